@@ -1,0 +1,1 @@
+"""Automatic differentiation for plain NumPy code with branches, loops and state."""

@@ -1,0 +1,1 @@
+"""Transforms, the broadcast policy and modules."""

@@ -1,0 +1,1 @@
+"""Errors, dtypes and trees: what every other layer stands on."""

@@ -1,0 +1,93 @@
+"""Errors that say what happened, where in the user's code, and what to write instead."""
+
+from __future__ import annotations
+
+import linecache
+import sys
+import warnings
+from types import FrameType
+from typing import Any
+
+_LIBRARIES = frozenset({"dualcast", "dualcast_numpy", "dualcast_layers", "numpy", "contextlib"})
+
+
+def _user_frame() -> tuple[FrameType | None, int]:
+    """The innermost frame that belongs to the user, and its distance from our caller."""
+    frame: FrameType | None = sys._getframe(1)
+    depth = 0
+    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+        frame, depth = frame.f_back, depth + 1
+    return frame, depth
+
+
+def describe_line(filename: str, line: int) -> str:
+    """``file:line``, followed by the source text where there is one."""
+    text = linecache.getline(filename, line).strip()
+    return f"{filename}:{line}: {text}" if text else f"{filename}:{line}"
+
+
+def user_line() -> str:
+    """The line of the user's code that is running now."""
+    frame, _ = _user_frame()
+    return describe_line(frame.f_code.co_filename, frame.f_lineno) if frame else "an unknown line"
+
+
+class DualcastError(Exception):
+    """The base of every error that dualcast raises: a cause, the user's line and a fix."""
+
+    def __init__(self, cause: str, fix: str, where: str | None = None) -> None:
+        self.cause, self.fix, self.where = cause, fix, where or user_line()
+        super().__init__(f"{cause}\n  at {self.where}\n  Fix: {fix}")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.fix, self.where), self.__dict__
+
+
+class ArgumentError(DualcastError, ValueError):
+    """An argument has a value that the function does not accept."""
+
+
+class ShapeError(DualcastError, ValueError):
+    """Shapes or tree structures do not fit together."""
+
+
+class DTypeError(DualcastError, TypeError):
+    """A value has a type that cannot be used here."""
+
+
+class IndexingError(DualcastError, IndexError):
+    """An index or an axis is out of range."""
+
+
+class TracingError(DualcastError, TypeError):
+    """A traced value was used in a way that would lose its derivative or its meaning."""
+
+
+class UnknownValueError(TracingError):
+    """Python asked for the value of an array that has none yet, as under ``jit`` or ``vmap``."""
+
+
+class EscapedTracerError(DualcastError, RuntimeError):
+    """A traced value was used after its transform had returned."""
+
+
+class NoRuleError(DualcastError, TypeError, NotImplementedError):
+    """A function has no derivative rule, or no implementation for traced arrays."""
+
+
+class StateError(DualcastError, RuntimeError):
+    """State was read or written in a way that has no single meaning."""
+
+
+class BackendError(DualcastError, RuntimeError):
+    """A backend is missing or failed, or arrays are on different devices."""
+
+
+class PerformanceWarning(UserWarning):
+    """The result is right, but it came by a slow path."""
+
+
+def warn_slow(message: str) -> None:
+    """Issue a :class:`PerformanceWarning` that points at the user's line."""
+    _, depth = _user_frame()
+    warnings.warn(message, PerformanceWarning, stacklevel=depth + 1)

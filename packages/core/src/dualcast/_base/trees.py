@@ -1,0 +1,140 @@
+"""Trees: nested tuples, lists, dicts, namedtuples, dataclasses and ``None``."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+from dualcast._base.errors import ShapeError
+
+
+class Opaque:
+    """Instances are always leaves, even if their class is a dataclass: they have identity."""
+
+    __slots__ = ()
+
+
+class Structure(NamedTuple):
+    """A tree without its leaves. Hashable, so that it can key a cache."""
+
+    kind: type | None  # None marks a leaf
+    keys: tuple[Any, ...] = ()
+    children: tuple[Structure, ...] = ()
+    default_factory: Any = None
+
+    def build(self, leaves: Iterable[Any]) -> Any:
+        """The tree with these leaves. From an iterator it takes only as many as it needs."""
+        return _build(self, iter(leaves))
+
+    def leaves_of(self, tree: Any, what: str) -> list[Any]:
+        """The parts of ``tree`` that stand where this structure has leaves.
+
+        Dicts are matched by key in any order, and a list may stand for a tuple.
+        """
+        leaves: list[Any] = []
+        if not _match(self, tree, leaves):
+            raise ShapeError(
+                f"{what} has the structure {flatten(tree)[1]}, but {self} was expected",
+                "give it the same nesting, lengths and keys",
+            )
+        return leaves
+
+    def paths(self, prefix: str = "") -> list[str]:
+        """A readable path for each leaf, such as ``[0]['w']``."""
+        if self.kind is None:
+            return [prefix]
+        named = dataclasses.is_dataclass(self.kind)
+        keys = self.keys or range(len(self.children))
+        steps = [f".{key}" if named else f"[{key!r}]" for key in keys]
+        return [path for s, child in zip(steps, self.children) for path in child.paths(prefix + s)]
+
+    def __str__(self) -> str:
+        return repr(self.build(iter(_Star, None)))
+
+
+class _Star:
+    def __repr__(self) -> str:
+        return "*"
+
+
+LEAF = Structure(None)
+_DICTS = (dict, OrderedDict, defaultdict)
+_NONE = type(None)
+
+
+def _open(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
+    """The keys and children of a container, or None for a leaf."""
+    kind = type(tree)
+    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+        return (), tree
+    if kind in _DICTS:
+        return tuple(tree), tree.values()
+    if tree is None:
+        return (), ()
+    if hasattr(kind, "__dataclass_fields__") and not isinstance(tree, Opaque):
+        names = tuple(field.name for field in dataclasses.fields(tree))
+        return names, [getattr(tree, name) for name in names]
+    return None
+
+
+def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+    opened = _open(tree)
+    if opened is None:
+        leaves.append(tree)
+        return LEAF
+    children = tuple([_flatten(child, leaves) for child in opened[1]])
+    factory = tree.default_factory if type(tree) is defaultdict else None
+    return Structure(type(tree), opened[0], children, factory)
+
+
+def flatten(tree: Any) -> tuple[list[Any], Structure]:
+    """The leaves from left to right, and the structure that rebuilds the tree."""
+    leaves: list[Any] = []
+    return leaves, _flatten(tree, leaves)
+
+
+def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
+    kind: Any = structure.kind
+    if kind is None:
+        return next(leaves)
+    children = [_build(child, leaves) for child in structure.children]
+    if kind is tuple or kind is list:
+        return kind(children)
+    if kind is _NONE:
+        return None
+    if kind is defaultdict:
+        return defaultdict(structure.default_factory, zip(structure.keys, children))
+    if kind in _DICTS:
+        return kind(zip(structure.keys, children))
+    if issubclass(kind, tuple):
+        return tuple.__new__(kind, children)
+    # Bypass __init__: its checks and conversions are not meant for tracers or gradients.
+    instance = object.__new__(kind)
+    for name, child in zip(structure.keys, children):
+        object.__setattr__(instance, name, child)
+    return instance
+
+
+def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:
+    kind = structure.kind
+    if kind is None:
+        leaves.append(tree)
+        return True
+    opened = _open(tree)
+    if opened is None:
+        return False
+    keys, children = opened[0], list(opened[1])
+    if kind in _DICTS and type(tree) in _DICTS and set(keys) == set(structure.keys):
+        children = [tree[key] for key in structure.keys]
+    elif type(tree) is not kind and {kind, type(tree)} != {tuple, list}:
+        return False
+    elif keys != structure.keys or len(children) != len(structure.children):
+        return False
+    return all(_match(part, child, leaves) for part, child in zip(structure.children, children))
+
+
+def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
+    leaves, structure = flatten(tree)
+    return structure.build([function(leaf) for leaf in leaves])

@@ -1,0 +1,61 @@
+"""The static type of an array value, and shape arithmetic."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualcast._base.errors import ShapeError
+
+Shape: TypeAlias = tuple[int, ...]
+DType: TypeAlias = np.dtype[Any]
+
+#: What primitives take and give: a backend's array, a NumPy scalar, or a tracer. Values are
+#: never changed in place, and are never Python numbers.
+Value: TypeAlias = Any
+
+BOOL = np.dtype(np.bool_)
+INDEX = np.dtype(np.int64)
+PYTHON_NUMBERS = (bool, int, float)
+
+
+class ArrayType(NamedTuple):
+    """A shape and a dtype: all that is known of a value before it is computed."""
+
+    shape: Shape
+    dtype: DType
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def __str__(self) -> str:
+        return f"{self.dtype}[{', '.join(map(str, self.shape))}]"
+
+
+def type_of(value: Value) -> ArrayType:
+    return ArrayType(value.shape, value.dtype)
+
+
+def is_float(value: Value) -> bool:
+    """Whether a value (or an :class:`ArrayType`) can carry a derivative."""
+    return bool(value.dtype.kind == "f")
+
+
+def broadcast_shapes(shapes: Iterable[Shape], what: str) -> Shape:
+    """NumPy's broadcasting, with an error that names the operation."""
+    shapes = list(shapes)
+    distinct = set(shapes) - {()}
+    if len(distinct) < 2:
+        return distinct.pop() if distinct else ()
+    try:
+        return np.broadcast_shapes(*distinct)
+    except ValueError:
+        raise ShapeError(
+            f"{what} cannot broadcast shapes {' and '.join(map(str, shapes))} together",
+            "counted from the last axis, lengths must be equal or 1; add an axis with "
+            "x[:, None], or transpose or reshape an operand",
+        ) from None

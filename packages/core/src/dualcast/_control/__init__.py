@@ -1,0 +1,1 @@
+"""Rules for the primitives that hold graphs: calls, branches, loops, kernels."""

@@ -1,0 +1,164 @@
+"""Staging: operations are not run but added to a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, Self
+
+import numpy as np
+
+from dualcast._base.errors import TracingError
+from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops.higher import constant
+from dualcast._ops.structure import broadcast
+from dualcast._trace.levels import Level, Tracer, concrete, evaluate, staging
+from dualcast._trace.snapshots import Snapshots, private, same_bits, unrepeated
+
+
+class StageValue(Tracer):
+    __slots__ = ("var",)
+    level: StageLevel
+
+    def __init__(self, level: StageLevel, var: Var) -> None:
+        self.level, self.shape, self.dtype, self.var = level, var.shape, var.dtype, var
+
+    def inner(self) -> Value:
+        return self.level.example(self.var) if self.level.one_off else super().inner()
+
+
+class StageLevel(Level):
+    """Builds a graph. Values from outside become extra inputs: the *captured* values.
+
+    Args:
+        name: the transform's name, for error messages.
+        one_off: the graph is for these very inputs, so Python may look at a value, which is
+            then computed on demand.
+    """
+
+    def __init__(self, name: str, *, one_off: bool = False) -> None:
+        super().__init__()
+        self.name, self.one_off = name, one_off
+        self.inputs: list[Var] = []
+        self.nodes: list[Node] = []
+        self._captured: dict[int, tuple[Var, Value]] = {}
+        self._snapshots = Snapshots()
+        self._examples: dict[Var, Value] = {}
+        self._producers: dict[Var, Node] = {}
+
+    def __enter__(self) -> Self:
+        self._outer_stage = staging.set(self)
+        return super().__enter__()
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        staging.reset(self._outer_stage)
+        self._examples.clear()
+
+    def input(self, array_type: ArrayType, example: Value | None = None) -> StageValue:
+        var = Var(array_type)
+        self.inputs.append(var)
+        if self.one_off:
+            self._examples[var] = example
+        return StageValue(self, var)
+
+    def atom(self, value: Value) -> Atom:
+        if isinstance(value, Tracer):
+            if value.level is self:
+                return value.var
+            if not value.level.active or value.level.number > self.number:
+                raise value.level.escaped()
+        elif not isinstance(value, (np.ndarray, np.generic)):
+            value = private(value)
+        elif value.shape == ():
+            return value[()]
+        elif (core := unrepeated(np.asarray(value))).size == 1 or core.size < value.size:
+            source = core.flat[0] if core.size == 1 else core
+            return self.process(broadcast, [source], {"shape": value.shape})[0].var
+        else:
+            value = self._snapshots.shared(np.asarray(value))
+        if id(value) not in self._captured:
+            var = Var(type_of(value))
+            self._captured[id(value)] = var, value
+            if self.one_off:
+                self._examples[var] = value
+        return self._captured[id(value)][0]
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        types = primitive.infer([type_of(arg) for arg in args], params)
+        node = Node(primitive, tuple(map(self.atom, args)), tuple(map(Var, types)), params)
+        self.nodes.append(node)
+        if self.one_off:
+            self._producers.update(dict.fromkeys(node.outputs, node))
+        return [StageValue(self, var) for var in node.outputs]
+
+    def example(self, wanted: Var) -> Value:
+        """The value that a variable has for this call's inputs."""
+        values, pending = self._examples, [wanted]
+        while pending:
+            if pending[-1] in values:
+                pending.pop()
+                continue
+            node = self._producers[pending[-1]]
+            missing = [a for a in node.inputs if isinstance(a, Var) and a not in values]
+            pending += missing
+            if not missing:
+                args = [concrete(values[a]) if isinstance(a, Var) else a for a in node.inputs]
+                values.update(zip(node.outputs, evaluate(node.primitive, args, node.params)))
+        return values[wanted]
+
+    def finish(self, outs: Sequence[Value]) -> tuple[Graph, list[Value]]:
+        """The graph, whose inputs are the declared ones and then the captured, and the captured."""
+        atoms = [self.atom(out) for out in outs]
+        body = Graph((), self.nodes, atoms).pruned()
+        read = [*atoms, *(atom for node in body.nodes for atom in node.inputs)]
+        used = {atom for atom in read if isinstance(atom, Var)}
+        captured = [pair for pair in self._captured.values() if pair[0] in used]
+        graph = Graph([*self.inputs, *(var for var, _ in captured)], body.nodes, atoms)
+        return graph, [value for _, value in captured]
+
+
+def trace(
+    function: Callable[..., Sequence[Value]], types: Sequence[ArrayType], name: str = "a loop"
+) -> tuple[Graph, list[Value]]:
+    """The graph of a flat function, and the captured values that are its last inputs."""
+    with StageLevel(name) as level:
+        return level.finish(function(*[level.input(t) for t in types]))
+
+
+class Constant:
+    """A host array as a hashable parameter."""
+
+    def __init__(self, value: np.ndarray[Any, Any]) -> None:
+        self.value = value
+
+    def __hash__(self) -> int:
+        return hash(type_of(self.value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Constant) and same_bits(self.value, other.value)
+
+    def __repr__(self) -> str:
+        return str(type_of(self.value))
+
+
+def close(graph: Graph, captured: Sequence[Value]) -> Graph:
+    """The graph with its captured arrays built in."""
+    if any(isinstance(value, Tracer) for value in captured):
+        raise TracingError(
+            "a custom rule inside a loop, a branch or a compiled function closes over a traced "
+            "value",
+            "pass that value to the function as an argument",
+        )
+    count = len(graph.inputs) - len(captured)
+    constants = [
+        Node(constant, (), (var,), {"array": Constant(value)})
+        for var, value in zip(graph.inputs[count:], captured)
+    ]
+    return Graph(graph.inputs[:count], [*constants, *graph.nodes], graph.outputs)
+
+
+def trace_closed(function: Callable[..., Sequence[Value]], types: Sequence[ArrayType]) -> Graph:
+    """The graph of a flat function that takes all traced values as arguments."""
+    return close(*trace(function, types))

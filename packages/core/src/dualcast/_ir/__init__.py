@@ -1,0 +1,1 @@
+"""Primitives, graphs and kernels as plain data."""

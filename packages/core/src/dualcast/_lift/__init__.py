@@ -1,0 +1,1 @@
+"""From the bytecode of a scalar Python function to a kernel graph."""

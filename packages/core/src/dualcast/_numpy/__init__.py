@@ -1,0 +1,1 @@
+"""NumPy's interface on traced arrays, composed from primitives."""

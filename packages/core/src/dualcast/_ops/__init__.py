@@ -1,0 +1,1 @@
+"""The primitives, each with its one rule."""

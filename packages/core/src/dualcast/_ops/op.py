@@ -1,0 +1,27 @@
+"""The base of the primitives with one output."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dualcast._base.types import Value
+from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._trace.levels import bind
+
+
+class Op(Primitive):
+    """A primitive with one output, applied by calling it. As it stands, it has no derivative."""
+
+    def __call__(self, *args: Value, **params: Any) -> Value:
+        return bind(self, args, params)[0]
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        return bind(self, primals, params), [None]
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        return bind(self, primals, params), [False], lambda _: [None] * len(active)

@@ -1,0 +1,1 @@
+"""Levels, the handles that users hold, and state cells."""

@@ -1,0 +1,105 @@
+"""Between what users hold (handles, arrays, Python numbers) and the engine's values."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualcast._backend.registry import owner_of
+from dualcast._base.errors import DTypeError
+from dualcast._base.types import PYTHON_NUMBERS, ArrayType, DType, Shape, Value
+from dualcast._trace.handles import ArrayLike, Traced, handle
+from dualcast._trace.levels import Tracer, innermost
+from dualcast._trace.snapshots import private
+
+
+class Signature(NamedTuple):
+    """A leaf's type as NumPy's promotion sees it. Python numbers are weak."""
+
+    shape: Shape
+    dtype: DType
+    weak: bool = False
+
+    @property
+    def type(self) -> ArrayType:
+        return ArrayType(self.shape, self.dtype)
+
+
+def is_array(x: Any) -> bool:
+    """Whether ``x`` is an array of any backend, a NumPy scalar or a traced array."""
+    return isinstance(x, (np.ndarray, np.generic, Traced)) or owner_of(type(x)) is not None
+
+
+def is_numeric(x: Any) -> bool:
+    return type(x) in PYTHON_NUMBERS or is_array(x)
+
+
+def is_weak(x: Any) -> bool:
+    return x._weak if isinstance(x, Traced) else type(x) in PYTHON_NUMBERS
+
+
+def signature(x: Any) -> Signature:
+    value = lower(x)
+    return Signature(value.shape, value.dtype, is_weak(x))
+
+
+def lower(x: Any) -> Value:
+    """The engine's value for an array, a number, a cell or a pandas object."""
+    if isinstance(x, Traced):
+        return x._now
+    if isinstance(x, ArrayLike):
+        return lower(x.value)
+    if type(x) is not np.ndarray and not isinstance(x, np.generic):
+        if isinstance(x, (np.ma.MaskedArray, np.matrix) if hasattr(x, "mask") else np.matrix):
+            raise DTypeError(
+                f"a {type(x).__name__} has its own arithmetic, which dualcast does not follow",
+                "pass np.asarray(x), or x.filled(...) and a boolean mask for np.where",
+            )
+        if not isinstance(x, (np.ndarray, *PYTHON_NUMBERS)) and owner_of(type(x)):
+            return x
+        x = np.asarray(x)[()] if isinstance(x, (*PYTHON_NUMBERS, complex)) else np.asarray(x)
+    if x.dtype.kind not in "biuf":
+        raise unsupported_dtype(x.dtype)
+    return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def unsupported_dtype(dtype: DType) -> DTypeError:
+    fix = "carry the real and imaginary parts as two real arrays" if dtype.kind == "c" else None
+    return DTypeError(
+        f"values of dtype {dtype} cannot be traced",
+        fix or "use arrays of floats, integers or booleans",
+    )
+
+
+def lower_argument(x: Any, what: str) -> Value:
+    """Like :func:`lower`, for a leaf that is handed to a transform or returned to one."""
+    if is_numeric(x) or isinstance(x, (ArrayLike, complex)):
+        return lower(x)
+    raise DTypeError(
+        f"{what} is a {type(x).__name__}, not an array or a number",
+        "pass x.to_numpy()"
+        if hasattr(x, "to_numpy")
+        else "use arrays and numbers, nested in tuples, lists, dicts or dataclasses",
+    )
+
+
+def as_input(value: Value, weak: bool = False) -> Traced:
+    """The handle that a transformed function gets for one of its arguments."""
+    result = handle(value, weak)
+    result._read_only = "an input of a transform, which the caller would not see changed"
+    return result
+
+
+def as_result(value: Value, weak: bool = False, *, fresh: bool = False) -> Any:
+    """What the caller of a transform gets. Unless it is ``fresh``, an array is copied."""
+    if isinstance(value, Tracer):
+        if not value.level.active:
+            raise value.level.escaped()
+        return handle(value, weak)
+    if value.shape == () and isinstance(value, (np.ndarray, np.generic)):
+        return value.item() if weak else value[()]
+    if innermost.get() is not None and value.dtype.kind == "f":
+        # The enclosing transform may yet assign traced values into it.
+        return handle(value if fresh else private(value))
+    return value if fresh else private(value)

@@ -1,0 +1,245 @@
+"""State cells, and the frames that make each transform one transaction on them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from typing import Any, Self
+
+import numpy as np
+
+from dualcast._base.errors import DTypeError, StateError
+from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._trace.boundary import is_weak, lower, lower_argument
+from dualcast._trace.handles import ArrayLike, Traced, handle
+from dualcast._trace.levels import Tracer, innermost, staging
+from dualcast._trace.snapshots import private
+
+current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
+commit_lock = threading.RLock()
+
+
+class State(ArrayLike, Opaque):
+    """A mutable cell that transforms can follow. It acts as an array in expressions.
+
+    Args:
+        value: an array or a number, or a tuple or dict of them, or None. It is copied.
+        persistent: whether a module lists the cell in its ``state_dict``.
+    """
+
+    #: One entry for each transform, in any thread, that is differentiating this cell; the entry
+    #: tells whether that transform is only being staged.
+    _watchers: tuple[bool, ...] = ()
+    #: Counts commits, so that a transform can tell that another thread got in first.
+    _version = 0
+
+    def __init__(self, value: Any, *, persistent: bool = True) -> None:
+        self.persistent = persistent
+        self._value = self._checked(value)
+        frame = current_frame.get()
+        if frame is not None:
+            frame.write(self, self._value)
+            frame.born.add(self)
+
+    @property
+    def value(self) -> Any:
+        """The contents, as the running transform sees them."""
+        frame = current_frame.get()
+        if self._watchers:
+            require_visible(self, frame)
+        return self._value if frame is None else frame.read(self)
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        store({self: self._checked(value)})
+
+    def _checked(self, value: Any) -> Any:
+        """A private copy of new contents."""
+        if isinstance(value, list) and all(np.isscalar(leaf) for leaf in flatten(value)[0]):
+            value = np.array(value)
+        return map_leaves(_detached, value)
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {k: v for k, v in vars(self).items() if k not in ("_watchers", "_version")}
+        return state | {"_value": self.value}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({peek(self)!r})"
+
+
+class Parameter(State):
+    """A trainable cell: one floating-point array, differentiated when its module is."""
+
+    def __init__(self, value: Any, requires_grad: bool = True) -> None:
+        self.requires_grad = requires_grad
+        super().__init__(value)
+
+    def _checked(self, value: Any) -> Any:
+        value = _detached(np.array(value) if isinstance(value, (list, tuple, float)) else value)
+        if lower(value).dtype.kind != "f":
+            raise DTypeError(
+                f"a Parameter holds floats, not {lower(value).dtype}",
+                "convert it with .astype(np.float32), or use dc.State for a value that is not "
+                "trained",
+            )
+        return value
+
+
+def _detached(leaf: Any) -> Any:
+    if type(leaf) in PYTHON_NUMBERS:
+        return leaf
+    value = lower_argument(leaf, "the value of a cell")
+    if isinstance(value, Tracer) and not value.level.active:
+        raise value.level.escaped()
+    return stored_leaf(private(value), is_weak(leaf))
+
+
+def stored_leaf(value: Value, weak: bool) -> Any:
+    """The form in which cells keep a value: a handle if it is traced, and plain otherwise."""
+    if isinstance(value, Tracer):
+        return handle(value, weak)
+    if weak:
+        return value.item()
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _stored(tree: Any) -> Any:
+    return map_leaves(
+        lambda leaf: stored_leaf(leaf._now, leaf._weak) if isinstance(leaf, Traced) else leaf, tree
+    )
+
+
+def _working_copy(leaf: Any) -> Any:
+    """A leaf that can be changed in place without touching the enclosing frame's."""
+    if type(leaf) in PYTHON_NUMBERS:
+        return leaf
+    if innermost.get() is None and not isinstance(leaf, Traced):
+        return private(leaf)
+    return handle(lower(leaf), is_weak(leaf))
+
+
+class Frame:
+    """The cells as one transform sees them. Its writes reach the outside only by :meth:`commit`.
+
+    Args:
+        load: maps a cell and its outside contents to what this frame starts from.
+    """
+
+    def __init__(self, load: Callable[[State, Any], Any] | None = None) -> None:
+        self.parent = current_frame.get()
+        #: Cells that were made inside this frame.
+        self.born: set[State] = set()
+        #: Cells that this frame differentiates.
+        self.watched: set[State] = set()
+        self._load = load
+        self._contents: dict[State, Any] = {}
+        self._loaded: dict[State, list[tuple[Traced, Value]]] = {}
+        self._versions: dict[State, int] = {}
+
+    def __enter__(self) -> Self:
+        self._outer = current_frame.set(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        current_frame.reset(self._outer)
+        with commit_lock:
+            for cell in self.watched:
+                index = cell._watchers.index(self._staged)
+                cell._watchers = cell._watchers[:index] + cell._watchers[index + 1 :]
+
+    def read(self, cell: State) -> Any:
+        if cell not in self._contents:
+            self._versions[cell] = cell._version
+            outside = cell._value if self.parent is None else self.parent.read(cell)
+            self.shadow(cell, self._load(cell, outside) if self._load else outside)
+        return self._contents[cell]
+
+    def shadow(self, cell: State, contents: Any) -> None:
+        """Show other contents inside this frame, without counting that as a write."""
+        self._versions.setdefault(cell, cell._version)
+        leaves, structure = flatten(contents)
+        leaves = [_working_copy(leaf) for leaf in leaves]
+        self._contents[cell] = structure.build(leaves)
+        self._loaded[cell] = [(leaf, leaf._now) for leaf in leaves if isinstance(leaf, Traced)]
+
+    def watch(self, cell: State, contents: Traced) -> None:
+        """Shadow a cell with the tracer that differentiates it, and bar other threads from it."""
+        self.shadow(cell, contents)
+        self._staged = staging.get() is not None
+        self.watched.add(cell)
+        with commit_lock:
+            cell._watchers += (self._staged,)
+
+    def write(self, cell: State, contents: Any) -> None:
+        self.shadow(cell, contents)
+        del self._loaded[cell]
+
+    def writes(self) -> dict[State, Any]:
+        """The contents of the cells that were assigned to, or changed in place."""
+        return {
+            cell: _stored(contents)
+            for cell, contents in self._contents.items()
+            if cell not in self._loaded
+            or any(leaf._now is not value for leaf, value in self._loaded[cell])
+        }
+
+    def commit(self, writes: dict[State, Any]) -> None:
+        """Pass writes, cleared of this transform's tracers, to the enclosing frame or the cells."""
+        if self.parent is not None:
+            self.parent.born |= self.born
+        store(writes, self._versions)
+
+
+def store(writes: dict[State, Any], versions: dict[State, int] | None = None) -> None:
+    """Write cells, all or none. ``versions`` are those that the new contents were computed from."""
+    frame = current_frame.get()
+    if frame is not None:
+        for cell, contents in writes.items():
+            frame.write(cell, contents)
+        return
+    with commit_lock:
+        if versions and any(versions.get(c, c._version) != c._version for c in writes):
+            raise StateError(
+                "another thread wrote to a cell while this call was computing its new value; "
+                "nothing from this call was committed",
+                "give each thread its own copy.deepcopy(model), hold a lock around the call, or "
+                "drop the writes with dc.no_commit()",
+            )
+        for cell, contents in writes.items():
+            cell._value = contents
+            cell._version += 1
+
+
+def peek(cell: State) -> Any:
+    """A cell's contents, for a transform that is about to take the cell over."""
+    frame = current_frame.get()
+    return cell._value if frame is None else frame.read(cell)
+
+
+def require_visible(cell: State, frame: Frame | None) -> None:
+    """Refuse to read a cell whose derivative is being taken somewhere that cannot be seen."""
+    while frame is not None:
+        if cell in frame.watched or frame._load is not None:
+            return
+        frame = frame.parent
+    raise StateError(
+        "this parameter is being differentiated in another thread, and reading it here would "
+        "lose its gradient",
+        "start the worker with contextvars.copy_context().run, or give it a copy.deepcopy of "
+        "the model",
+    )
+
+
+@contextlib.contextmanager
+def no_commit() -> Iterator[None]:
+    """Drop every write to a cell, random draws included, at the end of the block."""
+    with Frame() as frame:
+        yield
+    # Cells made inside the block go back to their first contents, and stay local to a transform.
+    frame.commit({cell: cell._value for cell in frame.born})

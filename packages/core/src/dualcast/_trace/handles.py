@@ -1,0 +1,149 @@
+"""The arrays that users hold under a transform: mutable handles over immutable values.
+
+Assignment never changes a value. It computes a new one and points the handle at it, so whatever
+a tape or a graph has recorded stays true. NumPy's operators and methods are installed on these
+classes by the NumPy layer.
+"""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from dualcast._base.errors import DualcastError, TracingError
+from dualcast._base.types import DType, Shape, Value
+from dualcast._trace.levels import Level, Tracer, staging
+
+
+class ArrayLike:
+    """The base of traced arrays and cells, which both act as arrays in expressions."""
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+class Traced(ArrayLike):
+    """An array inside a transform."""
+
+    #: The value that the array has now.
+    _now: Value
+    #: Stands for a Python number, which adopts the dtype of the array that it meets.
+    _weak = False
+    #: Without axes, it is still an array that ``+=`` changes in place, not a scalar.
+    _zero_dim_array = False
+    #: Is known to be laid out in C order, so that any reshape of it is a view.
+    _dense = False
+    #: Why it cannot be written to, if it cannot.
+    _read_only: str | None = None
+    #: The handles that may or may not share its memory, depending on NumPy's layout.
+    _twins: weakref.WeakValueDictionary[int, Traced] | None = None
+    #: Came from such a reshape, and so is not the owner of that memory.
+    _maybe_view = False
+    _view_type: ClassVar[type[View]]
+
+    @property
+    def shape(self) -> Shape:
+        return self._now.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._now.dtype
+
+    def _root(self) -> Traced:
+        return self
+
+    def _assign(self, value: Value) -> None:
+        self._require_writable()
+        twins = [twin for twin in (self._twins or {}).values() if twin is not self]
+        if twins and self._maybe_view:
+            raise _layout_error("was written to")
+        for twin in twins:
+            twin._now = _Undefined(twin._now)
+        self._now, self._twins = value, None
+
+    def _require_writable(self) -> None:
+        if self._read_only:
+            raise TracingError(f"this writes to {self._read_only}", "write to a copy: x = x.copy()")
+
+
+class View(Traced):
+    """Part of another traced array, which sees its changes and passes on its own."""
+
+    _zero_dim_array = True
+
+    def __init__(
+        self, parent: Traced, read: Callable[[Value], Value], write: Callable[[Value, Value], Value]
+    ) -> None:
+        self._parent, self._read, self._write = parent, read, write
+        self._stage = staging.get()
+        self._source = parent._now
+        self._cached = read(self._source)
+
+    @property
+    def _now(self) -> Value:
+        source = self._parent._now
+        if source is self._source:
+            return self._cached
+        value = self._read(source)
+        # A value computed inside a loop body ends with that body, and must not be kept.
+        if staging.get() is self._stage:
+            self._source, self._cached = source, value
+        return value
+
+    def _root(self) -> Traced:
+        return self._parent._root()
+
+    def _assign(self, value: Value) -> None:
+        self._require_writable()
+        self._parent._assign(self._write(self._parent._now, value))
+
+
+Traced._view_type = View
+
+
+def handle(value: Value, weak: bool = False) -> Traced:
+    """A new handle on a value, traced or not."""
+    kind = value.level.handle_type if isinstance(value, Tracer) else None
+    result: Traced = object.__new__(kind or Traced)
+    result._now = value
+    if weak:
+        result._weak = True
+    return result
+
+
+def maybe_view(parent: Traced, value: Value) -> Traced:
+    """A handle on what NumPy makes a view or a copy of ``parent``, depending on its layout.
+
+    Reading is the same either way. A write is refused where the answer would differ.
+    """
+    root, result = parent._root(), handle(value)
+    result._read_only = parent._read_only or root._read_only
+    if result._read_only is None:
+        if root._twins is None:
+            root._twins = weakref.WeakValueDictionary({id(root): root})
+        root._twins[id(result)] = result
+        result._twins, result._maybe_view = root._twins, True
+    return result
+
+
+def _layout_error(event: str) -> DualcastError:
+    return TracingError(
+        f"a reshaped array {event}, and whether NumPy makes it a view or a copy depends on "
+        "memory layout",
+        "reshape a copy, y = x.reshape(...).copy(), or write to the original and reshape afterwards",
+    )
+
+
+class _Nowhere(Level):
+    def escaped(self) -> DualcastError:
+        return _layout_error("was read after a write to its original")
+
+
+class _Undefined(Tracer):
+    """The value of a handle that may or may not have been changed. Any use of it raises."""
+
+    def __init__(self, like: Value) -> None:
+        self.level, self.shape, self.dtype = _Nowhere(), like.shape, like.dtype
+        self.level.active = False
