@@ -1,0 +1,144 @@
+"""Python code that cannot be traced, as a primitive without a derivative."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._backend.registry import backend_of
+from dualcast._base.errors import NoRuleError, ShapeError
+from dualcast._base.types import ArrayType, DType, Shape, Value, broadcast_shapes
+from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ops.higher import constant, host
+from dualcast._ops.scalar import bitwise_and
+from dualcast._ops.structure import Batched, aligned, all_batched, batch_size
+from dualcast._trace.levels import bind
+
+
+@dataclasses.dataclass(frozen=True)
+class HostFunction:
+    """An opaque function of host arrays, which gives one array or a tuple of them.
+
+    With ``shapes`` None it is elementwise: it gets equally shaped arrays of the elements that
+    reach it. Otherwise it gets its operands whole, and gives results of those shapes.
+    """
+
+    function: Callable[..., Any]
+    name: str
+    dtypes: tuple[DType, ...]
+    shapes: tuple[Shape, ...] | None
+    #: The user's line that called it, for when it turns out to need a rule.
+    where: str
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def __call__(self, args: Sequence[Any], shapes: Sequence[Shape]) -> list[np.ndarray[Any, Any]]:
+        results = self.function(*[np.array(arg)[()] for arg in args])
+        results = results if isinstance(results, (tuple, list)) else [results]
+        outs = [np.array(result, dtype) for result, dtype in zip(results, self.dtypes)]
+        if [out.shape for out in outs] != list(shapes):
+            raise ShapeError(
+                f"{self.name} gave results of shapes {[out.shape for out in outs]}, "
+                f"not {list(shapes)}",
+                "the shapes of its results may depend only on the shapes of its arguments",
+                self.where,
+            )
+        return outs
+
+
+def call_host(function: HostFunction, args: Sequence[Value]) -> list[Value]:
+    return bind(host, [np.True_, *args], {"function": function})
+
+
+@dataclasses.dataclass(frozen=True)
+class _EachLane:
+    """A whole-array host function, applied to one lane after another."""
+
+    inner: HostFunction
+
+    def __call__(self, mask: Any, *args: Any) -> list[Any]:
+        shapes = self.inner.shapes or ()
+        outs = [np.zeros((len(mask), *s), dtype) for s, dtype in zip(shapes, self.inner.dtypes)]
+        for lane in np.flatnonzero(mask):
+            for out, result in zip(outs, self.inner([arg[lane] for arg in args], shapes)):
+                out[lane] = result
+        return outs
+
+
+@host.define
+class _Host(Primitive):
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        function: HostFunction = params["function"]
+        if function.shapes is not None:
+            return list(map(ArrayType, function.shapes, function.dtypes))
+        shape = broadcast_shapes([t.shape for t in types], function.name)
+        return [ArrayType(shape, dtype) for dtype in function.dtypes]
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        function: HostFunction = params["function"]
+        types = self.infer([ArrayType(arg.shape, arg.dtype) for arg in args], params)
+        mask, *operands = map(backend_of(args).to_numpy, args)
+        if function.shapes is None:
+            mask, *operands = np.broadcast_arrays(mask, *operands)
+        if mask.size and mask.all():
+            return list(function(operands, [t.shape for t in types]))
+        outs = [np.zeros(*t) for t in types]
+        if mask.any():
+            reached = [operand[mask] for operand in operands]
+            for out, result in zip(outs, function(reached, [reached[0].shape] * len(outs))):
+                out[mask] = result
+        return list(outs)
+
+    def _outputs(self, primals: Sequence[Value], params: Params) -> list[Value]:
+        function: HostFunction = params["function"]
+        if any(dtype.kind == "f" for dtype in function.dtypes):
+            raise no_rule(function.name, function.where)
+        return bind(host, primals, params)
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        outs = self._outputs(primals, params)
+        return outs, [None] * len(outs)
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        outs = self._outputs(primals, params)
+        return outs, [False] * len(outs), lambda _: [None] * len(active)
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        function: HostFunction = params["function"]
+        if function.shapes is None:
+            outs = bind(host, aligned(args, batched), params)
+        else:
+            shapes = tuple((batch_size(args, batched), *shape) for shape in function.shapes)
+            looped = dataclasses.replace(function, function=_EachLane(function), shapes=shapes)
+            outs = call_host(looped, all_batched(args, batched))
+        return outs, [True] * len(outs)
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+        return bind(host, [bitwise_and(args[0], mask), *args[1:]], params)
+
+
+def no_rule(what: str, where: str | None = None) -> NoRuleError:
+    return NoRuleError(
+        f"{what} has no derivative rule",
+        "write it with supported functions, or declare its derivative: "
+        "dc.scalar_rule(lambda y, x: slope)(f) for an elementwise function, dc.custom_jvp or "
+        "dc.custom_vjp for any other; use dc.stop_gradient(x) if none is wanted",
+        where,
+    )
+
+
+@constant.define
+class _Constant(Primitive):
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [ArrayType(params["array"].value.shape, params["array"].value.dtype)]
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        return [params["array"].value]

@@ -1,0 +1,290 @@
+"""NumPy's functions that build a new array: creating, joining, repeating and picking."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import ShapeError
+from dualcast._base.types import Value
+from dualcast._numpy import views
+from dualcast._numpy.dispatch import implements, unsupported_argument, untraced
+from dualcast._numpy.indexing import axis_index, index_value
+from dualcast._numpy.promotion import (
+    as_dtype,
+    checked_dtype,
+    operand,
+    promoted,
+    promotion_kinds,
+    value_of,
+)
+from dualcast._numpy.views import as_handle, as_shape
+from dualcast._ops import structure
+from dualcast._ops.chain import cast, select
+from dualcast._ops.structure import broadcast_to, kept, replaced, reshape_to
+from dualcast._trace.boundary import as_result
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.snapshots import private
+
+
+def new_array(value: Value, *, dense: bool = True) -> Traced:
+    """A handle that owns its contents, like the result of ``np.zeros``."""
+    result = handle(value)
+    result._zero_dim_array, result._dense = True, dense or len(value.shape) < 2
+    return result
+
+
+def _static(x: Any) -> Any:
+    """An argument that decides a shape, and so must be known."""
+    return untraced(x, "using it as a count") if isinstance(x, Traced) else x
+
+
+def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+    x = operand(object)
+    if not copy and isinstance(object, Traced) and not x._weak and dtype in (None, x.dtype):
+        return views.at_least(x, ndmin)
+    value = value_of(x) if dtype is None else as_dtype(x, checked_dtype(dtype))
+    return views.at_least(new_array(private(value), dense=x is not object), ndmin)
+
+
+def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
+    return array(a, dtype, copy=copy)
+
+
+implements(np.array)(array)
+implements(np.asarray, np.asanyarray)(asarray)
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "K") -> Any:
+    result = new_array(private(value_of(a)), dense=order == "C")
+    result._zero_dim_array = as_handle(a)._zero_dim_array
+    return result
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
+    if not copy and x.dtype == dtype and not x._weak:
+        return x
+    return as_result(cast(value_of(x), checked_dtype(dtype)))
+
+
+@implements(np.full)
+def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+    value = (
+        value_of(fill_value) if dtype is None else as_dtype(operand(fill_value), np.dtype(dtype))
+    )
+    if isinstance(value, np.generic):  # stays known under jit, and takes no memory
+        return new_array(np.broadcast_to(value, as_shape(shape)))
+    return new_array(broadcast_to(private(value), as_shape(shape)))
+
+
+@implements(np.full_like)
+def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    like = value_of(a)
+    dtype = like.dtype if dtype is None else checked_dtype(dtype)
+    result = full(like.shape if shape is None else shape, fill_value, dtype)
+    result._dense = len(result.shape) < 2  # NumPy copies the layout of ``a``
+    return result
+
+
+@implements(np.zeros_like, np.empty_like)
+def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return full_like(a, 0, dtype, shape=shape)
+
+
+@implements(np.ones_like)
+def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+    return full_like(a, 1, dtype, shape=shape)
+
+
+implements(np.imag)(lambda val: zeros_like(val))
+
+
+@implements(np.linspace)
+def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
+    start, stop = operand(start), operand(stop)
+    span = 1.0 * (stop - start)
+    steps = np.linspace(0, 1, num, endpoint, dtype=value_of(span).dtype)
+    steps = steps.reshape((num,) + (1,) * np.ndim(span))
+    return np.where(steps == 1, stop, start + steps * span)
+
+
+@implements(np.result_type)
+def result_type(*items: Any) -> Any:
+    kinds = [promotion_kinds([x, np.False_])[0] if isinstance(x, Traced) else x for x in items]
+    weak = [isinstance(x, Traced) and isinstance(kind, type) for x, kind in zip(items, kinds)]
+    return np.result_type(*[kind() if flag else kind for kind, flag in zip(kinds, weak)])
+
+
+@implements(np.concatenate)
+def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Any:
+    parts = promoted(list(arrays))
+    if axis is None:
+        parts, axis = [reshape_to(part, (math.prod(part.shape),)) for part in parts], 0
+    result = structure.concat(*parts, axis=axis_index(axis, len(parts[0].shape)))
+    return as_result(result if dtype is None else cast(result, checked_dtype(dtype)), fresh=True)
+
+
+@implements(np.stack)
+def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
+    parts = promoted(list(arrays))
+    shapes = dict.fromkeys(part.shape for part in parts)
+    if len(shapes) > 1:
+        raise ShapeError(
+            f"cannot stack arrays of shapes {', '.join(map(str, shapes))}",
+            "give them one shape, or join them with np.concatenate",
+        )
+    shape = parts[0].shape
+    axis = axis_index(axis, len(shape) + 1)
+    shape = (*shape[:axis], 1, *shape[axis:])
+    return concatenate([handle(reshape_to(part, shape)) for part in parts], axis, dtype=dtype)
+
+
+@implements(np.hstack)
+def hstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
+    parts = [views.at_least(x, 1) for x in tup]
+    return concatenate(parts, 0 if len(parts[0].shape) == 1 else 1, dtype=dtype)
+
+
+@implements(np.vstack)
+def vstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
+    return concatenate([views.at_least(x, 2) for x in tup], dtype=dtype)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Sequence[Any]) -> Any:
+    return concatenate([x if np.ndim(x) > 1 else views.reshape(x, (-1, 1)) for x in tup], 1)
+
+
+@implements(np.append)
+def append(arr: Any, values: Any, axis: int | None = None) -> Any:
+    return concatenate([arr, values], axis)
+
+
+def flat_or_axis(a: Any, axis: int | None) -> tuple[Value, int]:
+    """The value and the axis for functions where ``axis=None`` means "flattened"."""
+    x = value_of(a)
+    if axis is None:
+        return reshape_to(x, (math.prod(x.shape),)), 0
+    return x, axis_index(axis, len(x.shape))
+
+
+def _taken(x: Value, axis: int, item: Any) -> Value:
+    return index_value(x, (slice(None),) * axis + (item,))
+
+
+@implements(np.take)
+def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
+    x, along = flat_or_axis(a, axis)
+    indices = operand(indices)
+    if np.result_type(indices) == np.bool_:
+        indices = indices * 1
+    if mode != "raise":
+        length = x.shape[along]
+        indices = {"wrap": indices % length, "clip": np.clip(indices, 0, length - 1)}[mode]
+    return as_result(_taken(x, along, indices))
+
+
+@implements(np.take_along_axis)
+def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
+    x, along = flat_or_axis(arr, axis)
+    if np.ndim(indices) != len(x.shape):
+        raise ShapeError(
+            f"indices of shape {np.shape(indices)} do not match an array of shape {x.shape}",
+            "give them as many axes as the array, with keepdims=True or indices[..., None]",
+        )
+    grid = np.ix_(*map(np.arange, x.shape))
+    return as_result(index_value(x, (*grid[:along], indices, *grid[along + 1 :])))
+
+
+@implements(np.repeat)
+def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
+    (x, along), repeats = flat_or_axis(a, axis), _static(repeats)
+    if np.ndim(repeats) or repeats < 0:
+        return as_result(_taken(x, along, np.repeat(np.arange(x.shape[along]), repeats)))
+    (count,) = as_shape(repeats)
+    split = (*x.shape[: along + 1], count, *x.shape[along + 1 :])
+    copies = broadcast_to(reshape_to(x, kept(split, [along + 1])), split)
+    return as_result(reshape_to(copies, replaced(x.shape, along, x.shape[along] * count)))
+
+
+@implements(np.tile)
+def tile(A: Any, reps: Any) -> Any:
+    counts = as_shape(reps)
+    x = views.at_least(A, len(counts))._now
+    pairs = list(zip((1,) * (len(x.shape) - len(counts)) + counts, x.shape))
+    copies = reshape_to(x, tuple(n for _, length in pairs for n in (1, length)))
+    copies = broadcast_to(copies, tuple(n for pair in pairs for n in pair))
+    return as_result(reshape_to(copies, tuple(map(math.prod, pairs))))
+
+
+@implements(np.roll)
+def roll(a: Any, shift: Any, axis: Any = None) -> Any:
+    x = value_of(a)
+    if axis is None:
+        return roll(views.reshape(handle(x), -1), shift, 0).reshape(x.shape).copy()
+    for steps, which in np.broadcast(_static(shift), axis):
+        along = axis_index(which, len(x.shape))
+        cut = -int(steps) % max(x.shape[along], 1)
+        halves = _taken(x, along, slice(cut, None)), _taken(x, along, slice(cut))
+        x = structure.concat(*halves, axis=along)
+    return as_result(x)
+
+
+@implements(np.pad)
+def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+    x = value_of(array)
+    widths = np.broadcast_to(pad_width, (len(x.shape), 2)).tolist()
+    if np.min(pad_width) < 0:
+        raise ShapeError(f"cannot pad by {pad_width}", "use widths of 0 or more; slice to trim")
+    if mode in ("edge", "reflect", "symmetric", "wrap"):
+        for axis, width in enumerate(widths):
+            x = _taken(x, axis, np.pad(np.arange(x.shape[axis]), width, mode))  # type: ignore[call-overload]
+        return as_result(x)
+    fill = as_dtype(operand(constant_values), x.dtype)
+    if mode != "constant" or fill.shape:
+        raise unsupported_argument(np.pad, f"mode={mode!r} with constant_values={constant_values}")
+    shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths))
+    key = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
+    return as_result(structure.update(broadcast_to(fill, shape), x, key=key), fresh=True)
+
+
+@implements(np.diff)
+def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
+    if n < 0:
+        raise ShapeError(f"diff cannot have the order {n}", "use an order of 0 or more")
+    x = as_handle(a)
+    for _ in range(n):
+        later, earlier = views.along(x, axis, slice(1, None)), views.along(x, axis, slice(-1))
+        x = as_handle(later != earlier if x.dtype == np.bool_ else later - earlier)
+    return x
+
+
+@implements(np.tril)
+def tril(m: Any, k: int = 0) -> Any:
+    x = value_of(m)
+    return as_result(select(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0), fresh=True)
+
+
+@implements(np.triu)
+def triu(m: Any, k: int = 0) -> Any:
+    x = value_of(m)
+    return as_result(select(np.tri(*x.shape[-2:], k=k - 1, dtype=bool), 0, x), fresh=True)
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> Any:
+    x = value_of(v)
+    if len(x.shape) == 2:
+        return views.diagonal(v, k)
+    if len(x.shape) != 1:
+        raise ShapeError(f"diag got an array of shape {x.shape}", "pass a vector or a matrix")
+    size = x.shape[0] + abs(k)
+    start = k if k >= 0 else -k * size
+    key = (range(start, start + x.shape[0] * (size + 1), size + 1),)
+    flat = structure.update(broadcast_to(x.dtype.type(0), (size * size,)), x, key=key)
+    return as_result(reshape_to(flat, (size, size)))

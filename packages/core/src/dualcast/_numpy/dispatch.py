@@ -1,0 +1,124 @@
+"""The table of NumPy functions that work on traced arrays, and what happens to the others."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+
+from dualcast._base.errors import DualcastError, NoRuleError, TracingError
+from dualcast._base.trees import flatten
+from dualcast._base.types import Value
+from dualcast._control.host import no_rule
+from dualcast._trace.boundary import as_result
+from dualcast._trace.cells import State
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import Tracer, concrete
+from dualcast._trace.snapshots import private
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+#: Their results are integers or booleans, so they may look at values and lose no derivative.
+_PIECEWISE_CONSTANT = {
+    *(np.nonzero, np.flatnonzero, np.argwhere, np.searchsorted, np.digitize, np.isin),
+    *(np.array_equal, np.array_equiv, np.argpartition, np.nanargmax, np.nanargmin),
+    *(np.isreal, np.iscomplex, np.isposinf, np.isneginf, np.array2string, np.array_str),
+}
+
+
+def implements(*functions: Any) -> Callable[[F], F]:
+    """Register an implementation. It declares only the parameters that it honours."""
+
+    def register(implementation: F) -> F:
+        FUNCTIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def name_of(function: Any) -> str:
+    module = getattr(function, "__module__", None)
+    return f"{module}.{function.__name__}" if module else function.__name__
+
+
+def unsupported_argument(function: Any, detail: str) -> NoRuleError:
+    return NoRuleError(
+        f"{name_of(function)} does not support this call on traced arrays: {detail}",
+        "leave that argument out and get its effect with np.where, astype or assignment, or wrap "
+        "the call in dc.custom_jvp",
+    )
+
+
+def untraced(x: Traced, conversion: str) -> Value:
+    """A copy of the plain array in a handle, provided that no derivative is left behind."""
+    value = x._now
+    if isinstance(value, Tracer):
+        plain = concrete(value)
+        if value.dtype.kind == "f":
+            raise TracingError(
+                f"{conversion} would drop the derivative of a traced value",
+                "use np.sin, not math.sin, outside dc.elementwise; 'import dualcast.numpy as np' "
+                "for np.array([t, u]) and for np.zeros(n)[i] = t; dc.scalar_rule or "
+                "dc.custom_jvp for code that needs plain arrays; dc.stop_gradient(t) for the "
+                "bare value",
+            )
+        value = plain
+    return private(value)
+
+
+def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Call a NumPy function on arguments among which are handles or cells."""
+    args = [_read_cells(arg) for arg in args]
+    kwargs = {
+        key: _read_cells(value)
+        for key, value in kwargs.items()
+        if not (key == "out" and value is None)
+    }
+    implementation = FUNCTIONS.get(function)
+    if implementation is None or not any(map(_holds_handle, (*args, *kwargs.values()))):
+        return call_on_plain_arrays(function, args, kwargs)
+    try:
+        return implementation(*args, **kwargs)
+    except DualcastError:
+        raise
+    except TypeError:
+        try:
+            inspect.signature(implementation).bind(*args, **kwargs)
+        except TypeError as mismatch:
+            raise unsupported_argument(function, str(mismatch)) from None
+        raise
+
+
+def _read_cells(x: Any) -> Any:
+    if type(x) in (list, tuple):
+        return type(x)(map(_read_cells, x))
+    return x.value if isinstance(x, State) else x
+
+
+def _holds_handle(x: Any) -> bool:
+    return any(map(_holds_handle, x)) if isinstance(x, (list, tuple)) else isinstance(x, Traced)
+
+
+def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Let NumPy do it, which is right when no derivative is involved."""
+    leaves, structure = flatten((args, dict(kwargs)))
+    handles = [leaf for leaf in leaves if isinstance(leaf, Traced)]
+    if not handles:
+        return function(*args, **kwargs)
+    if function not in _PIECEWISE_CONSTANT and any(isinstance(h._now, Tracer) for h in handles):
+        raise no_rule(name_of(function))
+    args, kwargs = structure.build([_frozen(x) if isinstance(x, Traced) else x for x in leaves])
+    result = function(*args, **kwargs)
+    numeric = type(result) is np.ndarray and result.dtype.kind in "biuf"
+    return as_result(result) if numeric else result
+
+
+def _frozen(x: Traced) -> Any:
+    """Read-only, so that a function that works in place raises instead of changing a copy."""
+    array = np.asarray(concrete(x._now)).view()
+    array.flags.writeable = False
+    return array.item() if x._weak else array

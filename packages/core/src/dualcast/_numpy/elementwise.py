@@ -1,0 +1,65 @@
+"""NumPy's elementwise functions that are not ufuncs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dualcast._numpy.dispatch import call_on_plain_arrays, implements, unsupported_argument
+from dualcast._numpy.promotion import as_dtype, operand, result_dtype, truth, value_of
+from dualcast._numpy.views import as_handle
+from dualcast._ops.chain import select
+from dualcast._trace.boundary import as_result
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
+    if x is None and y is None:
+        return call_on_plain_arrays(np.nonzero, [condition], {})
+    choices = [operand(x), operand(y)]
+    dtype = result_dtype(choices)
+    values = [as_dtype(choice, dtype) for choice in choices]
+    return as_result(select(truth(value_of(condition)), *values), fresh=True)
+
+
+@implements(np.clip)
+def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    low, high = min if a_min is None else a_min, max if a_max is None else a_max
+    result = np.positive(as_handle(a)) if low is None else np.maximum(as_handle(a), operand(low))
+    return result if high is None else np.minimum(result, operand(high))
+
+
+@implements(np.round, np.around)
+def round_(a: Any, decimals: int = 0) -> Any:
+    x = as_handle(a)
+    if x.dtype.kind != "f":
+        if decimals < 0:
+            raise unsupported_argument(np.round, "negative decimals on integers")
+        return np.copy(x)
+    factor = 10.0 ** abs(decimals)
+    return np.rint(x * factor) / factor if decimals >= 0 else np.rint(x / factor) * factor
+
+
+@implements(np.nan_to_num)
+def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+    x = as_handle(x)
+    if x.dtype.kind != "f":
+        return np.copy(x)
+    limits = np.finfo(x.dtype)
+    result = where(np.isnan(x), nan, x)
+    result = where(x == np.inf, limits.max if posinf is None else posinf, result)
+    return where(x == -np.inf, limits.min if neginf is None else neginf, result).astype(x.dtype)
+
+
+@implements(np.isclose)
+def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    a, b = operand(a), operand(b) * 1.0
+    with np.errstate(invalid="ignore"):
+        close = ((abs(a - b) <= atol + rtol * abs(b)) & np.isfinite(b)) | (a == b)
+    return close | (np.isnan(a) & np.isnan(b)) if equal_nan else close
+
+
+@implements(np.allclose)
+def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
+    return np.all(isclose(a, b, rtol, atol, equal_nan))

@@ -1,0 +1,248 @@
+"""Indexing and assignment, basic and advanced."""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualcast._base.errors import IndexingError, ShapeError, UnknownValueError
+from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
+from dualcast._control.checks import Failure, require_none
+from dualcast._numpy.promotion import as_dtype, operand, value_of
+from dualcast._ops import scalar
+from dualcast._ops.chain import add, cast, select
+from dualcast._ops.structure import (
+    Key,
+    broadcast_to,
+    gather,
+    iota,
+    key_shape,
+    reshape_to,
+    scatter,
+    slice_,
+    transpose,
+    update,
+)
+from dualcast._trace.boundary import as_result
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import Tracer, concrete
+from dualcast._trace.snapshots import private
+
+
+class _Selection(NamedTuple):
+    """A parsed index: first a slice, then a reshape for new axes, then a gather."""
+
+    key: Key
+    shape: Shape
+    #: The index arrays, in range, by the axis of ``shape`` that they index.
+    arrays: dict[int, Value]
+    #: Where the index arrays' own axes go in the result.
+    position: int
+
+    def read(self, x: Value) -> Value:
+        whole = self.key == tuple(map(range, x.shape))
+        x = reshape_to(x if whole else slice_(x, key=self.key), self.shape)
+        if not self.arrays:
+            return x
+        others = [axis for axis in range(len(self.shape)) if axis not in self.arrays]
+        picked = gather(_permuted(x, (*self.arrays, *others)), *self.arrays.values())
+        axes = range(len(picked.shape))
+        count = len(axes) - len(others)
+        middle = count + self.position
+        return _permuted(picked, (*axes[count:middle], *axes[:count], *axes[middle:]))
+
+    def write(self, x: Value, part: Value) -> Value:
+        if not self.arrays:
+            part = reshape_to(_fitted(part, self.shape), key_shape(self.key))
+            return part if self.key == tuple(map(range, x.shape)) else update(x, part, key=self.key)
+        size = math.prod(x.shape)
+        places = self.read(reshape_to(iota(size=size), x.shape))
+        count = math.prod(places.shape)
+        part = reshape_to(_fitted(part, places.shape), (count,))
+        if not count:
+            return x
+        # Where an index repeats, the last write wins, and only it gets a derivative.
+        places = reshape_to(places, (count,))
+        winners = scatter(iota(size=count), places, shape=(size,), combine="max")
+        winners = reshape_to(winners, x.shape)
+        return select(scalar.less(winners, 0), x, gather(part, winners))
+
+
+def _permuted(x: Value, axes: tuple[int, ...]) -> Value:
+    return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
+
+
+def _fitted(part: Value, shape: Shape) -> Value:
+    source = part.shape
+    while len(source) > len(shape) and source[0] == 1:
+        source = source[1:]
+    if len(source) > len(shape) or any(n not in (1, m) for n, m in zip(source[::-1], shape[::-1])):
+        raise ShapeError(
+            f"cannot assign values of shape {part.shape} to a selection of shape {shape}",
+            "give the values the selection's shape, or one that broadcasts to it",
+        )
+    return broadcast_to(reshape_to(part, source), shape)
+
+
+def _item(item: Any) -> Any:
+    """One part of an index as None, an ellipsis, a slice, an int or an array value."""
+    if item is None or item is Ellipsis or type(item) in (int, slice):
+        return item
+    if isinstance(item, np.integer):
+        return int(item)
+    if isinstance(item, (list, tuple)) and not item:
+        return np.zeros(0, INDEX)
+    value = None if isinstance(item, str) else value_of(item)
+    if value is None or value.dtype.kind not in "biu":
+        raise IndexingError(
+            f"cannot index with {getattr(value, 'dtype', 'a string')}",
+            "use integers, slices, None, ..., or arrays of integers or booleans",
+        )
+    return private(value)
+
+
+def _is_array(item: Any) -> bool:
+    return hasattr(item, "dtype")
+
+
+def _axes_used(item: Any) -> int:
+    if item is None or item is Ellipsis:
+        return 0
+    return len(item.shape) if _is_array(item) and item.dtype == BOOL else 1
+
+
+def _out_of_range(axis: int, length: int) -> Failure:
+    return Failure(
+        IndexingError,
+        f"index {{}} is out of bounds for axis {axis} with size {length}",
+        f"keep it from {-length} to {length - 1}, with np.clip if need be",
+    )
+
+
+def in_range(index: Value, axis: int, length: int) -> Value:
+    """Integer indices, checked against an axis, with negative ones counted from its end."""
+    index = cast(index, INDEX)
+    outside = scalar.less(index, -length) | scalar.less_equal(length, index)
+    require_none(outside, _out_of_range(axis, length), index)
+    return select(scalar.less(index, 0), add(index, length), index)
+
+
+def _mask_indices(mask: Value, lengths: Shape) -> tuple[Value, ...]:
+    if mask.shape != lengths:
+        raise IndexingError(
+            f"a boolean index of shape {mask.shape} does not match axes of shape {lengths}",
+            "give the mask the shape of the axes that it selects from",
+        )
+    try:
+        return np.nonzero(np.atleast_1d(concrete(mask)))
+    except UnknownValueError:
+        raise UnknownValueError(
+            "the shape of x[mask] depends on the mask's values, which jit and vmap do not know",
+            "use np.where(mask, x, 0), which keeps the shape",
+        ) from None
+
+
+def _parse(index: Any, shape: Shape) -> _Selection:
+    items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
+    spare = len(shape) - sum(map(_axes_used, items))
+    ellipses = sum(item is Ellipsis for item in items)
+    if spare < 0 or ellipses > 1:
+        raise IndexingError(
+            f"too many indices for an array of shape {shape}",
+            f"index at most {len(shape)} axes, with at most one ...",
+        )
+    advanced = any(map(_is_array, items))
+    key: list[int | range] = []
+    lengths: list[int] = []
+    arrays: dict[int, Value] = {}
+    for item in items if ellipses else [*items, Ellipsis]:
+        axis = len(key)
+        spanned = shape[axis : axis + (spare if item is Ellipsis else _axes_used(item))]
+        if type(item) is slice:
+            key.append(range(shape[axis])[item])
+            lengths.append(len(range(shape[axis])[item]))
+        elif type(item) is int and not advanced:
+            key.append(_position(item, axis, shape[axis]))
+        else:
+            if item is not None and item is not Ellipsis:
+                arrays.update(enumerate(_index_arrays(item, axis, spanned), len(lengths)))
+            key += map(range, spanned)
+            lengths += spanned if spanned or item is Ellipsis else [1]
+    # NumPy leaves the arrays' axes in place if they were written side by side, else moves them first.
+    places = [i for i, item in enumerate(items) if type(item) is int or _is_array(item)]
+    adjacent = bool(arrays) and places[-1] - places[0] < len(places)
+    broadcast_shapes([array.shape for array in arrays.values()], "indexing")
+    return _Selection(tuple(key), tuple(lengths), arrays, min(arrays) if adjacent else 0)
+
+
+def _index_arrays(item: Any, axis: int, spanned: Shape) -> tuple[Value, ...]:
+    if type(item) is int:
+        return (np.int64(_position(item, axis, spanned[0])),)
+    if item.dtype == BOOL:
+        return _mask_indices(item, spanned)
+    return (in_range(item, axis, spanned[0]),)
+
+
+def _position(index: int, axis: int, length: int) -> int:
+    if not -length <= index < length:
+        raise _out_of_range(axis, length)((), index)
+    return index % length
+
+
+def getitem(x: Traced, index: Any) -> Any:
+    value = x._now
+    if type(index) is int and len(value.shape) == 1:
+        return as_result(slice_(value, key=(_position(index, 0, value.shape[0]),)))
+    selection = _parse(index, value.shape)
+    items = index if isinstance(index, tuple) else (index,)
+    is_element = len(selection.shape) == len(selection.arrays) and not any(
+        item is Ellipsis for item in items
+    )
+    # A traced integer scalar indexes as an int does, and so gives a view.
+    is_basic = all(a.shape == () for a in selection.arrays.values()) and not any(
+        isinstance(item, np.ndarray) for item in items
+    )
+    if is_element or not is_basic:
+        return as_result(selection.read(value))
+    return x._view_type(x, selection.read, selection.write)
+
+
+def setitem(x: Traced, index: Any, new: Any) -> None:
+    value, part = x._now, private(as_dtype(operand(new), x.dtype))
+    mask = index._now if isinstance(index, Traced) and index.dtype == BOOL else None
+    if isinstance(mask, Tracer) and mask.shape == value.shape[: len(mask.shape)]:
+        rest = value.shape[len(mask.shape) :]
+        if math.prod(part.shape[: max(len(part.shape) - len(rest), 0)]) == 1:
+            # The same values go to every selected place, so their number need not be known.
+            mask = reshape_to(mask, mask.shape + (1,) * len(rest))
+            x._assign(select(mask, _fitted(part, rest), value))
+            return
+    x._assign(_parse(index, value.shape).write(value, part))
+
+
+def index_value(x: Value, index: Any) -> Value:
+    return _parse(index, x.shape).read(x)
+
+
+def axis_index(axis: Any, rank: int) -> int:
+    """An axis as a number from 0."""
+    axis = operator.index(axis)
+    if not -rank <= axis < rank:
+        raise IndexingError(
+            f"axis {axis} is out of bounds for an array with {rank} axes",
+            f"use an axis from {-rank} to {rank - 1}" if rank else "a scalar has no axes",
+        )
+    return int(axis % rank)
+
+
+def axis_indices(axes: Any, rank: int) -> tuple[int, ...]:
+    """One axis, several, or None for all, as numbers from 0 in the order given."""
+    if axes is None:
+        return tuple(range(rank))
+    result = tuple(axis_index(a, rank) for a in (axes if np.iterable(axes) else (axes,)))
+    if len(set(result)) < len(result):
+        raise ShapeError(f"an axis is repeated in {axes}", "name each axis once")
+    return result

@@ -1,0 +1,178 @@
+"""The methods, attributes and conversions of an ndarray, on traced arrays and on cells."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import DTypeError
+from dualcast._base.types import type_of
+from dualcast._control.host import no_rule
+from dualcast._numpy import building, indexing, views
+from dualcast._numpy.dispatch import call_numpy, untraced
+from dualcast._trace.boundary import as_result
+from dualcast._trace.cells import State
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import concrete, known
+
+#: The methods that are the function of the same name.
+_FUNCTIONS = (
+    *("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin"),
+    *("cumsum", "cumprod", "argsort", "clip", "round", "dot", "trace", "diagonal", "nonzero"),
+    *("ravel", "squeeze", "swapaxes", "repeat", "take", "astype"),
+)
+
+
+def _from_function(name: str) -> Callable[..., Any]:
+    function = getattr(np, name)
+    return lambda self, *args, **kwargs: call_numpy(function, (self, *args), kwargs)
+
+
+def _spread(items: tuple[Any, ...]) -> Any:
+    """``x.reshape(2, 3)`` and ``x.reshape((2, 3))`` mean the same."""
+    return items[0] if len(items) == 1 else items
+
+
+class _Methods:
+    """What is copied onto :class:`Traced`."""
+
+    __getitem__ = indexing.getitem
+    __setitem__ = indexing.setitem
+
+    ndim = property(lambda self: len(self.shape))
+    size = property(lambda self: math.prod(self.shape))
+    itemsize = property(lambda self: self.dtype.itemsize)
+    nbytes = property(lambda self: self.size * self.itemsize)
+    T = property(views.transpose)
+    mT = property(views.matrix_transpose)
+    real = property(lambda self: self)
+    imag = property(building.zeros_like)
+
+    def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
+        return views.reshape(self, _spread(shape), order)
+
+    def transpose(self: Any, *axes: Any) -> Any:
+        return views.transpose(self, _spread(axes) if axes else None)
+
+    def flatten(self: Any, order: str = "C") -> Any:
+        return building.new_array(views.reshape(self, -1, order)._now)
+
+    def copy(self: Any, order: str = "C") -> Any:
+        return building.copy(self, order)
+
+    def conj(self: Any) -> Any:
+        return self
+
+    conjugate = conj
+
+    def fill(self: Any, value: Any) -> None:
+        self[...] = value
+
+    def sort(self: Any, axis: int = -1, kind: Any = None) -> None:
+        self[...] = np.sort(self, axis)
+
+    def item(self: Any, *index: Any) -> Any:
+        return untraced(self, ".item()").item(*index)
+
+    def tolist(self: Any) -> Any:
+        return untraced(self, ".tolist()").tolist()
+
+    def __copy__(self: Any) -> Any:
+        return handle(self._now, weak=True) if self._weak else building.copy(self)
+
+    def __deepcopy__(self: Any, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __reduce__(self: Any) -> Any:
+        return np.array, (untraced(self, "pickling"),)
+
+    def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        array = np.asarray(untraced(self, "conversion to a plain ndarray"), dtype)
+        # This is a copy, so a write to what was asked for as a view must not pass unnoticed.
+        array.flags.writeable = bool(copy)
+        return array
+
+    def __float__(self: Any) -> float:
+        return float(untraced(self, "conversion to a Python float"))
+
+    def __complex__(self: Any) -> complex:
+        return complex(float(self))
+
+    # These results are constant between their jumps, so there is no derivative to lose.
+    def __bool__(self: Any) -> bool:
+        return bool(concrete(self._now))
+
+    def __int__(self: Any) -> int:
+        return int(concrete(self._now))
+
+    def __index__(self: Any) -> int:
+        if self.dtype.kind == "f":
+            raise DTypeError("a float cannot be used as an index or a count", "use int(x)")
+        value = concrete(self._now)
+        return operator.index(value.item() if self._weak else value)
+
+    def __floor__(self: Any) -> int:
+        return math.floor(concrete(self._now))
+
+    def __ceil__(self: Any) -> int:
+        return math.ceil(concrete(self._now))
+
+    __trunc__ = __int__
+
+    def __round__(self: Any, digits: int | None = None) -> Any:
+        if digits is None:
+            return round(concrete(self._now)[()])
+        return as_result(views.as_handle(np.round(self, digits))._now, self._weak)
+
+    def __len__(self: Any) -> int:
+        if not self.shape:
+            raise DTypeError("a scalar has no length", "use np.atleast_1d(x)")
+        return self.shape[0]
+
+    def __iter__(self: Any) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self: Any, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __repr__(self: Any) -> str:
+        value = known(self._now)
+        return f"Traced({type_of(self._now) if value is None else value})"
+
+    def __format__(self: Any, spec: str) -> str:
+        value = known(self._now)
+        return format(value, spec) if spec and value is not None else repr(self)
+
+
+def _without_rule(name: str) -> property:
+    def get(self: Traced) -> Any:
+        raise no_rule(f"ndarray.{name}")
+
+    return property(get)
+
+
+def _of_contents(name: str) -> property:
+    def get(self: State) -> Any:
+        contents = self.value
+        return getattr(contents if hasattr(contents, "dtype") else np.asarray(contents), name)
+
+    return property(get)
+
+
+def install() -> None:
+    members = {name: _from_function(name) for name in _FUNCTIONS}
+    members |= {name: member for name, member in vars(_Methods).items() if callable(member)}
+    members |= {n: member for n, member in vars(_Methods).items() if isinstance(member, property)}
+    for name, member in members.items():
+        setattr(Traced, name, member)
+    Traced.__hash__ = None  # type: ignore[assignment]
+    for name in (*members, "shape", "dtype"):
+        if not name.startswith("_"):
+            setattr(State, name, _of_contents(name))
+    State.__array__ = lambda self, dtype=None, copy=None: np.array(self.value, dtype)  # type: ignore[attr-defined]
+    for name in ("view", "compress", "choose", "put", "partition", "searchsorted", "tobytes"):
+        setattr(Traced, name, _without_rule(name))

@@ -1,0 +1,193 @@
+"""Python's operators and NumPy's protocols on traced arrays, with the tape's short cuts."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualcast._interp.tape import TapeValue
+from dualcast._numpy import dispatch, ufuncs
+from dualcast._numpy.promotion import operand
+from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
+from dualcast._ops import scalar
+from dualcast._ops.chain import Scalar
+from dualcast._trace.cells import State
+from dualcast._trace.handles import ArrayLike, Traced
+from dualcast._trace.levels import staging
+
+#: Python's name for each operator, and its ufunc.
+ARITHMETIC: dict[str, Any] = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "matmul": np.matmul,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+COMPARISONS: dict[str, Any] = {
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+}
+UNARY: dict[str, Any] = {
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+
+#: The ufuncs that take floats to the same floats and have a slope in every operand.
+_SMOOTH = {ufunc: row for ufunc, row in ufuncs.ROWS.items() if all(row.slopes)}
+_new = object.__new__
+
+
+def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool) -> Traced | None:
+    """Record the commonest eager operations directly: no promotion, no broadcasting, one tape."""
+    a = x._now
+    if type(a) is not TapeValue or x._weak:
+        return None
+    level = a.level
+    if not (level.direct and level.active) or staging.get() is not None:
+        return None
+    if other is None:
+        out = level.unary(row, a)
+    else:
+        if type(other) is float or type(other) is int:
+            b = a.dtype.type(other)
+        elif isinstance(other, Traced):
+            b = other._now
+            if type(b) is not TapeValue or b.level is not level:
+                return None
+            if b.shape != a.shape or b.dtype != a.dtype:
+                return None
+        else:
+            return None
+        out = level.binary(row, b, a) if reflected else level.binary(row, a, b)
+    result = _new(Traced)
+    result._now = out
+    return result
+
+
+def _is_foreign(other: Any) -> bool:
+    """Whether the other operand is no array, or has asked to handle operators itself."""
+    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 1) is None
+
+
+def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
+    row = _SMOOTH.get(ufunc)
+
+    def method(self: Traced, other: Any) -> Any:
+        if row is not None and other is not None and not UFUNC_RULES:
+            result = _short_cut(row, self, other, reflected)
+            if result is not None:
+                return result
+        if _is_foreign(other):
+            return NotImplemented
+        if reflected:
+            return apply_operator(ufunc, other, self)
+        return apply_operator(ufunc, self, other)
+
+    return method
+
+
+_general_power = _binary(np.power, reflected=False)
+
+
+def _power(self: Traced, other: Any) -> Any:
+    if type(other) in (int, float) and self.dtype.kind == "f" and np.power not in UFUNC_RULES:
+        # NumPy's operator takes these two short cuts too, and the second differs at -inf.
+        if other == 2:
+            result = _short_cut(scalar.square, self, None, False)
+            return _general_power(self, other) if result is None else result
+        if other == 0.5 and self.shape and np.sqrt not in UFUNC_RULES:
+            return np.sqrt(self)
+    return _general_power(self, other)
+
+
+def _unary(ufunc: np.ufunc) -> Callable[[Traced], Any]:
+    return lambda self: apply_operator(ufunc, self) if self._weak else ufunc(self)
+
+
+def _in_place(name: str) -> Callable[[Traced, Any], Any]:
+    def method(self: Traced, other: Any) -> Any:
+        result = getattr(self, f"__{name}__")(other)
+        if result is NotImplemented or not (self.shape or self._zero_dim_array):
+            return result  # a scalar is immutable, so Python rebinds the name
+        return ufuncs.store_into(self, result, f"the in-place {name}")
+
+    return method
+
+
+def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
+    if len(inputs) == 1 and method == "__call__" and not kwargs and isinstance(self, Traced):
+        row = _SMOOTH.get(ufunc)
+        if row is not None and ufunc not in UFUNC_RULES:
+            result = _short_cut(row, self, None, False)
+            if result is not None:
+                return result
+    return ufuncs.call_ufunc(ufunc, method, inputs, kwargs)
+
+
+def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    return dispatch.call_numpy(function, args, kwargs)
+
+
+def _on_contents(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
+    def method(self: State, *others: Any) -> Any:
+        others = tuple(x.value if isinstance(x, State) else x for x in others)
+        return function(*others, self.value) if reflected else function(self.value, *others)
+
+    return method
+
+
+def _updating_contents(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: State, *others: Any) -> State:
+        contents = self.value
+        contents = contents.copy() if hasattr(contents, "copy") else contents
+        result = function(contents, *[operand(x) if isinstance(x, State) else x for x in others])
+        self.value = contents if result is None else result
+        return self
+
+    return method
+
+
+def install() -> None:
+    table: list[tuple[type, str, Any]] = [
+        (ArrayLike, "array_ufunc", _array_ufunc),
+        (ArrayLike, "array_function", _array_function),
+        (State, "setitem", _updating_contents(operator.setitem)),
+        (State, "getitem", _on_contents(operator.getitem)),
+    ]
+    for name, ufunc in (ARITHMETIC | COMPARISONS | {"divmod": np.divmod}).items():
+        function = getattr(operator, f"__{name}__", divmod)
+        table += [(Traced, name, _binary(ufunc, False)), (State, name, _on_contents(function))]
+        if name not in COMPARISONS:
+            table.append((Traced, f"r{name}", _binary(ufunc, True)))
+            table.append((State, f"r{name}", _on_contents(function, reflected=True)))
+    for name in ARITHMETIC:
+        table.append((Traced, f"i{name}", _in_place(name)))
+        table.append((State, f"i{name}", _updating_contents(getattr(operator, f"__i{name}__"))))
+    for name, ufunc in UNARY.items():
+        table += [
+            (Traced, name, _unary(ufunc)),
+            (State, name, _on_contents(getattr(operator, name))),
+        ]
+    for name, function in {"len": len, "iter": iter, "bool": bool, "format": format}.items():
+        table.append((State, name, _on_contents(function)))
+    for name, function in {"float": float, "int": int, "index": operator.index}.items():
+        table.append((State, name, _on_contents(function)))
+    for kind, name, method in [*table, (Traced, "pow", _power)]:
+        setattr(kind, f"__{name}__", method)

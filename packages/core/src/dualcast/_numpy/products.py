@@ -1,0 +1,83 @@
+"""Matrix and tensor products, all by one ``matmul``."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import ShapeError
+from dualcast._numpy import views
+from dualcast._numpy.dispatch import implements
+from dualcast._numpy.indexing import axis_indices
+from dualcast._numpy.promotion import promoted
+from dualcast._ops import reductions
+from dualcast._ops.structure import reshape_to, transpose, without
+from dualcast._trace.boundary import as_result
+from dualcast._trace.handles import handle
+
+
+@implements(np.matmul)
+def matmul(x1: Any, x2: Any, /) -> Any:
+    a, b = promoted([x1, x2])
+    left, right = a.shape, b.shape
+    if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
+        raise reductions.matmul_mismatch(left, right)
+    if len(right) <= 2:
+        # One tall product, so that the gradient of b needs no sum over a stack of matrices.
+        a = reshape_to(a, (math.prod(left[:-1]), left[-1]))
+        b = reshape_to(b, (right[0], math.prod(right[1:])))
+        return as_result(reshape_to(reductions.matmul(a, b), left[:-1] + right[1:]), fresh=True)
+    if len(left) > 1:
+        return as_result(reductions.matmul(a, b), fresh=True)
+    product = reductions.matmul(reshape_to(a, (1, *left)), b)
+    return as_result(reshape_to(product, right[:-2] + right[-1:]), fresh=True)
+
+
+@implements(np.tensordot)
+def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
+    a, b = promoted([a, b])
+    first, second = axes if np.iterable(axes) else (range(-axes, 0), range(axes))
+    first, second = axis_indices(first, len(a.shape)), axis_indices(second, len(b.shape))
+    shared = [a.shape[axis] for axis in first]
+    if shared != [b.shape[axis] for axis in second]:
+        raise ShapeError(
+            f"cannot contract axes {first} of shape {a.shape} with axes {second} of {b.shape}",
+            "the contracted axes must have equal lengths; transpose one operand",
+        )
+    rows, columns = without(a.shape, first), without(b.shape, second)
+    a = transpose(a, axes=without(tuple(range(len(a.shape))), first) + first)
+    b = transpose(b, axes=second + without(tuple(range(len(b.shape))), second))
+    a = reshape_to(a, (math.prod(rows), math.prod(shared)))
+    b = reshape_to(b, (math.prod(shared), math.prod(columns)))
+    return as_result(reshape_to(reductions.matmul(a, b), rows + columns), fresh=True)
+
+
+@implements(np.dot)
+def dot(a: Any, b: Any) -> Any:
+    a, b = map(handle, promoted([a, b]))
+    if not a.shape or not b.shape:
+        return a * b
+    return matmul(a, b) if len(b.shape) <= 2 else tensordot(a, b, (-1, -2))
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    return tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else dot(a, b)
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return matmul(views.reshape(a, -1), views.reshape(b, -1))
+
+
+@implements(np.vecdot)
+def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    a, b = views.moveaxis(x1, axis, -1), views.moveaxis(x2, axis, -1)
+    return matmul(a[..., None, :], b[..., None])[..., 0, 0][()]
+
+
+@implements(np.outer)
+def outer(a: Any, b: Any) -> Any:
+    return views.reshape(a, (-1, 1)) * views.reshape(b, (1, -1))

@@ -1,0 +1,95 @@
+"""NumPy 2's dtype promotion, for operands that may be traced.
+
+An *operand* is a handle, an array or a Python number. Python numbers, and the handles that stand
+for them, are weak: they take the dtype of what they meet.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes
+from dualcast._ops import scalar
+from dualcast._ops.chain import cast
+from dualcast._ops.structure import stacked
+from dualcast._trace.boundary import Signature, is_weak, lower, unsupported_dtype
+from dualcast._trace.cells import State
+from dualcast._trace.handles import ArrayLike, Traced, handle
+
+
+def holds_traced(x: Any) -> bool:
+    """Whether ``x`` is a traced array or a cell, or nested lists with one inside."""
+    if isinstance(x, (list, tuple)):
+        return any(map(holds_traced, x))
+    return isinstance(x, ArrayLike)
+
+
+def operand(x: Any) -> Any:
+    """Anything that NumPy takes for an array, as an operand."""
+    if isinstance(x, Traced) or type(x) in PYTHON_NUMBERS:
+        return x
+    if isinstance(x, State):
+        return operand(x.value)
+    if isinstance(x, (list, tuple)) and holds_traced(x):
+        return handle(stacked(promoted(x)))
+    return lower(x)
+
+
+def value_of(x: Any) -> Value:
+    return lower(operand(x))
+
+
+def promotion_kinds(operands: Sequence[Any]) -> tuple[Any, ...]:
+    """For each operand its dtype, or ``int`` or ``float`` where it is weak."""
+    weak = [is_weak(x) for x in operands]
+    dtypes = [np.dtype(type(x)) if type(x) in PYTHON_NUMBERS else x.dtype for x in operands]
+    if all(weak):
+        # Python floats inside a kernel have the elements' precision, and keep it among themselves.
+        weak = [not (isinstance(x, Traced) and x.dtype.kind == "f") for x in operands]
+        if all(weak):
+            return tuple(dtypes)
+    return tuple(
+        (float if dtype.kind == "f" else int) if flag and dtype != BOOL else dtype
+        for dtype, flag in zip(dtypes, weak)
+    )
+
+
+def result_dtype(operands: Sequence[Any]) -> DType:
+    return np.result_type(*[k() if isinstance(k, type) else k for k in promotion_kinds(operands)])
+
+
+def result_signature(*operands: Any) -> Signature:
+    """The type of something that may be any of the operands, as after ``where``."""
+    shape = broadcast_shapes([getattr(x, "shape", ()) for x in operands], "promotion")
+    return Signature(shape, result_dtype(operands), all(map(is_weak, operands)))
+
+
+def checked_dtype(dtype: Any) -> DType:
+    result: DType = np.dtype(dtype)
+    if result.kind not in "biuf":
+        raise unsupported_dtype(result)
+    return result.newbyteorder("=")
+
+
+def as_dtype(x: Any, dtype: DType) -> Value:
+    """An operand's value in the given dtype."""
+    return dtype.type(x) if type(x) in PYTHON_NUMBERS else cast(lower(x), dtype)
+
+
+def promoted(items: Sequence[Any]) -> list[Value]:
+    """Values of one dtype, as when arrays are joined: Python numbers count as arrays here."""
+    values = [value_of(item) for item in items]
+    dtype = np.result_type(*{value.dtype for value in values})
+    return [cast(value, dtype) for value in values]
+
+
+def truth(value: Value) -> Value:
+    return value if value.dtype == BOOL else scalar.not_equal(value, 0)
+
+
+def inexact(value: Value) -> Value:
+    """The value itself if it is floating-point, and as float64 if not."""
+    return value if value.dtype.kind == "f" else cast(value, np.dtype(np.float64))

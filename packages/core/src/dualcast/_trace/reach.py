@@ -1,0 +1,379 @@
+"""Everything outside itself that a function can read, and a guard that notices a change in it.
+
+The walk is static. It follows closures, the globals that the code names, containers, and those
+attributes whose names occur anywhere in the code reached so far. It may include too much, which
+costs a retrace. It does not enter libraries, except to find the callables that they wrap.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import random
+import sys
+import types
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from dualcast._backend.registry import backend_of
+from dualcast._base.trees import Opaque, flatten
+from dualcast._trace.boundary import is_array
+from dualcast._trace.cells import State
+from dualcast._trace.handles import Traced
+from dualcast._trace.snapshots import same_bits
+
+_LIBRARIES = sys.stdlib_module_names | {
+    *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas"),
+    *("matplotlib", "torch", "jax", "pytest", "_pytest"),
+}
+#: Code that uses one of these can read an attribute without naming it.
+_REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+_ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic)
+_SEQUENCES = (list, set, collections.deque, bytearray)
+_MISSING: Any = object()
+
+
+def _in_library(module_name: Any) -> bool:
+    return str(module_name).partition(".")[0] in _LIBRARIES
+
+
+def _same(old: Any, new: Any) -> bool:
+    return old is new or (
+        type(old) is type(new) and isinstance(old, _ATOMS) and repr(old) == repr(new)
+    )
+
+
+class Slot:
+    """A place that holds one value: an entry of a namespace."""
+
+    __slots__ = ("holder", "key", "value")
+
+    def __init__(self, holder: Any, key: Any) -> None:
+        self.holder, self.key = holder, key
+        self.value = self.get()
+
+    def get(self) -> Any:
+        return self.holder.get(self.key, _MISSING)
+
+    def put(self, value: Any) -> None:
+        """Rebind the place, if it can be rebound."""
+        if isinstance(self.holder, dict):
+            self.holder[self.key] = value
+
+    @property
+    def name(self) -> str:
+        return str(self.key)
+
+    @property
+    def place(self) -> tuple[int, Any]:
+        return id(self.holder), self.key
+
+
+class _Attribute(Slot):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return getattr(self.holder, self.key, _MISSING)
+
+    def put(self, value: Any) -> None:
+        object.__setattr__(self.holder, self.key, value)
+
+
+class _ClassEntry(Slot):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return vars(self.holder).get(self.key, _MISSING)
+
+
+class _ClosureCell(Slot):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        try:
+            return self.holder.cell_contents
+        except ValueError:
+            return _MISSING
+
+    def put(self, value: Any) -> None:
+        self.holder.cell_contents = value
+
+
+class Reach:
+    """One walk from some roots."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self.slots: dict[tuple[int, Any], Slot] = {}
+        #: Containers, arrays and host random generators, each with the name that led to it.
+        self.containers: list[tuple[str, Any, tuple[Any, ...]]] = []
+        self.arrays: list[tuple[str, Any]] = []
+        self.generators: list[tuple[str, Any]] = []
+        self.cells: set[State] = set()
+        self._names: set[str] = {"forward"}
+        self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._seen: dict[int, Any] = {}
+        self._pending: list[tuple[str, Any]] = [("an argument", root) for root in roots]
+        while self._pending:
+            name, value = self._pending.pop()
+            if id(value) not in self._seen:
+                self._seen[id(value)] = value
+                self._visit(name, value)
+
+    def _visit(self, name: str, value: Any) -> None:
+        if isinstance(value, _ATOMS) or value is _MISSING:
+            if isinstance(value, str):
+                self._learn([value])
+        elif isinstance(value, State):
+            self.cells.add(value)
+            self._add(Slot(vars(value), "requires_grad"))
+        elif isinstance(value, Traced):
+            self._add(_Attribute(value, "_now"))
+        elif isinstance(value, types.FunctionType):
+            self._function(value)
+        elif isinstance(value, types.ModuleType):
+            self._module(value)
+        elif isinstance(value, type):
+            self._class(value)
+        elif _is_generator(value):
+            self.generators.append((name, value))
+        elif is_array(value) or hasattr(type(value), "to_numpy"):
+            self.arrays.append((name, value))
+        else:
+            self._follow(name, _wrapped(value))
+            self._container(name, value)
+            self._instance(name, value)
+
+    def _follow(self, name: str, values: Iterable[Any]) -> None:
+        self._pending += [(name, value) for value in values]
+
+    def _add(self, slot: Slot) -> None:
+        self.slots[slot.place] = slot
+        self._pending.append((slot.name, slot.value))
+
+    def _learn(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self._names:
+                self._names.add(name)
+                for action in self._waiting.pop(name, ()):
+                    action()
+
+    def _when_named(self, name: str, action: Callable[[], None]) -> None:
+        if name in self._names:
+            action()
+        else:
+            self._waiting[name].append(action)
+
+    def _add_when_named(self, slot: Slot, *, reflective: bool = True) -> None:
+        for name in (slot.key, "*") if reflective else (slot.key,):
+            self._when_named(name, functools.partial(self._add, slot))
+
+    def _function(self, function: types.FunctionType) -> None:
+        code = function.__code__
+        if _in_library(function.__globals__.get("__name__")):
+            cells = [_ClosureCell(cell, "") for cell in function.__closure__ or ()]
+            self._follow(function.__name__, [cell.value for cell in cells])
+            return
+        for name, cell in zip(code.co_freevars, function.__closure__ or ()):
+            self._add(_ClosureCell(cell, name))
+        for name in ("__code__", "__defaults__", "__kwdefaults__"):
+            self._add(_Attribute(function, name))
+        for name in vars(function):
+            self._add_when_named(Slot(vars(function), name))
+        global_names, other_names = _names_in(code)
+        for name in global_names:
+            self._add(Slot(function.__globals__, name))
+        self._learn(other_names)
+        if _REFLECTION & (global_names | other_names):
+            self._learn(["*"])
+
+    def _module(self, module: types.ModuleType) -> None:
+        if module is random:
+            self._follow("random", [random.random])
+        elif module.__name__ in ("numpy", "numpy.random", "dualcast.numpy"):
+            self._when_named("random", lambda: self._follow("np.random", [np.random.rand]))
+            if module.__name__ == "numpy.random":
+                self._learn(["random"])
+        elif not _in_library(module.__name__):
+            for name in list(vars(module)):
+                self._add_when_named(Slot(vars(module), name), reflective=False)
+
+    def _class(self, kind: type) -> None:
+        for base in kind.__mro__:
+            if _in_library(base.__module__):
+                continue
+            for name, value in list(vars(base).items()):
+                if not (name.startswith("__") and name.endswith("__")):
+                    self._add_when_named(_ClassEntry(base, name))
+                elif isinstance(value, types.FunctionType) and name not in _NOT_ON_INSTANCES:
+                    self._add(_ClassEntry(base, name))
+                elif isinstance(value, types.FunctionType):
+                    self._add_when_named(_ClassEntry(base, name), reflective=False)
+
+    def _container(self, name: str, value: Any) -> None:
+        if isinstance(value, (dict, types.MappingProxyType, collections.UserDict)):
+            self.containers.append((name, value, tuple(value)))
+            for key in value:
+                self._add(Slot(value, key))
+        elif isinstance(value, _SEQUENCES):
+            self.containers.append((name, value, tuple(value)))
+            self._follow(name, value)
+        elif isinstance(value, (tuple, frozenset)):
+            self._follow(name, value)
+
+    def _instance(self, name: str, value: Any) -> None:
+        kind = type(value)
+        self._follow(name, [kind])
+        namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
+        if isinstance(namespace, dict):
+            self._attributes(name, value, namespace)
+        for base in kind.__mro__:
+            if "__slots__" in vars(base) and not _in_library(base.__module__):
+                for key, member in vars(base).items():
+                    if isinstance(member, types.MemberDescriptorType):
+                        self._add_when_named(_Attribute(value, key))
+
+    def _attributes(self, name: str, value: Any, namespace: dict[str, Any]) -> None:
+        kind = type(value)
+        # A library's methods are not read, so nothing tells which attributes its __call__ uses.
+        wrapper = callable(value) and _in_library(kind.__module__)
+        record, module = hasattr(kind, "__dataclass_fields__"), isinstance(value, Opaque)
+        for key, item in list(namespace.items()):
+            if (
+                record
+                or (wrapper and (callable(item) or isinstance(item, np.ndarray)))
+                or (module and any(isinstance(leaf, Opaque) for leaf in flatten(item)[0]))
+            ):
+                self._add(Slot(namespace, key))
+            else:
+                self._add_when_named(Slot(namespace, key), reflective=not wrapper)
+        # An attribute that is added later can hide the class's, or be found by reflection.
+        for key in {key for base in kind.__mro__[:-1] for key in vars(base)} - set(namespace):
+            self._add_when_named(Slot(namespace, key), reflective=False)
+        keys = (f"the attributes of {name}", namespace, tuple(namespace))
+        self._when_named("forward" if module else "*", lambda: self.containers.append(keys))
+
+
+#: Methods that using an existing instance does not run.
+_NOT_ON_INSTANCES = {"__repr__", "__str__", "__getstate__", "__setstate__", "__init__"}
+
+
+def _wrapped(value: Any) -> list[Any]:
+    """What a built-in kind of wrapper passes its calls on to."""
+    if isinstance(value, functools.partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, property):
+        return [value.fget]
+    if isinstance(value, (staticmethod, classmethod)):
+        return [value.__func__]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, types.BuiltinMethodType):
+        return [value.__self__]
+    return [value.func] if isinstance(value, functools.cached_property) else []
+
+
+@functools.lru_cache(maxsize=4096)
+def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
+    """The globals that some code loads, and the other names and strings that it mentions."""
+    import dis
+
+    loaded = {i.argval for i in dis.get_instructions(code) if i.opname in _GLOBAL_LOADS}
+    names = set(code.co_names)
+    for constant in flatten(code.co_consts)[0]:
+        if isinstance(constant, types.CodeType):
+            inner = _names_in(constant)
+            loaded, names = loaded | inner[0], names | inner[1]
+        elif isinstance(constant, str) and constant.isidentifier():
+            names.add(constant)
+    return frozenset(loaded), frozenset(names)
+
+
+_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+
+
+def _is_generator(value: Any) -> bool:
+    if isinstance(value, random.Random):
+        return not isinstance(value, random.SystemRandom)
+    if not type(value).__module__.startswith("numpy.random"):
+        return False
+    return isinstance(value, (np.random.Generator, np.random.RandomState, np.random.BitGenerator))
+
+
+def generator_state(generator: Any) -> list[Any]:
+    """The position of a host random generator, in a form that compares with ``==``."""
+    if isinstance(generator, random.Random):
+        return [generator.getstate()]
+    if isinstance(generator, np.random.RandomState):
+        state = generator.get_state(legacy=False)
+    else:
+        state = getattr(generator, "bit_generator", generator).state
+    return [np.asarray(leaf).tolist() for leaf in flatten(state)[0]]
+
+
+def slots(roots: Iterable[Any]) -> Iterator[Slot]:
+    """Every global, closure variable, attribute and dict entry that the roots can read."""
+    return iter(Reach(roots).slots.values())
+
+
+def _contents(array: Any) -> np.ndarray[Any, Any]:
+    if isinstance(array, np.ndarray) or not is_array(array):
+        return np.asarray(array)
+    return backend_of([array]).to_numpy(array)
+
+
+def _same_items(old: tuple[Any, ...], container: Any) -> bool:
+    return len(old) == len(container) and all(map(_same, old, container))
+
+
+class Guard:
+    """A snapshot of all that the roots can read.
+
+    Args:
+        before: a walk from before the roots were traced. A counter or a log that tracing itself
+            changed is an effect and not an input, and guarding it would retrace for ever.
+    """
+
+    def __init__(self, roots: Iterable[Any], before: Reach | None = None) -> None:
+        reach = Reach(roots)
+        effects = _effects(before) if before else set()
+        self.cells = reach.cells
+        self._slots = [slot for slot in reach.slots.values() if slot.place not in effects]
+        self._containers = [c for c in reach.containers if (id(c[1]), None) not in effects]
+        self._arrays = [(name, array, np.array(_contents(array))) for name, array in reach.arrays]
+
+    def compared(self) -> dict[str, int]:
+        """The bytes that each check compares, by the name of the array."""
+        return {name: copy.nbytes for name, _, copy in self._arrays}
+
+    def change(self) -> str | None:
+        """The name of something that has changed, if anything has."""
+        for slot in self._slots:
+            value = slot.get()
+            if value is not slot.value and not _same(slot.value, value):
+                return slot.name
+        for name, container, items in self._containers:
+            if not _same_items(items, container):
+                return name
+        for name, array, copy in self._arrays:
+            if not same_bits(copy, _contents(array)):
+                return name
+        return None
+
+    def holds(self) -> bool:
+        return self.change() is None
+
+
+def _effects(before: Reach) -> set[tuple[int, Any]]:
+    counters = {
+        place
+        for place, slot in before.slots.items()
+        if type(slot.value) is int and not _same(slot.value, slot.get())
+    }
+    logs = {
+        (id(container), None)
+        for _, container, items in before.containers
+        if not isinstance(container, Mapping) and not _same_items(items, container)
+    }
+    return counters | logs
