@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 
 import numpy as np
 
@@ -13,6 +14,9 @@ from dualcast._ir.primitive import Params, Primitive
 from dualcast._trace.levels import bind, evaluate
 
 Apply = Callable[[Primitive, Sequence[Value], Params], Sequence[Value]]
+
+#: Set while :func:`interpret` runs, so that the graphs inside its graph are not compiled either.
+interpreting: ContextVar[bool] = ContextVar("interpreting", default=False)
 
 
 @functools.lru_cache(maxsize=256)
@@ -44,8 +48,12 @@ def replay(graph: Graph, args: Sequence[Value], apply: Apply = bind) -> list[Val
 
 def interpret(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Evaluate a graph on untraced values. Outputs may be views of the inputs."""
-    with np.errstate(all="ignore"):  # both sides of a select are computed
-        return replay(graph, args, evaluate)
+    outer = interpreting.set(True)
+    try:
+        with np.errstate(all="ignore"):  # both sides of a select are computed
+            return replay(graph, args, evaluate)
+    finally:
+        interpreting.reset(outer)
 
 
 def replay_masked(graph: Graph, mask: Value, args: Sequence[Value]) -> list[Value]:

@@ -11,6 +11,7 @@ from typing import TypeVar
 
 from dualcast._base.types import ArrayType, Value
 from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._trace.levels import innermost, outside_transforms
 
 Rules = TypeVar("Rules", bound=type[Primitive])
 
@@ -33,7 +34,10 @@ class HigherOrder(Primitive):
         return self.rules.infer(types, params)
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        return self.rules.evaluate(args, params)
+        if innermost.get() is None:
+            return self.rules.evaluate(args, params)
+        with outside_transforms():
+            return self.rules.evaluate(args, params)
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

@@ -9,8 +9,9 @@ confuse each other's perturbations.
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
@@ -127,6 +128,17 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
         except DualcastError as clearer:
             raise clearer from None
         raise
+
+
+@contextlib.contextmanager
+def outside_transforms() -> Iterator[None]:
+    """Work on untraced values as if no transform were running, so that none of it is staged."""
+    level, stage = innermost.set(None), staging.set(None)
+    try:
+        yield
+    finally:
+        staging.reset(stage)
+        innermost.reset(level)
 
 
 def concrete(value: Value) -> Value:

@@ -1,0 +1,188 @@
+"""Transforms of flat functions, and the graphs that they derive from other graphs.
+
+Derived graphs are cached on the structure of their source. Flags are tuples, one for each input
+(``active``, ``batched``) or output (``live``, ``seeded``, ``force``).
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+from dualcast._backend.protocol import Backend
+from dualcast._base.errors import TracingError
+from dualcast._base.lists import either, pick, present, split, spread
+from dualcast._base.types import BOOL, ArrayType, Value, type_of
+from dualcast._compiler.program import Program, compile_graph
+from dualcast._interp import stage
+from dualcast._interp.batch import BatchLevel
+from dualcast._interp.dual import DualLevel
+from dualcast._interp.interpreter import interpret, interpreting, replay, replay_masked
+from dualcast._interp.tape import TapeLevel
+from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Pullback
+from dualcast._ops.structure import zeros
+from dualcast._trace.cells import Frame, State
+
+Flags: TypeAlias = tuple[bool, ...]
+Flat: TypeAlias = Callable[..., Sequence[Value]]
+Jvp: TypeAlias = tuple[Sequence[Value], Sequence[Value | None]]
+Vjp: TypeAlias = tuple[Sequence[Value], Sequence[bool], Pullback]
+
+cached = functools.lru_cache(maxsize=512)
+MASK = ArrayType((), BOOL)
+
+
+def runner(graph: Graph, backend: Backend) -> Program:
+    """How to run a graph that a primitive holds: compiled, unless the interpreter is asking."""
+    return (
+        functools.partial(interpret, graph) if interpreting.get() else compile_graph(graph, backend)
+    )
+
+
+def _refuse_cell(cell: State, contents: Any) -> Any:
+    raise TracingError(
+        "a custom rule inside a loop, a branch or a compiled function reads a State or Parameter",
+        "pass the cell's value to the function as an argument",
+    )
+
+
+def derive(function: Flat, types: Sequence[ArrayType]) -> Graph:
+    """The closed graph of a function. It will be cached, so it may depend on no cell."""
+    with Frame(load=_refuse_cell):
+        return stage.trace_closed(function, types)
+
+
+def replaying(graph: Graph) -> Flat:
+    return lambda *args: replay(graph, args)
+
+
+def filled(
+    values: Sequence[Value | None], like: Sequence[Value], wanted: Sequence[bool]
+) -> list[Value]:
+    """The wanted values, with selection zeros in place of None."""
+    return [zeros(type_of(x)) if v is None else v for v, x in pick(zip(values, like), wanted)]
+
+
+def jvp_flat(function: Flat, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    with DualLevel() as level:
+        return level.split(function(*map(level.join, primals, tangents)))
+
+
+def vjp_flat(function: Flat, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
+    with TapeLevel() as level:
+        args = [level.input(x) if flag else x for x, flag in zip(primals, active)]
+        outs = function(*args)
+
+    def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        return spread(level.pull(outs, cts, pick(args, active)), active)
+
+    return [level.primal(out) for out in outs], [level.owns(out) for out in outs], pullback
+
+
+@cached
+def jvp_graph(graph: Graph, active: Flags, force: Flags | None = None) -> tuple[Graph, Flags]:
+    """(inputs, active tangents) to (outputs, live tangents), and which outputs are live."""
+    live = force or (False,) * len(graph.outputs)
+
+    def function(*args: Value) -> list[Value]:
+        nonlocal live
+        primals, tangents = split(args, len(active))
+        outs, out_tangents = jvp_flat(replaying(graph), primals, spread(tangents, active))
+        live = either(live, present(out_tangents))
+        return [*outs, *filled(out_tangents, outs, live)]
+
+    return derive(function, graph.input_types + pick(graph.input_types, active)), live
+
+
+@cached
+def live_outputs(graph: Graph, active: Flags) -> Flags:
+    """Which outputs have a derivative in the active inputs, in reverse mode."""
+    live: list[bool] = []
+
+    def function(*args: Value) -> list[Value]:
+        live.extend(vjp_flat(replaying(graph), args, active)[1])
+        return []
+
+    derive(function, graph.input_types)
+    return tuple(live)
+
+
+class Halves(NamedTuple):
+    """A graph's two halves in reverse mode."""
+
+    #: Inputs to (outputs, residuals).
+    forward: Graph
+    #: (residuals, seeded cotangents) to the cotangents of the active inputs.
+    backward: Graph
+
+
+@cached
+def vjp_graphs(graph: Graph, active: Flags, seeded: Flags) -> Halves:
+    backward: list[Graph] = []
+
+    def forward(*args: Value) -> list[Value]:
+        outs, _, pullback = vjp_flat(replaying(graph), args, active)
+        # The residuals are simply the values that the pullback captures.
+        inner, residuals = stage.trace(
+            lambda *cts: filled(pullback(spread(cts, seeded)), args, active),
+            pick(graph.output_types, seeded),
+        )
+        cts, kept = split(inner.inputs, sum(seeded))
+        backward.append(Graph(kept + cts, inner.nodes, inner.outputs))
+        return [*outs, *residuals]
+
+    return Halves(derive(forward, graph.input_types), backward[0])
+
+
+@cached
+def pullback_graph(graph: Graph, active: Flags, seeded: Flags) -> Graph:
+    """(inputs, seeded cotangents) to the active inputs' cotangents, by running ``graph`` again."""
+
+    def function(*args: Value) -> list[Value]:
+        primals, cts = split(args, len(active))
+        pullback = vjp_flat(replaying(graph), primals, active)[2]
+        return filled(pullback(spread(cts, seeded)), primals, active)
+
+    return derive(function, graph.input_types + pick(graph.output_types, seeded))
+
+
+@cached
+def batch_graph(
+    graph: Graph, batched: Flags, size: int, force: Flags | None = None
+) -> tuple[Graph, Flags]:
+    """The graph on ``size`` lanes at once, and which of its outputs are batched."""
+    flags = force or (False,) * len(graph.outputs)
+
+    def function(*args: Value) -> list[Value]:
+        nonlocal flags
+        with BatchLevel(size) as level:
+            outs = replay(graph, level.join(args, batched))
+            flags = either(flags, map(level.owns, outs))
+            return [level.lanes(out) if flag else out for out, flag in zip(outs, flags)]
+
+    types = [
+        ArrayType((size, *t.shape), t.dtype) if flag else t
+        for t, flag in zip(graph.input_types, batched)
+    ]
+    return derive(function, types), flags
+
+
+@cached
+def masked_graph(graph: Graph) -> Graph:
+    """The graph with a mask as its first input, as for :func:`replay_masked`."""
+    return derive(lambda mask, *args: replay_masked(graph, mask, args), [MASK, *graph.input_types])
+
+
+def carried_flags(flags: Flags, start: int, count: int, step: Callable[[Flags], Flags]) -> Flags:
+    """Spread input flags around a loop, until each carry that ever gets one has it from the start.
+
+    The carries are ``count`` inputs from ``start``, and the first of the outputs that ``step`` flags.
+    """
+    while True:
+        before, carries, after = split(flags, start, count)
+        grown = (*before, *either(carries, step(flags)), *after)
+        if grown == flags:
+            return flags
+        flags = grown
