@@ -1,0 +1,1 @@
+"""The workloads, run beside JAX and PyTorch by ``compare`` and over commits by asv."""

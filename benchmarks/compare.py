@@ -1,0 +1,145 @@
+"""Run dualcast beside JAX and PyTorch, check that the results agree, and print the ratios.
+
+The exit status is 1 if results differ or dualcast fails. A missed target does not change it.
+"""
+
+import argparse
+import importlib.metadata
+import os
+import platform
+import re
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+from .contenders import CONTENDERS, OURS
+from .measure import KEEP_MEMORY, measure
+from .workloads import WORKLOADS
+
+_PEERS = [name for name in CONTENDERS if name != OURS]
+
+
+def parse_workload(text):
+    name, _, size = text.partition(":")
+    if name not in WORKLOADS:
+        raise argparse.ArgumentTypeError(f"{name!r} is not one of {', '.join(WORKLOADS)}")
+    workload = WORKLOADS[name]
+    if not size:
+        return workload
+    if not re.fullmatch("x".join([r"[1-9]\d*"] * len(workload.size)), size):
+        raise argparse.ArgumentTypeError(f"give the size as in {name}:{size_text(workload)}")
+    return replace(workload, size=tuple(map(int, size.split("x"))))
+
+
+def positive(kind):
+    def number(text):
+        if not kind(text) > 0:
+            raise argparse.ArgumentTypeError(f"{text} is not positive")
+        return kind(text)
+
+    return number
+
+
+def parse_options(argv):
+    parser = argparse.ArgumentParser("python -m benchmarks.compare", description=__doc__)
+    add = parser.add_argument
+    add(
+        "workloads",
+        nargs="*",
+        type=parse_workload,
+        metavar="workload[:size]",
+        help=f"such as kepler or hmlstm:1001x77; by default all of {', '.join(WORKLOADS)}",
+    )
+    add("--scale", type=positive(float), default=1, help="multiply each first dimension by this")
+    add("--peers", nargs="+", choices=_PEERS, default=_PEERS, help="run only these peers")
+    add("--only-ours", dest="peers", action="store_const", const=[], help="run and check no peer")
+    add("--rounds", type=positive(int), default=5, help="turns that each takes (default 5)")
+    add("--threads", type=positive(int), default=2, help="threads that each may use (default 2)")
+    return parser.parse_args(argv)
+
+
+def prepare_environment(threads):
+    """Settings that every worker inherits."""
+    for name in ("DUALCAST", "OMP", "MKL", "OPENBLAS"):
+        os.environ[f"{name}_NUM_THREADS"] = str(threads)
+    os.environ["JAX_PLATFORMS"] = "cpu"
+    for name in KEEP_MEMORY:
+        os.environ.pop(name, None)
+    if hasattr(os, "sched_setaffinity"):  # XLA sizes its pool by the cores that it may use
+        os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:threads])
+
+
+def hardware():
+    source = Path("/proc/cpuinfo")
+    info = source.read_text() if source.exists() else ""
+    model = re.search(r"model name\s*: (.*)", info)
+    vectors = [flag for flag in ("avx2", "avx512f", "asimd") if flag in info.split()]
+    name = model[1] if model else platform.processor()
+    return f"{name} ({', '.join([platform.machine(), *vectors])}), {os.cpu_count()} cores"
+
+
+def versions():
+    yield f"Python {platform.python_version()}"
+    for package in ("numpy", "llvmlite", "jax", "torch"):
+        try:
+            yield f"{package} {importlib.metadata.version(package)}"
+        except importlib.metadata.PackageNotFoundError:
+            yield f"{package} missing"
+
+
+def size_text(workload):
+    return "x".join(map(str, workload.size))
+
+
+def line(name, size, times, ratio, target, verdict):
+    cells = "".join(f"{t:>{max(len(c), 8) + 2}}" for c, t in zip(CONTENDERS, times))
+    return f"{name:18}{size:>10}{cells}{ratio:>8}{target:>8}  {verdict}".rstrip()
+
+
+def time_text(outcome, contender):
+    if contender not in outcome.times:
+        return "absent" if contender in outcome.failures else "-"
+    milliseconds = 1000 * outcome.times[contender]
+    return f"{milliseconds:.0f}" if milliseconds >= 100 else f"{milliseconds:#.3g}"
+
+
+def judge(outcome):
+    """The best peer's time over ours, as text, and the verdict."""
+    theirs = [outcome.times[peer] for peer in _PEERS if peer in outcome.times]
+    if OURS in outcome.failures:
+        return "-", "FAILED"
+    if outcome.differences:
+        return "-", "RESULTS DIFFER"
+    if not theirs:
+        return "-", "unchecked: no peer ran"
+    ratio = min(theirs) / outcome.times[OURS]
+    verdict = "met" if ratio >= outcome.workload.target else "missed"
+    absent = [peer for peer in outcome.workload.peers if peer not in outcome.times]
+    return f"{ratio:.2f}x", f"{verdict} without {', '.join(absent)}" if absent else verdict
+
+
+def row(outcome):
+    workload, (ratio, verdict) = outcome.workload, judge(outcome)
+    times = [time_text(outcome, contender) for contender in CONTENDERS]
+    return line(workload.name, size_text(workload), times, ratio, f"{workload.target:g}x", verdict)
+
+
+def main(argv=None):
+    options = parse_options(argv)
+    prepare_environment(options.threads)
+    print(f"{hardware()}, {options.threads} threads\n{', '.join(versions())}")
+    print("Value and all gradients, best median in ms. The ratio is the best peer's over ours.\n")
+    print(line("workload", "size", CONTENDERS, "ratio", "target", ""), flush=True)
+    outcomes = []
+    for workload in options.workloads or WORKLOADS.values():
+        peers = [peer for peer in workload.peers if peer in options.peers]
+        outcomes.append(measure(workload.scaled(options.scale), peers, options.rounds))
+        print(row(outcomes[-1]), flush=True)
+    for outcome in outcomes:
+        for contender, problem in (outcome.failures | outcome.differences).items():
+            print(f"{outcome.workload.name}, {contender}: {problem}")
+    return int(any(outcome.differences or OURS in outcome.failures for outcome in outcomes))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,117 @@
+"""Timing the contenders in turns, and checking that they agree."""
+
+import contextlib
+import math
+import tempfile
+import time
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from .contenders import OURS
+from .worker import Worker, WorkerError
+from .workloads import Workload
+
+#: Keeps glibc from returning large arrays to the system, which would cost page faults on every
+#: call. Peers run with and without it, and their better time counts. We never get it.
+KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+_TURN_SECONDS = 0.15
+#: Lets the last contender's threads stop spinning.
+_PAUSE_SECONDS = 0.03
+#: Relative to each element, plus the same share of the array's typical magnitude.
+_TOLERANCES = {"float32": 1e-4, "float64": 1e-6}
+
+
+@dataclass
+class Outcome:
+    workload: Workload
+    #: Each contender's best median over the rounds, in seconds.
+    times: dict[str, float] = field(default_factory=dict)
+    #: Why a contender has no time.
+    failures: dict[str, str] = field(default_factory=dict)
+    #: How a peer's results differ from ours.
+    differences: dict[str, str] = field(default_factory=dict)
+    _ours: list | None = None
+
+    def record(self, contender, seconds):
+        self.times[contender] = min(seconds, self.times.get(contender, math.inf))
+
+    def check(self, contender, results):
+        if contender == OURS:
+            (self._ours,) = results
+        elif self._ours is not None:
+            for theirs in results:
+                if found := difference(self._ours, theirs):
+                    self.differences[contender] = found
+
+    @contextlib.contextmanager
+    def noting_failure(self, contender):
+        try:
+            yield
+        except WorkerError as error:
+            self.failures[contender] = str(error)
+            self.times.pop(contender, None)
+
+
+def difference(ours, theirs):
+    """How two lists of a value and its gradients differ; None if only by rounding."""
+    if len(ours) != len(theirs):
+        return f"{len(ours) - 1} gradients against {len(theirs) - 1}"
+    for index, (a, b) in enumerate(zip(ours, theirs)):
+        what = f"gradient {index - 1}" if index else "the value"
+        if (a.shape, a.dtype) != (b.shape, b.dtype):
+            return f"{what} is {a.dtype}{list(a.shape)} against {b.dtype}{list(b.shape)}"
+        tolerance = _TOLERANCES[a.dtype.name]
+        if not np.allclose(a, b, rtol=tolerance, atol=tolerance * np.mean(abs(b))):
+            return f"{what} differs by up to {np.max(abs(a - b)):.3g}"
+    return None
+
+
+@contextlib.contextmanager
+def cold_worker(contender, workload, environment):
+    """A worker whose caches of compiled code are empty."""
+    with tempfile.TemporaryDirectory() as folder:
+        caches = dict.fromkeys(["DUALCAST_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"], folder)
+        caches["JAX_ENABLE_COMPILATION_CACHE"] = "0"
+        with contextlib.closing(Worker(contender, workload, environment | caches)) as worker:
+            yield worker
+
+
+def _measure_cold(outcome, entrants, rounds):
+    for round_number in range(rounds):
+        for contender, environment in entrants:
+            if contender in outcome.failures:
+                continue
+            with (
+                outcome.noting_failure(contender),
+                cold_worker(contender, outcome.workload, environment) as worker,
+            ):
+                outcome.record(contender, worker.seconds_to_first_result)
+                if round_number == 0:
+                    outcome.check(contender, worker.results())
+
+
+def _measure_warm(outcome, entrants, rounds):
+    with contextlib.ExitStack() as stack:
+        workers = []
+        for contender, environment in entrants:
+            if contender in outcome.failures:
+                continue
+            with outcome.noting_failure(contender):
+                worker = Worker(contender, outcome.workload, environment)
+                stack.callback(worker.close)
+                outcome.check(contender, worker.results())
+                workers.append((contender, worker))
+        # Taking turns spreads a noisy moment over all contenders.
+        for contender, worker in workers * rounds:
+            if contender not in outcome.failures:
+                time.sleep(_PAUSE_SECONDS)
+                with outcome.noting_failure(contender):
+                    outcome.record(contender, worker.time(_TURN_SECONDS))
+
+
+def measure(workload, peers, rounds):
+    entrants = [(OURS, {}), *((peer, memory) for peer in peers for memory in ({}, KEEP_MEMORY))]
+    outcome = Outcome(workload)
+    (_measure_cold if workload.cold else _measure_warm)(outcome, entrants, rounds)
+    return outcome

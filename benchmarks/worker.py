@@ -1,0 +1,111 @@
+"""One contender on one workload, in a process of its own that times calls when asked to."""
+
+import contextlib
+import os
+import pickle
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from .contenders import CONTENDERS
+from .workloads import WORKLOADS
+
+_FEWEST_CALLS = 3
+
+
+class WorkerError(Exception):
+    """The contender is not installed, or it failed."""
+
+
+class Worker:
+    """The parent's handle. Once it is made, the first call of each form has finished."""
+
+    def __init__(self, contender, workload, environment):
+        start = time.perf_counter()
+        size = map(str, workload.size)
+        self._process = subprocess.Popen(
+            [sys.executable, "-m", "benchmarks.worker", contender, workload.name, *size],
+            cwd=Path(__file__).parents[1],
+            env=os.environ | environment,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+        self._receive()
+        self.seconds_to_first_result = time.perf_counter() - start
+
+    def results(self):
+        """For each form, the value and the gradients as a list of NumPy arrays."""
+        return self._ask("results")
+
+    def time(self, seconds):
+        """The median time of the fastest form's calls, over about so many seconds a form."""
+        return self._ask(str(seconds))
+
+    def close(self):
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.close()
+        self._process.stdout.close()
+        self._process.wait()
+
+    def _ask(self, request):
+        with contextlib.suppress(BrokenPipeError):  # reported by the read
+            self._process.stdin.write(f"{request}\n".encode())
+            self._process.stdin.flush()
+        return self._receive()
+
+    def _receive(self):
+        try:
+            problem, reply = pickle.load(self._process.stdout)
+        except EOFError:
+            problem = f"its process died with status {self._process.wait()}"
+        if problem:
+            self.close()
+            raise WorkerError(problem)
+        return reply
+
+
+def _median_time(call, seconds):
+    call()  # wakes the threads and refills the caches after the other contenders' turns
+    times, deadline = [], time.perf_counter() + seconds
+    while len(times) < _FEWEST_CALLS or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return float(np.median(times))
+
+
+def _as_arrays(value, gradients):
+    return [np.asarray(x) for x in (value, *gradients)]
+
+
+def _replies(contender, workload):
+    calls = list(CONTENDERS[contender](workload))
+    for call in calls:
+        call()
+    yield None
+    for request in sys.stdin:
+        if request.strip() == "results":
+            yield [_as_arrays(*call()) for call in calls]
+        else:
+            yield min(_median_time(call, float(request)) for call in calls)
+
+
+def _serve(contender, name, *size):
+    # Whatever a library prints goes to stderr, and leaves the pipe to the replies.
+    with os.fdopen(os.dup(1), "wb") as pipe:
+        os.dup2(2, 1)
+        workload = replace(WORKLOADS[name], size=tuple(map(int, size)))
+        try:
+            for reply in _replies(contender, workload):
+                pickle.dump((None, reply), pipe)
+                pipe.flush()
+        except ModuleNotFoundError as error:
+            pickle.dump((f"{error.name} is not installed", None), pipe)
+
+
+if __name__ == "__main__":
+    _serve(*sys.argv[1:])

@@ -1,0 +1,166 @@
+"""What is measured. Each workload is a scalar loss, of which we want the value and all gradients.
+
+To add one, write its inputs, our loss as a user would, and the peers' loss in array operations,
+then add an entry to ``WORKLOADS``. Import dualcast inside the function that builds our loss:
+the peers' processes import this module too.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    #: The best peer's time over ours that we aim for.
+    target: float
+    size: tuple[int, ...]
+    #: ``inputs(rng, *size)`` gives the arrays to differentiate, and those that get no gradient.
+    inputs: Callable
+    #: ``ours()`` gives our loss, a function of all those arrays.
+    ours: Callable
+    #: ``peer(xp)`` gives the same loss on ``xp``: NumPy, ``jax.numpy`` or ``torch``.
+    peer: Callable
+    peers: tuple[str, ...] = ("jax", "torch", "torch.compile")
+    #: Whether we and JAX run under ``jit``.
+    jit: bool = True
+    #: Time a new process with an empty cache up to its first result, in place of a warm call.
+    cold: bool = False
+
+    def arguments(self):
+        """All the loss's arguments, and the positions of those that get a gradient."""
+        active, constant = self.inputs(np.random.default_rng(0), *self.size)
+        return [*active, *constant], tuple(range(len(active)))
+
+    def scaled(self, factor):
+        """The same with its first dimension multiplied."""
+        return replace(self, size=(max(1, round(self.size[0] * factor)), *self.size[1:]))
+
+
+def summed(scalar_function):
+    """Our loss for a function that is broadcast over the inputs."""
+
+    def build():
+        import dualcast as dc
+
+        return lambda *arrays: np.sum(dc.broadcast(scalar_function, *arrays))
+
+    return build
+
+
+def sigmoid_of(xp):
+    """The library's own fused logistic function."""
+    if xp is np:
+        return lambda x: 1 / (1 + np.exp(-x))
+    if xp.__name__ == "torch":
+        return xp.sigmoid
+    import jax
+
+    return jax.nn.sigmoid
+
+
+# The cell update of a hierarchical multiscale LSTM, as in Revels et al. 2018, "Dynamic Automatic
+# Differentiation of GPU Broadcast Kernels".
+
+
+def sigmoid(x):
+    return 1 / (1 + math.exp(-x))
+
+
+def hmlstm_cell(c, f, i, g, z, zb):
+    if z == 1:
+        return sigmoid(i) * math.tanh(g)
+    if zb == 0:
+        return c
+    return sigmoid(f) * c + sigmoid(i) * math.tanh(g)
+
+
+def hmlstm_peer(xp):
+    logistic = sigmoid_of(xp)
+
+    def loss(c, f, i, g, z, zb):
+        fresh = logistic(i) * xp.tanh(g)
+        return xp.where(z == 1, fresh, xp.where(zb == 0, c, logistic(f) * c + fresh)).sum()
+
+    return loss
+
+
+def hmlstm_inputs(flags_by_row):
+    def inputs(rng, rows, columns):
+        gates = [rng.standard_normal((rows, columns), np.float32) for _ in range(4)]
+        shape = (rows, 1) if flags_by_row else (1, columns)
+        return gates, [rng.integers(0, 2, shape).astype(np.float32) for _ in range(2)]
+
+    return inputs
+
+
+def piecewise(x):
+    return 1.0 if x > 1 else x * x
+
+
+def piecewise_peer(xp):
+    return lambda x: xp.where(x > 1, 1.0, x * x).sum()
+
+
+def normal_vector(rng, length):
+    return [rng.standard_normal(length, np.float32)], []
+
+
+# Kepler's equation, E - e sin E = M, by Newton's method.
+
+
+def eccentric_anomaly(mean, e):
+    anomaly = mean + e * math.sin(mean)
+    while abs(residual := anomaly - e * math.sin(anomaly) - mean) > 1e-12:
+        anomaly -= residual / (1 - e * math.cos(anomaly))
+    return anomaly
+
+
+def kepler_peer(xp):
+    def loss(mean, e):
+        anomaly = mean + e * xp.sin(mean)
+        for _ in range(5):  # the fewest steps that bring every element within 1e-12
+            anomaly = anomaly - (anomaly - e * xp.sin(anomaly) - mean) / (1 - e * xp.cos(anomaly))
+        return anomaly.sum()
+
+    return loss
+
+
+def kepler_inputs(rng, length):
+    return [rng.uniform(0, 2 * math.pi, length), rng.uniform(0, 0.8, length)], []
+
+
+def small_steps(xp=np):
+    """A thousand operations on a tiny array: all that counts is the cost of recording each."""
+
+    def loss(x):
+        for _ in range(250):
+            x = x + xp.tanh(x * 0.5) * 0.01
+        return x.sum()
+
+    return loss
+
+
+_HMLSTM = Workload("hmlstm", 2, (1024, 1024), hmlstm_inputs(True), summed(hmlstm_cell), hmlstm_peer)
+_PIECEWISE = Workload(
+    "piecewise", 1.3, (1 << 22,), normal_vector, summed(piecewise), piecewise_peer
+)
+_BROADCASTS = [
+    _HMLSTM,
+    replace(_HMLSTM, name="hmlstm_cols", target=1.3, inputs=hmlstm_inputs(False)),
+    _PIECEWISE,
+    Workload("kepler", 2, (1 << 20,), kepler_inputs, summed(eccentric_anomaly), kepler_peer),
+]
+_ALL = [
+    *_BROADCASTS,
+    Workload("eager", 1.5, (16,), normal_vector, small_steps, small_steps, ("jax", "torch"), False),
+    replace(_PIECEWISE, name="cold_start", target=3, peers=("jax",), cold=True),
+    *(
+        replace(w, name=f"{w.name}_nojit", target=1, peers=("torch",), jit=False)
+        for w in _BROADCASTS
+    ),
+]
+WORKLOADS = {workload.name: workload for workload in _ALL}
