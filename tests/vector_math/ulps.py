@@ -71,8 +71,9 @@ def errors(name, *args):
     info = np.finfo(got.dtype)
     with np.errstate(all="ignore"):
         rounded, size = exact.astype(got.dtype), abs(exact)
-        if name == "logaddexp":  # the last addition can cancel, in NumPy's too
-            size = np.maximum(size, abs(np.maximum(*args)))
+        if name == "logaddexp":  # its last addition can cancel, as NumPy's does
+            larger = np.maximum(*args)
+            size = np.fmax.reduce([size, abs(larger), abs(exact - larger)])
         exponent = np.frexp(np.clip(size, info.smallest_normal, info.max))[1]
         error = abs(got - exact) / np.ldexp(exact.dtype.type(1), exponent - 1 - info.nmant)
     error = np.where(np.isfinite(error) & np.isfinite(rounded), error, np.inf)

@@ -6,6 +6,7 @@ and exact: it serves constant folding, and the interpreter as the compiler's ora
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import sys
 from collections.abc import Callable, Sequence
@@ -19,10 +20,8 @@ from dualcast._ops.chain import Scalar
 
 @functools.cache
 def _c_function(name: str, arity: int, single: bool) -> Callable[..., float]:
-    import ctypes.util
-
-    library = "ucrtbase" if sys.platform == "win32" else ctypes.util.find_library("m")
-    function = ctypes.CDLL(library)[name]
+    # Python links the math library, and searching for it by name would start a process.
+    function = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None)[name]
     number = ctypes.c_float if single else ctypes.c_double
     function.argtypes, function.restype = [number] * arity, number
     return function
