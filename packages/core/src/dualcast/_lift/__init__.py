@@ -1,1 +1,16 @@
-"""From the bytecode of a scalar Python function to a kernel graph."""
+"""The lifter: turns a scalar Python function, with its branches and loops, into a graph.
+
+It interprets bytecode, so it needs no source, runs none of the user's code, and sees an effect
+before it happens. Whatever it does not model, it refuses with :class:`CannotLift`.
+
+``decode`` normalises the bytecode. ``machine`` runs it, through ``instructions``, ``loops`` and
+``calls``, on the ``models`` of Python's values. ``paths`` and ``states`` split and merge the
+elements at branches. ``reads`` logs all that comes from outside, for the cache in ``kernel``.
+"""
+
+from dualcast._lift.failures import KernelLimitError
+from dualcast._lift.kernel import Bound, lift, lift_call
+from dualcast._lift.models import CannotLift
+from dualcast._lift.standins import differentiable_math
+
+__all__ = ["Bound", "CannotLift", "KernelLimitError", "differentiable_math", "lift", "lift_call"]

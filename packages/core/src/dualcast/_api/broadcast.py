@@ -1,0 +1,226 @@
+"""``broadcast``: one meaning, a call for each element in C order, and a policy for its speed."""
+
+from __future__ import annotations
+
+import functools
+import math
+import types
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, overload
+
+import numpy as np
+
+from dualcast._api import sequential
+from dualcast._api.elements import Arguments
+from dualcast._base.errors import (
+    ArgumentError,
+    DTypeError,
+    TracingError,
+    UnknownValueError,
+    warn_slow,
+)
+from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
+from dualcast._lift.failures import take_failure, with_index
+from dualcast._trace.boundary import as_result
+from dualcast._trace.levels import Tracer, known
+
+Strategy: TypeAlias = Literal["auto", "fused", "sequential"]
+
+#: From this many elements on, a Python call for each is slow enough to warn about.
+LARGE = 1000
+_warned: set[Hashable] = set()
+
+
+def broadcast(f: Callable[..., Any], *args: Any, strategy: Strategy = "auto") -> Any:
+    """Call ``f`` on each element of the arguments, broadcast together, in C order.
+
+    Args:
+        f: a function of NumPy scalars. A tuple result gives a tuple of arrays.
+        args: arrays, or lists of numbers. Lists of arrays give a list of results. Anything else,
+            such as a Python number or a string, is passed to every call as it is.
+        strategy: ``"fused"`` compiles a pure ``f`` to one kernel, and raises if it cannot.
+            ``"sequential"`` calls ``f`` in Python. ``"auto"`` fuses where it can.
+    """
+    return _run(f, args, {}, _checked(strategy))
+
+
+broadcast._lift_inline = True  # type: ignore[attr-defined]
+
+
+class Elementwise:
+    """A scalar function that broadcasts itself over its arguments."""
+
+    #: Tells the lifter where the scalar function is.
+    _lift_inline = "function"
+
+    def __init__(self, function: Callable[..., Any], strategy: Strategy) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.function, self.strategy = _callable(function), _checked(strategy)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return _run(self.function, args, kwargs, self.strategy)
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Elementwise:
+        if instance is None:
+            return self
+        return Elementwise(types.MethodType(self.function, instance), self.strategy)
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        # A decorated function has taken over its name, so it is pickled by that name.
+        module = getattr(self.function, "__globals__", {})
+        name = getattr(self, "__qualname__", "")
+        return name if module.get(name) is self else (Elementwise, (self.function, self.strategy))
+
+    def __repr__(self) -> str:
+        return f"elementwise({self.function!r})"
+
+
+@overload
+def elementwise(f: Callable[..., Any], *, strategy: Strategy = ...) -> Elementwise: ...
+@overload
+def elementwise(*, strategy: Strategy = ...) -> Callable[[Callable[..., Any]], Elementwise]: ...
+def elementwise(f: Callable[..., Any] | None = None, *, strategy: Strategy = "auto") -> Any:
+    """The decorator form of :func:`broadcast`, for functions and methods."""
+    if f is None:
+        return functools.partial(Elementwise, strategy=_checked(strategy))
+    return Elementwise(f, strategy)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How a broadcast would run."""
+
+    #: ``"fused"`` or ``"sequential"``.
+    strategy: str
+    reason: str
+    #: The kernel's text. Empty if there is no kernel.
+    source: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.strategy}: {self.reason}\n{self.source}".rstrip()
+
+    __repr__ = __str__
+
+
+def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
+    """The plan for ``broadcast(f, *args)``. It does not call ``f``."""
+    function, strategy = _unwrapped(f, "auto")
+    lifted = _lifted(Arguments(function, args, kwargs))
+    if isinstance(lifted, CannotLift):
+        return Plan("sequential", str(lifted))
+    if strategy == "sequential":
+        return Plan("sequential", "that strategy was asked for")
+    return Plan("fused", "the function is pure, and lifts to one kernel", str(lifted.kernel.graph))
+
+
+def _checked(strategy: Any) -> Strategy:
+    if strategy not in ("auto", "fused", "sequential"):
+        raise ArgumentError(
+            f"there is no strategy {strategy!r}", 'use "auto", "fused" or "sequential"'
+        )
+    return strategy
+
+
+def _callable(f: Any) -> Callable[..., Any]:
+    if not callable(f):
+        raise DTypeError(
+            f"a broadcast needs a function, and was given a {type(f).__name__}",
+            "pass the function first: dc.broadcast(f, x)",
+        )
+    return f
+
+
+def _unwrapped(f: Any, strategy: Strategy) -> tuple[Callable[..., Any], Strategy]:
+    while isinstance(f, Elementwise):
+        f, strategy = f.function, f.strategy if strategy == "auto" else strategy
+    return _callable(f), strategy
+
+
+def _lifted(arguments: Arguments) -> Bound | CannotLift:
+    if arguments.lists:
+        return CannotLift("its arguments are lists of arrays")
+    for array in arguments.arrays.values():
+        if array.dtype.kind not in "biuf":
+            return CannotLift(f"its elements have dtype {array.dtype}")
+    return lift(arguments.function, arguments.given, arguments.dtypes, arguments.names)
+
+
+def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy) -> Any:
+    function, strategy = _unwrapped(f, strategy)
+    arguments = Arguments(function, args, kwargs)
+    lifted = _lifted(arguments)
+    if isinstance(lifted, CannotLift):
+        return _without_kernel(arguments, lifted, strategy)
+    if strategy == "sequential" or (strategy == "auto" and _is_one_plain_call(arguments, lifted)):
+        try:
+            return sequential.over_elements(arguments, lifted)
+        except UnknownValueError:
+            pass  # under jit or vmap Python cannot branch; the function is pure, so nothing is lost
+    try:
+        outs = lifted(list(arguments.arrays.values()))
+    except Exception as error:
+        python_error = _as_in_python(error, arguments, lifted)
+        if python_error is error:
+            raise
+        if python_error is not None:
+            raise python_error from None
+        if strategy == "fused" or not all(known(x) is not None for x in arguments.arrays.values()):
+            raise
+        reason = CannotLift("one element needs more range than a kernel has")
+    else:
+        return lifted.kernel.structure.build([as_result(out, fresh=True) for out in outs])
+    _warn_once(arguments, reason)
+    return sequential.over_elements(arguments, lifted)
+
+
+def _is_one_plain_call(arguments: Arguments, lifted: Bound) -> bool:
+    """Whether there is a single element and nothing is traced, so compiling would not pay."""
+    values = (*arguments.arrays.values(), *lifted.captured)
+    return not arguments.shape and all(isinstance(x, (np.ndarray, np.generic)) for x in values)
+
+
+def _as_in_python(error: Exception, arguments: Arguments, lifted: Bound) -> BaseException | None:
+    """The exception with Python's message and traceback. None if Python raises nothing."""
+    failure = take_failure(error)
+    if isinstance(error, KernelLimitError):
+        return None
+    if failure is None or failure.report != lifted.kernel.report:
+        return error
+    if any(isinstance(value, Tracer) for value in lifted.captured):
+        return error
+    try:
+        with np.errstate(all="ignore"):
+            arguments.call(dict(zip(arguments.arrays, failure.elements)))
+    except Exception as raised:
+        return with_index(raised, failure.index)
+    return None
+
+
+def _without_kernel(arguments: Arguments, refusal: CannotLift, strategy: Strategy) -> Any:
+    if strategy == "fused":
+        raise TracingError(
+            f"this function cannot be fused: {refusal.reason}",
+            'make it a pure function of numbers, or leave strategy at "auto"',
+            refusal.where,
+        )
+    if arguments.lists:
+        return sequential.over_lists(arguments)
+    if strategy == "auto":
+        _warn_once(arguments, refusal)
+    try:
+        return sequential.over_elements(arguments, None)
+    except TracingError as error:
+        error.add_note(f"the function ran as Python, and not as a fused kernel, because {refusal}")
+        raise
+
+
+def _warn_once(arguments: Arguments, refusal: CannotLift) -> None:
+    size, function = math.prod(arguments.shape), arguments.function
+    key = getattr(function, "__code__", type(function)), refusal.reason, refusal.where
+    if size >= LARGE and key not in _warned:
+        _warned.add(key)
+        warn_slow(
+            f"broadcast is calling a function {size} times in Python, because {refusal}. Make it "
+            'a pure function of numbers, or pass strategy="sequential" to accept this.'
+        )

@@ -1,0 +1,285 @@
+"""Operators and ufuncs on numbers.
+
+NumPy's side comes from the NumPy layer. What is here is Python's: where both operands are Python
+numbers, division by zero raises, ints do not wrap around, and booleans count.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.types import BOOL, INDEX, DType, Value
+from dualcast._lift.context import Context
+from dualcast._lift.kinds import (
+    INT_LIMIT,
+    float_storage,
+    is_python,
+    kind_of,
+    letter,
+    number,
+    python_flag,
+    value_in,
+)
+from dualcast._lift.models import CannotLift, Item, Number, Outside
+from dualcast._numpy.ufuncs import UFUNC_RULES, apply_ufunc
+from dualcast._ops import scalar as s
+from dualcast._ops.chain import cast, select
+from dualcast._trace.boundary import lower
+from dualcast._trace.handles import handle
+
+FLOAT64 = np.dtype(np.float64)
+
+OPERATORS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
+    "+": (operator.add, np.add),
+    "-": (operator.sub, np.subtract),
+    "*": (operator.mul, np.multiply),
+    "/": (operator.truediv, np.true_divide),
+    "//": (operator.floordiv, np.floor_divide),
+    "%": (operator.mod, np.remainder),
+    "**": (operator.pow, np.power),
+    "&": (operator.and_, np.bitwise_and),
+    "|": (operator.or_, np.bitwise_or),
+    "^": (operator.xor, np.bitwise_xor),
+    "<<": (operator.lshift, np.left_shift),
+    ">>": (operator.rshift, np.right_shift),
+}
+COMPARISONS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
+    "<": (operator.lt, np.less),
+    "<=": (operator.le, np.less_equal),
+    ">": (operator.gt, np.greater),
+    ">=": (operator.ge, np.greater_equal),
+    "==": (operator.eq, np.equal),
+    "!=": (operator.ne, np.not_equal),
+}
+UNARY: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
+    "-": (operator.neg, np.negative),
+    "+": (operator.pos, np.positive),
+    "~": (operator.invert, np.invert),
+    "abs": (abs, np.absolute),
+}
+_LOGICAL = ("&", "|", "^")
+_COMPARING = {ufunc for _, ufunc in COMPARISONS.values()}
+#: A counter that moves by no more than this cannot get from INT_LIMIT to an overflow in a lifetime.
+_SMALL_STEP = 1024
+
+
+def as_operand(x: Item) -> Any:
+    """A number as the NumPy layer takes it."""
+    return handle(x.value, is_python(x)) if isinstance(x, Number) else x
+
+
+def all_constant(items: Sequence[Item]) -> bool:
+    return not any(isinstance(x, Number) for x in items)
+
+
+def _rule_of(_: Any, ufunc: np.ufunc) -> Any:
+    return UFUNC_RULES.get(ufunc)
+
+
+def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list[Value]:
+    rule = cx.reads.read(cx.reads.root, _rule_of, ufunc)
+    if isinstance(rule, Outside):
+        cx.reads.freeze(rule)
+    if all(letter(x) != "f" for x in operands):
+        _require_fits(cx, ufunc, operands)
+        if ufunc is np.power and rule is None:
+            return [_integer_power(cx, *operands)]
+    with cx.masking():
+        results = cx.folded(apply_ufunc, ufunc, *map(as_operand, operands))
+    values = [lower(result) for result in (results if ufunc.nout > 1 else [results])]
+    return [value[()] if isinstance(value, np.ndarray) else value for value in values]
+
+
+def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
+    if ufunc.signature is not None or len(operands) != ufunc.nin:
+        raise CannotLift(f"it calls {ufunc.__name__} in a way that is not elementwise")
+    if all_constant(operands):
+        return _real(cx.folded(ufunc, *operands))
+    results = tuple(map(number, ufunc_values(cx, ufunc, operands)))
+    return results if ufunc.nout > 1 else results[0]
+
+
+def _real(result: Any) -> Item:
+    if isinstance(result, (complex, np.complexfloating)):
+        raise CannotLift("it computes a complex number")
+    return result
+
+
+def _integer_power(cx: Context, base: Item, exponent: Item) -> Value:
+    """Not left to the NumPy layer, whose own check would not keep to the elements' order."""
+    samples = [0 if is_python(x) else x.dtype.type(0) for x in (base, exponent)]
+    dtype = np.power(*samples).dtype
+    x, p = [cx.folded(value_in, operand, dtype) for operand in (base, exponent)]
+    if dtype.kind == "i":
+        cx.fail(s.less(p, 0), ValueError, "Integers to negative integer powers are not allowed.")
+        p = s.maximum(p, 0)
+    return s.square(x) if isinstance(p, np.generic) and p == 2 else s.power(x, p)
+
+
+def _require_fits(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> None:
+    strong = [x.dtype for x in operands if not is_python(x)]
+    if strong and ufunc not in _COMPARING and ufunc is not np.true_divide:
+        for x in operands:
+            if isinstance(x, Number) and is_python(x):
+                require_fit(cx, x, np.result_type(*strong))
+
+
+def require_fit(cx: Context, x: Item, dtype: DType) -> None:
+    """Raise as NumPy does when it converts a Python int."""
+    if letter(x) == "i" and dtype.kind in "iu" and dtype != INDEX:
+        value, limits = value_in(x, INDEX), np.iinfo(dtype)
+        outside = s.less(value, limits.min) | s.less(min(limits.max, INT_LIMIT * 2 - 1), value)
+        cx.fail(outside, OverflowError, f"Python integer out of bounds for {dtype}")
+
+
+def truth_of(x: Item) -> Value:
+    if not isinstance(x, Number):
+        return np.bool_(x)
+    return x.value if x.dtype == BOOL else s.not_equal(x.value, 0)
+
+
+def _stored_as(x: Item, dtype: DType) -> Number:
+    return Number(value_in(x, dtype))
+
+
+def _python_dtype(cx: Context, a: Item, b: Item) -> DType:
+    return float_storage(cx, a, b) if "f" in (letter(a), letter(b)) else INDEX
+
+
+def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
+    function, ufunc = COMPARISONS[symbol]
+    if all_constant([a, b]):
+        return cx.folded(function, a, b)
+    python = python_flag(a) & python_flag(b)
+    if python is np.True_:
+        # Python compares an int with a float exactly, which float32 would not.
+        mixed = any(isinstance(x, Number) and letter(x) == "i" for x in (a, b))
+        dtype = _python_dtype(cx, a, b)
+        dtype = FLOAT64 if mixed and dtype.kind == "f" else dtype
+        a, b = _stored_as(a, dtype), _stored_as(b, dtype)
+    (value,) = ufunc_values(cx, ufunc, [a, b])
+    return number(value, python, isinstance(python, np.bool_))
+
+
+def unary(cx: Context, symbol: str, x: Item) -> Item:
+    function, ufunc = UNARY[symbol]
+    if not isinstance(x, Number):
+        return cx.folded(function, x)
+    _refuse_ambiguous_booleans(cx, x)
+    operand = _stored_as(x, INDEX if is_python(x) and x.dtype == BOOL else x.dtype)
+    return number(ufunc_values(cx, ufunc, [operand])[0], x.python, x.exact)
+
+
+def _refuse_ambiguous_booleans(cx: Context, *operands: Item) -> None:
+    kinds = [kind_of(cx, x) for x in operands]
+    if all(k.dtype == BOOL and k.python is not False for k in kinds) and not all(
+        k.python for k in kinds
+    ):
+        raise CannotLift("it computes with a value that may be Python's bool or NumPy's")
+
+
+def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
+    function, ufunc = OPERATORS[symbol]
+    if all_constant([a, b]):
+        if symbol in ("**", "<<") and type(a) is type(b) is int and b > 1 << 16:
+            raise CannotLift("it computes with an integer that is too large for a kernel")
+        return _real(cx.folded(function, a, b))
+    python = python_flag(a) & python_flag(b)
+    exact = kind_of(cx, a).exact and kind_of(cx, b).exact
+    if symbol not in _LOGICAL:
+        _refuse_ambiguous_booleans(cx, a, b)
+    if python is np.True_:
+        dtype = _python_operand_dtype(cx, symbol, a, b)
+        exact &= symbol != "**" or dtype == _python_dtype(cx, a, b) or all_constant([b])
+        a, b = _stored_as(a, dtype), _stored_as(b, dtype)
+    elif symbol == "**" and python is not np.False_ and "f" not in (letter(a), letter(b)):
+        _refuse_negative_exponent(cx, b)
+    (value,) = ufunc_values(cx, ufunc, [a, b])
+    if python is not np.False_ and value.dtype != BOOL:
+        x, y = value_in(a, value.dtype), value_in(b, value.dtype)
+        _raise_as_python(cx, symbol, python, x, y, value)
+    return number(value, python, exact)
+
+
+def _may_be_negative(cx: Context, x: Item) -> bool:
+    return cx.possible(s.less(value_in(x, INDEX), 0))
+
+
+def _refuse_negative_exponent(cx: Context, exponent: Item) -> None:
+    if _may_be_negative(cx, exponent):
+        raise CannotLift("it takes a power of a value that may be Python's int or NumPy's")
+
+
+def _python_operand_dtype(cx: Context, symbol: str, a: Item, b: Item) -> DType:
+    if symbol in _LOGICAL and letter(a) == letter(b) == "b":
+        return BOOL
+    dtype = _python_dtype(cx, a, b)
+    if dtype == INDEX and (symbol == "/" or (symbol == "**" and _may_be_negative(cx, b))):
+        return cx.precision
+    return dtype
+
+
+def _raise_as_python(
+    cx: Context, symbol: str, python: Value, x: Value, y: Value, result: Value
+) -> None:
+    if symbol in ("/", "//", "%"):
+        cx.fail(python & s.equal(y, 0), ZeroDivisionError, "division by zero")
+    elif symbol == "**" and result.dtype.kind == "f":
+        pole, fractional, overflow = power_faults(x, y, result)
+        cx.fail(python & pole, ZeroDivisionError, "zero cannot be raised to a negative power")
+        cx.limit(python & fractional, "the complex number that ** gives for a negative base")
+        cx.fail(python & overflow, OverflowError, 34, "Numerical result out of range")
+    elif symbol in ("<<", ">>"):
+        cx.fail(python & s.less(y, 0), ValueError, "negative shift count")
+    if result.dtype == INDEX and symbol in ("+", "-", "*", "**", "<<"):
+        counts = symbol in "+-" and any(_is_small(cx, operand) for operand in (x, y))
+        if not counts:
+            limit_integer(cx, _estimate(symbol, cast(x, FLOAT64), cast(y, FLOAT64)), python)
+
+
+def _is_small(cx: Context, value: Value) -> bool:
+    return all(abs(end) <= _SMALL_STEP for end in cx.bounds(value))
+
+
+def _estimate(symbol: str, x: Value, y: Value) -> Value:
+    if symbol == "<<":
+        return select(s.equal(x, 0), x, s.multiply(x, s.exp2(y)))
+    return s.power(x, y) if symbol == "**" else OPERATORS[symbol][0](x, y)
+
+
+def limit_integer(cx: Context, estimate: Value, python: Value = np.True_) -> None:
+    """Stop where a Python int, of which ``estimate`` is the float, outgrows the kernel's."""
+    too_large = s.less(float(INT_LIMIT), s.absolute(estimate))
+    cx.limit(python & too_large, "a Python integer of more than 62 bits")
+
+
+def power_faults(x: Value, y: Value, result: Value) -> tuple[Value, Value, Value]:
+    """Where a power of floats has a pole, is complex, and overflows."""
+    pole = s.equal(x, 0) & (s.less(y, 0) & s.isfinite(y))
+    fractional = s.less(x, 0) & s.isfinite(x) & s.less(s.floor(y), y)
+    if result.dtype != FLOAT64 or (isinstance(y, np.generic) and 0 <= y <= 1):  # type: ignore[operator]
+        return pole, fractional, np.False_  # Python's float would still hold the result
+    return pole, fractional, s.isinf(result) & s.isfinite(x) & s.isfinite(y)
+
+
+def to_float(cx: Context, x: Item) -> Item:
+    if not isinstance(x, Number):
+        return cx.folded(float, x)
+    return number(value_in(x, float_storage(cx, x)), python=True)
+
+
+def to_int(cx: Context, x: Item, rounding: Callable[[Value], Value] = s.trunc) -> Item:
+    """A number that is known only in the kernel, as a Python int."""
+    value = x.value
+    if value.dtype.kind == "f":
+        cx.fail(s.isnan(value), ValueError, "cannot convert float NaN to integer")
+        cx.fail(s.isinf(value), OverflowError, "cannot convert float infinity to integer")
+        value = rounding(cast(value, float_storage(cx, x)))
+        limit_integer(cx, value)
+    elif not is_python(x):
+        limit_integer(cx, cast(value, FLOAT64))
+    return number(cast(value, INDEX), python=True)

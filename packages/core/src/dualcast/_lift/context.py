@@ -1,0 +1,140 @@
+"""What an operation needs to know of the lift: the path it is on, and where its errors go."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from types import CodeType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from dualcast._base.errors import describe_line
+from dualcast._base.types import DType, Value
+from dualcast._lift.bounds import Bounds, Interval
+from dualcast._lift.failures import KernelLimitError, Site
+from dualcast._lift.level import KernelLevel
+from dualcast._lift.models import Item
+from dualcast._lift.paths import ALWAYS, NEVER, Path, Paths
+from dualcast._lift.reads import Reads
+from dualcast._ops.chain import select
+from dualcast._ops.scalar import bitwise_and, bitwise_or, invert
+
+#: The type of a site's number. Zero means that nothing failed.
+CODE = np.int32
+
+
+class PathEnded(Exception):
+    """Every element on the current path has raised."""
+
+
+class Scope:
+    """One graph in the making: a kernel, or the body of a loop in it.
+
+    An element that fails a check goes on along its path with a meaningless value, since to take
+    it off would put the check's condition into every later mask. Only what could then do harm, a
+    loop or foreign code, asks for :meth:`alive`.
+    """
+
+    def __init__(self, level: KernelLevel, facts: Sequence[tuple[Value, bool]] = ()) -> None:
+        self.level, self.paths = level, Paths()
+        #: What is known to hold wherever this graph runs.
+        self.facts = facts
+        self._failures: list[tuple[Path, Value]] = []
+        self._failed: list[Value] = [np.False_]
+
+    def record(self, path: Path, code: Value) -> None:
+        if all(path is not earlier for earlier, _ in self._failures):
+            self._failures.append((path, code))
+
+    def failed(self) -> Value:
+        """Whether the element has failed so far."""
+        for path, _ in self._failures[len(self._failed) - 1 :]:
+            self._failed.append(bitwise_or(self._failed[-1], self.paths.mask(path)))
+        return self._failed[-1]
+
+    def code(self) -> Value:
+        """The number of the first site at which the element failed."""
+        code: Value = CODE(0)
+        for path, site in reversed(self._failures):
+            code = select(self.paths.mask(path), site, code)
+        return code
+
+    def alive(self, path: Path) -> Value:
+        """Whether Python would get to this point."""
+        return bitwise_and(self.paths.mask(path), invert(self.failed()))
+
+
+class Context:
+    """One lift.
+
+    Args:
+        float_dtype: the elements' float dtype.
+    """
+
+    def __init__(self, level: KernelLevel, reads: Reads, float_dtype: DType) -> None:
+        self.scope, self.reads, self.float_dtype = Scope(level), reads, float_dtype
+        #: The dtype that Python floats are computed in.
+        self.precision: DType = np.promote_types(float_dtype, np.float32)
+        self.path = ALWAYS
+        #: Their ``args`` are still models.
+        self.sites: list[Site] = []
+        #: The innermost of the user's code that is being lifted, and the line in it.
+        self.location: tuple[CodeType, int] | None = None
+
+    def where(self) -> str | None:
+        return self.location and describe_line(self.location[0].co_filename, self.location[1])
+
+    def facts(self) -> list[tuple[Value, bool]]:
+        return [*self.scope.facts, *self.scope.paths.facts(self.path)]
+
+    def bounds(self, value: Value) -> Interval:
+        return Bounds(self.facts()).of(value)
+
+    def possible(self, condition: Value) -> bool:
+        """False if the condition cannot hold on the current path."""
+        return Bounds(self.facts()).possible(condition)
+
+    def fail(self, condition: Value, kind: type[BaseException], *args: Item) -> None:
+        """Raise ``kind(*args)`` for the elements on this path where the condition holds."""
+        if not self.possible(condition):
+            return
+        paths = self.scope.paths
+        failing = paths.both(self.path, paths.when(condition))
+        if failing is not NEVER:
+            self.sites.append(Site(kind, args, self.where() or "an unknown line"))
+            self.scope.record(failing, CODE(len(self.sites)))
+
+    def limit(self, condition: Value, what: str) -> None:
+        """Give up where Python would go on with a value that a kernel cannot hold."""
+        self.fail(condition, KernelLimitError, f"a fused kernel cannot hold {what}")
+
+    def throw(self, kind: type[BaseException], *args: Item) -> NoReturn:
+        self.fail(np.True_, kind, *args)
+        raise PathEnded
+
+    def folded(self, function: Any, *args: Any, **kwargs: Any) -> Any:
+        """A pure built-in applied to constants. What it raises is raised on this path only."""
+        try:
+            return function(*args, **kwargs)
+        except (ArithmeticError, ValueError, LookupError) as error:
+            self.throw(type(error), *error.args)
+
+    @contextlib.contextmanager
+    def masking(self) -> Iterator[None]:
+        """Keep the checks, loops and host calls of foreign code to the current path."""
+        scope, path = self.scope, self.path
+        outer, scope.level.mask = scope.level.mask, lambda: scope.alive(path)
+        try:
+            yield
+        finally:
+            scope.level.mask = outer
+
+    @contextlib.contextmanager
+    def inside(self, scope: Scope) -> Iterator[None]:
+        outer = self.scope, self.path
+        self.scope, self.path = scope, ALWAYS
+        try:
+            yield
+        finally:
+            self.scope, self.path = outer

@@ -1,0 +1,248 @@
+"""CPython bytecode as one small instruction set. All that differs between versions is here."""
+
+from __future__ import annotations
+
+import dis
+import functools
+import sys
+from collections.abc import Iterator
+from types import CodeType
+from typing import Any, NamedTuple
+
+VERSION = sys.version_info[:2]
+#: Bytecode has no specification, so the lifter runs only where its tests have.
+SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 14)
+
+
+class Instruction(NamedTuple):
+    op: str
+    arg: Any = None
+    #: Where it may jump to, as an index into the program.
+    target: int | None = None
+    line: int = 0
+
+
+class Loop(NamedTuple):
+    """The instructions from a backward jump's target to the last jump to it, inclusive."""
+
+    head: int
+    end: int
+
+
+_IGNORED = {"NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_TAKEN"}
+
+#: Instructions that keep their raw argument, which is a count, a slot or some flags.
+_RENAMED = {
+    "LOAD_FAST": "load",
+    "LOAD_FAST_CHECK": "load",
+    "LOAD_FAST_BORROW": "load",
+    "LOAD_CLOSURE": "load",
+    "LOAD_FAST_AND_CLEAR": "load_and_clear",
+    "STORE_FAST": "store",
+    "DELETE_FAST": "delete",
+    "MAKE_CELL": "make_cell",
+    "LOAD_DEREF": "load_cell",
+    "STORE_DEREF": "store_cell",
+    "POP_TOP": "pop",
+    "POP_ITER": "pop",
+    "COPY": "copy",
+    "SWAP": "swap",
+    "PUSH_NULL": "null",
+    "UNARY_NOT": "logical_not",
+    "IS_OP": "identical",
+    "CONTAINS_OP": "contains",
+    "BINARY_SUBSCR": "subscript",
+    "BUILD_TUPLE": "build_tuple",
+    "BUILD_LIST": "build_list",
+    "BUILD_SLICE": "build_slice",
+    "BUILD_MAP": "build_dict",
+    "BUILD_CONST_KEY_MAP": "build_dict_from_keys",
+    "BUILD_STRING": "build_text",
+    "LIST_APPEND": "list_append",
+    "LIST_EXTEND": "list_extend",
+    "LIST_TO_TUPLE": "list_to_tuple",
+    "DICT_MERGE": "dict_merge",
+    "UNPACK_SEQUENCE": "unpack",
+    "UNPACK_EX": "unpack_starred",
+    "GET_ITER": "iterate",
+    "CALL": "call",
+    "CALL_KW": "call_with_names",
+    "RETURN_VALUE": "leave",
+    "YIELD_VALUE": "produce",
+    "RAISE_VARARGS": "throw",
+    "SET_FUNCTION_ATTRIBUTE": "set_function_part",
+}
+_UNARY = {
+    "UNARY_NEGATIVE": "-",
+    "UNARY_POSITIVE": "+",
+    "UNARY_INVERT": "~",
+    "INTRINSIC_UNARY_POSITIVE": "+",
+}
+_FIXED: dict[str, list[tuple[str, Any]]] = {
+    "BINARY_SLICE": [("build_slice", 2), ("subscript", None)],
+    "INTRINSIC_LIST_TO_TUPLE": [("list_to_tuple", None)],
+    "LOAD_ASSERTION_ERROR": [("constant", AssertionError)],
+    "RETURN_GENERATOR": [("constant", None)],  # what a generator's first resumption sends
+    "FORMAT_SIMPLE": [("constant", ""), ("format", None)],
+    "FORMAT_WITH_SPEC": [("format", None)],
+}
+_PAIRS = {
+    "LOAD_FAST_LOAD_FAST": ("load", "load"),
+    "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("load", "load"),
+    "STORE_FAST_LOAD_FAST": ("store", "load"),
+    "STORE_FAST_STORE_FAST": ("store", "store"),
+}
+_CONVERSIONS = {1: "s", 2: "r", 3: "a"}
+_USES_SLOT = {"load", "load_and_clear", "delete", "make_cell", "load_cell", "store_cell"}
+_NEVER_FALLS_THROUGH = {"jump", "leave", "throw", "unknown"}
+#: After a ``for`` loop, the instructions that only drop the iterator, which ``advance`` does itself.
+_LOOP_EPILOGUE = 0 if VERSION < (3, 12) else 1 if VERSION < (3, 13) else 2
+
+
+def _jump(name: str, target: int) -> list[tuple[Any, ...]]:
+    if name in ("JUMP_FORWARD", "JUMP_BACKWARD", "JUMP_BACKWARD_NO_INTERRUPT"):
+        return [("jump", None, target)]
+    if name == "FOR_ITER":
+        return [("advance", None, target + _LOOP_EPILOGUE)]
+    if name.endswith("_OR_POP"):
+        return [("copy", 1), ("branch", "TRUE" in name, target), ("pop",)]
+    if name.endswith("_NONE"):
+        return [("constant", None), ("identical", 0), ("branch", "NOT" not in name, target)]
+    if name.startswith("POP_JUMP"):
+        return [("branch", "TRUE" in name, target)]
+    return [("unknown", name)]
+
+
+def _translate(raw: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
+    name = raw.argrepr if raw.opname == "CALL_INTRINSIC_1" else raw.opname
+    arg = raw.arg or 0
+    if name in _IGNORED:
+        return []
+    if name in _RENAMED:
+        return [(_RENAMED[name], arg)]
+    if name in _FIXED:
+        return list(_FIXED[name])
+    if name in _UNARY:
+        return [("unary", _UNARY[name])]
+    if name in _PAIRS:
+        return list(zip(_PAIRS[name], divmod(arg, 16)))
+    match name:
+        case "TO_BOOL":
+            return [("truth",)]
+        case "LOAD_CONST" | "LOAD_SMALL_INT":
+            return [("constant", raw.argval)]
+        case "RETURN_CONST":
+            return [("constant", raw.argval), ("leave",)]
+        case "LOAD_COMMON_CONSTANT":
+            # The others guard inlined copies of any, all and tuple; None takes the plain call.
+            return [("constant", {0: AssertionError, 1: NotImplementedError}.get(arg))]
+        # Calls skip the NULL, so it does not matter on which side of the callable it lies.
+        case "LOAD_GLOBAL":
+            return [("null",)] * (arg & 1) + [("load_global", raw.argval)]
+        case "LOAD_ATTR" | "LOAD_METHOD":
+            is_method = name == "LOAD_METHOD" or (VERSION >= (3, 12) and arg & 1)
+            return [("attribute", raw.argval), ("null",)][: 1 + is_method]
+        case "IMPORT_NAME":
+            return [("import_module", raw.argval)]
+        case "IMPORT_FROM":
+            return [("copy", 1), ("attribute", raw.argval)]
+        case "BINARY_OP":
+            return [("subscript",)] if raw.argrepr == "[]" else [("binary", raw.argrepr)]
+        case "COMPARE_OP":
+            return [("compare", raw.argval), ("truth",)][: 1 + raw.argrepr.startswith("bool")]
+        case "KW_NAMES":
+            return [("constant", code.co_consts[arg])]
+        case "CALL_FUNCTION_EX":
+            return [("null",), ("call_unpacked",)][VERSION >= (3, 14) or arg & 1 :]
+        case "MAKE_FUNCTION":
+            parts = [("set_function_part", flag) for flag in (8, 4, 2, 1) if arg & flag]
+            return [("make_function",), *parts]
+        case "CONVERT_VALUE":
+            return [("convert_text", _CONVERSIONS[arg])]
+        case "FORMAT_VALUE":
+            conversion = [("swap", 2), ("convert_text", _CONVERSIONS.get(arg & 3)), ("swap", 2)]
+            spec = [] if arg & 4 else [("constant", "")]
+            return [*spec, *(conversion if arg & 3 else []), ("format",)]
+    return [("unknown", name)]
+
+
+def _instructions(code: CodeType) -> list[Instruction]:
+    raws = list(dis.get_instructions(code))
+    positions = {raw.offset: position for position, raw in enumerate(raws)}
+    rows: list[Instruction] = []
+    starts, line, named = [], code.co_firstlineno, False
+    for raw in raws:
+        starts.append(len(rows))
+        line = (raw.positions and raw.positions.lineno) or line
+        if raw.opcode in dis.hasjrel:
+            translated = _jump(raw.opname, positions[raw.argval])
+        elif raw.opname == "CALL" and named:
+            translated, named = [("call_with_names", raw.arg)], False
+        else:
+            translated = _translate(raw, code)
+        named |= raw.opname == "KW_NAMES"
+        rows += [Instruction(*row)._replace(line=line) for row in translated]
+    return [row if row.target is None else row._replace(target=starts[row.target]) for row in rows]
+
+
+class Program:
+    """A decoded code object, with its loops and the variables that are live at each point."""
+
+    def __init__(self, code: CodeType) -> None:
+        self.code = code
+        self.instructions = _instructions(code)
+        cells = [name for name in code.co_cellvars if name not in code.co_varnames]
+        self.names = (*code.co_varnames, *cells, *code.co_freevars)
+        #: Where ``return`` goes.
+        self.end = len(self.instructions)
+        self.targets = {row.target for row in self.instructions}
+        handlers = [row for row in self.instructions if row[:2] == ("unknown", "PUSH_EXC_INFO")]
+        #: The line of a ``try`` or ``with``, whose jumps the instructions do not show.
+        self.handler_line = handlers[0].line if handlers else None
+        self.loops = self._loops()
+        #: For each index, a bit for each variable that may be read before it is next written.
+        self.live = self._liveness()
+
+    def successors(self, index: int) -> Iterator[int]:
+        row = self.instructions[index]
+        if row.op not in _NEVER_FALLS_THROUGH:
+            yield index + 1
+        if row.target is not None:
+            yield row.target
+
+    def leaves_early(self, loop: Loop) -> bool:
+        """Whether a ``for`` loop has a ``break`` or a ``return``."""
+        body = range(loop.head + 1, loop.end + 1)
+        return any(self.instructions[index].op == "leave" for index in body) or any(
+            not loop.head <= after <= loop.end for index in body for after in self.successors(index)
+        )
+
+    def _loops(self) -> dict[int, Loop]:
+        rows = enumerate(self.instructions)
+        ends = {row.target: i for i, row in rows if row.target is not None and row.target <= i}
+        # A `continue` can make spans overlap. Extend the earlier one until they nest.
+        for head in sorted(ends, reverse=True):
+            ends[head] = max(end for other, end in ends.items() if head <= other <= ends[head])
+        return {head: Loop(head, end) for head, end in ends.items()}
+
+    def _liveness(self) -> list[int]:
+        live, before = [0] * (self.end + 1), None
+        while live != before:
+            before = live.copy()
+            for index in reversed(range(self.end)):
+                row, bits = self.instructions[index], 0
+                for after in self.successors(index):
+                    bits |= live[after]
+                if row.op == "store":
+                    bits &= ~(1 << row.arg)
+                live[index] = bits | (1 << row.arg if row.op in _USES_SLOT else 0)
+        return live
+
+
+@functools.lru_cache(maxsize=512)
+def _decoded(code: CodeType, filename: str) -> Program:
+    return Program(code)
+
+
+def decode(code: CodeType) -> Program:
+    return _decoded(code, code.co_filename)  # code objects from different files can be equal

@@ -1,0 +1,183 @@
+"""Calls out of a lift into the library's transforms, and back in.
+
+A custom rule or a gradient is an object with a method ``_lift_call(call, *args, **kwargs)``. It is
+given handles on numbers, and uses ``call(fn, *args, **kwargs)`` where it would call a function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcast._base.trees import flatten
+from dualcast._base.types import PYTHON_NUMBERS, DType
+from dualcast._interp.interpreter import replay
+from dualcast._lift import results, sequences
+from dualcast._lift.arithmetic import as_operand
+from dualcast._lift.context import Scope
+from dualcast._lift.kinds import identical, is_python, number, value_of
+from dualcast._lift.level import KernelLevel
+from dualcast._lift.models import (
+    Call,
+    CannotLift,
+    Cell,
+    Closure,
+    Compound,
+    Dict,
+    Item,
+    List,
+    Method,
+    Number,
+    Outside,
+    Row,
+    Table,
+    describe,
+    is_constant_number,
+    numbers_in,
+    skeleton,
+)
+from dualcast._lift.paths import ALWAYS
+from dualcast._lift.states import State, merged
+from dualcast._trace.boundary import is_array, is_weak, lower
+from dualcast._trace.handles import handle
+
+if TYPE_CHECKING:
+    from dualcast._lift.machine import Machine
+
+
+@dataclass(frozen=True, eq=False)
+class Made(Compound):
+    """A transformed function that was made during the lift, such as ``grad(lambda y: x * y)``."""
+
+    function: Callable[..., Any]
+    visit: Visit
+    #: What it was made from, which keeps the cells of those closures alive.
+    ingredients: tuple[Item, ...]
+
+
+class Lent:
+    """A function's model, in the hands of foreign code. Calling it lifts it."""
+
+    def __init__(self, visit: Visit, model: Item) -> None:
+        self.visit, self.model = visit, model
+        self.__name__ = self.__qualname__ = "a function in a fused broadcast"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.visit.call(self, *args, **kwargs)
+
+
+class Visit:
+    """The lift's side of a call to foreign code."""
+
+    def __init__(self, machine: Machine, cells: dict[Cell, Item]) -> None:
+        self.machine, self.cx, self.cells = machine, machine.cx, cells
+
+    def exported(self, item: Item) -> Any:
+        item = sequences.unboxed(self.cx, item)
+        if isinstance(item, Number):
+            return as_operand(item)
+        if isinstance(item, (Closure, Method, Made)) or (
+            isinstance(item, Outside) and callable(item.object)
+        ):
+            return Lent(self, item)
+        if type(item) is tuple or (isinstance(item, Outside) and type(item.object) is tuple):
+            return tuple(map(self.exported, sequences.items_of(self.cx, item)))
+        if isinstance(item, List):
+            return list(map(self.exported, item.items))
+        if isinstance(item, Dict):
+            return dict(zip(item.keys, map(self.exported, item.values)))
+        if isinstance(item, (Compound, Outside)):
+            raise CannotLift(f"it passes {describe(item)} to a transform or a custom rule")
+        return item
+
+    def imported(self, thing: Any) -> Item:
+        if isinstance(thing, Lent):
+            return thing.model
+        if type(thing) in PYTHON_NUMBERS or is_constant_number(thing):
+            return thing
+        if is_array(thing):
+            value = lower(thing)
+            if value.shape:
+                return Row(Table(Outside(thing, None), value))
+            return number(value[()] if isinstance(value, np.ndarray) else value, is_weak(thing))
+        if type(thing) in (tuple, list):
+            items = tuple(map(self.imported, thing))
+            return items if type(thing) is tuple else List(items)
+        if type(thing) is dict:
+            return Dict(tuple(thing), tuple(map(self.imported, thing.values())))
+        return self.cx.reads.pinned(thing)
+
+    def run(self, function: Callable[..., Any], call: Call) -> Any:
+        """Call foreign code on the current path."""
+        args = [self.exported(arg) for arg in call.args]
+        kwargs = {name: self.exported(item) for name, item in call.kwargs.items()}
+        hook = getattr(type(function), "_lift_call", None)
+        with self.cx.masking():
+            return hook(function, self.call, *args, **kwargs) if hook else function(*args, **kwargs)
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Lift a function, under whatever transforms its arguments belong to."""
+        named = {name: self.imported(arg) for name, arg in kwargs.items()}
+        call = Call(self.imported(function), tuple(map(self.imported, args)), named)
+        cx, sites = self.cx, self.cx.sites
+        try:
+            cx.sites = []
+            with KernelLevel() as level, cx.inside(Scope(level)):
+                numbers, structure = self._results(call)
+                results.emit_check(cx, [])
+                graph, captured = level.finish([value_of(cx, x) for x in numbers])
+        finally:
+            cx.sites = sites
+        outs = replay(graph, captured)
+        return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
+
+    def _results(self, call: Call) -> tuple[list[Item], Any]:
+        outcomes = self.machine.call(State(ALWAYS, 0, [], [], dict(self.cells)), call)
+        if not all(_unchanged(self.cells, outcome.cells) for outcome in outcomes):
+            raise CannotLift("a function under a transform assigns to a nonlocal")
+        states = merged(self.cx, results.promoted(self.cx, outcomes, None))
+        return results.result_leaves(states, self.cx.precision)
+
+
+def _unchanged(before: dict[Cell, Item], after: dict[Cell, Item]) -> bool:
+    old, new = tuple(before.values()), tuple([after[cell] for cell in before])
+    return skeleton(old) == skeleton(new) and all(map(identical, numbers_in(old), numbers_in(new)))
+
+
+def call_hook(machine: Machine, state: State, call: Call) -> Item:
+    """Call a custom rule or a gradient that was made before the lift."""
+    reads, visit = machine.cx.reads, Visit(machine, state.cells)
+    function = reads.freeze(call.function)
+    # A rule cannot close over the kernel's inputs, and its guard covers the floats that it reads.
+    baking, reads.baking = reads.baking, True
+    try:
+        return visit.imported(visit.run(function, call))
+    finally:
+        reads.baking = baking
+
+
+def call_factory(machine: Machine, state: State, call: Call) -> Item:
+    """Call ``grad``, ``jvp`` or the like, which gives a function or numbers."""
+    visit = Visit(machine, state.cells)
+    result = visit.run(machine.cx.reads.fix(call.function), call)
+    return (
+        Made(result, visit, call.args + tuple(call.kwargs.values()))
+        if callable(result)
+        else visit.imported(result)
+    )
+
+
+def call_made(machine: Machine, state: State, call: Call) -> Item:
+    visit = call.function.visit
+    visit.cells = state.cells  # a closure sees its variables as they are now
+    return visit.imported(visit.run(call.function.function, call))
+
+
+def precision_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> DType:
+    """The float dtype of the arrays among some arguments."""
+    arrays = [leaf for leaf in flatten((args, dict(kwargs)))[0] if is_array(leaf)]
+    strong = [leaf for leaf in arrays if not is_weak(leaf) and leaf.dtype.kind == "f"]
+    return results.float_dtype([leaf.dtype for leaf in strong or arrays])

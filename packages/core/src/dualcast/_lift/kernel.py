@@ -1,0 +1,173 @@
+"""From a Python function to a kernel, through a cache."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualcast._base.errors import describe_line
+from dualcast._base.trees import Structure
+from dualcast._base.types import ArrayType, DType, Value
+from dualcast._ir.graph import Graph
+from dualcast._lift import foreign, results
+from dualcast._lift.context import Context
+from dualcast._lift.failures import Report
+from dualcast._lift.kinds import value_of
+from dualcast._lift.level import KernelLevel
+from dualcast._lift.machine import Machine
+from dualcast._lift.models import Call, CannotLift, Number
+from dualcast._lift.paths import ALWAYS
+from dualcast._lift.reads import Reads, Step, replay_reads
+from dualcast._lift.states import State, merged
+from dualcast._lift.tidy import tidied, used_inputs
+from dualcast._ops.higher import map_
+from dualcast._trace.boundary import lower
+from dualcast._trace.levels import Tracer, bind
+
+_MOST_FUNCTIONS, _MOST_VARIANTS = 1024, 32
+
+
+class Kernel(NamedTuple):
+    """A lifted function. Its graph takes tables, then captured numbers, then the elements."""
+
+    graph: Graph
+    tables: int
+    #: For each input but the elements: the register that it is read from, or else the value.
+    sources: tuple[int | Value, ...]
+    structure: Structure
+    report: Report | None
+
+
+class Lifting(NamedTuple):
+    """The outcome of a lift, and the reads that it depends on."""
+
+    steps: Sequence[Step]
+    outcome: Kernel | CannotLift
+
+
+class Bound(NamedTuple):
+    """A kernel with the values that its function captures now."""
+
+    kernel: Kernel
+    captured: list[Value]
+
+    def __call__(self, elements: Sequence[Value]) -> list[Value]:
+        params = {"kernel": self.kernel.graph, "tables": self.kernel.tables}
+        return bind(map_, [*self.captured, *elements], params)
+
+
+_cache: dict[Hashable, tuple[Lifting, ...]] = {}
+
+
+def lift(
+    function: Any, args: Sequence[Any], dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+) -> Bound | CannotLift:
+    """The kernel that calls a function on elements, or the reason why there is none.
+
+    Args:
+        args: its arguments. Those that have a dtype are elements, and are not looked at.
+        names: the keywords of the last arguments.
+    """
+    root = function, *args
+    kind = type(function)
+    key = (
+        id(function.__code__ if kind is FunctionType else function if kind is np.ufunc else kind),
+        dtypes,
+        names,
+    )
+    known = _cache.get(key, ())
+    for lifting in known:
+        found = replay_reads(lifting.steps, root)
+        if found is not None:
+            return _bound(lifting.outcome, found)
+    lifting, keep = _lift(root, dtypes, names)
+    if keep:
+        if len(_cache) >= _MOST_FUNCTIONS:
+            _cache.clear()
+        _cache[key] = (lifting, *known[: _MOST_VARIANTS - 1])
+    if isinstance(lifting.outcome, CannotLift):
+        return lifting.outcome
+    found = replay_reads(lifting.steps, root)
+    if found is None:
+        return CannotLift("something that it reads changed while it was being lifted")
+    return _bound(lifting.outcome, found)
+
+
+def _bound(outcome: Kernel | CannotLift, found: list[Any]) -> Bound | CannotLift:
+    if isinstance(outcome, CannotLift):
+        return outcome
+    return Bound(outcome, [lower(found[s]) if type(s) is int else s for s in outcome.sources])
+
+
+def _argument(root: tuple[Any, ...], position: int) -> Any:
+    return root[position]
+
+
+def _lift(
+    root: tuple[Any, ...], dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+) -> tuple[Lifting, bool]:
+    """A fresh lift, and whether it may be kept."""
+    level = KernelLevel()
+    reads = Reads(root, level)
+    cx = Context(level, reads, results.float_dtype([d for d in dtypes if d is not None]))
+    try:
+        with level, np.errstate(all="ignore"):
+            kernel = _build(cx, level, dtypes, names)
+    except RecursionError:
+        return Lifting(reads.steps, CannotLift("its calls or branches nest too deeply")), False
+    except CannotLift as refusal:
+        # A copy, since the traceback holds the user's objects.
+        copy = CannotLift(refusal.reason, refusal.where or _definition(root[0]))
+        return Lifting(reads.steps, copy), refusal.__cause__ is None
+    return Lifting(reads.steps, kernel), not any(isinstance(s, Tracer) for s in kernel.sources)
+
+
+def _definition(function: Any) -> str | None:
+    code = getattr(function, "__code__", None)
+    return describe_line(code.co_filename, code.co_firstlineno) if code else None
+
+
+def _build(
+    cx: Context, level: KernelLevel, dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+) -> Kernel:
+    elements = {i: level.input(ArrayType((), d)) for i, d in enumerate(dtypes, 1) if d is not None}
+    function, *args = [
+        Number(elements[i]) if i in elements else cx.reads.read(cx.reads.root, _argument, i)
+        for i in range(len(dtypes) + 1)
+    ]
+    count = len(args) - len(names)
+    call = Call(function, tuple(args[:count]), dict(zip(names, args[count:])))
+    try:
+        outcomes = Machine(cx).call(State(ALWAYS, 0, [], [], {}), call)
+    except TypeError as error:
+        raise CannotLift(f"it cannot be traced: {error}") from error
+    for outcome in outcomes:
+        outcome.cells = {}
+    states = merged(cx, results.promoted(cx, outcomes, cx.float_dtype))
+    numbers, structure = results.result_leaves(states, cx.float_dtype)
+    report = results.emit_check(cx, list(elements.values()))
+    graph, constants = level.finish([value_of(cx, x) for x in numbers])
+    graph = tidied(graph)
+    sources = {value.var: register for register, value in cx.reads.operands.items()}
+    sources.update(zip(graph.inputs[len(level.inputs) :], constants))
+    captured = [
+        var for var, used in zip(graph.inputs, used_inputs(graph)) if used and var in sources
+    ]
+    captured.sort(key=lambda var: not var.shape)
+    graph = Graph([*captured, *graph.inputs[: len(elements)]], graph.nodes, graph.outputs)
+    tables = sum(1 for var in captured if var.shape)
+    return Kernel(graph, tables, tuple([sources[var] for var in captured]), structure, report)
+
+
+def lift_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """Call a scalar function by lifting it, so that its branches and ``math`` work on any handles.
+
+    Nothing is cached. Raises :class:`CannotLift`.
+    """
+    level = KernelLevel()  # never entered: the call gets a level of its own
+    cx = Context(level, Reads(None, None), foreign.precision_of(args, kwargs))
+    with np.errstate(all="ignore"):
+        return foreign.Visit(Machine(cx), {}).call(function, *args, **kwargs)

@@ -1,0 +1,334 @@
+"""The built-in functions and classes that are known to be pure, and what each does to models."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+import types
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcast._base.types import INDEX
+from dualcast._lift import arithmetic, mathlib, objects, prelude, sequences
+from dualcast._lift.arithmetic import all_constant
+from dualcast._lift.context import Context
+from dualcast._lift.kinds import is_python, kind_of, letter, number, python_flag, value_in
+from dualcast._lift.models import (
+    MISSING,
+    Call,
+    CannotLift,
+    Dict,
+    Generator,
+    Item,
+    Number,
+    Once,
+    Raisable,
+    Range,
+    Ticket,
+    Zipped,
+    describe,
+    is_number,
+)
+from dualcast._lift.objects import Builtin
+from dualcast._lift.states import State
+from dualcast._numpy.dispatch import call_numpy
+from dualcast._ops import scalar as s
+from dualcast._ops.chain import select
+from dualcast._trace.boundary import lower
+
+if TYPE_CHECKING:
+    from dualcast._lift.machine import Machine
+
+
+def all_items(machine: Machine, state: State, iterable: Item) -> tuple[Item, ...]:
+    """The items of an iterable that Python also runs to its end at once."""
+    source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
+    if isinstance(source, Generator):
+        source = machine.result_of(state, Call(prelude.tuple_, (source,)))
+    return sequences.items_of(machine.cx, source)
+
+
+def as_sequence(machine: Machine, state: State, iterable: Item) -> Item:
+    """An iterable as a sequence. A generator is run early, if nothing could tell."""
+    source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
+    if not isinstance(source, Generator):
+        return source
+    for cell in state.cells_behind([source]):
+        cell.frozen = True
+    sites = len(machine.cx.sites)
+    items = all_items(machine, state, source)
+    if len(machine.cx.sites) > sites:
+        raise CannotLift("it loops over a generator that may raise")
+    return items
+
+
+def _number(cx: Context, item: Item) -> Item:
+    item = sequences.unboxed(cx, item)
+    if not is_number(item):
+        raise CannotLift(f"it gives {describe(item)} to a function of numbers")
+    return item
+
+
+def _range(cx: Context, first: Item, stop: Item = MISSING, step: Item = 1, /) -> Range:
+    bounds = (0, first, step) if stop is MISSING else (first, stop, step)
+    start, stop, step = [_index(cx, bound) for bound in bounds]
+    if not isinstance(step, Number):
+        cx.folded(range, 0, 0, step)
+    else:
+        cx.fail(s.equal(step.value, 0), ValueError, "range() arg 3 must not be zero")
+    return Range(start, stop, step)
+
+
+def _index(cx: Context, x: Item, /) -> Item:
+    x = _number(cx, x)
+    if not (is_python(x) and letter(x) == "b"):
+        sequences.require_integer(x, "an integer")
+    return number(value_in(x, INDEX), python=True) if isinstance(x, Number) else int(x)
+
+
+def _len(cx: Context, item: Item, /) -> Item:
+    item = objects.keys_of(cx, sequences.unboxed(cx, item))
+    if isinstance(item, (str, Dict)):
+        return len(item if isinstance(item, str) else item.keys)
+    if sequences.is_sequence(item):
+        return sequences.length(cx, item)
+    method = objects.special_method(cx, item, "__len__")
+    if method is None:
+        raise CannotLift(f"it takes the length of {describe(item)}")
+    return Call(method, ())
+
+
+def _float(cx: Context, x: Item = 0.0, /) -> Item:
+    return cx.folded(float, x) if type(x) is str else arithmetic.to_float(cx, _number(cx, x))
+
+
+def _whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]:
+    def handler(cx: Context, x: Item, /) -> Item:
+        x = _number(cx, x)
+        return (
+            arithmetic.to_int(cx, x, rounding) if isinstance(x, Number) else cx.folded(function, x)
+        )
+
+    return handler
+
+
+def _round(cx: Context, x: Item, /, ndigits: Item = None) -> Item:
+    x = _number(cx, x)
+    if ndigits is None:
+        return _whole(round, s.rint)(cx, x)
+    if all_constant([x, ndigits]):
+        return cx.folded(round, x, ndigits)
+    if type(ndigits) is not int or letter(x) != "f" or abs(ndigits) > 22:
+        raise CannotLift("it rounds to a number of digits that is not a small constant")
+    scale = 10.0 ** abs(ndigits)
+    up, down = (s.multiply, s.divide) if ndigits >= 0 else (s.divide, s.multiply)
+    scaled = up(x.value, scale)
+    whole = s.rint(scaled)
+    if python_flag(x) is not np.False_:
+        # NumPy rounds the product. Python rounds the exact value, which settles a false tie.
+        excess = (
+            _excess(x.value, scale, scaled) if ndigits >= 0 else -_excess(scaled, scale, x.value)
+        )
+        tie = python_flag(x) & s.equal(s.absolute(s.subtract(scaled, whole)), 0.5)
+        whole = select(tie, s.rint(scaled + s.sign(excess) * 0.25), whole)
+        exact = python_flag(x) & s.less_equal(
+            2.0 ** (np.finfo(x.dtype).nmant + 1), s.absolute(scaled)
+        )
+        return number(
+            select(exact, s.stop_gradient(x.value), down(whole, scale)), x.python, x.exact
+        )
+    return number(down(whole, scale))
+
+
+def _excess(a: Any, b: float, rounded: Any) -> Any:
+    """``a * b - rounded`` without rounding, by Dekker's product."""
+
+    def halves(v: Any) -> tuple[Any, Any]:
+        spread = s.multiply(v, 2.0 ** (np.finfo(a.dtype).nmant // 2 + 1) + 1)
+        high = spread - (spread - v)
+        return high, v - high
+
+    (a1, a2), (b1, b2) = halves(a), halves(a.dtype.type(b))
+    return a1 * b1 - rounded + a1 * b2 + a2 * b1 + a2 * b2
+
+
+def _convert(cx: Context, x: Item, kind: Any, /) -> Item:
+    x = _number(cx, x)
+    if not isinstance(kind, (type, np.dtype, str)) or np.dtype(kind).kind not in "biuf":
+        raise CannotLift(f"it converts a number to {describe(kind)}")
+    dtype = np.dtype(kind)
+    if not isinstance(x, Number):
+        return cx.folded(dtype.type, x)
+    if dtype.kind in "iu" and python_flag(x) is not np.False_:
+        if not is_python(x):
+            raise CannotLift("it converts a value that may be Python's number or NumPy's")
+        x = arithmetic.to_int(cx, x)
+        arithmetic.require_fit(cx, x, dtype)
+    return number(value_in(x, dtype))
+
+
+def _is_integer(cx: Context, x: Item, /) -> Item:
+    if not isinstance(x, Number) or letter(x) != "f":
+        return letter(x) != "f" or float(x).is_integer()
+    return number(s.isfinite(x.value) & s.equal(s.floor(x.value), x.value), python=True)
+
+
+def _item(cx: Context, x: Item, /) -> Item:
+    return {"b": objects.as_bool, "f": _float}.get(letter(x), _whole(int, s.trunc))(cx, x)
+
+
+def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) -> Item:
+    if type(name) is not str:
+        raise CannotLift("it reads an attribute whose name is not a constant")
+    if default is not MISSING and objects.lacks_attribute(cx, item, name):
+        return default
+    return objects.attribute(cx, item, name)
+
+
+def _hasattr(cx: Context, item: Item, name: Item, /) -> bool:
+    found = _getattr(cx, item, name, prelude.NOTHING)
+    if isinstance(found, Call):
+        raise CannotLift(f"it asks whether the computed attribute {name!r} exists")
+    return found is not prelude.NOTHING
+
+
+def _type(cx: Context, item: Item, /) -> type:
+    return objects.python_type(cx, item)
+
+
+def _finfo(cx: Context, kind: Item, /) -> Item:
+    return cx.reads.pinned(
+        np.finfo(
+            kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, _number(cx, kind)).dtype
+        )
+    )
+
+
+def _operator(apply: Callable[..., Item], symbol: str) -> Callable[..., Item]:
+    return lambda cx, *operands: apply(cx, symbol, *operands)
+
+
+_HANDLERS: dict[Any, Callable[..., Item]] = {
+    bool: lambda cx, x=False, /: objects.as_bool(cx, x),
+    float: _float,
+    getattr: _getattr,
+    hasattr: _hasattr,
+    int: _whole(int, s.trunc),
+    isinstance: objects.is_instance,
+    len: _len,
+    range: _range,
+    round: _round,
+    str: lambda cx, x, /: objects.text(str, [x]),
+    repr: lambda cx, x, /: objects.text(repr, [x]),
+    type: _type,
+    math.floor: _whole(math.floor, s.floor),
+    math.ceil: _whole(math.ceil, s.ceil),
+    math.trunc: _whole(math.trunc, s.trunc),
+    np.finfo: _finfo,
+    operator.index: _index,
+    operator.getitem: objects.subscript,
+    Builtin.ASTYPE: _convert,
+    Builtin.FORMAT: lambda cx, *parts: cx.folded(objects.text, str.format, parts),
+    Builtin.INDEX: _index,
+    Builtin.IS_INTEGER: _is_integer,
+    Builtin.ITEM: _item,
+    **{f: _operator(objects.binary, name) for name, (f, _) in arithmetic.OPERATORS.items()},
+    **{f: _operator(objects.compare, name) for name, (f, _) in arithmetic.COMPARISONS.items()},
+    **{f: _operator(objects.unary, name) for name, (f, _) in arithmetic.UNARY.items()},
+}
+
+#: The functions that the prelude has in Python.
+REWRITTEN: dict[Any, Callable[..., Any]] = {
+    **{f: getattr(prelude, f"{f.__name__}_") for f in (all, any, divmod, max, min, pow, sum)},
+    **{f: getattr(prelude, f"{f.__name__}_") for f in (filter, list, map, tuple)},
+    **{f: vars(prelude)[name] for name, f in vars(math).items() if name in prelude.FROM_MATH},
+    functools.reduce: prelude.reduce,
+}
+
+#: NumPy's functions that are elementwise without being ufuncs.
+_ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.sinc, np.nan_to_num, np.isclose}
+
+
+def _enumerate(machine: Machine, state: State, iterable: Item, start: Item = 0) -> Zipped:
+    cx, sequence = machine.cx, as_sequence(machine, state, iterable)
+    start = _index(cx, start)
+    stop = arithmetic.binary(cx, "+", start, sequences.length(cx, sequence))
+    return Zipped((Range(start, stop, 1), sequence))
+
+
+def _zip(machine: Machine, state: State, *iterables: Item, strict: Item = False) -> Zipped:
+    parts = tuple([as_sequence(machine, state, iterable) for iterable in iterables])
+    if strict is not False and len({sequences.known_length(machine.cx, p) for p in parts}) > 1:
+        raise CannotLift("it zips sequences of different lengths strictly")
+    return Zipped(parts)
+
+
+def _reversed(machine: Machine, state: State, sequence: Item, /) -> Item:
+    sequence = sequences.unboxed(machine.cx, sequence)
+    if not sequences.is_sequence(sequence):
+        raise CannotLift(f"it reverses {describe(sequence)}")
+    return sequences.reversed_view(machine.cx, sequence)
+
+
+_ITERATORS: dict[Any, Callable[..., Item]] = {enumerate: _enumerate, zip: _zip, reversed: _reversed}
+
+
+def call_builtin(machine: Machine, state: State, call: Call) -> Item:
+    cx, (function, args, kwargs) = machine.cx, call
+    if not callable(function) and not isinstance(function, Builtin):
+        raise CannotLift(f"it calls {describe(function)}")
+    if getattr(function, "__self__", None) is math and _are_constant_numbers(args) and not kwargs:
+        return cx.folded(function, *args)
+    if function in _HANDLERS:
+        return _HANDLERS[function](cx, *args, **kwargs)
+    if function in REWRITTEN:
+        return Call(REWRITTEN[function], args, kwargs)
+    if function in _ITERATORS:
+        return Once(_ITERATORS[function](machine, state, *args, **kwargs), Ticket())
+    if function in _ELEMENTWISE:
+        return _call_elementwise(cx, call)
+    if not kwargs:
+        result = _call_positional(cx, function, args)
+        if result is not MISSING:
+            return result
+    raise CannotLift(f"it calls {_name_of(function)}, which has effects or is not modelled")
+
+
+def _are_constant_numbers(args: tuple[Item, ...]) -> bool:
+    return all(map(is_number, args)) and all_constant(args)
+
+
+def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item:
+    if isinstance(function, type) and issubclass(function, BaseException):
+        return Raisable(function, args)
+    if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
+        return _convert(cx, args[0], function)
+    if isinstance(function, np.ufunc):
+        return arithmetic.call_ufunc(cx, function, [_number(cx, arg) for arg in args])
+    if function in mathlib.FUNCTIONS:
+        return mathlib.call_math(cx, function, [_number(cx, arg) for arg in args])
+    return MISSING
+
+
+def _call_elementwise(cx: Context, call: Call) -> Item:
+    def operand(item: Item) -> Any:
+        return None if item is None else arithmetic.as_operand(_number(cx, item))
+
+    kwargs = {name: operand(item) for name, item in call.kwargs.items()}
+    with cx.masking():
+        result = call_numpy(call.function, list(map(operand, call.args)), kwargs)
+    value = lower(result)
+    if value.shape:
+        raise CannotLift(f"it calls {_name_of(call.function)} in a way that gives an array")
+    return number(value[()] if isinstance(value, np.ndarray) else value)
+
+
+def _name_of(function: Any) -> str:
+    module = getattr(function, "__module__", None)
+    name = getattr(function, "__qualname__", None) or describe(function)
+    owner = getattr(function, "__self__", None)
+    named = module and module != "builtins" and isinstance(owner, (types.ModuleType, type(None)))
+    return f"{module}.{name}" if named else name

@@ -1,0 +1,296 @@
+"""What the lifter holds in place of Python's values.
+
+Constants (numbers, strings, None, modules, classes, built-in functions) stand for themselves, and
+a tuple is a tuple of models. No model can be changed in place, so states share them freely.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from dataclasses import dataclass, fields
+from types import CodeType, MappingProxyType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualcast._base.trees import Opaque
+from dualcast._base.types import PYTHON_NUMBERS, DType, Value
+
+#: A constant or a model.
+Item: TypeAlias = Any
+
+
+class CannotLift(Exception):
+    """The function does something that a kernel cannot, or that the lifter does not model."""
+
+    def __init__(self, reason: str, where: str | None = None) -> None:
+        super().__init__(reason)
+        self.reason, self.where = reason, where
+
+    def __str__(self) -> str:
+        return f"{self.reason}, at {self.where}" if self.where else self.reason
+
+
+class Marker:
+    """A value that is only ever itself."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+NULL, UNBOUND, MISSING = Marker("NULL"), Marker("UNBOUND"), Marker("MISSING")
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Opaque):
+    """A number that is known only when the kernel runs."""
+
+    value: Value
+    #: Whether it is a Python number, not a NumPy scalar. After ``x if c else 0`` that depends on
+    #: the element, and this is a boolean value: it decides whether ``1 / y`` raises.
+    python: Value = False
+    #: Whether its Python type is the same for all elements.
+    exact: bool = True
+    #: Whether it may be an array without axes, which ``+=`` would change for everyone.
+    mutable: bool = False
+
+    @property
+    def dtype(self) -> DType:
+        return self.value.dtype
+
+
+def is_constant_number(item: Item) -> bool:
+    return type(item) in PYTHON_NUMBERS or (
+        isinstance(item, np.generic) and item.dtype.kind in "biuf"
+    )
+
+
+def is_number(item: Item) -> bool:
+    return type(item) is Number or is_constant_number(item)
+
+
+@dataclass(frozen=True, eq=False)
+class Outside:
+    """An object that existed before the lift. It is looked into only through ``Reads``."""
+
+    object: Any
+    #: Its place in the guard's replay, or None if nothing about it can change.
+    register: int | None
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """An array from outside, whose elements the kernel may read."""
+
+    source: Outside
+    value: Value
+
+
+class Cell:
+    """A variable that inner functions share. Its contents are kept in the state."""
+
+    _serials = itertools.count()
+
+    def __init__(self) -> None:
+        self.serial = next(self._serials)
+        #: Set once a generator that reads it has been run ahead of its time.
+        self.frozen = False
+
+
+class Ticket:
+    """The right to run an iterator, which only its first user has."""
+
+    used = False
+
+
+class Compound:
+    """A model made of other models, which merges field by field."""
+
+
+@dataclass(frozen=True, eq=False)
+class OuterCell(Compound):
+    """A free variable of a function from outside."""
+
+    function: Outside
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class List(Compound):
+    items: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Dict(Compound):
+    keys: tuple[Item, ...]
+    values: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Row(Compound):
+    """A table with its first axes indexed, by int64 numbers that are in range."""
+
+    table: Table
+    indices: tuple[Item, ...] = ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.table.value.shape[len(self.indices) :]
+
+
+@dataclass(frozen=True, eq=False)
+class Range(Compound):
+    start: Item
+    stop: Item
+    step: Item
+
+
+@dataclass(frozen=True, eq=False)
+class Slice(Compound):
+    bounds: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sliced(Compound):
+    """The items of a sequence at the positions in a range."""
+
+    sequence: Item
+    positions: Range
+
+
+@dataclass(frozen=True, eq=False)
+class Zipped(Compound):
+    parts: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Cursor(Compound):
+    """The iterator of a ``for`` loop. Nothing else refers to it, so it is replaced, not changed."""
+
+    sequence: Item
+    position: Item = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Once(Compound):
+    """An iterator that the function can name: a sequence or a generator, for one use."""
+
+    contents: Item
+    ticket: Ticket
+
+
+@dataclass(frozen=True, eq=False)
+class Closure(Compound):
+    """A function made during the lift. It has the globals of ``owner``."""
+
+    code: CodeType
+    owner: Outside
+    cells: tuple[Item, ...] = ()
+    defaults: Item = None
+    keyword_defaults: Item = None
+
+
+@dataclass(frozen=True, eq=False)
+class Generator(Compound):
+    """A generator that has not started."""
+
+    code: CodeType
+    owner: Outside
+    variables: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Method(Compound):
+    function: Item
+    receiver: Item
+
+
+@dataclass(frozen=True, eq=False)
+class Text(Compound):
+    """A string that depends on numbers: ``render(*parts)``. It can only be an error's message."""
+
+    render: Callable[..., str]
+    parts: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Raisable(Compound):
+    """An exception that has been made but not yet raised."""
+
+    kind: type[BaseException]
+    args: tuple[Item, ...]
+
+
+class Call(NamedTuple):
+    """An operation's answer when that is whatever this call returns."""
+
+    function: Item
+    args: tuple[Item, ...]
+    kwargs: Mapping[str, Item] = MappingProxyType({})
+
+
+def _children(item: Item) -> tuple[Item, ...] | None:
+    if type(item) is tuple:
+        return item
+    if isinstance(item, Compound):
+        return tuple([getattr(item, field.name) for field in fields(item)])  # type: ignore[arg-type]
+    return None
+
+
+def leaves(item: Item) -> Iterator[Item]:
+    children = _children(item)
+    if children is None:
+        yield item
+    else:
+        for child in children:
+            yield from leaves(child)
+
+
+def numbers_in(item: Item) -> list[Item]:
+    return [leaf for leaf in leaves(item) if is_number(leaf)]
+
+
+def skeleton(item: Item) -> Hashable:
+    """Equal for items that differ only in their numbers."""
+    children = _children(item)
+    if children is not None:
+        return type(item), *map(skeleton, children)
+    if is_number(item):
+        return None
+    return (item,) if type(item) is str else id(item)
+
+
+def with_numbers(item: Item, numbers: Iterator[Item]) -> Item:
+    """The same skeleton around other numbers."""
+    children = _children(item)
+    if children is None:
+        return next(numbers) if is_number(item) else item
+    rebuilt = [with_numbers(child, numbers) for child in children]
+    return tuple(rebuilt) if type(item) is tuple else type(item)(*rebuilt)
+
+
+_NOUNS: dict[type, str] = {
+    Number: "a number",
+    Row: "an array",
+    Once: "an iterator",
+    Closure: "a function",
+    Text: "a string",
+    Raisable: "an exception",
+}
+
+
+def describe(item: Item) -> str:
+    """What to call an item in the reason for a refusal."""
+    if is_number(item) or type(item) in _NOUNS:
+        return _NOUNS.get(type(item), "a number")
+    if isinstance(item, Method):
+        return describe(item.function)
+    if isinstance(item, Compound):
+        return f"a {type(item).__name__.lower()}"
+    thing = item.object if isinstance(item, Outside) else item
+    name = getattr(thing, "__name__", None) if type(thing).__module__ == "builtins" else None
+    return name or ("None" if thing is None else f"a {type(thing).__name__}")

@@ -1,0 +1,260 @@
+"""Python's built-ins, written in the Python that the lifter lifts.
+
+The lifter inlines these in place of the real ones, so they get its branches and loops.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dualcast._lift.models import Marker
+
+#: What a step returns to end a fold.
+STOP = Marker("STOP")
+NOTHING = Marker("NOTHING")
+
+FROM_MATH = {
+    *("comb", "dist", "factorial", "fsum", "gcd", "isclose", "isqrt", "ldexp", "modf", "prod"),
+    *("remainder", "sumprod"),
+}
+
+Step = Callable[[Any, Any], Any]
+
+
+def fold(step: Step, total: Any, iterable: Any) -> Any:
+    """Given a generator, the lifter runs ``step`` at each of its ``yield``s, and not this."""
+    for item in iterable:
+        total = step(total, item)
+        if total is STOP:
+            break
+    return total
+
+
+def _append(items: Any, item: Any) -> Any:
+    return (*items, item)
+
+
+def tuple_(iterable: Any = ()) -> Any:
+    return fold(_append, (), iterable)
+
+
+def list_(iterable: Any = ()) -> Any:
+    return [*tuple_(iterable)]
+
+
+def sum_(iterable: Any, /, start: Any = 0) -> Any:
+    return fold(lambda total, item: total + item, start, iterable)
+
+
+def any_(iterable: Any, /) -> bool:
+    return fold(lambda _, item: STOP if item else None, None, iterable) is STOP
+
+
+def all_(iterable: Any, /) -> bool:
+    return fold(lambda _, item: None if item else STOP, None, iterable) is not STOP
+
+
+def _extreme(beats: Step, args: Any, key: Any, default: Any) -> Any:
+    def step(best: Any, item: Any) -> Any:
+        score = item if key is None else key(item)
+        return (score, item) if best is NOTHING or beats(score, best[0]) else best
+
+    best = fold(step, NOTHING, args[0] if len(args) == 1 else args)
+    if best is not NOTHING:
+        return best[1]
+    if default is NOTHING:
+        raise ValueError("the iterable argument is empty")
+    return default
+
+
+def min_(*args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    return _extreme(lambda a, b: a < b, args, key, default)
+
+
+def max_(*args: Any, key: Any = None, default: Any = NOTHING) -> Any:
+    return _extreme(lambda a, b: a > b, args, key, default)
+
+
+def map_(function: Any, first: Any, *others: Any) -> Iterator[Any]:
+    if others:
+        for items in zip(first, *others):
+            yield function(*items)
+    else:
+        for item in first:
+            yield function(item)
+
+
+def filter_(test: Any, iterable: Any) -> Iterator[Any]:
+    for item in iterable:
+        if item if test is None else test(item):
+            yield item
+
+
+def divmod_(a: Any, b: Any, /) -> Any:
+    return a // b, a % b
+
+
+def pow_(base: Any, exp: Any) -> Any:
+    return base**exp
+
+
+def contains(item: Any, sequence: Any) -> bool:
+    return fold(lambda _, other: STOP if other == item else None, None, sequence) is STOP
+
+
+def lacks(item: Any, sequence: Any) -> bool:
+    return not contains(item, sequence)
+
+
+def tuples_equal(a: Any, b: Any) -> bool:
+    return len(a) == len(b) and all(x == y for x, y in zip(a, b))
+
+
+def tuples_differ(a: Any, b: Any) -> bool:
+    return not tuples_equal(a, b)
+
+
+def pick(items: Any, position: Any) -> Any:
+    """Each item on a path of its own, for when they cannot share a variable."""
+    return items[0] if len(items) == 1 or position == 0 else pick(items[1:], position - 1)
+
+
+def look_up(mapping: Any, key: Any, default: Any = NOTHING) -> Any:
+    for known in mapping:
+        if known == key:
+            return mapping[known]
+    if default is NOTHING:
+        raise KeyError(key)
+    return default
+
+
+def dict_get(mapping: Any, key: Any, default: Any = None) -> Any:
+    if isinstance(key, str):
+        return mapping[key] if key in mapping else default  # noqa: SIM401
+    return look_up(mapping, key, default)
+
+
+def dict_keys(mapping: Any) -> Any:
+    return tuple_(mapping)
+
+
+def dict_values(mapping: Any) -> Any:
+    return tuple_(mapping[key] for key in mapping)
+
+
+def dict_items(mapping: Any) -> Any:
+    return tuple_((key, mapping[key]) for key in mapping)
+
+
+def prod(iterable: Any, /, *, start: Any = 1) -> Any:
+    return fold(lambda total, item: total * item, start, iterable)
+
+
+def _add_with_error(pair: Any, item: Any) -> Any:
+    (total, lost), item = pair, float(item)
+    after = total + item
+    if math.isfinite(after):
+        lost += (total - after) + item if abs(total) >= abs(item) else (item - after) + total
+    elif math.isinf(total) and item == -total:
+        raise ValueError("-inf + inf in fsum")
+    elif math.isfinite(total) and math.isfinite(item):
+        raise OverflowError("intermediate overflow in fsum")
+    return after, lost
+
+
+def fsum(iterable: Any, /) -> Any:
+    total, lost = fold(_add_with_error, (0.0, 0.0), iterable)
+    return total + lost
+
+
+def sumprod(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise ValueError("Inputs are not the same length")
+    return sum(a * b for a, b in zip(p, q))
+
+
+def dist(p: Any, q: Any, /) -> Any:
+    if len(p) != len(q):
+        raise ValueError("both points must have the same number of dimensions")
+    return math.hypot(*[float(a) - float(b) for a, b in zip(p, q)])
+
+
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
+    a, b = float(a), float(b)
+    if rel_tol < 0 or abs_tol < 0:
+        raise ValueError("tolerances must be non-negative")
+    if a == b or math.isinf(a) or math.isinf(b):
+        return a == b
+    gap = abs(a - b)
+    return gap <= abs(float(rel_tol) * b) or gap <= abs(float(rel_tol) * a) or gap <= float(abs_tol)
+
+
+def modf(x: Any, /) -> Any:
+    x = float(x)
+    whole = float(np.trunc(x))
+    return math.copysign(0.0, x) if math.isinf(x) or x == 0 else x - whole, whole
+
+
+def remainder(x: Any, y: Any, /) -> Any:
+    x, y = float(x), abs(float(y))
+    rest = math.fmod(x, y)
+    # A tie goes to the even multiple.
+    if abs(rest) > y - abs(rest) or (abs(rest) == y - abs(rest) and abs(math.fmod(x, 2 * y)) > y):
+        return rest - math.copysign(y, rest)
+    return rest
+
+
+def ldexp(x: Any, exponent: Any, /) -> Any:
+    half = exponent.__index__() // 2  # in two steps, since 2**exponent alone may overflow
+    if x == 0 or not math.isfinite(x):
+        return float(x)
+    result = float(x) * math.exp2(half) * math.exp2(exponent - half)
+    if math.isinf(result):
+        raise OverflowError("math range error")
+    return result
+
+
+def factorial(n: Any, /) -> Any:
+    if n < 0:
+        raise ValueError("factorial() not defined for negative values")
+    return prod(range(2, n.__index__() + 1))
+
+
+def comb(n: Any, k: Any, /) -> Any:
+    n, k, result = n.__index__(), k.__index__(), 1
+    if n < 0 or k < 0:
+        raise ValueError("n and k must be non-negative integers")
+    for i in range(min(k, n - k)):
+        result = result * (n - i) // (i + 1)
+    return result if k <= n else 0
+
+
+def _gcd(a: Any, b: Any) -> Any:
+    b = abs(b.__index__())
+    while b:
+        a, b = b, a % b
+    return a
+
+
+def gcd(*integers: Any) -> Any:
+    return fold(_gcd, 0, integers)
+
+
+def isqrt(n: Any, /) -> Any:
+    root = n = n.__index__()
+    if n < 0:
+        raise ValueError("isqrt() argument must be nonnegative")
+    while root and n // root < root:
+        root = (root + n // root) // 2
+    return root
+
+
+def reduce(function: Step, iterable: Any, initial: Any = NOTHING, /) -> Any:
+    result = fold(lambda a, b: b if a is NOTHING else function(a, b), initial, iterable)
+    if result is NOTHING:
+        raise TypeError("reduce() of empty iterable with no initial value")
+    return result

@@ -1,0 +1,216 @@
+"""Every look at the world outside a lift, logged so that the cache's guard can repeat it.
+
+A read is ``getter(parent, key)``, on the result of an earlier read. Getters run no user code and
+do not raise. The guard compares fingerprints, which hold all that the kernel was specialised on:
+the value of an int, but only the type of a float or an instance, and the code of a function. So a
+closure made afresh for each call finds its kernel, and floats and arrays become its operands.
+"""
+
+from __future__ import annotations
+
+import contextvars
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualcast._backend.registry import owner_of
+from dualcast._base.types import Value, type_of
+from dualcast._lift.level import KernelLevel
+from dualcast._lift.models import Item, Marker, Number, Outside, Range, Row, Table
+from dualcast._trace.boundary import is_weak, lower
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import Tracer
+from dualcast._trace.reach import Guard
+
+Getter: TypeAlias = Callable[[Any, Any], Any]
+
+
+class StandIn:
+    """Takes the place of ``original`` for a while. The lifter sees through it."""
+
+    original: Any
+
+
+_BY_VALUE = (type(None), bool, int, str, range, Marker, type(...), BuiltinFunctionType)
+_BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype)
+_fingerprinters: dict[type, Callable[[Any], Hashable]] = {}
+
+
+def _constant(value: Any) -> Hashable:
+    return type(value), value
+
+
+def _function(value: FunctionType) -> Hashable:
+    return value.__code__
+
+
+def _array(value: Any) -> Hashable:
+    return value.shape, value.dtype, False, not isinstance(value, np.generic)
+
+
+def _handle(value: Traced) -> Hashable:
+    return value.shape, value.dtype, value._weak, value._zero_dim_array
+
+
+def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
+    if kind in _BY_VALUE or issubclass(kind, _BY_IDENTITY):
+        return _constant
+    if kind is FunctionType:
+        return _function
+    if issubclass(kind, Traced):
+        return _handle
+    if issubclass(kind, np.ndarray):  # a subclass may have its own arithmetic
+        return _array if kind in (np.ndarray, np.memmap) else type
+    return _array if issubclass(kind, np.generic) or owner_of(kind) else type
+
+
+def fingerprint(value: Any) -> Hashable:
+    kind = type(value)
+    if kind not in _fingerprinters:
+        if len(_fingerprinters) > 4096:  # classes that are made over and over must not pile up
+            _fingerprinters.clear()
+        _fingerprinters[kind] = _fingerprinter(kind)
+    return _fingerprinters[kind](value)
+
+
+def _is_operand(value: Any) -> bool:
+    if type(value) is float:
+        return True
+    return _fingerprinter(type(value)) in (_array, _handle) and value.dtype.kind in "biuf"
+
+
+class Step(NamedTuple):
+    parent: int
+    getter: Getter
+    key: Any
+    expected: Hashable
+
+
+def replay_reads(steps: Sequence[Step], root: Any) -> list[Any] | None:
+    """What each read gives now, or None if the lift might go differently."""
+    found = [root]
+    for parent, getter, key, expected in steps:
+        value = getter(found[parent], key)
+        if isinstance(value, StandIn):
+            value = value.original
+        if fingerprint(value) != expected:
+            return None
+        found.append(value)
+    return found
+
+
+def _itself(_: Any, thing: Any) -> Any:
+    return thing
+
+
+def _float_bits(value: float, _: None) -> str:
+    return value.hex()
+
+
+def _holds(_: Any, guard: Guard) -> bool:
+    return bool(guard.holds())
+
+
+class Reads:
+    """The log of one lift.
+
+    Args:
+        root: what all reads start from.
+        level: the kernel's level, whose inputs the captured values become. Without one, nothing is
+            logged and they are used as they are, so the graph is good for this call only.
+    """
+
+    def __init__(self, root: Any, level: KernelLevel | None) -> None:
+        self.steps: list[Step] = []
+        #: The kernel's inputs for captured values, by register.
+        self.operands: dict[int, Value] = {}
+        #: Whether plain floats and arrays are constants, as they must be inside a custom rule.
+        self.baking = False
+        self.root = Outside(root, None if level is None else 0)
+        self._level = level
+        self._items: dict[Hashable, tuple[Item, Any]] = {}
+        # A read may compute (an element of a traced array), and that belongs outside the kernel.
+        self._outside = contextvars.copy_context()
+
+    def read(self, parent: Outside, getter: Getter, key: Any = None) -> Item:
+        by_value = type(key) in (str, int, tuple)
+        memo = parent, getter, key if by_value else (None, id(key)), self.baking
+        if memo not in self._items:
+            value = self._outside.run(getter, parent.object, key)
+            if isinstance(value, StandIn):
+                value = value.original
+            register = None
+            if parent.register is not None:
+                self.steps.append(Step(parent.register, getter, key, fingerprint(value)))
+                register = len(self.steps)
+            self._items[memo] = self._model(Outside(value, register)), key
+        return self._items[memo][0]
+
+    def pinned(self, thing: Any) -> Item:
+        """The model of an object that an earlier read has fixed the identity of."""
+        return self.read(self.root, _itself, thing)
+
+    def opened(self, constant: Any) -> Outside:
+        """A module or a class, as something to read from."""
+        memo = "opened", id(constant)
+        if memo not in self._items:
+            register = None
+            if self.root.register is not None:
+                self.steps.append(Step(0, _itself, constant, fingerprint(constant)))
+                register = len(self.steps)
+            self._items[memo] = Outside(constant, register), constant
+        return self._items[memo][0]
+
+    def fix(self, outside: Outside) -> Any:
+        """The object itself. The kernel is then good for no other."""
+        self.read(outside, operator.is_, outside.object)
+        return outside.object
+
+    def freeze(self, outside: Outside) -> Any:
+        """Like :meth:`fix`, and nothing that the object can reach may change either."""
+        memo = "frozen", outside
+        if outside.register is not None and memo not in self._items:
+            self.fix(outside)
+            guard = self._outside.run(Guard, [outside.object])
+            self._items[memo] = self.read(self.root, _holds, guard), guard
+        return outside.object
+
+    def _model(self, outside: Outside) -> Item:
+        value = outside.object
+        if type(value) is range:
+            return Range(value.start, value.stop, value.step)
+        if _fingerprinter(type(value)) is _constant:
+            return value
+        if not _is_operand(value):
+            return outside
+        if type(value) is float and (self.baking or outside.register is None):
+            self.read(outside, _float_bits)
+            return value
+        operand = self._operand(outside)
+        if operand.shape:
+            return Row(Table(outside, operand))
+        mutable = type(value) is not float and fingerprint(value)[3]  # type: ignore[index]
+        return Number(operand, is_weak(value), mutable=mutable)
+
+    def _operand(self, outside: Outside) -> Value:
+        value = self._outside.run(lower, outside.object)
+        if self._level is None or outside.register is None:
+            return value[()] if isinstance(value, np.ndarray) and not value.shape else value
+        in_cell = self.steps[outside.register - 1].getter is cell_contents
+        if self.baking and isinstance(value, (np.ndarray, np.generic)) and not in_cell:
+            self.read(outside, _bytes)
+            return value if value.shape else value[()]
+        self.operands[outside.register] = self._level.input(type_of(value))
+        return self.operands[outside.register]
+
+
+def _bytes(array: Any, _: None) -> str | None:
+    value = lower(array)
+    return None if isinstance(value, Tracer) else np.asarray(value).tobytes().decode("latin-1")
+
+
+def cell_contents(cell: Any, _: None) -> Any:
+    return cell.value

@@ -1,0 +1,144 @@
+"""The end of a lift: one dtype for all return sites, and one check for all errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.trees import flatten
+from dualcast._base.types import DType, Value
+from dualcast._lift import arithmetic, sequences
+from dualcast._lift.context import Context, PathEnded
+from dualcast._lift.failures import UNKNOWN, Detail, Report, Template
+from dualcast._lift.kinds import is_python, letter, number, value_in
+from dualcast._lift.models import (
+    CannotLift,
+    Compound,
+    Dict,
+    Item,
+    List,
+    Number,
+    Outside,
+    Text,
+    describe,
+    is_number,
+    numbers_in,
+    skeleton,
+    with_numbers,
+)
+from dualcast._lift.states import State
+from dualcast._ops.higher import check
+from dualcast._trace.levels import Tracer, bind
+
+_SAMPLES = {"b": False, "i": 0, "f": 0.0}
+
+
+def float_dtype(dtypes: Iterable[DType]) -> DType:
+    """The dtype that Python floats alone take, among inputs of these dtypes."""
+    return np.result_type(*[dtype for dtype in dtypes if dtype.kind == "f"] or [np.float64])
+
+
+def result_dtype(strong: Sequence[DType], weak: Iterable[str], floats: DType) -> DType:
+    """What NumPy dtypes and kinds of Python number promote to."""
+    dtype = np.result_type(*strong, *[_SAMPLES[kind] for kind in weak])
+    return floats if dtype.kind == "f" and all(d.kind == "b" for d in strong) else dtype
+
+
+def is_numpy_number(item: Item) -> bool:
+    return is_number(item) and not is_python(item)
+
+
+def _plain(cx: Context, item: Item) -> Item:
+    item = sequences.unboxed(cx, item)
+    if type(item) is tuple:
+        return tuple([_plain(cx, part) for part in item])
+    if isinstance(item, List):
+        return List(_plain(cx, item.items))
+    if isinstance(item, Dict) and all(type(key) is str for key in item.keys):
+        return Dict(item.keys, _plain(cx, item.values))
+    if isinstance(item, Outside) and type(item.object) is tuple:
+        return _plain(cx, sequences.items_of(cx, item))
+    if not is_number(item):
+        raise CannotLift(f"it can return {describe(item)}, not a number")
+    return item
+
+
+def promoted(cx: Context, outcomes: Sequence[State], floats: DType | None) -> list[State]:
+    """The outcomes with their results in common dtypes.
+
+    Python floats alone become ``floats``. If that is None, Python numbers alone stay such.
+    """
+    items = [_plain(cx, outcome.stack[0]) for outcome in outcomes]
+    if len(set(map(skeleton, items))) > 1:
+        raise CannotLift("the number of values that it returns depends on the element")
+    columns = list(zip(*map(numbers_in, items)))
+    kinds = [_common(cx, column, floats) for column in columns]
+    states = []
+    for outcome, item in zip(outcomes, items):
+        cx.path = outcome.path
+        try:
+            numbers = [_converted(cx, x, *kind) for x, kind in zip(numbers_in(item), kinds)]
+        except PathEnded:
+            continue
+        states.append(
+            State(outcome.path, 0, [], [with_numbers(item, iter(numbers))], outcome.cells)
+        )
+    return states
+
+
+def _common(cx: Context, column: Sequence[Item], floats: DType | None) -> tuple[DType, bool]:
+    strong = [x.dtype for x in column if not is_python(x)]
+    weak = [letter(x) for x in column if is_python(x)]
+    return result_dtype(strong, weak, cx.precision if floats is None else floats), (
+        floats is None and not strong
+    )
+
+
+def _converted(cx: Context, x: Item, dtype: DType, python: bool) -> Item:
+    if isinstance(x, Number) and is_python(x):
+        arithmetic.require_fit(cx, x, dtype)
+    return number(cx.folded(value_in, x, dtype), python)
+
+
+def as_tree(item: Item) -> Any:
+    """A result as an ordinary tree, with models of numbers for leaves."""
+    if type(item) is tuple:
+        return tuple(map(as_tree, item))
+    if isinstance(item, List):
+        return list(map(as_tree, item.items))
+    return dict(zip(item.keys, map(as_tree, item.values))) if isinstance(item, Dict) else item
+
+
+def result_leaves(states: Sequence[State], fallback: DType) -> tuple[list[Item], Any]:
+    """The numbers of the one outcome, and their structure. A function may also always raise."""
+    return flatten(as_tree(states[0].stack[0]) if states else fallback.type(0))
+
+
+def _pack(*parts: Any) -> tuple[Any, ...]:
+    return parts
+
+
+def _template(item: Item, details: list[Value]) -> Any:
+    if isinstance(item, Number):
+        if isinstance(item.value, Tracer) and not item.value.level.active:
+            return UNKNOWN
+        details.append(item.value)
+        return Detail(len(details) - 1, is_python(item))
+    if type(item) is tuple or isinstance(item, Text):
+        render, parts = (_pack, item) if type(item) is tuple else (item.render, item.parts)
+        return Template(render, tuple([_template(part, details) for part in parts]))
+    return UNKNOWN if isinstance(item, (Compound, Outside)) else item
+
+
+def emit_check(cx: Context, elements: Sequence[Value]) -> Report | None:
+    """One check for all of the scope's errors, so the first element to fail is the one reported."""
+    failed = cx.scope.failed()
+    if failed is np.False_:
+        return None
+    details: list[Value] = []
+    sites = [s._replace(args=tuple([_template(a, details) for a in s.args])) for s in cx.sites]
+    report = Report(tuple(sites), len(elements))
+    bind(check, [failed, cx.scope.code(), *elements, *details], {"report": report})
+    return report

@@ -1,0 +1,126 @@
+"""``math`` for traced numbers, in code that runs as ordinary Python.
+
+``math.sin`` asks for a float, which would drop a derivative. So while such code runs, its own
+references to the module and to its functions are bound to stand-ins. The module itself is never
+changed, and a stand-in passes plain numbers straight on, so other threads notice nothing.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+import threading
+import types
+from collections.abc import Callable, Hashable, Iterator
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.trees import flatten
+from dualcast._lift import library, mathlib
+from dualcast._lift.kernel import lift_call
+from dualcast._lift.reads import StandIn
+from dualcast._numpy.promotion import as_dtype, operand
+from dualcast._trace.boundary import as_result, is_weak
+from dualcast._trace.handles import ArrayLike, Traced
+from dualcast._trace.levels import Tracer, known
+from dualcast._trace.reach import Slot, slots
+
+
+class _Function(StandIn):
+    def __init__(self, original: Callable[..., Any]) -> None:
+        self.original, self.__name__ = original, original.__name__
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function = self.original
+        if function in library.REWRITTEN:  # these take iterables, which can be read only once
+            args = tuple(tuple(arg) if isinstance(arg, Iterator) else arg for arg in args)
+        leaves, structure = flatten((args, kwargs))
+        if not any(isinstance(leaf, ArrayLike) for leaf in leaves):
+            return function(*args, **kwargs)
+        leaves = [operand(leaf) if isinstance(leaf, ArrayLike) else leaf for leaf in leaves]
+        args, kwargs = structure.build(leaves)
+        values = [_known(leaf) if isinstance(leaf, Traced) else leaf for leaf in leaves]
+        if any(value is None for value in values):
+            return lift_call(function, *args, **kwargs)
+        plain_args, plain_kwargs = structure.build(values)
+        result = function(*plain_args, **plain_kwargs)  # raises what Python raises
+        if isinstance(result, int) or not any(map(_is_followed, leaves)):
+            return result
+        if function in mathlib.FUNCTIONS:
+            return _apply(function, args)
+        return lift_call(function, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return repr(self.original)
+
+
+def _known(x: Traced) -> Any:
+    value = known(x._now)
+    return value.item() if value is not None and not value.shape else value
+
+
+def _is_followed(leaf: Any) -> bool:
+    return isinstance(leaf, Traced) and isinstance(leaf._now, Tracer)
+
+
+def _apply(function: Any, args: tuple[Any, ...]) -> Any:
+    floats = [x for x in args if isinstance(x, Traced) and x.dtype.kind == "f"]
+    strong = [x for x in floats if not is_weak(x)]
+    dtype = np.result_type(np.float32, *[x.dtype for x in strong or floats] or [np.float64])
+    with np.errstate(all="ignore"):
+        value = mathlib.FUNCTIONS[function].formula(*[as_dtype(x, dtype) for x in args])
+    return as_result(value, weak=True)
+
+
+@functools.cache
+def _stand_in(function: Callable[..., Any]) -> _Function:
+    return _Function(function)
+
+
+def _replacement(value: Any) -> StandIn | None:
+    if value is math:
+        return _MODULE
+    in_math = isinstance(value, types.BuiltinFunctionType) and value.__self__ is math
+    return _stand_in(value) if in_math else value if isinstance(value, StandIn) else None
+
+
+class _Module(StandIn):
+    original = math
+
+    def __getattr__(self, name: str) -> Any:
+        value = getattr(math, name)
+        return _replacement(value) or value
+
+
+_MODULE = _Module()
+_lock = threading.Lock()
+#: How many running calls need each place to hold its stand-in.
+_users: dict[Hashable, int] = {}
+
+
+@contextlib.contextmanager
+def differentiable_math(*roots: Any) -> Iterator[None]:
+    """Let the ``math`` that these callables can reach take traced numbers, inside the block."""
+    found = [(slot, _replacement(slot.value)) for slot in slots(roots)]
+    places = [(slot, stand_in) for slot, stand_in in found if stand_in is not None]
+    with _lock:
+        for slot, stand_in in places:
+            _users[slot.place] = _users.get(slot.place, 0) + 1
+            if slot.get() is stand_in.original:
+                slot.put(stand_in)
+    try:
+        yield
+    finally:
+        with _lock:
+            for slot, stand_in in places:
+                _release(slot, stand_in)
+
+
+def _release(slot: Slot, stand_in: StandIn) -> None:
+    _users[slot.place] -= 1
+    if not _users[slot.place]:
+        del _users[slot.place]
+        if slot.get() is stand_in:  # the function may have rebound the name itself
+            slot.put(stand_in.original)
