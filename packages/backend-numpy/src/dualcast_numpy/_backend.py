@@ -3,29 +3,75 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast.extend import Backend, Primitive
+from dualcast.extend import Kernel, KernelBackend, Launch, Primitive
+from dualcast_numpy import _pool, _threads
 from dualcast_numpy._eager import Array, find_op
 
+if TYPE_CHECKING:
+    from dualcast_numpy._native.jit import Target
 
-class NumpyBackend(Backend):
+_DEVICES = ("cpu",)
+
+
+class NumpyBackend(KernelBackend):
+    """Eager NumPy, and native kernels for ``target``, which by default is this processor."""
+
     name = "numpy"
     array_types = (np.ndarray, np.generic)
+    kernel_dtypes = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+
+    def __init__(self, target: Target | None = None) -> None:
+        self._target = target
 
     def devices(self) -> Sequence[str]:
-        return ["cpu"]
+        return _DEVICES
 
     def device_of(self, array: Array) -> str:
-        return "cpu"
+        return _DEVICES[0]
 
     def from_numpy(self, array: Array, device: str) -> Array:
-        return np.array(array, order="C")
+        return self.copy(array)
 
     def to_numpy(self, array: Array) -> Array:
         return np.asarray(array)
 
     def op(self, primitive: Primitive) -> Callable[..., Any] | None:
         return find_op(primitive.name)
+
+    def copy(self, array: Array) -> Array:
+        if array.nbytes < _pool.SMALLEST_BYTES or array.dtype.kind not in "biufc":
+            return np.array(array, order="C")
+        result = _pool.empty(array.shape, array.dtype)
+        np.copyto(result, array)
+        return result
+
+    def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: str) -> Array:
+        return _pool.empty(shape, dtype)
+
+    def addressable(self, array: Array, device: str) -> tuple[Array, tuple[int, ...] | None]:
+        if type(array) is not np.ndarray:
+            array = np.asarray(array)
+        flags = array.flags
+        if not flags.aligned:
+            return self.copy(array), None
+        if flags.c_contiguous:
+            return array, None
+        size = array.itemsize
+        if any(stride % size for stride in array.strides):
+            return self.copy(array), None
+        return array, tuple([stride // size for stride in array.strides])
+
+    def compile(self, kernel: Kernel, device: str) -> Launch:
+        return self.compile_all([kernel], device)[0]
+
+    def compile_all(self, kernels: Sequence[Kernel], device: str) -> list[Launch]:
+        if not kernels:
+            return []
+        from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
+
+        _threads.count()  # so that a bad setting shows at once, and not on the first large array
+        return compile_all(kernels, self._target)

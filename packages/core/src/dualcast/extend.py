@@ -1,16 +1,28 @@
 """What a backend needs from core."""
 
-from dualcast._backend.protocol import API_VERSION, Backend
+from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import hookimpl, register_backend
+from dualcast._base.errors import ArgumentError, BackendError
+from dualcast._ir import kernel
+from dualcast._ir.graph import Atom, Var
+from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import Key, as_index
 
 __all__ = [
     "API_VERSION",
+    "ArgumentError",
+    "Atom",
     "Backend",
+    "BackendError",
+    "Kernel",
+    "KernelBackend",
     "Key",
+    "Launch",
     "Primitive",
+    "Var",
     "as_index",
     "hookimpl",
+    "kernel",
     "register_backend",
 ]

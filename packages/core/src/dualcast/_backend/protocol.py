@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._base.types import Value
+from dualcast._base.types import DType, Shape, Value
+from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
 
 API_VERSION = 1
@@ -51,3 +52,34 @@ class Backend(ABC):
     def copy(self, array: Value) -> Value:
         """A dense, writable copy that shares no memory with ``array``."""
         return self.from_numpy(self.to_numpy(array), self.device_of(array))
+
+
+#: Runs a kernel on its buffers, in order, and tells whether a check failed. It may be called from
+#: several threads at once, and raises ``KeyboardInterrupt`` if the user cancels it.
+Launch: TypeAlias = Callable[[Sequence[Value]], bool]
+
+
+class KernelBackend(Backend):
+    """A backend that also runs the compiler's fused kernels."""
+
+    #: The dtypes that kernels may hold. Work on any other goes through :meth:`op`.
+    kernel_dtypes: frozenset[DType]
+
+    @abstractmethod
+    def empty(self, shape: Shape, dtype: DType, device: Any) -> Value:
+        """A new dense array in C order, for a kernel to fill."""
+
+    @abstractmethod
+    def addressable(self, array: Value, device: Any) -> tuple[Value, Shape | None]:
+        """An array or NumPy scalar as a buffer that kernels can read, copied only if it must be.
+
+        Also gives the buffer's strides in elements, or None if it is dense in C order.
+        """
+
+    @abstractmethod
+    def compile(self, kernel: Kernel, device: Any) -> Launch:
+        """Native code for a kernel."""
+
+    def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
+        """The same for all kernels of a program, which a backend may build together."""
+        return [self.compile(kernel, device) for kernel in kernels]

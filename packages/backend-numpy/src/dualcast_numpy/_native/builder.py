@@ -1,0 +1,252 @@
+"""Writes LLVM IR as text, which is far quicker to make than llvmlite's objects, and easy to hash."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+
+class Type(NamedTuple):
+    """A scalar type, or a vector of them."""
+
+    element: str
+    lanes: int = 0
+
+    def __str__(self) -> str:
+        return f"<{self.lanes} x {self.element}>" if self.lanes else self.element
+
+    @property
+    def suffix(self) -> str:
+        """The type as it is spelt in the names of intrinsics."""
+        element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
+        return f"v{self.lanes}{element}" if self.lanes else element
+
+    def of(self, element: str) -> Type:
+        return Type(element, self.lanes)
+
+
+class Value(NamedTuple):
+    type: Type
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.type} {self.name}"
+
+
+class Variable(NamedTuple):
+    """A place on the stack, which LLVM turns into registers."""
+
+    type: Type
+    address: Value
+
+
+I1, I32, I64, PTR, VOID = Type("i1"), Type("i32"), Type("i64"), Type("ptr"), Type("void")
+
+
+def constant(kind: Type, text: object) -> Value:
+    """A number, on every lane if the type has lanes."""
+    return Value(kind, f"splat ({kind.element} {text})" if kind.lanes else str(text))
+
+
+def vector(element: str, numbers: Sequence[int]) -> Value:
+    items = ", ".join(f"{element} {number}" for number in numbers)
+    return Value(Type(element, len(numbers)), f"<{items}>")
+
+
+def zero(kind: Type) -> Value:
+    return Value(kind, "zeroinitializer")
+
+
+class Function(NamedTuple):
+    """The text of a function that has no name yet, and of the declarations that it needs."""
+
+    returns: str
+    rest: str
+    declarations: tuple[str, ...]
+
+
+def module(functions: dict[str, Function]) -> str:
+    declarations = sorted({line for f in functions.values() for line in f.declarations})
+    definitions = [f"define {f.returns} @{name}{f.rest}" for name, f in functions.items()]
+    return "\n".join([*declarations, *definitions, '!0 = !{!"branch_weights", i32 100, i32 1}'])
+
+
+class Builder:
+    """Builds one function. An ``int`` operand takes the type of the other operand."""
+
+    def __init__(self, returns: Type, *parameters: Type) -> None:
+        self.returns = returns
+        self.parameters = [Value(kind, f"%arg{i}") for i, kind in enumerate(parameters)]
+        self._entry: list[str] = []
+        self._lines: list[str] = []
+        self._declarations: set[str] = set()
+        self._count = 0
+
+    def finish(self) -> Function:
+        body = "\n".join([*self._entry, *self._lines])
+        rest = f"({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}"
+        return Function(str(self.returns), rest, tuple(sorted(self._declarations)))
+
+    @contextlib.contextmanager
+    def at_entry(self) -> Iterator[None]:
+        """Put what is built here at the start of the function."""
+        lines, self._lines = self._lines, self._entry
+        yield
+        self._lines = lines
+
+    def fresh(self, prefix: str) -> str:
+        self._count += 1
+        return f"{prefix}{self._count}"
+
+    def do(self, text: str) -> None:
+        self._lines.append(f"  {text}")
+
+    def emit(self, kind: Type, text: str) -> Value:
+        name = self.fresh("%v")
+        self._lines.append(f"  {name} = {text}")
+        return Value(kind, name)
+
+    def binary(self, op: str, a: Value, b: Value | int) -> Value:
+        return self.emit(a.type, f"{op} {a}, {_like(a, b).name}")
+
+    def compare(self, predicate: str, a: Value, b: Value | int) -> Value:
+        op = "fcmp" if a.type.element in ("float", "double") else "icmp"
+        return self.emit(a.type.of("i1"), f"{op} {predicate} {a}, {_like(a, b).name}")
+
+    def select(self, condition: Value, a: Value, b: Value | int) -> Value:
+        return self.emit(a.type, f"select {condition}, {a}, {_like(a, b)}")
+
+    def cast(self, op: str, value: Value, kind: Type) -> Value:
+        return value if value.type == kind else self.emit(kind, f"{op} {value} to {kind}")
+
+    def call(self, name: str, returns: Type, *args: Value, attributes: str = "") -> Value:
+        kinds = ", ".join(str(arg.type) for arg in args)
+        self._declarations.add(f"declare {returns} @{name}({kinds})")
+        return self.call_pointer(Value(PTR, f"@{name}"), returns, *args, attributes=attributes)
+
+    def call_pointer(
+        self, callee: Value, returns: Type, *args: Value, attributes: str = ""
+    ) -> Value:
+        text = f"call {returns} {callee.name}({', '.join(map(str, args))}) {attributes}"
+        if returns != VOID:
+            return self.emit(returns, text)
+        self.do(text)
+        return Value(VOID, "")
+
+    def intrinsic(self, name: str, first: Value, *rest: Value | int) -> Value:
+        """Call an intrinsic that is overloaded on the type of its first operand and result."""
+        args = [_like(first, arg) for arg in rest]
+        return self.call(f"llvm.{name}.{first.type.suffix}", first.type, first, *args)
+
+    def splat(self, value: Value, lanes: int) -> Value:
+        kind = Type(value.type.element, lanes)
+        first = self.emit(kind, f"insertelement {kind} poison, {value}, i32 0")
+        return self.shuffle(first, [0] * lanes)
+
+    def shuffle(self, value: Value, picks: Sequence[int]) -> Value:
+        kind = Type(value.type.element, len(picks))
+        return self.emit(
+            kind, f"shufflevector {value}, {value.type} poison, {vector('i32', picks)}"
+        )
+
+    def first(self, value: Value) -> Value:
+        return self.emit(Type(value.type.element), f"extractelement {value}, i32 0")
+
+    def any(self, mask: Value) -> Value:
+        return self.compare("ne", self.cast("bitcast", mask, Type(f"i{mask.type.lanes}")), 0)
+
+    def offset(self, pointer: Value, element: str, count: Value | int) -> Value:
+        """The pointer, or with a vector of counts the pointers, that many elements further."""
+        step = constant(I64, count) if isinstance(count, int) else count
+        return self.emit(step.type.of("ptr"), f"getelementptr {element}, {pointer}, {step}")
+
+    def load(self, kind: Type, pointer: Value) -> Value:
+        return self.emit(kind, f"load {kind}, {pointer}, align 1")
+
+    def store(self, value: Value, pointer: Value) -> None:
+        self.do(f"store {value}, {pointer}, align 1")
+
+    def stack(self, kind: Type, count: int = 1) -> Value:
+        with self.at_entry():
+            return self.emit(PTR, f"alloca {kind}, i32 {count}")
+
+    def variable(self, initial: Value) -> Variable:
+        variable = Variable(initial.type, self.stack(initial.type))
+        self.set(variable, initial)
+        return variable
+
+    def get(self, variable: Variable) -> Value:
+        return self.emit(variable.type, f"load {variable.type}, {variable.address}")
+
+    def set(self, variable: Variable, value: Value) -> None:
+        self.do(f"store {value}, {variable.address}")
+
+    def start(self, label: str) -> None:
+        self._lines.append(f"{label}:")
+
+    def jump(self, label: str) -> None:
+        self.do(f"br label %{label}")
+
+    def branch(self, condition: Value, if_true: str, if_false: str) -> None:
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}")
+
+    def leave_unless(self, condition: Value, label: str) -> None:
+        rest = self.fresh("on")
+        self.branch(condition, rest, label)
+        self.start(rest)
+
+    def ret(self, value: Value | int) -> None:
+        self.do(f"ret {constant(self.returns, value) if isinstance(value, int) else value}")
+
+    def return_if(self, condition: Value, value: Value | int) -> None:
+        stop, rest = self.fresh("stop"), self.fresh("on")
+        self.branch(condition, stop, rest)
+        self.start(stop)
+        self.ret(value)
+        self.start(rest)
+
+    @contextlib.contextmanager
+    def when(self, condition: Value) -> Iterator[None]:
+        end = self.fresh("endif")
+        self.leave_unless(condition, end)
+        yield
+        self.jump(end)
+        self.start(end)
+
+    def either(self, condition: Value, usual: Callable[[], None], rare: Callable[[], None]) -> None:
+        labels, end = (self.fresh("usual"), self.fresh("rare")), self.fresh("endif")
+        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}, !prof !0")
+        for label, build in zip(labels, (usual, rare)):
+            self.start(label)
+            build()
+            self.jump(end)
+        self.start(end)
+
+    @contextlib.contextmanager
+    def forever(self) -> Iterator[str]:
+        """A loop that is left by a jump to the label that this gives."""
+        top, end = self.fresh("loop"), self.fresh("done")
+        self.jump(top)
+        self.start(top)
+        yield end
+        self.jump(top)
+        self.start(end)
+
+    @contextlib.contextmanager
+    def count(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+        """A loop over ``range(start, stop, step)``, which must not be empty."""
+        counter = self.variable(_like(stop, start))
+        with self.forever() as end:
+            index = self.get(counter)
+            yield index
+            following = self.binary("add nsw", index, step)
+            self.set(counter, following)
+            self.leave_unless(self.compare("slt", following, stop), end)
+
+
+def _like(model: Value, operand: Value | int) -> Value:
+    if not isinstance(operand, int):
+        return operand
+    floating = model.type.element in ("float", "double")
+    return constant(model.type, float(operand) if floating else operand)

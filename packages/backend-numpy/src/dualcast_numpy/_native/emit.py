@@ -1,0 +1,187 @@
+"""A row program as one LLVM function, which computes one tile with explicit vectors."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+from dualcast.extend import Atom, Kernel, Var, kernel
+from dualcast_numpy._native import operations
+from dualcast_numpy._native.builder import I64, PTR, Builder, Function, Type, Value, constant, zero
+from dualcast_numpy._native.memory import Tile, stored
+from dualcast_numpy._native.reductions import Totals
+from dualcast_numpy._native.runtime import Status, Thread, word
+from dualcast_numpy._native.tiling import Tiling
+
+#: Loops look for a cancellation this often: some hundreds of times a second.
+_TRIPS_BETWEEN_POLLS = 1 << 17
+
+
+def emit(program: Kernel, tiling: Tiling, has_masks: bool) -> tuple[Function, list[int]]:
+    """The function, and the numbers that it expects in its table."""
+    b = Builder(I64, PTR, PTR, PTR, I64)
+    tile = Tile(b, tiling, has_masks)
+    _Emitter(program, tile).tile_loops()
+    return b.finish(), tile.table
+
+
+class _Emitter:
+    def __init__(self, program: Kernel, tile: Tile) -> None:
+        self.program, self.tile, self.b, self.lanes = program, tile, tile.b, tile.lanes
+        self.registers: dict[Var, Value] = {}
+        #: The registers whose lanes are all equal.
+        self.uniform: set[Var] = set()
+        #: The lanes that are in the array, in all loops around here, and in need of this region.
+        self.active = tile.span.mask
+        reductions = [s for s in program.body if isinstance(s, kernel.Reduce)]
+        self.totals = {s.buffer: Totals(tile, s) for s in reductions}
+        self.trips = self.b.variable(self.b.load(I64, word(self.b, tile.thread, Thread.TRIPS)))
+
+    def tile_loops(self) -> None:
+        b, tile = self.b, self.tile
+        with b.count(0, tile.rows, tile.tiling.pack) as tile.row:
+            if tile.packed:
+                self.packed_rows()
+            else:
+                self.one_row()
+            for totals in self.totals.values():
+                totals.end_row()
+        tile.row = constant(I64, 0)
+        for totals in self.totals.values():
+            totals.end_tile()
+        b.store(b.get(self.trips), word(b, tile.thread, Thread.TRIPS))
+        b.ret(int(Status.DONE))
+
+    def one_row(self) -> None:
+        b, tile, prologue = self.b, self.tile, self.program.prologue
+        self.uniform = {var for s in kernel.walk(prologue) for var in kernel.defined(s)}
+        self.block(prologue)
+        with b.count(0, tile.columns, self.lanes) as tile.column:
+            tile.span = tile.up_to(b.binary("sub", tile.columns, tile.column), self.lanes)
+            self.active = tile.span.mask
+            self.block(self.program.body)
+        tile.column = constant(I64, 0)
+
+    def packed_rows(self) -> None:
+        b, tile, length = self.b, self.tile, self.program.length
+        left = b.binary("mul", b.binary("sub", tile.rows, tile.row), length)
+        tile.span = tile.up_to(left, tile.tiling.pack * length)
+        self.active = tile.span.mask
+        self.block(self.program.prologue + self.program.body)
+
+    def value(self, atom: Atom) -> Value:
+        if isinstance(atom, Var):
+            return self.registers[atom]
+        return operations.literal(atom, self.lanes)
+
+    def kind(self, var: Var) -> Type:
+        return Type(operations.element(var.dtype), self.lanes)
+
+    def where(self, condition: Atom) -> Value:
+        return self.b.binary("and", self.active, self.value(condition))
+
+    @contextlib.contextmanager
+    def only(self, lanes: Value) -> Iterator[None]:
+        outer, self.active = self.active, lanes
+        yield
+        self.active = outer
+
+    def block(self, block: kernel.Block) -> None:
+        b, tile = self.b, self.tile
+        for s in block:
+            match s:
+                case kernel.Compute():
+                    self.registers[s.out] = self.compute(s)
+                case kernel.Position():
+                    self.registers[s.out] = tile.position(tile.place(s.at))
+                case kernel.Load():
+                    self.registers[s.out] = self.load(s)
+                case kernel.Store():
+                    dtype, place = s.value.dtype, tile.place(s.at)
+                    address = tile.address(tile.origin(s.buffer, dtype, place), dtype, place)
+                    tile.write(address, self.value(s.value), place)
+                case kernel.Reduce():
+                    self.totals[s.buffer].add(self.value(s.value))
+                case kernel.Check():
+                    b.return_if(b.any(self.where(s.failed)), int(Status.FAILED))
+                case kernel.When():
+                    self.region(s)
+                case kernel.While():
+                    self.loop(s)
+
+    def compute(self, s: kernel.Compute) -> Value:
+        b, args, dtype = self.b, [self.value(arg) for arg in s.args], s.args[0].dtype
+        match s.op:
+            case "select":
+                return b.select(*args)
+            case "convert":
+                return operations.convert(b, args[0], dtype, s.out.dtype)
+            case "bitcast":
+                return b.cast("bitcast", args[0], self.kind(s.out))
+            case "libm":
+                return self.libm(s.function, args)
+        return operations.apply(b, s.op, dtype, *args)
+
+    def libm(self, function: str, args: list[Value]) -> Value:
+        """Call the C library for each active lane. The others get zero."""
+        b, double, wide = self.b, Type("double"), Type("double", self.lanes)
+        arrays = [b.variable(b.cast("fpext", arg, wide)).address for arg in args]
+        result = b.variable(zero(wide))
+        with b.count(0, constant(I64, self.lanes)) as lane:
+            wanted = b.emit(Type("i1"), f"extractelement {self.active}, {lane}")
+            with b.when(wanted):
+                numbers = [b.load(double, b.offset(array, "double", lane)) for array in arrays]
+                number = b.call(function, double, *numbers, attributes="cold nobuiltin")
+                b.store(number, b.offset(result.address, "double", lane))
+        return b.cast("fptrunc", b.get(result), args[0].type)
+
+    def load(self, s: kernel.Load) -> Value:
+        b, tile, dtype = self.b, self.tile, s.out.dtype
+        place = tile.place(s.at)
+        address = tile.address(tile.origin(s.buffer, dtype, place), dtype, place)
+        shifts = None
+        for index, extent, stride in s.subscripts:
+            value, last, step = self.value(index), tile.number(extent - 1), tile.number(stride)
+            if not isinstance(index, Var) or index in self.uniform:
+                clamped = b.intrinsic("smax", b.intrinsic("smin", b.first(value), last), 0)
+                address = b.offset(address, stored(dtype), b.binary("mul", clamped, step))
+                continue
+            clamped = b.intrinsic("smax", b.intrinsic("smin", value, b.splat(last, self.lanes)), 0)
+            shift = b.binary("mul", clamped, b.splat(step, self.lanes))
+            shifts = shift if shifts is None else b.binary("add", shifts, shift)
+        return tile.read(address, dtype, place, shifts)
+
+    def region(self, s: kernel.When) -> None:
+        b, needed = self.b, self.where(s.needed)
+        results = [b.variable(zero(self.kind(var))) for var in s.results]
+        with b.when(b.any(needed)), self.only(needed):
+            self.block(s.body)
+            for result, var in zip(results, s.results):
+                b.set(result, self.registers[var])
+        self.registers.update(zip(s.results, map(b.get, results)))
+
+    def loop(self, s: kernel.While) -> None:
+        b = self.b
+        carries = [b.variable(self.value(atom)) for atom in s.initial]
+        running = b.variable(self.active)
+        with b.forever() as end:
+            self.registers.update(zip(s.carries, map(b.get, carries)))
+            with self.only(b.get(running)):
+                self.block(s.head)
+                going = self.where(s.test)
+            b.leave_unless(b.any(going), end)
+            with self.only(going):
+                self.block(s.body)
+            for carry, var, atom in zip(carries, s.carries, s.following):
+                b.set(carry, b.select(going, self.value(atom), self.registers[var]))
+            b.set(running, going)
+            self.poll()
+
+    def poll(self) -> None:
+        b, thread = self.b, self.tile.thread
+        trips = b.binary("add", b.get(self.trips), 1)
+        b.set(self.trips, trips)
+        with b.when(b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)):
+            poll = b.load(PTR, word(b, thread, Thread.POLL))
+            status = b.call_pointer(poll, I64, thread, attributes="cold")
+            b.return_if(b.compare("ne", status, 0), status)

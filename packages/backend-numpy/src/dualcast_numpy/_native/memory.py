@@ -1,0 +1,249 @@
+"""Where the lanes of a vector are: in the tile, and in memory."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from dualcast.extend import kernel
+from dualcast_numpy._native import operations, runtime
+from dualcast_numpy._native.builder import (
+    I32,
+    I64,
+    VOID,
+    Builder,
+    Type,
+    Value,
+    constant,
+    vector,
+    zero,
+)
+from dualcast_numpy._native.operations import DType
+from dualcast_numpy._native.tiling import Tiling
+
+
+class Stride(NamedTuple):
+    """A stride, which is built into the code only if it is 0 or 1."""
+
+    number: int
+    value: Value
+
+
+class Place(NamedTuple):
+    """An affine form, as seen from the corner of the tile."""
+
+    corner: Value
+    down: Stride
+    along: Stride
+
+
+class Span(NamedTuple):
+    """The first lanes of a vector."""
+
+    mask: Value
+    #: If known to hold, all lanes may be read and written, as the rest of the tile lies there.
+    roomy: Value | None = None
+
+
+def stored(dtype: DType) -> str:
+    """The LLVM type that holds this dtype in memory."""
+    return "i8" if dtype.kind == "b" else operations.element(dtype)
+
+
+class Tile:
+    """The code's view of one tile, with a cursor on the vector that is being computed.
+
+    Args:
+        has_masks: masked loads and stores are as quick as plain ones on the target.
+    """
+
+    def __init__(self, b: Builder, tiling: Tiling, has_masks: bool) -> None:
+        self.b, self.tiling, self.has_masks = b, tiling, has_masks
+        self.lanes, self.packed = tiling.lanes, tiling.pack > 1
+        #: The numbers that the code expects at run time, after those of the runtime.
+        self.table: list[int] = []
+        self._table, self._buffers, self.thread, index = b.parameters
+        # The row and the column of each lane, counted from the cursor.
+        width = tiling.shape[-1] if self.packed else self.lanes
+        self.lane_rows = [lane // width for lane in range(self.lanes)]
+        self.lane_columns = [lane % width for lane in range(self.lanes)]
+        with b.at_entry():
+            self.coordinates = self._coordinates(index)
+            steps = [self.number(step) for step in tiling.tile[-2:]]
+            starts = [b.binary("mul", c, step) for c, step in zip(self.coordinates[-2:], steps)]
+            self._corner = [*self.coordinates[:-2], *starts]
+            self.rows, self.columns = (
+                b.intrinsic("smin", b.binary("sub", self.number(n), start), step)
+                for n, start, step in zip(tiling.shape[-2:], starts, steps)
+            )
+        self.row = self.column = constant(I64, 0)
+        self.span = Span(constant(Type("i1", self.lanes), 1))
+
+    def _coordinates(self, index: Value) -> list[Value]:
+        coordinates = []
+        for count in map(self.number, self.tiling.counts[:0:-1]):
+            coordinates.append(self.b.binary("urem", index, count))
+            index = self.b.binary("udiv", index, count)
+        return [index, *coordinates[::-1]]
+
+    def number(self, value: int) -> Value:
+        """A number that is read from the table, so that the code does not depend on it."""
+        self.table.append(value)
+        with self.b.at_entry():
+            slot = len(runtime.Table) + len(self.table) - 1
+            return self.b.load(I64, runtime.word(self.b, self._table, slot))
+
+    def _times(self, index: Value, number: int) -> Value:
+        return self.b.binary("mul", index, self.number(number))
+
+    def _stride(self, number: int) -> Stride:
+        return Stride(number, constant(I64, number) if number in (0, 1) else self.number(number))
+
+    def _plus(self, total: Value, index: Value, stride: Stride) -> Value:
+        if stride.number == 0:
+            return total
+        term = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
+        return self.b.binary("add", total, term)
+
+    def place(self, at: kernel.Affine, *, reduced: bool = False) -> Place:
+        """The form in this tile. If ``reduced``, in the tile's own partial result."""
+        strides = [self._stride(number) for number in self.tiling.strides(at)]
+        with self.b.at_entry():
+            corner = self.number(at.offset)
+            for index, stride in zip(self._corner, strides):
+                corner = self._plus(corner, index, stride)
+            steps = self.tiling.partials(at)[2] if reduced else ()
+            for index, step in zip(self.coordinates, steps):
+                if step:
+                    corner = self.b.binary("add", corner, self._times(index, step))
+        return Place(corner, *strides[-2:])
+
+    def origin(self, buffer: int, dtype: DType, place: Place) -> Value:
+        """The address of the tile's corner."""
+        with self.b.at_entry():
+            start = runtime.data(self.b, self._buffers, buffer)
+            return self.b.offset(start, stored(dtype), place.corner)
+
+    def address(self, origin: Value, dtype: DType, place: Place) -> Value:
+        """The address of the first lane."""
+        for index, stride in ((self.row, place.down), (self.column, place.along)):
+            if stride.number:
+                step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
+                origin = self.b.offset(origin, stored(dtype), step)
+        return origin
+
+    def position(self, place: Place) -> Value:
+        first = self._plus(self._plus(place.corner, self.row, place.down), self.column, place.along)
+        return self.b.binary("add", self.b.splat(first, self.lanes), self.spread(place))
+
+    def spread(self, place: Place) -> Value:
+        """How far each lane is from the first."""
+        b, total = self.b, zero(Type("i64", self.lanes))
+        with b.at_entry():
+            for steps, stride in ((self.lane_rows, place.down), (self.lane_columns, place.along)):
+                if stride.number and any(steps):
+                    term = b.binary("mul", vector("i64", steps), b.splat(stride.value, self.lanes))
+                    total = b.binary("add", total, term)
+        return total
+
+    def first_lanes(self, count: Value | int) -> Value:
+        """The mask of the lanes below ``count``."""
+        if isinstance(count, int):
+            return vector("i1", [int(lane < count) for lane in range(self.lanes)])
+        limit = self.b.cast("trunc", count, I32)  # tiles are small
+        return self.b.compare(
+            "slt", vector("i32", range(self.lanes)), self.b.splat(limit, self.lanes)
+        )
+
+    def up_to(self, left: Value, most: int) -> Span:
+        """The first ``most`` lanes, or as many as there are elements ``left`` in the tile."""
+        count = left if most == self.lanes else self.b.intrinsic("smin", left, most)
+        return Span(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
+
+    def rows_left(self) -> Span:
+        """A lane for each row that the vector at the cursor holds."""
+        return self.up_to(self.b.binary("sub", self.rows, self.row), self.tiling.pack)
+
+    def _is_contiguous(self, place: Place) -> bool:
+        follows = not self.packed or place.down.number == self.tiling.shape[-1]
+        return place.along.number == 1 and follows
+
+    def read(
+        self, address: Value, dtype: DType, place: Place, shifts: Value | None = None
+    ) -> Value:
+        """The vector at the cursor. ``shifts`` moves each lane by some more elements."""
+        b, kind = self.b, Type(stored(dtype), self.lanes)
+        strides = place.down.number if self.packed else 0, place.along.number
+        if shifts is not None:
+            value = self._gather(address, kind, b.binary("add", shifts, self.spread(place)))
+        elif strides == (0, 0):
+            value = b.splat(b.load(Type(kind.element), address), self.lanes)
+        elif self._is_contiguous(place):
+            value = self.read_run(address, kind, self.span)
+        elif strides == (1, 0):
+            value = b.shuffle(self.read_run(address, kind, self.rows_left()), self.lane_rows)
+        elif strides == (0, 1):
+            row = self.read_run(address, kind, Span(self.first_lanes(self.tiling.shape[-1])))
+            value = b.shuffle(row, self.lane_columns)
+        else:
+            value = self._gather(address, kind, self.spread(place))
+        return b.compare("ne", value, 0) if dtype.kind == "b" else value
+
+    def write(self, address: Value, value: Value, place: Place) -> None:
+        if self._is_contiguous(place):
+            self.write_run(address, value, self.span)
+        else:
+            self._scatter(address, value, self.spread(place), self.span.mask)
+
+    def write_line(self, address: Value, value: Value, stride: Stride, span: Span) -> None:
+        """Store the first lanes, ``stride`` apart."""
+        if stride.number == 1:
+            self.write_run(address, value, span)
+            return
+        strides = self.b.splat(stride.value, self.lanes)
+        offsets = self.b.binary("mul", vector("i64", range(self.lanes)), strides)
+        self._scatter(address, value, offsets, span.mask)
+
+    def write_first(self, address: Value, value: Value) -> None:
+        self.b.store(self._storable(self.b.first(value)), address)
+
+    def read_run(self, address: Value, kind: Type, span: Span) -> Value:
+        b, name = self.b, f"llvm.masked.load.{kind.suffix}.p0"
+        if self.has_masks or span.roomy is None:
+            return b.call(name, kind, address, span.mask, zero(kind))
+        result = b.variable(zero(kind))
+        b.either(
+            span.roomy,
+            lambda: b.set(result, b.load(kind, address)),
+            lambda: b.set(result, b.call(name, kind, address, span.mask, zero(kind))),
+        )
+        return b.get(result)
+
+    def write_run(self, address: Value, value: Value, span: Span) -> None:
+        b, value = self.b, self._storable(value)
+
+        def masked() -> None:
+            b.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, span.mask)
+
+        if self.has_masks or span.roomy is None:
+            masked()
+        else:
+            b.either(span.roomy, lambda: b.store(value, address), masked)
+
+    def _gather(self, address: Value, kind: Type, offsets: Value) -> Value:
+        # Lanes past the end read the first lane's element instead, so that no mask is needed.
+        b = self.b
+        offsets = b.select(self.span.mask, offsets, b.shuffle(offsets, [0] * self.lanes))
+        pointers = b.offset(address, kind.element, offsets)
+        name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
+        return b.call(name, kind, pointers, constant(kind.of("i1"), 1), zero(kind))
+
+    def _scatter(self, address: Value, value: Value, offsets: Value, mask: Value) -> None:
+        value = self._storable(value)
+        pointers = self.b.offset(address, value.type.element, offsets)
+        name = f"llvm.masked.scatter.{value.type.suffix}.{pointers.type.suffix}"
+        self.b.call(name, VOID, value, pointers, mask)
+
+    def _storable(self, value: Value) -> Value:
+        return (
+            self.b.cast("zext", value, value.type.of("i8")) if value.type.element == "i1" else value
+        )

@@ -1,0 +1,139 @@
+"""The running totals of a reduction within one tile."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualcast.extend import kernel
+from dualcast_numpy._native import operations
+from dualcast_numpy._native.builder import I64, Value, constant
+from dualcast_numpy._native.memory import Span, Tile
+from dualcast_numpy._native.operations import DType
+from dualcast_numpy._native.tiling import MOST_COLUMNS
+
+#: The elementwise operation, in kernels and in NumPy, that each reduction repeats.
+COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+
+def accumulator_dtype(op: str, dtype: DType) -> DType:
+    """Sums of float32 run in float64, so that they do not drift."""
+    return np.dtype(np.float64) if op == "sum" and dtype.kind == "f" else dtype
+
+
+def neutral(op: str, dtype: DType) -> np.generic:
+    if op == "sum":
+        return dtype.type(-0.0)
+    if dtype.kind == "b":
+        return dtype.type(op == "min")
+    low, high = (
+        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    )
+    return dtype.type(high if op == "min" else low)
+
+
+class Totals:
+    """One reduction, whose methods are called at the matching points of the tile's loops.
+
+    It runs ``down`` the rows, ``along`` them, both ways, or only over the axes outside the tile.
+    """
+
+    def __init__(self, tile: Tile, statement: kernel.Reduce) -> None:
+        self.tile, self.b, self.op = tile, tile.b, statement.op
+        self.dtype = statement.value.dtype
+        self.wide = accumulator_dtype(self.op, self.dtype)
+        self.place = tile.place(statement.at, reduced=True)
+        self.origin = tile.origin(statement.buffer, self.dtype, self.place)
+        self.along = self.place.along.number == 0
+        self.down = self.place.down.number == 0
+        self.start = operations.literal(neutral(self.op, self.wide), tile.lanes)
+        self.total = self.b.variable(self.start)
+        #: One total for each column, where a vector does not hold them all.
+        self.columns: Value | None = None
+        if self.down and not self.along and not tile.packed:
+            self.columns = self.b.stack(self.start.type, MOST_COLUMNS // tile.lanes)
+            with self.b.count(0, tile.columns, tile.lanes) as column:
+                self._set_column(column, self.start)
+
+    def add(self, value: Value) -> None:
+        b, tile = self.b, self.tile
+        if not self.along and not self.down:
+            tile.write(self._address(), value, self.place)
+            return
+        nothing = operations.literal(neutral(self.op, self.dtype), tile.lanes)
+        value = b.select(tile.span.mask, value, nothing)
+        if self.wide != self.dtype:
+            value = operations.convert(b, value, self.dtype, self.wide)
+        if self.columns is None:
+            b.set(self.total, self._combine(b.get(self.total), value))
+        else:
+            self._set_column(tile.column, self._combine(self._column(tile.column), value))
+
+    def end_row(self) -> None:
+        b, tile = self.b, self.tile
+        if self.down or not self.along:
+            return
+        if tile.packed:
+            length = tile.tiling.shape[-1]
+            totals = self._folded(range(length), length, tile.tiling.pack)
+            tile.write_line(self._address(), totals, self.place.down, tile.rows_left())
+        else:
+            tile.write_first(self._address(), self._whole())
+        b.set(self.total, self.start)
+
+    def end_tile(self) -> None:
+        b, tile = self.b, self.tile
+        if not self.down:
+            return
+        if self.along:
+            tile.write_first(self.origin, self._whole())
+        elif tile.packed:
+            length = tile.tiling.shape[-1]
+            totals = self._folded(range(0, length * tile.tiling.pack, length), 1, length)
+            tile.write_line(self.origin, totals, self.place.along, Span(tile.first_lanes(length)))
+        else:
+            with b.count(0, tile.columns, tile.lanes) as tile.column:
+                span = tile.up_to(b.binary("sub", tile.columns, tile.column), tile.lanes)
+                totals = self._narrowed(self._column(tile.column))
+                tile.write_line(self._address(), totals, self.place.along, span)
+            tile.column = constant(I64, 0)
+
+    def _address(self) -> Value:
+        return self.tile.address(self.origin, self.dtype, self.place)
+
+    def _slot(self, column: Value) -> Value:
+        assert self.columns is not None
+        index = self.b.binary("udiv exact", column, self.tile.lanes)
+        return self.b.offset(self.columns, str(self.start.type), index)
+
+    def _column(self, column: Value) -> Value:
+        return self.b.load(self.start.type, self._slot(column))
+
+    def _set_column(self, column: Value, value: Value) -> None:
+        self.b.store(value, self._slot(column))
+
+    def _combine(self, x: Value, y: Value) -> Value:
+        return operations.apply(self.b, COMBINERS[self.op], self.wide, x, y)
+
+    def _narrowed(self, value: Value) -> Value:
+        if self.wide == self.dtype:
+            return value
+        return operations.convert(self.b, value, self.wide, self.dtype)
+
+    def _whole(self) -> Value:
+        """All lanes of the total combined, by halves, in the first lane."""
+        value = self.b.get(self.total)
+        while value.type.lanes > 1:
+            half = value.type.lanes // 2
+            halves = [self.b.shuffle(value, range(start, start + half)) for start in (0, half)]
+            value = self._combine(*halves)
+        return self._narrowed(value)
+
+    def _folded(self, starts: Sequence[int], step: int, count: int) -> Value:
+        """In lane ``i < count``, the lanes ``start + i * step`` of the total combined."""
+        total, lanes = self.b.get(self.total), range(self.tile.lanes)
+        picks = [[start + min(i, count - 1) * step for i in lanes] for start in starts]
+        parts = [self.b.shuffle(total, pick) for pick in picks]
+        return self._narrowed(functools.reduce(self._combine, parts))

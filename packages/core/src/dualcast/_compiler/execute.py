@@ -1,0 +1,117 @@
+"""Runs a plan: its kernels and plain steps, on a list of slots that hold the live values."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualcast._backend.protocol import KernelBackend, Launch
+from dualcast._base.types import Value, type_of
+from dualcast._compiler.fuse import Group, Plan
+from dualcast._compiler.lower import lower
+from dualcast._interp.interpreter import interpret
+from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ops.higher import map_
+from dualcast._trace.levels import evaluate
+
+#: Updates the slots, and tells whether a check failed.
+Step: TypeAlias = Callable[[list[Value]], bool]
+
+
+class Schedule:
+    """A plan, compiled for one device."""
+
+    def __init__(
+        self, inputs: Sequence[Var], plan: Plan, backend: KernelBackend, device: Any
+    ) -> None:
+        self._backend, self._device = backend, device
+        self._numbers = {var: slot for slot, var in enumerate(inputs)}
+        self._start: list[Value] = [None] * len(inputs)
+        groups = [step for step in plan.steps if isinstance(step, Group)]
+        kernels = {group: lower(group, plan, backend.kernel_dtypes) for group in groups}
+        compiled = backend.compile_all([kernel for kernel, _ in kernels.values()], device)
+        launches = dict(zip(groups, compiled))
+        self._addressed = {var for _, arrays in kernels.values() for var in arrays}
+        self._quiet = len(groups) < len(plan.steps)
+
+        steps, last_use = [], {}
+        for position, step in enumerate(plan.steps):
+            if isinstance(step, Group):
+                used: Sequence[Atom] = kernels[step][1]
+                steps.append(self._kernel_step(kernels[step][1], launches[step]))
+            else:
+                used = (*step.inputs, *step.outputs)
+                steps.append(self._plain_step(step))
+            last_use.update({self._numbers[a]: position for a in used if isinstance(a, Var)})
+        self._outputs = self._slots(plan.outputs)
+        self._steps: list[tuple[Step, list[int]]] = [(step, []) for step in steps]
+        for slot in last_use.keys() - {*self._outputs, *range(len(inputs))}:
+            self._steps[last_use[slot]][1].append(slot)
+        self._rest = self._start[len(inputs) :]
+
+    def __call__(self, args: list[Value]) -> list[Value] | None:
+        """The outputs for addressable arguments, or None if a check failed."""
+        if not self._quiet:
+            return self._run(args + self._rest)
+        with np.errstate(all="ignore"):  # both sides of a select are computed
+            return self._run(args + self._rest)
+
+    def _run(self, slots: list[Value]) -> list[Value] | None:
+        for step, dead in self._steps:
+            if step(slots):
+                return None
+            for slot in dead:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]
+
+    def _slots(self, atoms: Sequence[Atom]) -> list[int]:
+        slots = []
+        for atom in atoms:
+            slot = len(self._start)
+            if isinstance(atom, Var):
+                slot = self._numbers.setdefault(atom, slot)
+            if slot == len(self._start):
+                self._start.append(None if isinstance(atom, Var) else atom)
+            slots.append(slot)
+        return slots
+
+    def _kernel_step(self, arrays: list[Var], launch: Launch) -> Step:
+        new = [var for var in arrays if var not in self._numbers]
+        fresh = [(slot, var.shape, var.dtype) for slot, var in zip(self._slots(new), new)]
+        buffers, empty, device = self._slots(arrays), self._backend.empty, self._device
+
+        def step(slots: list[Value]) -> bool:
+            for slot, shape, dtype in fresh:
+                slots[slot] = empty(shape, dtype, device)
+            return launch([slots[slot] for slot in buffers])
+
+        return step
+
+    def _plain_step(self, node: Node) -> Step:
+        run = _evaluator(node)
+        sources, targets = self._slots(node.inputs), self._slots(node.outputs)
+        addressed = [s for s, var in zip(targets, node.outputs) if var in self._addressed]
+        backend, device = self._backend, self._device
+
+        def step(slots: list[Value]) -> bool:
+            outs = run([slots[slot] for slot in sources])
+            for slot, out in zip(targets, outs):
+                slots[slot] = out
+            for slot in addressed:  # the kernels that read it were built for a dense array
+                array, strides = backend.addressable(slots[slot], device)
+                slots[slot] = array if strides is None else backend.copy(array)
+            return False
+
+        return step
+
+
+def _evaluator(node: Node) -> Callable[[list[Value]], list[Value]]:
+    primitive, params = node.primitive, node.params
+    if primitive is not map_:
+        return lambda args: evaluate(primitive, args, params)
+    # No kernel can hold this map, and its own ``evaluate`` would only bring it back here.
+    inputs = tuple(Var(type_of(atom)) for atom in node.inputs)
+    graph = Graph(inputs, [node._replace(inputs=inputs)], node.outputs)
+    return lambda args: interpret(graph, args)

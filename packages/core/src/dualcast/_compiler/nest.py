@@ -1,0 +1,49 @@
+"""The order of a kernel's loops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dualcast._base.types import Shape
+from dualcast._ir.kernel import Affine
+
+#: A plane of the last two axes with fewer elements is not worth starting its loops for.
+_SMALL_PLANE = 256
+
+
+class _Axis(NamedTuple):
+    extent: int
+    #: One for each form.
+    strides: Shape
+
+    def jumps(self) -> int:
+        """How many accesses would be scattered in a loop over this axis."""
+        return sum(stride not in (0, 1) for stride in self.strides)
+
+
+def arranged(shape: Shape, forms: Sequence[Affine]) -> tuple[Shape, dict[Affine, Affine]]:
+    """An equal nest of as few loops as possible, but at least one, and the forms in it.
+
+    The last loop is the one that runs along memory the most.
+    """
+    axes = [_Axis(n, tuple(form.strides[a] for form in forms)) for a, n in enumerate(shape)]
+    axes = _merged(axes) or [_Axis(1, (0,) * len(forms))]
+    inner = min(reversed(range(len(axes))), key=lambda a: axes[a].jumps())
+    axes.append(axes.pop(inner))
+    if len(axes) > 2 and axes[-2].extent * axes[-1].extent < _SMALL_PLANE:
+        longest = max(reversed(range(len(axes) - 1)), key=lambda a: axes[a].extent)
+        axes.insert(-1, axes.pop(longest))
+    strides = zip(*(axis.strides for axis in axes))
+    rearranged = {form: Affine(form.offset, steps) for form, steps in zip(forms, strides)}
+    return tuple(axis.extent for axis in axes), rearranged
+
+
+def _merged(axes: list[_Axis]) -> list[_Axis]:
+    """Join any two axes that every form steps through as if they were one."""
+    for a, outer in enumerate(axes):
+        for b, inner in enumerate(axes):
+            if a != b and outer.strides == tuple(s * inner.extent for s in inner.strides):
+                joined = _Axis(outer.extent * inner.extent, inner.strides)
+                return _merged([joined if c == b else x for c, x in enumerate(axes) if c != a])
+    return axes

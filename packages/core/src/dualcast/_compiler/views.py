@@ -1,0 +1,156 @@
+"""Views as affine index maps, and arrays as strided windows on buffers."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+from dualcast._base.types import Shape
+from dualcast._ir.graph import Node, Var
+from dualcast._ir.kernel import Affine
+from dualcast._ops.structure import Key, broadcast, reshape, slice_, transpose, windows
+
+VIEWS = frozenset({broadcast, reshape, slice_, transpose, windows})
+
+#: Which element of an array belongs to each position of a loop nest: a form for each axis.
+Index: TypeAlias = tuple[Affine, ...]
+
+
+class Layout(NamedTuple):
+    """Where an array's elements are in a buffer."""
+
+    buffer: Var
+    offset: int
+    strides: Shape
+
+    def at(self, index: Index, rank: int) -> Affine:
+        return combine(index, self.strides, self.offset, rank)
+
+
+def dense_strides(shape: Shape) -> Shape:
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def dense(var: Var) -> Layout:
+    return Layout(var, 0, dense_strides(var.shape))
+
+
+def squeezed(shape: Shape) -> Shape:
+    return tuple([n for n in shape if n != 1])
+
+
+def combine(forms: Sequence[Affine], weights: Sequence[int], offset: int, rank: int) -> Affine:
+    """``offset + weights . forms``, over a nest of ``rank`` loops."""
+    strides = [0] * rank
+    for form, weight in zip(forms, weights):
+        offset += weight * form.offset
+        for axis, stride in enumerate(form.strides):
+            strides[axis] += weight * stride
+    return Affine(offset, tuple(strides))
+
+
+def _constant(value: int, rank: int) -> Affine:
+    return Affine(value, (0,) * rank)
+
+
+def identity(shape: Shape) -> Index:
+    """The index of an array in the loop nest over its own axes, less those of length 1."""
+    rank = len(squeezed(shape))
+    loops = (Affine(0, tuple(int(a == axis) for a in range(rank))) for axis in range(rank))
+    return tuple([_constant(0, rank) if n == 1 else next(loops) for n in shape])
+
+
+def broadcast_index(index: Index, shape: Shape, rank: int) -> Index:
+    """The index into an operand of this shape that is broadcast."""
+    trailing = index[len(index) - len(shape) :]
+    if 1 not in shape:
+        return trailing
+    return tuple([_constant(0, rank) if n == 1 else form for form, n in zip(trailing, shape)])
+
+
+def source_index(view: Node, index: Index, rank: int) -> Index:
+    """The index into a view's operand. See :func:`merged_axes` for where a reshape has none."""
+    shape, params = view.inputs[0].shape, view.params
+    if view.primitive is broadcast:
+        return broadcast_index(index, shape, rank)
+    if view.primitive is transpose:
+        return tuple([index[params["axes"].index(axis)] for axis in range(len(shape))])
+    if view.primitive is slice_:
+        return sliced_index(params["key"], index, rank)
+    if view.primitive is windows:
+        axis = params["axis"]
+        moved = combine([index[axis], index[-1]], [1, 1], 0, rank)
+        return (*index[:axis], moved, *index[axis + 1 : -1])
+    result, target = [_constant(0, rank)] * len(shape), view.outputs[0].shape
+    for old, new in _blocks(shape, target):
+        weights = dense_strides(tuple(target[axis] for axis in new))
+        result[old[-1]] = combine([index[axis] for axis in new], weights, 0, rank)
+    return tuple(result)
+
+
+def sliced_index(key: Key, index: Index, rank: int) -> Index:
+    forms = iter(index)
+    return tuple(
+        combine([next(forms)], [item.step], item.start, rank)
+        if isinstance(item, range)
+        else _constant(item, rank)
+        for item in key
+    )
+
+
+def _blocks(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+    """The shortest runs of axes that hold the same elements before and after a reshape."""
+    sources = (axis for axis, n in enumerate(old) if n != 1)
+    targets = (axis for axis, n in enumerate(new) if n != 1)
+    for first in sources:
+        before, after, have, want = [first], [], 1, old[first]
+        while have != want:
+            if have < want:
+                after.append(next(targets))
+                have *= new[after[-1]]
+            else:
+                before.append(next(sources))
+                want *= old[before[-1]]
+        yield before, after
+
+
+def merged_axes(view: Node) -> list[tuple[int, int]]:
+    """The neighbouring axes of its operand that a reshape joins.
+
+    Undoing that takes a division. :func:`source_index` instead lets the last of them run past
+    its end, which is right only in memory where the axes follow on from each other.
+    """
+    if view.primitive is not reshape:
+        return []
+    blocks = _blocks(view.inputs[0].shape, view.outputs[0].shape)
+    return [pair for old, _ in blocks for pair in zip(old, old[1:])]
+
+
+def viewed(view: Node, layout: Layout) -> Layout | None:
+    """The layout of a view of an array in memory, unless it needs a copy."""
+    source, strides = view.inputs[0].shape, layout.strides
+    if any(strides[a] != strides[b] * source[b] for a, b in merged_axes(view)):
+        return None
+    shape = view.outputs[0].shape
+    rank = len(squeezed(shape))
+    at = layout.at(source_index(view, identity(shape), rank), rank)
+    steps = iter(at.strides)
+    return Layout(layout.buffer, at.offset, tuple(0 if n == 1 else next(steps) for n in shape))
+
+
+def disjoint(first: Key, second: Key) -> bool:
+    """Whether two slices of one array surely have no element in common."""
+    return any(_apart(_as_range(a), _as_range(b)) for a, b in zip(first, second))
+
+
+def _as_range(item: int | range) -> range:
+    if not isinstance(item, range):
+        return range(item, item + 1)
+    return item if item.step > 0 else item[::-1]
+
+
+def _apart(a: range, b: range) -> bool:
+    if not a or not b or a[-1] < b[0] or b[-1] < a[0]:
+        return True
+    return (a.start - b.start) % math.gcd(a.step, b.step) != 0
