@@ -61,6 +61,8 @@ def difference(ours, theirs):
         what = f"gradient {index - 1}" if index else "the value"
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return f"{what} is {a.dtype}{list(a.shape)} against {b.dtype}{list(b.shape)}"
+        if not (np.isfinite(a).all() and np.isfinite(b).all()):
+            return f"{what} is not finite"
         tolerance = _TOLERANCES[a.dtype.name]
         if not np.allclose(a, b, rtol=tolerance, atol=tolerance * np.mean(abs(b))):
             return f"{what} differs by up to {np.max(abs(a - b)):.3g}"

@@ -1,0 +1,66 @@
+"""The benchmarks measure the right thing, and the comparison notices when results differ."""
+
+import sys
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+sys.path.append(str(Path(__file__).parents[1]))  # the benchmarks are never installed
+
+from benchmarks import compare
+from benchmarks.contenders import OURS, dualcast_forms
+from benchmarks.measure import Outcome, difference, measure
+from benchmarks.workloads import WORKLOADS
+
+
+def small(name):
+    workload = WORKLOADS[name]
+    return replace(workload, size=tuple(min(n, 21) for n in workload.size))
+
+
+@pytest.mark.parametrize("name", [name for name, w in WORKLOADS.items() if not w.cold])
+def test_workload_agrees_with_numpy_and_finite_differences(name):
+    workload = small(name)
+    (call,) = dualcast_forms(workload)
+    value, gradients = call()
+    args, argnums = workload.arguments()
+    loss, wide = workload.peer(np), [x.astype(np.float64) for x in args]
+    np.testing.assert_allclose(value, loss(*wide), rtol=1e-4)
+
+    rng, step = np.random.default_rng(1), 1e-6
+    for i, gradient in zip(argnums, gradients, strict=True):
+        assert (gradient.shape, gradient.dtype) == (args[i].shape, args[i].dtype)
+        direction = rng.standard_normal(gradient.shape)
+        up, down = (loss(*wide[:i], wide[i] + h * direction, *wide[i + 1 :]) for h in (step, -step))
+        np.testing.assert_allclose(np.vdot(gradient, direction), (up - down) / (2 * step), 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("theirs", "complaint"),
+    [
+        ([2.1, [1, 2]], "the value differs"),
+        ([2, [1, 2.01]], "gradient 0 differs"),
+        ([2, [1, np.inf]], "gradient 0 is not finite"),
+        ([2, [[1, 2]]], "float32[2] against float32[1, 2]"),
+        ([2], "1 gradients against 0"),
+    ],
+)
+def test_differences_are_reported(theirs, complaint):
+    ours = [np.float32(2), np.float32([1, 2])]
+    assert difference(ours, ours) is None
+    outcome = Outcome(WORKLOADS["piecewise"], {OURS: 1, "jax": 9})
+    outcome.check(OURS, [ours])
+    outcome.check("jax", [[np.float32(x) for x in theirs]])
+    assert complaint in outcome.differences["jax"]
+    assert "RESULTS DIFFER" in compare.row(outcome)
+
+
+def test_a_missing_peer_is_reported(tmp_path, monkeypatch):
+    (tmp_path / "jax.py").write_text("raise ModuleNotFoundError(name='jax')")
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path))
+    outcome = measure(small("cold_start"), ["jax"], rounds=1)
+    assert list(outcome.times) == [OURS]
+    assert outcome.failures == {"jax": "jax is not installed"}
+    assert "absent" in compare.row(outcome)
