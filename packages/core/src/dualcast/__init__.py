@@ -1,1 +1,79 @@
 """Automatic differentiation for plain NumPy code with branches, loops and state."""
+
+from dualcast import numpy as numpy
+from dualcast import random, testing
+from dualcast._api.broadcast import broadcast, elementwise, explain
+from dualcast._api.compiling import checkpoint, jit
+from dualcast._api.custom_rules import custom_jvp, custom_vjp
+from dualcast._api.derivatives import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
+from dualcast._api.duals import Dual
+from dualcast._api.flow import cond, scan, while_loop
+from dualcast._api.module import Module
+from dualcast._api.scalar_rules import scalar_rule
+from dualcast._api.streams import seed
+from dualcast._api.tree_tools import destructure, stop_gradient, to_device, to_numpy, tree_map
+from dualcast._api.vectorize import vmap
+from dualcast._backend.registry import backends
+from dualcast._base.errors import (
+    ArgumentError,
+    BackendError,
+    DTypeError,
+    DualcastError,
+    EscapedTracerError,
+    IndexingError,
+    NoRuleError,
+    PerformanceWarning,
+    ShapeError,
+    StateError,
+    TracingError,
+)
+from dualcast._trace.cells import Parameter, State, no_commit
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "ArgumentError",
+    "BackendError",
+    "DTypeError",
+    "Dual",
+    "DualcastError",
+    "EscapedTracerError",
+    "IndexingError",
+    "Module",
+    "NoRuleError",
+    "Parameter",
+    "PerformanceWarning",
+    "ShapeError",
+    "State",
+    "StateError",
+    "TracingError",
+    "backends",
+    "broadcast",
+    "checkpoint",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "destructure",
+    "elementwise",
+    "explain",
+    "grad",
+    "hessian",
+    "hvp",
+    "jacobian",
+    "jit",
+    "jvp",
+    "no_commit",
+    "random",
+    "scalar_rule",
+    "scan",
+    "seed",
+    "stop_gradient",
+    "testing",
+    "to_device",
+    "to_numpy",
+    "tree_map",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
+]

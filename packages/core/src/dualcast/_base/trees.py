@@ -41,6 +41,10 @@ class Structure(NamedTuple):
             )
         return leaves
 
+    def top(self) -> Structure:
+        """The outermost container alone, with its children as leaves."""
+        return self._replace(children=(LEAF,) * len(self.children))
+
     def paths(self, prefix: str = "") -> list[str]:
         """A readable path for each leaf, such as ``[0]['w']``."""
         if self.kind is None:
@@ -61,6 +65,7 @@ class _Star:
 
 LEAF = Structure(None)
 _DICTS = (dict, OrderedDict, defaultdict)
+_ALIKE = ({tuple, list}, set(_DICTS))
 _NONE = type(None)
 
 
@@ -128,9 +133,9 @@ def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:
     keys, children = opened[0], list(opened[1])
     if kind in _DICTS and type(tree) in _DICTS and set(keys) == set(structure.keys):
         children = [tree[key] for key in structure.keys]
-    elif type(tree) is not kind and {kind, type(tree)} != {tuple, list}:
-        return False
     elif keys != structure.keys or len(children) != len(structure.children):
+        return False
+    if type(tree) is not kind and not any({kind, type(tree)} <= alike for alike in _ALIKE):
         return False
     return all(_match(part, child, leaves) for part, child in zip(structure.children, children))
 

@@ -42,6 +42,8 @@ def runner(graph: Graph, backend: Backend) -> Program:
 
 
 def _refuse_cell(cell: State, contents: Any) -> Any:
+    if cell._ambient:
+        return contents
     raise TracingError(
         "a custom rule inside a loop, a branch or a compiled function reads a State or Parameter",
         "pass the cell's value to the function as an argument",

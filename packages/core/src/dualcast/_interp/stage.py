@@ -25,7 +25,8 @@ class StageValue(Tracer):
         self.level, self.shape, self.dtype, self.var = level, var.shape, var.dtype, var
 
     def inner(self) -> Value:
-        return self.level.example(self.var) if self.level.one_off else super().inner()
+        value = self.level.example(self.var) if self.level.one_off else None
+        return super().inner() if value is None else value
 
 
 class StageLevel(Level):
@@ -59,7 +60,7 @@ class StageLevel(Level):
     def input(self, array_type: ArrayType, example: Value | None = None) -> StageValue:
         var = Var(array_type)
         self.inputs.append(var)
-        if self.one_off:
+        if self.one_off and example is not None:
             self._examples[var] = example
         return StageValue(self, var)
 
@@ -93,14 +94,16 @@ class StageLevel(Level):
             self._producers.update(dict.fromkeys(node.outputs, node))
         return [StageValue(self, var) for var in node.outputs]
 
-    def example(self, wanted: Var) -> Value:
-        """The value that a variable has for this call's inputs."""
+    def example(self, wanted: Var) -> Value | None:
+        """The value that a variable has for this call, if its inputs have examples."""
         values, pending = self._examples, [wanted]
         while pending:
             if pending[-1] in values:
                 pending.pop()
                 continue
-            node = self._producers[pending[-1]]
+            node = self._producers.get(pending[-1])
+            if node is None:
+                return None
             missing = [a for a in node.inputs if isinstance(a, Var) and a not in values]
             pending += missing
             if not missing:

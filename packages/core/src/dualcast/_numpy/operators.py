@@ -90,7 +90,7 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
     row = _SMOOTH.get(ufunc)
 
     def method(self: Traced, other: Any) -> Any:
-        if row is not None and other is not None and not UFUNC_RULES:
+        if row is not None and other is not None and ufunc not in UFUNC_RULES:
             result = _short_cut(row, self, other, reflected)
             if result is not None:
                 return result

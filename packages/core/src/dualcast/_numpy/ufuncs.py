@@ -134,7 +134,8 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], _: tuple[type, ...]) -> tuple
     return dtypes
 
 
-def _evaluate(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Value]:
+def without_declared_rule(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Value]:
+    """The outputs of an elementwise ufunc: by primitives if we know it, else on the host."""
     kinds = promotion_kinds(operands)
     dtypes = _loop(ufunc, kinds, tuple(map(type, kinds)))
     formula, inputs = _formula(ufunc, dtypes[0]), dtypes[: ufunc.nin]
@@ -156,7 +157,7 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, weak: bool = False) -> Any:
         return UFUNC_RULES[ufunc](*operands)
     if ufunc.signature is not None:
         return dispatch.call_numpy(ufunc, operands, {})
-    outs = _evaluate(ufunc, [operand(x) for x in operands])
+    outs = without_declared_rule(ufunc, [operand(x) for x in operands])
     fresh = ufunc in ROWS and outs[0].dtype == BOOL and ufunc not in _ON_BOOLEANS
     results = [as_result(out, weak, fresh=fresh) for out in outs]
     return results[0] if len(results) == 1 else tuple(results)

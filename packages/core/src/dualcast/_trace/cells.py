@@ -16,7 +16,7 @@ from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import is_weak, lower, lower_argument
 from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import Tracer, innermost, staging
-from dualcast._trace.snapshots import private
+from dualcast._trace.snapshots import private, same_bits
 
 current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
 commit_lock = threading.RLock()
@@ -35,6 +35,8 @@ class State(ArrayLike, Opaque):
     _watchers: tuple[bool, ...] = ()
     #: Counts commits, so that a transform can tell that another thread got in first.
     _version = 0
+    #: Belongs to the transforms, and is not something that the user's code depends on.
+    _ambient = False
 
     def __init__(self, value: Any, *, persistent: bool = True) -> None:
         self.persistent = persistent
@@ -124,6 +126,12 @@ def _working_copy(leaf: Any) -> Any:
     return handle(lower(leaf), is_weak(leaf))
 
 
+def _changed(leaf: Any, original: Value) -> bool:
+    if isinstance(leaf, Traced):
+        return leaf._now is not original
+    return isinstance(leaf, np.ndarray) and not same_bits(leaf, np.asarray(original))
+
+
 class Frame:
     """The cells as one transform sees them. Its writes reach the outside only by :meth:`commit`.
 
@@ -139,7 +147,7 @@ class Frame:
         self.watched: set[State] = set()
         self._load = load
         self._contents: dict[State, Any] = {}
-        self._loaded: dict[State, list[tuple[Traced, Value]]] = {}
+        self._loaded: dict[State, list[tuple[Any, Value]]] = {}
         self._versions: dict[State, int] = {}
 
     def __enter__(self) -> Self:
@@ -163,10 +171,13 @@ class Frame:
     def shadow(self, cell: State, contents: Any) -> None:
         """Show other contents inside this frame, without counting that as a write."""
         self._versions.setdefault(cell, cell._version)
-        leaves, structure = flatten(contents)
-        leaves = [_working_copy(leaf) for leaf in leaves]
+        originals, structure = flatten(contents)
+        leaves = [_working_copy(leaf) for leaf in originals]
         self._contents[cell] = structure.build(leaves)
-        self._loaded[cell] = [(leaf, leaf._now) for leaf in leaves if isinstance(leaf, Traced)]
+        self._loaded[cell] = [
+            (leaf, leaf._now if isinstance(leaf, Traced) else original)
+            for leaf, original in zip(leaves, originals)
+        ]
 
     def watch(self, cell: State, contents: Traced) -> None:
         """Shadow a cell with the tracer that differentiates it, and bar other threads from it."""
@@ -185,8 +196,7 @@ class Frame:
         return {
             cell: _stored(contents)
             for cell, contents in self._contents.items()
-            if cell not in self._loaded
-            or any(leaf._now is not value for leaf, value in self._loaded[cell])
+            if cell not in self._loaded or any(_changed(*pair) for pair in self._loaded[cell])
         }
 
     def commit(self, writes: dict[State, Any]) -> None:
@@ -234,6 +244,14 @@ def require_visible(cell: State, frame: Frame | None) -> None:
         "start the worker with contextvars.copy_context().run, or give it a copy.deepcopy of "
         "the model",
     )
+
+
+@contextlib.contextmanager
+def transaction() -> Iterator[None]:
+    """Commit the block's writes together at its end, and none of them if it raises."""
+    with Frame() as frame:
+        yield
+    frame.commit(frame.writes())
 
 
 @contextlib.contextmanager

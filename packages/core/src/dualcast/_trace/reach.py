@@ -121,6 +121,13 @@ class Reach:
                 self._seen[id(value)] = value
                 self._visit(name, value)
 
+    def rebound(self) -> str | None:
+        """The name of a place that has been assigned to since the walk, counters aside."""
+        for slot in self.slots.values():
+            if type(slot.value) is not int and not _same(slot.value, slot.get()):
+                return slot.name
+        return None
+
     def _visit(self, name: str, value: Any) -> None:
         if isinstance(value, _ATOMS) or value is _MISSING:
             if isinstance(value, str):

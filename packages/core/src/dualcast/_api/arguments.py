@@ -1,0 +1,152 @@
+"""Trees of arrays and modules as the flat values that are differentiated, and back."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._api.module import Module, trainable
+from dualcast._base.errors import DTypeError, ShapeError
+from dualcast._base.trees import Structure, flatten, map_leaves
+from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._control.calls import bind_call
+from dualcast._control.derived import derive
+from dualcast._ir.graph import Graph
+from dualcast._ops.chain import add, cast
+from dualcast._ops.scalar import as_seed
+from dualcast._ops.structure import zeros
+from dualcast._trace.boundary import as_input, as_result, is_weak, lower_argument
+from dualcast._trace.cells import Frame, Parameter, State, peek, stored_leaf
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import Tracer
+from dualcast._trace.snapshots import private
+
+#: From this size a kernel, with its threads and pooled output, beats one NumPy call.
+_WORTH_A_KERNEL = 1 << 17
+
+
+class Flat:
+    """The values in a tree. A cell counts once, however often the tree holds it.
+
+    The tree's *derivative* has the same structure, but a dict by dotted name for each module.
+    """
+
+    def __init__(self, tree: Any, what: str) -> None:
+        self.what = what
+        self.leaves, self.structure = flatten(tree)
+        self.values: list[Value] = []
+        self.weak: list[bool] = []
+        self.cells: dict[State, int] = {}
+        self._places = [self._place(leaf) for leaf in self.leaves]
+        #: For each leaf of the derivative, the index of its value.
+        self.indices: list[int]
+        self.derivative_structure: Structure
+        self.indices, self.derivative_structure = flatten(self.structure.build(self._places))
+
+    def _place(self, leaf: Any) -> Any:
+        if isinstance(leaf, Module):
+            return {name: self._place(parameter) for name, parameter in trainable(leaf).items()}
+        if isinstance(leaf, Parameter) and not leaf.requires_grad:
+            return None
+        if isinstance(leaf, State):
+            if leaf not in self.cells:
+                self.cells[leaf] = self._place(peek(leaf))
+            return self.cells[leaf]
+        self.values.append(lower_argument(leaf, self.what))
+        self.weak.append(is_weak(leaf))
+        return len(self.values) - 1
+
+    @property
+    def size(self) -> int:
+        return sum(math.prod(value.shape) for value in self.values)
+
+    def require_floats(self) -> None:
+        for position, index in enumerate(self.indices):
+            dtype = self.values[index].dtype
+            if dtype.kind != "f":
+                raise DTypeError(
+                    f"cannot differentiate with respect to an integer or boolean input: "
+                    f"{self.what}{self.derivative_structure.paths()[position]} is {dtype}",
+                    "make it a float (3.0, or x.astype(float)), or leave it out with argnums",
+                )
+
+    def rebuild(self, values: Sequence[Value], wrap: Callable[[Value, bool], Any]) -> Any:
+        """The tree with other values. Cells and modules stand as they are."""
+        return self.structure.build(
+            leaf if isinstance(leaf, (State, Module)) else wrap(values[i], self.weak[i])
+            for leaf, i in zip(self.leaves, self._places)
+        )
+
+    def enter(self, tracers: Sequence[Value], frame: Frame) -> Any:
+        """The tree that the differentiated function gets. Its cells hold tracers in ``frame``."""
+        for cell, index in self.cells.items():
+            frame.watch(cell, handle(tracers[index], self.weak[index]))
+        return self.rebuild(tracers, as_input)
+
+    def derivative(self, values: Sequence[Value | None]) -> Any:
+        """The derivative as the user gets it. None stands for zero."""
+        return self.derivative_structure.build(
+            settled(zeros(type_of(self.values[i])) if values[i] is None else values[i])
+            for i in self.indices
+        )
+
+    def seeds(self, tree: Any, what: str) -> list[Value | None]:
+        """A tangent or cotangent from the user, checked, with one item for each value."""
+        seeds: list[Value | None] = [None] * len(self.values)
+        for index, leaf in zip(self.indices, self.derivative_structure.leaves_of(tree, what)):
+            like = self.values[index]
+            if leaf is None or like.dtype.kind != "f":
+                continue
+            seed = lower_argument(leaf, what)
+            if seed.shape != like.shape:
+                raise ShapeError(
+                    f"{what} has shape {seed.shape}, but {self.what} has shape {like.shape}",
+                    "give it the same shape, as with np.ones_like",
+                )
+            seed = as_seed(cast(seed, like.dtype))
+            seeds[index] = seed if seeds[index] is None else add(seeds[index], seed)
+        return seeds
+
+
+def flat_outputs(tree: Any) -> Flat:
+    """A function's results, among which a cell stands for its contents."""
+    return Flat(map_leaves(lambda x: x.value if isinstance(x, State) else x, tree), "the result")
+
+
+@functools.lru_cache(maxsize=64)
+def _settling(array_type: ArrayType) -> Graph:
+    return derive(lambda x: [add(x, 0.0)], [array_type])
+
+
+def settled(derivative: Value) -> Any:
+    """A derivative as a new array, with ordinary zeros in place of selection zeros."""
+    if derivative.dtype.kind != "f":
+        return as_result(derivative)
+    if isinstance(derivative, np.ndarray) and derivative.size >= _WORTH_A_KERNEL:
+        return as_result(bind_call(_settling(type_of(derivative)), [derivative])[0], fresh=True)
+    return as_result(add(derivative, 0.0), fresh=True)
+
+
+def stripped(tree: Any, strip: Callable[[Value], Value]) -> Any:
+    """A tree from inside a transform, with that transform's tracers taken off."""
+    return map_leaves(
+        lambda x: as_result(strip(x._now), x._weak) if isinstance(x, Traced) else x, tree
+    )
+
+
+def stripped_writes(frame: Frame, strip: Callable[[Value], Value]) -> dict[State, Any]:
+    """What a frame has to commit, with its transform's tracers taken off."""
+
+    def leaf_of(leaf: Any) -> Any:
+        if not isinstance(leaf, Traced):
+            return leaf
+        value = strip(leaf._now)
+        if isinstance(value, Tracer) and not value.level.active:
+            raise value.level.escaped()
+        return stored_leaf(private(value), leaf._weak)
+
+    return {cell: map_leaves(leaf_of, contents) for cell, contents in frame.writes().items()}

@@ -1,0 +1,163 @@
+"""Finding the types that a loop carries, or that two branches share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._api.staging import HostDraws, Template, TreeType, cell_values, stage_function
+from dualcast._base.errors import ShapeError
+from dualcast._base.lists import split
+from dualcast._base.trees import Structure
+from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._interp.interpreter import replay
+from dualcast._ir.graph import Graph, Var
+from dualcast._numpy.promotion import result_dtype
+from dualcast._ops.chain import cast
+from dualcast._ops.structure import broadcast_to
+from dualcast._trace.boundary import Signature, is_numeric
+from dualcast._trace.cells import State, peek, store
+from dualcast._trace.handles import handle
+from dualcast._trace.reach import Reach
+from dualcast._trace.snapshots import private
+
+
+class CellChangesError(ShapeError):
+    """A cell's contents have another structure or shape after a step or a branch."""
+
+
+def joined(first: Sequence[Signature], second: Sequence[Signature], what: str) -> list[Signature]:
+    """The types that can hold either. Only a scalar takes on another shape."""
+    result = []
+    for a, b in zip(first, second):
+        if a.shape and b.shape and a.shape != b.shape:
+            raise ShapeError(
+                f"{what} have the shapes {a.shape} and {b.shape}",
+                "give them one shape, with np.broadcast_to if need be",
+            )
+        dtype = result_dtype([handle(np.zeros((), s.dtype), s.weak) for s in (a, b)])
+        result.append(Signature(a.shape or b.shape, dtype, a.weak and b.weak))
+    return result
+
+
+def joined_cells(
+    first: Mapping[State, TreeType], second: Mapping[State, TreeType]
+) -> dict[State, TreeType]:
+    result = {}
+    for cell, a in first.items():
+        b = second[cell]
+        shapes = zip(a.signatures, b.signatures)
+        if a.structure != b.structure or any(
+            x.shape and y.shape and x.shape != y.shape for x, y in shapes
+        ):
+            before, after = (t.structure.build(str(s.type) for s in t.signatures) for t in (a, b))
+            raise CellChangesError(
+                f"a cell holds {before} on one path and {after} on another",
+                "give it contents of their final structure and shape before the loop or branch",
+            )
+        result[cell] = TreeType(a.structure, tuple(joined(a.signatures, b.signatures, "cells")))
+    return result
+
+
+def conformed(values: Sequence[Value], signatures: Sequence[Signature]) -> list[Value]:
+    return [broadcast_to(cast(value, s.dtype), s.shape) for value, s in zip(values, signatures)]
+
+
+def sharing_captures(
+    traced: Sequence[tuple[Graph, list[Value]]],
+) -> tuple[list[Graph], list[Value]]:
+    """Graphs that all take everything that any of them captured, as their first inputs."""
+    shared = {id(value): value for _, captured in traced for value in captured}
+    graphs = []
+    for graph, captured in traced:
+        own, extra = split(graph.inputs, len(graph.inputs) - len(captured))
+        variables = dict(zip(map(id, captured), extra))
+        first = [variables.get(key) or Var(type_of(value)) for key, value in shared.items()]
+        graphs.append(Graph(first + own, graph.nodes, graph.outputs))
+    return graphs, list(shared.values())
+
+
+class Loop:
+    """A loop body, traced until the types of its carry and of the cells that it writes are stable.
+
+    Flat, what it carries is the leaves of the carry and then those of the written cells.
+
+    Args:
+        body: maps (carry, row) to (carry, ys).
+        roots: the user's functions in it.
+    """
+
+    def __init__(
+        self, body: Callable[..., Any], init: Any, row: Template, name: str, roots: Sequence[Any]
+    ) -> None:
+        self.carry, self._init = Template.of(init)
+        self.cells: dict[State, TreeType] = {}
+        self._body, self._name = body, name
+        draws = HostDraws(Reach(roots))
+        # Types only ever widen, so this ends.
+        while not self._trace(row):
+            pass
+        draws.require_none(name)
+        self._signatures = self.carry.signatures + [
+            s for t in self.cells.values() for s in t.signatures
+        ]
+        self.types: list[ArrayType] = [s.type for s in self._signatures]
+
+    def _checked_body(self, pair: tuple[Any, Any]) -> tuple[list[Any], Any]:
+        carry, ys = self._body(*pair)
+        leaves = self.carry.structure.leaves_of(carry, f"the carry after a step of {self._name}")
+        for old, new in zip(self.carry.leaves, leaves):
+            if not (is_numeric(new) if type(old) is Signature else new is old):
+                raise ShapeError(
+                    f"an item of the carry of {self._name} became a {type(new).__name__}",
+                    "carry arrays and numbers, in the same structure on every step",
+                )
+        return leaves, ys
+
+    def _trace(self, row: Template) -> bool:
+        """Trace once more, and widen the types. Tells whether they were already wide enough."""
+        structure = Structure(tuple, (), (self.carry.structure, row.structure))
+        pair = Template(structure, self.carry.leaves + row.leaves)
+        self._staged = staged = stage_function(
+            self._checked_body, pair, self._name, cell_types=self.cells
+        )
+        count = len(self.carry.leaves)
+        self.ys = Template(staged.result.structure.children[1], staged.result.leaves[count:])
+        what = f"the carry before and after a step of {self._name}"
+        carry = self.carry.retyped(joined(self.carry.signatures, staged.result.signatures, what))
+        assumed = {cell: self.cells.get(cell) or TreeType.of(peek(cell)) for cell in staged.writes}
+        cells = joined_cells(assumed, staged.writes)
+        stable = carry.signatures == self.carry.signatures and list(cells.values()) == list(
+            assumed.values()
+        )
+        self.carry, self.cells = carry, cells
+        return stable
+
+    def unpack(self, flat: Sequence[Value]) -> tuple[list[Value], dict[State, list[Value]]]:
+        """The traced arguments (the carry, then any row), and the written cells' values."""
+        sizes = [len(kind.signatures) for kind in self.cells.values()]
+        carry, *cells, row = split(flat, len(self._init), *sizes)
+        return carry + row, dict(zip(self.cells, cells))
+
+    def start(self) -> list[Value]:
+        return conformed(
+            self._init + [v for cell in self.cells for v in cell_values(cell)], self._signatures
+        )
+
+    def step(self, *flat: Value) -> list[Value]:
+        """The body on flat values: (carried, row) to (carried, ys)."""
+        staged = self._staged
+        results, writes = staged.outcome(replay(staged.graph, staged.operands(*self.unpack(flat))))
+        carry, ys = split(results, len(self._init))
+        return (
+            conformed(carry + [v for cell in self.cells for v in writes[cell]], self._signatures)
+            + ys
+        )
+
+    def finish(self, flat: Sequence[Value]) -> Any:
+        """Write the cells, and give the last carry."""
+        carry, cells = self.unpack(flat)
+        store({cell: self.cells[cell].stored([*map(private, xs)]) for cell, xs in cells.items()})
+        return self.carry.build(carry)

@@ -1,0 +1,226 @@
+"""``jit`` and its cache, and ``checkpoint``."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import threading
+from collections.abc import Callable, Hashable
+from typing import Any
+
+from dualcast._api.staging import HostDraws, Staged, Template, stage_function
+from dualcast._api.wrapper import Wrapper, liftable
+from dualcast._backend.protocol import Backend
+from dualcast._backend.registry import backend_of
+from dualcast._base.errors import warn_slow
+from dualcast._base.trees import Opaque, flatten
+from dualcast._base.types import Value
+from dualcast._compiler.program import Program, compile_graph
+from dualcast._control.calls import bind_call
+from dualcast._numpy.ufuncs import UFUNC_RULES
+from dualcast._trace.boundary import Signature, as_result, is_array, is_weak, lower
+from dualcast._trace.cells import State, current_frame, peek, require_visible, store
+from dualcast._trace.levels import Tracer, innermost, staging
+from dualcast._trace.reach import Guard, Reach
+from dualcast._trace.snapshots import private
+
+#: Traces kept for one function, and of those, for one set of argument types.
+MAX_TRACES, MAX_TRACES_A_KEY = 64, 8
+#: A function "keeps retracing" once its misses, less a quarter of its hits, reach this.
+RETRACES_TO_WARN = 8
+BYTES_TO_WARN = 1 << 20
+
+_fresh_result = functools.partial(as_result, fresh=True)
+
+
+def is_traced_argument(leaf: Any) -> bool:
+    return (
+        type(leaf) is float or type(leaf) is complex or (type(leaf) is not int and is_array(leaf))
+    )
+
+
+def _static_key(leaf: Any) -> Hashable:
+    """By type and value. An object that has no such value counts by identity, and is guarded."""
+    if type(leaf) is Signature:
+        return leaf
+    if not isinstance(leaf, Opaque):
+        try:
+            hash(leaf)
+        except TypeError:
+            pass
+        else:
+            return type(leaf), leaf
+    return id(leaf)
+
+
+class _Trace:
+    """A staged function with the conditions under which it may be used again."""
+
+    def __init__(self, staged: Staged, guard: Guard, arguments: Template) -> None:
+        self.staged, self.guard = staged, guard
+        self._arguments = arguments  # keeps alive the objects whose ids are in the key
+        self._programs: dict[Backend, Program] = {}
+
+    def read_cells(self) -> list[Value] | None:
+        """The cells' values, or None if one has changed its type since the trace."""
+        values = []
+        for cell, (structure, signatures) in self.staged.reads.items():
+            if False in cell._watchers:
+                require_visible(cell, current_frame.get())
+            leaves, found = flatten(peek(cell))
+            if found != structure:
+                return None
+            for leaf, expected in zip(leaves, signatures):
+                value = lower(leaf)
+                if (value.shape, value.dtype, is_weak(leaf)) != expected:
+                    return None
+                values.append(value)
+        return values
+
+    def run(self, operands: list[Value], versions: dict[State, int]) -> Any:
+        staged = self.staged
+        if staging.get() is not None or any(isinstance(x, Tracer) for x in operands):
+            outs = bind_call(staged.graph, operands)
+        else:
+            backend = backend_of(operands)
+            if backend not in self._programs:
+                self._programs[backend] = compile_graph(staged.graph, backend)
+            outs = self._programs[backend](operands)
+        results, writes = staged.outcome(outs)
+        result = staged.result.build(results, _fresh_result)
+        if writes:
+            store({c: staged.writes[c].stored(values) for c, values in writes.items()}, versions)
+        return result
+
+
+class _Jitted(Wrapper):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, "jit")
+        self._traces: collections.OrderedDict[Hashable, list[_Trace]] = collections.OrderedDict()
+        self._lock = threading.RLock()
+        self._misses = 0.0
+        self._warned: set[str] = set()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return jit, (self._function,)
+
+    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return call(self._function, *args, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        arguments, values = Template.of((args, kwargs), is_traced_argument)
+        key = (arguments.structure, tuple(map(_static_key, arguments.leaves)))
+        cause = "the type of an argument, or the value of one that is not an array or a float,"
+        for trace in self._traces.get(key, ()):
+            versions = {cell: cell._version for cell in trace.staged.writes}
+            change = trace.guard.change()
+            cells = None if change else trace.read_cells()
+            if cells is not None:
+                self._misses = max(self._misses - 0.25, 0)
+                return trace.run([*values, *cells, *trace.staged.captured], versions)
+            cause = repr(change) if change else "the shape or dtype of a cell"
+        trace = self._trace(arguments, key, cause)
+        versions = {cell: cell._version for cell in trace.staged.writes}
+        return trace.run(trace.staged.operands(values), versions)
+
+    def _trace(self, arguments: Template, key: Hashable, cause: str) -> _Trace:
+        roots = [
+            self._function,
+            UFUNC_RULES,
+            *(x for x in arguments.leaves if type(x) is not Signature),
+        ]
+        before = Reach(roots)
+        draws = HostDraws(before)
+        staged = stage_function(
+            lambda call: self._function(*call[0], **call[1]),
+            arguments,
+            "jit",
+            surviving=lambda result: Reach([*roots, *flatten(result)[0]]).cells,
+        )
+        draws.require_none("jit")
+        trace = _Trace(staged, Guard(roots, before), arguments)
+        obstacle = _obstacle_to_reuse(staged, before)
+        if obstacle is None:
+            self._keep(key, trace)
+        self._misses += 1
+        if self._misses >= RETRACES_TO_WARN:
+            why = obstacle or f"{cause} keeps changing"
+            self._warn(
+                "retraces",
+                f"keeps retracing, because {why}; pass what changes as an array or a float, or keep it in a dc.State",
+            )
+        sizes = trace.guard.compared()
+        if sum(sizes.values()) > BYTES_TO_WARN:
+            self._warn(
+                "compares",
+                f"compares {sum(sizes.values()) / 1e6:.1f} MB of captured arrays on every call, most "
+                f"of it in {max(sizes, key=sizes.__getitem__)!r}; pass that array as an argument",
+            )
+        return trace
+
+    def _keep(self, key: Hashable, trace: _Trace) -> None:
+        with self._lock:
+            self._traces[key] = [trace, *self._traces.pop(key, ())][:MAX_TRACES_A_KEY]
+            while sum(map(len, self._traces.values())) > MAX_TRACES:
+                self._traces.popitem(last=False)
+
+    def _warn(self, topic: str, message: str) -> None:
+        if topic not in self._warned:
+            self._warned.add(topic)
+            warn_slow(f"{self!r} {message}")
+
+
+def _obstacle_to_reuse(staged: Staged, before: Reach) -> str | None:
+    """Why a trace is good for this call only, if it is."""
+    if any(isinstance(value, Tracer) for value in staged.captured):
+        return "it closes over a value that an outer transform is tracing"
+    if staged.born:
+        return "it makes a cell or a module that outlives the call"
+    rebound = before.rebound()
+    return None if rebound is None else f"it assigns to {rebound!r}"
+
+
+@liftable
+def jit(f: Callable[..., Any]) -> Callable[..., Any]:
+    """``f``, traced once for each set of argument types and compiled.
+
+    Arrays, NumPy scalars and floats are traced; any other argument is part of the cache key.
+    Cells are read and written on every call, and ``f`` is traced again when a global, closure
+    variable, attribute or captured array that it can read has changed. Other Python effects, such
+    as ``print``, happen only while it is traced.
+    """
+    return _Jitted(f)
+
+
+class _Checkpointed(Wrapper):
+    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        return call(self._function, *args, **kwargs)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if innermost.get() is None:
+            return self._function(*args, **kwargs)
+        arguments, values = Template.of((args, kwargs), is_traced_argument)
+        staged = stage_function(
+            lambda call: self._function(*call[0], **call[1]),
+            arguments,
+            "checkpoint",
+            examples=values,
+            surviving=lambda result: Reach([self._function, *flatten((args, result))[0]]).cells,
+        )
+        results, writes = staged.outcome(
+            bind_call(staged.graph, staged.operands(values), "checkpoint")
+        )
+        store(
+            {cell: staged.writes[cell].stored([*map(private, xs)]) for cell, xs in writes.items()}
+        )
+        return staged.result.build(results)
+
+
+@liftable
+def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+    """``f``, whose intermediate values reverse mode computes again instead of keeping them.
+
+    The second computation replays the steps of the first, so it sees the same state, branches and
+    random draws, and cells are written once.
+    """
+    return _Checkpointed(f, "checkpoint")

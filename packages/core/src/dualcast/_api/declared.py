@@ -1,0 +1,123 @@
+"""What the three kinds of custom rule share: one call of a function with a declared derivative."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import TracingError
+from dualcast._base.types import Value, type_of
+from dualcast._control.custom import Rule
+from dualcast._control.derived import Jvp, Vjp
+from dualcast._interp.batch import BatchLevel
+from dualcast._interp.stage import trace
+from dualcast._ops.higher import custom
+from dualcast._trace.cells import Frame
+from dualcast._trace.handles import handle
+from dualcast._trace.levels import Level, Tracer, bind, staging, top_level
+from dualcast._trace.snapshots import private
+
+
+def shown(value: Value, weak: bool = False) -> Any:
+    """A value as a rule's author gets it: a plain array whenever it is one."""
+    if isinstance(value, Tracer):
+        return handle(value, weak)
+    if value.shape == () and isinstance(value, (np.ndarray, np.generic)):
+        return value.item() if weak else value[()]
+    return private(value)
+
+
+def _closure_error(name: str) -> TracingError:
+    return TracingError(
+        f"{name} has a custom rule, and uses a differentiated value that is not one of its "
+        "arguments, so the rule says nothing about it",
+        "pass that value (a closure variable, or a Parameter) as an argument, and give its "
+        "derivative in the rule",
+    )
+
+
+class Call(Rule):
+    """One call of a function with a declared derivative, on flat values."""
+
+    def __init__(self, name: str, values: Sequence[Value]) -> None:
+        self.name, self.values = name, list(values)
+
+    def body(self, *values: Value) -> Sequence[Value]:
+        """The function itself, on values that are being staged."""
+        raise NotImplementedError
+
+    def apply(self) -> list[Value]:
+        """The outputs, when at least one of the values is traced."""
+        level, stage = top_level(self.values), staging.get()
+        assert level is not None
+        if level.differentiates and (stage is None or stage.number < level.number):
+            return bind(custom, self.values, {"rule": _Checked(self, level), "body": None})
+        with Frame() as frame:
+            body, captured = trace(
+                self.body, [*map(type_of, self.values)], _name_of(stage or level)
+            )
+        if frame.writes():
+            raise TracingError(
+                f"{self.name} has a custom rule, and writes to a cell or draws random numbers",
+                "do that outside it, and pass the values in or return them",
+            )
+        rule = _Checked(self, None, len(captured))
+        return bind(custom, self.values + captured, {"rule": rule, "body": body})
+
+
+def _name_of(level: Level) -> str:
+    return "vmap" if isinstance(level, BatchLevel) else level.name
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class _Checked(Rule):
+    """Refuses a derivative in anything that the function closes over."""
+
+    call: Call
+    #: The level that is about to use the rule, if that is known.
+    level: Level | None
+    #: How many of the operands are captured values, which follow the arguments.
+    captured: int = 0
+
+    def _arguments(self, items: Sequence[Any], active: Sequence[bool]) -> Sequence[Any]:
+        count = len(items) - self.captured
+        if any(active[count:]):
+            raise _closure_error(self.call.name)
+        return items[:count]
+
+    def _require_outer(self, outs: Sequence[Value]) -> None:
+        found = top_level(outs)
+        if found is not None and self.level is not None and found.number >= self.level.number:
+            raise _closure_error(self.call.name)
+
+    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+        args = self._arguments(primals, [t is not None for t in tangents])
+        outs, out_tangents = self.call.jvp(args, tangents[: len(args)])
+        self._require_outer(outs)
+        return outs, out_tangents
+
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
+        args = self._arguments(primals, active)
+        outs, live, pullback = self.call.vjp(args, active[: len(args)])
+        self._require_outer(outs)
+        return outs, live, lambda cts: [*pullback(cts), *[None] * self.captured]
+
+
+def on_elements(function: Callable[..., Any]) -> Callable[..., Any]:
+    """An opaque scalar function for the host: on whole arrays where it can, else one by one."""
+
+    def apply(*arrays: Any) -> Any:
+        shape = arrays[0].shape
+        if shape:
+            try:
+                result = function(*[array.copy() for array in arrays])
+            except (TypeError, ValueError):  # it branches, or calls math
+                result = None
+            if np.shape(result) == shape:
+                return result
+        return np.reshape([function(*row) for row in zip(*[np.ravel(a) for a in arrays])], shape)
+
+    return apply

@@ -1,0 +1,283 @@
+"""The differentiating transforms."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from dualcast._api import passes
+from dualcast._api.arguments import Flat
+from dualcast._api.wrapper import Wrapper, liftable, require_callable
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
+from dualcast._base.trees import LEAF, flatten
+from dualcast._control.linearity import NotLinearError
+from dualcast._trace.boundary import lower_argument
+from dualcast._trace.cells import State
+
+Argnums = int | Sequence[int]
+Mode = Literal["forward", "reverse"]
+
+#: Lanes to a pass when ``chunk`` is not given. Memory grows with it, and overhead shrinks.
+DEFAULT_CHUNK = 32
+
+
+def _with_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    if not has_aux:
+        return result, None
+    if not isinstance(result, (tuple, list)) or len(result) != 2:
+        raise ShapeError(
+            f"with has_aux=True the function must return a pair, not {flatten(result)[1]}",
+            "return (result, aux)",
+        )
+    return result[0], result[1]
+
+
+def _inputs(tree: Any, what: str) -> Flat:
+    inputs = Flat(tree, what)
+    inputs.require_floats()
+    return inputs
+
+
+class _Derivative(Wrapper):
+    """What gradients and Jacobians share: their options, and the choice of arguments."""
+
+    modes: tuple[str, ...]
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        who: str,
+        argnums: Argnums,
+        has_aux: bool,
+        mode: str,
+        chunk: int | None,
+    ) -> None:
+        super().__init__(function, who)
+        if mode not in self.modes:
+            raise ArgumentError(f"{who} has no mode {mode!r}", f"use one of {self.modes}")
+        if chunk is not None and (not isinstance(chunk, int | np.integer) or chunk < 1):
+            raise ArgumentError(f"chunk is {chunk!r}", "give a positive integer, or None")
+        self._single = isinstance(argnums, int | np.integer)
+        self._argnums = np.atleast_1d(argnums).tolist()
+        if not all(type(i) is int for i in self._argnums):
+            raise ArgumentError(f"argnums is {argnums!r}", "give an integer or a tuple of them")
+        self._has_aux, self._mode, self._chunk = has_aux, mode, int(chunk or DEFAULT_CHUNK)
+
+    def _checked(self, result: Any) -> Any:
+        return result
+
+    def _problem(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[passes.Function, Flat]:
+        """The function of the chosen arguments alone, and those arguments."""
+        positions = [i % len(args) for i in self._argnums if -len(args) <= i < len(args)]
+        if len(set(positions)) != len(self._argnums):
+            raise ArgumentError(
+                f"argnums {self._argnums} does not fit a call with {len(args)} positional arguments",
+                "pass the differentiated arguments by position, and name each once",
+            )
+
+        def chosen_only(chosen: Any) -> tuple[Any, Any]:
+            replaced = dict(zip(positions, [chosen] if self._single else chosen))
+            result = function(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+            result, aux = _with_aux(result, self._has_aux)
+            return self._checked(result), aux
+
+        chosen = tuple(args[i] for i in positions)
+        return chosen_only, _inputs(chosen[0] if self._single else chosen, "the argument")
+
+
+class _Gradient(_Derivative):
+    modes = ("reverse", "forward")
+
+    def _checked(self, result: Any) -> Any:
+        if type(result) is int:  # a constant branch, such as "return 0"
+            return float(result)
+        structure = flatten(result.value if isinstance(result, State) else result)[1]
+        value = lower_argument(result, "the loss") if structure == LEAF else None
+        if value is None or value.shape != ():
+            found = structure if value is None else f"an array of shape {value.shape}"
+            raise ShapeError(
+                f"{self._who} needs a scalar loss, but {self._name} returned {found}",
+                "reduce it with np.sum or np.mean, return (loss, extras) with has_aux=True, or "
+                "use dc.jacobian",
+            )
+        if value.dtype.kind != "f":
+            raise DTypeError(
+                f"{self._who} needs a floating-point loss, but {self._name} returned {value.dtype}",
+                "return a float; counts and comparisons have no gradient",
+            )
+        return result
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function, inputs = self._problem(self._function, args, kwargs)
+        if self._mode == "forward":
+            return self._forward(function, inputs, self._chunk)
+        return self._reverse(function, inputs)
+
+    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Inside a kernel, duals go through loops as they run, where a tape could not."""
+        function, inputs = self._problem(functools.partial(call, self._function), args, kwargs)
+        try:
+            return self._forward(function, inputs, 1, unroll=True)
+        except NotLinearError:
+            if self._mode == "forward":
+                raise
+            return self._reverse(function, inputs)
+
+    def _forward(
+        self, function: passes.Function, inputs: Flat, chunk: int, unroll: bool = False
+    ) -> Any:
+        run, (row,) = passes.forward_blocks(function, inputs, chunk, unroll=unroll)
+        return self._finish(run, inputs.derivative(row))
+
+    def _reverse(self, function: passes.Function, inputs: Flat) -> Any:
+        run, pullback = passes.reverse_pass(function, inputs)
+        return self._finish(run, inputs.derivative(pullback([run.values[0].dtype.type(1)])))
+
+    def _finish(self, run: passes.Pass, gradient: Any) -> Any:
+        value = run.commit()
+        if self._who == "grad":
+            return (gradient, run.aux) if self._has_aux else gradient
+        return ((value, run.aux) if self._has_aux else value), gradient
+
+
+class _Jacobian(_Derivative):
+    modes = ("auto", "reverse", "forward")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        run, blocks, inputs = self._blocks(*self._problem(self._function, args, kwargs))
+        outputs = run.outputs
+        result = outputs.derivative_structure.build(
+            inputs.derivative(blocks[o]) for o in outputs.indices
+        )
+        run.commit()
+        return (result, run.aux) if self._has_aux else result
+
+    def _blocks(
+        self, function: passes.Function, inputs: Flat
+    ) -> tuple[passes.Pass, passes.Blocks, Flat]:
+        if self._mode == "forward":
+            return *passes.forward_blocks(function, inputs, self._chunk), inputs
+        # Only running the function tells how large its result is.
+        run, pullback = passes.reverse_pass(function, inputs)
+        if self._mode == "auto" and run.outputs.size > max(inputs.size, self._chunk):
+            try:
+                again, blocks = passes.forward_blocks(function, inputs, self._chunk)
+            except NotLinearError:
+                pass
+            else:
+                passes.require_same(run, again)
+                return run, blocks, inputs
+        return run, passes.reverse_blocks(run, pullback, inputs, self._chunk), inputs
+
+
+@liftable
+def grad(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    mode: Mode = "reverse",
+    chunk: int | None = None,
+) -> Callable[..., Any]:
+    """The gradient of a scalar function.
+
+    Args:
+        f: returns a floating-point scalar, or with ``has_aux`` a pair (scalar, anything).
+        argnums: the position of the argument to differentiate, or a tuple of positions.
+        has_aux: the function then returns (gradient, aux).
+        mode: "reverse" runs ``f`` once on a tape. "forward" runs it on dual numbers, once for
+            every ``chunk`` elements of the input.
+        chunk: the dual lanes to a forward pass; 32 if not given.
+
+    The gradient has the argument's structure, shapes and dtypes. That of a :class:`Module` is a
+    dict by dotted name, without its frozen parameters.
+    """
+    return _Gradient(f, "grad", argnums, has_aux, mode, chunk)
+
+
+@liftable
+def value_and_grad(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    mode: Mode = "reverse",
+    chunk: int | None = None,
+) -> Callable[..., Any]:
+    """Like :func:`grad`, but returns (value, gradient), or ((value, aux), gradient)."""
+    return _Gradient(f, "value_and_grad", argnums, has_aux, mode, chunk)
+
+
+def jacobian(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    mode: Mode | Literal["auto"] = "auto",
+    chunk: int | None = None,
+) -> Callable[..., Any]:
+    """The Jacobian: for each leaf of the result, a tree like the argument's gradient.
+
+    A block has the shape of the result followed by that of the argument. ``chunk`` is the number
+    of columns (forward) or rows (reverse) to a pass; "auto" takes the mode with fewer passes.
+    """
+    return _Jacobian(f, "jacobian", argnums, has_aux, mode, chunk)
+
+
+def hessian(
+    f: Callable[..., Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    mode: Mode | Literal["auto"] = "auto",
+    chunk: int | None = None,
+) -> Callable[..., Any]:
+    """The Jacobian, in ``mode``, of the reverse-mode Jacobian."""
+    inner = _Jacobian(f, "hessian", argnums, has_aux, "reverse", None)
+    return _Jacobian(inner, "hessian", argnums, has_aux, mode, chunk)
+
+
+@liftable
+def jvp(
+    f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
+) -> tuple[Any, ...]:
+    """``f(*primals)`` and its derivative in the direction ``tangents``, by dual numbers.
+
+    Returns (result, tangent), and then aux with ``has_aux``.
+    """
+    require_callable(f, "jvp")
+    if not isinstance(primals, (tuple, list)) or not isinstance(tangents, (tuple, list)):
+        raise ArgumentError(
+            "jvp takes a tuple of primals and a tuple of tangents", "write jvp(f, (x,), (v,))"
+        )
+    inputs = _inputs(tuple(primals), "the primal")
+    seeds = inputs.seeds(tangents, "the tangent")
+    run, results = passes.forward_pass(lambda args: _with_aux(f(*args), has_aux), inputs, seeds)
+    tangent = run.outputs.derivative(results)
+    return (run.commit(), tangent, run.aux) if has_aux else (run.commit(), tangent)
+
+
+def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+    """``f(*primals)`` and its pullback, and then aux with ``has_aux``.
+
+    The pullback maps a cotangent of the result to a tuple with one cotangent for each primal. It
+    may be called any number of times.
+    """
+    require_callable(f, "vjp")
+    inputs = _inputs(primals, "the primal")
+    run, pull = passes.reverse_pass(lambda args: _with_aux(f(*args), has_aux), inputs)
+
+    def pullback(cotangent: Any) -> tuple[Any, ...]:
+        return inputs.derivative(pull(run.outputs.seeds(cotangent, "the cotangent")))
+
+    return (run.commit(), pullback, run.aux) if has_aux else (run.commit(), pullback)
+
+
+def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
+    """The Hessian of a scalar function at ``x`` times ``v``, without forming the Hessian."""
+    return jvp(grad(f), (x,), (v,))[1]

@@ -1,0 +1,95 @@
+"""Dual numbers that the user makes by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from dualcast._api.arguments import settled
+from dualcast._base.errors import DTypeError
+from dualcast._base.types import Value, type_of
+from dualcast._interp.dual import DualLevel
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._numpy.promotion import value_of
+from dualcast._ops.chain import cast
+from dualcast._ops.scalar import as_seed
+from dualcast._ops.structure import broadcast_to, zeros
+from dualcast._trace.boundary import as_result, is_weak
+from dualcast._trace.handles import Traced, View
+from dualcast._trace.levels import Level, Tracer, innermost, top_level
+from dualcast._trace.snapshots import private
+
+
+class Dual(Traced):
+    """A number or array with a tangent, which NumPy's operations carry along.
+
+    ``np.sin(Dual(1.0, 1.0)).tangent`` is ``cos(1)``. All duals made in one place share one
+    direction; a dual whose parts are duals gets a new one, for higher derivatives.
+    """
+
+    def __init__(self, value: Any, tangent: Any) -> None:
+        primal = private(value_of(value))
+        if primal.dtype.kind != "f":
+            raise DTypeError(
+                f"a Dual needs a floating-point value, not an integer or boolean ({primal.dtype})",
+                "write 3.0, or x.astype(float)",
+            )
+        seed = broadcast_to(as_seed(cast(value_of(tangent), primal.dtype)), primal.shape)
+        self._now = _level_above(top_level([primal, seed])).join(primal, seed)
+        self._weak = is_weak(value)
+
+    def _parts(self) -> tuple[Value, Value]:
+        now = self._now
+        if isinstance(now, Tracer) and isinstance(now.level, _HandMade):
+            return now.primal, now.tangent
+        return now, zeros(type_of(now))
+
+    @property
+    def value(self) -> Any:
+        return as_result(self._parts()[0], self._weak)
+
+    @property
+    def tangent(self) -> Any:
+        return settled(self._parts()[1])
+
+    def __repr__(self) -> str:
+        return f"Dual({self.value}, {self.tangent})"
+
+
+class _DualView(View, Dual):
+    pass
+
+
+Dual._view_type = _DualView
+
+
+class _HandMade(DualLevel):
+    """Sits just inside the transform that was running when its duals were made."""
+
+    handle_type = Dual
+
+    def __init__(self, outer: Level) -> None:
+        super().__init__()
+        self.number, self.name = outer.number + 1, outer.name
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        # A result that does not depend on its operands, such as floor(d), is still a Dual.
+        return [
+            self.join(out, zeros(type_of(out)))
+            if out.dtype.kind == "f" and not self.owns(out)
+            else out
+            for out in super().process(primitive, args, params)
+        ]
+
+
+_OUTSIDE = Level()
+
+
+def _level_above(parts: Level | None) -> DualLevel:
+    level = innermost.get() or _OUTSIDE
+    while True:
+        if level.companion is None:
+            level.companion = _HandMade(level)
+        level = level.companion
+        if isinstance(level, DualLevel) and (parts is None or level.number > parts.number):
+            return level

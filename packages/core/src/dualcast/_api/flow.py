@@ -1,0 +1,266 @@
+"""``cond``, ``while_loop`` and ``scan``: control flow that ``jit`` and ``vmap`` can follow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dualcast._api.carrying import (
+    CellChangesError,
+    Loop,
+    conformed,
+    joined,
+    joined_cells,
+    sharing_captures,
+)
+from dualcast._api.compiling import is_traced_argument
+from dualcast._api.staging import HostDraws, Staged, Template, TreeType, cell_values, stage_function
+from dualcast._api.wrapper import call_user, require_callable
+from dualcast._base.errors import ArgumentError, ShapeError, StateError, UnknownValueError
+from dualcast._base.lists import split
+from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.types import Value, type_of
+from dualcast._control.calls import bind_call, bind_cond, is_true
+from dualcast._control.derived import derive
+from dualcast._control.loops import bind_while
+from dualcast._control.scans import bind_scan
+from dualcast._interp.interpreter import replay
+from dualcast._interp.stage import trace
+from dualcast._ir.graph import Graph
+from dualcast._numpy.promotion import promoted, truth
+from dualcast._ops.structure import concat, flipped, reshape_to, slice_axis
+from dualcast._trace.boundary import Signature, as_result, lower_argument
+from dualcast._trace.cells import peek, store, transaction
+from dualcast._trace.handles import handle
+from dualcast._trace.levels import known, staging
+from dualcast._trace.reach import Reach
+from dualcast._trace.snapshots import private
+
+
+def _flag(condition: Any, who: str) -> Value:
+    value = lower_argument(condition, f"the condition of {who}")
+    if value.shape != ():
+        raise ShapeError(
+            f"the condition of {who} must be a scalar, and has shape {value.shape}",
+            "reduce it with np.all or np.any, or choose by element with np.where or dc.elementwise",
+        )
+    return truth(value)
+
+
+def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> Any:
+    """``f(*args)`` if the scalar ``p`` is true, else ``g(*args)``.
+
+    Only the taken branch raises, writes to cells or has a derivative. Where ``p`` is not known,
+    both are traced, and their results must have one structure and shapes; dtypes promote.
+    """
+    require_callable(f, "cond")
+    require_callable(g, "cond")
+    flag = _flag(p, "cond")
+    if (decided := known(flag)) is not None:
+        with transaction():
+            return call_user(f if is_true(decided) else g, *args)
+    arguments, values = Template.of(args, is_traced_argument)
+    draws = HostDraws(Reach([f, g]))
+    branches = [stage_function(lambda a, h=h: h(*a), arguments, "cond") for h in (f, g)]  # type: ignore[misc]
+    draws.require_none("cond")
+    first, second = (branch.result for branch in branches)
+    if first.structure != second.structure or len(first.signatures) != len(second.signatures):
+        raise ShapeError(
+            f"the branches of cond return {first.structure} and {second.structure}",
+            "return the same structure from both",
+        )
+    if any(a is not b for a, b in zip(first.leaves, second.leaves) if type(a) is not Signature):
+        raise ShapeError(
+            "the branches of cond return different objects", "return arrays and numbers"
+        )
+    result = first.retyped(
+        joined(first.signatures, second.signatures, "the results of cond's branches")
+    )
+    cells = {cell: None for branch in branches for cell in branch.writes}
+    written = joined_cells(
+        *[{c: b.writes.get(c) or TreeType.of(peek(c)) for c in cells} for b in branches]
+    )
+
+    def run(branch: Staged) -> list[Value]:
+        results, writes = branch.outcome(replay(branch.graph, branch.operands(values)))
+        outs = conformed(results, result.signatures)
+        for cell, kind in written.items():
+            outs += conformed(
+                writes[cell] if cell in writes else cell_values(cell), kind.signatures
+            )
+        return outs
+
+    graphs, captured = sharing_captures([trace(lambda b=b: run(b), [], "cond") for b in branches])  # type: ignore[misc]
+    results, *contents, _ = split(
+        bind_cond(flag, graphs, captured),
+        len(result.signatures),
+        *[len(k.signatures) for k in written.values()],
+    )
+    store({c: kind.stored([*map(private, xs)]) for (c, kind), xs in zip(written.items(), contents)})
+    return result.build(results)
+
+
+def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
+    """``carry = init; while test(carry): carry = body(carry)``, in both modes.
+
+    Cells that ``body`` writes are carried too. Under ``jit`` and ``vmap`` the carry keeps its
+    structure and shapes, except that a scalar promotes and broadcasts.
+    """
+    require_callable(test, "while_loop")
+    require_callable(body, "while_loop")
+    carry = init
+    with transaction():
+        while staging.get() is None:
+            decided = known(_flag(call_user(test, carry), "while_loop"))
+            if decided is None:
+                break
+            if not is_true(decided):
+                return carry
+            carry = call_user(body, carry)
+        loop = Loop(
+            lambda c, _: (body(c), None), carry, Template.of(None)[0], "while_loop", [test, body]
+        )
+        staged = stage_function(test, loop.carry, "while_loop", cell_types=loop.cells)
+        if staged.writes:
+            raise StateError("the test of while_loop writes to a cell", "write to it in the body")
+
+        def run_test(*flat: Value) -> list[Value]:
+            results, _ = staged.outcome(replay(staged.graph, staged.operands(*loop.unpack(flat))))
+            return [_flag(staged.result.build(results), "while_loop")]
+
+        traced = [trace(function, loop.types, "while_loop") for function in (run_test, loop.step)]
+        (test_graph, body_graph), captured = sharing_captures(traced)
+        return loop.finish(bind_while(test_graph, body_graph, captured + loop.start()))
+
+
+def scan(
+    f: Callable[[Any, Any], tuple[Any, Any]],
+    init: Any,
+    xs: Any,
+    *,
+    reverse: bool = False,
+    checkpoint: bool = False,
+    length: int | None = None,
+) -> tuple[Any, Any]:
+    """Run ``carry, y = f(carry, x)`` over the first axis of ``xs``. Returns (carry, stacked ys).
+
+    ``f`` is traced once, however long the sequence. Cells that it writes are carried too. The
+    carry keeps its structure and shapes, except that a scalar promotes and broadcasts.
+
+    Args:
+        reverse: run from the last row to the first. ``ys`` stay in the order of ``xs``.
+        checkpoint: in reverse mode keep about the square root of the steps, and compute the rest
+            again.
+        length: the number of steps, if ``xs`` is None.
+    """
+    require_callable(f, "scan")
+    leaves, structure = flatten(xs)
+    rows = [lower_argument(leaf, "an item of xs") for leaf in leaves]
+    lengths = {row.shape[:1] for row in rows} | (set() if length is None else {(length,)})
+    if len(lengths) != 1 or () in lengths or min(lengths) < (0,):
+        raise ShapeError(
+            f"scan needs arrays with one length, and got shapes {[row.shape for row in rows]} "
+            f"and length={length}",
+            "give every array in xs the same first axis (a list counts as a tree: use np.stack)",
+        )
+    row = Template(structure, tuple(Signature(x.shape[1:], x.dtype) for x in rows))
+    if reverse:
+        rows = [flipped(x, 0) for x in rows]
+    with transaction():
+        carry, ys = _Scan(f, row, rows, lengths.pop()[0], checkpoint).run(init)
+    return carry, map_leaves(lambda y: as_result(flipped(y, 0) if reverse else y), ys)
+
+
+class _Scan:
+    """A forward scan. Its ``ys`` are a tree of values."""
+
+    def __init__(
+        self, f: Callable[..., Any], row: Template, xs: list[Value], length: int, checkpoint: bool
+    ) -> None:
+        self.f, self.row, self.xs, self.length, self.checkpoint = f, row, xs, length, checkpoint
+
+    def step(self, carry: Any, x: Any) -> tuple[Any, Any]:
+        result = self.f(carry, x)
+        if not isinstance(result, (tuple, list)) or len(result) != 2:
+            raise ArgumentError(
+                f"the function of scan returned {flatten(result)[1]}, not a pair",
+                "return (carry, y), with None for y if there is none",
+            )
+        return result[0], result[1]
+
+    def run(self, carry: Any) -> tuple[Any, Any]:
+        try:
+            return self.staged_or_not(carry, 0)
+        except CellChangesError:  # such as a hidden state that starts as None
+            if not self.length:
+                raise
+        carry, first = self.in_python(carry, range(1))
+        if self.length == 1:
+            return carry, first
+        carry, rest = self.staged_or_not(carry, 1)
+        return carry, _concatenated([first, rest])
+
+    def staged_or_not(self, carry: Any, start: int) -> tuple[Any, Any]:
+        try:
+            loop = Loop(self.step, carry, self.row, "scan", [self.f])
+        except UnknownValueError:  # Python control flow, which works while values are known
+            if staging.get() is not None or not self.length:
+                raise
+        else:
+            return self.staged(loop, start)
+        return self.in_python(carry, range(start, self.length))
+
+    def in_python(self, carry: Any, steps: range) -> tuple[Any, Any]:
+        ys = []
+        for i in steps:
+            carry, y = call_user(
+                self.step, carry, self.row.build([slice_axis(x, 0, i) for x in self.xs])
+            )
+            values = map_leaves(lambda leaf: private(lower_argument(leaf, "a result of scan")), y)
+            ys.append(map_leaves(lambda value: reshape_to(value, (1, *value.shape)), values))
+        return carry, _concatenated(ys)
+
+    def staged(self, loop: Loop, start: int) -> tuple[Any, Any]:
+        types = loop.types + [s.type for s in self.row.signatures]
+        (body,), captured = sharing_captures([trace(loop.step, types, "scan")])
+        xs = [slice_axis(x, 0, range(start, self.length)) for x in self.xs] if start else self.xs
+        bind = _checkpointed_scan if self.checkpoint else bind_scan
+        carries, ys = split(
+            bind(body, captured, loop.start(), xs, self.length - start), len(loop.types)
+        )
+        return loop.finish(carries), loop.ys.build(ys, lambda value, weak: value)
+
+
+def _concatenated(trees: Sequence[Any]) -> Any:
+    structure = flatten(trees[0])[1]
+    columns = zip(*[structure.leaves_of(tree, "a result of scan") for tree in trees])
+    return structure.build(concat(*promoted([*map(handle, parts)]), axis=0) for parts in columns)
+
+
+def _checkpointed_scan(
+    body: Graph,
+    invariants: Sequence[Value],
+    carries: Sequence[Value],
+    xs: Sequence[Value],
+    length: int,
+) -> list[Value]:
+    """A scan over blocks of about sqrt(length) steps, each of which is a checkpoint."""
+    size = max(math.isqrt(length), 1)
+    count, sizes = length // size, (len(invariants), len(carries))
+    blocks = [
+        reshape_to(slice_axis(x, 0, range(count * size)), (count, size, *x.shape[1:])) for x in xs
+    ]
+    types = [
+        *map(type_of, [*invariants, *carries]),
+        *[type_of(b)._replace(shape=b.shape[1:]) for b in blocks],
+    ]
+    block = derive(lambda *args: bind_scan(body, *split(args, *sizes), size), types)  # type: ignore[call-arg]
+    outer = derive(lambda *args: bind_call(block, args, "checkpoint"), types)
+    carries, ys = split(bind_scan(outer, invariants, carries, blocks, count), len(carries))
+    rest = [slice_axis(x, 0, range(count * size, length)) for x in xs]
+    carries, last = split(
+        bind_scan(body, invariants, carries, rest, length - count * size), len(carries)
+    )
+    ys = [reshape_to(y, (count * size, *y.shape[2:])) for y in ys]
+    return carries + [concat(*pair, axis=0) for pair in zip(ys, last)]

@@ -1,0 +1,259 @@
+"""One run of a function under the dual or the tape level, and Jacobians from many seeds."""
+
+from __future__ import annotations
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualcast._api.arguments import Flat, flat_outputs, stripped, stripped_writes
+from dualcast._api.wrapper import call_user
+from dualcast._backend.registry import backend_of
+from dualcast._base.errors import StateError, UnknownValueError
+from dualcast._base.lists import split
+from dualcast._base.trees import flatten
+from dualcast._base.types import INDEX, ArrayType, Value, type_of
+from dualcast._control.scans import bind_scan
+from dualcast._interp.batch import BatchLevel
+from dualcast._interp.dual import DualLevel
+from dualcast._interp.stage import trace
+from dualcast._interp.tape import TapeLevel
+from dualcast._ir.graph import Graph
+from dualcast._ops import structure
+from dualcast._ops.chain import add, cast, select
+from dualcast._ops.scalar import equal
+from dualcast._ops.structure import iota, reshape_to, slice_axis, zeros
+from dualcast._trace.boundary import as_result
+from dualcast._trace.cells import Frame, State
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import Tracer, known, staging
+
+#: Maps the differentiated arguments to (result, aux).
+Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
+#: For each output value, its derivative in each input value, of shape output + input.
+Blocks: TypeAlias = list[list[Value]]
+
+
+@dataclasses.dataclass
+class Pass:
+    """What one run of a function gave, cleared of the transform's tracers, and not yet committed."""
+
+    outputs: Flat
+    values: list[Value]
+    aux: Any
+    frame: Frame
+    writes: dict[State, Any]
+
+    def commit(self) -> Any:
+        """Write the cells, and give the function's result."""
+        result = self.outputs.rebuild(self.values, as_result)
+        self.frame.commit(self.writes)
+        return result
+
+
+def _run(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Flat, Any, Frame]:
+    with Frame() as frame:
+        result, aux = call_user(function, inputs.enter(tracers, frame))
+        outputs = flat_outputs(result)
+    for value in outputs.values:
+        if isinstance(value, Tracer) and not value.level.active:
+            raise value.level.escaped()
+    return outputs, aux, frame
+
+
+def _cleared(outputs: Flat, aux: Any, frame: Frame, strip: Callable[[Value], Value]) -> Pass:
+    values = [strip(value) for value in outputs.values]
+    return Pass(outputs, values, stripped(aux, strip), frame, stripped_writes(frame, strip))
+
+
+def forward_pass(
+    function: Function, inputs: Flat, tangents: Sequence[Value | None]
+) -> tuple[Pass, list[Value | None]]:
+    """Run on dual numbers. Gives the outputs' tangents too."""
+    with DualLevel() as level:
+        outputs, aux, frame = _run(function, inputs, list(map(level.join, inputs.values, tangents)))
+    run = _cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
+    return run, level.split(outputs.values)[1]
+
+
+def reverse_pass(
+    function: Function, inputs: Flat
+) -> tuple[Pass, Callable[..., list[Value | None]]]:
+    """Run on a tape. Gives the pullback too."""
+    with TapeLevel() as level:
+        tracers = [level.input(value) for value in inputs.values]
+        outputs, aux, frame = _run(function, inputs, tracers)
+    return _cleared(outputs, aux, frame, level.primal), lambda cts: level.pull(
+        outputs.values, cts, tracers
+    )
+
+
+def _offsets(values: Sequence[Value]) -> list[int]:
+    return [0, *itertools.accumulate(math.prod(value.shape) for value in values)]
+
+
+def _seeded(
+    values: Sequence[Value],
+    start: Value,
+    width: int,
+    push: Callable[[list[Value | None]], Sequence[Value]],
+) -> list[Value]:
+    """``push`` applied to ``width`` unit vectors from number ``start``, stacked on a first axis."""
+
+    def units(position: Value) -> list[Value | None]:
+        seeds: list[Value | None] = []
+        for value, offset in zip(values, _offsets(values)):
+            places = (
+                reshape_to(iota(size=math.prod(value.shape)), value.shape) if value.shape else 0
+            )
+            hit = equal(position - offset, places)
+            seeds.append(
+                select(hit, value.dtype.type(1), -0.0) if value.dtype.kind == "f" else None
+            )
+        return seeds
+
+    if width == 1:  # needs no batching, so it also serves rules that cannot be batched
+        return [reshape_to(result, (1, *result.shape)) for result in push(units(start))]
+    with BatchLevel(width) as level:
+        (position,) = level.join([add(iota(size=width), start)], [True])
+        return [level.lanes(result) for result in push(units(position))]
+
+
+def _chunks(total: int, chunk: int) -> tuple[int, int]:
+    """The number of passes and their width: all equal, so that they share compiled code."""
+    count = max(-(-total // chunk), 1)
+    return count, max(-(-total // count), 1)
+
+
+def _parts(stack: Value, values: Sequence[Value]) -> list[Value]:
+    """Cut a stack with a row for each element of ``values`` into one block for each value."""
+    rows = [slice_axis(stack, 0, range(*pair)) for pair in itertools.pairwise(_offsets(values))]
+    return [reshape_to(part, value.shape + stack.shape[1:]) for part, value in zip(rows, values)]
+
+
+def _joined(chunks: Sequence[Sequence[Value]]) -> list[Value]:
+    return [structure.concat(*parts, axis=0) if parts[1:] else parts[0] for parts in zip(*chunks)]
+
+
+def _or_zeros(derivatives: Sequence[Value | None], values: Sequence[Value]) -> list[Value]:
+    return [zeros(type_of(x)) if d is None else d for d, x in zip(derivatives, values)]
+
+
+def _scanned(step: Callable[[Value], Sequence[Value]], count: int, width: int) -> list[Value]:
+    """``step`` at the start of each chunk, staged once. Its results are stacked."""
+    graph, captured = trace(step, [ArrayType((), INDEX)], "jit")
+    graph = Graph([*graph.inputs[1:], graph.inputs[0]], graph.nodes, graph.outputs)
+    return bind_scan(graph, captured, [], [iota(size=count) * width], count)
+
+
+def _rows(stack: Value) -> Value:
+    return reshape_to(stack, (stack.shape[0] * stack.shape[1], *stack.shape[2:]))
+
+
+def reverse_blocks(
+    run: Pass, pullback: Callable[..., list[Value | None]], inputs: Flat, chunk: int
+) -> Blocks:
+    """The Jacobian by rows, ``chunk`` of them to a sweep of the tape."""
+    count, width = _chunks(run.outputs.size, chunk)
+
+    def sweep(start: Value) -> list[Value]:
+        return _seeded(
+            run.values, start, width, lambda cts: _or_zeros(pullback(cts), inputs.values)
+        )
+
+    try:
+        if count > 1 and staging.get() is not None:
+            stacks = [_rows(stack) for stack in _scanned(sweep, count, width)]
+        else:
+            stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])
+    except UnknownValueError:  # a custom rule that needs plain arrays
+        if width == 1 or staging.get() is not None:
+            raise
+        return reverse_blocks(run, pullback, inputs, 1)
+    by_input = [_parts(stack, run.values) for stack in stacks]
+    return [[blocks[o] for blocks in by_input] for o in range(len(run.values))]
+
+
+def forward_blocks(
+    function: Function, inputs: Flat, chunk: int, *, unroll: bool = False
+) -> tuple[Pass, Blocks]:
+    """The Jacobian by columns, ``chunk`` of them to a run of the function."""
+    count, width = _chunks(inputs.size, chunk)
+    runs: list[Pass] = []
+
+    def push(tangents: Sequence[Value | None]) -> list[Value]:
+        run, out_tangents = forward_pass(function, inputs, tangents)
+        if runs:
+            require_same(runs[0], run)
+        else:
+            runs.append(run)
+        return _or_zeros(out_tangents, run.values)
+
+    def sweep(start: Value) -> list[Value]:
+        return _seeded(inputs.values, start, width, push)
+
+    if count > 1 and staging.get() is not None and not unroll:
+        stacks = _staged_sweeps(sweep, runs, count, width)
+    else:
+        stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])
+    blocks = [
+        [
+            _outputs_first(cast(block, x.dtype), len(x.shape))
+            for block, x in zip(_parts(stack, inputs.values), inputs.values)
+        ]
+        for stack in stacks
+    ]
+    return runs[0], blocks
+
+
+def _staged_sweeps(
+    sweep: Callable[[Value], list[Value]], runs: list[Pass], count: int, width: int
+) -> list[Value]:
+    """All sweeps as one scan. The values and writes of its first step become those of the run."""
+    handles: list[Traced] = []
+
+    def step(start: Value) -> list[Value]:
+        stacks = sweep(start)
+        handles.extend(
+            x
+            for x in flatten((runs[0].aux, list(runs[0].writes.values())))[0]
+            if isinstance(x, Traced)
+        )
+        return [*stacks, *runs[0].values, *[x._now for x in handles]]
+
+    results = _scanned(step, count, width)
+    stacks, values, others = split(results, len(runs[0].values), len(runs[0].values))
+    runs[0].values = [slice_axis(value, 0, 0) for value in values]
+    for x, value in zip(handles, others):
+        x._now = slice_axis(value, 0, 0)
+    return [_rows(stack) for stack in stacks]
+
+
+def _outputs_first(block: Value, input_rank: int) -> Value:
+    axes = range(len(block.shape))
+    return structure.transpose(block, axes=(*axes[input_rank:], *axes[:input_rank]))
+
+
+def require_same(first: Pass, other: Pass) -> None:
+    """Runs that see the same state and draws must agree, or their derivatives cannot be joined."""
+    if list(map(type_of, first.values)) != list(map(type_of, other.values)):
+        raise _differing()
+    for pair in zip(map(known, first.values), map(known, other.values)):
+        if pair[0] is not None and pair[1] is not None:
+            a, b = (backend_of([value]).to_numpy(value) for value in pair)
+            rounding = 8 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
+            if not np.allclose(a, b, rtol=rounding, atol=0, equal_nan=True):
+                raise _differing()
+
+
+def _differing() -> StateError:
+    return StateError(
+        "the function gave different values on two passes over the same input, so it has state "
+        "or randomness that dualcast cannot replay",
+        "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
+        "function once",
+    )

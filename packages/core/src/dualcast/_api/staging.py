@@ -1,0 +1,170 @@
+"""A Python function with cells as a pure graph: reads become inputs, and writes become outputs."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from dualcast._api.wrapper import call_user
+from dualcast._base.errors import TracingError
+from dualcast._base.trees import Structure, flatten
+from dualcast._base.types import Value
+from dualcast._interp.stage import StageLevel
+from dualcast._ir.graph import Graph
+from dualcast._trace.boundary import (
+    Signature,
+    as_input,
+    as_result,
+    is_numeric,
+    is_weak,
+    lower,
+    lower_argument,
+    signature,
+)
+from dualcast._trace.cells import Frame, State, peek, stored_leaf
+from dualcast._trace.handles import handle
+from dualcast._trace.reach import Reach, generator_state
+
+
+class TreeType(NamedTuple):
+    """The type of a cell's contents."""
+
+    structure: Structure
+    signatures: tuple[Signature, ...]
+
+    @staticmethod
+    def of(contents: Any) -> TreeType:
+        leaves, structure = flatten(contents)
+        return TreeType(structure, tuple(map(signature, leaves)))
+
+    def stored(self, values: Sequence[Value]) -> Any:
+        """Contents for a cell, from values that nothing else holds."""
+        return self.structure.build(stored_leaf(v, s.weak) for v, s in zip(values, self.signatures))
+
+
+def cell_values(cell: State) -> list[Value]:
+    return [lower(leaf) for leaf in flatten(peek(cell))[0]]
+
+
+class Template(NamedTuple):
+    """A tree in which some leaves are traced, and the others stand as they are."""
+
+    structure: Structure
+    #: A :class:`Signature` for each traced leaf, and the leaf itself for the others.
+    leaves: tuple[Any, ...]
+
+    @staticmethod
+    def of(
+        tree: Any, is_traced: Callable[[Any], bool] = is_numeric
+    ) -> tuple[Template, list[Value]]:
+        leaves, structure = flatten(tree)
+        values = []
+        for i, leaf in enumerate(leaves):
+            if is_traced(leaf) or hasattr(type(leaf), "to_numpy"):
+                values.append(value := lower_argument(leaf, "a traced argument or result"))
+                leaves[i] = Signature(value.shape, value.dtype, is_weak(leaf))
+        return Template(structure, tuple(leaves)), values
+
+    @property
+    def signatures(self) -> list[Signature]:
+        return [leaf for leaf in self.leaves if type(leaf) is Signature]
+
+    def retyped(self, signatures: Sequence[Signature]) -> Template:
+        new = iter(signatures)
+        return self._replace(
+            leaves=tuple(next(new) if type(x) is Signature else x for x in self.leaves)
+        )
+
+    def build(self, values: Sequence[Value], wrap: Callable[[Value, bool], Any] = as_result) -> Any:
+        remaining = iter(values)
+        return self.structure.build(
+            [wrap(next(remaining), x.weak) if type(x) is Signature else x for x in self.leaves]
+        )
+
+
+@dataclasses.dataclass
+class Staged:
+    """A traced function.
+
+    The graph maps (arguments, leaves of the cells read, captured) to (results, leaves of the cells
+    written).
+    """
+
+    graph: Graph
+    captured: list[Value]
+    result: Template
+    reads: dict[State, TreeType]
+    writes: dict[State, TreeType]
+    #: The written cells that were made during the trace.
+    born: set[State]
+
+    def operands(
+        self, args: Sequence[Value], cells: Mapping[State, Sequence[Value]] = {}
+    ) -> list[Value]:
+        """The graph's operands. Cells that are not given are read as they are now."""
+        read = [
+            v for cell in self.reads for v in (cells[cell] if cell in cells else cell_values(cell))
+        ]
+        return [*args, *read, *self.captured]
+
+    def outcome(self, outs: Sequence[Value]) -> tuple[list[Value], dict[State, list[Value]]]:
+        """The graph's outputs, as results and as new contents by cell."""
+        remaining = iter(outs)
+        results = [next(remaining) for _ in self.result.signatures]
+        return results, {c: [next(remaining) for _ in t.signatures] for c, t in self.writes.items()}
+
+
+def stage_function(
+    function: Callable[..., Any],
+    arguments: Template,
+    name: str,
+    *,
+    cell_types: Mapping[State, TreeType] = {},
+    examples: Sequence[Value] | None = None,
+    surviving: Callable[[Any], Collection[State]] = lambda result: (),
+) -> Staged:
+    """Trace ``function(arguments)``, committing nothing.
+
+    Args:
+        cell_types: the types to assume for some cells, in place of those that they have now.
+        examples: the arguments' values, if the graph is only for them and Python may look at them.
+        surviving: given the result, the cells that outlive the call. Any other cell that was made
+            during it is a local variable.
+    """
+    reads: dict[State, TreeType] = {}
+
+    def load(cell: State, contents: Any) -> Any:
+        reads[cell] = kind = cell_types.get(cell) or TreeType.of(contents)
+        known = [lower(leaf) for leaf in flatten(contents)[0]]
+        return kind.structure.build(
+            handle(level.input(s.type, value), s.weak) for s, value in zip(kind.signatures, known)
+        )
+
+    with StageLevel(name, one_off=examples is not None) as level, Frame(load) as frame:
+        given = examples or [None] * len(arguments.signatures)
+        tracers = [level.input(s.type, value) for s, value in zip(arguments.signatures, given)]
+        result = call_user(function, arguments.build(tracers, as_input))
+        template, outs = Template.of(result)
+        kept = surviving(result) if frame.born else ()
+        written = {c: x for c, x in frame.writes().items() if c not in frame.born or c in kept}
+        outs += [lower(leaf) for leaf in flatten(list(written.values()))[0]]
+        graph, captured = level.finish(outs)
+    writes = {cell: TreeType.of(contents) for cell, contents in written.items()}
+    return Staged(graph, captured, template, reads, writes, frame.born & set(writes))
+
+
+class HostDraws:
+    """Notices a host random generator that advances while a function is traced."""
+
+    def __init__(self, reach: Reach) -> None:
+        self._states = [(name, g, generator_state(g)) for name, g in reach.generators]
+
+    def require_none(self, transform: str) -> None:
+        for name, generator, state in self._states:
+            if generator_state(generator) != state:
+                raise TracingError(
+                    f"the function drew from a host random generator ({name}) while {transform} "
+                    "traced it, so every call or step would repeat those numbers",
+                    "draw from dc.random, or draw outside and pass the numbers as an argument",
+                )

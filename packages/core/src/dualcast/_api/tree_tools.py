@@ -1,0 +1,126 @@
+"""Functions over whole trees of arrays, cells and modules."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualcast._api.arguments import Flat
+from dualcast._api.devices import moved
+from dualcast._api.module import Module, rebuilt, trainable, with_contents
+from dualcast._api.wrapper import liftable
+from dualcast._backend.registry import find_device
+from dualcast._base.errors import DTypeError, ShapeError
+from dualcast._base.trees import flatten, map_leaves
+from dualcast._numpy.promotion import value_of
+from dualcast._ops import scalar
+from dualcast._ops.chain import cast
+from dualcast._ops.structure import concat, reshape_to, slice_axis
+from dualcast._trace.boundary import as_result, is_array, is_weak, lower
+from dualcast._trace.cells import State
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import Tracer
+from dualcast._trace.snapshots import private
+
+
+def tree_map(f: Callable[..., Any], *trees: Any) -> Any:
+    """``f`` applied to the matching leaves of trees with one structure.
+
+    The leaves of a module are its trainable parameters, and it matches its gradient, the dict by
+    dotted name. If the first tree holds a module, the result holds a copy with new parameters,
+    which shares the other cells.
+    """
+    leaves, structure = flatten(trees[0])
+    others = [structure.leaves_of(_modules_as_dicts(x), "a tree in tree_map") for x in trees[1:]]
+    new: dict[State, Any] = {}
+    for i, (leaf, *rest) in enumerate(zip(leaves, *others)):
+        if isinstance(leaf, Module):
+            cells = trainable(leaf)
+            values = tree_map(f, {name: cell.value for name, cell in cells.items()}, *rest)
+            new.update(zip(cells.values(), values.values()))
+        else:
+            leaves[i] = f(*[x.value if isinstance(x, State) else x for x in (leaf, *rest)])
+    return structure.build(_with_parameters(leaves, new) if new else leaves)
+
+
+def _modules_as_dicts(tree: Any) -> Any:
+    return map_leaves(lambda x: trainable(x) if isinstance(x, Module) else x, tree)
+
+
+def _with_parameters(tree: Any, contents: dict[State, Any]) -> Any:
+    return rebuilt(
+        tree, lambda cell: with_contents(cell, contents[cell]) if cell in contents else cell
+    )
+
+
+def _stopped(leaf: Any) -> Any:
+    if isinstance(leaf, State):
+        return map_leaves(_stopped, leaf.value)
+    if isinstance(leaf, Module):
+        return _with_parameters(leaf, {cell: _stopped(cell) for cell in leaf.parameters().values()})
+    return (
+        as_result(scalar.stop_gradient(leaf._now), leaf._weak) if isinstance(leaf, Traced) else leaf
+    )
+
+
+@liftable
+def stop_gradient(tree: Any) -> Any:
+    """The same values, as constants. A module becomes a copy whose parameters are constants."""
+    return map_leaves(_stopped, tree)
+
+
+def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """All trainable values of a tree as one new vector, and the function that puts them back.
+
+    The order is the same for a model and for its gradient. ``rebuild(v)`` is differentiable. It
+    gives a new tree with ``v``'s precision, in which tied parameters are still tied, and whose
+    other cells are the original's.
+    """
+    flat = Flat(tree, "the tree")
+    flat.require_floats()
+    shapes, size = [value.shape for value in flat.values], flat.size
+    strong = [value.dtype for value, weak in zip(flat.values, flat.weak) if not weak]
+    dtype = np.result_type(*set(strong)) if strong else np.dtype(np.float64)
+    pieces = [reshape_to(cast(value, dtype), (math.prod(value.shape),)) for value in flat.values]
+    offsets = list(itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0)))
+
+    def rebuild(v: Any) -> Any:
+        vector = value_of(v)
+        if vector.shape != (size,):
+            raise ShapeError(
+                f"rebuild needs a vector of shape {(size,)}, and got shape {vector.shape}",
+                "pass a vector like the one that destructure returned",
+            )
+        if vector.dtype.kind != "f":
+            raise DTypeError(f"rebuild needs floats, not {vector.dtype}", "use v.astype(float)")
+        values = [reshape_to(slice_axis(vector, 0, range(*o)), s) for o, s in zip(offsets, shapes)]
+        arrays = flat.rebuild(values, lambda value, weak: as_result(value))
+        return _with_parameters(arrays, {cell: handle(values[i]) for cell, i in flat.cells.items()})
+
+    return as_result(concat(*pieces, axis=0) if pieces else np.zeros(0), fresh=True), rebuild
+
+
+def to_device(tree: Any, device: str) -> Any:
+    """A copy of a tree with its arrays and cells on a device: "numpy", or "name:1" for a second one."""
+    find_device(device)
+
+    def leaf_on_device(leaf: Any) -> Any:
+        if not is_array(leaf) or is_weak(leaf):
+            return leaf
+        value = lower(leaf)
+        result = moved(value, device)
+        if isinstance(result, Tracer):
+            return handle(result)
+        return private(result) if result is value else result
+
+    copied = rebuilt(tree, lambda cell: with_contents(cell, map_leaves(leaf_on_device, cell.value)))
+    return map_leaves(leaf_on_device, copied)
+
+
+def to_numpy(tree: Any) -> Any:
+    """A copy of a tree with its arrays on the host."""
+    return to_device(tree, "numpy")

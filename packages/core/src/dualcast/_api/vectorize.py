@@ -1,0 +1,123 @@
+"""``vmap``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dualcast._api import streams
+from dualcast._api.arguments import stripped_writes
+from dualcast._api.wrapper import Wrapper, call_user
+from dualcast._base.errors import ArgumentError, ShapeError, StateError
+from dualcast._base.trees import LEAF, Structure, flatten
+from dualcast._base.types import Value
+from dualcast._interp.batch import BatchLevel
+from dualcast._numpy.indexing import axis_index
+from dualcast._ops.reductions import max_
+from dualcast._ops.structure import iota, move_axis
+from dualcast._trace.boundary import as_input, as_result, is_numeric, is_weak, lower, lower_argument
+from dualcast._trace.cells import Frame, State
+from dualcast._trace.handles import handle
+from dualcast._trace.snapshots import private
+
+
+def _axis_per_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
+    """Spread a tree of axes, which may stop short of the leaves, over the leaves."""
+    if axes is None or hasattr(axes, "__index__"):
+        return [axes] * len(structure.paths())
+    if structure == LEAF:
+        raise ArgumentError(f"{what} has {axes!r} for a single array", "give an integer or None")
+    parts = structure.top().leaves_of(axes, what)
+    return [
+        a
+        for part, child in zip(parts, structure.children)
+        for a in _axis_per_leaf(part, child, what)
+    ]
+
+
+def _is_mapped(leaf: Any, axis: int | None) -> bool:
+    """Modules, strings and other objects are the same on every lane."""
+    return axis is not None and (
+        is_numeric(leaf) or isinstance(leaf, State) or hasattr(leaf, "to_numpy")
+    )
+
+
+class _Vectorized(Wrapper):
+    def __init__(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
+        super().__init__(function, "vmap")
+        self._in_axes, self._out_axes = in_axes, out_axes
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = flatten((args, kwargs))
+        mapped = self._mapped(leaves, _axis_per_leaf((self._in_axes, 0), structure, "in_axes"))
+        with BatchLevel(next(iter(mapped.values())).shape[0]) as level, Frame() as frame:
+            position, *tracers = level.join(
+                [iota(size=level.size), *mapped.values()], [True] * (len(mapped) + 1)
+            )
+            frame.shadow(streams.lane, handle(streams.inner_lane(position)))
+            inputs = dict(zip(mapped, map(as_input, tracers)))
+            args, kwargs = structure.build(inputs.get(i, leaf) for i, leaf in enumerate(leaves))
+            outs, out_structure = flatten(call_user(self._function, *args, **kwargs))
+            axes = _axis_per_leaf(self._out_axes, out_structure, "out_axes")
+            values = [lower(out) if _is_mapped(out, 0) else None for out in outs]
+            _merge_draws(frame, level)
+        results = [_result(level, *triple) for triple in zip(outs, values, axes)]
+        frame.commit(stripped_writes(frame, lambda value: _same_on_all_lanes(level, value)))
+        return out_structure.build(results)
+
+    def _mapped(self, leaves: list[Any], axes: list[int | None]) -> dict[int, Value]:
+        """The mapped leaves by position, with the mapped axis first."""
+        mapped = {}
+        for i, (leaf, axis) in enumerate(zip(leaves, axes)):
+            if _is_mapped(leaf, axis):
+                value = private(lower_argument(leaf, "an argument of vmap"))
+                if not value.shape:
+                    raise ShapeError("vmap cannot map over a scalar", "give it None in in_axes")
+                mapped[i] = move_axis(value, axis_index(axis, len(value.shape)), 0)
+        sizes = [value.shape[0] for value in mapped.values()]
+        if len(set(sizes)) != 1:
+            raise ShapeError(
+                f"vmap needs mapped axes of one length, and got the lengths {sizes}",
+                "map at least one array, and give None in in_axes for those that are shared",
+            )
+        return mapped
+
+
+def _result(level: BatchLevel, leaf: Any, value: Value | None, axis: int | None) -> Any:
+    if value is None:
+        return leaf
+    if axis is not None:
+        return as_result(move_axis(level.lanes(value), 0, axis_index(axis, len(value.shape) + 1)))
+    if level.owns(value):
+        raise ShapeError(
+            "out_axes is None for a result that differs between lanes", "give it an axis"
+        )
+    return as_result(value, is_weak(leaf))
+
+
+def _merge_draws(frame: Frame, level: BatchLevel) -> None:
+    """Lanes that branch may have drawn different numbers of times. Go on after the last."""
+    drawn = frame.writes().get(streams.state)
+    if drawn is not None and level.owns(lower(drawn)):
+        frame.write(streams.state, handle(max_(lower(drawn).lanes, axes=(0,))))
+
+
+def _same_on_all_lanes(level: BatchLevel, value: Value) -> Value:
+    if level.owns(value):
+        raise StateError(
+            "a cell was written under vmap with a value that differs between lanes",
+            "return the value and reduce it outside vmap, call the module on the whole batch, or "
+            "use model.eval() or dc.no_commit() inside the function",
+        )
+    return value
+
+
+def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable[..., Any]:
+    """``f`` applied to every slice of its arguments at once, with the results stacked.
+
+    Args:
+        in_axes: the axis to map over, None for an argument that is shared, or a tuple (or deeper
+            tree) of those, one for each argument. Keyword arguments are mapped over axis 0.
+        out_axes: where the mapped axis goes in the results, in the same form.
+    """
+    return _Vectorized(f, in_axes, out_axes)

@@ -1,0 +1,60 @@
+"""What every transformed function has in common."""
+
+from __future__ import annotations
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from dualcast._base.errors import ArgumentError, DualcastError
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def require_callable(function: Any, who: str) -> None:
+    if not callable(function):
+        raise ArgumentError(
+            f"{who} needs a function, and got a {type(function).__name__}",
+            f"pass the function itself, not its result: {who}(f)(x), not {who}(f(x))",
+        )
+
+
+class Wrapper:
+    """A callable that stands for a user's function: it has its name, and works as a method."""
+
+    def __init__(self, function: Callable[..., Any], who: str) -> None:
+        require_callable(function, who)
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._who = function, who
+
+    @property
+    def _name(self) -> str:
+        return str(getattr(self._function, "__name__", type(self._function).__name__))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def __repr__(self) -> str:
+        return f"{self._who}({self._name})"
+
+
+def liftable(transform: F) -> F:
+    """Mark a transform that the lifter may apply while it reads a scalar function."""
+    transform._lift_factory = True  # type: ignore[attr-defined]
+    return transform
+
+
+def call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Call a function that is being transformed."""
+    try:
+        return function(*args, **kwargs)
+    except ValueError as error:
+        # For ndarray[i] = t, NumPy replaces our error with one about sequences.
+        cause = error.__cause__
+        if isinstance(cause, DualcastError) and "with a sequence" in str(error):
+            raise cause.with_traceback(error.__traceback__) from None
+        raise
