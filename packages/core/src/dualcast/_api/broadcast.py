@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import types
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, overload
 
@@ -17,7 +17,6 @@ from dualcast._base.errors import (
     ArgumentError,
     DTypeError,
     TracingError,
-    UnknownValueError,
     warn_slow,
 )
 from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
@@ -29,7 +28,7 @@ Strategy: TypeAlias = Literal["auto", "fused", "sequential"]
 
 #: From this many elements on, a Python call for each is slow enough to warn about.
 LARGE = 1000
-_warned: set[Hashable] = set()
+_warned: set[tuple[Any, str, str | None]] = set()
 
 
 def broadcast(f: Callable[..., Any], *args: Any, strategy: Strategy = "auto") -> Any:
@@ -155,8 +154,10 @@ def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strat
     if strategy == "sequential" or (strategy == "auto" and _is_one_plain_call(arguments, lifted)):
         try:
             return sequential.over_elements(arguments, lifted)
-        except UnknownValueError:
-            pass  # under jit or vmap Python cannot branch; the function is pure, so nothing is lost
+        except TracingError:
+            # Python cannot branch under jit, nor take float() of a traced number. A kernel can,
+            # and since the function is pure, nobody can tell that it was started twice.
+            pass
     try:
         outs = lifted(list(arguments.arrays.values()))
     except Exception as error:
@@ -193,7 +194,7 @@ def _as_in_python(error: Exception, arguments: Arguments, lifted: Bound) -> Base
         with np.errstate(all="ignore"):
             arguments.call(dict(zip(arguments.arrays, failure.elements)))
     except Exception as raised:
-        return with_index(raised, failure.index)
+        return with_index(raised, failure.place)
     return None
 
 

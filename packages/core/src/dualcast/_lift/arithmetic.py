@@ -24,6 +24,7 @@ from dualcast._lift.kinds import (
     python_flag,
     value_in,
 )
+from dualcast._lift.level import literal
 from dualcast._lift.models import CannotLift, Item, Number, Outside
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_ufunc
 from dualcast._ops import scalar as s
@@ -90,8 +91,7 @@ def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list
             return [_integer_power(cx, *operands)]
     with cx.masking():
         results = cx.folded(apply_ufunc, ufunc, *map(as_operand, operands))
-    values = [lower(result) for result in (results if ufunc.nout > 1 else [results])]
-    return [value[()] if isinstance(value, np.ndarray) else value for value in values]
+    return [literal(lower(result)) for result in (results if ufunc.nout > 1 else [results])]
 
 
 def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
@@ -112,7 +112,7 @@ def _real(result: Any) -> Item:
 def _integer_power(cx: Context, base: Item, exponent: Item) -> Value:
     """Not left to the NumPy layer, whose own check would not keep to the elements' order."""
     samples = [0 if is_python(x) else x.dtype.type(0) for x in (base, exponent)]
-    dtype = np.power(*samples).dtype
+    dtype = np.power(samples[0], samples[1]).dtype
     x, p = [cx.folded(value_in, operand, dtype) for operand in (base, exponent)]
     if dtype.kind == "i":
         cx.fail(s.less(p, 0), ValueError, "Integers to negative integer powers are not allowed.")

@@ -8,7 +8,8 @@ import types
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from dualcast._lift import foreign, library, objects, prelude, results, sequences
+from dualcast._lift import attributes, foreign, library, objects, prelude, results, sequences
+from dualcast._lift.attributes import holds
 from dualcast._lift.context import Context
 from dualcast._lift.decode import decode
 from dualcast._lift.models import (
@@ -27,8 +28,8 @@ from dualcast._lift.models import (
     Ticket,
     describe,
 )
-from dualcast._lift.objects import holds
 from dualcast._lift.states import State, merged
+from dualcast._numpy import namespace
 
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
@@ -58,6 +59,8 @@ def _mark(function: Any, _: None) -> str | None:
     """How one of the library's own functions asks to be treated."""
     if getattr(function, "_lift_factory", False) is True:
         return "factory"
+    if function.__globals__["__name__"] == namespace.__name__:
+        return "numpy"
     return "broadcast" if getattr(function, "_lift_inline", False) is True else None
 
 
@@ -72,6 +75,8 @@ def _call_function(machine: Machine, state: State, call: Call) -> Item:
         return foreign.call_factory(machine, state, call)
     if mark == "broadcast":
         return _broadcast(machine, state, Call(call.args[0], call.args[1:]))
+    if mark == "numpy":
+        return call._replace(function=cx.reads.read(function, getattr, "__wrapped__"))
     if package in ("numpy", "scipy"):
         return library.call_builtin(machine, state, call._replace(function=cx.reads.fix(function)))
     code = function.object.__code__
@@ -96,7 +101,7 @@ def _call_object(machine: Machine, state: State, call: Call) -> Item:
         return _broadcast(machine, state, Call(part(kind._lift_inline), args, kwargs))
     if hasattr(kind, "_lift_call"):
         return foreign.call_hook(machine, state, call)
-    method = objects.special_method(cx, function, "__call__")
+    method = attributes.special_method(cx, function, "__call__")
     if method is not None:
         return Call(method, args, kwargs)
     if kind.__module__.partition(".")[0] == "numpy":

@@ -95,7 +95,7 @@ _PAIRS = {
 _CONVERSIONS = {1: "s", 2: "r", 3: "a"}
 _USES_SLOT = {"load", "load_and_clear", "delete", "make_cell", "load_cell", "store_cell"}
 _NEVER_FALLS_THROUGH = {"jump", "leave", "throw", "unknown"}
-#: After a ``for`` loop, the instructions that only drop the iterator, which ``advance`` does itself.
+#: After a ``for`` loop, the instructions that only drop the iterator, as ``advance`` has done.
 _LOOP_EPILOGUE = 0 if VERSION < (3, 12) else 1 if VERSION < (3, 13) else 2
 
 
@@ -142,6 +142,9 @@ def _translate(raw: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
         case "LOAD_ATTR" | "LOAD_METHOD":
             is_method = name == "LOAD_METHOD" or (VERSION >= (3, 12) and arg & 1)
             return [("attribute", raw.argval), ("null",)][: 1 + is_method]
+        case "LOAD_SUPER_ATTR":
+            call = [("null",), ("swap", 3), ("swap", 2), ("call", 2), ("attribute", raw.argval)]
+            return [*call, ("null",)] if arg & 1 else list(call)
         case "IMPORT_NAME":
             return [("import_module", raw.argval)]
         case "IMPORT_FROM":
@@ -217,6 +220,16 @@ class Program:
             not loop.head <= after <= loop.end for index in body for after in self.successors(index)
         )
 
+    def on_the_way_to_raise(self, index: int) -> list[Instruction]:
+        """The code around an index, if nothing but one ``raise`` can come of it."""
+        raises: dict[int, int | None] = {}
+        for i in reversed(range(self.end)):
+            reached = {raises.get(after) for after in self.successors(i)}
+            only = reached.pop() if len(reached) == 1 else None
+            raises[i] = i if self.instructions[i].op == "throw" else only
+        goal = raises[index]
+        return [row for i, row in enumerate(self.instructions) if goal and raises[i] == goal]
+
     def _loops(self) -> dict[int, Loop]:
         rows = enumerate(self.instructions)
         ends = {row.target: i for i, row in rows if row.target is not None and row.target <= i}
@@ -235,6 +248,8 @@ class Program:
                     bits |= live[after]
                 if row.op == "store":
                     bits &= ~(1 << row.arg)
+                if row[:2] == ("load_global", "super") and "__class__" in self.names:
+                    bits |= 1 | 1 << self.names.index("__class__")  # its hidden arguments
                 live[index] = bits | (1 << row.arg if row.op in _USES_SLOT else 0)
         return live
 

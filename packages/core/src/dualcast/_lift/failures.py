@@ -52,7 +52,7 @@ class Failure(NamedTuple):
     """What an exception from a kernel carries, so that the element can be run again in Python."""
 
     report: Report
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     elements: Sequence[Any]
 
 
@@ -84,8 +84,8 @@ class Report:
 def _made(kind: type[BaseException], args: Sequence[Any]) -> BaseException:
     try:
         return kind(*args)
-    except Exception as error:  # as in Python, where this would be raised in its place
-        return error
+    except TypeError:  # its arguments could not be lifted
+        return kind.__new__(kind)
 
 
 def _filled(part: Any, numbers: Sequence[Any]) -> Any:

@@ -10,8 +10,6 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from dualcast._base.trees import flatten
 from dualcast._base.types import PYTHON_NUMBERS, DType
 from dualcast._interp.interpreter import replay
@@ -19,7 +17,7 @@ from dualcast._lift import results, sequences
 from dualcast._lift.arithmetic import as_operand
 from dualcast._lift.context import Scope
 from dualcast._lift.kinds import identical, is_python, number, value_of
-from dualcast._lift.level import KernelLevel
+from dualcast._lift.level import KernelLevel, literal
 from dualcast._lift.models import (
     Call,
     CannotLift,
@@ -102,7 +100,7 @@ class Visit:
             value = lower(thing)
             if value.shape:
                 return Row(Table(Outside(thing, None), value))
-            return number(value[()] if isinstance(value, np.ndarray) else value, is_weak(thing))
+            return number(literal(value), is_weak(thing))
         if type(thing) in (tuple, list):
             items = tuple(map(self.imported, thing))
             return items if type(thing) is tuple else List(items)

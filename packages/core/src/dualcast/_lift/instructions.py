@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast._base.types import Value
-from dualcast._lift import library, objects, prelude, sequences
+from dualcast._lift import attributes, library, objects, prelude, sequences
 from dualcast._lift.decode import Instruction
 from dualcast._lift.kinds import number
 from dualcast._lift.models import (
@@ -77,11 +78,30 @@ class Block:
             self.cx.path = state.path
             if self.frame.users:
                 self.cx.location = program.code, self.row.line
-            ended: Next = getattr(self, self.row.op)(self.row.arg)
+            try:
+                ended: Next = getattr(self, self.row.op)(self.row.arg)
+            except CannotLift:
+                self._raise_without_message()
+                raise
             if ended is not None:
                 return ended
             if state.index in program.targets:
                 return [state]
+
+    def _raise_without_message(self) -> None:
+        """Code that only prepares an exception need not be lifted, if its class can be seen.
+
+        Python runs that code when the element is replayed. This is also what lets an ``assert``
+        fuse after pytest has rewritten it.
+        """
+        rows = self.frame.program.on_the_way_to_raise(self.state.index - 1)
+        read = functools.partial(self.cx.reads.read, self.frame.owner, attributes.global_variable)
+        named = [read(row.arg) for row in rows if row.op == "load_global"]
+        named += [row.arg for row in rows if row.op == "constant"]
+        kinds = {x for x in named if isinstance(x, type) and issubclass(x, BaseException)}
+        if len(kinds) == 1 and self.frame.users:
+            self.cx.path = self.state.path
+            self.cx.throw(kinds.pop())
 
     def _push(self, result: Item) -> Next:
         """Push a result. If it is a call, each outcome goes on as a state of its own."""
@@ -167,7 +187,7 @@ class Block:
         cell = self.state.variables[slot]
         if isinstance(cell, OuterCell):
             item = self._bound(
-                self.cx.reads.read(cell.function, objects.free_variable, cell.name), slot
+                self.cx.reads.read(cell.function, attributes.free_variable, cell.name), slot
             )
         else:
             item = self.state.cells[cell]
@@ -182,7 +202,7 @@ class Block:
         self.state.cells[cell] = self.stack.pop()
 
     def load_global(self, name: str) -> None:
-        item = self.cx.reads.read(self.frame.owner, objects.global_variable, name)
+        item = self.cx.reads.read(self.frame.owner, attributes.global_variable, name)
         if item is MISSING and self.frame.users:
             self.cx.throw(NameError, f"name {name!r} is not defined")
         self.stack.append(item)
@@ -198,7 +218,7 @@ class Block:
     # Operators
 
     def attribute(self, name: str) -> Next:
-        return self._push(objects.attribute(self.cx, self.stack.pop(), name))
+        return self._push(attributes.attribute(self.cx, self.stack.pop(), name))
 
     def subscript(self, _: None) -> Next:
         return self._push(objects.subscript(self.cx, *self.state.pop(2)))
@@ -352,7 +372,17 @@ class Block:
 
     def _call(self, args: Sequence[Item], kwargs: Mapping[str, Item]) -> Next:
         function, *receiver = [item for item in self.state.pop(2) if item is not NULL]
+        if function is super and not args:
+            args = self._arguments_of_super()
         return self._push(Call(function, (*receiver, *args), kwargs))
+
+    def _arguments_of_super(self) -> list[Item]:
+        names = self.frame.program.names
+        if "__class__" not in names:
+            raise CannotLift("it calls super() outside a method")
+        self.load_cell(names.index("__class__"))
+        first = self.state.variables[0]
+        return [self.stack.pop(), self.state.cells[first] if isinstance(first, Cell) else first]
 
     def call(self, count: int) -> Next:
         return self._call(self.state.pop(count), {})

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Hashable, Sequence
-from types import FunctionType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -72,12 +73,7 @@ def lift(
         names: the keywords of the last arguments.
     """
     root = function, *args
-    kind = type(function)
-    key = (
-        id(function.__code__ if kind is FunctionType else function if kind is np.ufunc else kind),
-        dtypes,
-        names,
-    )
+    key = _family(function), dtypes, names
     known = _cache.get(key, ())
     for lifting in known:
         found = replay_reads(lifting.steps, root)
@@ -94,6 +90,16 @@ def lift(
     if found is None:
         return CannotLift("something that it reads changed while it was being lifted")
     return _bound(lifting.outcome, found)
+
+
+def _family(function: Any) -> int:
+    """Spreads functions over the cache. It is the guards that tell them apart."""
+    kind = type(function)
+    if kind is FunctionType:
+        return id(function.__code__)
+    if kind is MethodType or kind is functools.partial:
+        return _family(function.__func__ if kind is MethodType else function.func)
+    return id(function if kind in (np.ufunc, BuiltinFunctionType, type) else kind)
 
 
 def _bound(outcome: Kernel | CannotLift, found: list[Any]) -> Bound | CannotLift:

@@ -69,6 +69,11 @@ def origin(value: Value) -> Origin:
     return Origin(None, ())
 
 
+def literal(value: Value) -> Value:
+    """An array without axes as a NumPy scalar, which folds. Anything else as it is."""
+    return value[()] if isinstance(value, np.ndarray) and not value.shape else value
+
+
 def same(a: Value, b: Value) -> bool:
     literals = isinstance(a, np.generic) and isinstance(b, np.generic)
     return atom_key(a) == atom_key(b) if literals else a is b

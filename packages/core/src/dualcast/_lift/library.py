@@ -12,10 +12,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast._base.types import INDEX
-from dualcast._lift import arithmetic, mathlib, objects, prelude, sequences
+from dualcast._lift import arithmetic, attributes, mathlib, objects, prelude, sequences
 from dualcast._lift.arithmetic import all_constant
+from dualcast._lift.attributes import Builtin
 from dualcast._lift.context import Context
 from dualcast._lift.kinds import is_python, kind_of, letter, number, python_flag, value_in
+from dualcast._lift.level import literal
 from dualcast._lift.models import (
     MISSING,
     Call,
@@ -25,14 +27,15 @@ from dualcast._lift.models import (
     Item,
     Number,
     Once,
+    Outside,
     Raisable,
     Range,
+    Super,
     Ticket,
     Zipped,
     describe,
     is_number,
 )
-from dualcast._lift.objects import Builtin
 from dualcast._lift.states import State
 from dualcast._numpy.dispatch import call_numpy
 from dualcast._ops import scalar as s
@@ -95,7 +98,7 @@ def _len(cx: Context, item: Item, /) -> Item:
         return len(item if isinstance(item, str) else item.keys)
     if sequences.is_sequence(item):
         return sequences.length(cx, item)
-    method = objects.special_method(cx, item, "__len__")
+    method = attributes.special_method(cx, item, "__len__")
     if method is None:
         raise CannotLift(f"it takes the length of {describe(item)}")
     return Call(method, ())
@@ -183,9 +186,9 @@ def _item(cx: Context, x: Item, /) -> Item:
 def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) -> Item:
     if type(name) is not str:
         raise CannotLift("it reads an attribute whose name is not a constant")
-    if default is not MISSING and objects.lacks_attribute(cx, item, name):
+    if default is not MISSING and attributes.lacks_attribute(cx, item, name):
         return default
-    return objects.attribute(cx, item, name)
+    return attributes.attribute(cx, item, name)
 
 
 def _hasattr(cx: Context, item: Item, name: Item, /) -> bool:
@@ -193,6 +196,12 @@ def _hasattr(cx: Context, item: Item, name: Item, /) -> bool:
     if isinstance(found, Call):
         raise CannotLift(f"it asks whether the computed attribute {name!r} exists")
     return found is not prelude.NOTHING
+
+
+def _super(cx: Context, after: Item, instance: Item, /) -> Super:
+    if not isinstance(after, type) or not isinstance(instance, Outside):
+        raise CannotLift("it calls super() for something other than an instance")
+    return Super(after, instance)
 
 
 def _type(cx: Context, item: Item, /) -> type:
@@ -223,6 +232,7 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     round: _round,
     str: lambda cx, x, /: objects.text(str, [x]),
     repr: lambda cx, x, /: objects.text(repr, [x]),
+    super: _super,
     type: _type,
     math.floor: _whole(math.floor, s.floor),
     math.ceil: _whole(math.ceil, s.ceil),
@@ -323,7 +333,7 @@ def _call_elementwise(cx: Context, call: Call) -> Item:
     value = lower(result)
     if value.shape:
         raise CannotLift(f"it calls {_name_of(call.function)} in a way that gives an array")
-    return number(value[()] if isinstance(value, np.ndarray) else value)
+    return number(literal(value))
 
 
 def _name_of(function: Any) -> str:

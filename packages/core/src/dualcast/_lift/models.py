@@ -210,6 +210,12 @@ class Method(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class Super(Compound):
+    after: type
+    instance: Outside
+
+
+@dataclass(frozen=True, eq=False)
 class Text(Compound):
     """A string that depends on numbers: ``render(*parts)``. It can only be an error's message."""
 

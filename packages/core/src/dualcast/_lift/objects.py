@@ -1,12 +1,8 @@
-"""Attributes, subscripts, truth and identity: what Python does with an object short of calling it."""
+"""Subscripts, operators, truth and identity, on any kind of item."""
 
 from __future__ import annotations
 
-import builtins
-import collections
-import enum
 import functools
-import math
 import operator
 import types
 from collections.abc import Callable, Sequence
@@ -16,8 +12,9 @@ import numpy as np
 
 from dualcast._base.types import Value
 from dualcast._lift import arithmetic, prelude, sequences
+from dualcast._lift.attributes import DICTS, holds, special_method, type_attribute
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import is_python, kind_of, letter, number
+from dualcast._lift.kinds import is_python, letter, number
 from dualcast._lift.models import (
     MISSING,
     Call,
@@ -39,72 +36,7 @@ from dualcast._lift.models import (
     is_constant_number,
     is_number,
 )
-from dualcast._lift.reads import cell_contents
 from dualcast._lift.sequences import is_sequence, unboxed
-from dualcast._trace.cells import State
-
-_FIELD_TYPES = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "a").a))  # type: ignore[attr-defined]
-_DICTS = (dict, collections.OrderedDict, types.MappingProxyType)
-_DICT_METHODS = {
-    "get": prelude.dict_get,
-    "keys": prelude.dict_keys,
-    "values": prelude.dict_values,
-    "items": prelude.dict_items,
-}
-_CONSTANT_MODULES = (math, np)
-_LAZY_PACKAGES = ("numpy", "scipy", "dualcast")
-
-
-class Builtin(enum.Enum):
-    """The methods of numbers and strings that are modelled."""
-
-    ASTYPE = "astype"
-    FORMAT = "format"
-    INDEX = "__index__"
-    IS_INTEGER = "is_integer"
-    ITEM = "item"
-
-
-def global_variable(function: types.FunctionType, name: str) -> Any:
-    value = function.__globals__.get(name, MISSING)
-    return vars(builtins).get(name, MISSING) if value is MISSING else value
-
-
-def free_variable(function: types.FunctionType, name: str) -> Any:
-    try:
-        return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents  # type: ignore[index]
-    except ValueError:
-        return MISSING
-
-
-def _module_attribute(module: types.ModuleType, name: str) -> Any:
-    if module.__name__.partition(".")[0] in _LAZY_PACKAGES:
-        return getattr(module, name, MISSING)
-    return vars(module).get(name, MISSING)
-
-
-def _class_attribute(kind: type, name: str) -> Any:
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return MISSING
-
-
-def type_attribute(instance: Any, name: str) -> Any:
-    return _class_attribute(type(instance), name)
-
-
-def own_attribute(instance: Any, name: str) -> Any:
-    if not type(instance).__dictoffset__:
-        return MISSING
-    return object.__getattribute__(instance, "__dict__").get(name, MISSING)
-
-
-def _field(instance: Any, name: str) -> Any:
-    try:
-        return object.__getattribute__(instance, name)
-    except AttributeError:
-        return MISSING
 
 
 def _entry(mapping: Any, key: Any) -> Any:
@@ -119,125 +51,15 @@ def _has(container: Any, key: Any) -> bool:
     return key in container
 
 
-def holds(item: Item, kinds: type | tuple[type, ...]) -> bool:
-    """Whether an item is an outside object of one of these very types."""
-    kinds = kinds if isinstance(kinds, tuple) else (kinds,)
-    return isinstance(item, Outside) and type(item.object) in kinds
-
-
-def attribute(cx: Context, item: Item, name: str) -> Item:
-    result = find_attribute(cx, item, name)
-    if result is MISSING:
-        raise CannotLift(f"it uses the attribute {name!r} of {describe(item)}")
-    return result
-
-
-def find_attribute(cx: Context, item: Item, name: str) -> Item:
-    if isinstance(item, types.ModuleType):
-        if item in _CONSTANT_MODULES and name in ("pi", "e", "tau", "inf", "nan", "euler_gamma"):
-            return getattr(item, name, MISSING)
-        return cx.reads.read(cx.reads.opened(item), _module_attribute, name)
-    if isinstance(item, type):
-        found = cx.reads.read(cx.reads.opened(item), _class_attribute, name)
-        return _bound(cx, found, None, item)
-    if isinstance(item, Dict) or holds(item, _DICTS):
-        return Method(_DICT_METHODS[name], item) if name in _DICT_METHODS else MISSING
-    if isinstance(item, Outside):
-        return _instance_attribute(cx, item, name)
-    if isinstance(item, Row):
-        sizes = {"shape": item.shape, "ndim": len(item.shape), "size": math.prod(item.shape)}
-        return item.table.value.dtype if name == "dtype" else sizes.get(name, MISSING)
-    if isinstance(item, np.dtype):
-        return getattr(item, name) if name in ("type", "kind", "itemsize") else MISSING
-    if isinstance(item, str):
-        return Method(Builtin.FORMAT, item) if name == "format" else MISSING
-    return _number_attribute(cx, item, name) if is_number(item) else MISSING
-
-
-def lacks_attribute(cx: Context, item: Item, name: str) -> bool:
-    """Whether it is certain that an instance has no such attribute."""
-    if not isinstance(item, Outside) or not _has_plain_lookup(type(item.object)):
-        return False
-    places = (type_attribute, name), (own_attribute, name), (type_attribute, "__getattr__")
-    return all(cx.reads.read(item, *place) is MISSING for place in places)
-
-
-def _has_plain_lookup(kind: type) -> bool:
-    owner = getattr(kind.__getattribute__, "__objclass__", None)
-    return owner in (object, tuple, list, types.SimpleNamespace, types.FunctionType)
-
-
-def _number_attribute(cx: Context, x: Item, name: str) -> Item:
-    kind = kind_of(cx, x)
-    if name == "real" and letter(x) != "b":
-        return x
-    if name in ("is_integer", "__index__"):
-        return Method(Builtin(name), x)
-    if kind.python is False and kind.exact:
-        known = {"dtype": kind.dtype, "shape": (), "ndim": 0, "size": 1}
-        return Method(Builtin(name), x) if name in ("item", "astype") else known.get(name, MISSING)
-    return MISSING
-
-
-def _instance_attribute(cx: Context, item: Outside, name: str) -> Item:
-    kind, read = type(item.object), cx.reads.read
-    if not _has_plain_lookup(kind):
-        return MISSING
-    if issubclass(kind, State) and name in ("value", "shape", "dtype", "ndim", "size"):
-        if _class_attribute(kind, name) is not _class_attribute(State, name):
-            return MISSING
-        contents = read(item, cell_contents)
-        return contents if name == "value" else find_attribute(cx, contents, name)
-    if kind is np.finfo and name in ("eps", "tiny", "smallest_normal", "max", "min", "resolution"):
-        return getattr(cx.reads.fix(item), name)
-    if issubclass(kind, enum.Enum) and name in ("name", "value"):
-        return read(item, own_attribute, f"_{name}_")
-    inherited = read(item, type_attribute, name)
-    if holds(inherited, property):
-        return Call(read(inherited, getattr, "fget"), (item,))
-    if holds(inherited, _FIELD_TYPES):
-        return read(item, _field, name)
-    if isinstance(inherited, Outside) and hasattr(type(inherited.object), "__set__"):
-        return MISSING
-    own = read(item, own_attribute, name)
-    if own is not MISSING:
-        return own
-    if inherited is not MISSING:
-        return _bound(cx, inherited, item, kind)
-    fallback = read(item, type_attribute, "__getattr__")
-    return Call(fallback, (item, name)) if holds(fallback, types.FunctionType) else MISSING
-
-
-def _bound(cx: Context, found: Item, instance: Outside | None, kind: type) -> Item:
-    """A class's attribute, as it is seen through the class or through an instance."""
-    if holds(found, staticmethod):
-        return cx.reads.read(found, getattr, "__func__")
-    if holds(found, classmethod):
-        return Method(cx.reads.read(found, getattr, "__func__"), kind)
-    if not isinstance(found, Outside) or not hasattr(type(found.object), "__get__"):
-        return found
-    marks = ("_lift_inline", "_lift_call")
-    if holds(found, types.FunctionType) or any(hasattr(type(found.object), m) for m in marks):
-        return found if instance is None else Method(found, instance)
-    return MISSING
-
-
-def special_method(cx: Context, item: Item, name: str) -> Item | None:
-    """An instance's ``__call__``, ``__getitem__`` and so on, if it is written in Python."""
-    found = cx.reads.read(item, type_attribute, name) if isinstance(item, Outside) else MISSING
-    bound = _bound(cx, found, item, type(item.object)) if isinstance(found, Outside) else MISSING
-    return None if bound is MISSING else bound
-
-
 def keys_of(cx: Context, item: Item) -> Item:
     """The keys of a dict or a set from outside, as a sequence. Anything else as it is."""
-    return cx.reads.read(item, _keys) if holds(item, (*_DICTS, set, frozenset)) else item
+    return cx.reads.read(item, _keys) if holds(item, (*DICTS, set, frozenset)) else item
 
 
 def as_dict(cx: Context, item: Item) -> Dict:
     if isinstance(item, Dict):
         return item
-    if not holds(item, _DICTS):
+    if not holds(item, DICTS):
         raise CannotLift(f"it uses {describe(item)} as a dict")
     keys = sequences.items_of(cx, keys_of(cx, item))
     return Dict(keys, tuple([subscript(cx, item, key) for key in keys]))
@@ -251,7 +73,7 @@ def is_plain_key(key: Item) -> bool:
 
 def subscript(cx: Context, item: Item, key: Item) -> Item:
     item, key = unboxed(cx, item), unboxed(cx, key)
-    if isinstance(item, Dict) or holds(item, _DICTS):
+    if isinstance(item, Dict) or holds(item, DICTS):
         return _dict_item(cx, item, key)
     if isinstance(item, Row) and type(key) is tuple:
         if len(key) > len(item.shape) or not all(map(is_number, key)):
@@ -286,7 +108,7 @@ def _refuse_key(key: Item) -> Item:
 
 
 def contains(cx: Context, container: Item, item: Item, negated: bool) -> Item:
-    if holds(container, (*_DICTS, set, frozenset)) and is_plain_key(item):
+    if holds(container, (*DICTS, set, frozenset)) and is_plain_key(item):
         return cx.reads.read(container, _has, item) != negated
     if type(container) is type(item) is str:
         return (item in container) != negated
@@ -299,7 +121,7 @@ def truth(cx: Context, item: Item) -> Value:
     item = unboxed(cx, item)
     if is_number(item):
         return arithmetic.truth_of(item)
-    if isinstance(item, Dict) or holds(item, (*_DICTS, set, frozenset)):
+    if isinstance(item, Dict) or holds(item, (*DICTS, set, frozenset)):
         item = sequences.iterable(cx, keys_of(cx, item))
     if isinstance(item, (tuple, List, Range)) or sequences.is_outside_sequence(item):
         return arithmetic.truth_of(sequences.length(cx, item))
@@ -346,7 +168,7 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
             return Call(prelude.tuples_equal if symbol == "==" else prelude.tuples_differ, (a, b))
         if _compares_by_identity(a) and _compares_by_identity(b):
             return identical(cx, a, b) == (symbol == "==")
-        if any(x is None and (is_python(y) or type(y) is tuple) for x, y in ((a, b), (b, a))):
+        if any(x is None and (is_number(y) or type(y) is tuple) for x, y in ((a, b), (b, a))):
             return symbol == "!="
     raise CannotLift(f"it compares {describe(a)} with {describe(b)}")
 

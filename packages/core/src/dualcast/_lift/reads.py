@@ -18,7 +18,7 @@ import numpy as np
 
 from dualcast._backend.registry import owner_of
 from dualcast._base.types import Value, type_of
-from dualcast._lift.level import KernelLevel
+from dualcast._lift.level import KernelLevel, literal
 from dualcast._lift.models import Item, Marker, Number, Outside, Range, Row, Table
 from dualcast._trace.boundary import is_weak, lower
 from dualcast._trace.handles import Traced
@@ -39,7 +39,7 @@ _BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype)
 _fingerprinters: dict[type, Callable[[Any], Hashable]] = {}
 
 
-def _constant(value: Any) -> Hashable:
+def _constant(value: Any) -> Any:
     return type(value), value
 
 
@@ -136,7 +136,7 @@ class Reads:
         self._outside = contextvars.copy_context()
 
     def read(self, parent: Outside, getter: Getter, key: Any = None) -> Item:
-        by_value = type(key) in (str, int, tuple)
+        by_value = type(key) in (str, int, tuple) and getter not in (_itself, operator.is_)
         memo = parent, getter, key if by_value else (None, id(key)), self.baking
         if memo not in self._items:
             value = self._outside.run(getter, parent.object, key)
@@ -198,11 +198,11 @@ class Reads:
     def _operand(self, outside: Outside) -> Value:
         value = self._outside.run(lower, outside.object)
         if self._level is None or outside.register is None:
-            return value[()] if isinstance(value, np.ndarray) and not value.shape else value
+            return literal(value)
         in_cell = self.steps[outside.register - 1].getter is cell_contents
         if self.baking and isinstance(value, (np.ndarray, np.generic)) and not in_cell:
             self.read(outside, _bytes)
-            return value if value.shape else value[()]
+            return literal(value)
         self.operands[outside.register] = self._level.input(type_of(value))
         return self.operands[outside.register]
 

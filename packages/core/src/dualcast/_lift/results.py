@@ -37,7 +37,7 @@ _SAMPLES = {"b": False, "i": 0, "f": 0.0}
 
 def float_dtype(dtypes: Iterable[DType]) -> DType:
     """The dtype that Python floats alone take, among inputs of these dtypes."""
-    return np.result_type(*[dtype for dtype in dtypes if dtype.kind == "f"] or [np.float64])
+    return np.result_type(*[dtype for dtype in dtypes if dtype.kind == "f"] or [arithmetic.FLOAT64])
 
 
 def result_dtype(strong: Sequence[DType], weak: Iterable[str], floats: DType) -> DType:
@@ -126,9 +126,10 @@ def _template(item: Item, details: list[Value]) -> Any:
             return UNKNOWN
         details.append(item.value)
         return Detail(len(details) - 1, is_python(item))
-    if type(item) is tuple or isinstance(item, Text):
-        render, parts = (_pack, item) if type(item) is tuple else (item.render, item.parts)
-        return Template(render, tuple([_template(part, details) for part in parts]))
+    if type(item) is tuple:
+        item = Text(_pack, item)
+    if isinstance(item, Text):
+        return Template(item.render, tuple([_template(part, details) for part in item.parts]))
     return UNKNOWN if isinstance(item, (Compound, Outside)) else item
 
 

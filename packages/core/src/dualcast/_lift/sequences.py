@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._base.types import INDEX, Value
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import chosen, common_kind, identical, letter, number, value_in
+from dualcast._lift.kinds import chosen, common_kind, identical, is_python, letter, number, value_in
 from dualcast._lift.models import (
     MISSING,
     CannotLift,
@@ -231,9 +231,8 @@ def require_integer(item: Item, use: str) -> Item:
 
 def checked_position(cx: Context, sequence: Item, index: Item) -> Item:
     """An index as Python takes it: from the end if it is negative, and an error out of range."""
-    if is_number(index) and letter(index) == "b" and not isinstance(sequence, Row):
-        if not isinstance(index, np.bool_) and getattr(index, "python", True) is True:
-            index = _position(index_value(index))
+    if is_python(index) and letter(index) == "b" and not isinstance(sequence, Row):
+        index = _position(index_value(index))
     require_integer(index, "an index")
     value, count = index_value(index), index_value(length(cx, sequence))
     if letter(index) == "u" and index.dtype.itemsize == 8:

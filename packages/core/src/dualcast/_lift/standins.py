@@ -19,10 +19,11 @@ import numpy as np
 
 from dualcast._base.trees import flatten
 from dualcast._lift import library, mathlib
+from dualcast._lift.foreign import precision_of
 from dualcast._lift.kernel import lift_call
 from dualcast._lift.reads import StandIn
 from dualcast._numpy.promotion import as_dtype, operand
-from dualcast._trace.boundary import as_result, is_weak
+from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import Tracer, known
 from dualcast._trace.reach import Slot, slots
@@ -66,9 +67,7 @@ def _is_followed(leaf: Any) -> bool:
 
 
 def _apply(function: Any, args: tuple[Any, ...]) -> Any:
-    floats = [x for x in args if isinstance(x, Traced) and x.dtype.kind == "f"]
-    strong = [x for x in floats if not is_weak(x)]
-    dtype = np.result_type(np.float32, *[x.dtype for x in strong or floats] or [np.float64])
+    dtype = np.promote_types(precision_of(args, {}), np.float32)
     with np.errstate(all="ignore"):
         value = mathlib.FUNCTIONS[function].formula(*[as_dtype(x, dtype) for x in args])
     return as_result(value, weak=True)
