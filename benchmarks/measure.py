@@ -75,6 +75,8 @@ def cold_worker(contender, workload, environment):
     with tempfile.TemporaryDirectory() as folder:
         caches = dict.fromkeys(["DUALCAST_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"], folder)
         caches["JAX_ENABLE_COMPILATION_CACHE"] = "0"
+        # An installed package has its bytecode; an editable one gets it in the first round.
+        caches["PYTHONDONTWRITEBYTECODE"] = ""
         with contextlib.closing(Worker(contender, workload, environment | caches)) as worker:
             yield worker
 
