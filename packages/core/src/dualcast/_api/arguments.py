@@ -131,11 +131,9 @@ def settled(derivative: Value) -> Any:
     return as_result(add(derivative, 0.0), fresh=True)
 
 
-def stripped(tree: Any, strip: Callable[[Value], Value]) -> Any:
-    """A tree from inside a transform, with that transform's tracers taken off."""
-    return map_leaves(
-        lambda x: as_result(strip(x._now), x._weak) if isinstance(x, Traced) else x, tree
-    )
+def map_handles(function: Callable[[Value, bool], Any], tree: Any) -> Any:
+    """A tree with ``function(value, weak)`` in place of each traced array."""
+    return map_leaves(lambda x: function(x._now, x._weak) if isinstance(x, Traced) else x, tree)
 
 
 def stripped_writes(frame: Frame, strip: Callable[[Value], Value]) -> dict[State, Any]:

@@ -27,7 +27,7 @@ def check_grads(
     modes: Sequence[str] = ("forward", "reverse"),
     rtol: float | None = None,
 ) -> None:
-    """Raise ``AssertionError`` unless the derivatives of ``f`` at ``args`` match finite differences.
+    """Raise ``AssertionError`` unless ``f``'s derivatives at ``args`` match finite differences.
 
     Each mode is checked along a random direction, and then, up to ``order``, each mode of each
     such derivative. The directions are seeded, every call of ``f`` sees the same state and random
@@ -47,7 +47,7 @@ def check_grads(
         )
     inputs = Flat(tuple(args), "the argument")
     inputs.require_floats()
-    dtypes = {value.dtype for value in inputs.values}
+    dtypes: set[Any] = {np.dtype(float), *[value.dtype for value in inputs.values]}
 
     def on_vector(vector: Any) -> Any:
         values, start = [], 0
@@ -67,7 +67,7 @@ def check_grads(
 
     point = _joined(inputs.values)
     on_vector(point)
-    precision = max(float(np.finfo(dtype).eps) for dtype in dtypes | {np.dtype(float)})
+    precision = max(float(np.finfo(dtype).eps) for dtype in dtypes)
     _Checker(modes, precision, rtol or 30 * precision**0.5).check(on_vector, point, order, "")
 
 

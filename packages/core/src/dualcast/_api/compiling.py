@@ -39,7 +39,7 @@ def is_traced_argument(leaf: Any) -> bool:
     )
 
 
-def _static_key(leaf: Any) -> Hashable:
+def _static_key(leaf: Any) -> Any:
     """By type and value. An object that has no such value counts by identity, and is guarded."""
     if type(leaf) is Signature:
         return leaf
@@ -147,14 +147,16 @@ class _Jitted(Wrapper):
             why = obstacle or f"{cause} keeps changing"
             self._warn(
                 "retraces",
-                f"keeps retracing, because {why}; pass what changes as an array or a float, or keep it in a dc.State",
+                f"keeps retracing, because {why}; pass what changes as an array or a float, "
+                "or keep it in a dc.State",
             )
         sizes = trace.guard.compared()
         if sum(sizes.values()) > BYTES_TO_WARN:
+            largest = max(sizes, key=sizes.__getitem__)
             self._warn(
                 "compares",
-                f"compares {sum(sizes.values()) / 1e6:.1f} MB of captured arrays on every call, most "
-                f"of it in {max(sizes, key=sizes.__getitem__)!r}; pass that array as an argument",
+                f"compares {sum(sizes.values()) / 1e6:.1f} MB of captured arrays on every "
+                f"call, most of it in {largest!r}; pass that array as an argument",
             )
         return trace
 

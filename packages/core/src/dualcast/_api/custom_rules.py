@@ -9,61 +9,37 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.compiling import is_traced_argument
-from dualcast._api.declared import Call, on_elements, shown
+from dualcast._api.declared import shown
 from dualcast._api.staging import Template
-from dualcast._api.tree_tools import stop_gradient
-from dualcast._api.wrapper import Wrapper, call_user
+from dualcast._api.tree_calls import TreeCall, run_part, with_floats
+from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import (
     ArgumentError,
-    DTypeError,
     NoRuleError,
     ShapeError,
     TracingError,
-    user_line,
 )
 from dualcast._base.lists import pick, spread
-from dualcast._base.trees import Structure, flatten, map_leaves
+from dualcast._base.trees import flatten
 from dualcast._base.types import ArrayType, Value, is_float, type_of
 from dualcast._control import derived
 from dualcast._control.derived import Flat, Jvp, Vjp
-from dualcast._control.host import HostFunction, call_host
-from dualcast._control.linearity import Degree, NotLinearError, degrees
+from dualcast._control.linearity import Degree, degrees
 from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import StageLevel
-from dualcast._lift import CannotLift, differentiable_math, lift_call
-from dualcast._ops.chain import add, cast
+from dualcast._ops.chain import add
 from dualcast._ops.scalar import is_selection_zero
-from dualcast._ops.structure import broadcast_to, zeros
-from dualcast._trace.boundary import Signature, is_weak, lower_argument
+from dualcast._ops.structure import zeros
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
-from dualcast._trace.levels import Tracer, known, staging, top_level
+from dualcast._trace.levels import Tracer, top_level
 from dualcast._trace.snapshots import private
-
-_UNKNOWN = Template.of(None)[0]
-
-
-def _run_part(function: Callable[..., Any], *args: Any) -> Any:
-    """Run a body or a rule. One on scalars may branch and call ``math``, as in a kernel."""
-    traced = [leaf for leaf in flatten(args)[0] if isinstance(leaf, Traced)]
-    if not traced or any(leaf.shape for leaf in traced):
-        return call_user(function, *args)
-    try:
-        with differentiable_math(function):
-            return call_user(function, *args)
-    except TracingError as error:
-        if staging.get() is None:
-            raise
-        try:
-            return lift_call(function, *args)
-        except CannotLift:
-            raise error from None
 
 
 def _linear_map(
     function: Flat, types: Sequence[ArrayType], fixed: Callable[[], int]
 ) -> Flat | None:
-    """``function`` as a replay of its steps, if it is linear after its first ``fixed()`` outputs."""
+    """``function`` as a replay of its steps, if all but ``fixed()`` first outputs are linear."""
     try:
         # Values from outside stay visible to Python. Only the arguments are unknown.
         with StageLevel("the test of a custom rule for linearity", one_off=True) as level:
@@ -80,132 +56,15 @@ def _linear_map(
     return lambda *args: replay(graph, [*args, *captured])
 
 
-class _TreeCall(Call):
-    """A call whose arguments and results are trees."""
-
-    def __init__(self, owner: _Declared, args: Sequence[Any]) -> None:
-        self.function, self.parts, self.nondiff = owner._function, owner._parts, owner._nondiff
-        args = [map_leaves(lambda x: x.value if isinstance(x, State) else x, arg) for arg in args]
-        args = [stop_gradient(arg) if i in self.nondiff else arg for i, arg in enumerate(args)]
-        self.arguments, values = Template.of(tuple(args), is_traced_argument)
-        #: Known once the function or a rule has run.
-        self.result = _UNKNOWN
-        super().__init__(owner._name, values)
-
-    def split_args(self, args: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
-        """The arguments that are not differentiated, and the others."""
-        flags = [i in self.nondiff for i in range(len(args))]
-        return pick(args, flags), tuple(pick(args, [not flag for flag in flags]))
-
-    def take_result(self, tree: Any) -> list[Value]:
-        template, values = Template.of(tree)
-        if self.result is _UNKNOWN:
-            self.result = template
-        expected = self.result
-        if [s.shape for s in template.signatures] != [s.shape for s in expected.signatures]:
-            raise ShapeError(
-                f"the rule of {self.name} gives results of shapes {[v.shape for v in values]}, and "
-                f"the function {[s.shape for s in expected.signatures]}",
-                "return the function's own result from the rule",
-            )
-        return [private(cast(value, s.dtype)) for value, s in zip(values, expected.signatures)]
-
-    def body(self, *values: Value) -> Sequence[Value]:
-        try:
-            return self.take_result(_run_part(self.function, *self.arguments.build(values, shown)))
-        except (TracingError, NoRuleError) as error:
-            return self._on_host(values, error)
-
-    def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
-        """An opaque body. That of a scalar function gives one float; any other is tried once."""
-
-        def run(*arrays: Any) -> Any:
-            return self.function(*self.arguments.build(arrays, shown))
-
-        if not any(value.shape for value in values):
-            dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])
-            self.result = Template.of(dtype.type(0))[0]
-            return call_host(
-                HostFunction(on_elements(run), self.name, (dtype,), None, user_line()), values
-            )
-        rng = np.random.default_rng(0)
-        samples = [
-            rng.uniform(0.25, 0.75, v.shape).astype(v.dtype) if (k := known(v)) is None else k
-            for v in self.values
-        ]
-        try:
-            with np.errstate(all="ignore"):
-                outs = self.take_result(run(*samples))
-        except Exception:
-            raise error from None
-        dtypes, shapes = tuple(out.dtype for out in outs), tuple(out.shape for out in outs)
-        flat = lambda *arrays: Template.of(run(*arrays))[1]
-        return call_host(HostFunction(flat, self.name, dtypes, shapes, user_line()), values)
-
-    def derivatives(
-        self, tree: Any, structure: Structure, leaves: Sequence[Any], what: str
-    ) -> list[Value]:
-        """A rule's tangents or cotangents, checked against the types of what they belong to."""
-        what, results = f"the {what} from the rule of {self.name}", []
-        for leaf, like in zip(_leaves_or_none(tree, structure, what), leaves):
-            if type(like) is not Signature or not is_float(like):
-                continue
-            value = zeros(like.type) if leaf is None else lower_argument(leaf, what)
-            if value.shape != like.shape and not (type(leaf) in (int, float) and leaf == 0):
-                raise ShapeError(
-                    f"{what} has shape {value.shape}, and the value that it belongs to has shape "
-                    f"{like.shape}",
-                    "sum it over broadcast axes, or reshape it, inside the rule",
-                )
-            if not (is_float(value) or is_weak(leaf)):
-                raise DTypeError(f"{what} is {value.dtype}", "return floating-point derivatives")
-            results.append(private(broadcast_to(cast(value, like.dtype), like.shape)))
-        return results
-
-    def not_linear(self, part: str, mode: str) -> NotLinearError:
-        return NotLinearError(
-            f"the {part} rule of {self.name} is not linear in its "
-            f"{'cotangent' if part == 'bwd' else 'tangents'}, or cannot be traced, so it does not "
-            f"define a derivative in {mode} mode",
-            f"use mode={'reverse' if mode == 'forward' else 'forward'!r}, or write the rule as a "
-            "linear function in NumPy operations",
-        )
-
-
-def _leaves_or_none(tree: Any, structure: Structure, what: str) -> list[Any]:
-    """As ``leaves_of``, where None may stand for a whole argument."""
-    if tree is None or not structure.children:
-        return [None] * len(structure.paths()) if tree is None else structure.leaves_of(tree, what)
-    parts = structure.top().leaves_of(tree, what)
-    return [
-        x
-        for part, child in zip(parts, structure.children)
-        for x in _leaves_or_none(part, child, what)
-    ]
-
-
-def _with_floats(template: Template, floats: Sequence[Value]) -> Any:
-    """A tree of derivatives: the given ones at the floats, and zero at any other number."""
-    given = iter(floats)
-    return template.structure.build(
-        (shown(next(given)) if is_float(x) else np.zeros(x.shape))
-        if type(x) is Signature
-        else 0.0
-        if type(x) in (int, bool)
-        else None
-        for x in template.leaves
-    )
-
-
-class _JvpCall(_TreeCall):
+class _JvpCall(TreeCall):
     def _rule(self, primals: Sequence[Value]) -> Flat:
         """From the floats' tangents to the outputs and then their floats' tangents."""
 
         def function(*tangents: Value) -> list[Value]:
             fixed, args = self.split_args(self.arguments.build(primals, shown))
-            _, dots = self.split_args(_with_floats(self.arguments, tangents))
+            _, dots = self.split_args(with_floats(self.arguments, tangents))
             out, out_dot = _pair(
-                _run_part(self.parts[0], *fixed, args, dots), f"the jvp rule of {self.name}"
+                run_part(self.parts[0], *fixed, args, dots), f"the jvp rule of {self.name}"
             )
             outs = self.take_result(out)
             return outs + self.derivatives(
@@ -256,24 +115,25 @@ def _pair(result: Any, what: str) -> tuple[Any, Any]:
     return result[0], result[1]
 
 
-class _VjpCall(_TreeCall):
+class _VjpCall(TreeCall):
     def _forward(self, primals: Sequence[Value]) -> tuple[list[Value], Flat]:
         """The outputs, and the map from their floats' cotangents to those of the float operands."""
         args = self.arguments.build(primals, shown)
-        out, residuals = _pair(_run_part(self.parts[0], *args), f"the fwd rule of {self.name}")
+        out, residuals = _pair(run_part(self.parts[0], *args), f"the fwd rule of {self.name}")
         outs = self.take_result(out)
         template, kept = Template.of(residuals, is_traced_argument)
         kept = [private(value) for value in kept]
 
         def backward(*cts: Value) -> list[Value]:
             fixed, _ = self.split_args(self.arguments.build(primals, shown) if self.nondiff else ())
-            found = _run_part(
-                self.parts[1], *fixed, template.build(kept, shown), _with_floats(self.result, cts)
+            found = run_part(
+                self.parts[1], *fixed, template.build(kept, shown), with_floats(self.result, cts)
             )
             count = len(args) - len(fixed)
             if not isinstance(found, (tuple, list)) or len(found) != count:
                 raise ShapeError(
-                    f"the bwd rule of {self.name} returned {flatten(found)[1]}, not a tuple of {count}",
+                    f"the bwd rule of {self.name} returned {flatten(found)[1]}, "
+                    f"not a tuple of {count}",
                     "return one cotangent for each argument: (g,) for a single one",
                 )
             whole = tuple(spread(found, [i not in self.nondiff for i in range(len(args))]))
@@ -311,7 +171,7 @@ class _VjpCall(_TreeCall):
 
 
 class _Declared(Wrapper):
-    _call_type: type[_TreeCall]
+    _call_type: type[TreeCall]
     _definition: str
 
     def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
@@ -325,7 +185,8 @@ class _Declared(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if not any(isinstance(leaf, (Traced, State)) for leaf in flatten((args, kwargs))[0]):
             return self._function(*args, **kwargs)
-        call = self._call_type(self, self._positional(args, kwargs))
+        args = tuple(self._positional(args, kwargs))
+        call = self._call_type(self._name, self._function, self._parts, self._nondiff, args)
         if top_level(call.values) is None:
             return self._function(*call.arguments.build(call.values, shown))
         if not self._parts:
@@ -333,7 +194,8 @@ class _Declared(Wrapper):
                 f"{self._name} is a {self._who} function without a rule",
                 f"call {self._name}.{self._definition}",
             )
-        outs = call.apply()
+        outs = call.apply(call.values)
+        call.values = []  # cached graphs keep the call as their rule, and must not keep its arrays
         return call.result.build(outs)
 
     def _positional(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:

@@ -26,7 +26,7 @@ def shown(value: Value, weak: bool = False) -> Any:
     if isinstance(value, Tracer):
         return handle(value, weak)
     if value.shape == () and isinstance(value, (np.ndarray, np.generic)):
-        return value.item() if weak else value[()]
+        return value.item() if weak else value.flat[0]
     return private(value)
 
 
@@ -42,30 +42,27 @@ def _closure_error(name: str) -> TracingError:
 class Call(Rule):
     """One call of a function with a declared derivative, on flat values."""
 
-    def __init__(self, name: str, values: Sequence[Value]) -> None:
-        self.name, self.values = name, list(values)
+    name: str
 
     def body(self, *values: Value) -> Sequence[Value]:
         """The function itself, on values that are being staged."""
         raise NotImplementedError
 
-    def apply(self) -> list[Value]:
+    def apply(self, values: Sequence[Value]) -> list[Value]:
         """The outputs, when at least one of the values is traced."""
-        level, stage = top_level(self.values), staging.get()
+        level, stage = top_level(values), staging.get()
         assert level is not None
         if level.differentiates and (stage is None or stage.number < level.number):
-            return bind(custom, self.values, {"rule": _Checked(self, level), "body": None})
+            return bind(custom, values, {"rule": _Checked(self, level), "body": None})
         with Frame() as frame:
-            body, captured = trace(
-                self.body, [*map(type_of, self.values)], _name_of(stage or level)
-            )
+            body, captured = trace(self.body, [*map(type_of, values)], _name_of(stage or level))
         if frame.writes():
             raise TracingError(
                 f"{self.name} has a custom rule, and writes to a cell or draws random numbers",
                 "do that outside it, and pass the values in or return them",
             )
         rule = _Checked(self, None, len(captured))
-        return bind(custom, self.values + captured, {"rule": rule, "body": body})
+        return bind(custom, [*values, *captured], {"rule": rule, "body": body})
 
 
 def _name_of(level: Level) -> str:

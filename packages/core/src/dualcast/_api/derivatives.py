@@ -76,7 +76,7 @@ class _Derivative(Wrapper):
         positions = [i % len(args) for i in self._argnums if -len(args) <= i < len(args)]
         if len(set(positions)) != len(self._argnums):
             raise ArgumentError(
-                f"argnums {self._argnums} does not fit a call with {len(args)} positional arguments",
+                f"argnums {self._argnums} does not fit {len(args)} positional arguments",
                 "pass the differentiated arguments by position, and name each once",
             )
 
@@ -122,16 +122,23 @@ class _Gradient(_Derivative):
         """Inside a kernel, duals go through loops as they run, where a tape could not."""
         function, inputs = self._problem(functools.partial(call, self._function), args, kwargs)
         try:
-            return self._forward(function, inputs, 1, unroll=True)
+            return self._forward_by_number(function, inputs)
         except NotLinearError:
             if self._mode == "forward":
                 raise
             return self._reverse(function, inputs)
 
-    def _forward(
-        self, function: passes.Function, inputs: Flat, chunk: int, unroll: bool = False
-    ) -> Any:
-        run, (row,) = passes.forward_blocks(function, inputs, chunk, unroll=unroll)
+    def _forward_by_number(self, function: passes.Function, inputs: Flat) -> Any:
+        """One pass for each input and no axis of lanes, which a kernel could not hold."""
+        seeds = [
+            [x.dtype.type(1) if i == k else None for i, x in enumerate(inputs.values)]
+            for k in range(len(inputs.values))
+        ]
+        runs = [passes.forward_pass(function, inputs, seed) for seed in seeds or [[]]]
+        return self._finish(runs[0][0], inputs.derivative([tangent for _, (tangent,) in runs]))
+
+    def _forward(self, function: passes.Function, inputs: Flat, chunk: int) -> Any:
+        run, (row,) = passes.forward_blocks(function, inputs, chunk)
         return self._finish(run, inputs.derivative(row))
 
     def _reverse(self, function: passes.Function, inputs: Flat) -> Any:
@@ -259,7 +266,8 @@ def jvp(
     seeds = inputs.seeds(tangents, "the tangent")
     run, results = passes.forward_pass(lambda args: _with_aux(f(*args), has_aux), inputs, seeds)
     tangent = run.outputs.derivative(results)
-    return (run.commit(), tangent, run.aux) if has_aux else (run.commit(), tangent)
+    result = run.commit()
+    return (result, tangent, run.aux) if has_aux else (result, tangent)
 
 
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
@@ -275,7 +283,8 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         return inputs.derivative(pull(run.outputs.seeds(cotangent, "the cotangent")))
 
-    return (run.commit(), pullback, run.aux) if has_aux else (run.commit(), pullback)
+    result = run.commit()
+    return (result, pullback, run.aux) if has_aux else (result, pullback)
 
 
 def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:

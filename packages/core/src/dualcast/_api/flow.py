@@ -62,7 +62,7 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
             return call_user(f if is_true(decided) else g, *args)
     arguments, values = Template.of(args, is_traced_argument)
     draws = HostDraws(Reach([f, g]))
-    branches = [stage_function(lambda a, h=h: h(*a), arguments, "cond") for h in (f, g)]  # type: ignore[misc]
+    branches = [stage_function(lambda a, h=h: h(*a), arguments, "cond") for h in (f, g)]
     draws.require_none("cond")
     first, second = (branch.result for branch in branches)
     if first.structure != second.structure or len(first.signatures) != len(second.signatures):
@@ -91,7 +91,7 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
             )
         return outs
 
-    graphs, captured = sharing_captures([trace(lambda b=b: run(b), [], "cond") for b in branches])  # type: ignore[misc]
+    graphs, captured = sharing_captures([trace(lambda b=b: run(b), [], "cond") for b in branches])
     results, *contents, _ = split(
         bind_cond(flag, graphs, captured),
         len(result.signatures),
@@ -255,7 +255,12 @@ def _checkpointed_scan(
         *map(type_of, [*invariants, *carries]),
         *[type_of(b)._replace(shape=b.shape[1:]) for b in blocks],
     ]
-    block = derive(lambda *args: bind_scan(body, *split(args, *sizes), size), types)  # type: ignore[call-arg]
+
+    def one_block(*args: Value) -> list[Value]:
+        fixed, carried, rows = split(args, *sizes)
+        return bind_scan(body, fixed, carried, rows, size)
+
+    block = derive(one_block, types)
     outer = derive(lambda *args: bind_call(block, args, "checkpoint"), types)
     carries, ys = split(bind_scan(outer, invariants, carries, blocks, count), len(carries))
     rest = [slice_axis(x, 0, range(count * size, length)) for x in xs]

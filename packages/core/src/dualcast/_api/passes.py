@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._api.arguments import Flat, flat_outputs, stripped, stripped_writes
+from dualcast._api.arguments import Flat, flat_outputs, map_handles, stripped_writes
 from dualcast._api.wrapper import call_user
 from dualcast._backend.registry import backend_of
-from dualcast._base.errors import StateError, UnknownValueError
+from dualcast._base.errors import NoRuleError, StateError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten
 from dualcast._base.types import INDEX, ArrayType, Value, type_of
@@ -29,7 +29,7 @@ from dualcast._ops.scalar import equal
 from dualcast._ops.structure import iota, reshape_to, slice_axis, zeros
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import Frame, State
-from dualcast._trace.handles import Traced
+from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, known, staging
 
 #: Maps the differentiated arguments to (result, aux).
@@ -40,7 +40,7 @@ Blocks: TypeAlias = list[list[Value]]
 
 @dataclasses.dataclass
 class Pass:
-    """What one run of a function gave, cleared of the transform's tracers, and not yet committed."""
+    """What one run of a function gave, without the transform's tracers. Not yet committed."""
 
     outputs: Flat
     values: list[Value]
@@ -49,8 +49,9 @@ class Pass:
     writes: dict[State, Any]
 
     def commit(self) -> Any:
-        """Write the cells, and give the function's result."""
+        """Write the cells, and give the function's result. From now on ``aux`` is for the user."""
         result = self.outputs.rebuild(self.values, as_result)
+        self.aux = map_handles(as_result, self.aux)
         self.frame.commit(self.writes)
         return result
 
@@ -67,7 +68,13 @@ def _run(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Fl
 
 def _cleared(outputs: Flat, aux: Any, frame: Frame, strip: Callable[[Value], Value]) -> Pass:
     values = [strip(value) for value in outputs.values]
-    return Pass(outputs, values, stripped(aux, strip), frame, stripped_writes(frame, strip))
+    return Pass(
+        outputs,
+        values,
+        map_handles(lambda value, weak: handle(strip(value), weak), aux),
+        frame,
+        stripped_writes(frame, strip),
+    )
 
 
 def forward_pass(
@@ -170,7 +177,7 @@ def reverse_blocks(
             stacks = [_rows(stack) for stack in _scanned(sweep, count, width)]
         else:
             stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])
-    except UnknownValueError:  # a custom rule that needs plain arrays
+    except (TracingError, NoRuleError):  # a custom rule that needs plain arrays
         if width == 1 or staging.get() is not None:
             raise
         return reverse_blocks(run, pullback, inputs, 1)
@@ -178,9 +185,7 @@ def reverse_blocks(
     return [[blocks[o] for blocks in by_input] for o in range(len(run.values))]
 
 
-def forward_blocks(
-    function: Function, inputs: Flat, chunk: int, *, unroll: bool = False
-) -> tuple[Pass, Blocks]:
+def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, Blocks]:
     """The Jacobian by columns, ``chunk`` of them to a run of the function."""
     count, width = _chunks(inputs.size, chunk)
     runs: list[Pass] = []
@@ -196,7 +201,7 @@ def forward_blocks(
     def sweep(start: Value) -> list[Value]:
         return _seeded(inputs.values, start, width, push)
 
-    if count > 1 and staging.get() is not None and not unroll:
+    if count > 1 and staging.get() is not None:
         stacks = _staged_sweeps(sweep, runs, count, width)
     else:
         stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])

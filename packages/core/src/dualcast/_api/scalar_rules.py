@@ -41,9 +41,8 @@ def _each_element(function: Callable[..., Any], name: str, values: Sequence[Valu
 
 
 class _ScalarCall(Call):
-    def __init__(self, owner: _ScalarFunction, values: Sequence[Value]) -> None:
-        super().__init__(owner._name, values)
-        self.function, self.partials = owner._function, owner._partials
+    def __init__(self, owner: _ScalarFunction) -> None:
+        self.name, self.function, self.partials = owner._name, owner._function, owner._partials
 
     def body(self, *values: Value) -> Sequence[Value]:
         if isinstance(self.function, np.ufunc):
@@ -52,11 +51,7 @@ class _ScalarCall(Call):
         return [_each_element(self.function, self.name, values)]
 
     def outputs(self, values: Sequence[Value]) -> Sequence[Value]:
-        if top_level(values) is None:
-            return self.body(*values)
-        call = object.__new__(_ScalarCall)
-        vars(call).update(vars(self), values=list(values))
-        return call.apply()
+        return self.body(*values) if top_level(values) is None else self.apply(values)
 
     def _times_slope(self, k: int, t: Value, values: Sequence[Value]) -> Value:
         partial = self.partials[k]
@@ -102,7 +97,7 @@ class _ScalarFunction(Wrapper):
         operands = [operand(arg) for arg in args]
         dtype = result_dtype(operands)
         values = [as_dtype(x, dtype if dtype.kind == "f" else np.dtype(float)) for x in operands]
-        return as_result(_ScalarCall(self, values).outputs(values)[0])
+        return as_result(_ScalarCall(self).outputs(values)[0])
 
 
 def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[..., Any]], Any]:

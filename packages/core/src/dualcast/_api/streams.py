@@ -26,7 +26,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 #: The key, and the number of draws so far.
 state = State(np.array([int.from_bytes(os.urandom(8)), 0], BITS))
-#: Tells the lanes of the enclosing vmaps apart. It is a cell so that a compiled function follows it.
+#: Tells the lanes of the enclosing vmaps apart. As a cell, it is an input of compiled functions.
 lane = State(np.zeros((), BITS), persistent=False)
 lane._ambient = True
 

@@ -105,7 +105,7 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 
 def to_device(tree: Any, device: str) -> Any:
-    """A copy of a tree with its arrays and cells on a device: "numpy", or "name:1" for a second one."""
+    """A copy of a tree with its arrays and cells on a device, such as "numpy" or "name:1"."""
     find_device(device)
 
     def leaf_on_device(leaf: Any) -> Any:

@@ -8,7 +8,7 @@ import warnings
 from types import FrameType
 from typing import Any
 
-_LIBRARIES = frozenset({"dualcast", "dualcast_numpy", "dualcast_layers", "numpy", "contextlib"})
+_LIBRARIES = {"dualcast", "dualcast_numpy", "dualcast_layers", "numpy", "scipy", "contextlib"}
 
 
 def _user_frame() -> tuple[FrameType | None, int]:

@@ -180,7 +180,7 @@ def masked_graph(graph: Graph) -> Graph:
 def carried_flags(flags: Flags, start: int, count: int, step: Callable[[Flags], Flags]) -> Flags:
     """Spread input flags around a loop, until each carry that ever gets one has it from the start.
 
-    The carries are ``count`` inputs from ``start``, and the first of the outputs that ``step`` flags.
+    The carries are ``count`` inputs from ``start``, and the first outputs that ``step`` flags.
     """
     while True:
         before, carries, after = split(flags, start, count)

@@ -35,6 +35,7 @@ def push_lanes(graph: Graph, primals: Sequence[Value], lanes: Lanes) -> tuple[li
     for node in graph.nodes:
         args, arg_lanes = read(node.inputs)
         moving = [i for i, lane in enumerate(arg_lanes) if any(present(lane))]
+        out_lanes: Lanes
         if not moving:
             outs, out_lanes = bind(node.primitive, args, node.params), []
         elif node.primitive is while_:

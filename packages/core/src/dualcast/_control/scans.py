@@ -46,12 +46,10 @@ def _groups(items: Sequence[T], params: Params) -> list[list[T]]:
     return split(items, params["invariants"], params["carries"])
 
 
-def _interleaved(
-    primals: Sequence[T], tangents: Sequence[T], flags: Sequence[Sequence[bool]]
-) -> list[list[T]]:
-    """Each group of primals, followed by its own tangents."""
-    firsts, seconds = split(primals, *map(len, flags)), split(tangents, *map(sum, flags))
-    return [first + second for first, second in zip(firsts, seconds)][:-1]
+def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
+    """From all primals and then all tangents, each group of primals followed by its own."""
+    groups = split(items, *map(len, flags), *map(sum, flags))
+    return [first + second for first, second in zip(groups[: len(flags)], groups[len(flags) :])]
 
 
 class _Reversal(NamedTuple):
@@ -137,11 +135,11 @@ class _Scan(Primitive):
         flags = _groups(active, params)
         force = (*flags[1], *[False] * (len(body.outputs) - count))
         graph, live = derived.jvp_graph(body, active, force)
-        inputs = _interleaved(*split(graph.inputs, len(active)), flags)
-        outputs = _interleaved(*split(graph.outputs, len(live)), split(live, count))
+        inputs = _interleaved(graph.inputs, flags)
+        outputs = _interleaved(graph.outputs, split(live, count))
         graph = Graph([v for group in inputs for v in group], graph.nodes, outputs[0] + outputs[1])
         invariants, carries, xs = _interleaved(
-            primals, derived.filled(tangents, primals, active), flags
+            [*primals, *derived.filled(tangents, primals, active)], flags
         )
         results = bind_scan(graph, invariants, carries, xs, params["length"], params["reverse"])
         last, last_tangents, ys, y_tangents = split(

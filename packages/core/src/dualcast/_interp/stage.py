@@ -55,7 +55,8 @@ class StageLevel(Level):
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         staging.reset(self._outer_stage)
-        self._examples.clear()
+        # A tracer that outlives its level, as in a cached rule, must not keep arrays alive.
+        self._examples, self._captured, self._snapshots = {}, {}, Snapshots()
 
     def input(self, array_type: ArrayType, example: Value | None = None) -> StageValue:
         var = Var(array_type)
@@ -73,7 +74,7 @@ class StageLevel(Level):
         elif not isinstance(value, (np.ndarray, np.generic)):
             value = private(value)
         elif value.shape == ():
-            return value[()]
+            return value.flat[0]
         elif (core := unrepeated(np.asarray(value))).size == 1 or core.size < value.size:
             source = core.flat[0] if core.size == 1 else core
             return self.process(broadcast, [source], {"shape": value.shape})[0].var

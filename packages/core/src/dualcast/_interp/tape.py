@@ -245,7 +245,7 @@ class _PlainSweep(_Sweep):
         # A loop over x[i] would be quadratic if each step made a whole array of zeros.
         assert entry.sources[0] is not None
         source, (shape, dtype) = entry.sources[0]
-        total = self.cts[source]
+        total: Value = self.cts[source]
         if total is None or total is not self.owned.get(source):
             total = np.zeros(shape, dtype) if total is None else np.array(total)
             self.cts[source] = self.owned[source] = total

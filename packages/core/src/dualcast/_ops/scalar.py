@@ -56,6 +56,32 @@ def digamma(x: Value) -> Value:
     return select(reflected, value - math.pi / tan(math.pi * (x - rint(x))), value)
 
 
+stop_gradient = Scalar("stop_gradient", None)
+stop_gradient.keeps_operands = True  # its output is its operand
+floor_divide = Scalar("floor_divide", None, None)
+sign = Scalar("sign", None)
+floor = Scalar("floor", None)
+ceil = Scalar("ceil", None)
+trunc = Scalar("trunc", None)
+rint = Scalar("rint", None)
+
+equal = Scalar("equal", None, None, result=BOOL)
+not_equal = Scalar("not_equal", None, None, result=BOOL)
+less = Scalar("less", None, None, result=BOOL)
+less_equal = Scalar("less_equal", None, None, result=BOOL)
+isnan = Scalar("isnan", None, result=BOOL)
+isinf = Scalar("isinf", None, result=BOOL)
+isfinite = Scalar("isfinite", None, result=BOOL)
+signbit = Scalar("signbit", None, result=BOOL)
+
+# On booleans these four are the logical operations.
+bitwise_and = Scalar("bitwise_and", None, None)
+bitwise_or = Scalar("bitwise_or", None, None)
+bitwise_xor = Scalar("bitwise_xor", None, None)
+invert = Scalar("invert", None)
+left_shift = Scalar("left_shift", None, None)
+right_shift = Scalar("right_shift", None, None)
+
 subtract = Scalar("subtract", ONE, MINUS_ONE)
 negative = Scalar("negative", MINUS_ONE)
 multiply = Scalar("multiply", lambda y, a, b: b, lambda y, a, b: a)
@@ -91,7 +117,7 @@ logistic = Scalar("logistic", lambda y, x: y * (1 - y))
 logaddexp = Scalar("logaddexp", lambda y, a, b: logistic(a - b), lambda y, a, b: logistic(b - a))
 
 sin = Scalar("sin", lambda y, x: cos(x))
-cos = Scalar("cos", lambda y, x: -sin(x))
+cos: Scalar = Scalar("cos", lambda y, x: -sin(x))
 tan = Scalar("tan", lambda y, x: 1 + y * y)
 arcsin = Scalar("arcsin", lambda y, x: 1 / sqrt((1 - x) * (1 + x)))
 arccos = Scalar("arccos", lambda y, x: -1 / sqrt((1 - x) * (1 + x)))
@@ -102,7 +128,7 @@ arctan2 = Scalar(
     lambda y, a, b: _over_squared_length(-a, a, b),
 )
 sinh = Scalar("sinh", lambda y, x: cosh(x))
-cosh = Scalar("cosh", lambda y, x: sinh(x))
+cosh: Scalar = Scalar("cosh", lambda y, x: sinh(x))
 tanh = Scalar("tanh", lambda y, x: 1 - y * y)
 arcsinh = Scalar("arcsinh", lambda y, x: 1 / hypot(x, 1))
 arccosh = Scalar("arccosh", lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
@@ -111,32 +137,6 @@ erf = Scalar("erf", lambda y, x: _ERF_SLOPE * exp(-x * x))
 erfc = Scalar("erfc", lambda y, x: -_ERF_SLOPE * exp(-x * x))
 lgamma = Scalar("lgamma", lambda y, x: digamma(x))
 gamma = Scalar("gamma", lambda y, x: y * digamma(x))
-
-stop_gradient = Scalar("stop_gradient", None)
-stop_gradient.keeps_operands = True  # its output is its operand
-floor_divide = Scalar("floor_divide", None, None)
-sign = Scalar("sign", None)
-floor = Scalar("floor", None)
-ceil = Scalar("ceil", None)
-trunc = Scalar("trunc", None)
-rint = Scalar("rint", None)
-
-equal = Scalar("equal", None, None, result=BOOL)
-not_equal = Scalar("not_equal", None, None, result=BOOL)
-less = Scalar("less", None, None, result=BOOL)
-less_equal = Scalar("less_equal", None, None, result=BOOL)
-isnan = Scalar("isnan", None, result=BOOL)
-isinf = Scalar("isinf", None, result=BOOL)
-isfinite = Scalar("isfinite", None, result=BOOL)
-signbit = Scalar("signbit", None, result=BOOL)
-
-# On booleans these four are the logical operations.
-bitwise_and = Scalar("bitwise_and", None, None)
-bitwise_or = Scalar("bitwise_or", None, None)
-bitwise_xor = Scalar("bitwise_xor", None, None)
-invert = Scalar("invert", None)
-left_shift = Scalar("left_shift", None, None)
-right_shift = Scalar("right_shift", None, None)
 
 
 def is_selection_zero(t: Value) -> Value:

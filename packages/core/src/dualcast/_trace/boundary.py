@@ -98,7 +98,7 @@ def as_result(value: Value, weak: bool = False, *, fresh: bool = False) -> Any:
             raise value.level.escaped()
         return handle(value, weak)
     if value.shape == () and isinstance(value, (np.ndarray, np.generic)):
-        return value.item() if weak else value[()]
+        return value.item() if weak else value.flat[0]
     if innermost.get() is not None and value.dtype.kind == "f":
         # The enclosing transform may yet assign traced values into it.
         return handle(value if fresh else private(value))

@@ -249,7 +249,7 @@ class Reach:
         for key, item in list(namespace.items()):
             if (
                 record
-                or (wrapper and (callable(item) or isinstance(item, np.ndarray)))
+                or (wrapper and _is_wrapped(item))
                 or (module and any(isinstance(leaf, Opaque) for leaf in flatten(item)[0]))
             ):
                 self._add(Slot(namespace, key))
@@ -264,6 +264,11 @@ class Reach:
 
 #: Methods that using an existing instance does not run.
 _NOT_ON_INSTANCES = {"__repr__", "__str__", "__getstate__", "__setstate__", "__init__"}
+
+
+def _is_wrapped(item: Any) -> bool:
+    """Whether an attribute of a library's callable may be something of the user's."""
+    return callable(item) or isinstance(item, (np.ndarray, tuple))
 
 
 def _wrapped(value: Any) -> list[Any]:

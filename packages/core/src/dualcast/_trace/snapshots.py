@@ -18,6 +18,8 @@ def private(value: Value) -> Value:
     """A copy that nobody else can reach. Tracers and scalars cannot change, and pass through."""
     if isinstance(value, (Tracer, np.generic)):
         return value
+    if type(value) is np.ndarray and value.nbytes <= SMALL_BYTES:
+        return value.copy()
     return backend_of([value]).copy(value)
 
 
@@ -45,10 +47,8 @@ class Snapshots:
         self._copies: dict[tuple[Any, ...], np.ndarray[Any, Any]] = {}
 
     def take(self, value: Value) -> Value:
-        if not isinstance(value, np.ndarray):
+        if not isinstance(value, np.ndarray) or value.nbytes <= SMALL_BYTES:
             return private(value)
-        if value.nbytes <= SMALL_BYTES:
-            return value.copy()
         if 0 in value.strides:
             return np.broadcast_to(self.shared(unrepeated(value)), value.shape)
         return self.shared(value)

@@ -1,0 +1,176 @@
+"""A call of a function with a custom rule, whose arguments and results are trees."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._api.compiling import is_traced_argument
+from dualcast._api.declared import Call, on_elements, shown
+from dualcast._api.staging import Template
+from dualcast._api.tree_tools import stop_gradient
+from dualcast._api.wrapper import call_user
+from dualcast._base.errors import (
+    DTypeError,
+    NoRuleError,
+    ShapeError,
+    TracingError,
+    user_line,
+)
+from dualcast._base.lists import pick
+from dualcast._base.trees import Structure, flatten, map_leaves
+from dualcast._base.types import Value, is_float
+from dualcast._control.host import HostFunction, call_host
+from dualcast._control.linearity import NotLinearError
+from dualcast._lift import CannotLift, differentiable_math, lift_call
+from dualcast._ops.chain import cast
+from dualcast._ops.structure import broadcast_to, zeros
+from dualcast._trace.boundary import Signature, is_weak, lower_argument
+from dualcast._trace.cells import State
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import known, staging
+from dualcast._trace.snapshots import private
+
+_UNKNOWN = Template.of(None)[0]
+
+
+def run_part(function: Callable[..., Any], *args: Any) -> Any:
+    """Run a body or a rule. One on scalars may branch and call ``math``, as in a kernel."""
+    traced = [leaf for leaf in flatten(args)[0] if isinstance(leaf, Traced)]
+    if not traced or any(leaf.shape for leaf in traced):
+        return call_user(function, *args)
+    try:
+        with differentiable_math(function):
+            return call_user(function, *args)
+    except TracingError as error:
+        if staging.get() is None:
+            raise
+        try:
+            return lift_call(function, *args)
+        except CannotLift:
+            raise error from None
+
+
+class TreeCall(Call):
+    """A call whose arguments and results are trees."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        parts: Sequence[Callable[..., Any]],
+        nondiff: Sequence[int],
+        args: Sequence[Any],
+    ) -> None:
+        self.name, self.function, self.parts, self.nondiff = name, function, parts, nondiff
+        args = [map_leaves(lambda x: x.value if isinstance(x, State) else x, arg) for arg in args]
+        args = [stop_gradient(arg) if i in self.nondiff else arg for i, arg in enumerate(args)]
+        self.arguments, self.values = Template.of(tuple(args), is_traced_argument)
+        #: Known once the function or a rule has run.
+        self.result = _UNKNOWN
+
+    def split_args(self, args: Sequence[Any]) -> tuple[list[Any], tuple[Any, ...]]:
+        """The arguments that are not differentiated, and the others."""
+        flags = [i in self.nondiff for i in range(len(args))]
+        return pick(args, flags), tuple(pick(args, [not flag for flag in flags]))
+
+    def take_result(self, tree: Any) -> list[Value]:
+        template, values = Template.of(tree)
+        if self.result is _UNKNOWN:
+            self.result = template
+        expected = self.result
+        if [s.shape for s in template.signatures] != [s.shape for s in expected.signatures]:
+            raise ShapeError(
+                f"the rule of {self.name} gives results of shapes {[v.shape for v in values]}, and "
+                f"the function {[s.shape for s in expected.signatures]}",
+                "return the function's own result from the rule",
+            )
+        return [private(cast(value, s.dtype)) for value, s in zip(values, expected.signatures)]
+
+    def body(self, *values: Value) -> Sequence[Value]:
+        try:
+            return self.take_result(run_part(self.function, *self.arguments.build(values, shown)))
+        except (TracingError, NoRuleError) as error:
+            return self._on_host(values, error)
+
+    def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
+        """An opaque body. That of a scalar function gives one float; any other is tried once."""
+
+        def run(*arrays: Any) -> Any:
+            return self.function(*self.arguments.build(arrays, shown))
+
+        if not any(value.shape for value in values):
+            dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])
+            self.result = Template.of(dtype.type(0))[0]
+            return call_host(
+                HostFunction(on_elements(run), self.name, (dtype,), None, user_line()), values
+            )
+        rng = np.random.default_rng(0)
+        samples = [
+            rng.uniform(0.25, 0.75, v.shape).astype(v.dtype) if (k := known(v)) is None else k
+            for v in self.values
+        ]
+        try:
+            with np.errstate(all="ignore"):
+                outs = self.take_result(run(*samples))
+        except Exception:
+            raise error from None
+        dtypes, shapes = tuple(out.dtype for out in outs), tuple(out.shape for out in outs)
+        flat = lambda *arrays: Template.of(run(*arrays))[1]
+        return call_host(HostFunction(flat, self.name, dtypes, shapes, user_line()), values)
+
+    def derivatives(
+        self, tree: Any, structure: Structure, leaves: Sequence[Any], what: str
+    ) -> list[Value]:
+        """A rule's tangents or cotangents, checked against the types of what they belong to."""
+        what, results = f"the {what} from the rule of {self.name}", []
+        for leaf, like in zip(_leaves_or_none(tree, structure, what), leaves):
+            if type(like) is not Signature or not is_float(like):
+                continue
+            value = zeros(like.type) if leaf is None else lower_argument(leaf, what)
+            if value.shape != like.shape and not (type(leaf) in (int, float) and leaf == 0):
+                raise ShapeError(
+                    f"{what} has shape {value.shape}, and the value that it belongs to has shape "
+                    f"{like.shape}",
+                    "sum it over broadcast axes, or reshape it, inside the rule",
+                )
+            if not (is_float(value) or is_weak(leaf)):
+                raise DTypeError(f"{what} is {value.dtype}", "return floating-point derivatives")
+            results.append(private(broadcast_to(cast(value, like.dtype), like.shape)))
+        return results
+
+    def not_linear(self, part: str, mode: str) -> NotLinearError:
+        return NotLinearError(
+            f"the {part} rule of {self.name} is not linear in its "
+            f"{'cotangent' if part == 'bwd' else 'tangents'}, or cannot be traced, so it does not "
+            f"define a derivative in {mode} mode",
+            f"use mode={'reverse' if mode == 'forward' else 'forward'!r}, or write the rule as a "
+            "linear function in NumPy operations",
+        )
+
+
+def _leaves_or_none(tree: Any, structure: Structure, what: str) -> list[Any]:
+    """As ``leaves_of``, where None may stand for a whole argument."""
+    if tree is None or not structure.children:
+        return [None] * len(structure.paths()) if tree is None else structure.leaves_of(tree, what)
+    parts = structure.top().leaves_of(tree, what)
+    return [
+        x
+        for part, child in zip(parts, structure.children)
+        for x in _leaves_or_none(part, child, what)
+    ]
+
+
+def with_floats(template: Template, floats: Sequence[Value]) -> Any:
+    """A tree of derivatives: the given ones at the floats, and zero at any other number."""
+    given = iter(floats)
+    return template.structure.build(
+        (shown(next(given)) if is_float(x) else np.zeros(x.shape))
+        if type(x) is Signature
+        else 0.0
+        if type(x) in (int, bool)
+        else None
+        for x in template.leaves
+    )

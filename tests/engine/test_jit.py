@@ -1,0 +1,207 @@
+import functools
+import random
+import types
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+from gradients import assert_close
+
+X = np.array([1.0, 2.0])
+GAIN = 2.0
+UNRELATED = 0
+
+
+def counted(f):
+    """The jitted function, and a list with an item for each time that it was traced."""
+    traces = []
+    return dc.jit(lambda *args: (traces.append(1), f(*args))[1]), traces
+
+
+def test_floats_and_arrays_are_traced_and_the_rest_are_keys():
+    f, traces = counted(lambda x, k: x * k)
+    for k, count in [(2.0, 1), (3.0, 1), (np.float64(2), 2), (1, 3), (True, 4), (2, 5), (1, 5)]:
+        assert_close(f(X, k), X * k)
+        assert len(traces) == count
+
+
+def test_a_python_float_stays_weak():
+    assert dc.jit(lambda x, k: x * (k + 1))(X.astype(np.float32), 0.5).dtype == np.float32
+
+
+def helper(x):
+    return x * GAIN
+
+
+class Holder:
+    shared = 2.0
+
+    def __init__(self):
+        self.k, self.table, self.items = 2.0, np.array([2.0]), [2.0]
+        self.nested = types.SimpleNamespace(options={"k": 2.0})
+        self.log = []
+
+    def scaled(self, x):
+        return x * self.k
+
+    @property
+    def gain(self):
+        return self.k
+
+
+class Slotted:
+    __slots__ = ("k",)
+
+    def __init__(self):
+        self.k = 2.0
+
+
+def put(container, key, value):
+    container[key] = value
+
+
+READS = {
+    "attribute": (lambda h, x: x * h.k, lambda h: setattr(h, "k", 5.0)),
+    "method": (lambda h, x: h.scaled(x), lambda h: setattr(h, "k", 5.0)),
+    "property": (lambda h, x: x * h.gain, lambda h: setattr(h, "k", 5.0)),
+    "computed name": (lambda h, x: x * getattr(h, "K".lower()), lambda h: setattr(h, "k", 5.0)),
+    "hidden class attribute": (lambda h, x: x * h.shared, lambda h: setattr(h, "shared", 5.0)),
+    "new attribute": (lambda h, x: x * getattr(h, "new", 2.0), lambda h: setattr(h, "new", 5.0)),
+    "array contents": (lambda h, x: x * h.table, lambda h: put(h.table, 0, 5.0)),
+    "array through NumPy": (lambda h, x: x * np.sum(h.table), lambda h: put(h.table, 0, 5.0)),
+    "list item": (lambda h, x: x * h.items[0], lambda h: put(h.items, 0, 5.0)),
+    "list length": (lambda h, x: x * sum(h.items), lambda h: h.items.append(3.0)),
+    "nested dict": (
+        lambda h, x: x * h.nested.options["k"],
+        lambda h: put(h.nested.options, "k", 5.0),
+    ),
+}
+
+
+@pytest.mark.parametrize("passed", [True, False], ids=["argument", "closure"])
+@pytest.mark.parametrize(("read", "change"), READS.values(), ids=READS)
+def test_it_retraces_when_what_it_reads_has_changed(read, change, passed):
+    holder = Holder()
+    f, traces = counted(read if passed else functools.partial(read, holder))
+    args = (holder, X) if passed else (X,)
+    assert_close([f(*args), f(*args)], [2 * X, 2 * X])
+    assert len(traces) == 1
+    change(holder)
+    assert_close(f(*args), 5 * X)
+
+
+def test_globals_closures_defaults_and_slots_are_guarded(monkeypatch):
+    k, slotted = 1.0, Slotted()
+
+    def shifted(x, by=0.0):
+        return x + by
+
+    f = dc.jit(lambda x: dc.grad(lambda y: shifted(helper(y)) ** 2 / 2)(x) * k * slotted.k)
+    assert f(1.0) == 8
+    monkeypatch.setitem(globals(), "GAIN", 3.0)
+    assert f(1.0) == 18
+    k = 2.0
+    assert f(1.0) == 36
+    slotted.k = 1.0
+    assert f(1.0) == 18
+    shifted.__defaults__ = (1.0,)
+    assert f(1.0) == 24
+
+
+def test_a_changed_rule_retraces():
+    @dc.custom_jvp
+    def g(x):
+        return x
+
+    slope, compiled = dc.jit(dc.grad(g)), dc.jit(g)
+    for k in (2.0, 3.0):
+        g.defjvp(lambda p, t, k=k: (p[0], k * t[0]))
+        assert (slope(1.0), dc.grad(compiled)(1.0)) == (k, k)
+
+
+def test_what_it_does_not_read_causes_no_retrace(monkeypatch):
+    holder = Holder()
+    f, traces = counted(lambda x: holder.scaled(helper(x)))
+    f(X)
+    holder.log.append(1)
+    holder.table[0] = 9
+    holder.k = float("2")
+    monkeypatch.setitem(globals(), "UNRELATED", 1)
+    f(X)
+    assert len(traces) == 1
+
+
+def test_a_flag_that_the_first_call_clears():
+    settings = {"first": True}
+
+    @dc.jit
+    def f(x):
+        first, settings["first"] = settings["first"], False
+        return x * (10 if first else 1)
+
+    assert [f(1.0), f(1.0), f(1.0)] == [10, 1, 1]
+
+
+def test_switching_between_train_and_eval_reuses_both_traces():
+    class Switch(dc.Module):
+        def forward(self, x):
+            return x * (2 if self.training else 3)
+
+    model = Switch()
+    f, traces = counted(model)
+    assert [(model.train(flag), f(1.0))[1] for flag in (True, False) * 3] == [2, 3] * 3
+    assert len(traces) <= 3
+
+
+def test_a_closure_over_an_outer_transforms_value_is_never_cached():
+    box = {}
+    f = dc.jit(lambda x: x * box["w"])
+
+    def loss(w):
+        box["w"] = w
+        return f(w)
+
+    assert [dc.grad(loss)(w) for w in (1.0, 2.0)] == [2, 4]
+
+
+def test_it_warns_when_it_keeps_retracing():
+    holder = Holder()
+    f = dc.jit(holder.scaled)
+    with pytest.warns(dc.PerformanceWarning, match="'k' keeps changing") as warned:
+        for k in range(12):
+            holder.k = float(k)
+            assert f(1.0) == k
+    assert [warning.filename for warning in warned] == [__file__]
+
+
+def test_it_warns_when_it_must_compare_a_large_array():
+    dataset = np.ones(200_000)
+    with pytest.warns(dc.PerformanceWarning, match="1.6 MB.*'dataset'"):
+        assert dc.jit(lambda x: x * dataset.sum())(1.0) == 200_000
+
+
+RNG, LEGACY = np.random.default_rng(0), np.random.RandomState(0)
+
+
+@pytest.mark.parametrize(
+    "draw",
+    [lambda: RNG.normal(), LEGACY.rand, lambda: np.random.rand(), lambda: random.random()],
+)
+def test_a_host_random_generator_raises(draw):
+    with pytest.raises(dc.TracingError, match=r"host random generator[\s\S]*dc\.random"):
+        dc.jit(lambda x: x + draw())(X)
+
+
+def test_a_generator_seeded_inside_is_a_constant():
+    f = lambda x: x + np.random.default_rng(1).normal()
+    assert_close(dc.jit(f)(X), f(X))
+
+
+def test_many_threads_share_one_function():
+    f = dc.jit(dc.grad(lambda x: np.sum(np.sin(x))))
+    xs = [np.linspace(0, k, 5 + k % 3) for k in range(32)]
+    with ThreadPoolExecutor(8) as pool:
+        for x, found in zip(xs, pool.map(f, xs)):
+            assert_close(found, np.cos(x))
