@@ -1,0 +1,93 @@
+"""Trees of parameters and of gradients by dotted name, which is how optimisers pair them."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import dualcast as dc
+from dualcast_layers._checks import Array, as_array
+
+
+def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
+    if isinstance(node, dc.Module):
+        return node.parameters().items()
+    if isinstance(node, dict):
+        return node.items()
+    if isinstance(node, tuple | list):
+        return enumerate(node)
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
+        return [(f.name, node.__getattribute__(f.name)) for f in dataclasses.fields(node)]
+    return None
+
+
+def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
+    children = _children(node)
+    if children is None and node is not None:
+        yield ".".join(path) or "0", node
+    for key, child in children or ():
+        yield from _leaves(child, (*path, str(key)))
+
+
+def _by_name(tree: Any, who: str) -> dict[str, Any]:
+    """The leaves of a tree, without any None. A lone leaf is named "0"."""
+    leaves: dict[str, Any] = {}
+    for name, leaf in _leaves(tree, ()):
+        if name in leaves:
+            raise dc.ArgumentError(f"{who} got two items named {name!r}", "rename one of the keys")
+        leaves[name] = leaf
+    return leaves
+
+
+class Targets:
+    """The parameters that an optimiser updates.
+
+    Modules do not look inside this object, so they stay out of the optimiser's ``state_dict``.
+    """
+
+    def __init__(self, tree: Any, who: str) -> None:
+        self.who, self.all = who, _by_name(tree, who)
+        for name, leaf in self.all.items():
+            if not isinstance(leaf, dc.Parameter):
+                raise dc.DTypeError(
+                    f"{who} can update only parameters, and item {name!r} is a "
+                    f"{type(leaf).__name__}",
+                    "pass the model itself, or wrap an array: dc.Parameter(array)",
+                )
+        if not self.all:
+            raise dc.ArgumentError(
+                f"{who} got no parameters", "keep the model's weights in dc.Parameter cells"
+            )
+        # Each name of a shared parameter has its whole gradient, so one name is enough.
+        first = {cell: name for name, cell in reversed(self.all.items())}
+        self.distinct = {name: cell for name, cell in self.all.items() if first[cell] == name}
+
+    def gradients(self, tree: Any) -> dict[str, Array]:
+        """A gradient of the right shape and dtype for each parameter that is not frozen."""
+        given = _by_name(tree, self.who)
+        if any(isinstance(leaf, dc.Parameter) for leaf in given.values()):
+            raise dc.DTypeError(
+                f"{self.who} got parameters in place of their gradients",
+                "pass what dc.grad(loss)(model) returns",
+            )
+        wanted = [name for name, cell in self.distinct.items() if cell.requires_grad]
+        missing = [name for name in wanted if name not in given]
+        unexpected = [name for name in given if name not in self.all]
+        if missing or unexpected:
+            raise dc.ShapeError(
+                f"the gradients do not fit the parameters of {self.who}: missing {missing}, "
+                f"unexpected {unexpected}",
+                "differentiate the same tree that the optimiser was given",
+            )
+        return {name: self._fitted(name, given[name]) for name in wanted}
+
+    def _fitted(self, name: str, leaf: Any) -> Array:
+        gradient, parameter = as_array(leaf, self.who, f"gradient {name!r}"), self.all[name]
+        if gradient.shape != parameter.shape:
+            raise dc.ShapeError(
+                f"{self.who} got a gradient of shape {gradient.shape} for the parameter {name!r} "
+                f"of shape {parameter.shape}",
+                "differentiate the same tree that the optimiser was given",
+            )
+        return gradient.astype(parameter.dtype, copy=False)
