@@ -96,7 +96,7 @@ def line(name, size, times, ratio, target, verdict):
     return f"{name:18}{size:>10}{cells}{ratio:>8}{target:>8}  {verdict}".rstrip()
 
 
-def time_text(outcome, contender):
+def milliseconds_text(outcome, contender):
     if contender not in outcome.times:
         return "absent" if contender in outcome.failures else "-"
     milliseconds = 1000 * outcome.times[contender]
@@ -120,7 +120,7 @@ def judge(outcome):
 
 def row(outcome):
     workload, (ratio, verdict) = outcome.workload, judge(outcome)
-    times = [time_text(outcome, contender) for contender in CONTENDERS]
+    times = [milliseconds_text(outcome, contender) for contender in CONTENDERS]
     return line(workload.name, size_text(workload), times, ratio, f"{workload.target:g}x", verdict)
 
 
