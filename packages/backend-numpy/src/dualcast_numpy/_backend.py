@@ -7,14 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast.extend import Kernel, KernelBackend, Launch, Primitive
+from dualcast.extend import Kernel, KernelBackend, Launch, Primitive, compiled_op
 from dualcast_numpy import _pool, _threads
-from dualcast_numpy._eager import Array, find_op
+from dualcast_numpy._eager import FROM_MATH, Array, find_op
 
 if TYPE_CHECKING:
     from dualcast_numpy._native.jit import Target
 
 _DEVICES = ("cpu",)
+#: From this size, a kernel beats a loop in Python even counting its compilation over a few calls.
+_WORTH_A_KERNEL = 4096
 
 
 class NumpyBackend(KernelBackend):
@@ -40,7 +42,15 @@ class NumpyBackend(KernelBackend):
         return np.asarray(array)
 
     def op(self, primitive: Primitive) -> Callable[..., Any] | None:
-        return find_op(primitive.name)
+        function = find_op(primitive.name)
+        if function is None or primitive.name not in FROM_MATH:
+            return function
+
+        def quickest(x: Array) -> Array:
+            native = x.size >= _WORTH_A_KERNEL and x.dtype.char in "fd" and x.dtype.isnative
+            return compiled_op(primitive, self, x) if native else function(x)
+
+        return quickest
 
     def copy(self, array: Array) -> Array:
         if array.nbytes < _pool.SMALLEST_BYTES or array.dtype.kind not in "biufc":

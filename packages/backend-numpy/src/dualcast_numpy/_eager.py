@@ -29,6 +29,11 @@ def _scale(a: Array, b: Array) -> Array:
     return product[()]
 
 
+def _select(condition: Array, a: Array, b: Array) -> Array:
+    chosen: Array = np.where(condition, a, b)
+    return chosen[()]
+
+
 def _logistic(x: Array) -> Array:
     small = np.exp(-np.abs(x))
     return np.where(x < 0, small, 1) / (1 + small)
@@ -102,16 +107,21 @@ def _matmul(a: Array, b: Array) -> Array:
     return np.matmul(a, b)
 
 
-_OPS: dict[str, Callable[..., Array]] = {
-    "scale": _scale,
-    "select": lambda condition, a, b: np.where(condition, a, b)[()],
-    "convert": lambda x, dtype: x.astype(dtype),
-    "stop_gradient": lambda x: x,
-    "logistic": _logistic,
+#: The functions that NumPy lacks. They take a Python call for each element.
+FROM_MATH = {
     "erf": _from_math(math.erf, lambda x: math.nan),
     "erfc": _from_math(math.erfc, lambda x: math.nan),
     "lgamma": _from_math(math.lgamma, lambda x: math.inf),
     "gamma": _from_math(math.gamma, lambda x: math.copysign(math.inf, x) if x == 0 else math.nan),
+}
+
+_OPS: dict[str, Callable[..., Array]] = {
+    "scale": _scale,
+    "select": _select,
+    "convert": lambda x, dtype: x.astype(dtype),
+    "stop_gradient": lambda x: x,
+    "logistic": _logistic,
+    **FROM_MATH,
     "reshape": lambda x, shape: x.reshape(shape),
     "transpose": lambda x, axes: x.transpose(axes),
     "broadcast": lambda x, shape: np.broadcast_to(x, shape),

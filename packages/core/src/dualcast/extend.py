@@ -3,6 +3,7 @@
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import hookimpl, register_backend
 from dualcast._base.errors import ArgumentError, BackendError
+from dualcast._compiler.program import compiled_op
 from dualcast._ir import kernel
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Kernel
@@ -22,6 +23,7 @@ __all__ = [
     "Primitive",
     "Var",
     "as_index",
+    "compiled_op",
     "hookimpl",
     "kernel",
     "register_backend",

@@ -1,4 +1,4 @@
-"""Writes LLVM IR as text, which is far quicker to make than llvmlite's objects, and easy to hash."""
+"""Writes LLVM IR as text, which is quicker to make than llvmlite's objects, and easy to hash."""
 
 from __future__ import annotations
 

@@ -17,7 +17,7 @@ from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.reductions import COMBINERS, accumulator_dtype, neutral
 from dualcast_numpy._native.runtime import Control, Status
 
-#: The work, in the units of ``Kernel.cost``, that pays for waking a thread, or for giving up the GIL.
+#: The work, in units of ``Kernel.cost``, that pays for waking a thread, or for giving up the GIL.
 _WORTH_A_THREAD, _WORTH_THE_GIL = 3 << 19, 1 << 15
 
 _FAILED, _PENDING = int(Status.FAILED), int(Status.PENDING)

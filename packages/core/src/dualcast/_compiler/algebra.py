@@ -154,11 +154,20 @@ class Algebra:
         return select(condition, *branches)
 
     def _computed(self, x: Value) -> Value | None:
-        """If ``x`` is ``y + 0.0``, and so is never a selection zero: ``y``."""
-        if isinstance(x, np.generic):
-            return None if _additive_identity(x) else x
+        """If ``x`` is never a selection zero: a ``y`` for which it is ``y + 0.0``."""
         terms = self._operands(x, add)
-        return terms[0] if terms and is_literal(terms[1], 0.0) else None
+        if terms and is_literal(terms[1], 0.0):
+            return terms[0]
+        return x if self._is_computed(x, _DEPTH // 2) else None
+
+    def _is_computed(self, x: Value, depth: int) -> bool:
+        if isinstance(x, np.generic):
+            return not _additive_identity(x)
+        if depth and (terms := self._operands(x, add)):  # only -0.0 + -0.0 is -0.0
+            return any(self._is_computed(term, depth - 1) for term in terms[::-1])
+        if depth and (branches := self._operands(x, select)):
+            return all(self._is_computed(side, depth - 1) for side in branches[1:])
+        return False
 
     def _scale(self, a: Value, b: Value) -> Value | None:
         pairs = (a, b), (b, a)
@@ -166,7 +175,7 @@ class Algebra:
             if _additive_identity(x):
                 return x
             # A smaller factor could underflow to -0.0, which would read as a selection zero.
-            if isinstance(x, np.generic) and 1 <= x < np.inf:
+            if isinstance(x, np.generic) and 1 <= x.item() < np.inf:
                 return s.multiply(other, x)
         for x, other in pairs:
             branches = self._operands(x, select)
@@ -198,7 +207,7 @@ class Algebra:
         return condition | b if a.dtype.kind == "b" and is_literal(a, True) else None
 
     def _power(self, x: Value, p: Value) -> Value | None:
-        if x.dtype.kind in "iu" and not (isinstance(p, np.generic) and p >= 0):
+        if x.dtype.kind in "iu" and not (isinstance(p, np.generic) and p.item() >= 0):
             return _integer_power(x, p)
         if not isinstance(p, np.generic) or isinstance(x, np.generic) or x.dtype.kind == "b":
             return None

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 
 from dualcast._base.lists import pick
-from dualcast._base.types import DType, Value
-from dualcast._compiler.vocabulary import is_scalar_code, lanewise
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._base.types import DType, Value, type_of
+from dualcast._compiler.vocabulary import FUNCTION_COST, cost_of, is_scalar_code, lanewise
+from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params
 
 Simplify = Callable[[Graph], Graph]
@@ -50,6 +50,48 @@ def _bound(graph: Graph, literals: dict[int, np.generic]) -> Graph:
 
     nodes = [node._replace(inputs=replaced(node.inputs)) for node in graph.nodes]
     return Graph([var for var in graph.inputs if var not in values], nodes, replaced(graph.outputs))
+
+
+def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
+    """The loop with more carries, for costly work that each trip repeats from the one before.
+
+    A Python ``while`` tests its condition at the end of the body, on the next carries, and the
+    next trip often starts from the same functions of them. Also gives the graph for the first
+    values of the new carries, which takes the loop's operands.
+    """
+    test, body = params["test"], params["body"]
+    ahead, work = _next_values(body)
+    others = [node for node in body.nodes if not node.outputs or node.outputs[0] not in work]
+    read = [*body.outputs, *(atom for node in others for atom in node.inputs)]
+    needed = {atom for atom in read if isinstance(atom, Var)}
+    carried = [var for var in work if var in needed and work[var] >= FUNCTION_COST]
+    if not carried:
+        return None
+    nodes = [node for node in body.nodes if set(carried).isdisjoint(node.outputs)]
+    step = Graph([*body.inputs, *carried], nodes, [*body.outputs, *(ahead[v] for v in carried)])
+    test = Graph([*test.inputs, *(Var(type_of(v)) for v in carried)], test.nodes, test.outputs)
+    return {"test": test, "body": step.pruned()}, body.pruned(carried, effects=False)
+
+
+def _next_values(body: Graph) -> tuple[dict[Var, Atom], dict[Var, int]]:
+    """The values that the body already has for its next trip, and what the computed ones cost."""
+
+    def key(node: Node, inputs: Sequence[Atom]) -> Hashable:
+        return node.primitive, tuple(map(atom_key, inputs)), tuple(node.params.items())
+
+    invariants = body.inputs[: len(body.inputs) - len(body.outputs)]
+    ahead: dict[Var, Atom] = dict(zip(body.inputs, (*invariants, *body.outputs)))
+    pure = [node for node in body.nodes if node.outputs and node.primitive is not lanewise]
+    known = {key(node, node.inputs): node.outputs[0] for node in pure}
+    work: dict[Var, int] = {}
+    for node in pure:
+        variables = [atom for atom in node.inputs if isinstance(atom, Var)]
+        if all(var in ahead for var in variables):
+            inputs = [ahead[atom] if isinstance(atom, Var) else atom for atom in node.inputs]
+            if (twin := known.get(key(node, inputs))) is not None:
+                total = cost_of(node) + sum(work.get(var, 0) for var in variables)
+                ahead[node.outputs[0]], work[node.outputs[0]] = twin, min(total, FUNCTION_COST)
+    return ahead, work
 
 
 def trimmed(graph: Graph) -> Graph:

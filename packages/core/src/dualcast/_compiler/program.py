@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.protocol import Backend, KernelBackend
-from dualcast._base.types import Shape, Value
+from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.assembly import with_assemblies
 from dualcast._compiler.execute import Schedule
 from dualcast._compiler.fuse import Group, fuse
@@ -17,7 +17,8 @@ from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
 from dualcast._compiler.rewrite import simplify
 from dualcast._interp.interpreter import interpret
-from dualcast._ir.graph import Graph
+from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.primitive import Primitive
 from dualcast._trace.snapshots import private
 
 #: Takes untraced values of the graph's input types, in any layout, and leaves them unchanged.
@@ -45,6 +46,14 @@ def kernel_source(graph: Graph, backend: Backend) -> str:
         str(lower(step, plan, dtypes)[0]) if isinstance(step, Group) else f"call {step.primitive}"
         for step in plan.steps
     )
+
+
+def compiled_op(primitive: Primitive, backend: KernelBackend, *args: Value, **params: Any) -> Value:
+    """One primitive as a kernel, for a backend whose library lacks it. It must be fusible."""
+    types = [type_of(arg) for arg in args]
+    inputs, outputs = tuple(map(Var, types)), tuple(map(Var, primitive.infer(types, params)))
+    graph = Graph(inputs, [Node(primitive, inputs, outputs, params)], outputs)
+    return compile_graph(graph, backend)(args)[0]
 
 
 def _interpreted(graph: Graph, args: Sequence[Value]) -> list[Value]:

@@ -44,7 +44,7 @@ _ALWAYS: Demand = frozenset([frozenset()])
 #: Larger demands are weakened, which is always safe, and keeps the pass linear.
 _MOST_TERMS, _MOST_LITERALS = 4, 6
 #: The least cost that pays for a branch which may be mispredicted, and for one that cannot be.
-_WORTH_A_TEST, _WORTH_A_STEADY_TEST = 14, 2
+_WORTH_A_TEST, _WORTH_A_STEADY_TEST = 14, 5
 _TYPICAL_TRIPS = 8
 
 
@@ -76,7 +76,12 @@ def cost(statement: Statement) -> int:
     return LOAD_COST
 
 
-def _calls_libm(statement: Statement | None) -> bool:
+def _saving(statement: Statement) -> int:
+    """What skipping it gains. A load that is skipped may save a trip to main memory."""
+    return max(cost(statement), _WORTH_A_STEADY_TEST if isinstance(statement, Load) else 0)
+
+
+def _calls_libm(statement: Statement) -> bool:
     return isinstance(statement, Compute) and statement.op == "libm"
 
 
@@ -89,7 +94,7 @@ def with_regions(
     """
     wanted = [atom for atom in results if isinstance(atom, Var)]
     order = _in_order_of_need(statements, wanted)
-    runs = _runs(order, _demands(order, wanted))
+    runs = _runs(order, _demands(order, wanted, steady))
     return _Nesting(runs, wanted, steady).block(range(len(runs)), _ALWAYS, _Guards())
 
 
@@ -108,23 +113,35 @@ class _Nesting:
         block: list[Statement] = []
         start = span.start
         while start < span.stop:
-            demand, stop = self.runs[start].demand, start + 1
-            while demand != given and stop < span.stop and _implies(self.runs[stop].demand, demand):
-                stop += 1
-            inside = [
-                statement for i in range(start, stop) for statement in self.runs[i].statements
-            ]
-            is_steady = all(var in self.steady for var in _conditions(demand))
-            least = _WORTH_A_STEADY_TEST if is_steady else _WORTH_A_TEST
-            if demand == given or sum(map(cost, inside)) < least:
-                block += inside
+            region = self.region(start, span.stop, given)
+            if region is None:
+                block += self.runs[start].statements
+                start += 1
             else:
+                demand, stop = region
                 needed = guards.build(demand, block)
                 body = self.block(range(start, stop), demand, guards.inner())
                 outs = [v for s in body for v in defined(s) if self.last_read.get(v, -1) >= stop]
                 block.append(When(needed, body, tuple(outs)))
-            start = stop
+                start = stop
         return tuple(block)
+
+    def region(self, start: int, limit: int, given: Demand) -> tuple[Demand, int] | None:
+        """The guard and the end of the region that starts at a run, if one pays for its test."""
+        exact = self.runs[start].demand
+        terms = {frozenset(x for x in term if x[1] in self.steady) for term in exact}
+        for demand, least in ((_simplest(terms), _WORTH_A_STEADY_TEST), (exact, _WORTH_A_TEST)):
+            if _implies(given, demand):
+                continue
+            stop = start + 1
+            while stop < limit and _implies(self.runs[stop].demand, demand):
+                stop += 1
+            if (
+                sum(_saving(s) for i in range(start, stop) for s in self.runs[i].statements)
+                >= least
+            ):
+                return demand, stop
+        return None
 
 
 def _implies(narrow: Demand, wide: Demand) -> bool:
@@ -153,7 +170,9 @@ def _in_order_of_need(statements: Sequence[Statement], wanted: list[Var]) -> lis
     return list(order.values())
 
 
-def _demands(order: Sequence[Statement], wanted: list[Var]) -> list[Demand]:
+def _demands(
+    order: Sequence[Statement], wanted: list[Var], steady: Collection[Var]
+) -> list[Demand]:
     place = {var: i for i, statement in enumerate(order) for var in defined(statement)}
     rare = {var for statement in order if _calls_libm(statement) for var in defined(statement)}
     needs: dict[Var, set[frozenset[Literal]]] = defaultdict(set)
@@ -167,7 +186,7 @@ def _demands(order: Sequence[Statement], wanted: list[Var]) -> list[Demand]:
             terms = needs.pop(defined(statement)[0])
             demand = _simplest({frozenset(x for x in term if x[0] < i) for term in terms})
         demands.append(demand)
-        for var, gate, value in _uses(statement, rare):
+        for var, gate, value in _uses(statement, rare, steady):
             if not isinstance(gate, Var):
                 needs[var] |= demand
                 continue
@@ -176,7 +195,9 @@ def _demands(order: Sequence[Statement], wanted: list[Var]) -> list[Demand]:
     return demands[::-1]
 
 
-def _uses(statement: Statement, rare: Collection[Var]) -> Iterator[tuple[Var, Atom | None, bool]]:
+def _uses(
+    statement: Statement, rare: Collection[Var], steady: Collection[Var]
+) -> Iterator[tuple[Var, Atom | None, bool]]:
     """Each register that a statement reads, with the condition under which its value matters."""
     gates: Sequence[tuple[Atom | None, bool]] = []
     if isinstance(statement, Compute):
@@ -187,7 +208,12 @@ def _uses(statement: Statement, rare: Collection[Var]) -> Iterator[tuple[Var, At
             sides = [(None if slow[i] > slow[1 - i] else first, bool(i)) for i in (1, 0)]
             gates = [(None, True), *sides]
         elif statement.op in ("bitwise_and", "bitwise_or") and last.dtype == BOOL:
-            gates = [(None, True), (first, statement.op == "bitwise_and")]
+            # Either operand can make the other needless. An ``or`` seldom does for a whole group.
+            both = statement.op == "bitwise_and"
+            if isinstance(last, Var) and last in steady:
+                gates = [(last, both), (None, True)]
+            elif both or (isinstance(first, Var) and first in steady):
+                gates = [(None, True), (first, both)]
     if not gates:
         return ((var, None, True) for var in reads(statement))
     return ((a, *gate) for a, gate in zip(operands(statement), gates) if isinstance(a, Var))

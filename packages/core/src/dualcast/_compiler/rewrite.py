@@ -157,8 +157,13 @@ class Rewriter(StageLevel):
         args = [a if var.shape else self._unrepeated(a) for a, var in zip(args, inputs)]
         least = broadcast_shapes([a.shape for a, var in zip(args, inputs) if not var.shape], "map")
         args, params = loops.with_literals(args, params, self._simplify)
+        count = len(params["body"].outputs)
+        if self.in_kernel and (longer := loops.carrying_ahead(params)):
+            params, first = longer
+            args += self.inline(first, args)
         types = [ArrayType(least, t.dtype) for t in params["body"].output_types]
-        return [broadcast_to(out, shape) for out in self._stage(lanewise, args, params, types)]
+        outs = self._stage(lanewise, args, params, types)
+        return [broadcast_to(out, shape) for out in outs[:count]]
 
 
 def calls_host(node: Node) -> bool:

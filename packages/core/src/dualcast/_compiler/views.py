@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -124,7 +125,7 @@ def merged_axes(view: Node) -> list[tuple[int, int]]:
     if view.primitive is not reshape:
         return []
     blocks = _blocks(view.inputs[0].shape, view.outputs[0].shape)
-    return [pair for old, _ in blocks for pair in zip(old, old[1:])]
+    return [pair for old, _ in blocks for pair in itertools.pairwise(old)]
 
 
 def viewed(view: Node, layout: Layout) -> Layout | None:

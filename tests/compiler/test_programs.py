@@ -1,0 +1,194 @@
+"""What is fused with what, and the guarantees of a program."""
+
+import numpy as np
+import pytest
+
+from compiler.graphs import INT, assert_same, each, graph_of, loop, run
+from dualcast._backend.protocol import Backend
+from dualcast._backend.registry import backend_of
+from dualcast._compiler.program import compile_graph, kernel_source
+from dualcast._ops import scalar as s
+from dualcast._ops import structure as st
+from dualcast._ops.chain import cast, select
+from dualcast._ops.higher import check
+from dualcast._trace.levels import bind
+from dualcast_numpy._backend import NumpyBackend
+from dualcast_numpy._native import jit
+
+X = np.arange(-60.0, 60).reshape(6, 20)
+
+
+def source(function, *args):
+    return kernel_source(graph_of(function, *args), backend_of([]))
+
+
+def fail_if(failed, detail):
+    report = lambda index, value: ValueError(f"{value} at {index}")
+    bind(check, [failed, detail], {"report": report})
+
+
+def test_values_and_their_reductions_are_one_pass():
+    def function(x, b):
+        y = s.tanh(x + b)
+        return [y, *(st.sum_(y * x, axes=axes) for axes in [(0,), (1,), (0, 1)])]
+
+    assert source(function, X, X[0]).count("kernel(") == 1
+
+
+def test_equal_maps_are_computed_once():
+    twice = lambda x: [each(lambda v: [s.sqrt(v)], x)[0] + each(lambda v: [s.sqrt(v)], x)[0]]
+    assert source(twice, X).count("sqrt") == 1
+
+
+def test_costly_work_is_not_repeated_along_a_broadcast():
+    text = source(lambda x, b: [x * s.sqrt(s.tanh(b))], X, X[0])
+    assert ["sqrt" in kernel for kernel in text.split("kernel(")[1:]] == [True, False]
+
+
+def test_the_cotangents_of_slices_are_written_in_place():
+    def function(x):
+        keys = [(range(6), range(start, start + 5)) for start in range(0, 20, 5)]
+        padded = [st.update(st.zeros(x), -st.slice_(x, key=k), key=k) for k in keys]
+        return [padded[0] + padded[1] + padded[2] + padded[3]]
+
+    assert source(function, X).count("kernel(") == 1
+    assert_same(function, X, zeros_too=True)
+
+
+def test_a_costly_side_and_its_loads_are_in_a_region():
+    function = lambda flag, x, y: [select(s.less(flag, 0), s.tanh(x), y)]
+    lines = source(function, X[:, :1], X, X).splitlines()
+    assert sum("if any(" in line for line in lines) >= 2
+    assert all(line.startswith(" " * 8) for line in lines if "= in" in line and "j]" in line)
+
+
+def test_a_condition_may_depend_on_what_it_guards():
+    def function(x):
+        y = s.rint(s.sin(x) * 3.3)
+        return [select(s.less(select(s.less(x, 0), y, x), 1), y, s.rint(s.tanh(x) * 3.3))]
+
+    assert_same(function, X)
+
+
+@pytest.mark.parametrize("length", [1, 3, 17, 100])
+def test_lanes_past_the_end_never_loop_or_fail(length):
+    def kernel(x):
+        fail_if(s.equal(x, 0), x)
+        return loop(lambda x: s.less(x, 100), lambda x: [x * 2], x)  # endless from 0
+
+    assert_same(lambda x: each(kernel, x), np.arange(1.0, length + 1))
+
+
+def test_lanes_that_have_left_a_loop_have_no_effects_in_it():
+    def body(n, total):
+        fail_if(s.less_equal(n, 0), n)
+        (steps,) = loop(lambda m: s.not_equal(m, 1), lambda m: [m - 1], n)  # endless from 0
+        return [n - 1, total + steps]
+
+    kernel = lambda n: loop(lambda n, total: s.less(0, n), body, n, n * 0)
+    function = lambda n: each(kernel, n)
+    (_, total), n = run(function, np.arange(40.0)), np.arange(40.0)
+    np.testing.assert_array_equal(total, n)
+
+
+@pytest.mark.parametrize("size", [10, 300_000])
+def test_a_failed_check_raises_for_the_first_element(size):
+    def kernel(x):
+        fail_if(s.less(x, 0), x)
+        return loop(lambda x: s.less(x, 2), lambda x: [x * 2], x)  # endless below 0
+
+    x = np.ones(size)
+    x[[size // 2, -1]] = -3, -4
+    with pytest.raises(ValueError, match=rf"-3.0 at \({size // 2},\)"):
+        run(lambda x: each(kernel, x), x)
+
+
+def test_a_loop_runs_for_its_checks_alone():
+    def body(n):
+        fail_if(s.equal(n, 3), n)
+        return [n - 1]
+
+    def function(x):
+        each(lambda n: loop(lambda n: s.less(0, n), body, n), x)
+        return [x]
+
+    assert_same(function, np.array([1.0, 2.0]))
+    with pytest.raises(ValueError, match=r"3\.0 at"):
+        run(function, np.array([1.0, 5.0]))
+
+
+def test_a_check_stops_the_program_before_a_later_loop():
+    def function(x, n):
+        fail_if(s.less(st.sum_(x, axes=(0,)), 0), n)
+        return loop(lambda n: s.less(n, 1), lambda n: [n], n)
+
+    with pytest.raises(ValueError, match=r"0\.0 at"):
+        run(function, -np.ones(3), np.float64(0))
+
+
+def test_a_loop_that_no_kernel_can_hold():
+    kernel = lambda x: loop(lambda x: s.less(x, 9), lambda x: [x * 2], x)
+    assert_same(lambda x: each(kernel, x), np.arange(1, 5, dtype=np.float16))
+
+
+def test_empty_arrays():
+    def function(x, b):
+        looped = each(lambda x, b: loop(lambda b: s.less(b, 9), lambda b: [b * 2], b), x, b)
+        picked = st.gather(x, cast(b, INT))
+        return [x + b, st.sum_(x * b, axes=(0,)), st.concat(x, x, axis=1), picked, *looped]
+
+    assert_same(function, np.zeros((0, 3)), np.ones(3), zeros_too=True)
+
+
+def test_outputs_that_are_inputs_views_or_repeats_are_copies():
+    def function(x):
+        y, total = x + 1, st.sum_(x, axes=(0,))
+        flat = [st.reshape_to(v, (v.shape[0], 1, *v.shape[1:])) for v in (x, y, total)]
+        return [x, x, y, y, total, total, *flat, st.flipped(y, 0), st.zeros(x), x.dtype.type(2)]
+
+    assert_same(function, X)
+
+
+def test_a_long_chain():
+    def function(x):
+        for step in range(5000):
+            x = select(s.less(x, 50), x + 3, x - 40) if step % 4 == 0 else s.negative(2 - x)
+        return [x]
+
+    assert_same(function, np.arange(20.0))
+
+
+def test_a_long_run_of_updates():
+    def function(x):
+        y = x * 2
+        for i in range(300):
+            y = st.update(y, st.slice_(x, key=(i % 7,)), key=(i * 3 % 200,))
+        return [y]
+
+    assert_same(function, np.arange(200.0))
+
+
+def test_equal_graphs_share_a_program():
+    first, second = (graph_of(lambda x: [x + 1], X) for _ in range(2))
+    assert compile_graph(first, backend_of([])) is compile_graph(second, backend_of([]))
+
+
+def test_new_sizes_reuse_the_code(monkeypatch):
+    function = lambda x, b: [st.sum_(s.sqrt(x) * b, axes=(1,))]
+    assert_same(function, np.ones((5, 40)), np.ones(40))
+    monkeypatch.setattr(jit, "link", None)
+    assert_same(function, np.ones((9, 77)), np.ones(77))
+
+
+def test_a_program_refuses_arguments_of_another_type():
+    program = compile_graph(graph_of(lambda x: [x + 1], X), backend_of([]))
+    for wrong in (X[:2], X.astype(np.float32)):
+        with pytest.raises(AssertionError, match="a program for"):
+            program([wrong])
+
+
+def test_a_backend_without_kernels_gets_the_interpreter():
+    methods = {name: getattr(NumpyBackend, name) for name in Backend.__abstractmethods__}
+    library = type("Library", (Backend,), methods)()
+    assert_same(lambda x: [x, x + 1], X, backend=library)
+    assert "add" in kernel_source(graph_of(lambda x: [x + 1], X), library)
