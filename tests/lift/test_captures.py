@@ -207,6 +207,7 @@ INNER_TRANSFORMS = {
 @pytest.mark.parametrize("name", INNER_TRANSFORMS)
 def test_transforms_inside_a_kernel(name):
     f = INNER_TRANSFORMS[name]
+    assert "[1]" not in dc.explain(f, X).graph
     np.testing.assert_allclose(fused(f, X), np.where(X > 0, 3 * X * X, np.cos(X)))
     gradient = dc.grad(lambda x: fused(f, x).sum())(X)
     np.testing.assert_allclose(gradient, np.where(X > 0, 6 * X, -np.sin(X)))

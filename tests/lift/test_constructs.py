@@ -104,6 +104,14 @@ def series_with_break(x):
     return total
 
 
+def taylor(x):
+    total, factorial = 0, 1
+    for k in range(1, 50):
+        factorial *= k
+        total += x**k / factorial
+    return total
+
+
 def continues(x):
     total = k = 0
     while k < 9:
@@ -261,6 +269,8 @@ CASES = {
     "long list": lambda x: x * LONG[int(x * 10)],
     "long tuple": lambda x: x * (1, 2, 3, 5, 8, 13, 21, 34, 55, 89)[int(x * 3)],
     "tuple by data": lambda x: (x, x * x, 3.0)[int(x)],
+    "searchsorted": lambda x: x * np.searchsorted(LONG, x) + np.searchsorted(LONG, 0.4, "right"),
+    "factorials": taylor,
     "horner": lambda x: functools.reduce(lambda s, c: s * x / 3 + c, reversed(LONG)),
     "enumerate, zip": lambda x: sum(a * b * x**k for k, (a, b) in enumerate(zip(TABLE, LONG), 1)),
     "comprehension": lambda x: max([abs(x - c) for c in TABLE]),
@@ -286,6 +296,9 @@ CASES = {
 }
 #: These need the element to be a real float, so only a lift can differentiate them.
 NEEDING_FLOATS = {
+    "interp": lambda x: (
+        np.interp(x, LONG[:15], LONG[20:35], right=1) + np.interp(x, (0, 1), (2, 5))
+    ),
     "import": imports,
     "namespace": lambda x: SPACE.gain * SPACE.parts[int(x > 0)](x),
     "a math function": math.erf,

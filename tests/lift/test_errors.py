@@ -196,6 +196,8 @@ PAIRS = {
     "//": lambda a, b: float(a) // float(b),
     "%": lambda a, b: float(a) % float(b),
     "**": lambda a, b: math.fabs(a) ** float(b),
+    "interp": lambda a, b: np.interp(a, (-1, 0.5, 2, 3), (b, 1, b, b)),
+    "searchsorted": lambda a, b: np.searchsorted((-1, 0.5, 0.5, INF, NAN), a, side="right"),
     "min, max": lambda a, b: (min(a, b), max(a, b)),
 }
 

@@ -13,8 +13,8 @@ X, TABLE = np.ones(2), np.arange(50.0)
 
 
 def operations(f, count=1):
-    source = dc.explain(f, *[X] * count).source
-    return collections.Counter(re.findall(r"(?:= |^ +)(?!test|body)(\w+)\(", source, re.MULTILINE))
+    graph = dc.explain(f, *[X] * count).graph
+    return collections.Counter(re.findall(r"(?:= |^ +)(?!test|body)(\w+)\(", graph, re.MULTILINE))
 
 
 def sigmoid(x):
@@ -48,8 +48,8 @@ def test_early_returns_need_no_logic_and_share_their_work():
 
 def test_a_while_loop_needs_no_logic():
     found = operations(kepler, 2)
-    assert (found["while"], found["cos"]) == (1, 1)
-    assert not found.keys() & {"select", "bitwise_and", "bitwise_or", "invert", "check"}
+    assert (found["while"], found["sin"], found["cos"], found["select"]) == (1, 1, 1, 1)
+    assert not found.keys() & {"bitwise_and", "bitwise_or", "invert", "check"}
 
 
 def test_graphs_grow_in_step_with_the_branches():

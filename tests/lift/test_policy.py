@@ -213,7 +213,8 @@ def test_the_decorator():
 def test_explain():
     plan = dc.explain(huber, X, X)
     assert plan.strategy == "fused"
-    assert "select" in plan.source
+    assert "select" in plan.graph
+    assert "isnan" in plan.source
     assert plan.reason in str(plan)
     assert plan.source in str(plan)
     assert "lists of arrays" in dc.explain(huber, [X], [X]).reason

@@ -138,7 +138,7 @@ def test_no_user_code_runs_during_a_lift():
 
         def __getattr__(self, name):
             calls.append(name)
-            raise AttributeError(name)
+            return 1.0
 
         def __bool__(self):
             calls.append("bool")

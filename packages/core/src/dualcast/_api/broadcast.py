@@ -6,19 +6,22 @@ import functools
 import math
 import types
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, overload
 
 import numpy as np
 
 from dualcast._api import sequential
 from dualcast._api.elements import Arguments
+from dualcast._backend.registry import backend_of
 from dualcast._base.errors import (
     ArgumentError,
     DTypeError,
     TracingError,
     warn_slow,
 )
+from dualcast._base.types import Value, type_of
+from dualcast._compiler.program import kernel_source
+from dualcast._interp.stage import trace_closed
 from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
 from dualcast._lift.failures import take_failure, with_index
 from dualcast._trace.boundary import as_result
@@ -86,31 +89,44 @@ def elementwise(f: Callable[..., Any] | None = None, *, strategy: Strategy = "au
     return Elementwise(f, strategy)
 
 
-@dataclass(frozen=True)
 class Plan:
-    """How a broadcast would run."""
+    """How a broadcast would run: its ``strategy``, and the ``reason`` for it."""
 
-    #: ``"fused"`` or ``"sequential"``.
-    strategy: str
-    reason: str
-    #: The kernel's text. Empty if there is no kernel.
-    source: str = ""
+    def __init__(
+        self, strategy: str, reason: str, lifted: Bound | None = None, arrays: Sequence[Value] = ()
+    ) -> None:
+        self.strategy, self.reason = strategy, reason
+        self._kernel = lifted and lifted.kernel
+        operands = [*(lifted.captured if lifted else ()), *arrays]
+        self._types = [type_of(x) for x in operands]
+        self._backend = backend_of([x for x in map(known, operands) if x is not None])
 
-    def __str__(self) -> str:
+    @property
+    def graph(self) -> str:
+        """The lifted function, as a graph of scalar operations. Empty if it is not fused."""
+        return str(self._kernel.graph) if self._kernel else ""
+
+    @functools.cached_property
+    def source(self) -> str:
+        """The text of the kernel that the backend is given. Empty if there is none."""
+        if self._kernel is None:
+            return ""
+        return kernel_source(trace_closed(self._kernel.apply, self._types), self._backend)
+
+    def __repr__(self) -> str:
         return f"{self.strategy}: {self.reason}\n{self.source}".rstrip()
-
-    __repr__ = __str__
 
 
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """The plan for ``broadcast(f, *args)``. It does not call ``f``."""
     function, strategy = _unwrapped(f, "auto")
-    lifted = _lifted(Arguments(function, args, kwargs))
+    arguments = Arguments(function, args, kwargs)
+    lifted = _lifted(arguments)
     if isinstance(lifted, CannotLift):
         return Plan("sequential", str(lifted))
     if strategy == "sequential":
         return Plan("sequential", "that strategy was asked for")
-    return Plan("fused", "the function is pure, and lifts to one kernel", str(lifted.kernel.graph))
+    return Plan("fused", "the function is pure", lifted, list(arguments.arrays.values()))
 
 
 def _checked(strategy: Any) -> Strategy:
@@ -159,7 +175,7 @@ def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strat
             # and since the function is pure, nobody can tell that it was started twice.
             pass
     try:
-        outs = lifted(list(arguments.arrays.values()))
+        outs = lifted.kernel.apply(*lifted.captured, *arguments.arrays.values())
     except Exception as error:
         python_error = _as_in_python(error, arguments, lifted)
         if python_error is error:

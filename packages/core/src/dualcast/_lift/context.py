@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
@@ -22,10 +22,17 @@ from dualcast._ops.scalar import bitwise_and, bitwise_or, invert
 
 #: The type of a site's number. Zero means that nothing failed.
 CODE = np.int32
+_LOOK_BACK = 32
 
 
 class PathEnded(Exception):
     """Every element on the current path has raised."""
+
+
+class _Check(NamedTuple):
+    path: Path
+    when: Path
+    code: Value
 
 
 class Scope:
@@ -40,24 +47,40 @@ class Scope:
         self.level, self.paths = level, Paths()
         #: What is known to hold wherever this graph runs.
         self.facts = facts
-        self._failures: list[tuple[Path, Value]] = []
-        self._failed: list[Value] = [np.False_]
+        self._checks: list[_Check] = []
+        #: How many of the checks have been combined so far, and the result.
+        self._combined: tuple[int, Value] = 0, np.False_
 
-    def record(self, path: Path, code: Value) -> None:
-        if all(path is not earlier for earlier, _ in self._failures):
-            self._failures.append((path, code))
+    def record(self, path: Path, condition: Value, code: Value) -> bool:
+        """Add a check, unless it cannot fire or an earlier one always fires with it."""
+        paths, when = self.paths, self.paths.when(condition)
+        failing = paths.both(path, when)
+        earlier = [NEVER] + [paths.both(c.path, c.when) for c in self._checks[-_LOOK_BACK:]]
+        if any(paths.both(failing, other) is failing for other in earlier):
+            return False
+        self._checks.append(_Check(path, when, code))
+        return True
+
+    def _holds(self, path: Path, when: Path) -> Value:
+        # With the path first, the compiler can skip the condition where a whole row is off it.
+        return bitwise_and(self.paths.mask(path), self.paths.mask(when))
 
     def failed(self) -> Value:
         """Whether the element has failed so far."""
-        for path, _ in self._failures[len(self._failed) - 1 :]:
-            self._failed.append(bitwise_or(self._failed[-1], self.paths.mask(path)))
-        return self._failed[-1]
+        count, failed = self._combined
+        places: dict[Path, Path] = {}
+        for path, when, _ in self._checks[count:]:
+            places[when] = self.paths.either(places.get(when, NEVER), path)
+        for when, path in places.items():
+            failed = bitwise_or(failed, self._holds(path, when))
+        self._combined = len(self._checks), failed
+        return failed
 
     def code(self) -> Value:
         """The number of the first site at which the element failed."""
         code: Value = CODE(0)
-        for path, site in reversed(self._failures):
-            code = select(self.paths.mask(path), site, code)
+        for path, when, site in reversed(self._checks):
+            code = select(self._holds(path, when), site, code)
         return code
 
     def alive(self, path: Path) -> Value:
@@ -97,13 +120,9 @@ class Context:
 
     def fail(self, condition: Value, kind: type[BaseException], *args: Item) -> None:
         """Raise ``kind(*args)`` for the elements on this path where the condition holds."""
-        if not self.possible(condition):
-            return
-        paths = self.scope.paths
-        failing = paths.both(self.path, paths.when(condition))
-        if failing is not NEVER:
+        code = CODE(len(self.sites) + 1)
+        if self.possible(condition) and self.scope.record(self.path, condition, code):
             self.sites.append(Site(kind, args, self.where() or "an unknown line"))
-            self.scope.record(failing, CODE(len(self.sites)))
 
     def limit(self, condition: Value, what: str) -> None:
         """Give up where Python would go on with a value that a kernel cannot hold."""

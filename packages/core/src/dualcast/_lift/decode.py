@@ -5,7 +5,7 @@ from __future__ import annotations
 import dis
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
@@ -169,15 +169,45 @@ def _translate(raw: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
     return [("unknown", name)]
 
 
+def _repeated_tests(raws: Sequence[dis.Instruction]) -> dict[int, int]:
+    """Where the second copy of a costly ``while`` test starts, and where the first does.
+
+    Before 3.14, CPython copies the test to the end of the loop. With one copy, the test and the
+    body see the same values and can share work, as ``sin(x)`` and ``cos(x)`` and their slopes do
+    in Newton's method. The price is one more trip, so a cheap test is left as it is.
+    """
+    loads: dict[Hashable, list[int]] = {}
+    for index, raw in enumerate(raws):
+        if (
+            raw.opname.startswith("LOAD_")
+            and raw.positions
+            and raw.positions.col_offset is not None
+        ):
+            loads.setdefault((raw.opname, raw.arg, raw.positions), []).append(index)
+    twins = sorted(pair for pair in loads.values() if len(pair) == 2)
+    offsets, found = {raw.offset: index for index, raw in enumerate(raws)}, {}
+    for end, jump in enumerate(raws):
+        head = offsets[jump.argval] if "BACKWARD" in jump.opname else -1
+        for first, second in [(a, b) for a, b in twins if a < head < b < end][:1]:
+            test = [*raws[first:head], *raws[second:end]]
+            calls = sum((raw.opname == "CALL") - (raw.argval in ("abs", "len")) for raw in test)
+            if calls > 0 and not any(raw.opname.startswith(("RETURN", "RAISE")) for raw in test):
+                found[second] = first
+    return found
+
+
 def _instructions(code: CodeType) -> list[Instruction]:
     raws = list(dis.get_instructions(code))
     positions = {raw.offset: position for position, raw in enumerate(raws)}
     rows: list[Instruction] = []
     starts, line, named = [], code.co_firstlineno, False
-    for raw in raws:
+    repeated = _repeated_tests(raws)
+    for position, raw in enumerate(raws):
         starts.append(len(rows))
         line = (raw.positions and raw.positions.lineno) or line
-        if raw.opcode in dis.hasjrel:
+        if position in repeated:
+            translated = _jump("JUMP_BACKWARD", repeated[position])
+        elif raw.opcode in dis.hasjrel:
             translated = _jump(raw.opname, positions[raw.argval])
         elif raw.opname == "CALL" and named:
             translated, named = [("call_with_names", raw.arg)], False
@@ -230,8 +260,16 @@ class Program:
         goal = raises[index]
         return [row for i, row in enumerate(self.instructions) if goal and raises[i] == goal]
 
+    def _reachable(self) -> set[int]:
+        found, pending = {0}, [0]
+        while pending:
+            new = set(self.successors(pending.pop())) - found - {self.end}
+            found |= new
+            pending += new
+        return found
+
     def _loops(self) -> dict[int, Loop]:
-        rows = enumerate(self.instructions)
+        rows = [(index, self.instructions[index]) for index in sorted(self._reachable())]
         ends = {row.target: i for i, row in rows if row.target is not None and row.target <= i}
         # A `continue` can make spans overlap. Extend the earlier one until they nest.
         for head in sorted(ends, reverse=True):

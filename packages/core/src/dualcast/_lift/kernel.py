@@ -41,6 +41,9 @@ class Kernel(NamedTuple):
     structure: Structure
     report: Report | None
 
+    def apply(self, *operands: Value) -> list[Value]:
+        return bind(map_, operands, {"kernel": self.graph, "tables": self.tables})
+
 
 class Lifting(NamedTuple):
     """The outcome of a lift, and the reads that it depends on."""
@@ -54,10 +57,6 @@ class Bound(NamedTuple):
 
     kernel: Kernel
     captured: list[Value]
-
-    def __call__(self, elements: Sequence[Value]) -> list[Value]:
-        params = {"kernel": self.kernel.graph, "tables": self.kernel.tables}
-        return bind(map_, [*self.captured, *elements], params)
 
 
 _cache: dict[Hashable, tuple[Lifting, ...]] = {}

@@ -11,11 +11,10 @@ from dualcast._base.types import BOOL, Value
 from dualcast._interp.stage import StageLevel, StageValue
 from dualcast._ir.graph import Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._lift.models import CannotLift
 from dualcast._ops.chain import Scalar, select
 from dualcast._ops.higher import while_
 from dualcast._ops.scalar import bitwise_and, bitwise_or, invert
-from dualcast._ops.structure import Linear, gather
+from dualcast._ops.structure import gather
 
 
 class Origin(NamedTuple):
@@ -38,13 +37,9 @@ class KernelLevel(StageLevel):
         self._shared: dict[Hashable, list[Value]] = {}
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
-        if isinstance(primitive, (Scalar, Linear)) and any(
-            arg.shape for arg in args[primitive is gather :]
-        ):
-            raise CannotLift("it computes with a whole array")
         if not (isinstance(primitive, Scalar) or primitive is gather):
             return self._masked(primitive, args, params)
-        simpler = _simplified(primitive, args)
+        simpler = None if any(arg.shape for arg in args) else _simplified(primitive, args)
         if simpler is not None:
             return [simpler]
         key = primitive, *[atom_key(self.atom(arg)) for arg in args], *params.items()

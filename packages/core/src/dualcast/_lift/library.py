@@ -256,6 +256,8 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
     **{f: getattr(prelude, f"{f.__name__}_") for f in (filter, list, map, tuple)},
     **{f: vars(prelude)[name] for name, f in vars(math).items() if name in prelude.FROM_MATH},
     functools.reduce: prelude.reduce,
+    np.interp: prelude.interp,
+    np.searchsorted: prelude.searchsorted,
 }
 
 #: NumPy's functions that are elementwise without being ufuncs.

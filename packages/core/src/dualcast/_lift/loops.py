@@ -23,26 +23,29 @@ from dualcast._lift.kinds import (
     INT_LIMIT,
     Kind,
     identical,
+    is_python,
     joined,
     kind_of,
     number,
     python_flag,
     value_in,
 )
-from dualcast._lift.level import KernelLevel, Origin
+from dualcast._lift.level import KernelLevel, Origin, origin
 from dualcast._lift.models import CannotLift, Item, Number
 from dualcast._lift.paths import ALWAYS, NEVER, Path
 from dualcast._lift.states import Frame, State
 from dualcast._ops.chain import select
 from dualcast._ops.higher import while_
-from dualcast._ops.scalar import not_equal
+from dualcast._ops.scalar import multiply, not_equal
 from dualcast._trace.levels import bind
 
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
 
-#: Unrolling may make this many copies of any code; fewer if the loop may stop early.
-_MOST_COPIES, _MOST_COPIES_WITH_EXIT = 32, 8
+#: A loop this short is unrolled, as long as that makes few enough copies of any code.
+_SHORT, _SHORT_WITH_EXIT, _SHORT_WITH_LOOP, _MOST_COPIES = 32, 8, 4, 64
+#: And one this short, if it has a Python int that could outgrow the kernel's, like a factorial.
+_SHORT_WITH_PRODUCT = 128
 _MOST_PEELED = 3
 #: The longest loop to unroll when it cannot be a ``while`` node.
 _MOST_TRIPS = 256
@@ -51,13 +54,20 @@ _MOST_TRIPS = 256
 def run_loop(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[State]:
     """The states that leave a loop."""
     trips = _known_trips(machine.cx, frame, entry)
-    most = _MOST_COPIES_WITH_EXIT if frame.program.leaves_early(loop) else _MOST_COPIES
-    short = trips is not None and (trips <= 1 or (trips <= most and trips * machine.copies <= 64))
+    short = trips is not None and _is_short(frame, loop, trips, machine.copies)
     copies, machine.copies = machine.copies, machine.copies * (trips if short and trips else 1)
     try:
         return _run_trips(machine, frame, loop, entry, 0 if short else _MOST_PEELED, trips)
     finally:
         machine.copies = copies
+
+
+def _is_short(frame: Frame, loop: Loop, trips: int, copies: int) -> bool:
+    if any(loop.head < head <= loop.end for head in frame.program.loops):
+        most = _SHORT_WITH_LOOP
+    else:
+        most = _SHORT_WITH_EXIT if frame.program.leaves_early(loop) else _SHORT
+    return trips <= 1 or (trips <= most and trips * copies <= _MOST_COPIES)
 
 
 def _run_trips(
@@ -177,6 +187,8 @@ def _attempt(
         p: (value_in(first[p], c.kind.dtype), python_flag(first[p])) for p, c in carried.items()
     }
     naturals = {p for p, x in first.items() if _is_natural(cx, x)}
+    trips = _known_trips(cx, frame, entry)
+    few = trips is not None and trips * machine.copies <= _SHORT_WITH_PRODUCT
     enters, facts = cx.scope.alive(entry.path), cx.facts()
     with KernelLevel() as level, cx.inside(Scope(level, facts)):
         body = _Body(cx, level)
@@ -187,6 +199,8 @@ def _attempt(
             raise CannotLift("a variable changes its type on each trip of a loop")
         if _widen(cx, carried, first, back[0], naturals):
             return None
+        if few and any(_is_product(first[p], start[p], back[0].numbers()[p]) for p in start):
+            raise CannotLift("a Python int may grow too large")
         exits = _exits(machine, frame, [state for state in moved if state.index != loop.head])
         body.set("running", enters, cx.scope.alive(back[0].path))
         _fill_slots(cx, body, carried, back[0], exits)
@@ -195,6 +209,14 @@ def _attempt(
     for slot, final in zip(body.slots.values(), finals.values()):
         cx.scope.level.origins[final.var] = Origin(while_, (enters, slot.initial))
     return _states_after(cx, entry, exits, level, finals)
+
+
+def _is_product(first: Item, carried: Number, back: Item) -> bool:
+    """Whether a Python int is multiplied on each trip. Unrolled, it may be a constant."""
+    if type(first) is not int or carried.dtype != INDEX or not isinstance(back, Number):
+        return False
+    primitive, args = origin(back.value)
+    return primitive is multiply and is_python(back) and any(x is carried.value for x in args)
 
 
 def _is_natural(cx: Context, x: Item) -> bool:
@@ -271,7 +293,7 @@ def _states_after(
     paths, states, remaining = cx.scope.paths, [], entry.path
     code = finals.get(("code", np.dtype(CODE)))
     if code is not None:
-        cx.scope.record(paths.when(not_equal(code, 0)), code)
+        cx.scope.record(ALWAYS, not_equal(code, 0), code)
     for position, state in enumerate(exits):
         taken = paths.when(finals.get((("exit", position), BOOL), np.True_))
         numbers = [after(place, x) for place, x in state.numbers().items()]

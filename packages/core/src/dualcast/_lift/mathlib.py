@@ -32,7 +32,7 @@ def _beyond(limit: float, size: Formula = lambda x: x) -> Formula:
 
     def overflows(x: Value) -> Value:
         fits = limit < float(np.finfo(x.dtype).max)
-        return s.less(limit, size(x)) & s.isfinite(x) if fits else np.False_
+        return s.less(limit, size(x)) & s.less(size(x), math.inf) if fits else np.False_
 
     return overflows
 

@@ -219,7 +219,7 @@ class Super(Compound):
 class Text(Compound):
     """A string that depends on numbers: ``render(*parts)``. It can only be an error's message."""
 
-    render: Callable[..., str]
+    render: Callable[..., Any]
     parts: tuple[Item, ...]
 
 

@@ -1,4 +1,4 @@
-"""Python's built-ins, written in the Python that the lifter lifts.
+"""Python's built-ins and NumPy's table lookups, written in the Python that the lifter lifts.
 
 The lifter inlines these in place of the real ones, so they get its branches and loops.
 """
@@ -258,3 +258,40 @@ def reduce(function: Step, iterable: Any, initial: Any = NOTHING, /) -> Any:
     if result is NOTHING:
         raise TypeError("reduce() of empty iterable with no initial value")
     return result
+
+
+def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
+    if side not in ("left", "right"):
+        raise ValueError("search side must be 'left' or 'right'")
+    low, high = 0, len(a)
+    while low < high:
+        middle = (low + high) // 2
+        before = _sorts_before(a[middle], v) if side == "left" else not _sorts_before(v, a[middle])
+        low, high = (middle + 1, high) if before else (low, middle)
+    return np.int64(low)
+
+
+def _sorts_before(a: Any, b: Any) -> Any:
+    a, b = np.positive(a), np.positive(b)  # as arrays, Python numbers are not weak
+    return a < b or (b != b and a == a)
+
+
+def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
+    if len(xp) != len(fp) or len(xp) == 0:
+        raise ValueError("fp and xp must have the same length, and not be empty")
+    x = np.float64(x)
+    if x < xp[0]:
+        return np.float64(fp[0] if left is None else left)
+    if x > xp[-1]:
+        return np.float64(fp[-1] if right is None else right)
+    j = searchsorted(xp, x, "right") - 1
+    if j == len(xp) - 1:
+        return np.float64(fp[j]) if x == x or j == 0 else x
+    x0, x1, y0, y1 = map(np.float64, (xp[j], xp[j + 1], fp[j], fp[j + 1]))
+    slope = (y1 - y0) / (x1 - x0)
+    if math.isfinite(slope):
+        return slope * (x - x0) + y0
+    if x == x0 or y0 == y1:
+        return y0
+    y = slope * (x - x0) + y0
+    return y if y == y else slope * (x - x1) + y1
