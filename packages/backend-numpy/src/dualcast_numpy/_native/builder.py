@@ -144,11 +144,10 @@ class Builder:
         first = self.emit(kind, f"insertelement {kind} poison, {value}, i32 0")
         return self.shuffle(first, [0] * lanes)
 
-    def shuffle(self, value: Value, picks: Sequence[int]) -> Value:
-        kind = Type(value.type.element, len(picks))
-        return self.emit(
-            kind, f"shufflevector {value}, {value.type} poison, {vector('i32', picks)}"
-        )
+    def shuffle(self, value: Value, picks: Sequence[int], second: Value | None = None) -> Value:
+        """The picked lanes of ``value``, followed by those of ``second`` or by zeros."""
+        text = f"shufflevector {value}, {second or zero(value.type)}, {vector('i32', picks)}"
+        return self.emit(Type(value.type.element, len(picks)), text)
 
     def first(self, value: Value) -> Value:
         return self.emit(Type(value.type.element), f"extractelement {value}, i32 0")

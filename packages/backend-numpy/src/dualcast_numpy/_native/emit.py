@@ -12,6 +12,7 @@ from dualcast_numpy._native.memory import Tile, stored
 from dualcast_numpy._native.reductions import Totals
 from dualcast_numpy._native.runtime import Status, Thread, word
 from dualcast_numpy._native.tiling import Tiling
+from dualcast_numpy._native.transposing import turned_copy
 
 #: Loops look for a cancellation this often: some hundreds of times a second.
 _TRIPS_BETWEEN_POLLS = 1 << 17
@@ -35,6 +36,7 @@ class _Emitter:
         self.active = tile.span.mask
         reductions = [s for s in program.body if isinstance(s, kernel.Reduce)]
         self.totals = {s.buffer: Totals(tile, s) for s in reductions}
+        self.turned = {load.out: turned_copy(tile, load) for load in tile.tiling.turned}
         self.trips = self.b.variable(self.b.load(I64, word(self.b, tile.thread, Thread.TRIPS)))
 
     def tile_loops(self) -> None:
@@ -137,9 +139,12 @@ class _Emitter:
 
     def load(self, s: kernel.Load) -> Value:
         b, tile, dtype = self.b, self.tile, s.out.dtype
-        place = tile.place(s.at)
-        address = tile.address(tile.origin(s.buffer, dtype, place), dtype, place)
-        shifts = None
+        if s.out in self.turned:
+            origin, place = self.turned[s.out]
+        else:
+            place = tile.place(s.at)
+            origin = tile.origin(s.buffer, dtype, place)
+        address, shifts = tile.address(origin, dtype, place), None
         for index, extent, stride in s.subscripts:
             value, last, step = self.value(index), tile.number(extent - 1), tile.number(stride)
             if not isinstance(index, Var) or index in self.uniform:

@@ -20,6 +20,9 @@ from dualcast_numpy._native.builder import (
 from dualcast_numpy._native.operations import DType
 from dualcast_numpy._native.tiling import Tiling
 
+#: Up to this many vectors, loading all and shuffling is quicker than a gather.
+_WIDEST_WINDOW = 4
+
 
 class Stride(NamedTuple):
     """A stride, which is built into the code only if it is 0 or 1."""
@@ -42,6 +45,17 @@ class Span(NamedTuple):
     mask: Value
     #: If known to hold, all lanes may be read and written, as the rest of the tile lies there.
     roomy: Value | None = None
+
+
+class Window(NamedTuple):
+    """A run of memory that holds all lanes, ``start`` elements from the first lane."""
+
+    start: int
+    #: For each element, the first lane that has it, or the number of lanes if none does.
+    lanes: list[int]
+    #: For each lane, its element.
+    places: list[int]
+    is_full: bool
 
 
 def stored(dtype: DType) -> str:
@@ -167,6 +181,18 @@ class Tile:
         follows = not self.packed or place.down.number == self.tiling.shape[-1]
         return place.along.number == 1 and follows
 
+    def _window(self, place: Place) -> Window | None:
+        """The lanes' places in a short run of memory, if they are that close together."""
+        used = self.tiling.pack * self.tiling.shape[-1] if self.packed else self.lanes
+        cells = list(zip(self.lane_rows, self.lane_columns))[:used]
+        offsets = [row * place.down.number + column * place.along.number for row, column in cells]
+        start, stop = min(offsets), max(offsets) + 1
+        if stop - start > _WIDEST_WINDOW * self.lanes:
+            return None
+        lanes = [offsets.index(o) if o in offsets else self.lanes for o in range(start, stop)]
+        places = [offset - start for offset in offsets] + [0] * (self.lanes - used)
+        return Window(start, lanes, places, self.lanes not in lanes)
+
     def read(
         self, address: Value, dtype: DType, place: Place, shifts: Value | None = None
     ) -> Value:
@@ -184,6 +210,10 @@ class Tile:
         elif strides == (0, 1):
             row = self.read_run(address, kind, Span(self.first_lanes(self.tiling.shape[-1])))
             value = b.shuffle(row, self.lane_columns)
+        elif window := self._window(place):
+            start, wide = b.offset(address, kind.element, window.start), len(window.lanes)
+            span = Span(b.shuffle(self.span.mask, window.lanes), self.span.roomy)
+            value = b.shuffle(self.read_run(start, Type(kind.element, wide), span), window.places)
         else:
             value = self._gather(address, kind, self.spread(place))
         return b.compare("ne", value, 0) if dtype.kind == "b" else value
@@ -191,6 +221,11 @@ class Tile:
     def write(self, address: Value, value: Value, place: Place) -> None:
         if self._is_contiguous(place):
             self.write_run(address, value, self.span)
+        elif (window := self._window(place)) and (self.has_masks or window.is_full):
+            value = self._storable(value)
+            start = self.b.offset(address, value.type.element, window.start)
+            mask, spaced = (self.b.shuffle(v, window.lanes) for v in (self.span.mask, value))
+            self.write_run(start, spaced, Span(mask, self.span.roomy))
         else:
             self._scatter(address, value, self.spread(place), self.span.mask)
 

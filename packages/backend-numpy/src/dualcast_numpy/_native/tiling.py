@@ -15,8 +15,8 @@ from dualcast.extend import Kernel, kernel
 _TILE_WORK, _FEWEST_ELEMENTS, _MOST_ELEMENTS = 1 << 20, 1 << 8, 1 << 14
 #: A sum down the rows keeps this many running totals at most, and gets this many rows at least.
 MOST_COLUMNS, _FEWEST_ROWS = 1024, 32
-#: Rows that jump through memory are cut short, so that the next rows find their lines in the cache.
-_SCATTERED_COLUMNS = 64
+#: The side of a tile that has operands to transpose, and how many of them fit on the stack.
+TURNED_SIDE, _MOST_TURNED = 64, 4
 _FEWEST_LANES = 4
 
 
@@ -27,6 +27,8 @@ class Tiling(NamedTuple):
     lanes: int
     #: How many rows one vector holds. If more than one, it holds them whole.
     pack: int
+    #: The loads that run down the rows, and are transposed a tile at a time.
+    turned: tuple[kernel.Load, ...]
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -61,13 +63,16 @@ def choose(program: Kernel, lanes: int) -> Tiling:
     elements = min(max(_TILE_WORK // max(program.cost, 1), _FEWEST_ELEMENTS), _MOST_ELEMENTS)
     elements = 1 << elements.bit_length() - 1
     columns, least_rows = min(length, elements), 1
-    accesses = (kernel.Load, kernel.Store, kernel.Reduce)
-    for statement in kernel.walk(program.body) if rows > 1 else ():
-        if isinstance(statement, accesses):
-            down, along = statement.at.strides[-2:]
-            if abs(down) == 1 < abs(along):
-                columns = min(columns, _SCATTERED_COLUMNS)
-            if isinstance(statement, kernel.Reduce) and along and not down:
-                columns, least_rows = min(columns, MOST_COLUMNS), _FEWEST_ROWS
-    tile_rows = min(rows, max(elements // columns, least_rows))
-    return Tiling(shape, (*(1 for _ in shape[:-2]), tile_rows, columns), lanes, pack)
+    for s in program.body if rows > 1 else ():
+        if isinstance(s, kernel.Reduce) and s.at.strides[-1] and not s.at.strides[-2]:
+            columns, least_rows = min(columns, MOST_COLUMNS), _FEWEST_ROWS
+    tile = min(rows, max(elements // columns, least_rows)), columns
+    turned = _across(program)[:_MOST_TURNED] if min(rows, length) >= lanes else ()
+    if turned:
+        tile = min(rows, TURNED_SIDE), min(length, TURNED_SIDE)
+    return Tiling(shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned)
+
+
+def _across(program: Kernel) -> tuple[kernel.Load, ...]:
+    loads = [s for s in kernel.walk(program.body) if isinstance(s, kernel.Load)]
+    return tuple(s for s in loads if not s.subscripts and s.at.strides[-2] == 1 < s.at.strides[-1])

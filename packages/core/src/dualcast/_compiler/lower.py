@@ -63,8 +63,8 @@ def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, 
     read = {a for node in graph.nodes for a in node.inputs if isinstance(a, Var)}
     read.update(atom for atom in graph.outputs if isinstance(atom, Var))
     places = {var: place for var, place in places.items() if var in read}
-    forms = [*(place.at for place in places.values()), *(write.at for write in writes)]
-    shape, rearranged = arranged(group.shape, forms)
+    reads = [place.at for place in places.values()]
+    shape, rearranged = arranged(group.shape, reads, [write.at for write in writes])
     places = {var: place._replace(at=rearranged[place.at]) for var, place in places.items()}
 
     lowering = _Statements(places, dtypes)

@@ -17,20 +17,30 @@ class _Axis(NamedTuple):
     #: One for each form.
     strides: Shape
 
-    def jumps(self) -> int:
-        """How many accesses would be scattered in a loop over this axis."""
-        return sum(stride not in (0, 1) for stride in self.strides)
+    def jumps(self, reads: int) -> int:
+        """How scattered a loop over this axis would be. The forms after ``reads`` count more."""
+        return sum(1 if i < reads else 3 for i, s in enumerate(self.strides) if abs(s) > 1)
+
+    def continues(self, other: _Axis) -> bool:
+        return any(own == 1 < theirs for own, theirs in zip(self.strides, other.strides))
 
 
-def arranged(shape: Shape, forms: Sequence[Affine]) -> tuple[Shape, dict[Affine, Affine]]:
+def arranged(
+    shape: Shape, reads: Sequence[Affine], writes: Sequence[Affine]
+) -> tuple[Shape, dict[Affine, Affine]]:
     """An equal nest of as few loops as possible, but at least one, and the forms in it.
 
     The last loop is the one that runs along memory the most.
     """
+    forms = [*reads, *writes]
     axes = [_Axis(n, tuple(form.strides[a] for form in forms)) for a, n in enumerate(shape)]
     axes = _merged(axes) or [_Axis(1, (0,) * len(forms))]
-    inner = min(reversed(range(len(axes))), key=lambda a: axes[a].jumps())
+    inner = min(reversed(range(len(axes))), key=lambda a: axes[a].jumps(len(reads)))
     axes.append(axes.pop(inner))
+    # What jumps along the last axis may run along another, which then makes a plane with it.
+    across = [a for a, axis in enumerate(axes) if axis.continues(axes[-1])]
+    if across:
+        axes.insert(-1, axes.pop(across[-1]))
     if len(axes) > 2 and axes[-2].extent * axes[-1].extent < _SMALL_PLANE:
         longest = max(reversed(range(len(axes) - 1)), key=lambda a: axes[a].extent)
         axes.insert(-1, axes.pop(longest))

@@ -1,0 +1,41 @@
+"""Operands that lie across the rows are turned in registers, a square of vectors at a time.
+
+Gathering them instead takes a cache line for each lane, and with a stride that is a power of two,
+those lines evict each other before the next row can use them.
+"""
+
+from __future__ import annotations
+
+from dualcast.extend import kernel
+from dualcast_numpy._native.builder import I64, Builder, Type, Value, constant
+from dualcast_numpy._native.memory import Place, Stride, Tile, stored
+from dualcast_numpy._native.tiling import TURNED_SIDE
+
+
+def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
+    """Copy the tile's part of an operand to the stack, row by row. Gives its origin and place."""
+    b, lanes, dtype = tile.b, tile.lanes, load.out.dtype
+    kind, source = Type(stored(dtype), lanes), tile.place(load.at)
+    origin, copy = tile.origin(load.buffer, dtype, source), b.stack(kind, TURNED_SIDE**2 // lanes)
+    last = b.binary("sub", tile.columns, 1)
+    with b.count(0, tile.columns, lanes) as column, b.count(0, tile.rows, lanes) as row:
+        span, vectors = tile.up_to(b.binary("sub", tile.rows, row), lanes), []
+        for lane in range(lanes):
+            within = b.intrinsic("smin", b.binary("add", column, lane), last)
+            offset = b.binary("add", b.binary("mul", within, source.along.value), row)
+            vectors.append(tile.read_run(b.offset(origin, kind.element, offset), kind, span))
+        corner = b.binary("add", b.binary("mul", row, TURNED_SIDE), column)
+        for lane, line in enumerate(_transposed(b, vectors)):
+            b.store(line, b.offset(copy, kind.element, b.binary("add", corner, lane * TURNED_SIDE)))
+    down, along = (Stride(number, constant(I64, number)) for number in (TURNED_SIDE, 1))
+    return copy, Place(constant(I64, 0), down, along)
+
+
+def _transposed(b: Builder, vectors: list[Value]) -> list[Value]:
+    """Interleaving the two halves of the list, once for each bit of an index, transposes it."""
+    count, half = len(vectors), len(vectors) // 2
+    picks = [[start + i // 2 + i % 2 * count for i in range(count)] for start in (0, half)]
+    for _ in range(count.bit_length() - 1):
+        pairs = zip(vectors[:half], vectors[half:])
+        vectors = [b.shuffle(first, pick, second) for first, second in pairs for pick in picks]
+    return vectors
