@@ -1,13 +1,9 @@
 """The benchmarks measure the right thing, and the comparison notices when results differ."""
 
-import sys
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
-
-sys.path.append(str(Path(__file__).parents[1]))  # the benchmarks are never installed
 
 from benchmarks import compare
 from benchmarks.contenders import OURS, dualcast_forms

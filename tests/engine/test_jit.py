@@ -1,5 +1,7 @@
+import collections
 import functools
 import random
+import sys
 import types
 from concurrent.futures import ThreadPoolExecutor
 
@@ -205,3 +207,61 @@ def test_many_threads_share_one_function():
     with ThreadPoolExecutor(8) as pool:
         for x, found in zip(xs, pool.map(f, xs)):
             assert_close(found, np.cos(x))
+
+
+def test_reads_by_import_by_globals_and_in_a_constructor_are_guarded(monkeypatch):
+    module = types.ModuleType("settings_for_this_test")
+    module.k = 1.0
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    settings = {"k": 1.0}
+
+    class Made:
+        def __init__(self):
+            self.k = settings["k"]
+
+    @dc.jit
+    def f(x):
+        import settings_for_this_test
+
+        return x * settings_for_this_test.k * Made().k * globals()["GAIN"]
+
+    assert f(1.0) == 2
+    module.k = 2.0
+    assert f(1.0) == 4
+    settings["k"] = 2.0
+    assert f(1.0) == 8
+    monkeypatch.setitem(globals(), "GAIN", 1.0)
+    assert f(1.0) == 4
+
+
+def test_counting_calls_is_an_effect_at_trace_time():
+    holder, count, box, table = types.SimpleNamespace(calls=0), 0, [0], collections.Counter()
+
+    @dc.jit
+    def f(x):
+        nonlocal count
+        holder.calls += 1
+        count += 1
+        box[0] += 1
+        table["f"] += 1
+        return x
+
+    for x in (X, 1.0, X, 1.0):
+        f(x)
+    assert (holder.calls, count, box, table) == (2, 2, [2], {"f": 2})
+
+
+def test_python_state_that_the_function_both_changes_and_uses_is_never_stale():
+    clock, level = types.SimpleNamespace(t=0), np.ones(1)
+
+    def timed(x):
+        clock.t += 1
+        return x * clock.t
+
+    def filling(x):
+        y = x * level[0]
+        level[0] += 1
+        return y
+
+    for f in map(dc.jit, (timed, filling)):
+        assert [f(1.0) for _ in range(3)] == [1, 2, 3]

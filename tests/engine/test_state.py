@@ -343,3 +343,22 @@ def test_tree_map_gives_a_new_module(run):
     step = run(lambda m: dc.tree_map(lambda p, g: p - g, m, dc.grad(lambda m: m(X))(m)))
     assert_close(step(step(model)).w.value, model.w.value - 2 * X)
     assert model.w.value.tolist() == [0.5, 1, 2]
+
+
+@eager_and_jit
+def test_assigning_an_array_to_a_cells_attribute_writes_to_the_cell(run):
+    model = Leaky()
+    cell = model.h
+    run(lambda x: setattr(model, "h", model.h + x))(X)
+    assert model.h is cell
+    assert cell.value.tolist() == X.tolist()
+
+
+def test_a_rebuilt_module_never_uses_the_originals_parameters():
+    model = Leaky()
+    model.compiled = dc.jit(model.forward)
+    flat, rebuild = dc.destructure(model)
+    assert_close(dc.grad(lambda v: rebuild(v).compiled(X))(flat), X)
+    model.closure = lambda x: model.w * x
+    with pytest.raises(dc.TracingError, match="closes over"):
+        rebuild(flat)

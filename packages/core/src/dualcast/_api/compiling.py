@@ -20,8 +20,9 @@ from dualcast._control.calls import bind_call
 from dualcast._numpy.ufuncs import UFUNC_RULES
 from dualcast._trace.boundary import Signature, as_result, is_array, is_weak, lower
 from dualcast._trace.cells import State, current_frame, peek, require_visible, store
+from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost, staging
-from dualcast._trace.reach import Guard, Reach
+from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
 #: Traces kept for one function, and of those, for one set of argument types.
@@ -129,8 +130,8 @@ class _Jitted(Wrapper):
             UFUNC_RULES,
             *(x for x in arguments.leaves if type(x) is not Signature),
         ]
-        before = Reach(roots)
-        draws = HostDraws(before)
+        guard = Guard(roots)
+        draws = HostDraws(guard.reach)
         staged = stage_function(
             lambda call: self._function(*call[0], **call[1]),
             arguments,
@@ -138,8 +139,9 @@ class _Jitted(Wrapper):
             surviving=lambda result: Reach([*roots, *flatten(result)[0]]).cells,
         )
         draws.require_none("jit")
-        trace = _Trace(staged, Guard(roots, before), arguments)
-        obstacle = _obstacle_to_reuse(staged, before)
+        guard.forget_effects()
+        trace = _Trace(staged, guard, arguments)
+        obstacle = _obstacle_to_reuse(staged, guard)
         if obstacle is None:
             self._keep(key, trace)
         self._misses += 1
@@ -172,14 +174,14 @@ class _Jitted(Wrapper):
             warn_slow(f"{self!r} {message}")
 
 
-def _obstacle_to_reuse(staged: Staged, before: Reach) -> str | None:
+def _obstacle_to_reuse(staged: Staged, guard: Guard) -> str | None:
     """Why a trace is good for this call only, if it is."""
     if any(isinstance(value, Tracer) for value in staged.captured):
         return "it closes over a value that an outer transform is tracing"
     if staged.born:
         return "it makes a cell or a module that outlives the call"
-    rebound = before.rebound()
-    return None if rebound is None else f"it assigns to {rebound!r}"
+    change = guard.change()
+    return None if change is None else f"it changes {change!r}"
 
 
 @liftable

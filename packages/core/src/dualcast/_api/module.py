@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 import copy
+import operator
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
-from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._ops.chain import cast
-from dualcast._trace.boundary import is_weak, lower, lower_argument
+from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, store, stored_leaf
+from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
 
@@ -51,7 +53,8 @@ class Module(Opaque):
     """A function with state. Subclass it, keep cells and modules in attributes, define ``forward``.
 
     Cells are found in attributes, and in lists, tuples and dicts there. The gradient of a module
-    is a dict by dotted name. Calling ``super().__init__()`` is optional.
+    is a dict by dotted name. Assigning an array to an attribute that holds a cell writes to that
+    cell. Calling ``super().__init__()`` is optional.
     """
 
     #: Set by :meth:`train` and :meth:`eval`, and by nothing else.
@@ -62,6 +65,14 @@ class Module(Opaque):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Putting an array in a cell's place would silently take it out of the model.
+        cell = vars(self).get(name)
+        if isinstance(cell, State) and is_numeric(value):
+            cell.value = value
+        else:
+            super().__setattr__(name, value)
 
     def parameters(self) -> dict[str, Parameter]:
         """The parameters, frozen ones too. One that is used twice has only its first name."""
@@ -169,24 +180,31 @@ def with_contents(cell: State, contents: Any) -> State:
 
 def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
     """A copy of the modules in a tree, with each cell replaced once, so that ties survive."""
-    copies: dict[int, Any] = {}
+    found = {id(member): member for _, member in members(tree)}
+    copies = {k: replace(x) if isinstance(x, State) else copy.copy(x) for k, x in found.items()}
+    replaced = {x for key, x in found.items() if isinstance(x, State) and copies[key] is not x}
+    rebound: list[Any] = []
 
     def visit(node: Any) -> Any:
         if id(node) in copies:
             return copies[id(node)]
-        if isinstance(node, State):
-            copies[id(node)] = replace(node)
-        elif isinstance(node, Module):
-            copies[id(node)] = new = copy.copy(node)
-            vars(new).update({key: visit(child) for key, child in _children(node)})
-        elif next(members(node), None) is not None:
-            leaves, structure = flatten(node)
-            if structure.kind is None:
-                raise DTypeError(
-                    f"cannot copy the cells in a {type(node).__name__}",
-                    "keep cells and modules in plain lists, tuples and dicts",
-                )
-            return structure.build(map(visit, leaves))
-        return copies.get(id(node), node)
+        leaves, structure = flatten(node)
+        if structure.kind is not None:
+            new = [visit(leaf) for leaf in leaves]
+            return node if all(map(operator.is_, new, leaves)) else structure.build(new)
+        if is_numeric(node) or replaced.isdisjoint(Reach([node]).cells):
+            return node
+        # A bound method, say. Left as it is, it would go on using the original's parameters.
+        rebound.append(copy.deepcopy(node, dict(copies)))
+        return rebound[-1]
 
-    return visit(tree)
+    for key, member in found.items():
+        if isinstance(member, Module):
+            vars(copies[key]).update({name: visit(child) for name, child in _children(member)})
+    for node in rebound:
+        if not replaced.isdisjoint(Reach([node]).cells):
+            raise TracingError(
+                f"cannot copy the module: its attribute {node!r} closes over the original's cells",
+                "make that function a method of the module",
+            )
+    return map_leaves(lambda leaf: copies.get(id(leaf), leaf), tree)

@@ -21,9 +21,9 @@ from dualcast._base.types import Value, type_of
 from dualcast._lift.level import KernelLevel, literal
 from dualcast._lift.models import Item, Marker, Number, Outside, Range, Row, Table
 from dualcast._trace.boundary import is_weak, lower
+from dualcast._trace.guard import Guard
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Tracer
-from dualcast._trace.reach import Guard
 
 Getter: TypeAlias = Callable[[Any, Any], Any]
 

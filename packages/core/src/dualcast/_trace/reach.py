@@ -1,4 +1,4 @@
-"""Everything outside itself that a function can read, and a guard that notices a change in it.
+"""Everything outside itself that a function can read.
 
 The walk is static. It follows closures, the globals that the code names, containers, and those
 attributes whose names occur anywhere in the code reached so far. It may include too much, which
@@ -8,21 +8,20 @@ costs a retrace. It does not enter libraries, except to find the callables that 
 from __future__ import annotations
 
 import collections
+import dis
 import functools
 import random
 import sys
 import types
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
 from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
-from dualcast._trace.snapshots import same_bits
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas"),
@@ -39,7 +38,7 @@ def _in_library(module_name: Any) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
-def _same(old: Any, new: Any) -> bool:
+def same(old: Any, new: Any) -> bool:
     return old is new or (
         type(old) is type(new) and isinstance(old, _ATOMS) and repr(old) == repr(new)
     )
@@ -49,6 +48,8 @@ class Slot:
     """A place that holds one value: an entry of a namespace."""
 
     __slots__ = ("holder", "key", "value")
+    #: Code refers to it by name, and not by a subscript.
+    is_named = True
 
     def __init__(self, holder: Any, key: Any) -> None:
         self.holder, self.key = holder, key
@@ -69,6 +70,11 @@ class Slot:
     @property
     def place(self) -> tuple[int, Any]:
         return id(self.holder), self.key
+
+
+class _Item(Slot):
+    __slots__ = ()
+    is_named = False
 
 
 class _Attribute(Slot):
@@ -111,8 +117,11 @@ class Reach:
         self.arrays: list[tuple[str, Any]] = []
         self.generators: list[tuple[str, Any]] = []
         self.cells: set[State] = set()
+        #: How many more times the code loads each name than it stores it.
+        self.surplus: collections.Counter[str] = collections.Counter()
         self._names: set[str] = {"forward"}
         self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._classes: set[type] = set()
         self._seen: dict[int, Any] = {}
         self._pending: list[tuple[str, Any]] = [("an argument", root) for root in roots]
         while self._pending:
@@ -120,13 +129,6 @@ class Reach:
             if id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._visit(name, value)
-
-    def rebound(self) -> str | None:
-        """The name of a place that has been assigned to since the walk, counters aside."""
-        for slot in self.slots.values():
-            if type(slot.value) is not int and not _same(slot.value, slot.get()):
-                return slot.name
-        return None
 
     def _visit(self, name: str, value: Any) -> None:
         if isinstance(value, _ATOMS) or value is _MISSING:
@@ -143,6 +145,7 @@ class Reach:
             self._module(value)
         elif isinstance(value, type):
             self._class(value)
+            self._constructor(value)
         elif _is_generator(value):
             self.generators.append((name, value))
         elif is_array(value) or hasattr(type(value), "to_numpy"):
@@ -188,12 +191,15 @@ class Reach:
             self._add(_Attribute(function, name))
         for name in vars(function):
             self._add_when_named(Slot(vars(function), name))
-        global_names, other_names = _names_in(code)
-        for name in global_names:
+        mentions = _mentions(code)
+        for name in function.__globals__ if "globals" in mentions.globals else ():
+            self._add_when_named(Slot(function.__globals__, name), reflective=False)
+        for name in mentions.globals:
             self._add(Slot(function.__globals__, name))
-        self._learn(other_names)
-        if _REFLECTION & (global_names | other_names):
-            self._learn(["*"])
+        for name in _imported(mentions.imports, function.__globals__):
+            self._add(Slot(sys.modules, name))
+        self._learn(mentions.names | ({"*"} if _REFLECTION & mentions.names else set()))
+        self.surplus.update(mentions.surplus)
 
     def _module(self, module: types.ModuleType) -> None:
         if module is random:
@@ -206,23 +212,25 @@ class Reach:
             for name in list(vars(module)):
                 self._add_when_named(Slot(vars(module), name), reflective=False)
 
+    def _constructor(self, kind: type) -> None:
+        for base in _own_bases(kind):
+            for name in _CONSTRUCTORS & vars(base).keys():
+                self._add(_ClassEntry(base, name))
+
     def _class(self, kind: type) -> None:
-        for base in kind.__mro__:
-            if _in_library(base.__module__):
-                continue
+        for base in set(_own_bases(kind)) - self._classes:
+            self._classes.add(base)
             for name, value in list(vars(base).items()):
                 if not (name.startswith("__") and name.endswith("__")):
                     self._add_when_named(_ClassEntry(base, name))
                 elif isinstance(value, types.FunctionType) and name not in _NOT_ON_INSTANCES:
                     self._add(_ClassEntry(base, name))
-                elif isinstance(value, types.FunctionType):
-                    self._add_when_named(_ClassEntry(base, name), reflective=False)
 
     def _container(self, name: str, value: Any) -> None:
         if isinstance(value, (dict, types.MappingProxyType, collections.UserDict)):
             self.containers.append((name, value, tuple(value)))
             for key in value:
-                self._add(Slot(value, key))
+                self._add(_Item(value, key))
         elif isinstance(value, _SEQUENCES):
             self.containers.append((name, value, tuple(value)))
             self._follow(name, value)
@@ -231,12 +239,12 @@ class Reach:
 
     def _instance(self, name: str, value: Any) -> None:
         kind = type(value)
-        self._follow(name, [kind])
+        self._class(kind)
         namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(namespace, dict):
             self._attributes(name, value, namespace)
-        for base in kind.__mro__:
-            if "__slots__" in vars(base) and not _in_library(base.__module__):
+        for base in _own_bases(kind):
+            if "__slots__" in vars(base):
                 for key, member in vars(base).items():
                     if isinstance(member, types.MemberDescriptorType):
                         self._add_when_named(_Attribute(value, key))
@@ -262,8 +270,20 @@ class Reach:
         self._when_named("forward" if module else "*", lambda: self.containers.append(keys))
 
 
-#: Methods that using an existing instance does not run.
-_NOT_ON_INSTANCES = {"__repr__", "__str__", "__getstate__", "__setstate__", "__init__"}
+_CONSTRUCTORS = {"__new__", "__init__", "__post_init__"}
+#: Methods that computing with an existing instance does not run.
+_NOT_ON_INSTANCES = {"__repr__", "__str__", "__getstate__", "__setstate__", *_CONSTRUCTORS}
+
+
+def _own_bases(kind: type) -> list[type]:
+    return [base for base in kind.__mro__ if not _in_library(base.__module__)]
+
+
+def _imported(names: Iterable[str], namespace: dict[str, Any]) -> list[str]:
+    """The modules that import statements may mean, absolute or relative."""
+    package = namespace.get("__package__")
+    spellings = [(name, name.partition(".")[0], f"{package}.{name}".rstrip(".")) for name in names]
+    return [name for alternatives in spellings for name in alternatives]
 
 
 def _is_wrapped(item: Any) -> bool:
@@ -286,23 +306,38 @@ def _wrapped(value: Any) -> list[Any]:
     return [value.func] if isinstance(value, functools.cached_property) else []
 
 
-@functools.lru_cache(maxsize=4096)
-def _names_in(code: types.CodeType) -> tuple[frozenset[str], frozenset[str]]:
-    """The globals that some code loads, and the other names and strings that it mentions."""
-    import dis
+class _Mentions(NamedTuple):
+    """The names in some code, and in the functions that it defines."""
 
-    loaded = {i.argval for i in dis.get_instructions(code) if i.opname in _GLOBAL_LOADS}
-    names = set(code.co_names)
+    globals: frozenset[str]
+    imports: frozenset[str]
+    #: Every name, and every string that could be one.
+    names: frozenset[str]
+    #: How many more times each name is loaded than stored, where a string counts as a load.
+    surplus: collections.Counter[str]
+
+
+@functools.lru_cache(maxsize=4096)
+def _mentions(code: types.CodeType) -> _Mentions:
+    loaded, imports, names = set(), set(), set(code.co_names)
+    surplus: collections.Counter[str] = collections.Counter()
+    for instruction in dis.get_instructions(code):
+        opname, name = instruction.opname, instruction.argval
+        if opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            loaded.add(name)
+        elif opname == "IMPORT_NAME":
+            imports.add(name)
+        if isinstance(name, str) and opname.endswith(("_GLOBAL", "_ATTR", "_DEREF", "_CONST")):
+            surplus[name] += -1 if opname.startswith("STORE") else 1
     for constant in flatten(code.co_consts)[0]:
         if isinstance(constant, types.CodeType):
-            inner = _names_in(constant)
-            loaded, names = loaded | inner[0], names | inner[1]
+            inner = _mentions(constant)
+            loaded, imports = loaded | inner.globals, imports | inner.imports
+            names |= inner.names
+            surplus.update(inner.surplus)
         elif isinstance(constant, str) and constant.isidentifier():
             names.add(constant)
-    return frozenset(loaded), frozenset(names)
-
-
-_GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
+    return _Mentions(frozenset(loaded), frozenset(imports), frozenset(names), surplus)
 
 
 def _is_generator(value: Any) -> bool:
@@ -327,65 +362,3 @@ def generator_state(generator: Any) -> list[Any]:
 def slots(roots: Iterable[Any]) -> Iterator[Slot]:
     """Every global, closure variable, attribute and dict entry that the roots can read."""
     return iter(Reach(roots).slots.values())
-
-
-def _contents(array: Any) -> np.ndarray[Any, Any]:
-    if isinstance(array, np.ndarray) or not is_array(array):
-        return np.asarray(array)
-    return backend_of([array]).to_numpy(array)
-
-
-def _same_items(old: tuple[Any, ...], container: Any) -> bool:
-    return len(old) == len(container) and all(map(_same, old, container))
-
-
-class Guard:
-    """A snapshot of all that the roots can read.
-
-    Args:
-        before: a walk from before the roots were traced. A counter or a log that tracing itself
-            changed is an effect and not an input, and guarding it would retrace for ever.
-    """
-
-    def __init__(self, roots: Iterable[Any], before: Reach | None = None) -> None:
-        reach = Reach(roots)
-        effects = _effects(before) if before else set()
-        self.cells = reach.cells
-        self._slots = [slot for slot in reach.slots.values() if slot.place not in effects]
-        self._containers = [c for c in reach.containers if (id(c[1]), None) not in effects]
-        self._arrays = [(name, array, np.array(_contents(array))) for name, array in reach.arrays]
-
-    def compared(self) -> dict[str, int]:
-        """The bytes that each check compares, by the name of the array."""
-        return {name: copy.nbytes for name, _, copy in self._arrays}
-
-    def change(self) -> str | None:
-        """The name of something that has changed, if anything has."""
-        for slot in self._slots:
-            value = slot.get()
-            if value is not slot.value and not _same(slot.value, value):
-                return slot.name
-        for name, container, items in self._containers:
-            if not _same_items(items, container):
-                return name
-        for name, array, copy in self._arrays:
-            if not same_bits(copy, _contents(array)):
-                return name
-        return None
-
-    def holds(self) -> bool:
-        return self.change() is None
-
-
-def _effects(before: Reach) -> set[tuple[int, Any]]:
-    counters = {
-        place
-        for place, slot in before.slots.items()
-        if type(slot.value) is int and not _same(slot.value, slot.get())
-    }
-    logs = {
-        (id(container), None)
-        for _, container, items in before.containers
-        if not isinstance(container, Mapping) and not _same_items(items, container)
-    }
-    return counters | logs
