@@ -231,7 +231,7 @@ def test_a_thread_that_cannot_see_the_transform_cannot_read_its_parameters():
     model = Leaky()
     read, compiled = lambda: model.w.sum(), dc.jit(lambda: model.w.sum())
     assert compiled() == 3.5
-    for reader in (read, compiled):
+    for reader in (read, compiled, dc.jit(read)):
         with pytest.raises(dc.StateError, match="another thread"):
             dc.grad(lambda m, reader=reader: in_thread(reader))(model)
 
@@ -362,3 +362,10 @@ def test_a_rebuilt_module_never_uses_the_originals_parameters():
     model.closure = lambda x: model.w * x
     with pytest.raises(dc.TracingError, match="closes over"):
         rebuild(flat)
+
+
+@eager_and_jit
+def test_a_copy_made_inside_a_transform_keeps_derivatives_and_its_own_state(run):
+    model = Leaky()
+    assert_close(run(dc.grad(lambda m: copy.deepcopy(m)(X)))(model)["w"], X)
+    assert model.calls.value == 0

@@ -173,8 +173,7 @@ def trainable(module: Module) -> dict[str, Parameter]:
 def with_contents(cell: State, contents: Any) -> State:
     """A new cell like this one."""
     new = object.__new__(type(cell))
-    vars(new).update({k: v for k, v in vars(cell).items() if k not in ("_watchers", "_version")})
-    State.__init__(new, contents, persistent=cell.persistent)
+    new.__setstate__(cell._settings() | {"_value": contents})
     return new
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
@@ -20,6 +21,12 @@ from dualcast._trace.snapshots import private, same_bits
 
 current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
 commit_lock = threading.RLock()
+if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
+    os.register_at_fork(
+        before=commit_lock.acquire,
+        after_in_parent=commit_lock.release,
+        after_in_child=commit_lock.release,
+    )
 
 
 class State(ArrayLike, Opaque):
@@ -67,9 +74,16 @@ class State(ArrayLike, Opaque):
     def __hash__(self) -> int:
         return id(self)
 
+    def _settings(self) -> dict[str, Any]:
+        """The attributes that a copy takes over."""
+        return {k: v for k, v in vars(self).items() if k not in ("_watchers", "_version")}
+
     def __getstate__(self) -> dict[str, Any]:
-        state = {k: v for k, v in vars(self).items() if k not in ("_watchers", "_version")}
-        return state | {"_value": self.value}
+        return self._settings() | {"_value": self.value}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        State.__init__(self, self._value, persistent=self.persistent)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({peek(self)!r})"
@@ -234,8 +248,10 @@ def peek(cell: State) -> Any:
 
 def require_visible(cell: State, frame: Frame | None) -> None:
     """Refuse to read a cell whose derivative is being taken somewhere that cannot be seen."""
+    # Threads may trace the same model at once: a trace takes the cell as an input of its own.
+    only_staged = all(cell._watchers)
     while frame is not None:
-        if cell in frame.watched or frame._load is not None:
+        if cell in frame.watched or (only_staged and frame._load is not None):
             return
         frame = frame.parent
     raise StateError(
