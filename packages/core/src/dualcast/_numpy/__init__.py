@@ -1,8 +1,8 @@
 """NumPy's interface on traced arrays, composed from primitives."""
 
-from dualcast._numpy import elementwise, methods, operators, products, reductions
+from dualcast._numpy import elementwise, methods, operators, products, samples, statistics
 
-__all__ = ["elementwise", "products", "reductions"]  # imported for the functions they register
+__all__ = ["elementwise", "products", "samples", "statistics"]  # they register their functions
 
 operators.install()
 methods.install()

@@ -11,22 +11,29 @@ import numpy as np
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import Value
 from dualcast._numpy import views
-from dualcast._numpy.dispatch import implements, unsupported_argument, untraced
+from dualcast._numpy.dispatch import (
+    implements,
+    known_argument,
+    require_choice,
+    unsupported_argument,
+)
 from dualcast._numpy.indexing import axis_index, index_value
 from dualcast._numpy.promotion import (
     as_dtype,
     checked_dtype,
+    equally_shaped,
     operand,
     promoted,
     promotion_kinds,
+    result_dtype,
     value_of,
 )
-from dualcast._numpy.views import as_handle, as_shape
+from dualcast._numpy.views import as_handle, as_lengths
 from dualcast._ops import structure
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import broadcast_to, kept, replaced, reshape_to
 from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import Traced, handle
+from dualcast._trace.handles import Traced, handle, maybe_view
 from dualcast._trace.snapshots import private
 
 
@@ -35,11 +42,6 @@ def new_array(value: Value, *, dense: bool = True) -> Traced:
     result = handle(value)
     result._zero_dim_array, result._dense = True, dense or len(value.shape) < 2
     return result
-
-
-def _static(x: Any) -> Any:
-    """An argument that decides a shape, and so must be known."""
-    return untraced(x, "using it as a count") if isinstance(x, Traced) else x
 
 
 def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
@@ -54,14 +56,22 @@ def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
     return array(a, dtype, copy=copy)
 
 
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
+    x = views.at_least(asarray(a, dtype), 1)
+    return x if x._dense else maybe_view(x, x._now)
+
+
 implements(np.array)(array)
 implements(np.asarray, np.asanyarray)(asarray)
 
 
 @implements(np.copy)
 def copy(a: Any, order: str = "K") -> Any:
-    result = new_array(private(value_of(a)), dense=order == "C")
-    result._zero_dim_array = as_handle(a)._zero_dim_array
+    require_choice("order", order, ("C", "F", "A", "K"))
+    x = as_handle(a)
+    result = new_array(private(x._now), dense=order == "C" or (order == "K" and x._dense))
+    result._zero_dim_array = x._zero_dim_array
     return result
 
 
@@ -74,12 +84,11 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
 
 @implements(np.full)
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    value = (
-        value_of(fill_value) if dtype is None else as_dtype(operand(fill_value), np.dtype(dtype))
-    )
+    fill = operand(fill_value)
+    value = value_of(fill) if dtype is None else as_dtype(fill, checked_dtype(dtype))
     if isinstance(value, np.generic):  # stays known under jit, and takes no memory
-        return new_array(np.broadcast_to(value, as_shape(shape)))
-    return new_array(broadcast_to(private(value), as_shape(shape)))
+        return new_array(np.broadcast_to(value, as_lengths(shape)))
+    return new_array(broadcast_to(private(value), as_lengths(shape)))
 
 
 @implements(np.full_like)
@@ -87,7 +96,9 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     like = value_of(a)
     dtype = like.dtype if dtype is None else checked_dtype(dtype)
     result = full(like.shape if shape is None else shape, fill_value, dtype)
-    result._dense = len(result.shape) < 2  # NumPy copies the layout of ``a``
+    result._dense = result.ndim < 2 or getattr(
+        a, "_dense", False
+    )  # NumPy copies the layout of ``a``
     return result
 
 
@@ -101,7 +112,11 @@ def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     return full_like(a, 1, dtype, shape=shape)
 
 
-implements(np.imag)(lambda val: zeros_like(val))
+@implements(np.imag)
+def imag(val: Any) -> Any:
+    result = zeros_like(val)
+    result._zero_dim_array, result._read_only = False, "the imaginary part of a real array"
+    return result
 
 
 @implements(np.linspace)
@@ -122,8 +137,12 @@ def result_type(*items: Any) -> Any:
 
 @implements(np.concatenate)
 def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Any:
-    parts = promoted(list(arrays))
+    arrays = list(arrays)
+    parts = promoted(arrays)
     if axis is None:
+        # Only here does NumPy treat Python numbers as weak.
+        weakest = result_dtype([operand(x) for x in arrays])
+        parts = [as_dtype(operand(x), weakest) for x in arrays]
         parts, axis = [reshape_to(part, (math.prod(part.shape),)) for part in parts], 0
     result = structure.concat(*parts, axis=axis_index(axis, len(parts[0].shape)))
     return as_result(result if dtype is None else cast(result, checked_dtype(dtype)), fresh=True)
@@ -131,13 +150,7 @@ def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = 
 
 @implements(np.stack)
 def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
-    parts = promoted(list(arrays))
-    shapes = dict.fromkeys(part.shape for part in parts)
-    if len(shapes) > 1:
-        raise ShapeError(
-            f"cannot stack arrays of shapes {', '.join(map(str, shapes))}",
-            "give them one shape, or join them with np.concatenate",
-        )
+    parts = equally_shaped(list(arrays))
     shape = parts[0].shape
     axis = axis_index(axis, len(shape) + 1)
     shape = (*shape[:axis], 1, *shape[axis:])
@@ -155,14 +168,29 @@ def vstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
     return concatenate([views.at_least(x, 2) for x in tup], dtype=dtype)
 
 
+@implements(np.dstack)
+def dstack(tup: Sequence[Any]) -> Any:
+    return concatenate([views.atleast_3d(x) for x in tup], 2)
+
+
 @implements(np.column_stack)
 def column_stack(tup: Sequence[Any]) -> Any:
-    return concatenate([x if np.ndim(x) > 1 else views.reshape(x, (-1, 1)) for x in tup], 1)
+    return concatenate([x if x.ndim > 1 else x.reshape(-1, 1) for x in map(as_handle, tup)], 1)
 
 
 @implements(np.append)
 def append(arr: Any, values: Any, axis: int | None = None) -> Any:
-    return concatenate([arr, values], axis)
+    return concatenate([handle(value_of(arr)), handle(value_of(values))], axis)
+
+
+@implements(np.meshgrid)
+def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any, ...]:
+    require_choice("indexing", indexing, ("xy", "ij"))
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    grids = [views.reshape(x, replaced((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes)]
+    return tuple(grid.copy() for grid in (grids if sparse else views.broadcast_arrays(*grids)))
 
 
 def flat_or_axis(a: Any, axis: int | None) -> tuple[Value, int]:
@@ -180,33 +208,41 @@ def _taken(x: Value, axis: int, item: Any) -> Value:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     x, along = flat_or_axis(a, axis)
-    indices = operand(indices)
-    if np.result_type(indices) == np.bool_:
-        indices = indices * 1
-    if mode != "raise":
-        length = x.shape[along]
-        indices = {"wrap": indices % length, "clip": np.clip(indices, 0, length - 1)}[mode]
+    if np.result_type(operand(indices)) == np.bool_:
+        indices = operand(indices) * 1
+    require_choice("mode", mode, ("raise", "wrap", "clip"))
+    if mode == "wrap":
+        indices = operand(indices) % max(x.shape[along], 1)
+    elif mode == "clip":
+        indices = np.clip(operand(indices), 0, x.shape[along] - 1)
     return as_result(_taken(x, along, indices))
+
+
+@implements(np.delete)
+def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
+    x, along = flat_or_axis(arr, axis)
+    return as_result(_taken(x, along, np.delete(np.arange(x.shape[along]), known_argument(obj))))
 
 
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     x, along = flat_or_axis(arr, axis)
-    if np.ndim(indices) != len(x.shape):
+    indices = value_of(indices)
+    if len(indices.shape) != len(x.shape):
         raise ShapeError(
-            f"indices of shape {np.shape(indices)} do not match an array of shape {x.shape}",
+            f"indices of shape {indices.shape} do not match an array of shape {x.shape}",
             "give them as many axes as the array, with keepdims=True or indices[..., None]",
         )
     grid = np.ix_(*map(np.arange, x.shape))
-    return as_result(index_value(x, (*grid[:along], indices, *grid[along + 1 :])))
+    return as_result(index_value(x, (*grid[:along], handle(indices), *grid[along + 1 :])))
 
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    (x, along), repeats = flat_or_axis(a, axis), _static(repeats)
+    (x, along), repeats = flat_or_axis(a, axis), known_argument(repeats)
     if np.ndim(repeats) or repeats < 0:
         return as_result(_taken(x, along, np.repeat(np.arange(x.shape[along]), repeats)))
-    (count,) = as_shape(repeats)
+    (count,) = as_lengths(repeats)
     split = (*x.shape[: along + 1], count, *x.shape[along + 1 :])
     copies = broadcast_to(reshape_to(x, kept(split, [along + 1])), split)
     return as_result(reshape_to(copies, replaced(x.shape, along, x.shape[along] * count)))
@@ -214,7 +250,7 @@ def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
 
 @implements(np.tile)
 def tile(A: Any, reps: Any) -> Any:
-    counts = as_shape(reps)
+    counts = as_lengths(reps)
     x = views.at_least(A, len(counts))._now
     pairs = list(zip((1,) * (len(x.shape) - len(counts)) + counts, x.shape))
     copies = reshape_to(x, tuple(n for _, length in pairs for n in (1, length)))
@@ -227,7 +263,7 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x = value_of(a)
     if axis is None:
         return roll(views.reshape(handle(x), -1), shift, 0).reshape(x.shape).copy()
-    for steps, which in np.broadcast(_static(shift), axis):
+    for steps, which in np.broadcast(known_argument(shift), axis):
         along = axis_index(which, len(x.shape))
         cut = -int(steps) % max(x.shape[along], 1)
         halves = _taken(x, along, slice(cut, None)), _taken(x, along, slice(cut))
@@ -236,44 +272,54 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
 
 
 @implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: str = "constant", *, constant_values: Any = 0) -> Any:
+def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
     x = value_of(array)
     widths = np.broadcast_to(pad_width, (len(x.shape), 2)).tolist()
     if np.min(pad_width) < 0:
         raise ShapeError(f"cannot pad by {pad_width}", "use widths of 0 or more; slice to trim")
-    if mode in ("edge", "reflect", "symmetric", "wrap"):
-        for axis, width in enumerate(widths):
-            x = _taken(x, axis, np.pad(np.arange(x.shape[axis]), width, mode))  # type: ignore[call-overload]
-        return as_result(x)
-    fill = as_dtype(operand(constant_values), x.dtype)
-    if mode != "constant" or fill.shape:
-        raise unsupported_argument(np.pad, f"mode={mode!r} with constant_values={constant_values}")
-    shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths))
-    key = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
-    return as_result(structure.update(broadcast_to(fill, shape), x, key=key), fresh=True)
+    if mode == "constant":
+        fill = as_dtype(operand(0 if constant_values is None else constant_values), x.dtype)
+        return as_result(_padded(x, widths, fill))
+    if mode not in ("edge", "reflect", "symmetric", "wrap"):
+        raise unsupported_argument(np.pad, f"mode={mode!r}")
+    if constant_values is not None:
+        raise unsupported_argument(np.pad, f"constant_values with mode={mode!r}")
+    for axis, width in enumerate(widths):
+        x = _taken(x, axis, np.pad(np.arange(x.shape[axis]), width, mode))
+    return as_result(x)
 
 
-@implements(np.diff)
-def diff(a: Any, n: int = 1, axis: int = -1) -> Any:
-    if n < 0:
-        raise ShapeError(f"diff cannot have the order {n}", "use an order of 0 or more")
-    x = as_handle(a)
-    for _ in range(n):
-        later, earlier = views.along(x, axis, slice(1, None)), views.along(x, axis, slice(-1))
-        x = as_handle(later != earlier if x.dtype == np.bool_ else later - earlier)
+def _padded(x: Value, widths: list[list[int]], fill: Value) -> Value:
+    if not fill.shape:
+        shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths))
+        key = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
+        return structure.update(broadcast_to(fill, shape), x, key=key)
+    fills = broadcast_to(fill, (len(widths), 2))
+    for axis, pair in enumerate(widths):
+        before, after = (
+            broadcast_to(structure.slice_(fills, key=(axis, side)), replaced(x.shape, axis, width))
+            for side, width in enumerate(pair)
+        )
+        x = structure.concat(before, x, after, axis=axis)
     return x
+
+
+def _lower_triangle(x: Value, k: int) -> Value:
+    if not x.shape:
+        raise ShapeError("a scalar has no triangle", "pass a matrix")
+    return np.tri(x.shape[-2:][0], x.shape[-1], k, dtype=bool)
 
 
 @implements(np.tril)
 def tril(m: Any, k: int = 0) -> Any:
     x = value_of(m)
-    return as_result(select(np.tri(*x.shape[-2:], k=k, dtype=bool), x, 0), fresh=True)
+    return as_result(select(_lower_triangle(x, k), x, 0), fresh=True)
 
 
 @implements(np.triu)
 def triu(m: Any, k: int = 0) -> Any:
     x = value_of(m)
-    return as_result(select(np.tri(*x.shape[-2:], k=k - 1, dtype=bool), 0, x), fresh=True)
+    return as_result(select(_lower_triangle(x, k - 1), 0, x), fresh=True)
 
 
 @implements(np.diag)

@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from dualcast._base.errors import DualcastError, NoRuleError, TracingError
+from dualcast._base.errors import (
+    ArgumentError,
+    DualcastError,
+    NoRuleError,
+    ShapeError,
+    TracingError,
+    UnknownValueError,
+)
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
+from dualcast._numpy.outputs import store_into
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
-from dualcast._trace.handles import Traced
+from dualcast._trace.handles import Traced, maybe_view
 from dualcast._trace.levels import Tracer, concrete
 from dualcast._trace.snapshots import private
 
@@ -23,10 +31,11 @@ F = TypeVar("F", bound=Callable[..., Any])
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 #: Their results are integers or booleans, so they may look at values and lose no derivative.
-_PIECEWISE_CONSTANT = {
-    *(np.nonzero, np.flatnonzero, np.argwhere, np.searchsorted, np.digitize, np.isin),
+_PIECEWISE_CONSTANT: set[Any] = {
+    *(np.nonzero, np.flatnonzero, np.argwhere, np.digitize, np.isin),
     *(np.array_equal, np.array_equiv, np.argpartition, np.nanargmax, np.nanargmin),
     *(np.isreal, np.iscomplex, np.isposinf, np.isneginf, np.array2string, np.array_str),
+    *(np.triu_indices_from, np.tril_indices_from, np.diag_indices_from),
 }
 
 
@@ -41,7 +50,8 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
 
 def name_of(function: Any) -> str:
-    module = getattr(function, "__module__", None)
+    ours = getattr(np, function.__name__, None) is function
+    module = "numpy" if ours else getattr(function, "__module__", None)
     return f"{module}.{function.__name__}" if module else function.__name__
 
 
@@ -53,21 +63,45 @@ def unsupported_argument(function: Any, detail: str) -> NoRuleError:
     )
 
 
+def require_choice(name: str, given: Any, choices: Collection[Any]) -> None:
+    if given not in choices:
+        raise ArgumentError(
+            f"{name}={given!r} is not an option", f"use one of {', '.join(map(repr, choices))}"
+        )
+
+
 def untraced(x: Traced, conversion: str) -> Value:
     """A copy of the plain array in a handle, provided that no derivative is left behind."""
     value = x._now
-    if isinstance(value, Tracer):
-        plain = concrete(value)
-        if value.dtype.kind == "f":
-            raise TracingError(
-                f"{conversion} would drop the derivative of a traced value",
-                "use np.sin, not math.sin, outside dc.elementwise; 'import dualcast.numpy as np' "
-                "for np.array([t, u]) and for np.zeros(n)[i] = t; dc.scalar_rule or "
-                "dc.custom_jvp for code that needs plain arrays; dc.stop_gradient(t) for the "
-                "bare value",
-            )
-        value = plain
-    return private(value)
+    if not isinstance(value, Tracer) or value.dtype.kind != "f":
+        return private(concrete(value))
+    try:
+        concrete(value)
+    except UnknownValueError as unknown:
+        fix = f"{_staying_traced(value)}; for a decision, {unknown.fix}"
+        raise UnknownValueError(unknown.cause, fix) from None
+    raise TracingError(
+        f"{conversion} would drop the derivative of a traced value",
+        f"{_staying_traced(value)}; use dc.scalar_rule or dc.custom_jvp for code that needs plain "
+        "values, and dc.stop_gradient(t) if no derivative is wanted",
+    )
+
+
+def _staying_traced(value: Value) -> str:
+    spelling = (
+        "np.dot(a, t), not a.dot(t), and a.filled(...) for a masked array"
+        if value.shape
+        else "np.sin(t), not math.sin(t), outside dc.elementwise; t.astype(d), not np.float32(t)"
+    )
+    return (
+        f"write {spelling}; 'import dualcast.numpy as np' for np.array([t, u]), np.asarray(t) and "
+        "np.zeros(n)[i] = t"
+    )
+
+
+def known_argument(x: Any) -> Any:
+    """An argument that decides a shape or a position, and so must be known."""
+    return untraced(x, "using it as a count or a position") if isinstance(x, Traced) else x
 
 
 def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
@@ -81,6 +115,25 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     implementation = FUNCTIONS.get(function)
     if implementation is None or not any(map(_holds_handle, (*args, *kwargs.values()))):
         return call_on_plain_arrays(function, args, kwargs)
+    out = kwargs.pop("out", None)
+    result = call_implementation(function, implementation, args, kwargs)
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ShapeError(
+            f"{name_of(function)} gives shape {result.shape}, and out= has shape {out.shape}",
+            "give out= the result's shape",
+        )
+    return store_into(out, result, f"{function.__name__}(out=)")
+
+
+def call_implementation(
+    function: Any,
+    implementation: Callable[..., Any],
+    args: Sequence[Any],
+    kwargs: Mapping[str, Any],
+) -> Any:
+    """Call our version of ``function``, and refuse by name any argument that it does not take."""
     try:
         return implementation(*args, **kwargs)
     except DualcastError:
@@ -111,10 +164,15 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
         return function(*args, **kwargs)
     if function not in _PIECEWISE_CONSTANT and any(isinstance(h._now, Tracer) for h in handles):
         raise no_rule(name_of(function))
-    args, kwargs = structure.build([_frozen(x) if isinstance(x, Traced) else x for x in leaves])
+    frozen = {id(x): _frozen(x) for x in handles}
+    args, kwargs = structure.build([frozen.get(id(x), x) for x in leaves])
     result = function(*args, **kwargs)
-    numeric = type(result) is np.ndarray and result.dtype.kind in "biuf"
-    return as_result(result) if numeric else result
+    if type(result) is not np.ndarray or result.dtype.kind not in "biuf":
+        return result
+    for x in handles:
+        if np.may_share_memory(result, frozen[id(x)]):
+            return maybe_view(x, result)  # NumPy made a view, which we cannot follow
+    return as_result(result)
 
 
 def _frozen(x: Traced) -> Any:

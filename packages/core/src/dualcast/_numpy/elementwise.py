@@ -2,29 +2,71 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from dualcast._base.errors import ArgumentError
 from dualcast._numpy.dispatch import call_on_plain_arrays, implements, unsupported_argument
-from dualcast._numpy.promotion import as_dtype, operand, result_dtype, truth, value_of
+from dualcast._numpy.promotion import (
+    as_dtype,
+    inexact,
+    mask_of,
+    operand,
+    result_dtype,
+    truth,
+    value_of,
+)
 from dualcast._numpy.views import as_handle
 from dualcast._ops.chain import select
 from dualcast._trace.boundary import as_result
+from dualcast._trace.handles import handle
 
 
 @implements(np.where)
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     if x is None and y is None:
         return call_on_plain_arrays(np.nonzero, [condition], {})
+    if x is None or y is None:
+        raise ArgumentError("where got only one of its two choices", "write np.where(c, x, y)")
     choices = [operand(x), operand(y)]
     dtype = result_dtype(choices)
     values = [as_dtype(choice, dtype) for choice in choices]
     return as_result(select(truth(value_of(condition)), *values), fresh=True)
 
 
+@implements(np.select)
+def select_(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist) or not len(condlist):
+        raise ArgumentError(
+            f"select got {len(condlist)} conditions and {len(choicelist)} choices",
+            "give one choice for each condition",
+        )
+    choices = [operand(choice) for choice in (*choicelist, default)]
+    dtype = result_dtype(choices)
+    result = as_dtype(choices.pop(), dtype)
+    for condition, choice in reversed(list(zip(condlist, choices))):
+        result = select(mask_of(condition), as_dtype(choice, dtype), result)
+    return as_result(result, fresh=True)
+
+
+@implements(np.sinc)
+def sinc(x: Any) -> Any:
+    angle = handle(inexact(value_of(x))) * np.pi
+    # Near 0 the slopes of the quotient cancel, so the series stands in for it.
+    near = abs(angle) < 0.5
+    far, small = where(near, 1, angle), where(near, angle, 0)
+    series: Any = 1
+    for k in range(16, 0, -2):
+        series = 1 - series * small * small / (k * (k + 1))
+    return where(near, series, np.sin(far) / far)
+
+
 @implements(np.clip)
 def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: Any = None) -> Any:
+    if (min is not None or max is not None) and (a_min is not None or a_max is not None):
+        raise ArgumentError("clip got its bounds twice", "give a_min and a_max, or min and max")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     result = np.positive(as_handle(a)) if low is None else np.maximum(as_handle(a), operand(low))
     return result if high is None else np.minimum(result, operand(high))

@@ -11,7 +11,7 @@ import numpy as np
 from dualcast._base.errors import IndexingError, ShapeError, UnknownValueError
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from dualcast._control.checks import Failure, require_none
-from dualcast._numpy.promotion import as_dtype, operand, value_of
+from dualcast._numpy.promotion import as_dtype, holds_traced, operand, value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.structure import (
@@ -54,14 +54,17 @@ class _Selection(NamedTuple):
         middle = count + self.position
         return _permuted(picked, (*axes[count:middle], *axes[:count], *axes[middle:]))
 
+    def places(self, shape: Shape) -> Value:
+        """For each selected element, its position in the flattened array."""
+        return self.read(reshape_to(iota(size=math.prod(shape)), shape))
+
     def write(self, x: Value, part: Value) -> Value:
         if not self.arrays:
-            part = reshape_to(_fitted(part, self.shape), key_shape(self.key))
+            part = reshape_to(fitted(part, self.shape), key_shape(self.key))
             return part if self.key == tuple(map(range, x.shape)) else update(x, part, key=self.key)
-        size = math.prod(x.shape)
-        places = self.read(reshape_to(iota(size=size), x.shape))
+        size, places = math.prod(x.shape), self.places(x.shape)
         count = math.prod(places.shape)
-        part = reshape_to(_fitted(part, places.shape), (count,))
+        part = reshape_to(fitted(part, places.shape), (count,))
         if not count:
             return x
         # Where an index repeats, the last write wins, and only it gets a derivative.
@@ -75,7 +78,7 @@ def _permuted(x: Value, axes: tuple[int, ...]) -> Value:
     return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
 
 
-def _fitted(part: Value, shape: Shape) -> Value:
+def fitted(part: Value, shape: Shape) -> Value:
     source = part.shape
     while len(source) > len(shape) and source[0] == 1:
         source = source[1:]
@@ -93,8 +96,8 @@ def _item(item: Any) -> Any:
         return item
     if isinstance(item, np.integer):
         return int(item)
-    if isinstance(item, (list, tuple)) and not item:
-        return np.zeros(0, INDEX)
+    if isinstance(item, (list, tuple, range)) and not holds_traced(item) and not np.size(item):
+        return np.zeros(np.shape(item), INDEX)
     value = None if isinstance(item, str) else value_of(item)
     if value is None or value.dtype.kind not in "biu":
         raise IndexingError(
@@ -171,10 +174,13 @@ def _parse(index: Any, shape: Shape) -> _Selection:
                 arrays.update(enumerate(_index_arrays(item, axis, spanned), len(lengths)))
             key += map(range, spanned)
             lengths += spanned if spanned or item is Ellipsis else [1]
-    # NumPy leaves the arrays' axes in place if they were written side by side, else moves them first.
+    # NumPy leaves the arrays' axes in place if they stand side by side, and else puts them first.
     places = [i for i, item in enumerate(items) if type(item) is int or _is_array(item)]
     adjacent = bool(arrays) and places[-1] - places[0] < len(places)
-    broadcast_shapes([array.shape for array in arrays.values()], "indexing")
+    try:
+        broadcast_shapes([array.shape for array in arrays.values()], "indexing")
+    except ShapeError as mismatch:
+        raise IndexingError(mismatch.cause, "for every combination, index with np.ix_") from None
     return _Selection(tuple(key), tuple(lengths), arrays, min(arrays) if adjacent else 0)
 
 
@@ -218,13 +224,17 @@ def setitem(x: Traced, index: Any, new: Any) -> None:
         if math.prod(part.shape[: max(len(part.shape) - len(rest), 0)]) == 1:
             # The same values go to every selected place, so their number need not be known.
             mask = reshape_to(mask, mask.shape + (1,) * len(rest))
-            x._assign(select(mask, _fitted(part, rest), value))
+            x._assign(select(mask, fitted(part, rest), value))
             return
     x._assign(_parse(index, value.shape).write(value, part))
 
 
 def index_value(x: Value, index: Any) -> Value:
     return _parse(index, x.shape).read(x)
+
+
+def flat_places(index: Any, shape: Shape) -> Value:
+    return _parse(index, shape).places(shape)
 
 
 def axis_index(axis: Any, rank: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
-from dualcast._numpy import building, indexing, views
+from dualcast._numpy import building, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
@@ -23,7 +23,7 @@ from dualcast._trace.levels import concrete, known
 _FUNCTIONS = (
     *("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin"),
     *("cumsum", "cumprod", "argsort", "clip", "round", "dot", "trace", "diagonal", "nonzero"),
-    *("ravel", "squeeze", "swapaxes", "repeat", "take", "astype"),
+    *("ravel", "squeeze", "swapaxes", "repeat", "take", "astype", "searchsorted"),
 )
 
 
@@ -50,7 +50,8 @@ class _Methods:
     T = property(views.transpose)
     mT = property(views.matrix_transpose)
     real = property(lambda self: self)
-    imag = property(building.zeros_like)
+    imag = property(building.imag)
+    flat = property(writing.FlatIterator)
 
     def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
         return views.reshape(self, _spread(shape), order)
@@ -72,8 +73,8 @@ class _Methods:
     def fill(self: Any, value: Any) -> None:
         self[...] = value
 
-    def sort(self: Any, axis: int = -1, kind: Any = None) -> None:
-        self[...] = np.sort(self, axis)
+    def sort(self: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
+        self[...] = np.sort(self, axis, kind, stable=stable)
 
     def item(self: Any, *index: Any) -> Any:
         return untraced(self, ".item()").item(*index)
@@ -163,8 +164,12 @@ def _of_contents(name: str) -> property:
     return property(get)
 
 
+def _cell_as_array(self: State, dtype: Any = None, copy: bool | None = None) -> Any:
+    return np.array(self.value, dtype, copy=copy)
+
+
 def install() -> None:
-    members = {name: _from_function(name) for name in _FUNCTIONS}
+    members: dict[str, Any] = {name: _from_function(name) for name in _FUNCTIONS}
     members |= {name: member for name, member in vars(_Methods).items() if callable(member)}
     members |= {n: member for n, member in vars(_Methods).items() if isinstance(member, property)}
     for name, member in members.items():
@@ -173,6 +178,6 @@ def install() -> None:
     for name in (*members, "shape", "dtype"):
         if not name.startswith("_"):
             setattr(State, name, _of_contents(name))
-    State.__array__ = lambda self, dtype=None, copy=None: np.array(self.value, dtype)  # type: ignore[attr-defined]
-    for name in ("view", "compress", "choose", "put", "partition", "searchsorted", "tobytes"):
+    State.__array__ = _cell_as_array  # type: ignore[attr-defined]
+    for name in ("view", "compress", "choose", "put", "partition", "resize", "tobytes"):
         setattr(Traced, name, _without_rule(name))

@@ -10,7 +10,9 @@ import numpy as np
 
 from dualcast._interp.tape import TapeValue
 from dualcast._numpy import dispatch, ufuncs
+from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import operand
+from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
 from dualcast._ops.chain import Scalar
@@ -47,6 +49,13 @@ UNARY: dict[str, Any] = {
     "pos": np.positive,
     "abs": np.absolute,
     "invert": np.invert,
+}
+
+_CONVERSIONS: dict[str, Any] = {
+    **{function.__name__: function for function in (len, iter, bool, format, float, int)},
+    "round": lambda x, *digits: round(x[()] if isinstance(x, np.ndarray) else x, *digits),
+    "index": operator.index,
+    "contains": operator.contains,
 }
 
 #: The ufuncs that take floats to the same floats and have a slope in every operand.
@@ -124,9 +133,9 @@ def _unary(ufunc: np.ufunc) -> Callable[[Traced], Any]:
 def _in_place(name: str) -> Callable[[Traced, Any], Any]:
     def method(self: Traced, other: Any) -> Any:
         result = getattr(self, f"__{name}__")(other)
-        if result is NotImplemented or not (self.shape or self._zero_dim_array):
+        if result is NotImplemented or self._is_scalar():
             return result  # a scalar is immutable, so Python rebinds the name
-        return ufuncs.store_into(self, result, f"the in-place {name}")
+        return store_into(self, result, f"the in-place {name}")
 
     return method
 
@@ -138,7 +147,7 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
             result = _short_cut(row, self, None, False)
             if result is not None:
                 return result
-    return ufuncs.call_ufunc(ufunc, method, inputs, kwargs)
+    return call_ufunc(ufunc, method, inputs, kwargs)
 
 
 def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -185,9 +194,7 @@ def install() -> None:
             (Traced, name, _unary(ufunc)),
             (State, name, _on_contents(getattr(operator, name))),
         ]
-    for name, function in {"len": len, "iter": iter, "bool": bool, "format": format}.items():
-        table.append((State, name, _on_contents(function)))
-    for name, function in {"float": float, "int": int, "index": operator.index}.items():
+    for name, function in _CONVERSIONS.items():
         table.append((State, name, _on_contents(function)))
     for kind, name, method in [*table, (Traced, "pow", _power)]:
         setattr(kind, f"__{name}__", method)

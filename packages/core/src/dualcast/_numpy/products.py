@@ -11,7 +11,7 @@ from dualcast._base.errors import ShapeError
 from dualcast._numpy import views
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.indexing import axis_indices
-from dualcast._numpy.promotion import promoted
+from dualcast._numpy.promotion import promoted, value_of
 from dualcast._ops import reductions
 from dualcast._ops.structure import reshape_to, transpose, without
 from dualcast._trace.boundary import as_result
@@ -64,7 +64,7 @@ def dot(a: Any, b: Any) -> Any:
 
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
-    return tensordot(a, b, (-1, -1)) if np.ndim(a) and np.ndim(b) else dot(a, b)
+    return tensordot(a, b, (-1, -1)) if value_of(a).shape and value_of(b).shape else dot(a, b)
 
 
 @implements(np.vdot)
@@ -76,6 +76,28 @@ def vdot(a: Any, b: Any, /) -> Any:
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     a, b = views.moveaxis(x1, axis, -1), views.moveaxis(x2, axis, -1)
     return matmul(a[..., None, :], b[..., None])[..., 0, 0][()]
+
+
+@implements(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    a, b = promoted([a, b])
+    rank = max(len(a.shape), len(b.shape))
+    left, right = ((1,) * (rank - len(x.shape)) + x.shape for x in (a, b))
+    a = views.reshape(handle(a), [n for length in left for n in (length, 1)])
+    b = views.reshape(handle(b), [n for length in right for n in (1, length)])
+    return (a * b).reshape([m * n for m, n in zip(left, right)]).copy()
+
+
+@implements(np.cross)
+def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
+    a, b = (views.moveaxis(handle(x), axis, -1) for x in promoted([a, b]))
+    if a.shape[-1] != 3 or b.shape[-1] != 3:
+        raise ShapeError(
+            f"cross needs vectors of length 3, not {a.shape[-1]} and {b.shape[-1]}",
+            "in the plane, write a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]",
+        )
+    pairs = ((1, 2), (2, 0), (0, 1))
+    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis)
 
 
 @implements(np.outer)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
@@ -23,7 +24,9 @@ from dualcast._trace.handles import ArrayLike, Traced, handle
 def holds_traced(x: Any) -> bool:
     """Whether ``x`` is a traced array or a cell, or nested lists with one inside."""
     if isinstance(x, (list, tuple)):
-        return any(map(holds_traced, x))
+        # By the types first, which keeps a long list of numbers quick.
+        nested = any(issubclass(kind, (list, tuple, ArrayLike)) for kind in set(map(type, x)))
+        return nested and any(map(holds_traced, x))
     return isinstance(x, ArrayLike)
 
 
@@ -34,7 +37,7 @@ def operand(x: Any) -> Any:
     if isinstance(x, State):
         return operand(x.value)
     if isinstance(x, (list, tuple)) and holds_traced(x):
-        return handle(stacked(promoted(x)))
+        return handle(stacked(equally_shaped(x)))
     return lower(x)
 
 
@@ -84,6 +87,26 @@ def promoted(items: Sequence[Any]) -> list[Value]:
     values = [value_of(item) for item in items]
     dtype = np.result_type(*{value.dtype for value in values})
     return [cast(value, dtype) for value in values]
+
+
+def equally_shaped(items: Sequence[Any]) -> list[Value]:
+    """Values of one dtype and one shape, to be stacked."""
+    values = promoted(items)
+    shapes = dict.fromkeys(value.shape for value in values)
+    if len(shapes) > 1:
+        raise ShapeError(
+            f"cannot stack arrays of shapes {', '.join(map(str, shapes))}",
+            "give them one shape, or join them with np.concatenate",
+        )
+    return values
+
+
+def mask_of(where: Any) -> Value:
+    """The value of a ``where=`` argument."""
+    mask = value_of(where)
+    if mask.dtype != BOOL:
+        raise DTypeError(f"where= got {mask.dtype} values", "pass booleans, such as x != 0")
+    return mask
 
 
 def truth(value: Value) -> Value:

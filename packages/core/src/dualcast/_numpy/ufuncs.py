@@ -10,19 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import DTypeError, ShapeError, TracingError, user_line
-from dualcast._base.types import BOOL, DType, Value, broadcast_shapes
+from dualcast._base.errors import DTypeError, user_line
+from dualcast._base.types import BOOL, DType, Value
 from dualcast._control.checks import Failure, require_none
-from dualcast._control.host import HostFunction, call_host, no_rule
+from dualcast._control.host import HostFunction, call_host
 from dualcast._numpy import dispatch
-from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, promotion_kinds, truth
+from dualcast._numpy.promotion import as_dtype, operand, promotion_kinds, truth
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
 from dualcast._ops.structure import broadcast_to
 from dualcast._trace.boundary import as_result, is_weak, lower, unsupported_dtype
-from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
-from dualcast._trace.levels import Tracer
 
 Formula = Callable[..., Value]
 
@@ -63,7 +61,8 @@ def _skipping_nan(row: Scalar) -> Formula:
 
 def _modf(x: Value) -> tuple[Value, Value]:
     whole = s.trunc(x)
-    return select(s.isinf(x), 0.0, s.subtract(x, whole)), whole
+    finite = select(s.isinf(x), 0.0, x)
+    return s.subtract(finite, s.trunc(finite)), whole
 
 
 _FORMULAS: dict[np.ufunc, Formula] = {
@@ -134,14 +133,43 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], _: tuple[type, ...]) -> tuple
     return dtypes
 
 
+_COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+#: Their result may be an operand, or one boolean broadcast to its shape.
+_NOT_ALWAYS_NEW = {*_ON_BOOLEANS, *_COMPARISONS}
+
+
+def _compare_integers(compare: Formula, first: Any, second: Any) -> Value:
+    """NumPy compares integers exactly, whatever their widths and signs."""
+    if type(first) is int and type(second) is not int:
+        return _compare_with_int(lambda b, a: compare(a, b), lower(second), first)
+    if type(second) is int:
+        return _compare_with_int(compare, lower(first), second)
+    a, b = lower(first), lower(second)
+    dtype = np.promote_types(a.dtype, b.dtype)
+    if dtype.kind != "f":
+        return compare(cast(a, dtype), cast(b, dtype))
+    # No dtype holds both uint64 and a signed integer. A negative one is simply the smaller.
+    signed = a.dtype.kind == "i"
+    if_negative = compare(np.int64(not signed), np.int64(signed))
+    unsigned = compare(cast(a, np.dtype(np.uint64)), cast(b, np.dtype(np.uint64)))
+    return select(s.less(a if signed else b, 0), if_negative, unsigned)
+
+
+def _compare_with_int(compare: Formula, x: Value, number: int) -> Value:
+    x = cast(x, np.dtype(np.uint8)) if x.dtype == BOOL else x
+    limits = np.iinfo(x.dtype)
+    if limits.min <= number <= limits.max:
+        return compare(x, x.dtype.type(number))
+    return broadcast_to(compare(np.int64(0), np.int64(1 if number > 0 else -1)), x.shape)
+
+
 def without_declared_rule(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Value]:
     """The outputs of an elementwise ufunc: by primitives if we know it, else on the host."""
     kinds = promotion_kinds(operands)
     dtypes = _loop(ufunc, kinds, tuple(map(type, kinds)))
     formula, inputs = _formula(ufunc, dtypes[0]), dtypes[: ufunc.nin]
-    if formula is not None and dtypes[-1] == BOOL and dtypes[0].kind in "iu":
-        # NumPy compares integers exactly, whatever their widths and signs.
-        inputs = (np.result_type(*[lower(x).dtype for x in operands]),) * ufunc.nin
+    if ufunc in _COMPARISONS and dtypes[0].kind in "iu":
+        return [_compare_integers(_FORMULAS[ufunc], *operands)]
     values = [as_dtype(x, dtype) for x, dtype in zip(operands, inputs)]
     if formula is None:
         name = dispatch.name_of(ufunc)
@@ -158,7 +186,7 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, weak: bool = False) -> Any:
     if ufunc.signature is not None:
         return dispatch.call_numpy(ufunc, operands, {})
     outs = without_declared_rule(ufunc, [operand(x) for x in operands])
-    fresh = ufunc in ROWS and outs[0].dtype == BOOL and ufunc not in _ON_BOOLEANS
+    fresh = ufunc in ROWS and outs[0].dtype == BOOL and ufunc not in _NOT_ALWAYS_NEW
     results = [as_result(out, weak, fresh=fresh) for out in outs]
     return results[0] if len(results) == 1 else tuple(results)
 
@@ -180,79 +208,3 @@ def _bool_as_int(x: Any) -> Any:
     if isinstance(x, Traced) and x.dtype == BOOL:
         return as_result(cast(x._now, np.dtype(np.int64)), weak=True)
     return int(x) if isinstance(x, bool) else x
-
-
-def store_into(target: Traced, result: Any, what: str) -> Traced:
-    """Put a ufunc's result into an existing array, as ``out=`` and ``+=`` do."""
-    value = lower(result)
-    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
-        raise DTypeError(
-            f"{what} cannot store {value.dtype} values in an array of {target.dtype}",
-            "make the array with a float dtype, or write x = x + y",
-        )
-    if broadcast_shapes([value.shape, target.shape], what) != target.shape:
-        raise ShapeError(
-            f"{what} cannot store a result of shape {value.shape} in an array of {target.shape}",
-            "write x = x + y, which may change the shape",
-        )
-    target._assign(broadcast_to(cast(value, target.dtype), target.shape))
-    return target
-
-
-_METHODS: dict[tuple[str, np.ufunc], Any] = {
-    ("reduce", np.add): np.sum,
-    ("reduce", np.multiply): np.prod,
-    ("reduce", np.maximum): np.max,
-    ("reduce", np.minimum): np.min,
-    ("reduce", np.logical_and): np.all,
-    ("reduce", np.logical_or): np.any,
-    ("accumulate", np.add): np.cumsum,
-    ("accumulate", np.multiply): np.cumprod,
-}
-
-
-def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """What ``__array_ufunc__`` does."""
-    inputs = [x.value if isinstance(x, State) else x for x in inputs]
-    out = kwargs.pop("out", ())
-    if any(isinstance(target, State) for target in out):
-        raise dispatch.unsupported_argument(ufunc, "out= is a cell; assign to its .value")
-    if not any(isinstance(x, Traced) for x in (*inputs, *out)):
-        return getattr(ufunc, method)(*inputs, **kwargs, **({"out": out} if out else {}))
-    if (method, ufunc) in _METHODS:
-        result = dispatch.call_numpy(_METHODS[method, ufunc], inputs, {"axis": 0} | kwargs)
-    elif method != "__call__":
-        raise no_rule(f"{dispatch.name_of(ufunc)}.{method}")
-    elif ufunc.signature is not None:
-        result = dispatch.call_numpy(ufunc, inputs, kwargs)
-    else:
-        result = apply_ufunc(ufunc, *_in_requested_dtype(ufunc, inputs, kwargs))
-    if not out:
-        return result
-    if len(out) > 1:
-        raise dispatch.unsupported_argument(ufunc, "out= with several outputs")
-    return _write_out(ufunc, out[0], result)
-
-
-def _in_requested_dtype(ufunc: np.ufunc, inputs: list[Any], kwargs: dict[str, Any]) -> list[Any]:
-    dtype = kwargs.pop("dtype", None)
-    if dtype is not None and checked_dtype(dtype).kind != "f":
-        kwargs["dtype"] = dtype
-    if kwargs:
-        raise dispatch.unsupported_argument(ufunc, f"the keyword {next(iter(kwargs))!r}")
-    if dtype is None:
-        return inputs
-    return [as_result(as_dtype(operand(x), checked_dtype(dtype))) for x in inputs]
-
-
-def _write_out(ufunc: np.ufunc, target: Any, result: Any) -> Any:
-    if isinstance(target, Traced):
-        return store_into(target, result, f"{ufunc.__name__}(..., out=)")
-    if isinstance(lower(result), Tracer):
-        raise TracingError(
-            "a plain ndarray cannot be updated in place (a += t, or out=a) with a traced value: "
-            "the derivative would be lost",
-            "write a = a + t, or make the array with dualcast.numpy (import dualcast.numpy as np)",
-        )
-    np.copyto(target, lower(result))
-    return target

@@ -31,6 +31,14 @@ def as_shape(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
 
 
+def as_lengths(shape: Any) -> Shape:
+    """A shape in which -1 has no meaning."""
+    lengths = as_shape(shape)
+    if min(lengths, default=0) < 0:
+        raise ShapeError(f"a length in {lengths} is negative", "use lengths of 0 or more")
+    return lengths
+
+
 def _read_only_view(x: Traced, read: Callable[[Value], Value], what: str) -> Traced:
     view = x._view_type(x, read, lambda old, new: old)
     view._read_only = f"the result of {what}, which is read-only"
@@ -61,7 +69,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
         return transpose(reshape(transpose(x), shape[::-1]))
     if order != "C":
         raise unsupported_argument(np.reshape, f"order={order!r} depends on memory layout")
-    if old == () and not x._zero_dim_array:
+    if x._is_scalar():
         return handle(reshape_to(x._now, shape))
     if not (x._dense or _only_splits_axes(old, shape)):
         return maybe_view(x, reshape_to(x._now, shape))
@@ -74,7 +82,8 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
 def ravel(a: Any, order: str = "C") -> Any:
     x = as_handle(a)
     # Unlike reshape, ravel copies whatever is not contiguous.
-    return reshape(x if x._dense else maybe_view(x, x._now), -1, order)
+    contiguous = x._dense or (x.ndim < 2 and x._root() is x)
+    return reshape(x if contiguous else maybe_view(x, x._now), -1, order)
 
 
 @implements(np.transpose)
@@ -86,6 +95,8 @@ def transpose(a: Any, axes: Any = None) -> Any:
         raise ShapeError(
             f"the axes {axes} do not match an array of shape {x.shape}", "name each axis once"
         )
+    if x._is_scalar():
+        return handle(x._now)
     return x._view_type(
         x,
         lambda v: structure.transpose(v, axes=order),
@@ -157,6 +168,13 @@ def atleast_2d(*arrays: Any) -> Any:
     return results[0] if len(results) == 1 else results
 
 
+@implements(np.atleast_3d)
+def atleast_3d(*arrays: Any) -> Any:
+    planes = [at_least(a, 2) for a in arrays]
+    results = tuple(x if x.ndim > 2 else x[..., None] for x in planes)
+    return results[0] if len(results) == 1 else results
+
+
 @implements(np.flip)
 def flip(m: Any, axis: Any = None) -> Any:
     x = as_handle(m)
@@ -168,9 +186,18 @@ implements(np.flipud)(lambda m: flip(m, 0))
 implements(np.fliplr)(lambda m: flip(m, 1))
 
 
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    x = as_handle(m)
+    first, second = axis_indices(axes, x.ndim)
+    for _ in range(operator.index(k) % 4):
+        x = swapaxes(flip(x, second), first, second)
+    return x
+
+
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any) -> Any:
-    target = as_shape(shape)
+    target = as_lengths(shape)
     return _read_only_view(
         as_handle(array), lambda v: structure.broadcast_to(v, target), "broadcast_to"
     )

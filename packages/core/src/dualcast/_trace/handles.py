@@ -19,9 +19,23 @@ from dualcast._trace.levels import Level, Tracer, staging
 class ArrayLike:
     """The base of traced arrays and cells, which both act as arrays in expressions."""
 
+    # pandas leaves an operator to the operand that outranks its own objects.
+    __pandas_priority__ = 10_000
+
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+        __getitem__: Any
+        __iter__: Any
+        __len__: Any
+        __add__: Any
+        __sub__: Any
+        __mul__: Any
+        __truediv__: Any
+        __abs__: Any
+        __eq__: Any
+        __ne__: Any
 
 
 class Traced(ArrayLike):
@@ -54,6 +68,10 @@ class Traced(ArrayLike):
     def _root(self) -> Traced:
         return self
 
+    def _is_scalar(self) -> bool:
+        """Whether NumPy would have an immutable scalar here, of which there are no views."""
+        return not (self.shape or self._zero_dim_array)
+
     def _assign(self, value: Value) -> None:
         self._require_writable()
         twins = [twin for twin in (self._twins or {}).values() if twin is not self]
@@ -69,35 +87,52 @@ class Traced(ArrayLike):
 
 
 class View(Traced):
-    """Part of another traced array, which sees its changes and passes on its own."""
+    """Part of another traced array, which sees its changes and passes on its own.
+
+    A loop such as ``x = x[1:]`` makes a long chain of views, so nothing here recurses.
+    """
 
     _zero_dim_array = True
 
     def __init__(
         self, parent: Traced, read: Callable[[Value], Value], write: Callable[[Value, Value], Value]
     ) -> None:
+        if parent._is_scalar():
+            parent = handle(parent._now)
         self._parent, self._read, self._write = parent, read, write
+        self._owner, self._read_only = parent._root(), parent._read_only
         self._stage = staging.get()
-        self._source = parent._now
-        self._cached = read(self._source)
+        #: The owner's value when this view's was last computed.
+        self._source = self._owner._now
+        self._cached = read(parent._now)
 
     @property
     def _now(self) -> Value:
-        source = self._parent._now
+        source = self._owner._now
         if source is self._source:
             return self._cached
-        value = self._read(source)
-        # A value computed inside a loop body ends with that body, and must not be kept.
-        if staging.get() is self._stage:
-            self._source, self._cached = source, value
+        stale: list[View] = []
+        link: Traced = self
+        while isinstance(link, View) and link._source is not source:
+            stale.append(link)
+            link = link._parent
+        value = link._now
+        for view in reversed(stale):
+            value = view._read(value)
+            # A value computed inside a loop body ends with that body, and must not be kept.
+            if staging.get() is view._stage:
+                view._source, view._cached = source, value
         return value
 
     def _root(self) -> Traced:
-        return self._parent._root()
+        return self._owner
 
     def _assign(self, value: Value) -> None:
         self._require_writable()
-        self._parent._assign(self._write(self._parent._now, value))
+        link: Traced = self
+        while isinstance(link, View):
+            value, link = link._write(link._parent._now, value), link._parent
+        link._assign(value)
 
 
 Traced._view_type = View
@@ -119,8 +154,8 @@ def maybe_view(parent: Traced, value: Value) -> Traced:
     Reading is the same either way. A write is refused where the answer would differ.
     """
     root, result = parent._root(), handle(value)
-    result._read_only = parent._read_only or root._read_only
-    if result._read_only is None:
+    result._read_only, result._zero_dim_array = root._read_only, True
+    if root._read_only is None and not parent._is_scalar():
         if root._twins is None:
             root._twins = weakref.WeakValueDictionary({id(root): root})
         root._twins[id(result)] = result
@@ -132,7 +167,7 @@ def _layout_error(event: str) -> DualcastError:
     return TracingError(
         f"a reshaped array {event}, and whether NumPy makes it a view or a copy depends on "
         "memory layout",
-        "reshape a copy, y = x.reshape(...).copy(), or write to the original and reshape afterwards",
+        "take a copy, y = x.reshape(...).copy(), or write to the original and reshape afterwards",
     )
 
 

@@ -1,0 +1,47 @@
+"""Putting a result into an array that exists, as ``out=`` and ``+=`` do."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import DTypeError, ShapeError, TracingError
+from dualcast._base.types import broadcast_shapes
+from dualcast._numpy.promotion import mask_of
+from dualcast._ops.chain import cast, select
+from dualcast._ops.structure import broadcast_to
+from dualcast._trace.boundary import lower
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import Tracer
+from dualcast._trace.snapshots import private
+
+
+def store_into(target: Any, result: Any, what: str, where: Any = True) -> Any:
+    """Write ``result`` to the elements of ``target`` that ``where`` selects, and return it."""
+    value = lower(result)
+    if not np.can_cast(value.dtype, target.dtype, "same_kind"):
+        raise DTypeError(
+            f"{what} cannot store {value.dtype} values in an array of {target.dtype}",
+            "make the array with a float dtype, or write x = x + y",
+        )
+    if where is not True:
+        old = lower(target)
+        value = select(mask_of(where), cast(value, old.dtype), old)
+    if broadcast_shapes([value.shape, target.shape], what) != target.shape:
+        raise ShapeError(
+            f"{what} cannot store a result of shape {value.shape} in an array of {target.shape}",
+            "write x = x + y, which may change the shape",
+        )
+    if isinstance(target, Traced):
+        target._assign(broadcast_to(private(cast(value, target.dtype)), target.shape))
+    elif isinstance(value, Tracer):
+        raise TracingError(
+            "a plain ndarray cannot be updated in place (a += t, or out=a) with a traced value: "
+            "the derivative would be lost",
+            "write a = a + t, or make the array with dualcast.numpy (import dualcast.numpy as np, "
+            "then np.zeros(n) or np.array(a))",
+        )
+    else:
+        np.copyto(target, value)
+    return target

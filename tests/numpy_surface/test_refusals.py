@@ -1,0 +1,164 @@
+"""What cannot be done raises an error with the cause, the user's line and the fix."""
+
+import math
+import pickle
+
+import numpy as np
+import pytest
+import scipy.special
+
+import dualcast as dc
+from numpy_surface.oracle import TRANSFORMS
+
+X = np.array([[0.5, 1.5, 2.5], [3.0, 4.0, 5.0]])
+
+
+def assign(array, index, value):
+    array[index] = value
+
+
+def add_in_place(array, value):
+    array += value
+
+
+def refusal(f, kind, transform=TRANSFORMS["vjp"]):
+    with pytest.raises(kind) as caught:
+        transform(f)(X)
+    assert __file__ in caught.value.where
+    return caught.value
+
+
+DROPS = [
+    (lambda x: float(x[0, 0]), "stop_gradient"),
+    (lambda x: math.sin(x[0, 0]), "np.sin"),
+    (lambda x: np.float32(x[0, 0]), "astype"),
+    (lambda x: x[0, 0].item(), "stop_gradient"),
+    (lambda x: x.tolist(), "stop_gradient"),
+    (lambda x: pickle.dumps(x), "stop_gradient"),
+    (lambda x: np.asarray(x), "dualcast.numpy"),
+    (lambda x: np.array([x[0, 0], x[0, 1]]), "dualcast.numpy"),
+    (lambda x: np.array(x.flat), "dualcast.numpy"),
+    (lambda x: np.full(3, x[0, 0]), "dualcast.numpy"),
+    (lambda x: np.sum([x[0], x[1]]), "dualcast.numpy"),
+    (lambda x: np.vectorize(abs)(x), "stop_gradient"),
+    (lambda x: assign(np.zeros(3), 0, x[0, 0]), "dualcast.numpy"),
+    (lambda x: assign(np.zeros(3), slice(None), x[0]), "dualcast.numpy"),
+    (lambda x: assign(np.zeros(3), [0, 1], x[0, :2]), "dualcast.numpy"),
+    (lambda x: np.zeros(3).fill(x[0, 0]), "dualcast.numpy"),
+    (lambda x: np.ma.array(X, mask=X > 1) * x, "a.filled"),
+    (lambda x: np.zeros(3).dot(x[0]), "np.dot"),
+    (lambda x: np.fill_diagonal(np.eye(2), x[0, 0]), "dualcast.numpy"),
+    (lambda x: add_in_place(np.zeros(3), x[0]), "a = a + t"),
+    (lambda x: np.sum(x, 0, out=np.zeros(3)), "a = a + t"),
+    (lambda x: np.add.at(np.zeros(3), [0, 0], x[0, :2]), "dualcast.numpy"),
+    (lambda x: np.copyto(np.zeros(3), x[0]), "dualcast.numpy"),
+]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(("f", "fix"), DROPS)
+def test_whatever_would_drop_a_derivative(f, fix, transform):
+    error = refusal(f, dc.TracingError, TRANSFORMS[transform])
+    # Without a value, stop_gradient would not help.
+    assert (fix in error.fix) != (fix == "stop_gradient" and transform in ("vmap", "jit"))
+
+
+WITHOUT_RULE = [
+    (lambda x: np.einsum("ij->j", x), "numpy.einsum"),
+    (lambda x: np.linalg.inv(x[:, :2]), "numpy.linalg.inv"),
+    (lambda x: np.fft.fft(x), "numpy.fft.fft"),
+    (lambda x: np.unique(x), "numpy.unique"),
+    (lambda x: np.nextafter(x, 0), "numpy.nextafter"),
+    (lambda x: scipy.special.j0(x), "j0"),
+    (lambda x: np.add.reduceat(x, [0]), "numpy.add.reduceat"),
+    (lambda x: np.multiply.at(x.copy(), 0, 2), "numpy.multiply.at"),
+    (lambda x: x.view(np.int64), "ndarray.view"),
+    (lambda x: np.linalg.norm(x, 2), "ord=2"),
+    (lambda x: np.sin(x, where=x > 1, out=None), "where="),
+    (lambda x: np.add(x, 1, casting="no"), "casting"),
+    (lambda x: np.matmul(x, x.T, dtype=np.float32), "dtype"),
+    (lambda x: np.quantile(x, 0.5, method="lower"), "method"),
+    (lambda x: np.pad(x, 1, "mean"), "mean"),
+    (lambda x: np.pad(x, 1, "edge", constant_values=1), "constant_values"),
+    (lambda x: x.reshape(-1, order="A"), "order"),
+    (lambda x: np.mean(x, dtype=int), "dtype"),
+    (lambda x: np.nan_to_num(x.copy(), copy=False), "copy"),
+]
+
+
+@pytest.mark.parametrize("transform", ["vjp", "jvp"])
+@pytest.mark.parametrize(("f", "name"), WITHOUT_RULE)
+def test_a_function_or_keyword_without_a_rule_is_named(f, name, transform):
+    error = refusal(f, dc.NoRuleError, TRANSFORMS[transform])
+    assert name in error.cause
+    assert "custom_jvp" in error.fix
+
+
+MISTAKES = [
+    (lambda x: x + x.T, dc.ShapeError, "(2, 3) and (3, 2)"),
+    (lambda x: x @ x, dc.ShapeError, "(2, 3) and (2, 3)"),
+    (lambda x: x.reshape(4, -1), dc.ShapeError, "(2, 3)"),
+    (lambda x: np.where(x.T > 0, x, 0), dc.ShapeError, "(3, 2)"),
+    (lambda x: np.concatenate([x, x.T]), dc.ShapeError, "(3, 2)"),
+    (lambda x: np.concatenate([x, x[0]]), dc.ShapeError, "(3,)"),
+    (lambda x: np.concatenate([x[0], x[0, 0]]), dc.ShapeError, "()"),
+    (lambda x: np.stack([x, x[0]]), dc.ShapeError, "(3,)"),
+    (lambda x: x + [x[0, 0], x[0]], dc.ShapeError, "(), (3,)"),  # noqa: RUF005
+    (lambda x: np.broadcast_to(x, (3,)), dc.ShapeError, "(2, 3)"),
+    (lambda x: np.tile(x, -1), dc.ShapeError, "negative"),
+    (lambda x: np.zeros_like(x, shape=-2), dc.ShapeError, "negative"),
+    (lambda x: np.sum(x, where=x.T > 0), dc.ShapeError, "(3, 2)"),
+    (lambda x: np.sum(x, 0, out=x.copy()), dc.ShapeError, "(3,)"),
+    (lambda x: np.average(x, weights=[1, 2, 3]), dc.ShapeError, "(3,)"),
+    (lambda x: x[:0].max(), dc.ShapeError, "empty"),
+    (lambda x: x[:0].argmax(), dc.ShapeError, "empty"),
+    (lambda x: assign(x.copy(), 0, x), dc.ShapeError, "(2, 3)"),
+    (lambda x: add_in_place(x[0].copy(), x), dc.ShapeError, "(2, 3)"),
+    (lambda x: add_in_place(np.zeros_like(x, int), x), dc.DTypeError, "int64"),
+    (lambda x: x.sum(2), dc.IndexingError, "axis 2"),
+    (lambda x: x[2], dc.IndexingError, "index 2"),
+    (lambda x: x[0, 0, 0], dc.IndexingError, "too many"),
+    (lambda x: x[0.5], dc.IndexingError, "float64"),
+    (lambda x: x[[0, 1], [0, 1, 2]], dc.IndexingError, "(2,) and (3,)"),
+    (lambda x: x[np.ones(3, bool)], dc.IndexingError, "(3,)"),
+    (lambda x: x.take(0, mode="nearest"), dc.ArgumentError, "nearest"),
+    (lambda x: np.sort(x, kind="fast"), dc.ArgumentError, "fast"),
+    (lambda x: np.copy(x, "Z"), dc.ArgumentError, "Z"),
+    (lambda x: x.max(where=x > 0), dc.ArgumentError, "mask"),
+    (lambda x: ~x, dc.DTypeError, "invert"),
+    (lambda x: x * 1j, dc.DTypeError, "complex"),
+    (lambda x: x.astype(complex), dc.DTypeError, "complex"),
+    (lambda x: x * np.ma.array(X, mask=X > 1), dc.DTypeError, "MaskedArray"),
+    (lambda x: np.dot(X.T.view(np.matrix), x), dc.DTypeError, "matrix"),
+    (lambda x: X.T.view(np.matrix) * x, dc.DTypeError, "matrix"),
+    (lambda x: assign(np.diagonal(x.copy())[:1], 0, 1), dc.TracingError, "read-only"),
+]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize(("f", "kind", "detail"), MISTAKES)
+def test_mistakes(f, kind, detail, transform):
+    assert detail in refusal(f, kind, TRANSFORMS[transform]).cause
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("x", [np.ma.array(X, mask=X > 1), X.view(np.matrix)])
+def test_arrays_with_their_own_arithmetic_are_refused_as_arguments(x, transform):
+    run = dc.vmap if transform == "vmap" else TRANSFORMS[transform]
+    with pytest.raises(dc.DTypeError, match="own arithmetic"):
+        run(np.sin)(x)
+
+
+@pytest.mark.parametrize("transform", ["vmap", "jit"])
+def test_python_control_flow_needs_a_value(transform):
+    for f in (lambda x: 1 if x[0, 0] > 0 else x, lambda x: x[: x.argmax()], lambda x: x.nonzero()):
+        assert "dc.cond" in refusal(f, dc.TracingError, TRANSFORMS[transform]).fix
+
+
+def test_steps_without_a_derivative_may_look_at_values():
+    def f(x):
+        count = int(x[0, 1]) + math.floor(x[0, 2]) + round(x[1, 0]) + (4.0 in x)
+        assert f"{x[0, 0]:.2f}" == "0.50" and np.array_equal(x, X)
+        return count * x[0, 0] if x[0, 0] else x.sum()
+
+    assert dc.grad(f)(X)[0].tolist() == [7, 0, 0]
