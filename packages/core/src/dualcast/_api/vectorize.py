@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from dualcast._api import streams
 from dualcast._api.arguments import stripped_writes
 from dualcast._api.wrapper import Wrapper, call_user
@@ -42,6 +44,13 @@ def _is_mapped(leaf: Any, axis: int | None) -> bool:
     )
 
 
+def _shared(leaf: Any) -> Any:
+    """An argument that is not mapped. A plain ndarray could not be indexed by a mapped one."""
+    if type(leaf) is np.ndarray and leaf.shape and leaf.dtype.kind in "biuf":
+        return as_input(private(lower(leaf)))
+    return leaf
+
+
 class _Vectorized(Wrapper):
     def __init__(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
         super().__init__(function, "vmap")
@@ -56,7 +65,9 @@ class _Vectorized(Wrapper):
             )
             frame.shadow(streams.lane, handle(streams.inner_lane(position)))
             inputs = dict(zip(mapped, map(as_input, tracers)))
-            args, kwargs = structure.build(inputs.get(i, leaf) for i, leaf in enumerate(leaves))
+            args, kwargs = structure.build(
+                inputs[i] if i in inputs else _shared(leaf) for i, leaf in enumerate(leaves)
+            )
             outs, out_structure = flatten(call_user(self._function, *args, **kwargs))
             axes = _axis_per_leaf(self._out_axes, out_structure, "out_axes")
             values = [lower(out) if _is_mapped(out, 0) else None for out in outs]

@@ -157,8 +157,9 @@ class Convert(Scalar):
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
     ) -> tuple[Sequence[Value], Sequence[Value | None]]:
-        smooth = params["dtype"].kind == "f"
-        return bind(self, primals, params), bind(self, tangents, params) if smooth else [None]
+        outs, smooth = bind(self, primals, params), params["dtype"].kind == "f"
+        with np.errstate(all="ignore"):
+            return outs, bind(self, tangents, params) if smooth else [None]
 
     def vjp(
         self, primals: Sequence[Value], active: Sequence[bool], params: Params

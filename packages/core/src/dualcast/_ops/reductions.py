@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import INDEX, ArrayType, Value, broadcast_shapes
 from dualcast._ir.primitive import Params, Pullback
@@ -50,7 +52,8 @@ class Extreme(Op):
     ) -> tuple[Sequence[Value], Sequence[Value | None]]:
         out = self(primals[0], **params)
         weights = self._weights(primals[0], out, params["axes"])
-        return [out], [sum_(scale(tangents[0], weights), **params)]
+        with np.errstate(all="ignore"):
+            return [out], [sum_(scale(tangents[0], weights), **params)]
 
     def vjp(
         self, primals: Sequence[Value], active: Sequence[bool], params: Params
@@ -98,8 +101,9 @@ class Matmul(Op):
     ) -> tuple[Sequence[Value], Sequence[Value | None]]:
         (a, b), (da, db) = primals, tangents
         out = self(a, b)
-        terms = [self(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
-        return [out], [add(*terms) if len(terms) == 2 else terms[0]]
+        with np.errstate(all="ignore"):
+            terms = [self(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
+            return [out], [add(*terms) if len(terms) == 2 else terms[0]]
 
     def vjp(
         self, primals: Sequence[Value], active: Sequence[bool], params: Params

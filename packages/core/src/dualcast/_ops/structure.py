@@ -38,7 +38,9 @@ class Linear(Op):
             t if t is not None else zeros(type_of(x)) if x.dtype.kind == "f" else x
             for x, t in zip(primals, tangents)
         ]
-        return bind(self, primals, params), bind(self, filled, params)
+        outs = bind(self, primals, params)
+        with np.errstate(all="ignore"):
+            return outs, bind(self, filled, params)
 
     def vjp(
         self, primals: Sequence[Value], active: Sequence[bool], params: Params
