@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,8 @@ class NumpyBackend(KernelBackend):
         return result
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: str) -> Array:
+        if math.prod(shape) * dtype.itemsize < _pool.SMALLEST_BYTES:  # saves a call a small array
+            return np.empty(shape, dtype)
         return _pool.empty(shape, dtype)
 
     def addressable(self, array: Array, device: str) -> tuple[Array, tuple[int, ...] | None]:

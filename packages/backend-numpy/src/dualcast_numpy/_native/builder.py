@@ -78,22 +78,33 @@ class Builder:
     def __init__(self, returns: Type, *parameters: Type) -> None:
         self.returns = returns
         self.parameters = [Value(kind, f"%arg{i}") for i, kind in enumerate(parameters)]
-        self._entry: list[str] = []
-        self._lines: list[str] = []
+        #: The text, in sections, any of which can still be added to.
+        self._sections: list[list[str]] = [[]]
+        self._lines = self._sections[0]
+        self._entry = self.bookmark()
         self._declarations: set[str] = set()
         self._count = 0
 
     def finish(self) -> Function:
-        body = "\n".join([*self._entry, *self._lines])
+        body = "\n".join(line for section in self._sections for line in section)
         rest = f"({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}"
         return Function(str(self.returns), rest, tuple(sorted(self._declarations)))
 
+    def bookmark(self) -> list[str]:
+        """The current point of the function, for :meth:`at`."""
+        section, self._lines = self._lines, []
+        self._sections.append(self._lines)
+        return section
+
     @contextlib.contextmanager
-    def at_entry(self) -> Iterator[None]:
-        """Put what is built here at the start of the function."""
-        lines, self._lines = self._lines, self._entry
+    def at(self, bookmark: list[str]) -> Iterator[None]:
+        """Put what is built here at an earlier point. It must not branch."""
+        lines, self._lines = self._lines, bookmark
         yield
         self._lines = lines
+
+    def at_entry(self) -> contextlib.AbstractContextManager[None]:
+        return self.at(self._entry)
 
     def fresh(self, prefix: str) -> str:
         self._count += 1

@@ -42,13 +42,14 @@ class _Emitter:
     def tile_loops(self) -> None:
         b, tile = self.b, self.tile
         with b.count(0, tile.rows, tile.tiling.pack) as tile.row:
+            tile.row_start = b.bookmark()
             if tile.packed:
                 self.packed_rows()
             else:
                 self.one_row()
             for totals in self.totals.values():
                 totals.end_row()
-        tile.row = constant(I64, 0)
+        tile.row, tile.row_start = constant(I64, 0), b.bookmark()
         for totals in self.totals.values():
             totals.end_tile()
         b.store(b.get(self.trips), word(b, tile.thread, Thread.TRIPS))

@@ -90,6 +90,8 @@ class Tile:
                 for n, start, step in zip(tiling.shape[-2:], starts, steps)
             )
         self.row = self.column = constant(I64, 0)
+        #: Where code goes that depends only on the row. No optimiser runs that would hoist it.
+        self.row_start = b.bookmark()
         self.span = Span(constant(Type("i1", self.lanes), 1))
 
     def _coordinates(self, index: Value) -> list[Value]:
@@ -139,11 +141,15 @@ class Tile:
 
     def address(self, origin: Value, dtype: DType, place: Place) -> Value:
         """The address of the first lane."""
-        for index, stride in ((self.row, place.down), (self.column, place.along)):
-            if stride.number:
-                step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
-                origin = self.b.offset(origin, stored(dtype), step)
-        return origin
+        with self.b.at(self.row_start):
+            row = self._advanced(origin, dtype, self.row, place.down)
+        return self._advanced(row, dtype, self.column, place.along)
+
+    def _advanced(self, pointer: Value, dtype: DType, index: Value, stride: Stride) -> Value:
+        if stride.number == 0:
+            return pointer
+        step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
+        return self.b.offset(pointer, stored(dtype), step)
 
     def position(self, place: Place) -> Value:
         first = self._plus(self._plus(place.corner, self.row, place.down), self.column, place.along)

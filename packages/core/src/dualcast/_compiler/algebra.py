@@ -248,7 +248,7 @@ class Algebra:
         self, primitive: Primitive, x: Value, params: Params, result: ArrayType
     ) -> Value | None:
         core = (self._operands(x, st.broadcast) or [x])[0]
-        if isinstance(core, np.generic):
+        if not core.shape:
             return st.broadcast_to(core, result.shape)
         source = self._source(x)
         repeated = source.args[0] if source and source.primitive is primitive else None

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from dualcast._backend.protocol import KernelBackend, Launch
+from dualcast._backend.registry import op_for
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.fuse import Group, Plan
 from dualcast._compiler.lower import lower
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ops.higher import map_
-from dualcast._trace.levels import evaluate
 
 #: Updates the slots, and tells whether a check failed.
 Step: TypeAlias = Callable[[list[Value]], bool]
@@ -90,7 +91,7 @@ class Schedule:
         return step
 
     def _plain_step(self, node: Node) -> Step:
-        run = _evaluator(node)
+        run = _evaluator(node, self._backend)
         sources, targets = self._slots(node.inputs), self._slots(node.outputs)
         addressed = [s for s, var in zip(targets, node.outputs) if var in self._addressed]
         backend, device = self._backend, self._device
@@ -107,10 +108,13 @@ class Schedule:
         return step
 
 
-def _evaluator(node: Node) -> Callable[[list[Value]], list[Value]]:
+def _evaluator(node: Node, backend: KernelBackend) -> Callable[[list[Value]], list[Value]]:
     primitive, params = node.primitive, node.params
+    if primitive.on_backend:
+        function = functools.partial(op_for(backend, primitive), **params)
+        return lambda args: [function(*args)]
     if primitive is not map_:
-        return lambda args: evaluate(primitive, args, params)
+        return lambda args: primitive.evaluate(args, params)
     # No kernel can hold this map, and its own ``evaluate`` would only bring it back here.
     inputs = tuple(Var(type_of(atom)) for atom in node.inputs)
     graph = Graph(inputs, [node._replace(inputs=inputs)], node.outputs)

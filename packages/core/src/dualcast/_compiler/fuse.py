@@ -31,6 +31,7 @@ from dualcast._compiler.vocabulary import (
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.kernel import Affine
 from dualcast._ops.chain import Scalar
+from dualcast._ops.higher import constant
 from dualcast._ops.reductions import argmax, argmin, argsort, matmul, max_, min_
 from dualcast._ops.structure import broadcast, cumsum, fold, iota, reshape, scatter, sum_
 
@@ -106,11 +107,13 @@ class _Planner:
         #: The first stage in which a kernel can have each value, and what that costs it.
         self.stage: dict[Var, int] = {}
         self.cost: dict[Var, int] = {}
-        #: Computed values that must be stored in their first stage, or at any time.
+        #: The computed values that must be stored in their first stage.
         self.urgent: set[Var] = set()
-        self.wanted: set[Var] = set()
-        #: Arrays that the program makes itself, and so may give away, once.
-        self.spare: set[Var] = set()
+        #: The arrays in memory that are the program's own, and the values that are its outputs.
+        self.own: set[Var] = set()
+        self.given: set[Var] = set()
+        #: The views that steps have already made as arrays, and their stages.
+        self.arrays: dict[Var, tuple[Atom, int]] = {}
         self.steps: list[tuple[int, Node]] = []
         self.writes: dict[int, list[tuple[int, Write]]] = defaultdict(list)
         self.groups: list[Group] = []
@@ -210,7 +213,7 @@ class _Planner:
         stage = self.first_stage(source)
         self.writes[position].append((stage, Write(node.primitive.name, source, out, at, position)))
         self.arrive(out, stage + 1)
-        self.spare.add(out)
+        self.own.add(out)
 
     def assembly(self, node: Node, position: int) -> None:
         (out,), floor, last, current = node.outputs, 0, -1, 0
@@ -223,7 +226,7 @@ class _Planner:
             self.writes[position].append((stage, Write("store", part, out, at, position)))
             last = max(last, stage)
         self.arrive(out, last + 1)
-        self.spare.add(out)
+        self.own.add(out)
 
     def check(self, kind: str, value: Atom, position: int) -> None:
         stage, shape = self.first_stage(value), squeezed(value.shape)
@@ -238,7 +241,7 @@ class _Planner:
         """Leave a node to the backend's library, or to its own ``evaluate``."""
         arrays = [self.as_array(atom) for atom in node.inputs]
         stage = max([0, *(stage for _, stage in arrays)])
-        if not node.primitive.on_backend and node.primitive is not copy:
+        if not node.primitive.on_backend and node.primitive not in (copy, constant):
             # It may raise, loop or call the host, so it keeps its place among its kind.
             stage = self.checked = max(stage, self.checked)
             if self.last_check and self.last_check[0] + 1 != stage:
@@ -247,23 +250,25 @@ class _Planner:
         for var in node.outputs:
             self.arrive(var, stage)
         if node.primitive in _ALLOCATING or isinstance(node.primitive, Scalar):
-            self.spare.update(node.outputs)
+            self.own.update(node.outputs)
 
     def as_array(self, atom: Atom) -> tuple[Atom, int]:
         """A value as one of the backend's arrays, and the first stage that can have it."""
         chain = []
-        while isinstance(atom, Var) and atom in self.views:
+        while isinstance(atom, Var) and atom in self.views and atom not in self.arrays:
             chain.append(self.views[atom])
             atom = chain[-1].inputs[0]
-        stage = self.in_memory(atom)
-        return self.replay_views(chain[::-1], atom, stage), stage
+        known = self.arrays.get(atom) if isinstance(atom, Var) else None
+        atom, stage = known or (atom, self.in_memory(atom))
+        for view in reversed(chain):
+            atom = self.view_step(view, atom, stage)
+            self.arrays[view.outputs[0]] = atom, stage
+        return atom, stage
 
-    def replay_views(self, chain: Sequence[Node], atom: Atom, stage: int) -> Atom:
-        for view in chain:
-            out = Var(type_of(view.outputs[0]))
-            self.steps.append((stage, view._replace(inputs=(atom,), outputs=(out,))))
-            atom = out
-        return atom
+    def view_step(self, view: Node, source: Atom, stage: int) -> Var:
+        out = Var(type_of(view.outputs[0]))
+        self.steps.append((stage, view._replace(inputs=(source,), outputs=(out,))))
+        return out
 
     def copied(self, var: Var) -> Var:
         out = Var(type_of(var))
@@ -274,22 +279,20 @@ class _Planner:
         """A value as an array that nothing else refers to."""
         if not isinstance(atom, Var):
             return atom
-        if atom in self.recipes and atom not in self.wanted:
-            self.wanted.add(atom)
-            self.layouts[atom] = dense(atom)
+        if self.claim(atom):
             return atom
         view = self.views.get(atom)
-        chain = [view] if view and view.primitive is reshape and atom not in self.recipes else []
-        base = chain[0].inputs[0] if chain else atom
-        if isinstance(base, Var) and base in self.recipes and base not in self.wanted:
-            self.wanted.add(base)
-            return self.replay_views(chain, base, self.in_memory(base))
-        if isinstance(base, Var) and base in self.spare:
-            self.spare.remove(base)
-            return self.replay_views(chain, base, self.stage[base])
-        out = self.copied(atom)
-        self.spare.remove(out)
-        return out
+        if view and view.primitive is reshape and self.claim(view.inputs[0]):
+            return self.view_step(view, view.inputs[0], self.in_memory(view.inputs[0]))
+        return self.output(self.copied(atom))
+
+    def claim(self, atom: Atom) -> bool:
+        """Take an array as an output, if the program makes it itself and it is still free."""
+        if not isinstance(atom, Var) or atom in self.given:
+            return False
+        if atom in self.recipes or atom in self.own:
+            self.given.add(atom)
+        return atom in self.given
 
     def schedule(self, nodes: Sequence[Node]) -> list[Node | Group]:
         users: dict[Var, set[Group]] = defaultdict(set)
@@ -311,7 +314,7 @@ class _Planner:
     def place(self, node: Node, position: int, users: dict[Var, set[Group]]) -> None:
         """Choose the kernel that computes a node, and store the outputs that others need."""
         first, costly = node.outputs[0], self.is_costly(node.outputs[0])
-        stored = [var in self.urgent or var in self.wanted for var in node.outputs]
+        stored = [var in self.urgent or var in self.given for var in node.outputs]
         readers = [users.pop(var, set()) if costly else set() for var in node.outputs]
         stages = [group.stage for groups in readers for group in groups]
         if not stages and not any(stored):

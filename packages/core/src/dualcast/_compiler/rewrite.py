@@ -58,7 +58,7 @@ class Rewriter(StageLevel):
         return [values[a] if isinstance(a, Var) else a for a in graph.outputs]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
-        args = [arg if isinstance(arg, np.generic) else self._own(arg) for arg in args]
+        args = [self._own(arg) for arg in args]
         if isinstance(primitive, Scalar):
             return [self._elementwise(primitive, args, params)]
         if primitive is check or primitive is fail_if:
@@ -80,6 +80,8 @@ class Rewriter(StageLevel):
         return self._stage(primitive, args, params, types) if outs is None else outs
 
     def _own(self, value: Value) -> Value:
+        if isinstance(value, np.generic) or (type(value) is StageValue and value.level is self):
+            return value
         atom = self.atom(value)
         return StageValue(self, atom) if isinstance(atom, Var) else atom
 
@@ -96,7 +98,7 @@ class Rewriter(StageLevel):
     def _stage(
         self, primitive: Primitive, args: Sequence[Value], params: Params, types: list[ArrayType]
     ) -> list[Value]:
-        atoms = tuple([self.atom(arg) for arg in args])
+        atoms = tuple([arg if isinstance(arg, np.generic) else arg.var for arg in args])
         names = [atom_key(atom) for atom in atoms]
         operands = frozenset(names) if primitive.name in _COMMUTATIVE else tuple(names)
         key = (primitive, operands, tuple(params.items()))
@@ -106,7 +108,7 @@ class Rewriter(StageLevel):
             self.nodes.append(node)
             self._made_by.update(dict.fromkeys(node.outputs, node))
             outs = [StageValue(self, var) for var in node.outputs]
-            if not calls_host(node):
+            if isinstance(primitive, Scalar) or not _calls_host(node):
                 self._known[key] = outs
         return list(outs)
 
@@ -131,7 +133,8 @@ class Rewriter(StageLevel):
             assert graph is not None, f"a kernel cannot compute {row} of {args[0].dtype}"
             (out,) = self.inline(graph, args)
         if out is None:
-            (out,) = self._stage(row, args, params, row.infer([type_of(a) for a in args], params))
+            shape = result.shape and broadcast_shapes([arg.shape for arg in args], row.name)
+            (out,) = self._stage(row, args, params, [ArrayType(shape, result.dtype)])
         return broadcast_to(out, result.shape)
 
     def _check(self, args: list[Value]) -> list[Value]:
@@ -166,7 +169,7 @@ class Rewriter(StageLevel):
         return [broadcast_to(out, shape) for out in outs[:count]]
 
 
-def calls_host(node: Node) -> bool:
+def _calls_host(node: Node) -> bool:
     return node.primitive is host or any(host in graph.primitives for graph in node.subgraphs())
 
 
