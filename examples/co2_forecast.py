@@ -196,8 +196,8 @@ def main():
 
     if not disagreement < 1e-4:
         sys.exit("error: the forward and reverse gradients disagree")
-    if not ours < naive:
-        sys.exit("error: the LSTM did not beat the baseline; try more --steps")
+    if not ours < 0.9 * naive:
+        sys.exit("error: the LSTM did not beat the baseline by 10%; try more --steps")
 
 
 if __name__ == "__main__":

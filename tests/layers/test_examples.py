@@ -38,6 +38,12 @@ def test_the_forecast_beats_the_baseline_and_saves_its_plot(tmp_path):
     assert (tmp_path / "co2_forecast.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_an_untrained_forecast_fails(tmp_path):
+    result = run_example("co2_forecast.py", tmp_path, "--steps", "1")
+    assert result.returncode == 1
+    assert "did not beat the baseline" in result.stderr
+
+
 def test_a_missing_file_ends_the_forecast_with_one_line(tmp_path):
     result = run_example("co2_forecast.py", tmp_path, "--data", "absent.csv")
     assert result.returncode == 1

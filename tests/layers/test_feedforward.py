@@ -73,6 +73,18 @@ def test_derivatives_to_second_order_and_copies(build, shape):
         assert not set(twin.parameters().values()) & set(layer.parameters().values())
 
 
+@eager_and_jit
+@pytest.mark.parametrize(
+    ("build", "shape"),
+    [(lambda: nn.Conv2d(2, 2, 3, 2, 1), (2, 5, 4)), (lambda: nn.GRUCell(3, 2), (3,))],
+)
+def test_vmap_gives_a_gradient_for_each_example(run, build, shape):
+    layer, xs = build().to(dtype=np.float64), normal(3, *shape)
+    gradient = lambda x: dc.grad(lambda m: np.sum(m(x) ** 2))(layer)
+    expected = dc.tree_map(lambda *rows: np.stack(rows), *map(gradient, xs))
+    assert_close(run(dc.vmap(gradient))(xs), expected)
+
+
 @pytest.mark.parametrize(
     ("build", "fan_in"),
     [
@@ -92,13 +104,22 @@ def test_initial_weights_fill_their_range_and_follow_the_seed(build, fan_in):
     assert_close(build().state_dict(), first, tolerance=0)
 
 
+#: Large arrays take another path, through a kernel.
+small_and_large = pytest.mark.parametrize("copies", [1, 1 << 14])
+
+
+def on_copies(f, copies):
+    return lambda x: f(np.tile(x, (copies, 1)))[-1]
+
+
 @eager_and_jit
 @both_modes
-def test_relu_selects(run, mode):
-    x = np.float32([-np.inf, -1, 0, 2, np.nan])
-    np.testing.assert_array_equal(run(nn.ReLU())(x), np.float32([0, 0, 0, 2, np.nan]), strict=True)
+@small_and_large
+def test_relu_selects(run, mode, copies):
+    relu, x = on_copies(nn.ReLU(), copies), np.float32([-np.inf, -1, 0, 2, np.nan])
+    np.testing.assert_array_equal(run(relu)(x), np.float32([0, 0, 0, 2, np.nan]), strict=True)
     # The infinite slope of sqrt at 0 meets a zero that comes from selection.
-    gradient = run(dc.grad(lambda x: np.sum(np.sqrt(nn.relu(x))), mode=mode))
+    gradient = run(dc.grad(lambda x: np.sum(np.sqrt(relu(x))), mode=mode))
     assert gradient(np.array([-1.0, 0.0, 4.0])).tolist() == [0, 0, 0.25]
 
 
@@ -106,11 +127,13 @@ def test_relu_selects(run, mode):
 @both_modes
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_sigmoid_is_accurate_in_both_tails(run, mode, dtype):
+@small_and_large
+def test_sigmoid_is_accurate_in_both_tails(run, mode, dtype, copies):
+    sigmoid = on_copies(nn.sigmoid, copies)
     x = np.array([-np.inf, -1000, -60, -1, -0.0, 0, 1e-4, 30, 1000, np.inf], dtype)
     expected, rtol = scipy.special.expit(x), 8 * np.finfo(dtype).eps
-    np.testing.assert_allclose(run(nn.sigmoid)(x), expected, rtol, strict=True)
-    slopes = run(dc.grad(lambda x: np.sum(nn.sigmoid(x)), mode=mode))(x)
+    np.testing.assert_allclose(run(sigmoid)(x), expected, rtol, strict=True)
+    slopes = run(dc.grad(lambda x: np.sum(sigmoid(x)), mode=mode))(x)
     np.testing.assert_allclose(slopes, expected * scipy.special.expit(-x), rtol, strict=True)
 
 
@@ -166,6 +189,8 @@ def test_jit_sees_a_replaced_or_added_layer():
     assert_close(compiled(x), np.exp(np.cos(x)))
     model.append(np.negative)
     assert_close(compiled(x), -np.exp(np.cos(x)))
+    model.last = nn.ReLU()
+    assert_close(compiled(x), np.zeros(5))
 
 
 @eager_and_jit

@@ -1,5 +1,7 @@
 """The cells, Recurrent and Stateful, against plain loops."""
 
+import copy
+
 import numpy as np
 import pytest
 from scipy.special import expit
@@ -79,7 +81,11 @@ def test_float32_stays_float32_even_for_no_steps(kind):
 
 @each_cell
 def test_derivatives_to_second_order(kind):
-    layer = nn.Recurrent(new(kind))
+    check_grads(looped, (new(kind), normal(2, 2, 3)))
+
+
+def test_derivatives_to_second_order_through_padding():
+    layer = nn.Recurrent(new(nn.RNNCell))
     check_grads(lambda m, xs: m(xs, lengths=[3, 1]), (layer, normal(3, 2, 3)))
 
 
@@ -153,6 +159,7 @@ def test_stateful_keeps_one_state_in_and_out_of_jit_and_scan(kind):
         np.stack([compiled(xs[0]), layer(xs[1]), compiled(xs[2]), *scanned(xs[3:])]), expected
     )
     assert_close(layer.state.value, last)
+    assert_close(copy.deepcopy(layer)(xs[0]), layer(xs[0]))
     assert all(key.startswith("cell.") for key in layer.state_dict())
     dc.jit(layer.reset)()
     assert layer.state.value is None

@@ -18,8 +18,9 @@ class Sequential(dc.Module):
     and sliced; a slice shares its layers with the whole, and keeps their names.
     """
 
+    _names: tuple[str, ...] = ()
+
     def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
-        self._names: tuple[str, ...] = ()
         if len(layers) == 1 and isinstance(layers[0], Mapping):
             for name, layer in layers[0].items():
                 self._add(name, layer)
@@ -33,8 +34,17 @@ class Sequential(dc.Module):
                 f"a layer of Sequential cannot be named {name!r}",
                 "give a string without dots that is not already an attribute",
             )
-        setattr(self, name, _checked(name, layer))
+        _require_layer(name, layer)
+        super().__setattr__(name, layer)
         self._names += (name,)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # As in PyTorch, a module under a new name is a new last layer.
+        if name in self._names:
+            _require_layer(name, value)
+        elif isinstance(value, dc.Module):
+            self._names += (name,)
+        super().__setattr__(name, value)
 
     def append(self, layer: Layer) -> Self:
         """Add a layer at the end, named by the first free number from the length on."""
@@ -64,8 +74,7 @@ class Sequential(dc.Module):
         return part
 
     def __setitem__(self, index: int, layer: Layer) -> None:
-        name = self._name_at(index)
-        setattr(self, name, _checked(name, layer))
+        setattr(self, self._name_at(index), layer)
 
     def _name_at(self, index: int) -> str:
         try:
@@ -77,10 +86,9 @@ class Sequential(dc.Module):
             ) from None
 
 
-def _checked(name: str, layer: Any) -> Layer:
+def _require_layer(name: str, layer: Any) -> None:
     if isinstance(layer, type) or not callable(layer):
         raise dc.DTypeError(
             f"layer {name!r} of Sequential is {layer!r}, not a module or a function",
             "write nn.ReLU() and not nn.ReLU, and unpack a list: Sequential(*layers)",
         )
-    return layer
