@@ -241,3 +241,21 @@ def test_a_large_python_integer_never_wraps_around(f):
 def test_a_python_float_that_underflows_only_in_float32_is_left_to_python():
     f, x = lambda x: math.log(math.exp(x)), np.array([-200, 1], np.float32)
     np.testing.assert_allclose(dc.broadcast(f, x), x)
+
+
+def test_a_complex_power_is_left_to_python():
+    f, x = lambda x: float(x) ** 0.5, np.array([4.0, -4.0])
+    np.testing.assert_allclose(dc.broadcast(f, x), [2, 2j], atol=1e-15)
+
+
+def clock(x):
+    t = 0.0
+    while t < 1:
+        t, x = t + 0.1, x + 1
+    return x
+
+
+@pytest.mark.parametrize("f", [clock, lambda x: (int(x) + 2**30 + 1 if x > 0 else x) % 2])
+def test_float32_elements_do_not_round_pythons_own_numbers(f):
+    x = np.array([0, 2], np.float32)
+    np.testing.assert_array_equal(dc.broadcast(f, x, strategy="fused"), [f(v) for v in x])

@@ -79,6 +79,12 @@ def aliases_a_list(x):
     return sum(b)
 
 
+def aliases_an_array(x):
+    a = b = np.where(x > 1, x, 0)
+    a += 1
+    return b
+
+
 def grows_a_tuple(x):
     items = ()
     while len(items) < x:
@@ -96,6 +102,8 @@ REFUSED = {
     "assigns to an item": assigns_an_item,
     "in place": adds_to_an_array,
     "list in place": aliases_a_list,
+    "an array, a cell": aliases_an_array,
+    "keys depend": lambda x: ({0: x, 1: 2} if x > 1 else {1: x, 0: 3})[0] + sum(GRID[0]) + abs(x),
     "try or with": catches,
     "iterator twice": iterates_twice,
     "iterator|a list": resumes_an_iterator,

@@ -85,7 +85,7 @@ def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
             leaves, structure = _leaves(result, structure)
             rows.append(list(map(_kept, leaves)))
     dtypes: Sequence[DType]
-    if lifted:
+    if lifted and not any(np.iscomplexobj(x) for row in rows for x in row if type(x) is np.ndarray):
         dtypes = [out.dtype for out in lifted.kernel.graph.outputs]
     else:
         floats = arguments.float_dtype

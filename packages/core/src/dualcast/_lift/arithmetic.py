@@ -6,6 +6,7 @@ numbers, division by zero raises, ints do not wrap around, and booleans count.
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.types import BOOL, INDEX, DType, Value
-from dualcast._lift.context import Context
+from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.kinds import (
     INT_LIMIT,
     float_storage,
@@ -85,6 +86,8 @@ def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list
     rule = cx.reads.read(cx.reads.root, _rule_of, ufunc)
     if isinstance(rule, Outside):
         cx.reads.freeze(rule)
+    if not cx.careful and _tells_ints_apart(cx, ufunc, operands):
+        raise MergedTooMuch
     if all(letter(x) != "f" for x in operands):
         _require_fits(cx, ufunc, operands)
         if ufunc is np.power and rule is None:
@@ -107,6 +110,19 @@ def _real(result: Any) -> Item:
     if isinstance(result, (complex, np.complexfloating)):
         raise CannotLift("it computes a complex number")
     return result
+
+
+def _tells_ints_apart(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> bool:
+    """``np.uint8(0) - (x if c else 2)`` wraps around on one side only."""
+    kinds = [kind_of(cx, x) for x in operands]
+    if ufunc in _COMPARING or ufunc is np.true_divide:
+        return False
+    like_floats = ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
+    return any(
+        b.dtype.kind != "f" and not b.python and not (like_floats and b.dtype in (BOOL, INDEX))
+        for a, b in itertools.permutations(kinds, 2)
+        if not a.exact and a.python is not False and not a.dtype == b.dtype == INDEX
+    )
 
 
 def _integer_power(cx: Context, base: Item, exponent: Item) -> Value:
@@ -219,7 +235,7 @@ def _python_operand_dtype(cx: Context, symbol: str, a: Item, b: Item) -> DType:
         return BOOL
     dtype = _python_dtype(cx, a, b)
     if dtype == INDEX and (symbol == "/" or (symbol == "**" and _may_be_negative(cx, b))):
-        return cx.precision
+        return cx.double
     return dtype
 
 

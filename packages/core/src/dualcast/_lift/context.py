@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from dualcast._base.errors import describe_line
+from dualcast._base.errors import DualcastError, describe_line
 from dualcast._base.types import DType, Value
 from dualcast._lift.bounds import Bounds, Interval
 from dualcast._lift.failures import KernelLimitError, Site
@@ -27,6 +27,10 @@ _LOOK_BACK = 32
 
 class PathEnded(Exception):
     """Every element on the current path has raised."""
+
+
+class MergedTooMuch(Exception):
+    """A Python int shares a variable with another type, and an operation can tell them apart."""
 
 
 class _Check(NamedTuple):
@@ -93,12 +97,16 @@ class Context:
 
     Args:
         float_dtype: the elements' float dtype.
+        careful: keep Python ints apart from all other types, at the price of a larger graph.
     """
 
-    def __init__(self, level: KernelLevel, reads: Reads, float_dtype: DType) -> None:
+    def __init__(self, level: KernelLevel, reads: Reads, float_dtype: DType, careful: bool) -> None:
+        self.careful = careful
         self.scope, self.reads, self.float_dtype = Scope(level), reads, float_dtype
-        #: The dtype that Python floats are computed in.
+        #: The dtype of Python floats that come from the elements, and of those that do not. A
+        #: clock such as ``t += 0.1`` must keep its bits, or its loop could take another trip.
         self.precision: DType = np.promote_types(float_dtype, np.float32)
+        self.double: DType = np.promote_types(float_dtype, np.float64)
         self.path = ALWAYS
         #: Their ``args`` are still models.
         self.sites: list[Site] = []
@@ -136,6 +144,8 @@ class Context:
         """A pure built-in applied to constants. What it raises is raised on this path only."""
         try:
             return function(*args, **kwargs)
+        except DualcastError:
+            raise
         except (ArithmeticError, ValueError, LookupError) as error:
             self.throw(type(error), *error.args)
 

@@ -14,7 +14,7 @@ from dualcast._base.trees import Structure
 from dualcast._base.types import ArrayType, DType, Value
 from dualcast._ir.graph import Graph
 from dualcast._lift import foreign, results
-from dualcast._lift.context import Context
+from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.failures import Report
 from dualcast._lift.kinds import value_of
 from dualcast._lift.level import KernelLevel
@@ -112,15 +112,20 @@ def _argument(root: tuple[Any, ...], position: int) -> Any:
 
 
 def _lift(
-    root: tuple[Any, ...], dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+    root: tuple[Any, ...],
+    dtypes: tuple[DType | None, ...],
+    names: tuple[str, ...],
+    careful: bool = False,
 ) -> tuple[Lifting, bool]:
     """A fresh lift, and whether it may be kept."""
     level = KernelLevel()
     reads = Reads(root, level)
-    cx = Context(level, reads, results.float_dtype([d for d in dtypes if d is not None]))
+    cx = Context(level, reads, results.float_dtype([d for d in dtypes if d is not None]), careful)
     try:
         with level, np.errstate(all="ignore"):
             kernel = _build(cx, level, dtypes, names)
+    except MergedTooMuch:
+        return _lift(root, dtypes, names, True)
     except RecursionError:
         return Lifting(reads.steps, CannotLift("its calls or branches nest too deeply")), False
     except CannotLift as refusal:
@@ -172,7 +177,14 @@ def lift_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     Nothing is cached. Raises :class:`CannotLift`.
     """
-    level = KernelLevel()  # never entered: the call gets a level of its own
-    cx = Context(level, Reads(None, None), foreign.precision_of(args, kwargs))
-    with np.errstate(all="ignore"):
-        return foreign.Visit(Machine(cx), {}).call(function, *args, **kwargs)
+
+    def attempt(careful: bool) -> Any:
+        level = KernelLevel()  # never entered: the call gets a level of its own
+        cx = Context(level, Reads(None, None), foreign.precision_of(args, kwargs), careful)
+        with np.errstate(all="ignore"):
+            return foreign.Visit(Machine(cx), {}).call(function, *args, **kwargs)
+
+    try:
+        return attempt(careful=False)
+    except MergedTooMuch:
+        return attempt(careful=True)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._base.types import BOOL, INDEX, PYTHON_NUMBERS, DType, Value
+from dualcast._lift.bounds import Bounds
 from dualcast._lift.context import Context
 from dualcast._lift.level import same
 from dualcast._lift.models import CannotLift, Item, Number
@@ -39,7 +40,7 @@ def kind_of(cx: Context, x: Item) -> Kind:
         return Kind(x.dtype, bool(flag) if isinstance(flag, np.bool_) else None, x.exact, x.mutable)
     if isinstance(x, np.generic):
         return Kind(x.dtype, False)
-    return Kind({bool: BOOL, int: INDEX, float: cx.precision}[type(x)], True)
+    return Kind({bool: BOOL, int: INDEX, float: cx.double}[type(x)], True)
 
 
 def letter(x: Item) -> str:
@@ -70,10 +71,10 @@ def value_of(cx: Context, x: Item) -> Value:
 def float_storage(cx: Context, *operands: Item) -> DType:
     """Where a Python float is kept that comes from these Python numbers.
 
-    That is the elements' precision, unless they are all wider, as captured floats are.
+    That is the elements' precision, if any of them has it. Captured floats and constants do not.
     """
     dtypes = [x.dtype for x in operands if isinstance(x, Number) and x.dtype.kind == "f"]
-    narrowest: Any = min(dtypes, key=lambda dtype: dtype.itemsize, default=cx.precision)
+    narrowest: Any = min(dtypes, key=lambda dtype: dtype.itemsize, default=cx.double)
     return np.promote_types(narrowest, cx.precision)
 
 
@@ -90,8 +91,11 @@ def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
 def _joined_dtype(cx: Context, a: Kind, b: Kind) -> DType | None:
     if (a.dtype == BOOL) != (b.dtype == BOOL):
         return None  # True + True is 2, and np.True_ + np.True_ is True
+    if cx.careful and (a[:2] == (INDEX, True)) != (b[:2] == (INDEX, True)):
+        return None
     if a.python and b.python:
-        return a.dtype if a.dtype == b.dtype else cx.precision
+        floats = [kind.dtype for kind in (a, b) if kind.dtype.kind == "f"]
+        return min(floats, key=lambda dtype: dtype.itemsize, default=a.dtype)
     if not a.python and not b.python:
         return a.dtype if a.dtype == b.dtype else None
     weak, strong = (a.dtype, b.dtype) if a.python else (b.dtype, a.dtype)
@@ -113,9 +117,22 @@ def _equal(a: Item, b: Item) -> bool:
 
 
 def common_kind(cx: Context, a: Item, b: Item) -> Kind | None:
-    if any(type(x) is int and abs(x) > INT_LIMIT for x in (a, b)):
+    kind = joined(cx, kind_of(cx, a), kind_of(cx, b))
+    if kind is None or not (holds_exactly(kind.dtype, a) and holds_exactly(kind.dtype, b)):
         return None
-    return joined(cx, kind_of(cx, a), kind_of(cx, b))
+    if type(a) is type(b) is float and all(float(cx.precision.type(x)) == x for x in (a, b)):
+        return kind._replace(dtype=cx.precision)
+    return kind
+
+
+def holds_exactly(dtype: DType, x: Item) -> bool:
+    """Whether a Python int keeps every digit in a variable of this dtype."""
+    if letter(x) != "i" or not is_python(x) or (isinstance(x, Number) and dtype == INDEX):
+        return True
+    limit = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else INT_LIMIT
+    return all(
+        abs(end) <= limit for end in (Bounds([]).of(x.value) if isinstance(x, Number) else [x])
+    )
 
 
 def chosen(cx: Context, condition: Value, a: Item, b: Item) -> Item:

@@ -335,7 +335,7 @@ def _call_elementwise(cx: Context, call: Call) -> Item:
     value = lower(result)
     if value.shape:
         raise CannotLift(f"it calls {_name_of(call.function)} in a way that gives an array")
-    return number(literal(value))
+    return number(literal(value), mutable=call.function is np.where)  # which gives an array
 
 
 def _name_of(function: Any) -> str:

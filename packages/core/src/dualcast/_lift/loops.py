@@ -22,6 +22,7 @@ from dualcast._lift.decode import Loop
 from dualcast._lift.kinds import (
     INT_LIMIT,
     Kind,
+    holds_exactly,
     identical,
     is_python,
     joined,
@@ -236,7 +237,7 @@ def _widen(
         if place in carried or not identical(first[place], x):
             old = carried.get(place) or _Carried(kind_of(cx, first[place]), place in naturals)
             kind = joined(cx, old.kind, kind_of(cx, x))
-            if kind is None:
+            if kind is None or not all(holds_exactly(kind.dtype, v) for v in (first[place], x)):
                 raise CannotLift("a variable changes its type on each trip of a loop")
             carried[place] = _Carried(kind, old.natural and _is_natural(cx, x))
     return carried != before

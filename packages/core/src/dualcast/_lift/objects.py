@@ -97,6 +97,8 @@ def _dict_item(cx: Context, mapping: Item, key: Item) -> Item:
     if not is_plain_key(key):
         return Call(prelude.look_up, (mapping, key)) if is_number(key) else _refuse_key(key)
     if isinstance(mapping, Dict):
+        if not all(map(is_plain_key, mapping.keys)):
+            raise CannotLift("it uses a dict whose keys depend on the element")
         found = dict(zip(mapping.keys, mapping.values)).get(key, MISSING)
     else:
         found = cx.reads.read(mapping, _entry, key)

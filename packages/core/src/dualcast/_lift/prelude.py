@@ -125,8 +125,9 @@ def pick(items: Any, position: Any) -> Any:
 
 def look_up(mapping: Any, key: Any, default: Any = NOTHING) -> Any:
     for known in mapping:
+        value = mapping[known]  # here, where the key is still a constant
         if known == key:
-            return mapping[known]
+            return value
     if default is NOTHING:
         raise KeyError(key)
     return default
