@@ -8,7 +8,7 @@ import pytest
 from compiler.graphs import assert_same, graph_of, random_case
 from dualcast._compiler.program import compile_graph
 from dualcast_numpy._backend import NumpyBackend
-from dualcast_numpy._native import jit, launch
+from dualcast_numpy._native import jit, runtime
 from dualcast_numpy._native.builder import module
 
 LONG = (1, 2, 3, 5, 40, 130, 1100)
@@ -50,11 +50,11 @@ def test_kernels_build_for_arm(monkeypatch):
     jit.llvm.initialize_all_asmprinters()
     arm = jit.llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
     functions, load = [], jit.load
-    monkeypatch.setattr(launch.jit, "load", lambda fs, t: functions.extend(fs) or load(fs, t))
+    monkeypatch.setattr(jit, "load", lambda fs, t: functions.extend(fs) or load(fs, t))
     backend = NumpyBackend(jit.host()._replace(lanes=8, has_masks=False))
     for seed in range(4):
         function, args = random_case(seed)
         compile_graph(graph_of(function, *args), backend)(args)
     named = {f"kernel{i}": function for i, function in enumerate(functions)}
-    code = jit.object_code(module({**named, **launch.runtime.functions()}), arm)
+    code = jit.object_code(module({**named, **runtime.functions(arm.triple)}), arm)
     assert np.frombuffer(code, "<u2", 1, offset=18) == 183  # the ELF number for AArch64

@@ -189,5 +189,6 @@ class _Emitter:
         b.set(self.trips, trips)
         with b.when(b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)):
             poll = b.load(PTR, word(b, thread, Thread.POLL))
-            status = b.call_pointer(poll, I64, thread, attributes="cold")
+            job = b.load(PTR, word(b, thread, Thread.JOB))
+            status = b.call_pointer(poll, I64, job, attributes="cold")
             b.return_if(b.compare("ne", status, 0), status)

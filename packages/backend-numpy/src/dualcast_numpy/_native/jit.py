@@ -18,14 +18,16 @@ import llvmlite.binding as llvm
 from dualcast_numpy._native import cache, runtime
 from dualcast_numpy._native.builder import Function, module
 
+TRIPLE: str = llvm.get_process_triple()
 _FUNCTIONS_KEPT = 2048
 
-_lock = threading.RLock()
+#: Guards LLVM and everything that is built once.
+lock = threading.RLock()
 _names = itertools.count()
 if hasattr(os, "register_at_fork"):
     # A child must not inherit LLVM in the middle of another thread's work.
     os.register_at_fork(
-        before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
 
 
@@ -66,7 +68,7 @@ def _linker() -> Any:
 @functools.cache
 def _machine(target: Target) -> Any:
     _linker()
-    return llvm.Target.from_triple(llvm.get_process_triple()).create_target_machine(
+    return llvm.Target.from_triple(TRIPLE).create_target_machine(
         target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
     )
 
@@ -84,9 +86,9 @@ def object_code(text: str, machine: Any) -> bytes:
 def link(functions: dict[str, Function], target: Target) -> dict[str, Code]:
     """Build functions as one module, or find that on disk, and load it."""
     text = module(functions)
-    versions = llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple()
+    versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
     key = hashlib.sha256(f"{versions}{target}{text}".encode()).hexdigest()
-    with _lock:
+    with lock:
         code = cache.read(key)
         if code is None:
             code = object_code(text, _machine(target))
@@ -105,7 +107,7 @@ _loaded: OrderedDict[tuple[Function, Target], Code] = OrderedDict()
 
 def load(functions: Sequence[Function], target: Target) -> list[Code]:
     """The code of each function. Those that this process has not met are built together."""
-    with _lock:
+    with lock:
         keys = [(function, target) for function in functions]
         new = [key for key in dict.fromkeys(keys) if key not in _loaded]
         if new:

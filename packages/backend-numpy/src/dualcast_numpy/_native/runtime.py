@@ -1,11 +1,15 @@
-"""The native entry points, which hand out a kernel's tiles, and the calling convention.
+"""The native code that hands out a kernel's tiles to threads, and the calling convention.
 
-Python passes one tuple of arrays: the kernel's *table*, the launch's *control* words, and the
-buffers. Native code reads the data pointers out of the array objects itself, because asking for
-them from Python would cost more than a small kernel.
+Python passes one tuple of arrays: the kernel's *table*, the *crew* of helpers that it may use, and
+the buffers. Native code reads the data pointers out of the array objects itself, because asking
+for them from Python would cost more than a small kernel.
 
 A kernel is ``status tile(table, buffers, thread, index)``. All sizes and strides are in its table,
 so that its code serves other shapes too.
+
+Each helper thread stays in native code for good, watching its *mailbox*. A caller posts its job to
+those that are free, works on it too, and at the end takes back the posts that were not picked up.
+So it never waits for a helper to wake, and callers on several threads never wait for each other.
 """
 
 from __future__ import annotations
@@ -13,6 +17,7 @@ from __future__ import annotations
 import enum
 
 from dualcast_numpy._native.builder import (
+    I1,
     I32,
     I64,
     PTR,
@@ -27,25 +32,30 @@ from dualcast_numpy._native.builder import (
 DATA_OFFSET = object.__basicsize__
 _ITEMS_OFFSET = tuple.__basicsize__
 
-#: The functions of the interpreter that native code calls.
+#: The functions of the interpreter that native code calls. Its locks work on every system.
 PYTHON_API = (
     "PyEval_SaveThread",
     "PyEval_RestoreThread",
     "PyGILState_Ensure",
     "PyGILState_Release",
     "PyErr_CheckSignals",
+    "PyThread_acquire_lock_timed",
+    "PyThread_release_lock",
 )
 
-#: How long the caller waits for its helpers' last tiles before it goes to sleep.
-_SPINS = 1 << 17
+#: A thread that waits spins this often, some tens of microseconds, before it sleeps. That bridges
+#: the gap between two kernels of a program.
+_SPINS = 2048
+_NAP_MICROSECONDS, _NAPS_BETWEEN_POLLS = 50, 128
+
+#: What a mailbox holds, if not the address of a job, or one more than that while it is worked on.
+_AWAKE, _ASLEEP = 0, 1
 
 
 class Status(enum.IntEnum):
     DONE = 0
     FAILED = 1
     CANCELLED = 2
-    #: Other threads are still at work.
-    PENDING = 3
 
 
 class Table(enum.IntEnum):
@@ -56,19 +66,34 @@ class Table(enum.IntEnum):
     RELEASES_GIL = 2
 
 
-class Control(enum.IntEnum):
+class Crew(enum.IntEnum):
+    """The first words of a crew. The addresses of its mailboxes follow."""
+
+    SIZE = 0
+    #: A lock that is never released, to sleep on.
+    PILLOW = 1
+
+
+class Mailbox(enum.IntEnum):
+    STATE = 0
+    #: The lock that its helper sleeps on.
+    BELL = 1
+
+
+class Job(enum.IntEnum):
     """The words that the threads of one launch share."""
 
-    CLAIMED = 0
-    FINISHED = 1
-    STOP = 2
+    TABLE = 0
+    BUFFERS = 1
+    CLAIMED = 2
+    STOP = 3
 
 
 class Thread(enum.IntEnum):
     """The words that each thread has for itself."""
 
-    CONTROL = 0
-    #: The function ``status poll(thread)``, which loops call now and then.
+    JOB = 0
+    #: The function ``status poll(job)``, which loops call now and then.
     POLL = 1
     TRIPS = 2
 
@@ -83,88 +108,145 @@ def data(b: Builder, arrays: Value, index: int) -> Value:
     return b.load(PTR, b.offset(array, "i8", DATA_OFFSET))
 
 
-def _read(b: Builder, control: Value, index: Control) -> Value:
-    return b.emit(I64, f"load atomic i64, {word(b, control, index)} acquire, align 8")
+def _number(value: int) -> Value:
+    return constant(I64, int(value))
 
 
-def _update(b: Builder, op: str, control: Value, index: Control, value: Value) -> Value:
-    return b.emit(I64, f"atomicrmw {op} {word(b, control, index)}, {value} acq_rel")
+def _read(b: Builder, address: Value) -> Value:
+    return b.emit(I64, f"load atomic i64, {address} acquire, align 8")
 
 
-def _poll(signals: bool) -> Function:
-    b = Builder(I64, PTR)
-    if signals:
-        # Python's handlers run here. An exception stays set, and is raised when we return.
-        state = b.call("PyGILState_Ensure", I32)
-        raised = b.call("PyErr_CheckSignals", I32)
-        b.call("PyGILState_Release", VOID, state)
-        b.return_if(b.compare("ne", raised, 0), int(Status.CANCELLED))
-    b.ret(_read(b, b.load(PTR, word(b, b.parameters[0], Thread.CONTROL)), Control.STOP))
-    return b.finish()
+def _update(b: Builder, op: str, address: Value, value: Value) -> Value:
+    return b.emit(I64, f"atomicrmw {op} {address}, {value} acq_rel")
 
 
-def _entry(poll: str, *, shared: bool, waits: bool) -> Function:
-    b = Builder(I64, PTR)
-    arrays = b.offset(b.parameters[0], "i8", _ITEMS_OFFSET)
-    table = data(b, arrays, 0)
-    control = data(b, arrays, 1) if shared else b.stack(I64, len(Control))
-    for index in () if shared else Control:
-        b.store(constant(I64, 0), word(b, control, index))
-    thread = b.stack(I64, len(Thread))
-    b.store(control, word(b, thread, Thread.CONTROL))
-    b.store(Value(PTR, f"@{poll}"), word(b, thread, Thread.POLL))
-    b.store(constant(I64, 0), word(b, thread, Thread.TRIPS))
-
-    releases = b.compare("ne", b.load(I64, word(b, table, Table.RELEASES_GIL)), 0)
-    python = b.variable(Value(PTR, "null"))
-    with b.when(releases):
-        b.set(python, b.call("PyEval_SaveThread", PTR))
-    tiles = b.load(I64, word(b, table, Table.TILES))
-    _work(b, table, b.offset(arrays, "ptr", 2), thread, control, tiles)
-    if waits:
-        _spin(b, control, tiles)
-    over = _is_over(b, control, tiles)
-    status = b.select(over, _read(b, control, Control.STOP), int(Status.PENDING))
-    with b.when(releases):
-        b.call("PyEval_RestoreThread", VOID, b.get(python))
-    b.ret(status)
-    return b.finish()
+def _swapped(b: Builder, address: Value, old: Value, new: Value) -> Value:
+    """Whether the word held ``old``, in which case it now holds ``new``."""
+    pair = b.emit(VOID, f"cmpxchg {address}, {old}, {new} acq_rel acquire")
+    return b.emit(I1, f"extractvalue {{i64, i1}} {pair.name}, 1")
 
 
-def _work(
-    b: Builder, table: Value, buffers: Value, thread: Value, control: Value, tiles: Value
-) -> None:
-    """Claim tiles and run them, until none is left or one has stopped the launch."""
-    code, one = b.load(PTR, word(b, table, Table.CODE)), constant(I64, 1)
+def _sleep(b: Builder, lock: Value, microseconds: int) -> None:
+    b.call("PyThread_acquire_lock_timed", I32, lock, _number(microseconds), constant(I32, 0))
+
+
+def _spin_while(b: Builder, address: Value, value: Value, triple: str) -> None:
+    """Wait for a word to change, but only for a moment."""
+    left = b.variable(_number(_SPINS))
     with b.forever() as end:
-        b.leave_unless(b.compare("eq", _read(b, control, Control.STOP), 0), end)
-        index = _update(b, "add", control, Control.CLAIMED, one)
-        b.leave_unless(b.compare("slt", index, tiles), end)
-        status = b.call_pointer(code, I64, table, buffers, thread, index)
-        with b.when(b.compare("ne", status, 0)):
-            _update(b, "max", control, Control.STOP, status)
-        _update(b, "add", control, Control.FINISHED, one)
-
-
-def _spin(b: Builder, control: Value, tiles: Value) -> None:
-    left = b.variable(constant(I64, _SPINS))
-    with b.forever() as end:
-        b.leave_unless(b.compare("eq", _is_over(b, control, tiles), 0), end)
+        b.leave_unless(b.compare("eq", _read(b, address), value), end)
+        if triple.startswith("x86"):
+            b.call("llvm.x86.sse2.pause", VOID)
+        elif triple.startswith(("aarch64", "arm64")):
+            b.call("llvm.aarch64.isb", VOID, constant(I32, 15))
         b.set(left, b.binary("sub", b.get(left), 1))
         b.leave_unless(b.compare("ne", b.get(left), 0), end)
 
 
-def _is_over(b: Builder, control: Value, tiles: Value) -> Value:
-    finished = b.compare("eq", _read(b, control, Control.FINISHED), tiles)
-    return b.binary("or", finished, b.compare("ne", _read(b, control, Control.STOP), 0))
+def _poll_job() -> Function:
+    b = Builder(I64, PTR)
+    b.ret(_read(b, word(b, b.parameters[0], Job.STOP)))
+    return b.finish()
 
 
-def functions() -> dict[str, Function]:
-    """The entry points for a thread that works alone, one that has helpers, and a helper."""
-    return {
-        "poll_signals": _poll(signals=True),
-        "poll_others": _poll(signals=False),
-        "run_alone": _entry("poll_signals", shared=False, waits=False),
-        "run_leading": _entry("poll_signals", shared=True, waits=True),
-        "run_helping": _entry("poll_others", shared=True, waits=False),
-    }
+def _poll_signals() -> Function:
+    b = Builder(I64, PTR)
+    stop = word(b, b.parameters[0], Job.STOP)
+    with b.when(b.compare("eq", _read(b, stop), 0)):
+        # Python's handlers run here. An exception stays set, and is raised when we return.
+        state = b.call("PyGILState_Ensure", I32)
+        raised = b.call("PyErr_CheckSignals", I32)
+        b.call("PyGILState_Release", VOID, state)
+        with b.when(b.compare("ne", raised, 0)):
+            _update(b, "max", stop, _number(Status.CANCELLED))
+    b.ret(_read(b, stop))
+    return b.finish()
+
+
+def _work(b: Builder, job: Value, poll: str) -> None:
+    """Claim tiles and run them, until none is left or one has stopped the launch."""
+    thread, stop = b.stack(I64, len(Thread)), word(b, job, Job.STOP)
+    b.store(job, word(b, thread, Thread.JOB))
+    b.store(Value(PTR, f"@{poll}"), word(b, thread, Thread.POLL))
+    b.store(_number(0), word(b, thread, Thread.TRIPS))
+    table, buffers = (b.load(PTR, word(b, job, index)) for index in (Job.TABLE, Job.BUFFERS))
+    code, tiles = b.load(PTR, word(b, table, Table.CODE)), b.load(I64, word(b, table, Table.TILES))
+    with b.forever() as end:
+        b.leave_unless(b.compare("eq", _read(b, stop), 0), end)
+        index = _update(b, "add", word(b, job, Job.CLAIMED), _number(1))
+        b.leave_unless(b.compare("slt", index, tiles), end)
+        status = b.call_pointer(code, I64, table, buffers, thread, index)
+        with b.when(b.compare("ne", status, 0)):
+            _update(b, "max", stop, status)
+
+
+def _serve(triple: str) -> Function:
+    """``serve(mailbox)``: a helper's whole life."""
+    b = Builder(I64, PTR)
+    state, awake = word(b, b.parameters[0], Mailbox.STATE), _number(_AWAKE)
+    with b.forever():
+        _spin_while(b, state, awake, triple)
+        with b.when(_swapped(b, state, awake, _number(_ASLEEP))):
+            _sleep(b, b.load(PTR, word(b, b.parameters[0], Mailbox.BELL)), -1)
+        post = _read(b, state)
+        with (
+            b.when(b.compare("ugt", post, _ASLEEP)),
+            b.when(_swapped(b, state, post, b.binary("add", post, 1))),
+        ):
+            _work(b, b.cast("inttoptr", post, PTR), "poll_job")
+            _update(b, "xchg", state, awake)
+    b.ret(0)
+    return b.finish()
+
+
+def _post(b: Builder, mailbox: Value, post: Value) -> None:
+    state = word(b, mailbox, Mailbox.STATE)
+    _swapped(b, state, _number(_AWAKE), post)
+    with b.when(_swapped(b, state, _number(_ASLEEP), post)):
+        b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, Mailbox.BELL)))
+
+
+def _collect(b: Builder, mailbox: Value, job: Value, crew: Value, triple: str) -> None:
+    """Take a post back or, if it was picked up, wait until the helper has left the job."""
+    state, post = word(b, mailbox, Mailbox.STATE), b.cast("ptrtoint", job, I64)
+    _swapped(b, state, post, _number(_AWAKE))
+    working, naps = b.binary("add", post, 1), b.variable(_number(0))
+    _spin_while(b, state, working, triple)
+    with b.forever() as end:
+        b.leave_unless(b.compare("eq", _read(b, state), working), end)
+        _sleep(b, b.load(PTR, word(b, crew, Crew.PILLOW)), _NAP_MICROSECONDS)
+        b.set(naps, b.binary("add", b.get(naps), 1))
+        with b.when(b.compare("eq", b.binary("urem", b.get(naps), _NAPS_BETWEEN_POLLS), 0)):
+            b.call_pointer(Value(PTR, "@poll_signals"), I64, job)
+
+
+def _run(triple: str) -> Function:
+    """``status run(arrays)``: one launch. It is called with the GIL."""
+    b = Builder(I64, PTR)
+    arrays = b.offset(b.parameters[0], "i8", _ITEMS_OFFSET)
+    table, crew, job = data(b, arrays, 0), data(b, arrays, 1), b.stack(I64, len(Job))
+    for index, value in zip(Job, (table, b.offset(arrays, "ptr", 2), _number(0), _number(0))):
+        b.store(value, word(b, job, index))
+    releases = b.compare("ne", b.load(I64, word(b, table, Table.RELEASES_GIL)), 0)
+    python = b.variable(Value(PTR, "null"))
+    with b.when(releases):
+        b.set(python, b.call("PyEval_SaveThread", PTR))
+
+    size, mailboxes = b.load(I64, word(b, crew, Crew.SIZE)), word(b, crew, len(Crew))
+    helped = b.compare("ne", size, 0)
+    with b.when(helped), b.count(0, size) as i:
+        _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
+    _work(b, job, "poll_signals")
+    with b.when(helped), b.count(0, size) as i:
+        _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, crew, triple)
+
+    with b.when(releases):
+        b.call("PyEval_RestoreThread", VOID, b.get(python))
+    b.ret(_read(b, word(b, job, Job.STOP)))
+    return b.finish()
+
+
+def functions(triple: str) -> dict[str, Function]:
+    """The runtime for a kind of processor. Python calls ``run`` and ``serve``."""
+    polls = {"poll_job": _poll_job(), "poll_signals": _poll_signals()}
+    return {**polls, "run": _run(triple), "serve": _serve(triple)}

@@ -1,0 +1,88 @@
+"""The runtime's entry points, and the helper threads that serve them."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import threading
+from typing import Any
+
+import numpy as np
+
+from dualcast.extend import BackendError
+from dualcast_numpy._native import jit, runtime
+from dualcast_numpy._native.runtime import Crew, Mailbox
+
+#: A mailbox fills cache lines of its own.
+_MAILBOX_WORDS = 32
+
+NO_CREW = np.zeros(len(Crew), np.int64)
+
+
+def _held_lock() -> int:
+    lock = ctypes.PYFUNCTYPE(ctypes.c_void_p)(("PyThread_allocate_lock", ctypes.pythonapi))()
+    acquire = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_int)
+    acquire(("PyThread_acquire_lock", ctypes.pythonapi))(lock, 0)
+    return lock
+
+
+def _require_known_layout() -> None:
+    probe = np.empty(1)
+    if ctypes.c_void_p.from_address(id(probe) + runtime.DATA_OFFSET).value != probe.ctypes.data:
+        raise BackendError(
+            "NumPy's arrays are not laid out in memory as native kernels expect",
+            "use CPython with a released version of NumPy 2",
+        )
+
+
+class Team:
+    """Helpers start when they are first wanted, and last as long as the process."""
+
+    def __init__(self) -> None:
+        _require_known_layout()
+        self._code = jit.link(runtime.functions(jit.TRIPLE), jit.host())
+        #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(self._code["run"].address)
+        self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._code["serve"].address)
+        self._forget_helpers()
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=self._forget_helpers)
+
+    def _forget_helpers(self) -> None:
+        self._lock, self._pillow = threading.RLock(), _held_lock()
+        self._mailboxes: list[Any] = []
+        self._crews = {0: NO_CREW}
+
+    def crew(self, size: int) -> Any:
+        """The array that lets a launch use this many helpers."""
+        crew = self._crews.get(size)
+        if crew is None:
+            # Where no more threads can be had, as at shutdown, callers work with those there are.
+            with self._lock, contextlib.suppress(RuntimeError):
+                while len(self._mailboxes) < size:
+                    self._mailboxes.append(self._start_helper())
+            addresses = [mailbox.ctypes.data for mailbox in self._mailboxes[:size]]
+            words = [len(addresses), self._pillow, *addresses]
+            crew = self._crews[size] = np.array(words, np.uint64)
+        return crew
+
+    def _start_helper(self) -> Any:
+        mailbox = np.zeros(_MAILBOX_WORDS, np.uint64)
+        mailbox[Mailbox.BELL] = _held_lock()
+        # The helper never stops looking at it, not even while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(mailbox))
+        name, args = f"dualcast-{len(self._mailboxes) + 1}", (mailbox.ctypes.data,)
+        threading.Thread(target=self._serve, name=name, args=args, daemon=True).start()
+        return mailbox
+
+
+_teams: list[Team] = []
+
+
+def team() -> Team:
+    """The process's one team."""
+    with jit.lock:
+        if not _teams:
+            _teams.append(Team())
+        return _teams[0]
