@@ -172,6 +172,15 @@ def late_binding(x):
     return read()
 
 
+def closures_in_loops(x):
+    total = 0.0
+    while total < 3:
+        for k in range(int(x)):
+            total += sum(k * x / j for j in (1, 2))
+        total += 1
+    return total
+
+
 def powers(x, count):
     term = 1
     for _ in range(count):
@@ -247,6 +256,7 @@ CASES = {
     "functions as values": picks_a_function,
     "local nonlocal": local_counter,
     "late binding": late_binding,
+    "closures in loops": closures_in_loops,
     "recursion": recursive,
     "keywords": lambda x: keywords(x) + keywords(x, x, 1, x, scale=x, shift=3),
     "unpacked call": lambda x: keywords(*(x, 1.0), **{"scale": x}),

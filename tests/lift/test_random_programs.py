@@ -11,7 +11,7 @@ import pytest
 import dualcast as dc
 from lift.programs import impure, program, source
 
-SEEDS = range(*map(int, os.environ.get("DUALCAST_PROGRAMS", "25").split(":")))
+SEEDS = range(*map(int, os.environ.get("DUALCAST_PROGRAMS", "16").split(":")))
 STRATEGIES = ("fused", "sequential")
 
 

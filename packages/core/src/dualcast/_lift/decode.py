@@ -234,7 +234,9 @@ class Program:
         self.handler_line = handlers[0].line if handlers else None
         self.loops = self._loops()
         #: For each index, a bit for each variable that may be read before it is next written.
-        self.live = self._liveness()
+        self.live = self._liveness({"store"})
+        #: The same for the contents of cells, which a closure that exists may also read.
+        self.live_cells = self._liveness({"store", "store_cell"}) if code.co_cellvars else None
 
     def successors(self, index: int) -> Iterator[int]:
         row = self.instructions[index]
@@ -276,7 +278,7 @@ class Program:
             ends[head] = max(end for other, end in ends.items() if head <= other <= ends[head])
         return {head: Loop(head, end) for head, end in ends.items()}
 
-    def _liveness(self) -> list[int]:
+    def _liveness(self, writes: set[str]) -> list[int]:
         live, before = [0] * (self.end + 1), None
         while live != before:
             before = live.copy()
@@ -284,11 +286,13 @@ class Program:
                 row, bits = self.instructions[index], 0
                 for after in self.successors(index):
                     bits |= live[after]
-                if row.op == "store":
+                if row.op in writes:
                     bits &= ~(1 << row.arg)
+                elif row.op in _USES_SLOT:
+                    bits |= 1 << row.arg
                 if row[:2] == ("load_global", "super") and "__class__" in self.names:
                     bits |= 1 | 1 << self.names.index("__class__")  # its hidden arguments
-                live[index] = bits | (1 << row.arg if row.op in _USES_SLOT else 0)
+                live[index] = bits
         return live
 
 

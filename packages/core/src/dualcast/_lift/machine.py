@@ -121,7 +121,7 @@ class Machine:
         """Merge states that are at one instruction, on the variables that still matter."""
         for state in states:
             if state.variables:
-                state.forget(frame.program.live[state.index], len(frame.program.names))
+                state.forget(frame)
         return merged(self.cx, states)
 
     def block(self, frame: Frame, state: State) -> list[State]:

@@ -62,11 +62,17 @@ class State:
         items, self.stack[start:] = self.stack[start:], []
         return items
 
-    def forget(self, live: int, count: int) -> None:
-        """Unbind those of the first ``count`` variables that are not live."""
-        for slot in range(count):
-            if not live >> slot & 1:
+    def forget(self, frame: Frame) -> None:
+        """Unbind what nothing will read, so that it keeps no states apart."""
+        program = frame.program
+        for slot in range(len(program.names)):
+            if not program.live[self.index] >> slot & 1:
                 self.variables[slot] = UNBOUND
+        if program.live_cells is not None:
+            live = program.live_cells[self.index]
+            held = [x for i, x in enumerate(self.variables) if live >> i & 1 or type(x) is not Cell]
+            needed = self.cells_behind([*held, *self.stack, *frame.outer_cells])
+            self.cells = {c: item if c in needed else UNBOUND for c, item in self.cells.items()}
 
     def cells_behind(self, items: Iterable[Item]) -> set[Cell]:
         """The cells that some items refer to, directly or through other cells."""
