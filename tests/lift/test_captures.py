@@ -167,6 +167,28 @@ def test_custom_rules_fuse_and_are_used(kind, mode):
     np.testing.assert_array_equal(gradient, [2, 4, 8])
 
 
+@pytest.mark.parametrize("declare", [dc.custom_jvp, dc.scalar_rule(lambda y, x: 1.0)])
+def test_a_cell_that_a_custom_function_reads_is_never_stale(declare):
+    gain = dc.State(2.0)
+    scaled = declare(lambda x: gain.value * x)
+    if declare is dc.custom_jvp:
+        scaled.defjvp(lambda primals, tangents: (scaled(*primals), tangents[0]))
+    for gain.value in (2.0, 3.0):
+        np.testing.assert_array_equal(fused(lambda x: scaled(x), X), gain.value * X)
+
+
+def test_a_custom_function_that_writes_a_cell_is_not_fused():
+    total = dc.State(0.0)
+
+    @dc.custom_jvp
+    def running(x):
+        total.value = total.value + x
+        return total.value
+
+    running.defjvp(lambda primals, tangents: (running(*primals), tangents[0]))
+    np.testing.assert_array_equal(dc.broadcast(running, X), np.cumsum(X))
+
+
 def test_an_opaque_body_sees_only_the_elements_that_reach_it():
     seen = []
 

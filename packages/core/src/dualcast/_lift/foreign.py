@@ -39,6 +39,7 @@ from dualcast._lift.models import (
 )
 from dualcast._lift.paths import ALWAYS
 from dualcast._lift.states import State, merged
+from dualcast._trace import cells
 from dualcast._trace.boundary import is_array, is_weak, lower
 from dualcast._trace.handles import handle
 
@@ -70,8 +71,8 @@ class Lent:
 class Visit:
     """The lift's side of a call to foreign code."""
 
-    def __init__(self, machine: Machine, cells: dict[Cell, Item]) -> None:
-        self.machine, self.cx, self.cells = machine, machine.cx, cells
+    def __init__(self, machine: Machine, shared: dict[Cell, Item]) -> None:
+        self.machine, self.cx, self.cells = machine, machine.cx, shared
 
     def exported(self, item: Item) -> Any:
         item = sequences.unboxed(self.cx, item)
@@ -113,8 +114,13 @@ class Visit:
         args = [self.exported(arg) for arg in call.args]
         kwargs = {name: self.exported(item) for name, item in call.kwargs.items()}
         hook = getattr(type(function), "_lift_call", None)
-        with self.cx.masking():
-            return hook(function, self.call, *args, **kwargs) if hook else function(*args, **kwargs)
+        with self.cx.masking(), cells.Frame(self.cx.reads.baked_cell) as frame:
+            result = (
+                hook(function, self.call, *args, **kwargs) if hook else function(*args, **kwargs)
+            )
+        if frame.writes().keys() - frame.born:
+            raise CannotLift("a custom rule or a transformed function writes to a cell")
+        return result
 
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Lift a function, under whatever transforms its arguments belong to."""

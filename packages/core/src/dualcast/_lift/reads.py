@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.registry import owner_of
+from dualcast._backend.registry import backend_of, owner_of
+from dualcast._base.trees import flatten
 from dualcast._base.types import Value, type_of
 from dualcast._lift.level import KernelLevel, literal
 from dualcast._lift.models import Item, Marker, Number, Outside, Range, Row, Table
@@ -178,6 +179,11 @@ class Reads:
             self._items[memo] = self.read(self.root, _holds, guard), guard
         return outside.object
 
+    def baked_cell(self, cell: Any, contents: Any) -> Any:
+        """Note that foreign code has read a cell, so that the kernel holds its contents."""
+        self.read(self.pinned(cell), _cell_summary)
+        return contents
+
     def _model(self, outside: Outside) -> Item:
         value = outside.object
         if type(value) is range:
@@ -209,7 +215,14 @@ class Reads:
 
 def _bytes(array: Any, _: None) -> str | None:
     value = lower(array)
-    return None if isinstance(value, Tracer) else np.asarray(value).tobytes().decode("latin-1")
+    if isinstance(value, Tracer):
+        return None
+    return backend_of([value]).to_numpy(value).tobytes().decode("latin-1")
+
+
+def _cell_summary(cell: Any, _: None) -> str:
+    leaves, structure = flatten(cell.value)
+    return repr((structure, [(fingerprint(leaf), _bytes(leaf, None)) for leaf in leaves]))
 
 
 def cell_contents(cell: Any, _: None) -> Any:
