@@ -43,6 +43,7 @@ np.concatenate(t), np.concatenate([x, MASK], 1), np.concatenate([x[:0], x], dtyp
 np.stack([x, C], 1), np.stack([s, 1]), np.stack(x, axis=-1), np.dstack([x, C]), np.dstack([v, v])
 np.hstack([v, s, [1, 2]]), np.hstack([x, C]), np.vstack([x, v]), np.column_stack([v, x.T])
 np.append(v, s), np.append(x, [v], 0), np.append(x, []), np.delete(x, 1, 1), np.delete(v, [0, -1])
+np.insert(v, 1, s), np.insert(x, [0, 2], v, 0), np.block([[x, C], [v, 1, x[0, 1:]]]), np.block(s)
 np.meshgrid(v, x[0, :2]), np.meshgrid(v, [1.0, 2], s, indexing="ij")
 np.meshgrid(v, v, sparse=True)
 np.take(x, [5, -1, 5]), x.take([[0], [2]], 1), np.take(v, 2), np.take(v, [True, False]), v.take([])
@@ -73,6 +74,7 @@ np.split(x, 2, 1), np.split(v, [1, 3, 9]), np.array_split(v, 3), np.hsplit(x, [1
 np.unstack(t, axis=1), list(x), np.real(x), x.real, x.conj(), x.conjugate()
 np.shape(x), np.ndim(t), np.size(t), np.size(t, 1), np.iscomplexobj(x), np.isrealobj(x), len(x)
 x.ndim, x.size, x.itemsize, x.nbytes, np.result_type(x, 1).itemsize
+dnp.isscalar(x.sum()), dnp.isscalar(v)
 """
 _REDUCTIONS = """
 np.sum(t), t.sum((0, -1), keepdims=True), np.sum(x, ()), np.sum(s), np.sum(x > 0), x[:0].sum(0)
@@ -107,6 +109,7 @@ np.kron(x, v), np.kron(s, v), np.cross(x[:, :3], v[1:]), np.cross(x, C, axis=0)
 _SAMPLES = """
 np.diff(x), np.diff(t, 2, 1), np.diff(v, 0), np.diff(v, 5), np.diff(x > 0)
 np.diff(x, prepend=s), np.diff(x, axis=0, prepend=0, append=v[None])
+np.gradient(v), np.gradient(x, s), np.gradient(t, 2, s, axis=(0, -1))
 np.trapezoid(v), np.trapezoid(x, v), np.trapezoid(x, dx=s, axis=0), np.trapezoid(C, x)
 np.searchsorted(np.sort(v), x), np.sort(v).searchsorted(v, "right"), np.searchsorted([0, 1], s)
 np.searchsorted(np.sort(x + GAPS, None), x + GAPS), np.searchsorted(np.sort(v), x + GAPS, "right")
@@ -123,7 +126,7 @@ np.round(x), np.around(x, 2), (100 * x).round(-1), round(s, 3), np.sinc(x), np.s
 np.nan_to_num(x + GAPS), np.nan_to_num(np.where(MASK, x, np.inf), posinf=s, neginf=0)
 np.isclose(x, C, atol=1), np.allclose(x, x), np.isclose(x + GAPS, x + GAPS, equal_nan=True)
 x + v, 1 - x, C * x, 2 / x, x // 0.3, x % 0.3, x**2, x**-1, abs(x) ** 0.5, 2**x, -x, +x
-divmod(x, s), divmod(2, x), np.logaddexp.accumulate(v)
+x == None, x != "a", divmod(x, s), divmod(2, x), np.logaddexp.accumulate(v)
 x < v, 0 >= x, x == x, C != x, ~(x > 0), (x > 0) & MASK, MASK | (x > 0), (x > 0) ^ True
 np.add.reduce(x), np.multiply.reduce(x, 1), np.maximum.reduce(x, None), np.logaddexp.reduce(t, 1)
 np.add.accumulate(x), np.maximum.accumulate(x, 1), np.minimum.accumulate(v)

@@ -88,6 +88,27 @@ def test_random_programs_under_jit():
     assert_same(dc.jit(both)(x), both(x))
 
 
+WITHOUT_AXES = [
+    *("s", "s.T", "s[...]", "s.copy()", "np.copy(s)", "s.astype(float)", "np.where(s > 0, s, 0)"),
+    *("dnp.asarray(s)", "dnp.array(s).astype(float)", "dnp.array(s).copy()", "dnp.array(s) * 2"),
+    *("np.zeros_like(s)", "np.nan_to_num(s)", "np.clip(s, 0, 9)", "np.select([s > 0], [s])"),
+]
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_scalars_are_immutable_and_arrays_without_axes_are_not(transform):
+    def f(x):
+        results = []
+        for source in WITHOUT_AXES:
+            s = x.sum()
+            alias = made = eval(source, {"np": np, "dnp": dnp, "s": s})
+            made += 1
+            results.append((s, alias, made))
+        return results
+
+    assert_same(TRANSFORMS[transform](f)(np.ones(2)), f(np.ones(2)))
+
+
 def test_a_long_chain_of_views():
     def f(x):
         whole = rest = x.copy()

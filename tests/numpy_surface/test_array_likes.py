@@ -145,6 +145,16 @@ def test_new_arrays_take_traced_values(transform):
     assert c.tolist() == [0, 1, 2]
 
 
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_constants_may_use_what_cannot_be_traced(transform):
+    def f(x):
+        c = dnp.arange(3.0)
+        waves = np.exp(1j * c).real + np.multiply(c, 2j).imag + c.astype(complex).real
+        return x * waves * np.pad(c, 1, "mean")[0] * np.subtract.reduce(c) * np.einsum("i->", c)
+
+    assert_same(TRANSFORMS[transform](f)(np.ones(3)), f(np.ones(3)))
+
+
 def test_untraced_arrays_in_a_transform_serve_other_code():
     def f(x):
         c, order = np.ones(2), dnp.array([1, 0])

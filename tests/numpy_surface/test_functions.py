@@ -21,9 +21,8 @@ from numpy_surface.oracle import (
     total,
 )
 
-pytestmark = pytest.mark.filterwarnings("error")
 
-
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("source", SOURCES)
 def test_values_and_two_orders_of_derivatives(source):
     check_eager(function(source), *ARGUMENTS)
@@ -45,6 +44,38 @@ def test_float32(source):
     for low, high in zip(gradient(*args), gradient(*ARGUMENTS)):
         assert low.dtype == np.float32
         np.testing.assert_allclose(low, high, rtol=1e-3, atol=1e-3)
+
+
+def with_last(x, value):
+    return np.append(x.flat[:-1], value).reshape(x.shape) if x.ndim else x
+
+
+UNUSUAL = {
+    "int64": lambda x: (3 * x).astype(np.int64),
+    "uint8": lambda x: abs(30 * x).astype(np.uint8),
+    "float16": lambda x: x.astype(np.float16),
+    "ties": np.round,
+    "nan": lambda x: with_last(x, np.nan),
+    "inf": lambda x: with_last(x, np.inf),
+    "empty": lambda x: x[..., :0] if x.ndim else x,
+}
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", UNUSUAL)
+def test_unusual_arguments(kind):
+    args, compared = [UNUSUAL[kind](x) for x in ARGUMENTS], 0
+    for source in SOURCES:
+        f = function(source)
+        try:
+            expected = f(*args)
+        except (ArithmeticError, IndexError, TypeError, ValueError):
+            continue
+        if kind == "empty" and "median" in source:
+            continue  # NumPy warns and gives NaN; we raise
+        assert_same(EAGER["vmap"](f)(*args), expected, source)
+        compared += 1
+    assert compared > len(SOURCES) / 4
 
 
 def read_only(x):

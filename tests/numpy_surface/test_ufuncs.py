@@ -107,7 +107,7 @@ MIXING = [
 def test_promotion(f):
     for first, second in itertools.product(DTYPES, DTYPES):
         assert_same_outcome(f, [sample(first), sample(second)], (first, second))
-    for dtype, other in itertools.product(DTYPES, [True, 3, 1.5, np.float32(2), np.int16(3)]):
+    for dtype, other in itertools.product(DTYPES, [True, 3, 1.5, np.float32(3), np.int16(3)]):
         assert_same_outcome(lambda x, y=other: (f(x, y), f(y, x)), [sample(dtype)], (dtype, other))
 
 

@@ -8,7 +8,10 @@ import warnings
 from types import FrameType
 from typing import Any
 
-_LIBRARIES = {"dualcast", "dualcast_numpy", "dualcast_layers", "numpy", "scipy", "contextlib"}
+_LIBRARIES = {
+    *("dualcast", "dualcast_numpy", "dualcast_layers"),
+    *("numpy", "scipy", "pandas", "contextlib"),
+}
 
 
 def _user_frame() -> tuple[FrameType | None, int]:

@@ -1,7 +1,8 @@
-"""NumPy's functions that build a new array: creating, joining, repeating and picking."""
+"""NumPy's functions that build an array from others: joining, repeating and picking."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -9,8 +10,10 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ShapeError
+from dualcast._base.trees import flatten
 from dualcast._base.types import Value
 from dualcast._numpy import views
+from dualcast._numpy.creating import as_array
 from dualcast._numpy.dispatch import (
     implements,
     known_argument,
@@ -24,7 +27,6 @@ from dualcast._numpy.promotion import (
     equally_shaped,
     operand,
     promoted,
-    promotion_kinds,
     result_dtype,
     value_of,
 )
@@ -33,106 +35,7 @@ from dualcast._ops import structure
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import broadcast_to, kept, replaced, reshape_to
 from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import Traced, handle, maybe_view
-from dualcast._trace.snapshots import private
-
-
-def new_array(value: Value, *, dense: bool = True) -> Traced:
-    """A handle that owns its contents, like the result of ``np.zeros``."""
-    result = handle(value)
-    result._zero_dim_array, result._dense = True, dense or len(value.shape) < 2
-    return result
-
-
-def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
-    x = operand(object)
-    if not copy and isinstance(object, Traced) and not x._weak and dtype in (None, x.dtype):
-        return views.at_least(x, ndmin)
-    value = value_of(x) if dtype is None else as_dtype(x, checked_dtype(dtype))
-    return views.at_least(new_array(private(value), dense=x is not object), ndmin)
-
-
-def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
-    return array(a, dtype, copy=copy)
-
-
-@implements(np.ascontiguousarray)
-def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    x = views.at_least(asarray(a, dtype), 1)
-    return x if x._dense else maybe_view(x, x._now)
-
-
-implements(np.array)(array)
-implements(np.asarray, np.asanyarray)(asarray)
-
-
-@implements(np.copy)
-def copy(a: Any, order: str = "K") -> Any:
-    require_choice("order", order, ("C", "F", "A", "K"))
-    x = as_handle(a)
-    result = new_array(private(x._now), dense=order == "C" or (order == "K" and x._dense))
-    result._zero_dim_array = x._zero_dim_array
-    return result
-
-
-@implements(np.astype)
-def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
-    if not copy and x.dtype == dtype and not x._weak:
-        return x
-    return as_result(cast(value_of(x), checked_dtype(dtype)))
-
-
-@implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
-    fill = operand(fill_value)
-    value = value_of(fill) if dtype is None else as_dtype(fill, checked_dtype(dtype))
-    if isinstance(value, np.generic):  # stays known under jit, and takes no memory
-        return new_array(np.broadcast_to(value, as_lengths(shape)))
-    return new_array(broadcast_to(private(value), as_lengths(shape)))
-
-
-@implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    like = value_of(a)
-    dtype = like.dtype if dtype is None else checked_dtype(dtype)
-    result = full(like.shape if shape is None else shape, fill_value, dtype)
-    result._dense = result.ndim < 2 or getattr(
-        a, "_dense", False
-    )  # NumPy copies the layout of ``a``
-    return result
-
-
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return full_like(a, 0, dtype, shape=shape)
-
-
-@implements(np.ones_like)
-def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return full_like(a, 1, dtype, shape=shape)
-
-
-@implements(np.imag)
-def imag(val: Any) -> Any:
-    result = zeros_like(val)
-    result._zero_dim_array, result._read_only = False, "the imaginary part of a real array"
-    return result
-
-
-@implements(np.linspace)
-def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    start, stop = operand(start), operand(stop)
-    span = 1.0 * (stop - start)
-    steps = np.linspace(0, 1, num, endpoint, dtype=value_of(span).dtype)
-    steps = steps.reshape((num,) + (1,) * np.ndim(span))
-    return np.where(steps == 1, stop, start + steps * span)
-
-
-@implements(np.result_type)
-def result_type(*items: Any) -> Any:
-    kinds = [promotion_kinds([x, np.False_])[0] if isinstance(x, Traced) else x for x in items]
-    weak = [isinstance(x, Traced) and isinstance(kind, type) for x, kind in zip(items, kinds)]
-    return np.result_type(*[kind() if flag else kind for kind, flag in zip(kinds, weak)])
+from dualcast._trace.handles import handle
 
 
 @implements(np.concatenate)
@@ -222,6 +125,35 @@ def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") 
 def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
     x, along = flat_or_axis(arr, axis)
     return as_result(_taken(x, along, np.delete(np.arange(x.shape[along]), known_argument(obj))))
+
+
+@implements(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
+    x, new = value_of(arr), value_of(values)
+    # NumPy arranges serial numbers, and the elements follow them.
+    first, second = _serial_numbers([x, new])
+    order = np.insert(first, known_argument(obj), second, axis)
+    return as_result(structure.gather(_in_a_row([x, cast(new, x.dtype)]), order))
+
+
+@implements(np.block)
+def block(arrays: Any) -> Any:
+    leaves, nesting = flatten(arrays)
+    parts = promoted(leaves)
+    return as_array(
+        structure.gather(_in_a_row(parts), np.block(nesting.build(_serial_numbers(parts))))
+    )
+
+
+def _serial_numbers(parts: Sequence[Value]) -> list[Any]:
+    ends = itertools.accumulate(math.prod(part.shape) for part in parts)
+    return [
+        np.arange(end - math.prod(p.shape), end).reshape(p.shape) for p, end in zip(parts, ends)
+    ]
+
+
+def _in_a_row(parts: Sequence[Value]) -> Value:
+    return structure.concat(*[reshape_to(part, (math.prod(part.shape),)) for part in parts], axis=0)
 
 
 @implements(np.take_along_axis)

@@ -10,6 +10,7 @@ import numpy as np
 
 from dualcast._base.errors import (
     ArgumentError,
+    DTypeError,
     DualcastError,
     NoRuleError,
     ShapeError,
@@ -89,7 +90,7 @@ def untraced(x: Traced, conversion: str) -> Value:
 
 def _staying_traced(value: Value) -> str:
     spelling = (
-        "np.dot(a, t), not a.dot(t), and a.filled(...) for a masked array"
+        "np.dot(a, t), not a.dot(t); a.to_numpy() for pandas, a.filled(...) for a masked array"
         if value.shape
         else "np.sin(t), not math.sin(t), outside dc.elementwise; t.astype(d), not np.float32(t)"
     )
@@ -116,7 +117,10 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     if implementation is None or not any(map(_holds_handle, (*args, *kwargs.values()))):
         return call_on_plain_arrays(function, args, kwargs)
     out = kwargs.pop("out", None)
-    result = call_implementation(function, implementation, args, kwargs)
+    try:
+        result = call_implementation(function, implementation, args, kwargs)
+    except (NoRuleError, DTypeError) as refusal:
+        result = numpy_instead(refusal, function, args, kwargs)
     if out is None:
         return result
     if out.shape != result.shape:
@@ -144,6 +148,19 @@ def call_implementation(
         except TypeError as mismatch:
             raise unsupported_argument(function, str(mismatch)) from None
         raise
+
+
+def numpy_instead(
+    refusal: DualcastError, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> Any:
+    """What we cannot trace is still NumPy's to do on constants, such as ``1j * arange(3.0)``."""
+    handles = [leaf for leaf in flatten((args, dict(kwargs)))[0] if isinstance(leaf, Traced)]
+    if not all(isinstance(x._now, (np.ndarray, np.generic)) for x in handles):
+        raise refusal
+    try:
+        return call_on_plain_arrays(function, args, kwargs)
+    except (TypeError, ValueError):
+        raise refusal from None
 
 
 def _read_cells(x: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ArgumentError
-from dualcast._numpy.dispatch import call_on_plain_arrays, implements, unsupported_argument
+from dualcast._numpy.creating import as_array
+from dualcast._numpy.dispatch import call_on_plain_arrays, implements
 from dualcast._numpy.promotion import (
     as_dtype,
     inexact,
@@ -20,7 +21,6 @@ from dualcast._numpy.promotion import (
 )
 from dualcast._numpy.views import as_handle
 from dualcast._ops.chain import select
-from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import handle
 
 
@@ -33,7 +33,7 @@ def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
     choices = [operand(x), operand(y)]
     dtype = result_dtype(choices)
     values = [as_dtype(choice, dtype) for choice in choices]
-    return as_result(select(truth(value_of(condition)), *values), fresh=True)
+    return as_array(select(truth(value_of(condition)), *values), fresh=True)
 
 
 @implements(np.select)
@@ -48,7 +48,7 @@ def select_(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
     result = as_dtype(choices.pop(), dtype)
     for condition, choice in reversed(list(zip(condlist, choices))):
         result = select(mask_of(condition), as_dtype(choice, dtype), result)
-    return as_result(result, fresh=True)
+    return as_array(result, fresh=True)
 
 
 @implements(np.sinc)
@@ -60,7 +60,7 @@ def sinc(x: Any) -> Any:
     series: Any = 1
     for k in range(16, 0, -2):
         series = 1 - series * small * small / (k * (k + 1))
-    return where(near, series, np.sin(far) / far)
+    return where(near, series, np.sin(far) / far)[()]
 
 
 @implements(np.clip)
@@ -68,30 +68,32 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ArgumentError("clip got its bounds twice", "give a_min and a_max, or min and max")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    result = np.positive(as_handle(a)) if low is None else np.maximum(as_handle(a), operand(low))
+    result = as_handle(a).copy() if low is None else np.maximum(as_handle(a), operand(low))
     return result if high is None else np.minimum(result, operand(high))
 
 
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0) -> Any:
     x = as_handle(a)
-    if x.dtype.kind != "f":
-        if decimals < 0:
-            raise unsupported_argument(np.round, "negative decimals on integers")
-        return np.copy(x)
+    if x.dtype.kind in "iu" and decimals >= 0:
+        return x.copy()
+    if decimals == 0:
+        return np.rint(x)
     factor = 10.0 ** abs(decimals)
-    return np.rint(x * factor) / factor if decimals >= 0 else np.rint(x / factor) * factor
+    rounded = np.rint(x * factor) / factor if decimals > 0 else np.rint(x / factor) * factor
+    return rounded.astype(x.dtype, copy=False)
 
 
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = as_handle(x)
     if x.dtype.kind != "f":
-        return np.copy(x)
+        return x.copy()
     limits = np.finfo(x.dtype)
     result = where(np.isnan(x), nan, x)
     result = where(x == np.inf, limits.max if posinf is None else posinf, result)
-    return where(x == -np.inf, limits.min if neginf is None else neginf, result).astype(x.dtype)
+    result = where(x == -np.inf, limits.min if neginf is None else neginf, result).astype(x.dtype)
+    return result if x.shape else result[()]
 
 
 @implements(np.isclose)

@@ -200,10 +200,11 @@ def _position(index: int, axis: int, length: int) -> int:
 
 def getitem(x: Traced, index: Any) -> Any:
     value = x._now
-    if type(index) is int and len(value.shape) == 1:
-        return as_result(slice_(value, key=(_position(index, 0, value.shape[0]),)))
-    selection = _parse(index, value.shape)
     items = index if isinstance(index, tuple) else (index,)
+    if items and len(items) == len(value.shape) and all(type(item) is int for item in items):
+        key = tuple(map(_position, items, range(len(items)), value.shape))
+        return as_result(slice_(value, key=key))  # one element: the commonest case in loops
+    selection = _parse(index, value.shape)
     is_element = len(selection.shape) == len(selection.arrays) and not any(
         item is Ellipsis for item in items
     )

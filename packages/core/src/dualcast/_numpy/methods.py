@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
-from dualcast._numpy import building, indexing, views, writing
+from dualcast._numpy import creating, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
@@ -50,7 +50,7 @@ class _Methods:
     T = property(views.transpose)
     mT = property(views.matrix_transpose)
     real = property(lambda self: self)
-    imag = property(building.imag)
+    imag = property(creating.imag)
     flat = property(writing.FlatIterator)
 
     def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
@@ -60,10 +60,10 @@ class _Methods:
         return views.transpose(self, _spread(axes) if axes else None)
 
     def flatten(self: Any, order: str = "C") -> Any:
-        return building.new_array(views.reshape(self, -1, order)._now)
+        return creating.new_array(views.reshape(self, -1, order)._now)
 
     def copy(self: Any, order: str = "C") -> Any:
-        return building.copy(self, order)
+        return handle(self._now) if self._is_scalar() else creating.copy(self, order)
 
     def conj(self: Any) -> Any:
         return self
@@ -83,7 +83,7 @@ class _Methods:
         return untraced(self, ".tolist()").tolist()
 
     def __copy__(self: Any) -> Any:
-        return handle(self._now, weak=True) if self._weak else building.copy(self)
+        return handle(self._now, self._weak) if self._is_scalar() else creating.copy(self)
 
     def __deepcopy__(self: Any, memo: Any) -> Any:
         return self.__copy__()

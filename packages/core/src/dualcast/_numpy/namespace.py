@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._numpy.building import new_array
+from dualcast._numpy.creating import new_array
 from dualcast._numpy.dispatch import FUNCTIONS, call_numpy
 from dualcast._numpy.promotion import holds_traced
 from dualcast._trace.levels import innermost

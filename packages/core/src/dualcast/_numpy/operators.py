@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.errors import DTypeError
 from dualcast._interp.tape import TapeValue
 from dualcast._numpy import dispatch, ufuncs
 from dualcast._numpy.outputs import store_into
@@ -53,7 +54,7 @@ UNARY: dict[str, Any] = {
 
 _CONVERSIONS: dict[str, Any] = {
     **{function.__name__: function for function in (len, iter, bool, format, float, int)},
-    "round": lambda x, *digits: round(x[()] if isinstance(x, np.ndarray) else x, *digits),
+    "round": lambda x, *digits: round(_as_scalar(x), *digits),
     "index": operator.index,
     "contains": operator.contains,
 }
@@ -90,9 +91,11 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool) -> Traced | 
     return result
 
 
-def _is_foreign(other: Any) -> bool:
-    """Whether the other operand is no array, or has asked to handle operators itself."""
-    return other is None or isinstance(other, str) or getattr(other, "__array_ufunc__", 1) is None
+def _beside_no_number(ufunc: np.ufunc, x: Traced) -> Any:
+    """An array differs from None, or from a string, in every element."""
+    if x.shape and ufunc in (np.equal, np.not_equal):
+        return np.full(x.shape, ufunc is np.not_equal)
+    return NotImplemented
 
 
 def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
@@ -103,11 +106,16 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
             result = _short_cut(row, self, other, reflected)
             if result is not None:
                 return result
-        if _is_foreign(other):
-            return NotImplemented
-        if reflected:
-            return apply_operator(ufunc, other, self)
-        return apply_operator(ufunc, self, other)
+        if other is None or isinstance(other, str):
+            return _beside_no_number(ufunc, self)
+        if getattr(other, "__array_ufunc__", 1) is None:
+            return NotImplemented  # the other operand has asked to handle operators itself
+        operands = (other, self) if reflected else (self, other)
+        try:
+            return apply_operator(ufunc, *operands)
+        except DTypeError as refusal:
+            contents = [x.value if isinstance(x, State) else x for x in operands]
+            return dispatch.numpy_instead(refusal, ufunc, contents, {})
 
     return method
 
@@ -123,6 +131,8 @@ def _power(self: Traced, other: Any) -> Any:
             return _general_power(self, other) if result is None else result
         if other == 0.5 and self.shape and np.sqrt not in UFUNC_RULES:
             return np.sqrt(self)
+    if type(other) is int and other == 2 and self.dtype.kind == "b" and self.shape:
+        return np.square(self)  # which has a narrower dtype than np.power
     return _general_power(self, other)
 
 
@@ -152,6 +162,11 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
 
 def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     return dispatch.call_numpy(function, args, kwargs)
+
+
+def _as_scalar(contents: Any) -> Any:
+    """A cell keeps a scalar as an array without axes, which ``round`` does not take."""
+    return contents[()] if isinstance(contents, np.ndarray) else contents
 
 
 def _on_contents(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:

@@ -9,9 +9,9 @@ import numpy as np
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import BOOL, Value
 from dualcast._numpy import building, products, views
-from dualcast._numpy.dispatch import implements, require_choice
-from dualcast._numpy.indexing import axis_index
-from dualcast._numpy.promotion import promoted, value_of
+from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
+from dualcast._numpy.indexing import axis_index, axis_indices
+from dualcast._numpy.promotion import inexact, promoted, value_of
 from dualcast._numpy.views import along, as_handle
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast, select
@@ -41,6 +41,25 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
         earlier, later = _neighbours(x, axis)
         x = as_handle(later != earlier if x.dtype == BOOL else later - earlier)
     return x
+
+
+@implements(np.gradient)
+def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
+    x = handle(inexact(value_of(f)))
+    axes = axis_indices(axis, x.ndim)
+    steps = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
+    if len(steps) != len(axes) or any(value_of(step).shape for step in steps):
+        raise unsupported_argument(np.gradient, "anything but one even spacing for each axis")
+    results = tuple(map(_slopes, [x] * len(axes), axes, steps))
+    return results[0] if len(results) == 1 else results
+
+
+def _slopes(x: Traced, axis: int, step: Any) -> Any:
+    if x.shape[axis] < 2:
+        raise ShapeError(f"axis {axis} of shape {x.shape} has no slope", "give two samples or more")
+    first, last = (diff(along(x, axis, end), axis=axis) for end in (slice(2), slice(-2, None)))
+    middle = (along(x, axis, slice(2, None)) - along(x, axis, slice(-2))) / 2
+    return (building.concatenate([first, middle, last], axis) / step).astype(x.dtype, copy=False)
 
 
 @implements(np.trapezoid)
@@ -123,9 +142,20 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     size = taps.shape[0]
     margins = {"full": (size - 1,) * 2, "same": (size // 2, (size - 1) // 2), "valid": (0, 0)}
     require_choice("mode", mode, margins)
-    if mode != "valid":
-        signal = value_of(building.pad(handle(signal), margins[mode]))
-    return products.matmul(views.sliding_window_view(handle(signal), size), handle(taps)[::-1])
+    before, after = margins[mode]
+    windows = views.sliding_window_view(building.pad(handle(signal), (before, after)), size)
+    weights = handle(taps)[::-1]
+    if mode == "valid" or taps.dtype.kind != "f":
+        return products.matmul(windows, weights)
+    # Taps that hang over an end are left out, since an infinite one times the padding is NaN.
+    inside = np.pad(np.ones(signal.shape, bool), (before, after))
+    inside = np.lib.stride_tricks.sliding_window_view(inside, size)
+    stop = len(windows) - after
+    head, tail = (
+        np.sum(windows[rows] * np.where(inside[rows], weights, 0), 1)
+        for rows in (slice(before), slice(stop, None))
+    )
+    return building.concatenate([head, products.matmul(windows[before:stop], weights), tail])
 
 
 @implements(np.correlate)

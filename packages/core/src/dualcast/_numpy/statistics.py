@@ -180,7 +180,10 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
     low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
     share = np.reshape(places - below, levels.shape + (1,) * (ordered.ndim - 1))
     weight = share.item() if type(q) in (int, float) else share
-    return _unless_nan(ordered, low + (high - low) * weight)
+    # From the nearer end, as NumPy does, so that each end is met exactly.
+    span = high - low
+    between = np.where(share < 0.5, low + span * weight, high - span * (1 - weight))
+    return _unless_nan(ordered, between)
 
 
 @implements(np.percentile)

@@ -8,10 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.errors import DTypeError, NoRuleError
 from dualcast._control.host import no_rule
 from dualcast._numpy import indexing, reductions
-from dualcast._numpy.building import new_array
-from dualcast._numpy.dispatch import call_implementation, call_numpy, name_of, unsupported_argument
+from dualcast._numpy.creating import new_array
+from dualcast._numpy.dispatch import (
+    call_implementation,
+    call_numpy,
+    name_of,
+    numpy_instead,
+    unsupported_argument,
+)
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, value_of
 from dualcast._numpy.ufuncs import apply_ufunc
@@ -48,6 +55,15 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
         return call_numpy(_AS_FUNCTIONS[ufunc, method], inputs, {"axis": 0} | kwargs)
     if ufunc.signature is not None:
         return call_numpy(ufunc, inputs, kwargs)
+    try:
+        return _call_method(ufunc, method, inputs, kwargs)
+    except (NoRuleError, DTypeError) as refusal:
+        if out or method == "at":  # NumPy's ``at`` would write even to a read-only array
+            raise
+        return numpy_instead(refusal, getattr(ufunc, method), inputs, kwargs)
+
+
+def _call_method(ufunc: np.ufunc, method: str, inputs: list[Any], kwargs: dict[str, Any]) -> Any:
     if method == "__call__":
         return _call(ufunc, inputs, **kwargs)
     if method == "outer":

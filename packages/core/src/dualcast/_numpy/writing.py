@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ShapeError
-from dualcast._numpy.building import new_array
+from dualcast._numpy.creating import new_array
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype, value_of
