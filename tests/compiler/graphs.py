@@ -9,7 +9,6 @@ import random
 
 import numpy as np
 
-import dualcast._control  # noqa: F401 (the rules of map, while and check)
 from dualcast._backend.registry import backend_of
 from dualcast._base.types import ArrayType, type_of
 from dualcast._compiler.program import compile_graph

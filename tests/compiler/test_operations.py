@@ -49,6 +49,8 @@ def test_integers(dtype):
     binary = [add, s.subtract, s.multiply, s.maximum, s.minimum, *COMPARISONS, *BITWISE]
     binary += [s.floor_divide, s.remainder, s.fmod, s.left_shift, s.right_shift]
     powers = lambda a, b: [s.power(a, s.maximum(b, 0)), s.power(a, 5)]
+    by_literals = lambda a: [f(a, n) for f in (s.floor_divide, s.remainder) for n in (0, 1, 3, 8)]
+    assert_same(by_literals, edges(dtype))
     rows = lambda a, b: [f(a) for f in unary] + [f(a, b) for f in binary] + powers(a, b)
     assert_same(rows, *pairs(dtype))
 

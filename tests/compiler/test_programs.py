@@ -1,8 +1,11 @@
 """What is fused with what, and the guarantees of a program."""
 
+import math
+
 import numpy as np
 import pytest
 
+import dualcast as dc
 from compiler.graphs import INT, assert_same, each, graph_of, loop, run
 from dualcast._backend.protocol import Backend
 from dualcast._backend.registry import backend_of
@@ -192,3 +195,35 @@ def test_a_backend_without_kernels_gets_the_interpreter():
     library = type("Library", (Backend,), methods)()
     assert_same(lambda x: [x, x + 1], X, backend=library)
     assert "add" in kernel_source(graph_of(lambda x: [x + 1], X), library)
+
+
+def test_work_that_a_trip_does_for_the_next_is_not_repeated():
+    def work(x):
+        return s.rint(s.sqrt(s.absolute(s.tanh(x))) * 3.3)
+
+    def body(going, x):
+        following = x + work(x) + 1
+        return [s.less(following + work(following), 70), following]
+
+    function = lambda x: each(lambda x: loop(lambda on, x: on, body, s.less(x, 40), x), x)
+    assert source(function, X).partition("while True")[2].count("sqrt") == 1
+    assert_same(function, X)
+
+
+def test_a_loop_drops_the_carries_that_nothing_needs():
+    def kernel(x):
+        body = lambda n, unused: [n + 7, s.sqrt(unused)]
+        return loop(lambda n, unused: s.less(n, 9), body, x, x)[:1]
+
+    assert "sqrt" not in source(lambda x: each(kernel, x), X)
+
+
+def test_the_gradient_of_a_summed_broadcast_is_one_pass(monkeypatch):
+    def cell(x, b):
+        return math.tanh(x) * b if x > 1 else x * x
+
+    kernels, compile_all = [], NumpyBackend.compile_all
+    spy = lambda self, new, device: kernels.extend(new) or compile_all(self, new, device)
+    monkeypatch.setattr(NumpyBackend, "compile_all", spy)
+    dc.jit(dc.value_and_grad(lambda x, b: np.sum(dc.broadcast(cell, x, b)), (0, 1)))(X, X[0])
+    assert sum(math.prod(kernel.rows) * kernel.length == X.size for kernel in kernels) == 1

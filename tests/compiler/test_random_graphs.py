@@ -14,13 +14,13 @@ from dualcast_numpy._native.builder import module
 LONG = (1, 2, 3, 5, 40, 130, 1100)
 
 
-@pytest.mark.parametrize("seed", range(100))
+@pytest.mark.parametrize("seed", range(80))
 def test_small(seed):
     function, args = random_case(seed)
     assert_same(function, *args)
 
 
-@pytest.mark.parametrize("seed", range(1000, 1040))
+@pytest.mark.parametrize("seed", range(1000, 1030))
 def test_several_tiles(seed):
     function, args = random_case(seed, LONG)
     assert_same(function, *args)

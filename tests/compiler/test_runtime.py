@@ -77,6 +77,12 @@ def test_a_view_keeps_its_pooled_memory():
     assert not any(np.shares_memory(view, out) for out in later)
 
 
+def test_a_pooled_array_can_be_frozen_and_thawed():
+    (out,) = run(lambda x: [x + 1], X)
+    out.flags.writeable = False
+    out.flags.writeable = True
+
+
 def test_the_pool_recycles_up_to_its_cap():
     pool, dtype = _pool.Pool(most_idle_bytes=3 << 20), np.dtype(np.uint8)
     address = pool.empty((1 << 20,), dtype).ctypes.data

@@ -58,7 +58,9 @@ class Pool:
             return np.empty(shape, dtype)
         step = 1 << size.bit_length() - 4  # eight sizes to an octave, so that near ones share
         size = -(-size // step) * step
-        return np.asarray(_Lease(self, self._take(size) or self._allocate(size), shape, dtype))
+        lease = _Lease(self, self._take(size) or self._allocate(size), shape, dtype)
+        # NumPy would refuse to make the lease's own array writable again, but not a view of it.
+        return np.asarray(lease)[...]
 
     def give_back(self, block: _Block) -> None:
         # The garbage collector can call this at any moment, even while this thread has the lock.

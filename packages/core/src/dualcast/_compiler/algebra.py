@@ -45,6 +45,10 @@ def _additive_identity(x: Value) -> bool:
     return is_literal(x, -0.0)
 
 
+def _is_whole_power_of_two(x: Value) -> bool:
+    return isinstance(x, np.integer) and int(x) > 0 and int(x).bit_count() == 1
+
+
 class Algebra:
     """The rules. ``source`` tells what made a value, and only kernels may hold ``times``."""
 
@@ -89,6 +93,12 @@ class Algebra:
 
     def _divide(self, a: Value, b: Value) -> Value | None:
         return a if is_literal(b, 1) else None
+
+    def _floor_divide(self, a: Value, b: Value) -> Value | None:
+        return s.right_shift(a, int(b).bit_length() - 1) if _is_whole_power_of_two(b) else None
+
+    def _remainder(self, a: Value, b: Value) -> Value | None:
+        return s.bitwise_and(a, int(b) - 1) if _is_whole_power_of_two(b) else None
 
     def _bitwise_and(self, a: Value, b: Value) -> Value | None:
         return self._logical(a, b, absorbing=False)

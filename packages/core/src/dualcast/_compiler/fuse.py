@@ -38,7 +38,7 @@ from dualcast._ops.structure import broadcast, cumsum, fold, iota, reshape, scat
 #: Up to this cost, computing a value again is better than a trip through memory.
 _CHEAP = 16
 #: The limits of one kernel. LLVM's time grows faster than the code, and CPUs follow few streams.
-_MOST_WEIGHT, _WRITE_WEIGHT = 1600, 50
+_MOST_WEIGHT, _WRITE_WEIGHT = 4000, 125
 
 #: Steps whose result is never a view of an operand.
 _ALLOCATING = frozenset({matmul, scatter, cumsum, fold, argsort, argmax, argmin, copy})

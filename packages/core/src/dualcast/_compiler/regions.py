@@ -42,7 +42,7 @@ class Run(NamedTuple):
 
 _ALWAYS: Demand = frozenset([frozenset()])
 #: Larger demands are weakened, which is always safe, and keeps the pass linear.
-_MOST_TERMS, _MOST_LITERALS = 4, 6
+_MOST_TERMS, _MOST_LITERALS = 4, 32
 #: The least cost that pays for a branch which may be mispredicted, and for one that cannot be.
 _WORTH_A_TEST, _WORTH_A_STEADY_TEST = 14, 5
 _TYPICAL_TRIPS = 8
@@ -191,8 +191,15 @@ def _demands(
                 needs[var] |= demand
                 continue
             literal = (place.setdefault(gate, -len(place)), gate, value)  # negative if outside
-            needs[var] |= {t | {literal} if len(t) < _MOST_LITERALS else t for t in demand}
+            needs[var] |= {_narrowed(term, literal) for term in demand}
     return demands[::-1]
+
+
+def _narrowed(term: frozenset[Literal], literal: Literal) -> frozenset[Literal]:
+    """In a long chain of ``elif``, the latest conditions say the most, so the oldest goes."""
+    if len(term) >= _MOST_LITERALS:
+        term -= {min(term, key=_rank)}
+    return term | {literal}
 
 
 def _uses(
