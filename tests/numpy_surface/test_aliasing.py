@@ -92,6 +92,7 @@ WITHOUT_AXES = [
     *("s", "s.T", "s[...]", "s.copy()", "np.copy(s)", "s.astype(float)", "np.where(s > 0, s, 0)"),
     *("dnp.asarray(s)", "dnp.array(s).astype(float)", "dnp.array(s).copy()", "dnp.array(s) * 2"),
     *("np.zeros_like(s)", "np.nan_to_num(s)", "np.clip(s, 0, 9)", "np.select([s > 0], [s])"),
+    *("np.tile(s, ())", "np.roll(s, 1)", "np.tensordot(s, s, 0)", "np.inner(s[None], s[None])"),
 ]
 
 
@@ -103,6 +104,7 @@ def test_scalars_are_immutable_and_arrays_without_axes_are_not(transform):
             s = x.sum()
             alias = made = eval(source, {"np": np, "dnp": dnp, "s": s})
             made += 1
+            s.flat[0] = 7
             results.append((s, alias, made))
         return results
 

@@ -143,6 +143,12 @@ def test_constant_indices_under_jit(seed):
     check_compiled(functions, x)
 
 
+@pytest.mark.parametrize("transform", TRANSFORMS)
+def test_indices_that_broadcast_to_nothing_are_not_checked(transform):
+    f = lambda x: (x[[9], []], x[[9], np.zeros(3, bool)], assigned(x, ([9], False), 0.0))
+    assert_same(TRANSFORMS[transform](f)(np.ones((2, 3))), f(np.ones((2, 3))))
+
+
 def test_a_repeated_index_adds_when_read_and_the_last_wins_when_written():
     x = np.array([5.0, 6, 7])
     assert dc.grad(lambda x: x[[2, 0, 2, -1]] @ np.arange(1.0, 5))(x).tolist() == [2, 0, 8]

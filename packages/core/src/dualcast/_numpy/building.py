@@ -187,14 +187,14 @@ def tile(A: Any, reps: Any) -> Any:
     pairs = list(zip((1,) * (len(x.shape) - len(counts)) + counts, x.shape))
     copies = reshape_to(x, tuple(n for _, length in pairs for n in (1, length)))
     copies = broadcast_to(copies, tuple(n for pair in pairs for n in pair))
-    return as_result(reshape_to(copies, tuple(map(math.prod, pairs))))
+    return as_array(reshape_to(copies, tuple(map(math.prod, pairs))))
 
 
 @implements(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x = value_of(a)
     if axis is None:
-        return roll(views.reshape(handle(x), -1), shift, 0).reshape(x.shape).copy()
+        return as_array(reshape_to(value_of(roll(views.reshape(a, -1), shift, 0)), x.shape))
     for steps, which in np.broadcast(known_argument(shift), axis):
         along = axis_index(which, len(x.shape))
         cut = -int(steps) % max(x.shape[along], 1)

@@ -28,7 +28,7 @@ from dualcast._ops.structure import (
 )
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import Traced
-from dualcast._trace.levels import Tracer, concrete
+from dualcast._trace.levels import Tracer, concrete, known
 from dualcast._trace.snapshots import private
 
 
@@ -121,7 +121,9 @@ def _out_of_range(axis: int, length: int) -> Failure:
     return Failure(
         IndexingError,
         f"index {{}} is out of bounds for axis {axis} with size {length}",
-        f"keep it from {-length} to {length - 1}, with np.clip if need be",
+        f"keep it from {-length} to {length - 1}, with np.clip if need be"
+        if length
+        else "test for the empty case first",
     )
 
 
@@ -158,6 +160,7 @@ def _parse(index: Any, shape: Shape) -> _Selection:
             f"index at most {len(shape)} axes, with at most one ...",
         )
     advanced = any(map(_is_array, items))
+    unchecked = advanced and any(map(_selects_nothing, items))
     key: list[int | range] = []
     lengths: list[int] = []
     arrays: dict[int, Value] = {}
@@ -171,7 +174,9 @@ def _parse(index: Any, shape: Shape) -> _Selection:
             key.append(_position(item, axis, shape[axis]))
         else:
             if item is not None and item is not Ellipsis:
-                arrays.update(enumerate(_index_arrays(item, axis, spanned), len(lengths)))
+                arrays.update(
+                    enumerate(_index_arrays(item, axis, spanned, unchecked), len(lengths))
+                )
             key += map(range, spanned)
             lengths += spanned if spanned or item is Ellipsis else [1]
     # NumPy leaves the arrays' axes in place if they stand side by side, and else puts them first.
@@ -184,12 +189,23 @@ def _parse(index: Any, shape: Shape) -> _Selection:
     return _Selection(tuple(key), tuple(lengths), arrays, min(arrays) if adjacent else 0)
 
 
-def _index_arrays(item: Any, axis: int, spanned: Shape) -> tuple[Value, ...]:
+def _index_arrays(item: Any, axis: int, spanned: Shape, unchecked: bool) -> tuple[Value, ...]:
     if type(item) is int:
         return (np.int64(_position(item, axis, spanned[0])),)
     if item.dtype == BOOL:
         return _mask_indices(item, spanned)
+    if unchecked and item.shape:
+        return (cast(item, INDEX),)
     return (in_range(item, axis, spanned[0]),)
+
+
+def _selects_nothing(item: Any) -> bool:
+    """If one index array does, the others broadcast to nothing, and NumPy never reads them."""
+    if not _is_array(item):
+        return False
+    if item.dtype == BOOL:
+        return (mask := known(item)) is not None and not mask.any()
+    return 0 in item.shape
 
 
 def _position(index: int, axis: int, length: int) -> int:

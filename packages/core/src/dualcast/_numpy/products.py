@@ -9,6 +9,7 @@ import numpy as np
 
 from dualcast._base.errors import ShapeError
 from dualcast._numpy import views
+from dualcast._numpy.creating import as_array
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.promotion import promoted, value_of
@@ -51,7 +52,7 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
     b = transpose(b, axes=second + without(tuple(range(len(b.shape))), second))
     a = reshape_to(a, (math.prod(rows), math.prod(shared)))
     b = reshape_to(b, (math.prod(shared), math.prod(columns)))
-    return as_result(reshape_to(reductions.matmul(a, b), rows + columns), fresh=True)
+    return as_array(reshape_to(reductions.matmul(a, b), rows + columns), fresh=True)
 
 
 @implements(np.dot)
@@ -64,7 +65,9 @@ def dot(a: Any, b: Any) -> Any:
 
 @implements(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
-    return tensordot(a, b, (-1, -1)) if value_of(a).shape and value_of(b).shape else dot(a, b)
+    if not value_of(a).shape or len(value_of(b).shape) < 2:
+        return dot(a, b)
+    return tensordot(a, b, (-1, -1))
 
 
 @implements(np.vdot)

@@ -35,7 +35,7 @@ class FlatIterator:
     """``x.flat``: the elements in C order. Unlike a reshape, it writes through in any layout."""
 
     def __init__(self, base: Traced) -> None:
-        self.base = base
+        self.base = new_array(base._now) if base._is_scalar() else base
 
     def copy(self) -> Any:
         return new_array(reshape_to(self.base._now, (len(self),)))
