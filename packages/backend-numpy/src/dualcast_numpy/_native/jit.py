@@ -66,10 +66,10 @@ def _linker() -> Any:
 
 
 @functools.cache
-def _machine(target: Target) -> Any:
+def _machine(target: Target, effort: int) -> Any:
     _linker()
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
-        target.cpu, target.features, opt=2, reloc="pic", codemodel="small"
+        target.cpu, target.features, opt=effort, reloc="pic", codemodel="small"
     )
 
 
@@ -83,15 +83,18 @@ def object_code(text: str, machine: Any) -> bytes:
         return machine.emit_object(parsed)
 
 
-def link(functions: dict[str, Function], target: Target) -> dict[str, Code]:
-    """Build functions as one module, or find that on disk, and load it."""
+def link(functions: dict[str, Function], target: Target, effort: int = 2) -> dict[str, Code]:
+    """Build functions as one module, or find that on disk, and load it.
+
+    ``effort`` is the code generator's optimisation level.
+    """
     text = module(functions)
     versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
-    key = hashlib.sha256(f"{versions}{target}{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     with lock:
         code = cache.read(key)
         if code is None:
-            code = object_code(text, _machine(target))
+            code = object_code(text, _machine(target, effort))
             cache.write(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in runtime.PYTHON_API:

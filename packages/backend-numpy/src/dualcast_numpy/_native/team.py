@@ -41,7 +41,8 @@ class Team:
 
     def __init__(self) -> None:
         _require_known_layout()
-        self._code = jit.link(runtime.functions(jit.TRIPLE), jit.host())
+        # Little time is spent in this code, but every cold start waits for it to be built.
+        self._code = jit.link(runtime.functions(jit.TRIPLE), jit.host(), effort=0)
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(self._code["run"].address)
         self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._code["serve"].address)

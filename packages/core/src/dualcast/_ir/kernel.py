@@ -11,7 +11,6 @@ combines a :class:`Reduce` depends on nothing but the kernel and the device.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias
 
 from dualcast._base.types import DType, Shape
@@ -32,8 +31,7 @@ class Buffer(NamedTuple):
     written: bool
 
 
-@dataclass(frozen=True, slots=True)
-class Compute:
+class Compute(NamedTuple):
     """``out = op(*args)``, where ``op`` names a basic elementwise primitive, or one of these:
 
     - ``times(t, p)``: -0.0 if ``t`` is -0.0, otherwise ``t * p + 0.0``;
@@ -47,8 +45,7 @@ class Compute:
     function: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Position:
+class Position(NamedTuple):
     """``out`` is the int64 value of an affine form."""
 
     out: Var
@@ -63,8 +60,7 @@ class Subscript(NamedTuple):
     stride: int
 
 
-@dataclass(frozen=True, slots=True)
-class Load:
+class Load(NamedTuple):
     """``out = buffer[at + subscripts]``."""
 
     out: Var
@@ -73,8 +69,7 @@ class Load:
     subscripts: tuple[Subscript, ...] = ()
 
 
-@dataclass(frozen=True, slots=True)
-class Store:
+class Store(NamedTuple):
     """``buffer[at] = value``. No two elements share a place."""
 
     buffer: int
@@ -82,8 +77,7 @@ class Store:
     value: Atom
 
 
-@dataclass(frozen=True, slots=True)
-class Reduce:
+class Reduce(NamedTuple):
     """Fills a whole buffer by combining ``value`` along the axes where ``at`` has stride 0.
 
     A float sum starts from -0.0 and must not drift. In ``max`` and ``min``, NaN wins.
@@ -95,15 +89,13 @@ class Reduce:
     value: Atom
 
 
-@dataclass(frozen=True, slots=True)
-class Check:
+class Check(NamedTuple):
     """Where ``failed`` holds, set the launch's error flag, after which no output matters."""
 
     failed: Atom
 
 
-@dataclass(frozen=True, slots=True)
-class When:
+class When(NamedTuple):
     """A region without effects, whose ``results`` matter only where ``needed`` holds.
 
     It is safe for any element, so a group of elements runs it if any of them needs it.
@@ -115,8 +107,7 @@ class When:
     results: tuple[Var, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class While:
+class While(NamedTuple):
     """Each element runs ``head`` and, for as long as ``test`` then holds, ``body``.
 
     The ``carries`` start as ``initial``, become ``following`` after each body, and keep their last
@@ -136,8 +127,7 @@ Statement: TypeAlias = Compute | Position | Load | Store | Reduce | Check | When
 Block: TypeAlias = tuple[Statement, ...]
 
 
-@dataclass(frozen=True, slots=True)
-class Kernel:
+class Kernel(NamedTuple):
     """A row program. Its iteration space is ``(*rows, length)``, and is never empty."""
 
     buffers: tuple[Buffer, ...]
