@@ -122,7 +122,8 @@ _ELEMENTWISE = """
 np.where(x > 0, x, v), np.where(MASK, 1, s), np.where(x, 2.0, 3), np.where(s > 0, s, 0)
 np.select([x < -0.5, x < 0.5], [v, x * x], s), np.select([MASK], [x])
 np.clip(x, -0.5, s), x.clip(0), np.clip(x, max=v), np.clip(C, v, None), np.clip(x, 1, -1)
-np.round(x), np.around(x, 2), (100 * x).round(-1), round(s, 3), np.sinc(x), np.sinc(s - 0.7)
+np.round(x), np.around(x, 2), (100 * x).round(-1), round(s, 3), np.sinc(x)
+np.sinc(s - np.float64(0.7)), np.sinc(1e-4 * C[0] * v)
 np.nan_to_num(x + GAPS), np.nan_to_num(np.where(MASK, x, np.inf), posinf=s, neginf=0)
 np.isclose(x, C, atol=1), np.allclose(x, x), np.isclose(x + GAPS, x + GAPS, equal_nan=True)
 x + v, 1 - x, C * x, 2 / x, x // 0.3, x % 0.3, x**2, x**-1, abs(x) ** 0.5, 2**x, -x, +x
