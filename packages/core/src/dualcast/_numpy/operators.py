@@ -64,10 +64,13 @@ _SMOOTH = {ufunc: row for ufunc, row in ufuncs.ROWS.items() if all(row.slopes)}
 _new = object.__new__
 
 
-def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool) -> Traced | None:
-    """Record the commonest eager operations directly: no promotion, no broadcasting, one tape."""
+def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) -> Traced | None:
+    """Record the commonest eager operations directly: no promotion, no broadcasting, one tape.
+
+    With ``weak``, the result stands for a Python number if ``other`` does.
+    """
     a = x._now
-    if type(a) is not TapeValue or x._weak:
+    if type(a) is not TapeValue:
         return None
     level = a.level
     if not (level.direct and level.active) or staging.get() is not None:
@@ -77,8 +80,10 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool) -> Traced | 
     else:
         if type(other) is float or type(other) is int:
             b = a.dtype.type(other)
+        elif type(other) is a.dtype.type:
+            b, weak = other, False
         elif isinstance(other, Traced):
-            b = other._now
+            b, weak = other._now, weak and other._weak
             if type(b) is not TapeValue or b.level is not level:
                 return None
             if b.shape != a.shape or b.dtype != a.dtype:
@@ -88,6 +93,8 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool) -> Traced | 
         out = level.binary(row, b, a) if reflected else level.binary(row, a, b)
     result = _new(Traced)
     result._now = out
+    if weak:
+        result._weak = True
     return result
 
 
@@ -103,7 +110,7 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
 
     def method(self: Traced, other: Any) -> Any:
         if row is not None and other is not None and ufunc not in UFUNC_RULES:
-            result = _short_cut(row, self, other, reflected)
+            result = _short_cut(row, self, other, reflected, self._weak)
             if result is not None:
                 return result
         if other is None or isinstance(other, str):
@@ -127,7 +134,7 @@ def _power(self: Traced, other: Any) -> Any:
     if type(other) in (int, float) and self.dtype.kind == "f" and np.power not in UFUNC_RULES:
         # NumPy's operator takes these two short cuts too, and the second differs at -inf.
         if other == 2:
-            result = _short_cut(scalar.square, self, None, False)
+            result = _short_cut(scalar.square, self, None, False, self._weak)
             return _general_power(self, other) if result is None else result
         if other == 0.5 and self.shape and np.sqrt not in UFUNC_RULES:
             return np.sqrt(self)
@@ -154,7 +161,7 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
     if len(inputs) == 1 and method == "__call__" and not kwargs and isinstance(self, Traced):
         row = _SMOOTH.get(ufunc)
         if row is not None and ufunc not in UFUNC_RULES:
-            result = _short_cut(row, self, None, False)
+            result = _short_cut(row, self, None, False, False)
             if result is not None:
                 return result
     return call_ufunc(ufunc, method, inputs, kwargs)
