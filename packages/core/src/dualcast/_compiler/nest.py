@@ -39,8 +39,11 @@ def arranged(
     axes.append(axes.pop(inner))
     # What jumps along the last axis may run along another, which then makes a plane with it.
     across = [a for a, axis in enumerate(axes) if axis.continues(axes[-1])]
-    if across:
-        axes.insert(-1, axes.pop(across[-1]))
+    # Otherwise, a reduction that would shrink nothing within the plane brings one of its axes.
+    whole = [i for i in range(len(reads), len(forms)) if all(x.strides[i] for x in axes[-2:])]
+    reduced = [a for a, axis in enumerate(axes) if not all(axis.strides[i] for i in whole)]
+    if len(axes) > 2 and (across or reduced):
+        axes.insert(-1, axes.pop(max(across or reduced, key=lambda a: axes[a].extent)))
     if len(axes) > 2 and axes[-2].extent * axes[-1].extent < _SMALL_PLANE:
         longest = max(reversed(range(len(axes) - 1)), key=lambda a: axes[a].extent)
         axes.insert(-1, axes.pop(longest))
