@@ -74,6 +74,9 @@ CALLS = {
     "in_axes": (lambda: dc.vmap(np.add, (0,))(X, X), "in_axes"),
     "if under jit": (lambda: dc.jit(lambda x: x if x > 0 else 0)(1.0), "elementwise.*cond.*where"),
     "if under vmap": (lambda: dc.vmap(lambda x: x if x > 0 else 0)(X), "elementwise.*cond.*where"),
+    "huge integer": (lambda: dc.scan(max, 10**30, X), "64 bits"),
+    "text from scan": (lambda: dc.scan(lambda c, x: (c, "a"), 0.0, X), "is a str"),
+    "length": (lambda: dc.scan(max, 0.0, length=2.5), "length of scan is 2.5"),
     "device": (lambda: dc.to_device(X, "abacus"), "'abacus'.*usable backends are numpy"),
     "device index": (lambda: dc.to_device(X, "numpy:1"), "no device 'numpy:1'"),
 }

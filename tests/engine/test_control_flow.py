@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 
@@ -158,3 +160,83 @@ def test_a_host_generator_in_a_loop_body_raises():
     rng = np.random.default_rng(0)
     with pytest.raises(dc.TracingError, match=r"dc\.random"):
         dc.scan(lambda c, x: (c + rng.normal(), None), 0.0, XS)
+
+
+@eager_and_jit
+def test_cells_stand_for_their_contents_in_carries_and_results(run):
+    start, rows = dc.Parameter(np.array([1.0, 2.0])), np.array([2.0, 3.0])
+
+    def f(start, flag):
+        last, ys = dc.scan(lambda carry, row: (carry * row, start), start, rows)
+        doubled = dc.while_loop(lambda carry: carry[0] < 3, lambda carry: carry * 2, start)
+        return np.sum(last + ys[1] + doubled + dc.cond(flag > 0, lambda: start, lambda: last))
+
+    assert run(dc.grad(f))(start, 1.0).tolist() == [12, 12]
+
+
+@eager_and_jit
+def test_branches_match_dicts_by_key(run):
+    f = lambda p: dc.cond(p > 0, lambda: {"a": p, "b": 2 * p}, lambda: {"b": p, "a": 3 * p})
+    assert run(f)(-1.0) == {"a": -3, "b": -1}
+
+
+@eager_and_jit
+def test_the_test_of_a_loop_may_write_and_draw(run):
+    tests = dc.State(0)
+
+    def heads(_):
+        tests.value += 1
+        return dc.random.uniform() < 0.9
+
+    trips = next(n for n in range(999) if dc.random.uniform() >= 0.9)
+    draws = dc.random.state.value.tolist()
+    dc.seed(0)
+    slope = run(dc.grad(lambda x: dc.while_loop(heads, lambda carry: carry * 2, x)))(1.0)
+    assert (slope, tests.value, dc.random.state.value.tolist()) == (2**trips, trips + 1, draws)
+
+
+ONCE_FOR_ALL = {
+    "scan": lambda effect: dc.scan(lambda c, x: (c, effect(x)), None, np.ones(3)),
+    "branching scan": lambda effect: dc.scan(lambda c, x: (c, effect(x) or x), None, np.ones(3)),
+    "while": lambda effect: dc.jit(lambda x: dc.while_loop(lambda c: c < 3, effect, x))(1.0),
+    "cond": lambda effect: dc.vmap(lambda x: dc.cond(x > 0, effect, np.sin, x))(np.ones(3)),
+}
+
+
+@pytest.mark.parametrize("flow", ONCE_FOR_ALL.values(), ids=ONCE_FOR_ALL)
+def test_python_state_that_a_body_changes_is_refused(flow):
+    level, buffer, holder = 0.0, np.zeros(1), types.SimpleNamespace(cell=None)
+
+    def rebinding(x):
+        nonlocal level
+        level = 0.5 * level + x
+        return level
+
+    def filling(x):
+        buffer[0] += 1
+        return x + buffer[0]
+
+    def making(x):
+        holder.cell = dc.State(0.0) if holder.cell is None else holder.cell
+        holder.cell.value += x
+        return holder.cell.value
+
+    for effect, name in [(rebinding, "level"), (filling, "buffer"), (making, "cell")]:
+        with pytest.raises(dc.TracingError, match=rf"changes '{name}'[\s\S]*dc\.State"):
+            flow(effect)
+
+
+def test_a_body_may_fill_a_cache_and_keep_a_log():
+    cache, log = {}, []
+
+    def body(carry, _):
+        log.append(None)
+        return carry + cache.setdefault("step", np.arange(2.0)), None
+
+    assert dc.scan(body, np.zeros(2), length=3)[0].tolist() == [0, 3]
+
+
+def test_a_host_generator_under_vmap_raises():
+    rng = np.random.default_rng(0)
+    with pytest.raises(dc.TracingError, match="host random generator"):
+        dc.vmap(lambda x: x + rng.normal())(np.zeros(3))

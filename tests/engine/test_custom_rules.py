@@ -176,3 +176,76 @@ def test_trees_defaults_and_arguments_without_derivatives(run):
 def test_a_function_without_its_rule_says_so():
     with pytest.raises(dc.NoRuleError, match="defvjp"):
         dc.grad(dc.custom_vjp(lambda x: x))(1.0)
+
+
+@every_way
+def test_a_rules_result_is_matched_by_key(grad):
+    f = dc.custom_vjp(lambda x: {"a": x, "b": 0 * x})
+    f.defvjp(lambda x: ({"b": 0 * x, "a": x}, None), lambda _, g: (g["a"],))
+    assert grad(lambda x: f(x)["a"] @ x)(np.array([1.0, 2.0])).tolist() == [2, 4]
+
+
+@every_way
+def test_a_modules_parameters_cannot_slip_past_a_rule(grad):
+    holder = dc.Module()
+    holder.w = dc.Parameter(np.ones(2))
+    rebuild = dc.destructure(holder)[1]
+    f = dc.custom_jvp(lambda m: np.sum(m.w))
+    f.defjvp(lambda ms, _: (f(ms[0]), 0.0))
+    with pytest.raises(dc.TracingError, match="not one of its arguments"):
+        grad(lambda v: f(rebuild(v)))(np.ones(2))
+    assert f(holder) == 2
+
+
+@every_way
+def test_defjvps(grad):
+    f = dc.custom_jvp(lambda a, b, c: a * b * c)
+    f.defjvps(lambda t, out, a, b, c: 10 * t, None, lambda t, out, a, b, c: t * out)
+    assert grad(lambda x: f(*x))(np.array([1.0, 2.0, 3.0])).tolist() == [10, 0, 6]
+
+
+@pytest.mark.parametrize("position", [1, (-1,)])
+def test_a_rule_may_branch_on_a_number_without_a_derivative(position):
+    f = dc.custom_vjp(lambda x, sign: x, nondiff_argnums=position)
+    f.defvjp(lambda x, sign: (x, None), lambda sign, _, g: (g if sign > 0 else -g,))
+    loss = lambda xs: np.sum(dc.vmap(lambda x: f(x, -0.5))(xs))
+    assert dc.grad(loss)(np.ones(2)).tolist() == [-1, -1]
+
+
+@every_way
+def test_an_integer_without_a_partial_stays_an_integer(grad):
+    f = dc.scalar_rule(None, lambda y, n, x: n * y)(lambda n, x: sum([x] * n))
+    assert grad(lambda x: np.sum(f(2, x)))(np.array([1.0, 2.0])).tolist() == [4, 8]
+
+
+def test_a_partial_that_forgets_the_output_is_refused():
+    with pytest.raises(dc.ArgumentError, match="the output and then every input"):
+        dc.scalar_rule(lambda x: 2 * x)
+
+
+def test_a_bwd_that_uses_cells_leaves_no_tracer_in_them():
+    seen = dc.State(0.0)
+
+    def bwd(_, g):
+        seen.value = g
+        return (g,)
+
+    f = dc.custom_vjp(lambda x: x)
+    f.defvjp(lambda x: (x, None), bwd)
+    assert dc.jit(dc.grad(lambda x: 3 * f(x)))(1.0) == seen.value == 3
+    with pytest.raises(dc.NoRuleError, match="forward mode"):
+        dc.grad(f, mode="forward")(1.0)
+    with pytest.raises(dc.TracingError, match="uses a State"):
+        dc.grad(dc.jit(f))(1.0)
+    assert seen.value == 3
+
+
+def test_a_rule_that_closes_over_a_finished_trace_says_so():
+    def scaled_gradient(x, scale):
+        f = dc.custom_vjp(lambda x: x)
+        f.defvjp(lambda x: (x, None), lambda _, g: (g * scale,))
+        return f(x)
+
+    assert dc.jit(dc.grad(scaled_gradient))(1.0, 2.0) == 2
+    with pytest.raises(dc.TracingError, match=r"closes over[\s\S]*as an argument"):
+        dc.grad(dc.jit(scaled_gradient))(1.0, 2.0)

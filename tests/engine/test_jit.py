@@ -1,12 +1,18 @@
+import array
 import collections
+import contextvars
 import functools
 import random
 import sys
+import threading
 import types
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import scipy.sparse
+import scipy.stats
 
 import dualcast as dc
 from gradients import assert_close
@@ -265,3 +271,126 @@ def test_python_state_that_the_function_both_changes_and_uses_is_never_stale():
 
     for f in map(dc.jit, (timed, filling)):
         assert [f(1.0) for _ in range(3)] == [1, 2, 3]
+
+
+class Setting:
+    k = 1.0
+
+
+def holding(holder):
+    holder.k = 1.0
+    return holder
+
+
+KEPT = holding(Setting())
+HOLDERS = {
+    "ChainMap": (
+        lambda: collections.ChainMap({0: 1.0}),
+        lambda h: h[0],
+        lambda h: h.update({0: 2.0}),
+    ),
+    "UserList": (lambda: collections.UserList([1.0]), lambda h: h[0], lambda h: h.insert(0, 2.0)),
+    "array": (lambda: array.array("d", [1.0]), lambda h: h[0], lambda h: h.insert(0, 2.0)),
+    "objects": (lambda: np.array([{0: 1.0}]), lambda h: h[0][0], lambda h: h[0].update({0: 2.0})),
+    "sparse": (
+        lambda: scipy.sparse.csr_array([[1.0]]),
+        lambda h: h.toarray()[0, 0],
+        lambda h: h.data.fill(2.0),
+    ),
+    "thread": (lambda: holding(threading.local()), lambda h: h.k, lambda h: setattr(h, "k", 2.0)),
+    "proxy": (lambda: weakref.proxy(holding(KEPT)), lambda h: h.k, lambda h: setattr(h, "k", 2.0)),
+    "ref": (lambda: weakref.ref(holding(KEPT)), lambda h: h().k, lambda h: setattr(h(), "k", 2.0)),
+    "context": (
+        lambda: contextvars.ContextVar("k", default=1.0),
+        lambda h: h.get(),
+        lambda h: h.set(2.0),
+    ),
+    "view": (lambda: {0: [1.0]}.values(), lambda h: max(h)[0], lambda h: max(h).insert(0, 2.0)),
+}
+
+
+@pytest.mark.parametrize(("make", "read", "change"), HOLDERS.values(), ids=HOLDERS)
+def test_the_standard_librarys_holders_are_guarded(make, read, change):
+    holder = make()
+    f = dc.jit(lambda x: x * read(holder))
+    assert f(3.0) == 3
+    change(holder)
+    assert f(3.0) == 6
+
+
+def test_lists_and_iterators_that_the_function_changes_and_uses_are_never_stale():
+    seen, stack, clock, numbers = [], [3, 2, 1], [0], iter([1, 2, 3])
+
+    def appending(x):
+        seen.append(None)
+        return x * len(seen)
+
+    def ticking(x):
+        clock[0] += 1
+        return x * clock[0]
+
+    for f in (appending, ticking, lambda x: x * stack.pop(), lambda x: x * next(numbers)):
+        assert list(map(dc.jit(f), [1.0] * 3)) == [1, 2, 3]
+
+
+def test_a_number_with_the_name_of_a_called_method_causes_no_retrace():
+    traces = []
+    trainer = types.SimpleNamespace(step=0, optimizer=types.SimpleNamespace(step=np.negative))
+
+    @dc.jit
+    def update(x):
+        traces.append(None)
+        return trainer.optimizer.step(x)
+
+    for _ in range(3):
+        trainer.step += 1
+        assert update(1.0) == -1
+    assert len(traces) == 1
+    trainer.optimizer.step = np.square
+    assert update(3.0) == 9
+
+
+@pytest.mark.parametrize("make", [lambda: slice(0, 2), lambda: {1, 2}, lambda: np.str_("a")])
+def test_equal_settings_share_a_trace(make):
+    traces = []
+    f = dc.jit(lambda x, setting: traces.append(None) or x)
+    assert [f(1.0, make()), f(2.0, make()), len(traces)] == [1, 2, 1]
+
+
+def test_dict_keys_count_by_type():
+    f = dc.jit(lambda d: [x * (2 if key is True else 1) for key, x in d.items()])
+    assert (f({1: 1.0}), f({True: 1.0})) == ([1], [2])
+
+
+@pytest.mark.parametrize("options", [{"static_argnums": 1}, {"static_argnames": ["limits"]}])
+def test_static_arguments(options):
+    f = dc.jit(lambda x, limits: x if limits[0] > 0 else -x, **options)
+    assert [f(2.0, (0.5,)), f(2.0, (-0.5,)), f(2.0, limits=(-0.5,))] == [2, -2, -2]
+    with pytest.raises(dc.ArgumentError, match="limit'"):
+        dc.jit(f, static_argnames="limit")
+
+
+def test_an_int_result_stays_an_int():
+    length = dc.jit(lambda x: x.shape[0])
+    assert dc.jit(lambda x: x + np.ones(length(x)))(np.zeros(2)).tolist() == [1, 1]
+    assert dc.jit(lambda: 10**30)() == 10**30
+
+
+def test_a_draw_through_scipy_raises():
+    with pytest.raises(dc.TracingError, match="host random generator"):
+        dc.jit(lambda x: x + scipy.stats.norm.rvs())(1.0)
+
+
+def test_a_call_that_loses_its_draws_to_another_thread_takes_the_next():
+    expected, rivals = [dc.random.uniform() for _ in range(2)], []
+    dc.seed(0)
+
+    @dc.scalar_rule(None)
+    def interrupted(x):
+        if not rivals:
+            rivals.append(threading.Thread(target=dc.random.uniform))
+            rivals[0].start()
+            rivals[0].join()
+        return x
+
+    assert dc.jit(lambda: interrupted(dc.random.uniform()))() == expected[1]

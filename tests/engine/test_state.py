@@ -1,7 +1,10 @@
+import collections
 import contextvars
 import copy
 import pickle
+import sys
 import threading
+import types
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -369,3 +372,72 @@ def test_a_copy_made_inside_a_transform_keeps_derivatives_and_its_own_state(run)
     model = Leaky()
     assert_close(run(dc.grad(lambda m: copy.deepcopy(m)(X)))(model)["w"], X)
     assert model.calls.value == 0
+
+
+class Squares(dc.Module):
+    def __init__(self):
+        self.w = dc.Parameter(np.array([1.0, 2.0]))
+
+    def forward(self):
+        return np.sum(self.w**2)
+
+
+@eager_and_jit
+def test_a_module_may_be_rebuilt_on_each_lane(run):
+    rebuild, vectors = dc.destructure(Squares())[1], np.array([[1.0, 2.0], [3.0, 4.0]])
+    assert run(dc.vmap(lambda v: rebuild(v)()))(vectors).tolist() == [5, 25]
+    assert run(dc.vmap(dc.grad(lambda v: rebuild(v)())))(vectors).tolist() == [[2, 4], [6, 8]]
+    with pytest.raises(dc.StateError, match="differs between lanes"):
+        dc.vmap(rebuild)(vectors)
+
+
+@eager_and_jit
+@both_modes
+def test_a_change_to_a_cells_container_is_a_write(run, mode):
+    table, history = dc.State({"a": np.zeros(2), "n": 0}), dc.State([np.zeros(2)])
+
+    def f(x):
+        table.value["a"] = 2 * x
+        table.value["n"] += 1
+        history.value.append(x)
+        return np.sum(x)
+
+    run(dc.grad(f, mode=mode, chunk=1))(np.array([1.0, 2.0]))
+    assert (table.value["a"].tolist(), table.value["n"]) == ([2, 4], 1)
+    assert [x.tolist() for x in history.value] == [[0, 0], [1, 2]]
+
+
+def test_assigning_a_tuple_to_a_cells_attribute_writes_to_the_cell():
+    model = Squares()
+    model.pair = cell = dc.State((0.0, 0.0))
+    model.pair = (1.0, 2.0)
+    assert model.pair is cell
+    assert cell.value == (1, 2)
+
+
+def test_parameters_in_slots_and_deques_are_found():
+    class Slotted(dc.Module):
+        __slots__ = ("w",)
+
+    model = Slotted()
+    model.w, model.queue = dc.Parameter(2.0), collections.deque([dc.Parameter(3.0)])
+    loss = lambda m: m.w * m.queue[0]
+    assert dc.grad(loss)(model) == {"queue.0": 2, "w": 3}
+    assert (loss(dc.destructure(model)[1](np.array([4.0, 5.0]))), loss(model)) == (20, 6)
+
+
+def test_two_parameters_may_not_share_a_name():
+    model = Squares()
+    model.table = {1: dc.Parameter(1.0), "1": dc.Parameter(2.0)}
+    with pytest.raises(dc.ArgumentError, match=r"both named 'table\.1'"):
+        model.parameters()
+
+
+@pytest.mark.parametrize("transform", [dc.jit, dc.custom_jvp, dc.checkpoint])
+def test_a_module_may_be_pickled_with_a_decorated_function(transform, monkeypatch):
+    module = types.ModuleType("activations_for_this_test")
+    monkeypatch.setitem(sys.modules, module.__name__, module)
+    exec("def double(x): return 2 * x", vars(module))
+    model = Squares()
+    model.activation = module.double = transform(module.double)
+    assert pickle.loads(pickle.dumps(model)).activation(3.0) == 6

@@ -7,7 +7,7 @@ import pytest
 
 import dualcast as dc
 from dualcast.testing import check_grads
-from gradients import assert_close, both_modes, eager_and_jit, finite_differences
+from gradients import assert_close, both_modes, eager_and_jit, every_way, finite_differences
 
 X = np.array([0.3, -1.2, 0.8])
 W = np.array([[0.5, -0.3, 0.2], [0.1, 0.9, -0.7]])
@@ -221,3 +221,42 @@ def test_check_grads_finds_a_wrong_derivative(mode, order):
     if order == 2:
         check_grads(square, (X,), 1)
     check_grads(scalar, (X.astype(np.float32),), order, modes=[mode])
+
+
+ROOTS = {
+    "plain": np.sqrt,
+    "kernel": dc.elementwise(lambda v: np.sqrt(v)),
+    "jit": dc.jit(np.sqrt),
+    "checkpoint": dc.checkpoint(np.sqrt),
+    "max": lambda x: np.max(np.sqrt(x)),
+    "scan": lambda x: dc.scan(lambda carry, v: (carry, np.sqrt(v)), None, x)[1],
+}
+
+
+@every_way
+@pytest.mark.parametrize("root", ROOTS.values(), ids=ROOTS)
+def test_a_computed_zero_of_either_sign_hides_no_infinity(grad, root):
+    assert np.isnan(grad(lambda x: -np.sum(root(x) ** 2))(np.zeros(1))).all()
+    assert grad(lambda x: -np.sum(np.where(x > 0, root(x), 0)))(np.zeros(1)).tolist() == [0]
+
+
+@eager_and_jit
+def test_a_dataclass_keeps_what_post_init_gave_it(run):
+    @dataclasses.dataclass
+    class Scaled:
+        x: float
+
+        def __post_init__(self):
+            self.scale = 3.0
+
+    found = run(dc.grad(lambda s: s.x * s.scale))(Scaled(2.0))
+    assert (found.x, found.scale) == (3, 2)
+
+
+def test_the_automatic_mode_takes_whichever_works():
+    rng = np.random.default_rng(0)
+    found = dc.jacobian(lambda x: x * rng.uniform(size=100))(1.0)
+    assert found.tolist() == np.random.default_rng(0).uniform(size=100).tolist()
+    clipped = dc.custom_jvp(lambda x: x)
+    clipped.defjvp(lambda xs, ts: (xs[0], np.minimum(ts[0], 0.5)))
+    assert dc.jacobian(clipped)(1.0) == 0.5

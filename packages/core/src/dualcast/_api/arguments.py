@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.module import Module, trainable
+from dualcast._api.staging import with_cells_read
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import ArrayType, Value, type_of
@@ -114,7 +115,7 @@ class Flat:
 
 def flat_outputs(tree: Any) -> Flat:
     """A function's results, among which a cell stands for its contents."""
-    return Flat(map_leaves(lambda x: x.value if isinstance(x, State) else x, tree), "the result")
+    return Flat(with_cells_read(tree), "the result")
 
 
 @functools.lru_cache(maxsize=64)

@@ -7,20 +7,20 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._api.staging import HostDraws, Template, TreeType, cell_values, stage_function
-from dualcast._base.errors import ShapeError
+from dualcast._api.effects import Effects
+from dualcast._api.staging import Template, TreeType, cell_values, stage_function
+from dualcast._base.errors import ShapeError, UnknownValueError
 from dualcast._base.lists import split
-from dualcast._base.trees import Structure
+from dualcast._base.trees import flatten
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._interp.interpreter import replay
-from dualcast._ir.graph import Graph, Var
+from dualcast._ir.graph import Atom, Graph, Var
 from dualcast._numpy.promotion import result_dtype
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import broadcast_to
-from dualcast._trace.boundary import Signature, is_numeric
+from dualcast._trace.boundary import Signature, is_numeric, lower_argument
 from dualcast._trace.cells import State, peek, store
 from dualcast._trace.handles import handle
-from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
 
@@ -65,10 +65,33 @@ def conformed(values: Sequence[Value], signatures: Sequence[Signature]) -> list[
     return [broadcast_to(cast(value, s.dtype), s.shape) for value, s in zip(values, signatures)]
 
 
+def _numbers_captured(graph: Graph, captured: list[Value]) -> tuple[Graph, list[Value]]:
+    """Make inputs of the float literals, so that a new value of one needs no new compiled code.
+
+    Small multiples of a half stay: there are few of them, and the compiler simplifies with them.
+    """
+    numbers: dict[Var, Value] = {}
+
+    def lifted(atom: Atom) -> Atom:
+        if isinstance(atom, Var) or atom.dtype.kind != "f":
+            return atom
+        number: Any = atom
+        if not np.isfinite(number) or (abs(number) <= 4 and number % 0.5 == 0):
+            return atom
+        var = Var(type_of(atom))
+        numbers[var] = number + 0  # a new object, since captured values are told apart by identity
+        return var
+
+    nodes = [node._replace(inputs=tuple(map(lifted, node.inputs))) for node in graph.nodes]
+    outputs = [lifted(atom) for atom in graph.outputs]
+    return Graph([*graph.inputs, *numbers], nodes, outputs), [*captured, *numbers.values()]
+
+
 def sharing_captures(
     traced: Sequence[tuple[Graph, list[Value]]],
 ) -> tuple[list[Graph], list[Value]]:
     """Graphs that all take everything that any of them captured, as their first inputs."""
+    traced = [_numbers_captured(*pair) for pair in traced]
     shared = {id(value): value for _, captured in traced for value in captured}
     graphs = []
     for graph, captured in traced:
@@ -95,11 +118,14 @@ class Loop:
         self.carry, self._init = Template.of(init)
         self.cells: dict[State, TreeType] = {}
         self._body, self._name = body, name
-        draws = HostDraws(Reach(roots))
-        # Types only ever widen, so this ends.
-        while not self._trace(row):
-            pass
-        draws.require_none(name)
+        self.effects = effects = Effects([*roots, *self.carry.static], name)
+        try:
+            while not self._trace(row):  # types only ever widen, so this ends
+                effects.require_none()
+        except (UnknownValueError, CellChangesError):  # the caller may run the body again
+            effects.require_no_change()
+            raise
+        effects.require_none()
         self._signatures = self.carry.signatures + [
             s for t in self.cells.values() for s in t.signatures
         ]
@@ -112,14 +138,16 @@ class Loop:
             if not (is_numeric(new) if type(old) is Signature else new is old):
                 raise ShapeError(
                     f"an item of the carry of {self._name} became a {type(new).__name__}",
-                    "carry arrays and numbers, in the same structure on every step",
+                    "carry arrays and numbers, in the same structure on every step; update a "
+                    "module in place, or carry the vector from dc.destructure",
                 )
+        for y in flatten(ys)[0]:
+            lower_argument(y, f"a result of {self._name}")
         return leaves, ys
 
     def _trace(self, row: Template) -> bool:
         """Trace once more, and widen the types. Tells whether they were already wide enough."""
-        structure = Structure(tuple, (), (self.carry.structure, row.structure))
-        pair = Template(structure, self.carry.leaves + row.leaves)
+        pair = Template.joined([self.carry, row])
         self._staged = staged = stage_function(
             self._checked_body, pair, self._name, cell_types=self.cells
         )

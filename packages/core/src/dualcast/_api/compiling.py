@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import collections
 import functools
+import inspect
 import threading
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from dualcast._api.staging import HostDraws, Staged, Template, stage_function
-from dualcast._api.wrapper import Wrapper, liftable
+from dualcast._api import streams
+from dualcast._api.effects import HostDraws
+from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
+from dualcast._api.wrapper import Wrapper, liftable, require_callable
 from dualcast._backend.protocol import Backend
 from dualcast._backend.registry import backend_of
-from dualcast._base.errors import warn_slow
+from dualcast._base.errors import ArgumentError, StateError, warn_slow
 from dualcast._base.trees import Opaque, flatten
 from dualcast._base.types import Value
-from dualcast._compiler.program import Program, compile_graph
+from dualcast._compiler.program import Program
 from dualcast._control.calls import bind_call
+from dualcast._control.derived import runner
 from dualcast._numpy.ufuncs import UFUNC_RULES
-from dualcast._trace.boundary import Signature, as_result, is_array, is_weak, lower
+from dualcast._trace.boundary import Signature, as_result, is_weak, lower
 from dualcast._trace.cells import State, current_frame, peek, require_visible, store
 from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost, staging
@@ -34,16 +38,16 @@ BYTES_TO_WARN = 1 << 20
 _fresh_result = functools.partial(as_result, fresh=True)
 
 
-def is_traced_argument(leaf: Any) -> bool:
-    return (
-        type(leaf) is float or type(leaf) is complex or (type(leaf) is not int and is_array(leaf))
-    )
-
-
 def _static_key(leaf: Any) -> Any:
     """By type and value. An object that has no such value counts by identity, and is guarded."""
     if type(leaf) is Signature:
         return leaf
+    if type(leaf) is slice:
+        return slice, *map(_static_key, (leaf.start, leaf.stop, leaf.step))
+    if type(leaf) in (set, frozenset):
+        return type(leaf), *map(_static_key, leaf)
+    if type(leaf) is float:  # 0.0 equals -0.0, and NaN equals nothing
+        return float, leaf.hex()
     if not isinstance(leaf, Opaque):
         try:
             hash(leaf)
@@ -52,6 +56,61 @@ def _static_key(leaf: Any) -> Any:
         else:
             return type(leaf), leaf
     return id(leaf)
+
+
+class _Static:
+    """Holds an argument that is a cache key even though it has floats in it."""
+
+    def __init__(self, value: Any) -> None:
+        self.value = value
+        leaves, structure = flatten(value)
+        self._key = structure, *map(_static_key, leaves)
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Static) and self._key == other._key
+
+
+def _unwrapped(argument: Any) -> Any:
+    return argument.value if type(argument) is _Static else argument
+
+
+def _static_places(
+    function: Callable[..., Any], numbers: int | Sequence[int], names: str | Sequence[str]
+) -> frozenset[int | str]:
+    """The positions and keywords under which the static arguments may be passed."""
+    places: set[int | str] = {numbers} if isinstance(numbers, int) else {*numbers}
+    places |= {names} if isinstance(names, str) else {*names}
+    if not places:
+        return frozenset()
+    parameters = inspect.signature(function).parameters.values()
+    named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+    for i, name in enumerate(named):
+        if places & {i, i - len(named), name}:
+            places |= {i, name}
+    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+        unknown = {x for x in places if isinstance(x, str)} - {p.name for p in parameters}
+        if unknown:
+            raise ArgumentError(
+                f"static_argnames has {sorted(unknown)}, which the function does not take",
+                "give the names of its parameters",
+            )
+    return frozenset(places)
+
+
+class _DrawsTakenError(Exception):
+    """Another thread committed the same random draws first."""
+
+
+def _commit(writes: dict[State, Any], versions: dict[State, int]) -> None:
+    try:
+        store(writes, versions)
+    except StateError:
+        if [cell for cell in writes if cell._version != versions[cell]] == [streams.state]:
+            raise _DrawsTakenError from None
+        raise
 
 
 class _Trace:
@@ -85,32 +144,43 @@ class _Trace:
         else:
             backend = backend_of(operands)
             if backend not in self._programs:
-                self._programs[backend] = compile_graph(staged.graph, backend)
+                self._programs[backend] = runner(staged.graph, backend)
             outs = self._programs[backend](operands)
         results, writes = staged.outcome(outs)
         result = staged.result.build(results, _fresh_result)
         if writes:
-            store({c: staged.writes[c].stored(values) for c, values in writes.items()}, versions)
+            _commit({c: staged.writes[c].stored(values) for c, values in writes.items()}, versions)
         return result
 
 
 class _Jitted(Wrapper):
-    def __init__(self, function: Callable[..., Any]) -> None:
+    def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
         super().__init__(function, "jit")
+        self._static = static
         self._traces: collections.OrderedDict[Hashable, list[_Trace]] = collections.OrderedDict()
         self._lock = threading.RLock()
         self._misses = 0.0
         self._warned: set[str] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return jit, (self._function,)
+        return _Jitted, (self._function, self._static)
 
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return call(self._function, *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if self._static:
+            args = tuple(_Static(x) if i in self._static else x for i, x in enumerate(args))
+            kwargs = {k: _Static(x) if k in self._static else x for k, x in kwargs.items()}
         arguments, values = Template.of((args, kwargs), is_traced_argument)
         key = (arguments.structure, tuple(map(_static_key, arguments.leaves)))
+        while True:
+            try:
+                return self._run(arguments, key, values)
+            except _DrawsTakenError:  # a graph is pure, so it can run again on the next draws
+                continue
+
+    def _run(self, arguments: Template, key: Hashable, values: list[Value]) -> Any:
         cause = "the type of an argument, or the value of one that is not an array or a float,"
         for trace in self._traces.get(key, ()):
             versions = {cell: cell._version for cell in trace.staged.writes}
@@ -124,18 +194,19 @@ class _Jitted(Wrapper):
         versions = {cell: cell._version for cell in trace.staged.writes}
         return trace.run(trace.staged.operands(values), versions)
 
+    def _call(self, call: tuple[Sequence[Any], dict[str, Any]]) -> Any:
+        args, kwargs = call
+        return self._function(*map(_unwrapped, args), **{k: _unwrapped(kwargs[k]) for k in kwargs})
+
     def _trace(self, arguments: Template, key: Hashable, cause: str) -> _Trace:
-        roots = [
-            self._function,
-            UFUNC_RULES,
-            *(x for x in arguments.leaves if type(x) is not Signature),
-        ]
+        roots = [self._function, UFUNC_RULES, *map(_unwrapped, arguments.static)]
         guard = Guard(roots)
         draws = HostDraws(guard.reach)
         staged = stage_function(
-            lambda call: self._function(*call[0], **call[1]),
+            self._call,
             arguments,
             "jit",
+            is_traced=is_traced_argument,
             surviving=lambda result: Reach([*roots, *flatten(result)[0]]).cells,
         )
         draws.require_none("jit")
@@ -185,15 +256,24 @@ def _obstacle_to_reuse(staged: Staged, guard: Guard) -> str | None:
 
 
 @liftable
-def jit(f: Callable[..., Any]) -> Callable[..., Any]:
+def jit(
+    f: Callable[..., Any],
+    *,
+    static_argnums: int | Sequence[int] = (),
+    static_argnames: str | Sequence[str] = (),
+) -> Callable[..., Any]:
     """``f``, traced once for each set of argument types and compiled.
 
     Arrays, NumPy scalars and floats are traced; any other argument is part of the cache key.
     Cells are read and written on every call, and ``f`` is traced again when a global, closure
     variable, attribute or captured array that it can read has changed. Other Python effects, such
     as ``print``, happen only while it is traced.
+
+    Args:
+        static_argnums, static_argnames: arguments whose floats are cache keys too.
     """
-    return _Jitted(f)
+    require_callable(f, "jit")
+    return _Jitted(f, _static_places(f, static_argnums, static_argnames))
 
 
 class _Checkpointed(Wrapper):
@@ -209,6 +289,7 @@ class _Checkpointed(Wrapper):
             arguments,
             "checkpoint",
             examples=values,
+            is_traced=is_traced_argument,
             surviving=lambda result: Reach([self._function, *flatten((args, result))[0]]).cells,
         )
         results, writes = staged.outcome(

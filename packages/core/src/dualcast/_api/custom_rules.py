@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._api.compiling import is_traced_argument
 from dualcast._api.declared import shown
-from dualcast._api.staging import Template
+from dualcast._api.module import Module
+from dualcast._api.staging import Template, is_traced_argument
 from dualcast._api.tree_calls import TreeCall, run_part, with_floats
+from dualcast._api.tree_tools import tree_map
 from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import (
     ArgumentError,
@@ -30,7 +31,8 @@ from dualcast._interp.stage import StageLevel
 from dualcast._ops.chain import add
 from dualcast._ops.scalar import is_selection_zero
 from dualcast._ops.structure import zeros
-from dualcast._trace.cells import State
+from dualcast._trace.boundary import lower
+from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Tracer, top_level
 from dualcast._trace.snapshots import private
@@ -42,9 +44,14 @@ def _linear_map(
     """``function`` as a replay of its steps, if all but ``fixed()`` first outputs are linear."""
     try:
         # Values from outside stay visible to Python. Only the arguments are unknown.
-        with StageLevel("the test of a custom rule for linearity", one_off=True) as level:
+        with (
+            StageLevel("a rule's test for linearity", one_off=True) as level,
+            Frame() as frame,
+        ):
             graph, captured = level.finish(function(*[level.input(t) for t in types]))
     except (TracingError, NoRuleError):
+        return None
+    if frame.writes().keys() - frame.born:  # a replay would not write them
         return None
     constants = [
         Degree.ZERO if isinstance(c, np.ndarray) and not c.any() else Degree.CONSTANT
@@ -174,27 +181,37 @@ class _Declared(Wrapper):
     _call_type: type[TreeCall]
     _definition: str
 
-    def __init__(self, f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> None:
+    def __init__(self, f: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> None:
         super().__init__(f, type(self).__name__)
-        self._nondiff = tuple(nondiff_argnums)
+        self._nondiff = tuple(np.atleast_1d(nondiff_argnums).tolist())
         self._parts: tuple[Callable[..., Any], ...] = ()
 
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if not any(isinstance(leaf, (Traced, State)) for leaf in flatten((args, kwargs))[0]):
+        leaves = flatten((args, kwargs))[0]
+        if not any(isinstance(leaf, (Traced, State, Module)) for leaf in leaves):
             return self._function(*args, **kwargs)
         args = tuple(self._positional(args, kwargs))
-        call = self._call_type(self._name, self._function, self._parts, self._nondiff, args)
-        if top_level(call.values) is None:
+        if not all(-len(args) <= i < len(args) for i in self._nondiff):
+            raise ArgumentError(
+                f"nondiff_argnums {self._nondiff} does not fit {len(args)} arguments",
+                "count positions from 0",
+            )
+        nondiff = [i % len(args) for i in self._nondiff]
+        call = self._call_type(self._name, self._function, self._parts, nondiff, args)
+        # A module's parameters are not among the values, but must not slip past the rule.
+        held = [lower(p) for x in leaves if isinstance(x, Module) for p in x.parameters().values()]
+        level = top_level(call.values + held)
+        if level is None:
             return self._function(*call.arguments.build(call.values, shown))
         if not self._parts:
             raise NoRuleError(
                 f"{self._name} is a {self._who} function without a rule",
                 f"call {self._name}.{self._definition}",
             )
-        outs = call.apply(call.values)
+        outs = call.apply(call.values, level)
         call.values = []  # cached graphs keep the call as their rule, and must not keep its arrays
         return call.result.build(outs)
 
@@ -227,6 +244,23 @@ class custom_jvp(_Declared):
         """Set ``rule(primals, tangents) -> (result, tangent)``. Usable as a decorator."""
         self._parts = (rule,)
         return rule
+
+    def defjvps(self, *rules: Callable[..., Any] | None) -> None:
+        """Set one ``rule(tangent, result, *primals) -> tangent`` for each argument, or None."""
+        if self._nondiff:
+            raise ArgumentError("defjvps does not go with nondiff_argnums", "use defjvp")
+
+        def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> tuple[Any, Any]:
+            if len(rules) != len(primals):
+                raise ArgumentError(
+                    f"defjvps got {len(rules)} rules for {len(primals)} arguments",
+                    "give one for each argument, with None where the derivative is zero",
+                )
+            out = self(*primals)
+            terms = [part(t, out, *primals) for part, t in zip(rules, tangents) if part]
+            return out, tree_map(lambda *ts: sum(ts[1:], ts[0]), *terms) if terms else None
+
+        self.defjvp(rule)
 
 
 class custom_vjp(_Declared):

@@ -34,8 +34,8 @@ def _closure_error(name: str) -> TracingError:
     return TracingError(
         f"{name} has a custom rule, and uses a differentiated value that is not one of its "
         "arguments, so the rule says nothing about it",
-        "pass that value (a closure variable, or a Parameter) as an argument, and give its "
-        "derivative in the rule",
+        "pass that value (a closure variable, a Parameter, or a module's parameters()) as an "
+        "argument, and give its derivative in the rule",
     )
 
 
@@ -48,15 +48,16 @@ class Call(Rule):
         """The function itself, on values that are being staged."""
         raise NotImplementedError
 
-    def apply(self, values: Sequence[Value]) -> list[Value]:
-        """The outputs, when at least one of the values is traced."""
-        level, stage = top_level(values), staging.get()
-        assert level is not None
+    def apply(self, values: Sequence[Value], level: Level) -> list[Value]:
+        """The outputs, where ``level`` is the innermost one that traces something passed in."""
+        stage = staging.get()
         if level.differentiates and (stage is None or stage.number < level.number):
-            return bind(custom, values, {"rule": _Checked(self, level), "body": None})
+            if top_level(values) is not level:
+                raise _closure_error(self.name)
+            return bind(custom, values, {"rule": _Checked(self, level.number), "body": None})
         with Frame() as frame:
             body, captured = trace(self.body, [*map(type_of, values)], _name_of(stage or level))
-        if frame.writes():
+        if frame.writes().keys() - frame.born:
             raise TracingError(
                 f"{self.name} has a custom rule, and writes to a cell or draws random numbers",
                 "do that outside it, and pass the values in or return them",
@@ -74,8 +75,9 @@ class _Checked(Rule):
     """Refuses a derivative in anything that the function closes over."""
 
     call: Call
-    #: The level that is about to use the rule, if that is known.
-    level: Level | None
+    #: The number of the level that is about to use the rule, if that is known. A tape keeps its
+    #: rules, so holding the level itself would make a cycle.
+    level: int | None
     #: How many of the operands are captured values, which follow the arguments.
     captured: int = 0
 
@@ -87,7 +89,7 @@ class _Checked(Rule):
 
     def _require_outer(self, outs: Sequence[Value]) -> None:
         found = top_level(outs)
-        if found is not None and self.level is not None and found.number >= self.level.number:
+        if found is not None and self.level is not None and found.number >= self.level:
             raise _closure_error(self.call.name)
 
     def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
@@ -103,11 +105,23 @@ class _Checked(Rule):
         return outs, live, lambda cts: [*pullback(cts), *[None] * self.captured]
 
 
-def on_elements(function: Callable[..., Any]) -> Callable[..., Any]:
-    """An opaque scalar function for the host: on whole arrays where it can, else one by one."""
+class OnElements:
+    """An opaque scalar function for the host: on whole arrays where it can, else one by one.
 
-    def apply(*arrays: Any) -> Any:
-        shape = arrays[0].shape
+    Two of one function are equal, so that graphs which call it share their compiled code.
+    """
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self.function = function
+
+    def __hash__(self) -> int:
+        return id(self.function)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, OnElements) and other.function is self.function
+
+    def __call__(self, *arrays: Any) -> Any:
+        function, shape = self.function, arrays[0].shape
         if shape:
             try:
                 result = function(*[array.copy() for array in arrays])
@@ -116,5 +130,3 @@ def on_elements(function: Callable[..., Any]) -> Callable[..., Any]:
             if np.shape(result) == shape:
                 return result
         return np.reshape([function(*row) for row in zip(*[np.ravel(a) for a in arrays])], shape)
-
-    return apply

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -11,7 +12,7 @@ import numpy as np
 from dualcast._api import passes
 from dualcast._api.arguments import Flat
 from dualcast._api.wrapper import Wrapper, liftable, require_callable
-from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
 from dualcast._base.trees import LEAF, flatten
 from dualcast._control.linearity import NotLinearError
 from dualcast._trace.boundary import lower_argument
@@ -170,13 +171,16 @@ class _Jacobian(_Derivative):
         if self._mode == "forward":
             return *passes.forward_blocks(function, inputs, self._chunk), inputs
         # Only running the function tells how large its result is.
-        run, pullback = passes.reverse_pass(function, inputs)
+        try:
+            run, pullback = passes.reverse_pass(function, inputs)
+        except NotLinearError:
+            if self._mode != "auto":
+                raise
+            return *passes.forward_blocks(function, inputs, self._chunk), inputs
         if self._mode == "auto" and run.outputs.size > max(inputs.size, self._chunk):
-            try:
+            # Forward mode is only quicker: what it cannot do, the tape in hand can.
+            with contextlib.suppress(NotLinearError, StateError):
                 again, blocks = passes.forward_blocks(function, inputs, self._chunk)
-            except NotLinearError:
-                pass
-            else:
                 passes.require_same(run, again)
                 return run, blocks, inputs
         return run, passes.reverse_blocks(run, pullback, inputs, self._chunk), inputs

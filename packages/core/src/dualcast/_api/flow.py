@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from dualcast._api.carrying import (
     CellChangesError,
@@ -14,10 +18,18 @@ from dualcast._api.carrying import (
     joined_cells,
     sharing_captures,
 )
-from dualcast._api.compiling import is_traced_argument
-from dualcast._api.staging import HostDraws, Staged, Template, TreeType, cell_values, stage_function
+from dualcast._api.effects import Effects
+from dualcast._api.staging import (
+    Staged,
+    Template,
+    TreeType,
+    cell_values,
+    is_traced_argument,
+    stage_function,
+    with_cells_read,
+)
 from dualcast._api.wrapper import call_user, require_callable
-from dualcast._base.errors import ArgumentError, ShapeError, StateError, UnknownValueError
+from dualcast._base.errors import ArgumentError, ShapeError, UnknownValueError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value, type_of
@@ -30,11 +42,11 @@ from dualcast._interp.stage import trace
 from dualcast._ir.graph import Graph
 from dualcast._numpy.promotion import promoted, truth
 from dualcast._ops.structure import concat, flipped, reshape_to, slice_axis
-from dualcast._trace.boundary import Signature, as_result, lower_argument
+from dualcast._trace.boundary import Signature, as_result, is_numeric, lower_argument
 from dualcast._trace.cells import peek, store, transaction
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import known, staging
-from dualcast._trace.reach import Reach
+from dualcast._trace.reach import same
 from dualcast._trace.snapshots import private
 
 
@@ -46,6 +58,30 @@ def _flag(condition: Any, who: str) -> Value:
             "reduce it with np.all or np.any, or choose by element with np.where or dc.elementwise",
         )
     return truth(value)
+
+
+def _staged_branches(
+    f: Callable[..., Any], g: Callable[..., Any], arguments: Template
+) -> list[Staged]:
+    """Both branches, with results of the first one's structure."""
+    effects = Effects([f, g, *arguments.static], "cond")
+    first = stage_function(lambda args: with_cells_read(f(*args)), arguments, "cond")
+    effects.require_none()
+    structure, expected = first.result
+
+    def second_branch(args: Sequence[Any]) -> Any:
+        leaves = structure.leaves_of(with_cells_read(g(*args)), "the second branch of cond")
+        for a, b in zip(expected, leaves):
+            if not (is_numeric(b) if type(a) is Signature else same(a, b)):
+                raise ShapeError(
+                    "the branches of cond return different structures or objects",
+                    "return arrays and numbers, in the same structure from both",
+                )
+        return structure.build(leaves)
+
+    second = stage_function(second_branch, arguments, "cond")
+    effects.require_none()
+    return [first, second]
 
 
 def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> Any:
@@ -61,19 +97,8 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
         with transaction():
             return call_user(f if is_true(decided) else g, *args)
     arguments, values = Template.of(args, is_traced_argument)
-    draws = HostDraws(Reach([f, g]))
-    branches = [stage_function(lambda a, h=h: h(*a), arguments, "cond") for h in (f, g)]
-    draws.require_none("cond")
+    branches = _staged_branches(f, g, arguments)
     first, second = (branch.result for branch in branches)
-    if first.structure != second.structure or len(first.signatures) != len(second.signatures):
-        raise ShapeError(
-            f"the branches of cond return {first.structure} and {second.structure}",
-            "return the same structure from both",
-        )
-    if any(a is not b for a, b in zip(first.leaves, second.leaves) if type(a) is not Signature):
-        raise ShapeError(
-            "the branches of cond return different objects", "return arrays and numbers"
-        )
     result = first.retyped(
         joined(first.signatures, second.signatures, "the results of cond's branches")
     )
@@ -109,35 +134,61 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     """
     require_callable(test, "while_loop")
     require_callable(body, "while_loop")
-    carry = init
+    carry, flag = with_cells_read(init), None
+
+    def step(carry: Any) -> Any:
+        return with_cells_read(body(carry))
+
     with transaction():
         while staging.get() is None:
-            decided = known(_flag(call_user(test, carry), "while_loop"))
-            if decided is None:
+            flag = _flag(call_user(test, carry), "while_loop")
+            if (decided := known(flag)) is None:
                 break
             if not is_true(decided):
                 return carry
-            carry = call_user(body, carry)
-        loop = Loop(
-            lambda c, _: (body(c), None), carry, Template.of(None)[0], "while_loop", [test, body]
-        )
-        staged = stage_function(test, loop.carry, "while_loop", cell_types=loop.cells)
-        if staged.writes:
-            raise StateError("the test of while_loop writes to a cell", "write to it in the body")
+            carry = call_user(step, carry)
+        with contextlib.suppress(_TestWritesError):
+            return _staged_while(test, step, carry, [test, body])
 
-        def run_test(*flat: Value) -> list[Value]:
-            results, _ = staged.outcome(replay(staged.graph, staged.operands(*loop.unpack(flat))))
-            return [_flag(staged.result.build(results), "while_loop")]
+        # Only a body can write, so the test moves to its end, and the answer is carried.
+        def step_and_test(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+            carry = step(pair[1])
+            return handle(_flag(test(carry), "while_loop")), carry
 
-        traced = [trace(function, loop.types, "while_loop") for function in (run_test, loop.step)]
-        (test_graph, body_graph), captured = sharing_captures(traced)
-        return loop.finish(bind_while(test_graph, body_graph, captured + loop.start()))
+        flag = _flag(call_user(test, carry), "while_loop") if flag is None else flag
+        first = operator.itemgetter(0)
+        return _staged_while(first, step_and_test, (handle(flag), carry), [test, body])[1]
+
+
+class _TestWritesError(Exception):
+    """The test of a loop writes to a cell or draws random numbers."""
+
+
+def _staged_while(
+    test: Callable[[Any], Any], step: Callable[[Any], Any], carry: Any, roots: Sequence[Any]
+) -> Any:
+    loop = Loop(lambda c, _: (step(c), None), carry, Template.of(None)[0], "while_loop", roots)
+
+    def truth_of(carry: Any) -> Any:
+        return handle(_flag(test(carry), "while_loop"))
+
+    staged = stage_function(truth_of, loop.carry, "while_loop", cell_types=loop.cells)
+    loop.effects.require_none()
+    if staged.writes:
+        raise _TestWritesError
+
+    def run_test(*flat: Value) -> list[Value]:
+        return replay(staged.graph, staged.operands(*loop.unpack(flat)))
+
+    traced = [trace(function, loop.types, "while_loop") for function in (run_test, loop.step)]
+    (test_graph, body_graph), captured = sharing_captures(traced)
+    return loop.finish(bind_while(test_graph, body_graph, captured + loop.start()))
 
 
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,
-    xs: Any,
+    xs: Any = None,
     *,
     reverse: bool = False,
     checkpoint: bool = False,
@@ -155,9 +206,11 @@ def scan(
         length: the number of steps, if ``xs`` is None.
     """
     require_callable(f, "scan")
+    if not isinstance(length, int | np.integer | None):
+        raise ArgumentError(f"the length of scan is {length!r}", "give an integer")
     leaves, structure = flatten(xs)
     rows = [lower_argument(leaf, "an item of xs") for leaf in leaves]
-    lengths = {row.shape[:1] for row in rows} | (set() if length is None else {(length,)})
+    lengths = {row.shape[:1] for row in rows} | (set() if length is None else {(int(length),)})
     if len(lengths) != 1 or () in lengths or min(lengths) < (0,):
         raise ShapeError(
             f"scan needs arrays with one length, and got shapes {[row.shape for row in rows]} "
@@ -168,7 +221,7 @@ def scan(
     if reverse:
         rows = [flipped(x, 0) for x in rows]
     with transaction():
-        carry, ys = _Scan(f, row, rows, lengths.pop()[0], checkpoint).run(init)
+        carry, ys = _Scan(f, row, rows, lengths.pop()[0], checkpoint).run(with_cells_read(init))
     return carry, map_leaves(lambda y: as_result(flipped(y, 0) if reverse else y), ys)
 
 
@@ -187,7 +240,7 @@ class _Scan:
                 f"the function of scan returned {flatten(result)[1]}, not a pair",
                 "return (carry, y), with None for y if there is none",
             )
-        return result[0], result[1]
+        return with_cells_read((result[0], result[1]))
 
     def run(self, carry: Any) -> tuple[Any, Any]:
         try:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import collections
 import copy
 import operator
+import types
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self
 
@@ -19,12 +21,18 @@ from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
 
+def _slots(kind: type) -> list[str]:
+    bases = [vars(base) for base in kind.__mro__ if vars(base).get("__slots__")]
+    return [k for base in bases for k in base if isinstance(base[k], types.MemberDescriptorType)]
+
+
 def _children(node: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(node, Module):
         yield from vars(node).items()
+        yield from ((k, getattr(node, k)) for k in _slots(type(node)) if hasattr(node, k))
     elif isinstance(node, dict):
         yield from node.items()
-    elif isinstance(node, (list, tuple)):
+    elif isinstance(node, (list, tuple, collections.deque)):
         yield from enumerate(node)
     elif hasattr(type(node), "__dataclass_fields__"):
         yield from ((name, getattr(node, name)) for name in node.__dataclass_fields__)
@@ -68,8 +76,9 @@ class Module(Opaque):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Putting an array in a cell's place would silently take it out of the model.
-        cell = vars(self).get(name)
-        if isinstance(cell, State) and is_numeric(value):
+        cell = getattr(self, name, None) if name in _slots(type(self)) else vars(self).get(name)
+        leaves = flatten(value)[0] if isinstance(cell, State) else []
+        if isinstance(cell, State) and leaves and all(map(is_numeric, leaves)):
             cell.value = value
         else:
             super().__setattr__(name, value)
@@ -80,7 +89,14 @@ class Module(Opaque):
         for name, member in members(self):
             if isinstance(member, Parameter):
                 first.setdefault(member, name)
-        return {name: parameter for parameter, name in first.items()}
+        named = {name: parameter for parameter, name in first.items()}
+        if len(named) < len(first):
+            clash = next(name for parameter, name in first.items() if named[name] is not parameter)
+            raise ArgumentError(
+                f"two parameters of this {type(self).__name__} are both named {clash!r}",
+                "use dict keys that have no dots, and that differ as strings",
+            )
+        return named
 
     def _persistent(self) -> list[tuple[str, State]]:
         return [
@@ -199,7 +215,8 @@ def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
 
     for key, member in found.items():
         if isinstance(member, Module):
-            vars(copies[key]).update({name: visit(child) for name, child in _children(member)})
+            for name, child in _children(member):
+                object.__setattr__(copies[key], name, visit(child))
     for node in rebound:
         if not replaced.isdisjoint(Reach([node]).cells):
             raise TracingError(

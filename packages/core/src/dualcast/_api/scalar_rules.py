@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dualcast._api.broadcast import broadcast, explain
-from dualcast._api.declared import Call, on_elements
+from dualcast._api.declared import Call, OnElements
 from dualcast._api.wrapper import Wrapper, require_callable
 from dualcast._base.errors import ArgumentError, ShapeError, user_line
-from dualcast._base.types import Value, broadcast_shapes
+from dualcast._base.types import Value, broadcast_shapes, is_float
 from dualcast._control.derived import Jvp, Vjp
 from dualcast._control.host import HostFunction, call_host, no_rule
 from dualcast._numpy import ufuncs
@@ -25,8 +26,9 @@ from dualcast._trace.levels import Tracer, top_level
 
 
 def _each_element(function: Callable[..., Any], name: str, values: Sequence[Value]) -> Value:
-    """A scalar function of floats of one dtype: in a kernel if it lifts, else on the host."""
-    dtype, shape = values[0].dtype, broadcast_shapes([value.shape for value in values], name)
+    """A scalar function whose floats have one dtype: in a kernel if it lifts, else on the host."""
+    dtype = next(value.dtype for value in values if is_float(value))
+    shape = broadcast_shapes([value.shape for value in values], name)
     args = [handle(value) if isinstance(value, Tracer) else value for value in values]
     if explain(function, *args).strategy == "fused":
         result = broadcast(function, *args)
@@ -36,7 +38,7 @@ def _each_element(function: Callable[..., Any], name: str, values: Sequence[Valu
                 "use dc.custom_jvp for a function with several results",
             )
         return broadcast_to(cast(lower(result), dtype), shape)
-    opaque = HostFunction(on_elements(function), name, (dtype,), None, user_line())
+    opaque = HostFunction(OnElements(function), name, (dtype,), None, user_line())
     return call_host(opaque, values)[0]
 
 
@@ -51,7 +53,8 @@ class _ScalarCall(Call):
         return [_each_element(self.function, self.name, values)]
 
     def outputs(self, values: Sequence[Value]) -> Sequence[Value]:
-        return self.body(*values) if top_level(values) is None else self.apply(values)
+        level = top_level(values)
+        return self.body(*values) if level is None else self.apply(values, level)
 
     def _times_slope(self, k: int, t: Value, values: Sequence[Value]) -> Value:
         partial = self.partials[k]
@@ -86,10 +89,10 @@ class _ScalarFunction(Wrapper):
     def _lift_call(self, call: Callable[..., Any], *args: Any) -> Any:
         return self(*args)
 
-    def __call__(self, *args: Any) -> Any:
-        if len(args) != len(self._partials):
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if kwargs or len(args) != len(self._partials):
             raise ArgumentError(
-                f"{self._name} was called with {len(args)} arguments, and its rule has "
+                f"{self._name} was called with {len(args)} positional arguments, and its rule has "
                 f"{len(self._partials)} partial derivatives",
                 "give scalar_rule one function (output, *inputs) for each argument, and pass the "
                 "arguments by position",
@@ -97,7 +100,26 @@ class _ScalarFunction(Wrapper):
         operands = [operand(arg) for arg in args]
         dtype = result_dtype(operands)
         values = [as_dtype(x, dtype if dtype.kind == "f" else np.dtype(float)) for x in operands]
+        if dtype.kind == "f" and not isinstance(self._function, np.ufunc):
+            # An integer without a derivative may be a count or an index.
+            for i, (x, partial) in enumerate(zip(operands, self._partials)):
+                if partial is None and not is_float(lower(x)):
+                    values[i] = lower(x)
         return as_result(_ScalarCall(self).outputs(values)[0])
+
+
+def _require_partial(partial: Callable[..., Any], count: int) -> None:
+    require_callable(partial, "scalar_rule")
+    if not inspect.isfunction(partial):
+        return
+    signature = inspect.signature(partial, follow_wrapped=False)
+    try:
+        signature.bind(*range(count + 1))
+    except TypeError:
+        raise ArgumentError(
+            f"a partial derivative takes {signature}, but is called with {count + 1} arguments",
+            "give it the output and then every input: @dc.scalar_rule(lambda y, x: slope)",
+        ) from None
 
 
 def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[..., Any]], Any]:
@@ -109,7 +131,7 @@ def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[...,
     """
     for partial in partials:
         if partial is not None:
-            require_callable(partial, "scalar_rule")
+            _require_partial(partial, len(partials))
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         declared = _ScalarFunction(function, partials)

@@ -6,9 +6,10 @@ import dataclasses
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dualcast._api.wrapper import call_user
-from dualcast._base.errors import TracingError
-from dualcast._base.trees import Structure, flatten
+from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import Value
 from dualcast._interp.stage import StageLevel
 from dualcast._ir.graph import Graph
@@ -16,6 +17,7 @@ from dualcast._trace.boundary import (
     Signature,
     as_input,
     as_result,
+    is_array,
     is_numeric,
     is_weak,
     lower,
@@ -24,7 +26,6 @@ from dualcast._trace.boundary import (
 )
 from dualcast._trace.cells import Frame, State, peek, stored_leaf
 from dualcast._trace.handles import handle
-from dualcast._trace.reach import Reach, generator_state
 
 
 class TreeType(NamedTuple):
@@ -47,6 +48,19 @@ def cell_values(cell: State) -> list[Value]:
     return [lower(leaf) for leaf in flatten(peek(cell))[0]]
 
 
+def with_cells_read(tree: Any) -> Any:
+    """A tree in which each cell stands for its contents."""
+    return map_leaves(lambda leaf: leaf.value if isinstance(leaf, State) else leaf, tree)
+
+
+def is_traced_argument(leaf: Any) -> bool:
+    """Arrays, NumPy numbers and floats. An int stays as it is, since it may be a shape."""
+    kind = type(leaf)
+    if kind is float or kind is complex:
+        return True
+    return kind is not int and kind is not np.str_ and is_array(leaf)
+
+
 class Template(NamedTuple):
     """A tree in which some leaves are traced, and the others stand as they are."""
 
@@ -66,9 +80,19 @@ class Template(NamedTuple):
                 leaves[i] = Signature(value.shape, value.dtype, is_weak(leaf))
         return Template(structure, tuple(leaves)), values
 
+    @staticmethod
+    def joined(parts: Sequence[Template]) -> Template:
+        """The template of a tuple of trees."""
+        structure = Structure(tuple, (), tuple(part.structure for part in parts))
+        return Template(structure, tuple(leaf for part in parts for leaf in part.leaves))
+
     @property
     def signatures(self) -> list[Signature]:
         return [leaf for leaf in self.leaves if type(leaf) is Signature]
+
+    @property
+    def static(self) -> list[Any]:
+        return [leaf for leaf in self.leaves if type(leaf) is not Signature]
 
     def retyped(self, signatures: Sequence[Signature]) -> Template:
         new = iter(signatures)
@@ -122,6 +146,7 @@ def stage_function(
     *,
     cell_types: Mapping[State, TreeType] = {},
     examples: Sequence[Value] | None = None,
+    is_traced: Callable[[Any], bool] = is_numeric,
     surviving: Callable[[Any], Collection[State]] = lambda result: (),
 ) -> Staged:
     """Trace ``function(arguments)``, committing nothing.
@@ -129,6 +154,7 @@ def stage_function(
     Args:
         cell_types: the types to assume for some cells, in place of those that they have now.
         examples: the arguments' values, if the graph is only for them and Python may look at them.
+        is_traced: which leaves of the result are outputs of the graph.
         surviving: given the result, the cells that outlive the call. Any other cell that was made
             during it is a local variable.
     """
@@ -145,26 +171,10 @@ def stage_function(
         given = examples or [None] * len(arguments.signatures)
         tracers = [level.input(s.type, value) for s, value in zip(arguments.signatures, given)]
         result = call_user(function, arguments.build(tracers, as_input))
-        template, outs = Template.of(result)
+        template, outs = Template.of(result, is_traced)
         kept = surviving(result) if frame.born else ()
         written = {c: x for c, x in frame.writes().items() if c not in frame.born or c in kept}
         outs += [lower(leaf) for leaf in flatten(list(written.values()))[0]]
         graph, captured = level.finish(outs)
     writes = {cell: TreeType.of(contents) for cell, contents in written.items()}
     return Staged(graph, captured, template, reads, writes, frame.born & set(writes))
-
-
-class HostDraws:
-    """Notices a host random generator that advances while a function is traced."""
-
-    def __init__(self, reach: Reach) -> None:
-        self._states = [(name, g, generator_state(g)) for name, g in reach.generators]
-
-    def require_none(self, transform: str) -> None:
-        for name, generator, state in self._states:
-            if generator_state(generator) != state:
-                raise TracingError(
-                    f"the function drew from a host random generator ({name}) while {transform} "
-                    "traced it, so every call or step would repeat those numbers",
-                    "draw from dc.random, or draw outside and pass the numbers as an argument",
-                )

@@ -13,7 +13,7 @@ import os
 import numpy as np
 
 from dualcast._base.errors import ArgumentError
-from dualcast._base.types import Shape, Value
+from dualcast._base.types import Shape, Value, type_of
 from dualcast._ops.chain import add, cast
 from dualcast._ops.scalar import bitwise_xor, multiply, right_shift
 from dualcast._ops.structure import iota, reshape_to, slice_axis
@@ -58,6 +58,11 @@ def draw(shape: Shape) -> Value:
     """Fresh 64-bit words."""
     with commit_lock:
         current = lower(state)
+        if (current.shape, current.dtype) != ((2,), BITS):
+            raise ArgumentError(
+                f"dc.random.state holds a {type_of(current)}, not a uint64[2]",
+                "restore a value that it once held, or call dc.seed(n)",
+            )
         state.value = handle(add(current, cast(iota(size=2), BITS)))
     key, count = slice_axis(current, 0, 0), slice_axis(current, 0, 1)
     stream = _substream(mixed(add(mixed(key), lower(lane))), count)

@@ -2,25 +2,26 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dualcast._api.compiling import is_traced_argument
-from dualcast._api.declared import Call, on_elements, shown
-from dualcast._api.staging import Template
+from dualcast._api.declared import Call, OnElements, shown
+from dualcast._api.staging import Template, is_traced_argument, with_cells_read
 from dualcast._api.tree_tools import stop_gradient
 from dualcast._api.wrapper import call_user
 from dualcast._base.errors import (
     DTypeError,
+    EscapedTracerError,
     NoRuleError,
     ShapeError,
     TracingError,
     user_line,
 )
 from dualcast._base.lists import pick
-from dualcast._base.trees import Structure, flatten, map_leaves
+from dualcast._base.trees import Structure, flatten
 from dualcast._base.types import Value, is_float
 from dualcast._control.host import HostFunction, call_host
 from dualcast._control.linearity import NotLinearError
@@ -28,16 +29,32 @@ from dualcast._lift import CannotLift, differentiable_math, lift_call
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import broadcast_to, zeros
 from dualcast._trace.boundary import Signature, is_weak, lower_argument
-from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import known, staging
+from dualcast._trace.reach import same
 from dualcast._trace.snapshots import private
 
 _UNKNOWN = Template.of(None)[0]
 
 
+def _is_traced_setting(leaf: Any) -> bool:
+    return type(leaf) is not float and is_traced_argument(leaf)
+
+
 def run_part(function: Callable[..., Any], *args: Any) -> Any:
     """Run a body or a rule. One on scalars may branch and call ``math``, as in a kernel."""
+    try:
+        return _run_part(function, *args)
+    except EscapedTracerError as error:
+        # Rules run when the derivative is taken, after the trace of the function has ended.
+        raise TracingError(
+            "a custom rule closes over a traced value, whose transform or loop has ended",
+            "pass that value to the function as an argument",
+            error.where,
+        ) from error
+
+
+def _run_part(function: Callable[..., Any], *args: Any) -> Any:
     traced = [leaf for leaf in flatten(args)[0] if isinstance(leaf, Traced)]
     if not traced or any(leaf.shape for leaf in traced):
         return call_user(function, *args)
@@ -53,6 +70,36 @@ def run_part(function: Callable[..., Any], *args: Any) -> Any:
             raise error from None
 
 
+class _OpaqueBody:
+    """A function on the host, with its static arguments."""
+
+    def __init__(self, function: Callable[..., Any], arguments: Template) -> None:
+        self.function, self.arguments = function, arguments
+
+    def __hash__(self) -> int:
+        return id(self.function)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, _OpaqueBody) or other.function is not self.function:
+            return False
+        return self.arguments.structure == other.arguments.structure and all(
+            a == b if type(a) is type(b) is Signature else same(a, b)
+            for a, b in zip(self.arguments.leaves, other.arguments.leaves)
+        )
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self.function(*self.arguments.build(arrays, shown))
+
+    def flat(self, *arrays: Any) -> list[Value]:
+        return Template.of(self(*arrays))[1]
+
+
+@functools.lru_cache(maxsize=64)
+def _interned(body: _OpaqueBody) -> _OpaqueBody:
+    """One object for equal bodies, so that graphs which call them share their compiled code."""
+    return body
+
+
 class TreeCall(Call):
     """A call whose arguments and results are trees."""
 
@@ -65,9 +112,15 @@ class TreeCall(Call):
         args: Sequence[Any],
     ) -> None:
         self.name, self.function, self.parts, self.nondiff = name, function, parts, nondiff
-        args = [map_leaves(lambda x: x.value if isinstance(x, State) else x, arg) for arg in args]
+        args = with_cells_read(args)
         args = [stop_gradient(arg) if i in self.nondiff else arg for i, arg in enumerate(args)]
-        self.arguments, self.values = Template.of(tuple(args), is_traced_argument)
+        # A Python number without a derivative stays one, so that a rule can branch on it.
+        parts_of = [
+            Template.of(arg, _is_traced_setting if i in nondiff else is_traced_argument)
+            for i, arg in enumerate(args)
+        ]
+        self.arguments = Template.joined([template for template, _ in parts_of])
+        self.values = [value for _, values in parts_of for value in values]
         #: Known once the function or a rule has run.
         self.result = _UNKNOWN
 
@@ -77,7 +130,10 @@ class TreeCall(Call):
         return pick(args, flags), tuple(pick(args, [not flag for flag in flags]))
 
     def take_result(self, tree: Any) -> list[Value]:
-        template, values = Template.of(tree)
+        if self.result is not _UNKNOWN:
+            structure = self.result.structure
+            tree = structure.build(structure.leaves_of(tree, f"the result of {self.name}'s rule"))
+        template, values = Template.of(with_cells_read(tree))
         if self.result is _UNKNOWN:
             self.result = template
         expected = self.result
@@ -97,15 +153,12 @@ class TreeCall(Call):
 
     def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
         """An opaque body. That of a scalar function gives one float; any other is tried once."""
-
-        def run(*arrays: Any) -> Any:
-            return self.function(*self.arguments.build(arrays, shown))
-
+        run = _interned(_OpaqueBody(self.function, self.arguments))
         if not any(value.shape for value in values):
             dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])
             self.result = Template.of(dtype.type(0))[0]
             return call_host(
-                HostFunction(on_elements(run), self.name, (dtype,), None, user_line()), values
+                HostFunction(OnElements(run), self.name, (dtype,), None, user_line()), values
             )
         rng = np.random.default_rng(0)
         samples = [
@@ -118,8 +171,7 @@ class TreeCall(Call):
         except Exception:
             raise error from None
         dtypes, shapes = tuple(out.dtype for out in outs), tuple(out.shape for out in outs)
-        flat = lambda *arrays: Template.of(run(*arrays))[1]
-        return call_host(HostFunction(flat, self.name, dtypes, shapes, user_line()), values)
+        return call_host(HostFunction(run.flat, self.name, dtypes, shapes, user_line()), values)
 
     def derivatives(
         self, tree: Any, structure: Structure, leaves: Sequence[Any], what: str

@@ -27,15 +27,15 @@ from dualcast._trace.levels import Tracer
 from dualcast._trace.snapshots import private
 
 
-def tree_map(f: Callable[..., Any], *trees: Any) -> Any:
+def tree_map(f: Callable[..., Any], tree: Any, /, *trees: Any) -> Any:
     """``f`` applied to the matching leaves of trees with one structure.
 
     The leaves of a module are its trainable parameters, and it matches its gradient, the dict by
     dotted name. If the first tree holds a module, the result holds a copy with new parameters,
     which shares the other cells.
     """
-    leaves, structure = flatten(trees[0])
-    others = [structure.leaves_of(_modules_as_dicts(x), "a tree in tree_map") for x in trees[1:]]
+    leaves, structure = flatten(tree)
+    others = [structure.leaves_of(_modules_as_dicts(x), "a tree in tree_map") for x in trees]
     new: dict[State, Any] = {}
     for i, (leaf, *rest) in enumerate(zip(leaves, *others)):
         if isinstance(leaf, Module):

@@ -9,6 +9,7 @@ import numpy as np
 
 from dualcast._api import streams
 from dualcast._api.arguments import stripped_writes
+from dualcast._api.effects import HostDraws
 from dualcast._api.wrapper import Wrapper, call_user
 from dualcast._base.errors import ArgumentError, ShapeError, StateError
 from dualcast._base.trees import LEAF, Structure, flatten
@@ -20,6 +21,7 @@ from dualcast._ops.structure import iota, move_axis
 from dualcast._trace.boundary import as_input, as_result, is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import handle
+from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
 
@@ -59,6 +61,8 @@ class _Vectorized(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         mapped = self._mapped(leaves, _axis_per_leaf((self._in_axes, 0), structure, "in_axes"))
+        roots = [self._function, *[leaf for leaf in leaves if not is_numeric(leaf)]]
+        draws = HostDraws(Reach(roots))
         with BatchLevel(next(iter(mapped.values())).shape[0]) as level, Frame() as frame:
             position, *tracers = level.join(
                 [iota(size=level.size), *mapped.values()], [True] * (len(mapped) + 1)
@@ -72,6 +76,9 @@ class _Vectorized(Wrapper):
             axes = _axis_per_leaf(self._out_axes, out_structure, "out_axes")
             values = [lower(out) if _is_mapped(out, 0) else None for out in outs]
             _merge_draws(frame, level)
+        draws.require_none("vmap")
+        if frame.born:
+            frame.drop(frame.born - Reach([*roots, *outs]).cells)
         results = [_result(level, *triple) for triple in zip(outs, values, axes)]
         frame.commit(stripped_writes(frame, lambda value: _same_on_all_lanes(level, value)))
         return out_structure.build(results)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
@@ -23,6 +24,8 @@ class Structure(NamedTuple):
     keys: tuple[Any, ...] = ()
     children: tuple[Structure, ...] = ()
     default_factory: Any = None
+    #: Those of a dict's keys, since 1, 1.0 and True are equal.
+    key_types: tuple[type, ...] = ()
 
     def build(self, leaves: Iterable[Any]) -> Any:
         """The tree with these leaves. From an iterator it takes only as many as it needs."""
@@ -69,6 +72,19 @@ _ALIKE = ({tuple, list}, set(_DICTS))
 _NONE = type(None)
 
 
+def _attributes(record: Any) -> tuple[str, ...]:
+    """A dataclass's fields, and whatever else ``__post_init__`` gave it."""
+    fields = [field.name for field in dataclasses.fields(record) if hasattr(record, field.name)]
+    others = [
+        name
+        for name in getattr(record, "__dict__", ())
+        if name not in fields
+        and not name.startswith("__")
+        and not isinstance(getattr(type(record), name, None), functools.cached_property)
+    ]
+    return (*fields, *others)
+
+
 def _open(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     """The keys and children of a container, or None for a leaf."""
     kind = type(tree)
@@ -79,7 +95,7 @@ def _open(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     if tree is None:
         return (), ()
     if hasattr(kind, "__dataclass_fields__") and not isinstance(tree, Opaque):
-        names = tuple(field.name for field in dataclasses.fields(tree))
+        names = _attributes(tree)
         return names, [getattr(tree, name) for name in names]
     return None
 
@@ -91,7 +107,7 @@ def _flatten(tree: Any, leaves: list[Any]) -> Structure:
         return LEAF
     children = tuple([_flatten(child, leaves) for child in opened[1]])
     factory = tree.default_factory if type(tree) is defaultdict else None
-    return Structure(type(tree), opened[0], children, factory)
+    return Structure(type(tree), opened[0], children, factory, tuple(map(type, opened[0])))
 
 
 def flatten(tree: Any) -> tuple[list[Any], Structure]:

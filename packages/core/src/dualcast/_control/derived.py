@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import TracingError
@@ -20,8 +20,9 @@ from dualcast._interp.batch import BatchLevel
 from dualcast._interp.dual import DualLevel
 from dualcast._interp.interpreter import interpret, interpreting, replay, replay_masked
 from dualcast._interp.tape import TapeLevel
-from dualcast._ir.graph import Graph
+from dualcast._ir.graph import Graph, Node
 from dualcast._ir.primitive import Pullback
+from dualcast._ops.higher import custom
 from dualcast._ops.structure import zeros
 from dualcast._trace.cells import Frame, State
 
@@ -30,30 +31,81 @@ Flat: TypeAlias = Callable[..., Sequence[Value]]
 Jvp: TypeAlias = tuple[Sequence[Value], Sequence[Value | None]]
 Vjp: TypeAlias = tuple[Sequence[Value], Sequence[bool], Pullback]
 
-cached = functools.lru_cache(maxsize=512)
+F = TypeVar("F", bound=Callable[..., Any])
+
 MASK = ArrayType((), BOOL)
+_SHARED_RESULTS, _RESULTS_PER_GRAPH = 512, 64
+
+
+def cached(function: F) -> F:
+    """Keep a function's results, so that equal graphs share them.
+
+    A graph with a custom rule equals no other trace's, and its rule may close over large arrays.
+    What is derived from such a graph is kept only for as long as that graph is.
+    """
+    shared = functools.lru_cache(maxsize=_SHARED_RESULTS)(function)
+
+    @functools.wraps(function)
+    def lookup(*args: Any) -> Any:
+        owner = next((x for x in args if isinstance(x, Graph) and _has_rules(x)), None)
+        if owner is None:
+            return shared(*args)
+        key = function, *[None if x is owner else x for x in args]
+        result = owner.memo.get(key)
+        if result is None:
+            if len(owner.memo) > _RESULTS_PER_GRAPH:
+                owner.memo.clear()
+            result = owner.memo[key] = function(*args)
+        return result
+
+    return cast(F, lookup)
+
+
+def _has_rules(graph: Graph) -> bool:
+    return custom in graph.primitives
 
 
 def runner(graph: Graph, backend: Backend) -> Program:
     """How to run a graph that a primitive holds: compiled, unless the interpreter is asking."""
-    return (
-        functools.partial(interpret, graph) if interpreting.get() else compile_graph(graph, backend)
-    )
+    if interpreting.get():
+        return functools.partial(interpret, graph)
+    return compile_graph(_without_rules(graph) if _has_rules(graph) else graph, backend)
+
+
+@cached
+def _without_rules(graph: Graph) -> Graph:
+    """Each trace makes new rules. Running needs none, and without them the graphs are equal."""
+
+    def bare(node: Node) -> Node:
+        params = {
+            k: _without_rules(v) if isinstance(v, Graph) else v for k, v in node.params.items()
+        }
+        return node._replace(params=params | {"rule": None} if node.primitive is custom else params)
+
+    return Graph(graph.inputs, [bare(node) for node in graph.nodes], graph.outputs)
 
 
 def _refuse_cell(cell: State, contents: Any) -> Any:
     if cell._ambient:
         return contents
-    raise TracingError(
-        "a custom rule inside a loop, a branch or a compiled function reads a State or Parameter",
-        "pass the cell's value to the function as an argument",
+    raise _uses_cell()
+
+
+def _uses_cell() -> TracingError:
+    return TracingError(
+        "a custom rule inside a loop, a branch or a compiled function uses a State or Parameter, "
+        "or draws random numbers",
+        "pass the cell's value, or the numbers, to the function as an argument",
     )
 
 
 def derive(function: Flat, types: Sequence[ArrayType]) -> Graph:
     """The closed graph of a function. It will be cached, so it may depend on no cell."""
-    with Frame(load=_refuse_cell):
-        return stage.trace_closed(function, types)
+    with Frame(load=_refuse_cell) as frame:
+        graph = stage.trace_closed(function, types)
+    if frame.writes().keys() - frame.born:
+        raise _uses_cell()
+    return graph
 
 
 def replaying(graph: Graph) -> Flat:

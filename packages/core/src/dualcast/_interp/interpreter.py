@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 
@@ -19,12 +18,10 @@ Apply = Callable[[Primitive, Sequence[Value], Params], Sequence[Value]]
 interpreting: ContextVar[bool] = ContextVar("interpreting", default=False)
 
 
-@functools.lru_cache(maxsize=256)
-def _last_reads(graph: Graph, identity: int) -> list[list[Var]]:
-    """For each node, the variables that nothing needs after it.
-
-    Equal graphs have different variables, so the cache is also keyed on the graph's identity.
-    """
+def _last_reads(graph: Graph) -> list[list[Var]]:
+    """For each node, the variables that nothing needs after it."""
+    if _last_reads in graph.memo:
+        return graph.memo[_last_reads]
     last = {a: i for i, node in enumerate(graph.nodes) for a in node.inputs if isinstance(a, Var)}
     for atom in graph.outputs:
         if isinstance(atom, Var):
@@ -32,13 +29,14 @@ def _last_reads(graph: Graph, identity: int) -> list[list[Var]]:
     dying: list[list[Var]] = [[] for _ in graph.nodes]
     for var, index in last.items():
         dying[index].append(var)
+    graph.memo[_last_reads] = dying
     return dying
 
 
 def replay(graph: Graph, args: Sequence[Value], apply: Apply = bind) -> list[Value]:
     """Bind a graph's primitives one by one, under whatever transforms ``args`` belong to."""
     values = dict(zip(graph.inputs, args, strict=True))
-    for node, dying in zip(graph.nodes, _last_reads(graph, id(graph))):
+    for node, dying in zip(graph.nodes, _last_reads(graph)):
         operands = [values[a] if isinstance(a, Var) else a for a in node.inputs]
         values.update(zip(node.outputs, apply(node.primitive, operands, node.params)))
         for var in dying:

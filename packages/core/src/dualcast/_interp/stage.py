@@ -55,6 +55,7 @@ class StageLevel(Level):
     def __exit__(self, *exception: object) -> None:
         super().__exit__(*exception)
         staging.reset(self._outer_stage)
+        del self._outer_stage
         # A tracer that outlives its level, as in a cached rule, must not keep arrays alive.
         self._examples, self._captured, self._snapshots = {}, {}, Snapshots()
 

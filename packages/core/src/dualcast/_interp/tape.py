@@ -16,9 +16,10 @@ from dualcast._base.lists import compact
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._ops.chain import ONE, Scalar, add, convert
+from dualcast._ops.reductions import Extreme
 from dualcast._ops.structure import as_index, slice_, unbroadcast
 from dualcast._trace.levels import Level, Tracer, bind, staging
-from dualcast._trace.snapshots import SMALL_BYTES, Snapshots, private
+from dualcast._trace.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
 
 _HOST = (np.ndarray, np.generic)
 
@@ -168,6 +169,8 @@ class _Sweep:
 
     plain = False
     gave_up = False
+    #: Whether an elementwise rule has run yet.
+    multiplied = False
 
     def __init__(self, entries: list[Any], seeds: Sequence[tuple[int, Value]]) -> None:
         self.entries = entries
@@ -193,6 +196,7 @@ class _Sweep:
             if ct is None:
                 continue
             edges, values = entry
+            self.multiplied = True
             for source, slope, shape in edges:
                 if slope is ONE:
                     term = ct
@@ -236,9 +240,20 @@ class _PlainSweep(_Sweep):
         else:  # a custom rule brought in a value from an outer transform
             self.gave_up = True
 
+    def as_computed(self, ct: Value | None) -> Value | None:
+        """A cotangent for a rule that heeds selection zeros, which a plain product can forge."""
+        if ct is None or not self.multiplied:
+            return ct
+        if isinstance(ct, np.ndarray) and 0 in ct.strides:
+            return np.broadcast_to(unrepeated(ct) + 0.0, ct.shape)
+        return ct + 0.0
+
     def pull_entry(self, slot: int, entry: _Entry) -> None:
         self.owned.pop(slot, None)
         ct = self.cts[slot]
+        if not entry.primitive.on_backend or isinstance(entry.primitive, Extreme):
+            outputs = slice(slot, slot + entry.outputs)
+            self.cts[outputs] = map(self.as_computed, self.cts[outputs])
         if entry.primitive is not slice_ or ct is None:
             super().pull_entry(slot, entry)
             return

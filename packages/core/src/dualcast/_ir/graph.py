@@ -58,6 +58,8 @@ class Graph:
         self, inputs: Sequence[Var], nodes: Sequence[Node], outputs: Sequence[Atom]
     ) -> None:
         self.inputs, self.nodes, self.outputs = tuple(inputs), tuple(nodes), tuple(outputs)
+        #: What has been worked out from this very object, and should be freed with it.
+        self.memo: dict[Hashable, Any] = {}
 
     @property
     def input_types(self) -> list[ArrayType]:

@@ -58,6 +58,8 @@ def lower(x: Any) -> Value:
             )
         if not isinstance(x, (np.ndarray, *PYTHON_NUMBERS)) and owner_of(type(x)):
             return x
+        if type(x) is int and not -(1 << 63) <= x < 1 << 64:
+            raise DTypeError(f"the integer {x} does not fit in 64 bits", "make it a float")
         x = np.asarray(x)[()] if isinstance(x, (*PYTHON_NUMBERS, complex)) else np.asarray(x)
     if x.dtype.kind not in "biuf":
         raise unsupported_dtype(x.dtype)

@@ -5,14 +5,14 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Set
 from contextvars import ContextVar
 from typing import Any, Self
 
 import numpy as np
 
 from dualcast._base.errors import DTypeError, StateError
-from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.trees import Opaque, Structure, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import is_weak, lower, lower_argument
 from dualcast._trace.handles import ArrayLike, Traced, handle
@@ -125,10 +125,8 @@ def stored_leaf(value: Value, weak: bool) -> Any:
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def _stored(tree: Any) -> Any:
-    return map_leaves(
-        lambda leaf: stored_leaf(leaf._now, leaf._weak) if isinstance(leaf, Traced) else leaf, tree
-    )
+def _stored(leaf: Any) -> Any:
+    return stored_leaf(leaf._now, leaf._weak) if isinstance(leaf, Traced) else _detached(leaf)
 
 
 def _working_copy(leaf: Any) -> Any:
@@ -161,7 +159,7 @@ class Frame:
         self.watched: set[State] = set()
         self._load = load
         self._contents: dict[State, Any] = {}
-        self._loaded: dict[State, list[tuple[Any, Value]]] = {}
+        self._loaded: dict[State, tuple[Structure, list[tuple[Any, Value]]]] = {}
         self._versions: dict[State, int] = {}
 
     def __enter__(self) -> Self:
@@ -188,10 +186,13 @@ class Frame:
         originals, structure = flatten(contents)
         leaves = [_working_copy(leaf) for leaf in originals]
         self._contents[cell] = structure.build(leaves)
-        self._loaded[cell] = [
-            (leaf, leaf._now if isinstance(leaf, Traced) else original)
-            for leaf, original in zip(leaves, originals)
-        ]
+        self._loaded[cell] = (
+            structure,
+            [
+                (leaf, leaf._now if isinstance(leaf, Traced) else original)
+                for leaf, original in zip(leaves, originals)
+            ],
+        )
 
     def watch(self, cell: State, contents: Traced) -> None:
         """Shadow a cell with the tracer that differentiates it, and bar other threads from it."""
@@ -205,12 +206,27 @@ class Frame:
         self.shadow(cell, contents)
         del self._loaded[cell]
 
+    def drop(self, cells: Set[State]) -> None:
+        """Forget cells that were only local variables of the call."""
+        self.born -= cells
+        self._contents = {c: contents for c, contents in self._contents.items() if c not in cells}
+
+    def _is_written(self, cell: State) -> bool:
+        if cell not in self._loaded:
+            return True
+        structure, loaded = self._loaded[cell]
+        leaves, found = flatten(self._contents[cell])
+        return found != structure or any(
+            leaf is not first or _changed(leaf, original)
+            for leaf, (first, original) in zip(leaves, loaded)
+        )
+
     def writes(self) -> dict[State, Any]:
         """The contents of the cells that were assigned to, or changed in place."""
         return {
-            cell: _stored(contents)
+            cell: map_leaves(_stored, contents)
             for cell, contents in self._contents.items()
-            if cell not in self._loaded or any(_changed(*pair) for pair in self._loaded[cell])
+            if self._is_written(cell)
         }
 
     def commit(self, writes: dict[State, Any]) -> None:

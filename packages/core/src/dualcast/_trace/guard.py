@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 
 from dualcast._backend.registry import backend_of
+from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array
-from dualcast._trace.reach import Reach, Slot, same
+from dualcast._trace.handles import Traced
+from dualcast._trace.reach import MISSING, Reach, Slot, same
 from dualcast._trace.snapshots import same_bits
 
 
@@ -23,22 +26,38 @@ def _same_items(old: tuple[Any, ...], container: Any) -> bool:
     return len(old) == len(container) and all(map(same, old, container))
 
 
-def _is_log(old: tuple[Any, ...], container: Any) -> bool:
-    """Whether a container has changed as a record of calls does."""
-    if _same_items(old, container):
+def _is_constant(value: Any) -> bool:
+    return not any(isinstance(leaf, (Traced, Opaque)) for leaf in flatten(value)[0])
+
+
+def _is_filled(slot: Slot) -> bool:
+    """Whether a place that was empty now holds a constant."""
+    value = slot.get()
+    return (
+        slot.value is MISSING or (slot.value is None and isinstance(value, np.ndarray))
+    ) and _is_constant(value)
+
+
+def _is_extended(container: Any, old: tuple[Any, ...]) -> bool:
+    """Whether a mapping has only gained constants."""
+    if not isinstance(container, Mapping):
         return False
-    if isinstance(container, Mapping):
-        return all(type(container[key]) is int for key in container if key not in old)
-    return len(container) > len(old) or all(type(item) is int for item in container)
+    keys = tuple(container)
+    new = [container[key] for key in keys[len(old) :]]
+    return _same_items(old, keys[: len(old)]) and _is_constant(new)
 
 
 class Guard:
-    """A snapshot of all that the roots can read."""
+    """A snapshot of all that the roots can read, but for arrays of more than ``largest`` bytes."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], largest: float = math.inf) -> None:
         self.reach = reach = Reach(roots)
         self._slots, self._containers = list(reach.slots.values()), reach.containers
-        self._arrays = [(name, array, np.array(_contents(array))) for name, array in reach.arrays]
+        self._arrays = [
+            (name, array, np.array(_contents(array)))
+            for name, array in reach.arrays
+            if getattr(array, "nbytes", largest) <= largest
+        ]
 
     def forget_effects(self) -> None:
         """Stop watching the counters and logs that have changed since the snapshot.
@@ -47,7 +66,23 @@ class Guard:
         watching them would retrace it for ever.
         """
         self._slots = [slot for slot in self._slots if not self._is_counter(slot)]
-        self._containers = [entry for entry in self._containers if not _is_log(entry[2], entry[1])]
+        self._containers = [entry for entry in self._containers if not self._is_log(*entry)]
+
+    def forget_memos(self) -> None:
+        """Stop watching the caches that have been filled with constants since the snapshot."""
+        self._slots = [slot for slot in self._slots if not _is_filled(slot)]
+        self._containers = [entry for entry in self._containers if not _is_extended(*entry[1:])]
+
+    def _is_log(self, name: str, container: Any, old: tuple[Any, ...]) -> bool:
+        """A container that has changed, and that the code only appends to or counts in."""
+        uses = self.reach.surplus[name]
+        if _same_items(old, container):
+            return False
+        if isinstance(container, Mapping):
+            return uses <= 1 and all(type(container[k]) is int for k in container if k not in old)
+        if len(container) == len(old):
+            return uses <= 1 and all(type(item) is int for item in container)
+        return uses <= 0
 
     def _is_counter(self, slot: Slot) -> bool:
         """An int that has changed, and that the code loads only in order to store it again."""
@@ -72,7 +107,8 @@ class Guard:
         for name, array, copy in self._arrays:
             if not same_bits(copy, _contents(array)):
                 return name
-        return None
+        # An iterator's position cannot be read, so it may always have changed.
+        return self.reach.iterators[0] if self.reach.iterators else None
 
     def holds(self) -> bool:
         return self.change() is None

@@ -51,6 +51,7 @@ class Level:
 
     def __exit__(self, *exception: object) -> None:
         innermost.reset(self._outer)
+        del self._outer  # it holds the outer level, whose tape may hold this one
         level: Level | None = self
         while level is not None:
             level.active, level = False, level.companion

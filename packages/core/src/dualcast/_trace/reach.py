@@ -7,14 +7,18 @@ costs a retrace. It does not enter libraries, except to find the callables that 
 
 from __future__ import annotations
 
+import array
 import collections
-import dis
+import contextvars
 import functools
+import io
 import random
 import sys
+import threading
 import types
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +26,7 @@ from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
+from dualcast._trace.mentions import mentions
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas"),
@@ -29,9 +34,16 @@ _LIBRARIES = sys.stdlib_module_names | {
 }
 #: Code that uses one of these can read an attribute without naming it.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
+#: The methods of SciPy and pandas that draw from NumPy's global generator.
+_SAMPLERS = {"rvs", "rvs()", "sample()"}
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic)
-_SEQUENCES = (list, set, collections.deque, bytearray)
-_MISSING: Any = object()
+_SEQUENCES = (list, set, collections.deque, bytearray, array.array)
+_DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
+#: Libraries whose objects are data, all of which their methods may read.
+_DATA_MODULES = ("collections", "scipy.sparse")
+#: Objects that forward attribute access to a namespace that is not their own.
+_FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
+MISSING: Any = object()
 
 
 def _in_library(module_name: Any) -> bool:
@@ -56,7 +68,7 @@ class Slot:
         self.value = self.get()
 
     def get(self) -> Any:
-        return self.holder.get(self.key, _MISSING)
+        return self.holder.get(self.key, MISSING)
 
     def put(self, value: Any) -> None:
         """Rebind the place, if it can be rebound."""
@@ -81,7 +93,7 @@ class _Attribute(Slot):
     __slots__ = ()
 
     def get(self) -> Any:
-        return getattr(self.holder, self.key, _MISSING)
+        return getattr(self.holder, self.key, MISSING)
 
     def put(self, value: Any) -> None:
         object.__setattr__(self.holder, self.key, value)
@@ -91,7 +103,7 @@ class _ClassEntry(Slot):
     __slots__ = ()
 
     def get(self) -> Any:
-        return vars(self.holder).get(self.key, _MISSING)
+        return vars(self.holder).get(self.key, MISSING)
 
 
 class _ClosureCell(Slot):
@@ -101,10 +113,33 @@ class _ClosureCell(Slot):
         try:
             return self.holder.cell_contents
         except ValueError:
-            return _MISSING
+            return MISSING
 
     def put(self, value: Any) -> None:
         self.holder.cell_contents = value
+
+
+class _Context(Slot):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        try:
+            return self.holder.get()
+        except LookupError:
+            return MISSING
+
+    def put(self, value: Any) -> None:
+        """Nothing rebinds a context variable but its owner."""
+
+
+class _TracedContents(Slot):
+    __slots__ = ()
+
+    def get(self) -> Any:
+        return self.holder._root()._now
+
+    def put(self, value: Any) -> None:
+        """Only an assignment changes a traced array."""
 
 
 class Reach:
@@ -117,6 +152,8 @@ class Reach:
         self.arrays: list[tuple[str, Any]] = []
         self.generators: list[tuple[str, Any]] = []
         self.cells: set[State] = set()
+        #: The names of iterators that the code may advance with ``next``.
+        self.iterators: list[str] = []
         #: How many more times the code loads each name than it stores it.
         self.surplus: collections.Counter[str] = collections.Counter()
         self._names: set[str] = {"forward"}
@@ -129,16 +166,19 @@ class Reach:
             if id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._visit(name, value)
+        self._waiting.clear()  # its actions refer to this walk, which would be a cycle
 
     def _visit(self, name: str, value: Any) -> None:
-        if isinstance(value, _ATOMS) or value is _MISSING:
+        if issubclass(type(value), _FORWARDERS):
+            self._forwarder(value)
+        elif isinstance(value, _ATOMS) or value is MISSING:
             if isinstance(value, str):
                 self._learn([value])
         elif isinstance(value, State):
             self.cells.add(value)
             self._add(Slot(vars(value), "requires_grad"))
         elif isinstance(value, Traced):
-            self._add(_Attribute(value, "_now"))
+            self._add(_TracedContents(value, name))
         elif isinstance(value, types.FunctionType):
             self._function(value)
         elif isinstance(value, types.ModuleType):
@@ -150,10 +190,25 @@ class Reach:
             self.generators.append((name, value))
         elif is_array(value) or hasattr(type(value), "to_numpy"):
             self.arrays.append((name, value))
+            if isinstance(value, np.ndarray) and value.dtype == object:
+                self._follow(name, value.flat)
+        elif isinstance(value, contextvars.ContextVar):
+            self._add(_Context(value, name))
         else:
             self._follow(name, _wrapped(value))
             self._container(name, value)
             self._instance(name, value)
+            if hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
+                self._when_named("next()", lambda: self.iterators.append(name))
+
+    def _forwarder(self, value: Any) -> None:
+        try:
+            kind, keys = value.__class__, list(getattr(value, "__dict__", ()))
+        except ReferenceError:
+            return
+        self._class(kind)
+        for key in keys:
+            self._add_when_named(_Attribute(value, key))
 
     def _follow(self, name: str, values: Iterable[Any]) -> None:
         self._pending += [(name, value) for value in values]
@@ -176,7 +231,11 @@ class Reach:
             self._waiting[name].append(action)
 
     def _add_when_named(self, slot: Slot, *, reflective: bool = True) -> None:
-        for name in (slot.key, "*") if reflective else (slot.key,):
+        names = [slot.key, "*"] if reflective else [slot.key]
+        # A call of opt.step() does not read a number that is also called step.
+        if not isinstance(slot.value, (*_ATOMS, *_SEQUENCES, np.ndarray, dict)):
+            names.append(f"{slot.key}()")
+        for name in names:
             self._when_named(name, functools.partial(self._add, slot))
 
     def _function(self, function: types.FunctionType) -> None:
@@ -191,15 +250,21 @@ class Reach:
             self._add(_Attribute(function, name))
         for name in vars(function):
             self._add_when_named(Slot(vars(function), name))
-        mentions = _mentions(code)
-        for name in function.__globals__ if "globals" in mentions.globals else ():
+        used = mentions(code)
+        for name in function.__globals__ if "globals" in used.globals else ():
             self._add_when_named(Slot(function.__globals__, name), reflective=False)
-        for name in mentions.globals:
+        for name in used.globals:
             self._add(Slot(function.__globals__, name))
-        for name in _imported(mentions.imports, function.__globals__):
+        for name in _imported(used.imports, function.__globals__):
             self._add(Slot(sys.modules, name))
-        self._learn(mentions.names | ({"*"} if _REFLECTION & mentions.names else set()))
-        self.surplus.update(mentions.surplus)
+        self._learn(used.names)
+        if _REFLECTION & {name.removesuffix("()") for name in used.names | used.globals}:
+            self._learn(["*"])
+        if "next" in used.globals:
+            self._learn(["next()"])
+        if _SAMPLERS & used.names:
+            self._follow("np.random", [np.random.rand])
+        self.surplus.update(used.surplus)
 
     def _module(self, module: types.ModuleType) -> None:
         if module is random:
@@ -253,7 +318,10 @@ class Reach:
         kind = type(value)
         # A library's methods are not read, so nothing tells which attributes its __call__ uses.
         wrapper = callable(value) and _in_library(kind.__module__)
-        record, module = hasattr(kind, "__dataclass_fields__"), isinstance(value, Opaque)
+        record = hasattr(kind, "__dataclass_fields__") or str(kind.__module__).startswith(
+            _DATA_MODULES
+        )
+        module = isinstance(value, Opaque)
         for key, item in list(namespace.items()):
             if (
                 record
@@ -295,6 +363,10 @@ def _wrapped(value: Any) -> list[Any]:
     """What a built-in kind of wrapper passes its calls on to."""
     if isinstance(value, functools.partial):
         return [value.func, value.args, value.keywords]
+    if isinstance(value, weakref.ref):
+        return [value()]
+    if isinstance(value, _DICT_VIEWS):
+        return [getattr(value, "mapping", None)]
     if isinstance(value, property):
         return [value.fget]
     if isinstance(value, (staticmethod, classmethod)):
@@ -304,40 +376,6 @@ def _wrapped(value: Any) -> list[Any]:
     if isinstance(value, types.BuiltinMethodType):
         return [value.__self__]
     return [value.func] if isinstance(value, functools.cached_property) else []
-
-
-class _Mentions(NamedTuple):
-    """The names in some code, and in the functions that it defines."""
-
-    globals: frozenset[str]
-    imports: frozenset[str]
-    #: Every name, and every string that could be one.
-    names: frozenset[str]
-    #: How many more times each name is loaded than stored, where a string counts as a load.
-    surplus: collections.Counter[str]
-
-
-@functools.lru_cache(maxsize=4096)
-def _mentions(code: types.CodeType) -> _Mentions:
-    loaded, imports, names = set(), set(), set(code.co_names)
-    surplus: collections.Counter[str] = collections.Counter()
-    for instruction in dis.get_instructions(code):
-        opname, name = instruction.opname, instruction.argval
-        if opname in ("LOAD_GLOBAL", "LOAD_NAME"):
-            loaded.add(name)
-        elif opname == "IMPORT_NAME":
-            imports.add(name)
-        if isinstance(name, str) and opname.endswith(("_GLOBAL", "_ATTR", "_DEREF", "_CONST")):
-            surplus[name] += -1 if opname.startswith("STORE") else 1
-    for constant in flatten(code.co_consts)[0]:
-        if isinstance(constant, types.CodeType):
-            inner = _mentions(constant)
-            loaded, imports = loaded | inner.globals, imports | inner.imports
-            names |= inner.names
-            surplus.update(inner.surplus)
-        elif isinstance(constant, str) and constant.isidentifier():
-            names.add(constant)
-    return _Mentions(frozenset(loaded), frozenset(imports), frozenset(names), surplus)
 
 
 def _is_generator(value: Any) -> bool:
