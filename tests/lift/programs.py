@@ -60,7 +60,7 @@ class Writer:
             lambda: f"math.exp(-abs({inner()}))",
             *[lambda: f"({inner()} if {self.condition(depth - 1)} else {inner()})"] * 2,
             lambda: f"{self.pick('min', 'max')}({inner()}, {inner()})",
-            lambda: f"({inner()} * ({self.integer()} % 5))",
+            lambda: f"(0.7 * {inner()} * ({self.integer()} % 5))",
             lambda: f"pick(TABLE, {self.integer()} % 5)",
             lambda: f"({inner()}, {inner()}, 1.5)[{self.integer()} % 3]",
             lambda: f"sum(w * {inner()} for w in WEIGHTS if w < {self.number(0)})",
