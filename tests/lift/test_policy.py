@@ -239,3 +239,17 @@ def test_explain():
 def test_bad_input(call, kind, message):
     with pytest.raises(kind, match=message):
         call()
+
+
+@strategies
+@pytest.mark.parametrize("wrap", [lambda f: f, impure])
+def test_isinstance_sees_the_type_of_a_traced_element(strategy, wrap):
+    def f(x):
+        weak = isinstance(math.sin(x), np.floating)
+        return 2 * x if isinstance(x, float) and not weak else x
+
+    strategy = "auto" if wrap is impure else strategy
+    loss = lambda x: dc.broadcast(wrap(f), x, strategy=strategy).sum()
+    assert dc.grad(loss)(X).tolist() == [2] * len(X)
+    assert dc.grad(loss)(X.astype(f4)).tolist() == [1] * len(X)
+    assert "isinstance" not in globals()

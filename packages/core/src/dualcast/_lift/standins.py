@@ -3,6 +3,7 @@
 ``math.sin`` asks for a float, which would drop a derivative. So while such code runs, its own
 references to the module and to its functions are bound to stand-ins. The module itself is never
 changed, and a stand-in passes plain numbers straight on, so other threads notice nothing.
+``isinstance`` gets one too, or a traced element would take another branch than a plain one.
 """
 
 from __future__ import annotations
@@ -26,7 +27,7 @@ from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import Tracer, known
-from dualcast._trace.reach import Slot, slots
+from dualcast._trace.reach import MISSING, Slot, slots
 
 
 class _Function(StandIn):
@@ -93,7 +94,23 @@ class _Module(StandIn):
         return _replacement(value) or value
 
 
-_MODULE = _Module()
+class _IsInstance(StandIn):
+    original = staticmethod(isinstance)
+
+    def __call__(self, x: Any, kind: Any) -> bool:
+        if isinstance(x, Traced) and not x.shape:
+            x = x.dtype.type().item() if x._weak else x.dtype.type()
+        return isinstance(x, kind)
+
+
+def _stand_in_for(slot: Slot) -> StandIn | None:
+    # A global that does not exist is a built-in, which the stand-in hides for a while.
+    if slot.key == "isinstance" and slot.value is MISSING:
+        return _IS_INSTANCE
+    return _replacement(slot.value)
+
+
+_MODULE, _IS_INSTANCE = _Module(), _IsInstance()
 _lock = threading.Lock()
 #: How many running calls need each place to hold its stand-in.
 _users: dict[Hashable, int] = {}
@@ -102,12 +119,12 @@ _users: dict[Hashable, int] = {}
 @contextlib.contextmanager
 def differentiable_math(*roots: Any) -> Iterator[None]:
     """Let the ``math`` that these callables can reach take traced numbers, inside the block."""
-    found = [(slot, _replacement(slot.value)) for slot in slots(roots)]
+    found = [(slot, _stand_in_for(slot)) for slot in slots(roots)]
     places = [(slot, stand_in) for slot, stand_in in found if stand_in is not None]
     with _lock:
         for slot, stand_in in places:
             _users[slot.place] = _users.get(slot.place, 0) + 1
-            if slot.get() is stand_in.original:
+            if slot.get() is stand_in.original or slot.get() is MISSING:
                 slot.put(stand_in)
     try:
         yield
@@ -121,5 +138,9 @@ def _release(slot: Slot, stand_in: StandIn) -> None:
     _users[slot.place] -= 1
     if not _users[slot.place]:
         del _users[slot.place]
-        if slot.get() is stand_in:  # the function may have rebound the name itself
+        if slot.get() is not stand_in:  # the function has rebound the name itself
+            return
+        if stand_in is _IS_INSTANCE:
+            del slot.holder[slot.key]
+        else:
             slot.put(stand_in.original)
