@@ -240,3 +240,13 @@ def test_a_host_generator_under_vmap_raises():
     rng = np.random.default_rng(0)
     with pytest.raises(dc.TracingError, match="host random generator"):
         dc.vmap(lambda x: x + rng.normal())(np.zeros(3))
+
+
+@pytest.mark.parametrize("chunk", [1, 2, None])
+def test_forward_over_reverse_of_a_compiled_while_loop(chunk):
+    f = dc.jit(lambda x: np.sum(dc.while_loop(lambda c: c[0] < 10, np.square, x)))
+    x = np.array([2.0, 1.0, 3.0])
+    value, slope = dc.value_and_grad(lambda x: np.sum(dc.grad(f)(x)), mode="forward", chunk=chunk)(
+        x
+    )
+    assert (value, slope.tolist()) == (np.sum(4 * x**3), (12 * x**2).tolist())

@@ -12,7 +12,7 @@ import pytest
 import dualcast as dc
 from engine.array_programs import MATRIX, PLAIN, TRACED, Program
 
-SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:20").split(":")))
+SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:40").split(":")))
 V = np.array([0.6, -0.9, 0.4])
 
 
@@ -22,15 +22,24 @@ class Oracle:
     def __init__(self, program, step):
         self.cell, self.step = program.cell, step
 
-    def slope(self, f, x, direction):
-        def at(point):
-            before = self.cell.value
-            with dc.no_commit():
-                result = f(point)
-            self.cell.value = before
-            return result
+    def without_effects(self, f, x):
+        before = self.cell.value
+        with dc.no_commit():
+            result = f(x)
+        self.cell.value = before
+        return result
 
-        above, below = at(x + self.step * direction), at(x - self.step * direction)
+    def is_smooth(self, f, x, tolerance):
+        """Differences across a jump, such as a branch, change with the step."""
+        usual = self.without_effects(f, x)
+        self.step /= 2
+        finer = self.without_effects(f, x)
+        self.step *= 2
+        return np.allclose(usual, finer, rtol=tolerance, atol=tolerance)
+
+    def slope(self, f, x, direction):
+        above = self.without_effects(f, x + self.step * direction)
+        below = self.without_effects(f, x - self.step * direction)
         return (above - below) / (2 * self.step)
 
     def jvp(self, f):
@@ -107,8 +116,10 @@ def test_a_random_program_under_a_random_stack(seed):
 
     tolerance = 1e-2 if narrow else [1e-10, 1e-6, 1e-3][order]
     close = {"rtol": tolerance, "atol": tolerance, "err_msg": f"{stack} of {plain.kinds}"}
-    for call, x in enumerate(np.random.default_rng(seed).uniform(-1, 1, (2, 3))):
+    points = iter(np.random.default_rng(seed).uniform(-1, 1, (20, 3)))
+    for call in range(2):
         dc.seed(call)
+        x = next(x for x in points if oracle.is_smooth(reference, x, tolerance))
         expected, draws = reference(x), dc.random.state.value.tolist()
         dc.seed(call)
         found = f(x)

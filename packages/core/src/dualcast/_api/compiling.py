@@ -85,7 +85,10 @@ def _static_places(
     places |= {names} if isinstance(names, str) else {*names}
     if not places:
         return frozenset()
-    parameters = inspect.signature(function).parameters.values()
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in function
+        return frozenset(places)
     named = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
     for i, name in enumerate(named):
         if places & {i, i - len(named), name}:

@@ -9,8 +9,8 @@ from dualcast._base.errors import TracingError
 from dualcast._trace.guard import Guard
 from dualcast._trace.reach import Reach, generator_state
 
-#: An eager loop is traced on every call, and cannot afford to copy a data set each time.
-_LARGEST_WATCHED_BYTES = 1 << 16
+#: An eager loop or vmap looks on every call, and cannot afford to go through a data set each time.
+LONGEST_WATCHED, _MOST_BYTES_WATCHED = 256, 1 << 16
 
 
 class HostDraws:
@@ -33,7 +33,8 @@ class Effects:
     """Notices what a loop body or a branch does in Python while it is traced."""
 
     def __init__(self, roots: Iterable[Any], transform: str) -> None:
-        self._guard, self._transform = Guard(roots, _LARGEST_WATCHED_BYTES), transform
+        self._transform = transform
+        self._guard = Guard(roots, LONGEST_WATCHED, _MOST_BYTES_WATCHED)
         self._draws = HostDraws(self._guard.reach)
 
     def require_none(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._api import streams
 from dualcast._api.arguments import stripped_writes
-from dualcast._api.effects import HostDraws
+from dualcast._api.effects import LONGEST_WATCHED, HostDraws
 from dualcast._api.wrapper import Wrapper, call_user
 from dualcast._base.errors import ArgumentError, ShapeError, StateError
 from dualcast._base.trees import LEAF, Structure, flatten
@@ -62,7 +62,7 @@ class _Vectorized(Wrapper):
         leaves, structure = flatten((args, kwargs))
         mapped = self._mapped(leaves, _axis_per_leaf((self._in_axes, 0), structure, "in_axes"))
         roots = [self._function, *[leaf for leaf in leaves if not is_numeric(leaf)]]
-        draws = HostDraws(Reach(roots))
+        draws = HostDraws(Reach(roots, LONGEST_WATCHED))
         with BatchLevel(next(iter(mapped.values())).shape[0]) as level, Frame() as frame:
             position, *tracers = level.join(
                 [iota(size=level.size), *mapped.values()], [True] * (len(mapped) + 1)

@@ -186,7 +186,8 @@ class _Bounded(Primitive):
         size, count = batch_size(args, batched), args[0]
         if batched[0]:
             count = max_(count, axes=(0,)) if size else np.int64(0)
-        flags = (True,) * len(params["family"](1).outputs)
+        # Forward mode batches its tangents only, and needs the values to stay unbatched.
+        _, flags = derived.batch_graph(params["family"](1), tuple(batched[1:]), size)
         lanes = params["family"].then(derived.batch_graph, tuple(batched[1:]), size, flags)
         return bind(bounded, [count, *args[1:]], {"family": lanes}), flags
 

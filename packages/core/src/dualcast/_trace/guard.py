@@ -48,15 +48,17 @@ def _is_extended(container: Any, old: tuple[Any, ...]) -> bool:
 
 
 class Guard:
-    """A snapshot of all that the roots can read, but for arrays of more than ``largest`` bytes."""
+    """A snapshot of all that the roots can read, within limits on containers and arrays."""
 
-    def __init__(self, roots: Iterable[Any], largest: float = math.inf) -> None:
-        self.reach = reach = Reach(roots)
+    def __init__(
+        self, roots: Iterable[Any], longest: float = math.inf, most_bytes: float = math.inf
+    ) -> None:
+        self.reach = reach = Reach(roots, longest)
         self._slots, self._containers = list(reach.slots.values()), reach.containers
         self._arrays = [
             (name, array, np.array(_contents(array)))
             for name, array in reach.arrays
-            if getattr(array, "nbytes", largest) <= largest
+            if getattr(array, "nbytes", most_bytes) <= most_bytes
         ]
 
     def forget_effects(self) -> None:

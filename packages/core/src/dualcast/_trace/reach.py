@@ -12,6 +12,7 @@ import collections
 import contextvars
 import functools
 import io
+import math
 import random
 import sys
 import threading
@@ -143,9 +144,10 @@ class _TracedContents(Slot):
 
 
 class Reach:
-    """One walk from some roots."""
+    """One walk from some roots. It passes over containers of more than ``longest`` items."""
 
-    def __init__(self, roots: Iterable[Any]) -> None:
+    def __init__(self, roots: Iterable[Any], longest: float = math.inf) -> None:
+        self._longest = longest
         self.slots: dict[tuple[int, Any], Slot] = {}
         #: Containers, arrays and host random generators, each with the name that led to it.
         self.containers: list[tuple[str, Any, tuple[Any, ...]]] = []
@@ -292,6 +294,8 @@ class Reach:
                     self._add(_ClassEntry(base, name))
 
     def _container(self, name: str, value: Any) -> None:
+        if isinstance(value, (dict, tuple, *_SEQUENCES)) and len(value) > self._longest:
+            return
         if isinstance(value, (dict, types.MappingProxyType, collections.UserDict)):
             self.containers.append((name, value, tuple(value)))
             for key in value:
