@@ -15,7 +15,7 @@ import numpy as np
 SMALLEST_BYTES = 1 << 16
 #: The most memory that is kept while no array uses it.
 _MOST_IDLE_BYTES = 512 << 20
-_LINE, _PAGE = 64, 4096
+_LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 
 
 class _Block(NamedTuple):
@@ -101,10 +101,12 @@ class Pool:
         return block
 
     def _allocate(self, size: int) -> _Block:
-        memory = np.empty(size + _PAGE, np.uint8)
+        # NumPy asks for huge pages, but gets only those that lie wholly inside its allocation.
+        page = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
+        memory = np.empty(size + _PAGE + page, np.uint8)
+        start = memory.ctypes.data + -memory.ctypes.data % page
         # Blocks start on different lines of a page, so that streams do not fight for cache sets.
-        start = memory.ctypes.data
-        return _Block(size, start + (next(self._offsets) - start) % _PAGE, memory)
+        return _Block(size, start + next(self._offsets) % _PAGE, memory)
 
 
 _pool = Pool(_MOST_IDLE_BYTES)

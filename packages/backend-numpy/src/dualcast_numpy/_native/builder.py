@@ -69,7 +69,8 @@ class Function(NamedTuple):
 def module(functions: dict[str, Function]) -> str:
     declarations = sorted({line for f in functions.values() for line in f.declarations})
     definitions = [f"define {f.returns} @{name}{f.rest}" for name, f in functions.items()]
-    return "\n".join([*declarations, *definitions, '!0 = !{!"branch_weights", i32 100, i32 1}'])
+    metadata = ['!0 = !{!"branch_weights", i32 100, i32 1}', "!1 = !{i32 1}"]
+    return "\n".join([*declarations, *definitions, *metadata])
 
 
 class Builder:
@@ -176,6 +177,10 @@ class Builder:
 
     def store(self, value: Value, pointer: Value) -> None:
         self.do(f"store {value}, {pointer}, align 1")
+
+    def stream(self, value: Value, pointer: Value, alignment: int) -> None:
+        """A store that goes past the caches."""
+        self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !1")
 
     def stack(self, kind: Type, count: int = 1) -> Value:
         with self.at_entry():

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dualcast.extend import Atom, Kernel, Var, kernel
 from dualcast_numpy._native import operations
 from dualcast_numpy._native.builder import I64, PTR, Builder, Function, Type, Value, constant, zero
-from dualcast_numpy._native.memory import Tile, stored
-from dualcast_numpy._native.reductions import Totals
+from dualcast_numpy._native.memory import Span, Tile, stored
+from dualcast_numpy._native.reductions import VECTORS_IN_A_RUN, Totals
 from dualcast_numpy._native.runtime import Status, Thread, word
 from dualcast_numpy._native.tiling import Tiling
 from dualcast_numpy._native.transposing import turned_copy
@@ -43,6 +43,8 @@ class _Emitter:
         b, tile = self.b, self.tile
         with b.count(0, tile.rows, tile.tiling.pack) as tile.row:
             tile.row_start = b.bookmark()
+            tile.span = tile.all_lanes()
+            self.active = tile.span.mask
             if tile.packed:
                 self.packed_rows()
             else:
@@ -52,6 +54,8 @@ class _Emitter:
         tile.row, tile.row_start = constant(I64, 0), b.bookmark()
         for totals in self.totals.values():
             totals.end_tile()
+        if tile.tiling.streamed is not None:  # those stores are not ordered with any others
+            b.do("fence seq_cst")
         b.store(b.get(self.trips), word(b, tile.thread, Thread.TRIPS))
         b.ret(int(Status.DONE))
 
@@ -59,11 +63,52 @@ class _Emitter:
         b, tile, prologue = self.b, self.tile, self.program.prologue
         self.uniform = {var for s in kernel.walk(prologue) for var in kernel.defined(s)}
         self.block(prologue)
-        with b.count(0, tile.columns, self.lanes) as tile.column:
-            tile.span = tile.up_to(b.binary("sub", tile.columns, tile.column), self.lanes)
-            self.active = tile.span.mask
-            self.block(self.program.body)
+        if tile.tiling.peeled:
+            self.peeled_row()
+        else:
+            with b.count(0, tile.columns, self.lanes) as tile.column:
+                self.vector(tile.up_to(b.binary("sub", tile.columns, tile.column), self.lanes))
         tile.column = constant(I64, 0)
+
+    def peeled_row(self) -> None:
+        b, tile, run = self.b, self.tile, VECTORS_IN_A_RUN * self.lanes
+        first = self.first_whole_vector()
+        rest = b.binary("and", b.binary("sub", tile.columns, first), -self.lanes)
+        last = b.binary("add", first, rest)
+        with b.when(b.compare("ne", rest, 0)), b.count(first, last, run) as start:
+            stop = b.intrinsic("smin", b.binary("add", start, run), last)
+            with b.count(start, stop, self.lanes) as tile.column:
+                self.vector(tile.all_lanes())
+            self.end_run()
+        left = b.binary("sub", tile.columns, last)
+        if tile.tiling.ragged:
+            with b.count(0, constant(I64, 2)) as edge:  # a loop, so that the body is built once
+                is_end = b.compare("ne", edge, 0)
+                self.part_of_a_vector(b.select(is_end, last, 0), b.select(is_end, left, first))
+        elif self.program.length % self.lanes:
+            self.part_of_a_vector(last, left)
+
+    def first_whole_vector(self) -> Value:
+        b, tile = self.b, self.tile
+        if tile.tiling.streamed is None or not tile.tiling.ragged:
+            return constant(I64, 0)
+        start = tile.row_position(tile.place(tile.tiling.streamed))
+        ahead = b.binary("and", b.binary("sub", constant(I64, 0), start), self.lanes - 1)
+        return b.intrinsic("smin", ahead, tile.columns)
+
+    def part_of_a_vector(self, column: Value, count: Value) -> None:
+        with self.b.when(self.b.compare("ne", count, 0)):
+            self.tile.column = column
+            self.vector(Span(self.tile.first_lanes(count)))
+            self.end_run()
+
+    def vector(self, span: Span) -> None:
+        self.tile.span, self.active = span, span.mask
+        self.block(self.program.body)
+
+    def end_run(self) -> None:
+        for totals in self.totals.values():
+            totals.end_run()
 
     def packed_rows(self) -> None:
         b, tile, length = self.b, self.tile, self.program.length
@@ -100,9 +145,7 @@ class _Emitter:
                 case kernel.Load():
                     self.registers[s.out] = self.load(s)
                 case kernel.Store():
-                    dtype, place = s.value.dtype, tile.place(s.at)
-                    address = tile.address(tile.origin(s.buffer, dtype, place), dtype, place)
-                    tile.write(address, self.value(s.value), place)
+                    self.store(s)
                 case kernel.Reduce():
                     self.totals[s.buffer].add(self.value(s.value))
                 case kernel.Check():
@@ -137,6 +180,14 @@ class _Emitter:
                 number = b.call(function, double, *numbers, attributes="cold nobuiltin")
                 b.store(number, b.offset(result.address, "double", lane))
         return b.cast("fptrunc", b.get(result), args[0].type)
+
+    def store(self, s: kernel.Store) -> None:
+        tile, dtype, place = self.tile, s.value.dtype, self.tile.place(s.at)
+        address = tile.address(tile.origin(s.buffer, dtype, place), dtype, place)
+        if s.at == tile.tiling.streamed and dtype.itemsize >= 4 and tile.span == tile.all_lanes():
+            self.b.stream(self.value(s.value), address, min(self.lanes * dtype.itemsize, 64))
+        else:
+            tile.write(address, self.value(s.value), place)
 
     def load(self, s: kernel.Load) -> Value:
         b, tile, dtype = self.b, self.tile, s.out.dtype

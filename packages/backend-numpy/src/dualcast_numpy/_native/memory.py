@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dualcast.extend import kernel
 from dualcast_numpy._native import operations, runtime
 from dualcast_numpy._native.builder import (
+    I1,
     I32,
     I64,
     VOID,
@@ -92,7 +93,7 @@ class Tile:
         self.row = self.column = constant(I64, 0)
         #: Where code goes that depends only on the row. No optimiser runs that would hoist it.
         self.row_start = b.bookmark()
-        self.span = Span(constant(Type("i1", self.lanes), 1))
+        self.span = self.all_lanes()
 
     def _coordinates(self, index: Value) -> list[Value]:
         coordinates = []
@@ -151,8 +152,11 @@ class Tile:
         step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
         return self.b.offset(pointer, stored(dtype), step)
 
+    def row_position(self, place: Place) -> Value:
+        return self._plus(place.corner, self.row, place.down)
+
     def position(self, place: Place) -> Value:
-        first = self._plus(self._plus(place.corner, self.row, place.down), self.column, place.along)
+        first = self._plus(self.row_position(place), self.column, place.along)
         return self.b.binary("add", self.b.splat(first, self.lanes), self.spread(place))
 
     def spread(self, place: Place) -> Value:
@@ -173,6 +177,9 @@ class Tile:
         return self.b.compare(
             "slt", vector("i32", range(self.lanes)), self.b.splat(limit, self.lanes)
         )
+
+    def all_lanes(self) -> Span:
+        return Span(constant(Type("i1", self.lanes), 1), constant(I1, 1))
 
     def up_to(self, left: Value, most: int) -> Span:
         """The first ``most`` lanes, or as many as there are elements ``left`` in the tile."""

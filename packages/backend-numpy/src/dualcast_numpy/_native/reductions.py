@@ -17,6 +17,10 @@ from dualcast_numpy._native.tiling import MOST_COLUMNS
 #: The elementwise operation, in kernels and in NumPy, that each reduction repeats.
 COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
+#: In a peeled loop, a float32 sum takes this many vectors before it is widened. That is as many
+#: terms as NumPy adds in a row, and widening every vector would cost more than a simple kernel.
+VECTORS_IN_A_RUN = 16
+
 
 def accumulator_dtype(op: str, dtype: DType) -> DType:
     """Sums of float32 run in float64, so that they do not drift."""
@@ -50,6 +54,9 @@ class Totals:
         self.down = self.place.down.number == 0
         self.start = operations.literal(neutral(self.op, self.wide), tile.lanes)
         self.total = self.b.variable(self.start)
+        self.nothing = operations.literal(neutral(self.op, self.dtype), tile.lanes)
+        in_runs = tile.tiling.peeled and self.along and self.wide != self.dtype
+        self.run = self.b.variable(self.nothing) if in_runs else None
         #: One total for each column, where a vector does not hold them all.
         self.columns: Value | None = None
         if self.down and not self.along and not tile.packed:
@@ -62,8 +69,19 @@ class Totals:
         if not self.along and not self.down:
             tile.write(self._address(), value, self.place)
             return
-        nothing = operations.literal(neutral(self.op, self.dtype), tile.lanes)
-        value = b.select(tile.span.mask, value, nothing)
+        value = b.select(tile.span.mask, value, self.nothing)
+        if self.run is None:
+            self._add_to_total(value)
+        else:
+            b.set(self.run, b.binary("fadd", b.get(self.run), value))
+
+    def end_run(self) -> None:
+        if self.run is not None:
+            self._add_to_total(self.b.get(self.run))
+            self.b.set(self.run, self.nothing)
+
+    def _add_to_total(self, value: Value) -> None:
+        b, tile = self.b, self.tile
         if self.wide != self.dtype:
             value = operations.convert(b, value, self.dtype, self.wide)
         if self.columns is None:

@@ -10,6 +10,9 @@ so that its code serves other shapes too.
 Each helper thread stays in native code for good, watching its *mailbox*. A caller posts its job to
 those that are free, works on it too, and at the end takes back the posts that were not picked up.
 So it never waits for a helper to wake, and callers on several threads never wait for each other.
+
+The tiles are cut into one *share* for each thread, which works through its own and then helps with
+the others. A core thus meets the same memory on every call, and may still have it in its cache.
 """
 
 from __future__ import annotations
@@ -43,10 +46,13 @@ PYTHON_API = (
     "PyThread_release_lock",
 )
 
-#: A thread that waits spins this often, some tens of microseconds, before it sleeps. That bridges
-#: the gap between two kernels of a program.
-_SPINS = 2048
+#: A thread that waits spins this often, a few hundred microseconds, before it sleeps. That
+#: bridges the gap between two kernels of a program, and between two calls in a loop.
+_SPINS = 8192
 _NAP_MICROSECONDS, _NAPS_BETWEEN_POLLS = 50, 128
+
+#: More threads than this start on the same shares.
+_MOST_SHARES, _WORDS_IN_A_LINE = 64, 8
 
 #: What a mailbox holds, if not the address of a job, or one more than that while it is worked on.
 _AWAKE, _ASLEEP = 0, 1
@@ -78,6 +84,8 @@ class Mailbox(enum.IntEnum):
     STATE = 0
     #: The lock that its helper sleeps on.
     BELL = 1
+    #: The share that its helper starts on. The caller has share 0.
+    SHARE = 2
 
 
 class Job(enum.IntEnum):
@@ -85,8 +93,10 @@ class Job(enum.IntEnum):
 
     TABLE = 0
     BUFFERS = 1
-    CLAIMED = 2
-    STOP = 3
+    SHARES = 2
+    #: For each share, on a cache line of its own, how many of its tiles have been claimed.
+    CLAIMED = 3
+    STOP = 4
 
 
 class Thread(enum.IntEnum):
@@ -163,7 +173,11 @@ def _poll_signals() -> Function:
     return b.finish()
 
 
-def _work(b: Builder, job: Value, poll: str) -> None:
+def _claimed(b: Builder, counts: Value, share: Value) -> Value:
+    return b.offset(counts, "i64", b.binary("mul", share, _WORDS_IN_A_LINE))
+
+
+def _work(b: Builder, job: Value, own_share: Value, poll: str) -> None:
     """Claim tiles and run them, until none is left or one has stopped the launch."""
     thread, stop = b.stack(I64, len(Thread)), word(b, job, Job.STOP)
     b.store(job, word(b, thread, Thread.JOB))
@@ -171,13 +185,21 @@ def _work(b: Builder, job: Value, poll: str) -> None:
     b.store(_number(0), word(b, thread, Thread.TRIPS))
     table, buffers = (b.load(PTR, word(b, job, index)) for index in (Job.TABLE, Job.BUFFERS))
     code, tiles = b.load(PTR, word(b, table, Table.CODE)), b.load(I64, word(b, table, Table.TILES))
-    with b.forever() as end:
-        b.leave_unless(b.compare("eq", _read(b, stop), 0), end)
-        index = _update(b, "add", word(b, job, Job.CLAIMED), _number(1))
-        b.leave_unless(b.compare("slt", index, tiles), end)
-        status = b.call_pointer(code, I64, table, buffers, thread, index)
-        with b.when(b.compare("ne", status, 0)):
-            _update(b, "max", stop, status)
+    shares, counts = b.load(I64, word(b, job, Job.SHARES)), b.load(PTR, word(b, job, Job.CLAIMED))
+    with b.count(0, shares) as turn:
+        share = b.binary("urem", b.binary("add", own_share, turn), shares)
+        first, last = (
+            b.binary("udiv", b.binary("mul", b.binary("add", share, k), tiles), shares)
+            for k in (0, 1)
+        )
+        with b.forever() as end:
+            b.leave_unless(b.compare("eq", _read(b, stop), 0), end)
+            taken = _update(b, "add", _claimed(b, counts, share), _number(1))
+            index = b.binary("add", first, taken)
+            b.leave_unless(b.compare("slt", index, last), end)
+            status = b.call_pointer(code, I64, table, buffers, thread, index)
+            with b.when(b.compare("ne", status, 0)):
+                _update(b, "max", stop, status)
 
 
 def _serve(triple: str) -> Function:
@@ -193,7 +215,8 @@ def _serve(triple: str) -> Function:
             b.when(b.compare("ugt", post, _ASLEEP)),
             b.when(_swapped(b, state, post, b.binary("add", post, 1))),
         ):
-            _work(b, b.cast("inttoptr", post, PTR), "poll_job")
+            share = b.load(I64, word(b, b.parameters[0], Mailbox.SHARE))
+            _work(b, b.cast("inttoptr", post, PTR), share, "poll_job")
             _update(b, "xchg", state, awake)
     b.ret(0)
     return b.finish()
@@ -225,18 +248,22 @@ def _run(triple: str) -> Function:
     b = Builder(I64, PTR)
     arrays = b.offset(b.parameters[0], "i8", _ITEMS_OFFSET)
     table, crew, job = data(b, arrays, 0), data(b, arrays, 1), b.stack(I64, len(Job))
-    for index, value in zip(Job, (table, b.offset(arrays, "ptr", 2), _number(0), _number(0))):
+    size, mailboxes = b.load(I64, word(b, crew, Crew.SIZE)), word(b, crew, len(Crew))
+    shares = b.intrinsic("smin", b.binary("add", size, 1), _MOST_SHARES)
+    counts = b.stack(I64, _MOST_SHARES * _WORDS_IN_A_LINE)
+    with b.count(0, shares) as share:
+        b.store(_number(0), _claimed(b, counts, share))
+    for index, value in zip(Job, (table, b.offset(arrays, "ptr", 2), shares, counts, _number(0))):
         b.store(value, word(b, job, index))
     releases = b.compare("ne", b.load(I64, word(b, table, Table.RELEASES_GIL)), 0)
     python = b.variable(Value(PTR, "null"))
     with b.when(releases):
         b.set(python, b.call("PyEval_SaveThread", PTR))
 
-    size, mailboxes = b.load(I64, word(b, crew, Crew.SIZE)), word(b, crew, len(Crew))
     helped = b.compare("ne", size, 0)
     with b.when(helped), b.count(0, size) as i:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
-    _work(b, job, "poll_signals")
+    _work(b, job, _number(0), "poll_signals")
     with b.when(helped), b.count(0, size) as i:
         _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, crew, triple)
 

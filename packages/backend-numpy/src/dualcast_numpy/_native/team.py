@@ -70,7 +70,7 @@ class Team:
 
     def _start_helper(self) -> Any:
         mailbox = np.zeros(_MAILBOX_WORDS, np.uint64)
-        mailbox[Mailbox.BELL] = _held_lock()
+        mailbox[Mailbox.BELL], mailbox[Mailbox.SHARE] = _held_lock(), len(self._mailboxes) + 1
         # The helper never stops looking at it, not even while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(mailbox))
         name, args = f"dualcast-{len(self._mailboxes) + 1}", (mailbox.ctypes.data,)

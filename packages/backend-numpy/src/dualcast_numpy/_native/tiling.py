@@ -18,6 +18,14 @@ MOST_COLUMNS, _FEWEST_ROWS = 1024, 32
 #: The side of a tile that has operands to transpose, and how many of them fit on the stack.
 TURNED_SIDE, _MOST_TURNED = 64, 4
 _FEWEST_LANES = 4
+#: From this many elements, a loop without masks repays building the body twice, unless the body
+#: costs so much that the masks do not count.
+_WORTH_PEELING, _COSTLIEST_PEELED = 1 << 15, 400
+#: A kernel that touches this many bytes overflows the caches. Its results would be evicted before
+#: anything read them, so they are written straight to memory, which also spares reading them in.
+_STREAMED_BYTES = 24 << 20
+#: The ends of rows that are not aligned go through the caches, and stall if they come often.
+_SHORTEST_RAGGED = 512
 
 
 class Tiling(NamedTuple):
@@ -29,6 +37,16 @@ class Tiling(NamedTuple):
     pack: int
     #: The loads that run down the rows, and are transposed a tile at a time.
     turned: tuple[kernel.Load, ...]
+    #: Whole vectors have a loop of their own, without masks. A row's last few elements follow it.
+    peeled: bool
+    #: Where the loop without masks writes past the caches. Such a store must be aligned. Outputs
+    #: come from the pool, and so start on a cache line.
+    streamed: kernel.Affine | None
+
+    @property
+    def ragged(self) -> bool:
+        """Whether a row may have a few elements before its first aligned vector."""
+        return self.streamed is not None and not _is_aligned(self.streamed, self.lanes)
 
     @property
     def counts(self) -> tuple[int, ...]:
@@ -70,7 +88,32 @@ def choose(program: Kernel, lanes: int) -> Tiling:
     turned = _across(program)[:_MOST_TURNED] if min(rows, length) >= lanes else ()
     if turned:
         tile = min(rows, TURNED_SIDE), min(length, TURNED_SIDE)
-    return Tiling(shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned)
+    large = math.prod(shape) >= _WORTH_PEELING and tile[1] >= 4 * lanes
+    peeled = large and program.cost <= _COSTLIEST_PEELED
+    streamed = _streamed(program, lanes) if peeled and not turned else None
+    return Tiling(shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned, peeled, streamed)
+
+
+def _streamed(program: Kernel, lanes: int) -> kernel.Affine | None:
+    shape = (*program.rows, program.length)
+    accesses = [s for s in kernel.walk(program.body) if isinstance(s, (kernel.Load, kernel.Store))]
+    touched = {
+        s.buffer: math.prod(n for n, stride in zip(shape, s.at.strides) if stride) for s in accesses
+    }
+    sizes = [n * program.buffers[buffer].dtype.itemsize for buffer, n in touched.items()]
+    if sum(sizes) < _STREAMED_BYTES:
+        return None
+    stores = [s.at for s in accesses if isinstance(s, kernel.Store) and s.at.strides[-1] == 1]
+    if not stores:
+        return None
+    # Totals that are kept by the column need every row's vectors to start in the same places.
+    by_column = any(isinstance(s, kernel.Reduce) and s.at.strides[-1] for s in program.body)
+    may_be_ragged = not by_column and program.length >= _SHORTEST_RAGGED
+    return stores[0] if may_be_ragged or _is_aligned(stores[0], lanes) else None
+
+
+def _is_aligned(at: kernel.Affine, lanes: int) -> bool:
+    return not any(n % lanes for n in (at.offset, *at.strides[:-1]))
 
 
 def _across(program: Kernel) -> tuple[kernel.Load, ...]:

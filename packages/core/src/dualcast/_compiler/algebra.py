@@ -119,15 +119,27 @@ class Algebra:
                 return other
         if a.dtype.kind != "f":
             return None
+        left, right = self._operands(a, select), self._operands(b, select)
+        if left and is_literal(b, 0.0) and self._is_settled_by_literals(a, _DEPTH // 2):
+            return self._in_branches(left[0], add, (left[1], b), (left[2], b))
         for x, other in ((a, b), (b, a)):
             if (merged := self._add_padded(x, other)) is not None:
                 return merged
-        left, right = self._operands(a, select), self._operands(b, select)
         if not (left and right and _same(left[0], right[0])):
             return None
         if not any(map(_additive_identity, left[1:] + right[1:])):
             return None
         return self._in_branches(left[0], add, *zip(left[1:], right[1:]))
+
+    def _is_settled_by_literals(self, x: Value, depth: int) -> bool:
+        """Whether ``x`` is a select whose only selection zeros are literals."""
+        branches = self._operands(x, select) if depth else None
+        return branches is not None and all(
+            isinstance(side, np.generic)
+            or self._computed(side) is not None
+            or self._is_settled_by_literals(side, depth - 1)
+            for side in branches[1:]
+        )
 
     def _add_padded(self, padded: Value, total: Value) -> Value | None:
         """The cotangents of disjoint slices add up by being written side by side."""

@@ -33,6 +33,11 @@ def _power_in_exponent(y: Value, x: Value, p: Value) -> Value:
     return select(equal(x, 0), 0.0, y * log(x))
 
 
+def _quotient_in_divisor(y: Value, a: Value, b: Value) -> Value:
+    # For a reciprocal, a product spares a division.
+    return -y * y if isinstance(a, np.generic) and a == 1 else -y / b
+
+
 def _over_length(x: Value, length: Value) -> Value:
     return select(equal(length, 0), 0.0, x / length)
 
@@ -85,7 +90,7 @@ right_shift = Scalar("right_shift", None, None)
 subtract = Scalar("subtract", ONE, MINUS_ONE)
 negative = Scalar("negative", MINUS_ONE)
 multiply = Scalar("multiply", lambda y, a, b: b, lambda y, a, b: a)
-divide = Scalar("divide", lambda y, a, b: 1 / b, lambda y, a, b: -y / b)
+divide = Scalar("divide", lambda y, a, b: 1 / b, _quotient_in_divisor)
 square = Scalar("square", lambda y, x: x + x)
 power = Scalar("power", _power_in_base, _power_in_exponent)
 remainder = Scalar("remainder", ONE, lambda y, a, b: -floor_divide(a, b))
