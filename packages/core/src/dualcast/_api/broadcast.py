@@ -23,7 +23,7 @@ from dualcast._base.types import Value, type_of
 from dualcast._compiler.program import kernel_source
 from dualcast._interp.stage import trace_closed
 from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
-from dualcast._lift.failures import take_failure, with_index
+from dualcast._lift.failures import NoResultError, take_failure, with_index
 from dualcast._trace.boundary import as_result
 from dualcast._trace.levels import Tracer, known
 
@@ -202,6 +202,8 @@ def _as_in_python(error: Exception, arguments: Arguments, lifted: Bound) -> Base
     failure = take_failure(error)
     if isinstance(error, KernelLimitError):
         return None
+    if isinstance(error, NoResultError):
+        return error
     if failure is None or failure.report != lifted.kernel.report:
         return error
     if any(isinstance(value, Tracer) for value in lifted.captured):

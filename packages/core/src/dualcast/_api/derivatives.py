@@ -129,6 +129,14 @@ class _Gradient(_Derivative):
                 raise
             return self._reverse(function, inputs)
 
+    @property
+    def _lift_options(self) -> str:
+        return repr((self._who, self._single, self._argnums, self._has_aux, self._mode))
+
+    def _lift_around(self, function: Callable[..., Any]) -> _Gradient:
+        argnums = self._argnums[0] if self._single else self._argnums
+        return _Gradient(function, self._who, argnums, self._has_aux, self._mode, self._chunk)
+
     def _forward_by_number(self, function: passes.Function, inputs: Flat) -> Any:
         """One pass for each input and no axis of lanes, which a kernel could not hold."""
         seeds = [

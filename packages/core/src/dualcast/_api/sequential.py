@@ -14,7 +14,7 @@ from dualcast._api.elements import Arguments
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import LEAF, Structure, flatten
 from dualcast._base.types import PYTHON_NUMBERS, DType, Shape, Value
-from dualcast._lift import Bound, differentiable_math
+from dualcast._lift import Bound, differentiable_math, reaches_transform
 from dualcast._lift.failures import with_index
 from dualcast._lift.results import result_dtype
 from dualcast._numpy.promotion import as_dtype
@@ -34,13 +34,15 @@ def _stream(array: Value, shape: Shape) -> Iterator[Any]:
 
 
 def _math_for(
-    arguments: Arguments, others: Iterable[Any]
+    arguments: Arguments, others: Iterable[Any], no_kernel: bool
 ) -> contextlib.AbstractContextManager[None]:
+    """A function with a kernel can fall back on it, and is spared the search for transforms."""
     values = [*arguments.given, *arguments.arrays.values(), *others]
-    if innermost.get() is None and not any(isinstance(x, (Tracer, Traced)) for x in values):
-        return contextlib.nullcontext()
     given = enumerate(arguments.given)
     whole = [x for i, x in given if i not in arguments.arrays and i not in arguments.lists]
+    traced = innermost.get() is not None or any(isinstance(x, (Tracer, Traced)) for x in values)
+    if not traced and not (no_kernel and reaches_transform(arguments.function, *whole)):
+        return contextlib.nullcontext()
     return differentiable_math(arguments.function, *whole)
 
 
@@ -71,7 +73,7 @@ def over_lists(arguments: Arguments) -> list[Any]:
         )
     streams = {position: iter(list(items)) for position, items in lists.items()}
     streams |= {position: _stream(x, shape) for position, x in arguments.arrays.items()}
-    with _math_for(arguments, itertools.chain(*lists.values())):
+    with _math_for(arguments, itertools.chain(*lists.values()), True):
         return list(_calls(arguments, streams, shape))
 
 
@@ -80,7 +82,7 @@ def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
     shape, rows = arguments.shape, []
     structure = lifted.kernel.structure if lifted else None
     streams = {position: _stream(x, shape) for position, x in arguments.arrays.items()}
-    with _math_for(arguments, lifted.captured if lifted else ()):
+    with _math_for(arguments, lifted.captured if lifted else (), lifted is None):
         for result in _calls(arguments, streams, shape):
             leaves, structure = _leaves(result, structure)
             rows.append(list(map(_kept, leaves)))

@@ -11,6 +11,14 @@ elements at branches. ``reads`` logs all that comes from outside, for the cache 
 from dualcast._lift.failures import KernelLimitError
 from dualcast._lift.kernel import Bound, lift, lift_call
 from dualcast._lift.models import CannotLift
-from dualcast._lift.standins import differentiable_math
+from dualcast._lift.standins import differentiable_math, reaches_transform
 
-__all__ = ["Bound", "CannotLift", "KernelLimitError", "differentiable_math", "lift", "lift_call"]
+__all__ = [
+    "Bound",
+    "CannotLift",
+    "KernelLimitError",
+    "differentiable_math",
+    "lift",
+    "lift_call",
+    "reaches_transform",
+]

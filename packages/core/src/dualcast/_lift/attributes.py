@@ -22,6 +22,7 @@ from dualcast._lift.models import (
     Item,
     Method,
     Outside,
+    Record,
     Row,
     Super,
     describe,
@@ -38,6 +39,11 @@ _DICT_METHODS = {
     "values": prelude.dict_values,
     "items": prelude.dict_items,
 }
+STRING_METHODS = {
+    name: getattr(str, name) for name in ("lower", "upper", "strip", "startswith", "endswith")
+}
+#: A named tuple that has one of these of its own does not act as a tuple.
+_TUPLE_BEHAVIOUR = {"__getitem__", "__iter__", "__len__", "__contains__", "__bool__", "__init__"}
 _CONSTANT_MODULES = (math, np)
 _LAZY_PACKAGES = ("numpy", "scipy", "dualcast")
 
@@ -133,9 +139,28 @@ def find_attribute(cx: Context, item: Item, name: str) -> Item:
         return item.table.value.dtype if name == "dtype" else sizes.get(name, MISSING)
     if isinstance(item, np.dtype):
         return getattr(item, name) if name in ("type", "kind", "itemsize") else MISSING
+    if isinstance(item, Record):
+        return _record_attribute(cx, item, name)
     if isinstance(item, str):
+        if name in STRING_METHODS:
+            return Method(STRING_METHODS[name], item)
         return Method(Builtin.FORMAT, item) if name == "format" else MISSING
     return _number_attribute(cx, item, name) if is_number(item) else MISSING
+
+
+def is_named_tuple(kind: Item) -> bool:
+    if type(kind) is not type or kind.__bases__ != (tuple,) or not _has_plain_lookup(kind):
+        return False
+    return "_fields" in vars(kind) and not _TUPLE_BEHAVIOUR & vars(kind).keys()
+
+
+def _record_attribute(cx: Context, record: Record, name: str) -> Item:
+    found = cx.reads.read(cx.reads.opened(record.kind), _class_attribute, name)
+    if holds(found, _FIELD_TYPES) and name in record.kind._fields:
+        return record.items[record.kind._fields.index(name)]
+    if holds(found, property):
+        return Call(cx.reads.read(found, getattr, "fget"), (record,))
+    return _bound(cx, found, record, record.kind)
 
 
 def lacks_attribute(cx: Context, item: Item, name: str) -> bool:
@@ -192,7 +217,7 @@ def _instance_attribute(cx: Context, item: Outside, name: str) -> Item:
     return Call(fallback, (item, name)) if holds(fallback, types.FunctionType) else MISSING
 
 
-def _bound(cx: Context, found: Item, instance: Outside | None, kind: type) -> Item:
+def _bound(cx: Context, found: Item, instance: Item, kind: type) -> Item:
     """A class's attribute, as it is seen through the class or through an instance."""
     if holds(found, staticmethod):
         return cx.reads.read(found, getattr, "__func__")

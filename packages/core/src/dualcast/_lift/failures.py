@@ -8,11 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._base.errors import DualcastError
+from dualcast._base.errors import DualcastError, ShapeError
 
 
 class KernelLimitError(DualcastError, ArithmeticError):
     """Python would compute a value that a kernel cannot hold, such as a very large integer."""
+
+
+class NoResultError(ShapeError):
+    """The function returns None for one element, and numbers on its other paths."""
 
 
 class Detail(NamedTuple):
@@ -71,6 +75,9 @@ class Report:
         if site.kind is KernelLimitError:
             fix = 'pass strategy="sequential", or compute with floats or NumPy integers'
             error: BaseException = KernelLimitError(args[0], fix, site.where)
+        elif site.kind is NoResultError:
+            fix = "return a number on every path, and do not fall off the end"
+            error = NoResultError("the broadcast function returned None", fix, site.where)
         else:
             error = _made(site.kind, args)
             error.add_note(f"raised in a fused kernel, at {site.where}")

@@ -2,10 +2,15 @@
 
 A custom rule or a gradient is an object with a method ``_lift_call(call, *args, **kwargs)``. It is
 given handles on numbers, and uses ``call(fn, *args, **kwargs)`` where it would call a function.
+
+A gradient also has ``_lift_around(function)``, which gives the same transform of another function,
+and ``_lift_options``, which tells two of them apart. It passes on the arguments that it does not
+differentiate unseen, so they may be anything.
 """
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -15,6 +20,7 @@ from dualcast._base.types import PYTHON_NUMBERS, DType
 from dualcast._interp.interpreter import replay
 from dualcast._lift import results, sequences
 from dualcast._lift.arithmetic import as_operand
+from dualcast._lift.attributes import is_named_tuple
 from dualcast._lift.context import Scope
 from dualcast._lift.kinds import identical, is_python, number, value_of
 from dualcast._lift.level import KernelLevel, literal
@@ -30,6 +36,7 @@ from dualcast._lift.models import (
     Method,
     Number,
     Outside,
+    Record,
     Row,
     Table,
     describe,
@@ -68,13 +75,21 @@ class Lent:
         return self.visit.call(self, *args, **kwargs)
 
 
+class Sealed:
+    """A model that foreign code can only pass on."""
+
+    def __init__(self, model: Item) -> None:
+        self.model = model
+
+
 class Visit:
     """The lift's side of a call to foreign code."""
 
     def __init__(self, machine: Machine, shared: dict[Cell, Item]) -> None:
         self.machine, self.cx, self.cells = machine, machine.cx, shared
 
-    def exported(self, item: Item) -> Any:
+    def exported(self, item: Item, sealing: bool = False) -> Any:
+        export = functools.partial(self.exported, sealing=sealing)
         item = sequences.unboxed(self.cx, item)
         if isinstance(item, Number):
             return as_operand(item)
@@ -83,17 +98,21 @@ class Visit:
         ):
             return Lent(self, item)
         if type(item) is tuple or (isinstance(item, Outside) and type(item.object) is tuple):
-            return tuple(map(self.exported, sequences.items_of(self.cx, item)))
+            return tuple(map(export, sequences.items_of(self.cx, item)))
+        if isinstance(item, Record):
+            return item.kind._make(map(export, item.items))
         if isinstance(item, List):
-            return list(map(self.exported, item.items))
+            return list(map(export, item.items))
         if isinstance(item, Dict):
-            return dict(zip(item.keys, map(self.exported, item.values)))
+            return dict(zip(item.keys, map(export, item.values)))
         if isinstance(item, (Compound, Outside)):
+            if sealing:
+                return Sealed(item)
             raise CannotLift(f"it passes {describe(item)} to a transform or a custom rule")
         return item
 
     def imported(self, thing: Any) -> Item:
-        if isinstance(thing, Lent):
+        if isinstance(thing, (Lent, Sealed)):
             return thing.model
         if type(thing) in PYTHON_NUMBERS or is_constant_number(thing):
             return thing
@@ -105,14 +124,17 @@ class Visit:
         if type(thing) in (tuple, list):
             items = tuple(map(self.imported, thing))
             return items if type(thing) is tuple else List(items)
+        if is_named_tuple(type(thing)):
+            return Record(tuple(map(self.imported, thing)), type(thing))
         if type(thing) is dict:
             return Dict(tuple(thing), tuple(map(self.imported, thing.values())))
         return self.cx.reads.pinned(thing)
 
     def run(self, function: Callable[..., Any], call: Call) -> Any:
         """Call foreign code on the current path."""
-        args = [self.exported(arg) for arg in call.args]
-        kwargs = {name: self.exported(item) for name, item in call.kwargs.items()}
+        sealing = hasattr(type(function), "_lift_around")
+        args = [self.exported(arg, sealing) for arg in call.args]
+        kwargs = {name: self.exported(item, sealing) for name, item in call.kwargs.items()}
         hook = getattr(type(function), "_lift_call", None)
         with self.cx.masking(), cells.Frame(self.cx.reads.baked_cell) as frame:
             result = (
@@ -154,6 +176,11 @@ def _unchanged(before: dict[Cell, Item], after: dict[Cell, Item]) -> bool:
 def call_hook(machine: Machine, state: State, call: Call) -> Item:
     """Call a custom rule or a gradient that was made before the lift."""
     reads, visit = machine.cx.reads, Visit(machine, state.cells)
+    if hasattr(type(call.function.object), "_lift_around"):
+        # Read like any closure, so that a gradient made afresh for each call finds its kernel.
+        reads.read(call.function, getattr, "_lift_options")
+        inner = Lent(visit, reads.read(call.function, getattr, "_function"))
+        return visit.imported(visit.run(call.function.object._lift_around(inner), call))
     function = reads.freeze(call.function)
     # A rule cannot close over the kernel's inputs, and its guard covers the floats that it reads.
     baking, reads.baking = reads.baking, True

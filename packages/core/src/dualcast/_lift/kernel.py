@@ -154,6 +154,9 @@ def _build(
         outcomes = Machine(cx).call(State(ALWAYS, 0, [], [], {}), call)
     except TypeError as error:
         raise CannotLift(f"it cannot be traced: {error}") from error
+    # A missing result is reported at the function's definition.
+    code = getattr(cx.reads.root.object[0], "__code__", None)
+    cx.location = code and (code, code.co_firstlineno)
     for outcome in outcomes:
         outcome.cells = {}
     states = merged(cx, results.promoted(cx, outcomes, cx.float_dtype))

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import bisect
 import functools
+import itertools
 import math
 import operator
 import types
@@ -30,6 +32,7 @@ from dualcast._lift.models import (
     Outside,
     Raisable,
     Range,
+    Record,
     Super,
     Ticket,
     Zipped,
@@ -45,9 +48,13 @@ from dualcast._trace.boundary import lower
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
 
+#: No loop counts this far in a lifetime.
+_ENDLESS = 2**61
+
 
 def all_items(machine: Machine, state: State, iterable: Item) -> tuple[Item, ...]:
     """The items of an iterable that Python also runs to its end at once."""
+    objects.fail_on_none(machine.cx, "unpacking", iterable)
     source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
     if isinstance(source, Generator):
         source = machine.result_of(state, Call(prelude.tuple_, (source,)))
@@ -105,6 +112,7 @@ def _len(cx: Context, item: Item, /) -> Item:
 
 
 def _float(cx: Context, x: Item = 0.0, /) -> Item:
+    objects.fail_on_none(cx, "float", x)
     return cx.folded(float, x) if type(x) is str else arithmetic.to_float(cx, _number(cx, x))
 
 
@@ -216,6 +224,21 @@ def _finfo(cx: Context, kind: Item, /) -> Item:
     )
 
 
+def _record(cx: Context, kind: Item, items: Item, /) -> Record:
+    if not attributes.is_named_tuple(kind) or type(items) is not tuple:
+        raise CannotLift("it makes a tuple of a class that is not a plain named tuple")
+    return Record(items, kind)
+
+
+def _string_method(method: Callable[..., Any]) -> Callable[..., Item]:
+    def handler(cx: Context, *args: Item) -> Item:
+        if not objects.is_plain_key(args):
+            raise CannotLift(f"it gives str.{method.__name__} something that is not constant")
+        return method(*args)
+
+    return handler
+
+
 def _operator(apply: Callable[..., Item], symbol: str) -> Callable[..., Item]:
     return lambda cx, *operands: apply(cx, symbol, *operands)
 
@@ -234,6 +257,7 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     repr: lambda cx, x, /: objects.text(repr, [x]),
     super: _super,
     type: _type,
+    tuple.__new__: _record,
     math.floor: _whole(math.floor, s.floor),
     math.ceil: _whole(math.ceil, s.ceil),
     math.trunc: _whole(math.trunc, s.trunc),
@@ -245,6 +269,7 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     Builtin.INDEX: _index,
     Builtin.IS_INTEGER: _is_integer,
     Builtin.ITEM: _item,
+    **{f: _string_method(f) for f in attributes.STRING_METHODS.values()},
     **{f: _operator(objects.binary, name) for name, (f, _) in arithmetic.OPERATORS.items()},
     **{f: _operator(objects.compare, name) for name, (f, _) in arithmetic.COMPARISONS.items()},
     **{f: _operator(objects.unary, name) for name, (f, _) in arithmetic.UNARY.items()},
@@ -256,7 +281,10 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
     **{f: getattr(prelude, f"{f.__name__}_") for f in (filter, list, map, tuple)},
     **{f: vars(prelude)[name] for name, f in vars(math).items() if name in prelude.FROM_MATH},
     functools.reduce: prelude.reduce,
+    bisect.bisect_left: prelude.bisect_left,
+    bisect.bisect_right: prelude.bisect_right,
     np.interp: prelude.interp,
+    np.polyval: prelude.polyval,
     np.searchsorted: prelude.searchsorted,
 }
 
@@ -285,7 +313,18 @@ def _reversed(machine: Machine, state: State, sequence: Item, /) -> Item:
     return sequences.reversed_view(machine.cx, sequence)
 
 
-_ITERATORS: dict[Any, Callable[..., Item]] = {enumerate: _enumerate, zip: _zip, reversed: _reversed}
+def _count(machine: Machine, state: State, start: Item = 0, step: Item = 1) -> Range:
+    if not (type(start) is type(step) is int and 0 < step <= 1024 and abs(start) < 2**32):
+        raise CannotLift("it counts by something other than small constant ints, upwards")
+    return Range(start, _ENDLESS, step)
+
+
+_ITERATORS: dict[Any, Callable[..., Item]] = {
+    enumerate: _enumerate,
+    zip: _zip,
+    reversed: _reversed,
+    itertools.count: _count,
+}
 
 
 def call_builtin(machine: Machine, state: State, call: Call) -> Item:
@@ -300,6 +339,8 @@ def call_builtin(machine: Machine, state: State, call: Call) -> Item:
         return Call(REWRITTEN[function], args, kwargs)
     if function in _ITERATORS:
         return Once(_ITERATORS[function](machine, state, *args, **kwargs), Ticket())
+    if attributes.is_named_tuple(function):
+        return Call(attributes.attribute(cx, function, "__new__"), (function, *args), kwargs)
     if function in _ELEMENTWISE:
         return _call_elementwise(cx, call)
     if not kwargs:
@@ -319,8 +360,11 @@ def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item
     if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
         return _convert(cx, args[0], function)
     if isinstance(function, np.ufunc):
+        if len(args) == 1 and function is not np.logical_not:
+            objects.fail_on_none(cx, function.__name__, *args)
         return arithmetic.call_ufunc(cx, function, [_number(cx, arg) for arg in args])
     if function in mathlib.FUNCTIONS:
+        objects.fail_on_none(cx, function.__name__, *args)
         return mathlib.call_math(cx, function, [_number(cx, arg) for arg in args])
     return MISSING
 

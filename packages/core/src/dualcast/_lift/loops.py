@@ -38,6 +38,7 @@ from dualcast._lift.states import Frame, State
 from dualcast._ops.chain import select
 from dualcast._ops.higher import while_
 from dualcast._ops.scalar import multiply, not_equal
+from dualcast._ops.structure import gather
 from dualcast._trace.levels import bind
 
 if TYPE_CHECKING:
@@ -47,6 +48,8 @@ if TYPE_CHECKING:
 _SHORT, _SHORT_WITH_EXIT, _SHORT_WITH_LOOP, _MOST_COPIES = 32, 8, 4, 64
 #: And one this short, if it has a Python int that could outgrow the kernel's, like a factorial.
 _SHORT_WITH_PRODUCT = 128
+#: Or if it is in no other loop, reads a table, and then has no more operations than this.
+_MOST_NODES = 2048
 _MOST_PEELED = 3
 #: The longest loop to unroll when it cannot be a ``while`` node.
 _MOST_TRIPS = 256
@@ -57,10 +60,12 @@ def run_loop(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[S
     trips = _known_trips(machine.cx, frame, entry)
     short = trips is not None and _is_short(frame, loop, trips, machine.copies)
     copies, machine.copies = machine.copies, machine.copies * (trips if short and trips else 1)
+    machine.nesting += 1
     try:
         return _run_trips(machine, frame, loop, entry, 0 if short else _MOST_PEELED, trips)
     finally:
         machine.copies = copies
+        machine.nesting -= 1
 
 
 def _is_short(frame: Frame, loop: Loop, trips: int, copies: int) -> bool:
@@ -202,14 +207,24 @@ def _attempt(
             return None
         if few and any(_is_product(first[p], start[p], back[0].numbers()[p]) for p in start):
             raise CannotLift("a Python int may grow too large")
-        exits = _exits(machine, frame, [state for state in moved if state.index != loop.head])
+        leaving = [state for state in moved if state.index != loop.head]
+        exits = _exits(machine, frame, leaving)
         body.set("running", enters, cx.scope.alive(back[0].path))
         _fill_slots(cx, body, carried, back[0], exits)
         graph, captured = level.finish([body.next_value(slot) for slot in body.slots.values()])
+    if few and machine.nesting == len(leaving) == 1 and _is_small_with_lookup(graph, trips or 0):
+        raise CannotLift("it is quicker unrolled")
     finals = dict(zip(body.slots, _emit(body, graph, captured)))
     for slot, final in zip(body.slots.values(), finals.values()):
         cx.scope.level.origins[final.var] = Origin(while_, (enters, slot.initial))
     return _states_after(cx, entry, exits, level, finals)
+
+
+def _is_small_with_lookup(body: Graph, copies: int) -> bool:
+    """Whether a loop is like a polynomial's. Unrolled, its table's gradient needs no tape."""
+    primitives = body.primitives
+    small = len(body.nodes) * copies <= _MOST_NODES
+    return small and gather in primitives and while_ not in primitives
 
 
 def _is_product(first: Item, carried: Number, back: Item) -> bool:

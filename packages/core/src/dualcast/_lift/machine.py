@@ -32,6 +32,8 @@ class Machine:
         self.cx = cx
         #: How many copies of the current code the enclosing unrolled loops make.
         self.copies = 1
+        #: How many loops the current code is in.
+        self.nesting = 0
         self._depth = self._blocks = 0
 
     def call(self, state: State, call: Item) -> list[State]:

@@ -125,6 +125,13 @@ class List(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class Record(List):
+    """A named tuple that was made during the lift."""
+
+    kind: Any
+
+
+@dataclass(frozen=True, eq=False)
 class Dict(Compound):
     keys: tuple[Item, ...]
     values: tuple[Item, ...]
@@ -282,6 +289,7 @@ def with_numbers(item: Item, numbers: Iterator[Item]) -> Item:
 _NOUNS: dict[type, str] = {
     Number: "a number",
     Row: "an array",
+    Record: "a named tuple",
     Once: "an iterator",
     Closure: "a function",
     Text: "a string",

@@ -79,6 +79,7 @@ def subscript(cx: Context, item: Item, key: Item) -> Item:
         if len(key) > len(item.shape) or not all(map(is_number, key)):
             raise CannotLift("it indexes an array by something other than integers")
         return functools.reduce(lambda row, index: subscript(cx, row, index), key, item)
+    fail_on_none(cx, "a subscript", item)
     if not is_sequence(item):
         method = special_method(cx, item, "__getitem__")
         if method is None:
@@ -158,10 +159,18 @@ def identical(cx: Context, a: Item, b: Item) -> Item:
     raise CannotLift(f"it compares {describe(a)} and {describe(b)} with `is`")
 
 
+def fail_on_none(cx: Context, use: str, *operands: Item) -> None:
+    """Raise on this path only, since a helper that can fall off its end seldom does."""
+    if any(x is None for x in operands) and all(x is None or is_number(x) for x in operands):
+        cx.throw(TypeError, f"{use} cannot take None")
+
+
 def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     a, b = unboxed(cx, a), unboxed(cx, b)
     if is_number(a) and is_number(b):
         return arithmetic.compare(cx, symbol, a, b)
+    if symbol not in ("==", "!="):
+        fail_on_none(cx, symbol, a, b)
     plain = (str, type(None), type, np.dtype)
     if isinstance(a, plain) and isinstance(b, plain):
         return arithmetic.COMPARISONS[symbol][0](a, b)
@@ -189,13 +198,14 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     a, b = unboxed(cx, a), unboxed(cx, b)
     if is_number(a) and is_number(b) and symbol in arithmetic.OPERATORS:
         return arithmetic.binary(cx, symbol, a, b)
+    fail_on_none(cx, symbol, a, b)
     if symbol == "%" and type(a) is str:
         return text(operator.mod, (a, b))
     if symbol == "+" and isinstance(a, (str, Text)) and isinstance(b, (str, Text)):
         return text(operator.add, (a, b))
     if symbol == "+" and type(a) is type(b) is tuple:
         return a + b
-    if symbol == "+" and isinstance(a, List) and isinstance(b, List):
+    if symbol == "+" and type(a) is type(b) is List:
         return List(a.items + b.items)
     if symbol == "|" and isinstance(a, (type, tuple)) and isinstance(b, type):
         return (a, b)  # for isinstance, a union of classes is their tuple
@@ -204,6 +214,7 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
 
 def unary(cx: Context, symbol: str, item: Item) -> Item:
     item = unboxed(cx, item)
+    fail_on_none(cx, symbol, item)
     if not is_number(item):
         raise CannotLift(f"it applies {symbol} to {describe(item)}")
     return arithmetic.unary(cx, symbol, item)

@@ -261,6 +261,31 @@ def reduce(function: Step, iterable: Any, initial: Any = NOTHING, /) -> Any:
     return result
 
 
+def bisect_left(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    return _bisect(lambda item: item < x, a, lo, hi, key)
+
+
+def bisect_right(a: Any, x: Any, lo: Any = 0, hi: Any = None, *, key: Any = None) -> Any:
+    return _bisect(lambda item: not x < item, a, lo, hi, key)
+
+
+def _bisect(before: Any, a: Any, low: Any, high: Any, key: Any) -> Any:
+    low, high = low.__index__(), -1 if high is None else high.__index__()
+    if low < 0:
+        raise ValueError("lo must be non-negative")
+    high = len(a) if high == -1 else high
+    while low < high:
+        middle = (low + high) // 2
+        item = a[middle] if key is None else key(a[middle])
+        low, high = (middle + 1, high) if before(item) else (low, middle)
+    return low
+
+
+def polyval(p: Any, x: Any) -> Any:
+    x = np.positive(x)  # as arrays, Python numbers are not weak
+    return fold(lambda y, c: y * x + np.positive(c), x.dtype.type(0), p)
+
+
 def searchsorted(a: Any, v: Any, side: str = "left") -> Any:
     if side not in ("left", "right"):
         raise ValueError("search side must be 'left' or 'right'")

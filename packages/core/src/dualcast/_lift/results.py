@@ -11,7 +11,7 @@ from dualcast._base.trees import flatten
 from dualcast._base.types import DType, Value
 from dualcast._lift import arithmetic, sequences
 from dualcast._lift.context import Context, PathEnded
-from dualcast._lift.failures import UNKNOWN, Detail, Report, Template
+from dualcast._lift.failures import UNKNOWN, Detail, NoResultError, Report, Template
 from dualcast._lift.kinds import is_python, letter, number, value_in
 from dualcast._lift.models import (
     CannotLift,
@@ -21,6 +21,7 @@ from dualcast._lift.models import (
     List,
     Number,
     Outside,
+    Record,
     Text,
     describe,
     is_number,
@@ -54,6 +55,8 @@ def _plain(cx: Context, item: Item) -> Item:
     item = sequences.unboxed(cx, item)
     if type(item) is tuple:
         return tuple([_plain(cx, part) for part in item])
+    if isinstance(item, Record):
+        return Record(_plain(cx, item.items), item.kind)
     if isinstance(item, List):
         return List(_plain(cx, item.items))
     if isinstance(item, Dict) and all(type(key) is str for key in item.keys):
@@ -65,11 +68,28 @@ def _plain(cx: Context, item: Item) -> Item:
     return item
 
 
+def _without_none(cx: Context, outcomes: Sequence[State]) -> list[State]:
+    """The outcomes that have a result. It is an error only for an element to take another.
+
+    A solver that returns from inside its loop, or an ``elif`` with no ``else``, can fall off its
+    end as far as its code shows, and never does.
+    """
+    kept = [outcome for outcome in outcomes if outcome.stack[0] is not None]
+    if not kept:
+        return list(outcomes)
+    for outcome in outcomes:
+        if outcome.stack[0] is None:
+            cx.path = outcome.path
+            cx.fail(np.True_, NoResultError)
+    return kept
+
+
 def promoted(cx: Context, outcomes: Sequence[State], floats: DType | None) -> list[State]:
     """The outcomes with their results in common dtypes.
 
     Python floats alone become ``floats``. If that is None, Python numbers alone stay such.
     """
+    outcomes = _without_none(cx, outcomes)
     items = [_plain(cx, outcome.stack[0]) for outcome in outcomes]
     if len(set(map(skeleton, items))) > 1:
         raise CannotLift("the number of values that it returns depends on the element")
@@ -106,6 +126,8 @@ def as_tree(item: Item) -> Any:
     """A result as an ordinary tree, with models of numbers for leaves."""
     if type(item) is tuple:
         return tuple(map(as_tree, item))
+    if isinstance(item, Record):
+        return item.kind._make(map(as_tree, item.items))
     if isinstance(item, List):
         return list(map(as_tree, item.items))
     return dict(zip(item.keys, map(as_tree, item.values))) if isinstance(item, Dict) else item

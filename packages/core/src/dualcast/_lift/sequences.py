@@ -22,6 +22,7 @@ from dualcast._lift.models import (
     Once,
     Outside,
     Range,
+    Record,
     Row,
     Sliced,
     Zipped,
@@ -253,6 +254,8 @@ def sliced(cx: Context, sequence: Item, bounds: Sequence[Item]) -> Item:
     positions = cx.folded(range(count).__getitem__, slice(*bounds))
     if isinstance(sequence, tuple):
         return sequence[slice(*bounds)]
+    if isinstance(sequence, Record):
+        return sequence.items[slice(*bounds)]
     if isinstance(sequence, List):
         return List(sequence.items[slice(*bounds)])
     return Sliced(sequence, Range(positions.start, positions.stop, positions.step))

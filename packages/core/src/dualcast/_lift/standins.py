@@ -27,7 +27,11 @@ from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import Tracer, known
-from dualcast._trace.reach import MISSING, Slot, slots
+from dualcast._trace.reach import MISSING, Reach, Slot, slots
+
+#: A longer container holds data, such as a log that grows with each call, and not functions.
+_LONGEST_SEARCHED = 64
+_PLAIN = frozenset({int, float, np.float32, np.float64})
 
 
 class _Function(StandIn):
@@ -36,6 +40,8 @@ class _Function(StandIn):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function = self.original
+        if not kwargs and _PLAIN.issuperset(map(type, args)):
+            return function(*args)
         if function in library.REWRITTEN:  # these take iterables, which can be read only once
             args = tuple(tuple(arg) if isinstance(arg, Iterator) else arg for arg in args)
         leaves, structure = flatten((args, kwargs))
@@ -114,6 +120,19 @@ _MODULE, _IS_INSTANCE = _Module(), _IsInstance()
 _lock = threading.Lock()
 #: How many running calls need each place to hold its stand-in.
 _users: dict[Hashable, int] = {}
+
+
+def reaches_transform(*roots: Any) -> bool:
+    """Whether these callables may trace numbers of their own, as by calling ``grad``."""
+    found = [slot.value for slot in Reach(roots, _LONGEST_SEARCHED).slots.values()]
+    return any(map(_is_transform, [*roots, *found]))
+
+
+def _is_transform(value: Any) -> bool:
+    if type(value) is types.ModuleType:
+        return value.__name__ == "dualcast"
+    owner = value if type(value) is types.FunctionType else type(value)
+    return str(owner.__module__).startswith("dualcast._api")
 
 
 @contextlib.contextmanager
