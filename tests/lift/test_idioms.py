@@ -188,3 +188,34 @@ def test_a_small_loop_over_a_table_is_unrolled():
     assert "while" not in dc.explain(lambda x: f(x, SERIES), X).graph
     got = dc.grad(lambda table: fused(lambda x: f(x, table), X / 3).sum())(SERIES)
     np.testing.assert_allclose(got, np.vander(X / 3, len(SERIES)).sum(0))
+
+
+def refines(x):
+    low, high = 1.0 if x > 1 else 0.25, 3.0
+    for count in range(100):
+        if high - low < 1e-12:
+            return count
+        middle = (low + high) / 2
+        low, high = (low, middle) if middle * middle > x else (middle, high)
+    return -1
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: (math.sqrt(1 + float(x) * 1e-9) - 1) * 1e9,
+        lambda x: math.log(1 + math.exp(x.item() * (100.0 if x > 1 else 50.0))),
+        refines,
+    ],
+)
+def test_pythons_own_floats_keep_their_digits_among_float32(f):
+    x = X.astype(np.float32)
+    assert fused(f, x).dtype != np.float64
+    np.testing.assert_allclose(fused(f, x), in_python(f, x), 1e-5)
+
+
+def test_a_choice_of_constants_leaves_a_float32_kernel_narrow():
+    f = lambda x: x * (1.0 if x > 2 else 0.5 if x > 1 else 0.1)
+    x = X.astype(np.float32)
+    assert "convert" not in dc.explain(f, x).source
+    np.testing.assert_array_equal(fused(f, x), in_python(f, x))

@@ -68,8 +68,17 @@ class Algebra:
     def _convert(self, row: Scalar, x: Value, params: Params) -> Value | None:
         if x.dtype == params["dtype"]:
             return x
+        branches = self._operands(x, select)
+        if branches and x.dtype.kind == params["dtype"].kind == "f" and self._picks_literal(x):
+            return select(branches[0], *[row(side, **params) for side in branches[1:]])
         inner = self._operands(x, row) if row.name == "bitcast" else None
         return row(inner[0], **params) if inner else None
+
+    def _picks_literal(self, x: Value, depth: int = _DEPTH // 2) -> bool:
+        branches = self._operands(x, select) if depth else None
+        if branches is None:
+            return isinstance(x, np.generic)
+        return all(self._picks_literal(side, depth - 1) for side in branches[1:])
 
     def _stop_gradient(self, x: Value) -> Value:
         return x

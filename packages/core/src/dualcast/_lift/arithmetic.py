@@ -285,7 +285,8 @@ def power_faults(x: Value, y: Value, result: Value) -> tuple[Value, Value, Value
 def to_float(cx: Context, x: Item) -> Item:
     if not isinstance(x, Number):
         return cx.folded(float, x)
-    return number(value_in(x, float_storage(cx, x)), python=True)
+    # Asked for by name, a float has all of Python's digits, which a tolerance may depend on.
+    return number(value_in(x, cx.double), python=True)
 
 
 def to_int(cx: Context, x: Item, rounding: Callable[[Value], Value] = s.trunc) -> Item:

@@ -120,8 +120,6 @@ def common_kind(cx: Context, a: Item, b: Item) -> Kind | None:
     kind = joined(cx, kind_of(cx, a), kind_of(cx, b))
     if kind is None or not (holds_exactly(kind.dtype, a) and holds_exactly(kind.dtype, b)):
         return None
-    if type(a) is type(b) is float and all(float(cx.precision.type(x)) == x for x in (a, b)):
-        return kind._replace(dtype=cx.precision)
     return kind
 
 
