@@ -1,4 +1,8 @@
-"""What a backend provides."""
+"""What a backend provides.
+
+Core never changes a backend's arrays, and asks nothing of them but through these methods. They
+need no operators, and no likeness to NumPy's.
+"""
 
 from __future__ import annotations
 
@@ -16,26 +20,38 @@ API_VERSION = 1
 
 
 class Backend(ABC):
-    """Holds arrays on some kind of device and evaluates primitives on them."""
+    """Holds arrays on some kind of device and evaluates primitives on them.
+
+    Making one must be quick: import a heavy library in :meth:`devices`, which is called first.
+    """
 
     #: What users pass to ``to_device``.
     name: str
     #: The version of this protocol that the backend was written for.
     api_version: int = API_VERSION
-    #: Arrays of these types belong to this backend.
-    array_types: tuple[type, ...]
+
+    @property
+    def array_types(self) -> tuple[type, ...]:
+        """The types of array that users pass in and get back. A class attribute will do.
+
+        If there are none, users get a ``dualcast.DeviceArray`` around the backend's array.
+        """
+        return ()
 
     @abstractmethod
     def devices(self) -> Sequence[Any]:
-        """The usable devices. ``"name:1"`` picks the second; the first is the default."""
+        """The usable devices. ``"name:1"`` picks the second; the first is the default.
 
-    @abstractmethod
+        A backend that cannot work here raises, and ``python -m dualcast info`` shows why.
+        """
+
     def device_of(self, array: Value) -> Any:
         """The item of :meth:`devices` that holds ``array``."""
+        return array.device
 
     @abstractmethod
     def from_numpy(self, array: np.ndarray[Any, Any], device: Any) -> Value:
-        """A copy of a host array on ``device``."""
+        """A copy of a host array on ``device``. The array is dense, in C and native byte order."""
 
     @abstractmethod
     def to_numpy(self, array: Value) -> np.ndarray[Any, Any]:
@@ -45,13 +61,40 @@ class Backend(ABC):
     def op(self, primitive: Primitive) -> Callable[..., Value] | None:
         """The function ``f(*operands, **params)`` for a primitive, or None if there is none.
 
-        It is asked once for each primitive. The function must not change its operands, and may
-        return a view of one. Any operand may be a NumPy scalar.
+        It is asked once for each primitive and device. The operands are the backend's arrays, on
+        one device. The function must not change them. It may return a view of one only for
+        ``reshape``, ``transpose``, ``broadcast``, ``slice``, ``windows`` and ``stop_gradient``.
+        Where there is no function, or it returns ``NotImplemented``, core composes the primitive
+        from others if it can.
         """
+
+    def type_of(self, array: Value) -> tuple[Shape, DType]:
+        """The array's shape, and its dtype as NumPy's."""
+        return tuple(array.shape), np.dtype(array.dtype)
+
+    def dtypes(self, device: Any) -> frozenset[DType]:
+        """The dtypes that the device can hold. Any other is refused with a clear error."""
+        return frozenset(map(np.dtype, "?bBhHiIqQfd"))
+
+    def describe(self, device: Any) -> str:
+        """A line about the device, for ``python -m dualcast info``."""
+        return str(device)
+
+    def unwrap(self, array: Value) -> Value:
+        """One of :attr:`array_types` as the other methods take it, if they take another type."""
+        return array
+
+    def wrap(self, array: Value) -> Value:
+        """The inverse of :meth:`unwrap`."""
+        return array
 
     def copy(self, array: Value) -> Value:
         """A dense, writable copy that shares no memory with ``array``."""
-        return self.from_numpy(self.to_numpy(array), self.device_of(array))
+        host = np.array(self.to_numpy(array), order="C")
+        return self.from_numpy(host, self.device_of(array))
+
+    def synchronize(self, device: Any) -> None:  # noqa: B027
+        """Wait until the device has finished all work that it was given."""
 
 
 #: Runs a kernel on its buffers, in order, and tells whether a check failed. It may be called from
@@ -60,26 +103,41 @@ Launch: TypeAlias = Callable[[Sequence[Value]], bool]
 
 
 class KernelBackend(Backend):
-    """A backend that also runs the compiler's fused kernels."""
+    """A backend that runs the compiler's fused kernels. Core makes eager operations from those."""
 
     #: The dtypes that kernels may hold. Work on any other goes through :meth:`op`.
-    kernel_dtypes: frozenset[DType]
+    kernel_dtypes: frozenset[DType] = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType, device: Any) -> Value:
-        """A new dense array in C order, for a kernel to fill."""
-
-    @abstractmethod
-    def addressable(self, array: Value, device: Any) -> tuple[Value, Shape | None]:
-        """An array or NumPy scalar as a buffer that kernels can read, copied only if it must be.
-
-        Also gives the buffer's strides in elements, or None if it is dense in C order.
-        """
+        """A new dense array in C order, for a kernel to fill. It may have no elements."""
 
     @abstractmethod
     def compile(self, kernel: Kernel, device: Any) -> Launch:
-        """Native code for a kernel."""
+        """Native code for a kernel. Its addresses count from each buffer's first element."""
 
     def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
         """The same for all kernels of a program, which a backend may build together."""
         return [self.compile(kernel, device) for kernel in kernels]
+
+    def op(self, primitive: Primitive) -> Callable[..., Value] | None:
+        """Where a library is quicker than a kernel, as for ``matmul``, give its function here."""
+        return None
+
+    def addressable(self, array: Value, device: Any) -> tuple[Value, Shape | None]:
+        """An array as a buffer that kernels can read, copied only if it must be.
+
+        Also gives the buffer's strides in elements, or None if it is dense in C order.
+        """
+        return array, None
+
+    def view(self, array: Value, shape: Shape, strides: Shape, offset: int) -> Value | None:
+        """A window on an addressable array, from ``offset`` elements after its first one.
+
+        With None, core copies the window by a kernel, so the backend sees only dense arrays.
+        """
+        return None
+
+    def source(self, kernel: Kernel, device: Any) -> str:
+        """The text that ``explain`` shows for a kernel."""
+        return str(kernel)
