@@ -27,6 +27,7 @@ from dualcast._base.errors import (
     StateError,
     TracingError,
 )
+from dualcast._files import load, save
 from dualcast._trace.cells import Parameter, State, no_commit
 
 __version__ = "0.1.0"
@@ -62,8 +63,10 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "load",
     "no_commit",
     "random",
+    "save",
     "scalar_rule",
     "scan",
     "seed",
