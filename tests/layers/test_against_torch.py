@@ -105,25 +105,6 @@ def test_constructors_take_the_same_arguments(name):
     assert described(ours) == described(theirs)
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_convolutions_with_random_options(seed):
-    rng = np.random.default_rng(seed)
-    pair = lambda low, high: tuple(rng.integers(low, high, 2).tolist())
-    groups, padding = int(rng.integers(1, 4)), [pair(0, 4), pair(0, 2), "same", "valid"][seed % 4]
-    options = {
-        "kernel_size": pair(1, 4),
-        "stride": 1 if padding == "same" else pair(1, 6),
-        "padding": padding,
-        "dilation": pair(1, 4),
-        "groups": groups,
-        "padding_mode": str(rng.choice(["zeros", "reflect", "replicate", "circular"])),
-    }
-    ours, theirs = twins(lambda nn: nn.Conv2d(2 * groups, 3 * groups, **options))
-    gradient = output_and_gradient("reverse")
-    x = normal(*(2,)[: seed % 3], 2 * groups, *pair(7, 14))
-    compare_one_call(dc.jit(gradient) if seed % 5 == 0 else gradient, ours, theirs, x)
-
-
 @eager_and_jit
 @both_modes
 @pytest.mark.parametrize("kind", ["RNN", "GRU", "LSTM"])

@@ -138,7 +138,7 @@ def test_a_length_of_zero_keeps_the_given_state():
         (nn.GRUCell, {"lengths": np.array([1.0, 2.0])}, dc.DTypeError, "give integers"),
         (nn.GRUCell, {"state": np.ones((1, 4))}, dc.ShapeError, r"GRUCell.*\(2, 4\).*\(1, 4\)"),
         (nn.GRUCell, {"state": (np.ones(4), np.ones(4))}, dc.ShapeError, "has a tuple"),
-        (nn.LSTMCell, {"state": np.ones((2, 4))}, dc.ShapeError, r"not a pair \(h, c\)"),
+        (nn.LSTMCell, {"state": np.ones((2, 4))}, dc.ShapeError, r"not a tuple \(h, c\)"),
     ],
 )
 def test_bad_lengths_and_states_are_refused(run, kind, arguments, error, message):

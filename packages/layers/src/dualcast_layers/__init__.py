@@ -1,32 +1,116 @@
 """Layers, losses and optimisers for dualcast, with the names and layouts of ``torch.nn``."""
 
+import importlib as _importlib
+import types as _types
+
 from dualcast import Module, Parameter
-from dualcast_layers._activations import ReLU, relu, sigmoid
+from dualcast_layers._activations import ReLU, logsigmoid, relu, sigmoid
 from dualcast_layers._cells import GRUCell, LSTMCell, RNNCell
+from dualcast_layers._classification import cross_entropy, nll_loss
 from dualcast_layers._containers import Sequential
-from dualcast_layers._convolution import Conv2d
+from dualcast_layers._convolution import Conv1d, Conv2d
+from dualcast_layers._dropout import Dropout, dropout
 from dualcast_layers._linear import Linear
-from dualcast_layers._losses import mse_loss
-from dualcast_layers._normalization import BatchNorm1d, BatchNorm2d
+from dualcast_layers._loss_layers import (
+    BCEWithLogitsLoss,
+    CrossEntropyLoss,
+    HuberLoss,
+    L1Loss,
+    MSELoss,
+    NLLLoss,
+    SmoothL1Loss,
+)
+from dualcast_layers._losses import (
+    binary_cross_entropy_with_logits,
+    huber_loss,
+    l1_loss,
+    mse_loss,
+    smooth_l1_loss,
+)
+from dualcast_layers._normalization import (
+    BatchNorm1d,
+    BatchNorm2d,
+    BatchNorm3d,
+    InstanceNorm1d,
+    InstanceNorm2d,
+    InstanceNorm3d,
+)
 from dualcast_layers._optimizers import Adam
+from dualcast_layers._pooling import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+    AvgPool1d,
+    AvgPool2d,
+    MaxPool1d,
+    MaxPool2d,
+)
 from dualcast_layers._recurrent import Recurrent, Stateful
+from dualcast_layers._shaping import Flatten, Identity
+from dualcast_layers._softmax import LogSoftmax, Softmax, log_softmax, softmax
+from dualcast_layers._stacks import GRU, LSTM, RNN
 
 __all__ = [
+    "GRU",
+    "LSTM",
+    "RNN",
     "Adam",
+    "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "AvgPool1d",
+    "AvgPool2d",
+    "BCEWithLogitsLoss",
     "BatchNorm1d",
     "BatchNorm2d",
+    "BatchNorm3d",
+    "Conv1d",
     "Conv2d",
+    "CrossEntropyLoss",
+    "Dropout",
+    "Flatten",
     "GRUCell",
+    "HuberLoss",
+    "Identity",
+    "InstanceNorm1d",
+    "InstanceNorm2d",
+    "InstanceNorm3d",
+    "L1Loss",
     "LSTMCell",
     "Linear",
+    "LogSoftmax",
+    "MSELoss",
+    "MaxPool1d",
+    "MaxPool2d",
     "Module",
+    "NLLLoss",
     "Parameter",
     "RNNCell",
     "ReLU",
     "Recurrent",
     "Sequential",
+    "SmoothL1Loss",
+    "Softmax",
     "Stateful",
+    "binary_cross_entropy_with_logits",
+    "cross_entropy",
+    "dropout",
+    "huber_loss",
+    "l1_loss",
+    "log_softmax",
+    "logsigmoid",
     "mse_loss",
+    "nll_loss",
     "relu",
     "sigmoid",
+    "smooth_l1_loss",
+    "softmax",
 ]
+
+
+def __getattr__(name: str) -> _types.ModuleType:
+    if name == "distributed":  # on first use, since it needs mpi4py
+        return _importlib.import_module(f"{__name__}.{name}")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

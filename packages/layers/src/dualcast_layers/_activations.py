@@ -43,6 +43,16 @@ def sigmoid(input: Array) -> Array:
     return _each_element(_sigmoid, input)
 
 
+def _logsigmoid(x: Array) -> Array:
+    negative = np.less(x, 0)
+    small = np.exp(np.where(negative, x, np.multiply(x, -1.0)))
+    return np.where(negative, x, 0) - np.log1p(small)
+
+
+def logsigmoid(input: Array) -> Array:
+    return _each_element(_logsigmoid, input)
+
+
 class ReLU(dc.Module):
     """:func:`relu` as a layer. ``inplace`` is accepted, but the input is never changed."""
 

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
 import dualcast as dc
-from dualcast_layers._activations import relu, sigmoid
+import dualcast.numpy as np
 from dualcast_layers._checks import Array, as_array, choice, count, wrong_input
+from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step
 from dualcast_layers._initial import Factory
-from dualcast_layers._linear import affine
+from dualcast_layers._layer import Layer
 
 
-class _Cell(dc.Module):
+def state_parts(given: Any, names: tuple[str, ...], who: str) -> Sequence[Any]:
+    """The parts of a state that has several. Each is None if the state is."""
+    parts = (None,) * len(names) if given is None else given
+    if not isinstance(parts, tuple | list) or len(parts) != len(names):
+        raise dc.ShapeError(
+            f"the state of {who} is not a tuple ({', '.join(names)})",
+            "pass every part of the state that the last call returned",
+        )
+    return parts
+
+
+class _Cell(Layer):
     #: The number of blocks of ``hidden_size`` rows in each weight.
     _gates: ClassVar[int]
 
@@ -73,12 +84,8 @@ class _Cell(dc.Module):
     def _state(self, x: Array, given: Any) -> Any:
         return self._hidden(x, given)
 
-    def _projections(self, x: Array, h: Array) -> tuple[Array, Array]:
-        return affine(x, self.weight_ih, self.bias_ih), affine(h, self.weight_hh, self.bias_hh)
-
-    def _split(self, gates: Array) -> list[Array]:
-        size = self.hidden_size
-        return [gates[..., k * size : (k + 1) * size] for k in range(self._gates)]
+    def _weights(self) -> Weights:
+        return Weights(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
 
 
 class RNNCell(_Cell):
@@ -110,9 +117,7 @@ class RNNCell(_Cell):
 
     def forward(self, input: Array, state: Array | None = None) -> Array:
         x = self._checked(input)
-        from_input, from_hidden = self._projections(x, self._state(x, state))
-        total = from_input + from_hidden
-        return np.tanh(total) if self.nonlinearity == "tanh" else relu(total)
+        return rnn_step(self._weights(), x, self._state(x, state), self.nonlinearity)
 
 
 class GRUCell(_Cell):
@@ -125,12 +130,7 @@ class GRUCell(_Cell):
 
     def forward(self, input: Array, state: Array | None = None) -> Array:
         x = self._checked(input)
-        h = self._state(x, state)
-        (x_reset, x_update, x_new), (h_reset, h_update, h_new) = map(
-            self._split, self._projections(x, h)
-        )
-        new = np.tanh(x_new + sigmoid(x_reset + h_reset) * h_new)
-        return new + sigmoid(x_update + h_update) * (h - new)
+        return gru_step(self._weights(), x, self._state(x, state))
 
 
 class LSTMCell(_Cell):
@@ -142,23 +142,14 @@ class LSTMCell(_Cell):
     _gates = 4
 
     def _state(self, x: Array, given: Any) -> tuple[Array, Array]:
-        pair = (None, None) if given is None else given
-        if not isinstance(pair, tuple | list) or len(pair) != 2:
-            raise dc.ShapeError(
-                f"the state of {self._who()} is not a pair (h, c)",
-                "pass both parts of what the last step returned",
-            )
-        return self._hidden(x, pair[0]), self._hidden(x, pair[1])
+        h, c = state_parts(given, ("h", "c"), self._who())
+        return self._hidden(x, h), self._hidden(x, c)
 
     def forward(
         self, input: Array, state: tuple[Array, Array] | None = None
     ) -> tuple[Array, Array]:
         x = self._checked(input)
-        h, c = self._state(x, state)
-        from_input, from_hidden = self._projections(x, h)
-        i, f, g, o = self._split(from_input + from_hidden)
-        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
-        return sigmoid(o) * np.tanh(c), c
+        return lstm_step(self._weights(), x, self._state(x, state))
 
 
 def starting_state(cell: Any, step: Array, state: Any) -> Any:

@@ -58,8 +58,60 @@ def as_floats(x: Array) -> Array:
     return x if x.dtype.kind == "f" else x.astype(np.float64)
 
 
+def widened(x: Array) -> Array:
+    """At least float32, for sums and squares: float16 overflows from 256 squared on."""
+    return x.astype(np.float32) if x.dtype == np.float16 else as_floats(x)
+
+
+def narrowed(y: Array, x: Array) -> Array:
+    """A result that was computed from ``widened(x)``, in half precision again if ``x`` is."""
+    return y.astype(x.dtype) if x.dtype == np.float16 else y
+
+
+def beside(x: Array, values: Array) -> Array:
+    """``values``, which may be on the host, on the device of ``x``."""
+    return np.asarray(values, like=x) if isinstance(values, np.ndarray) else values
+
+
+def as_integers(x: Any, who: str, what: str) -> Array:
+    x = as_array(x, who, what)
+    if x.dtype.kind not in "iu":
+        raise dc.DTypeError(f"{who} got {what} of dtype {x.dtype}", "give integers")
+    return x
+
+
+def axis_of(x: Array, dim: int, who: str, name: str = "dim") -> int:
+    """An axis of ``x``, counted from the front."""
+    if not -x.ndim <= integer(dim, who, name) < x.ndim:
+        raise dc.ShapeError(
+            f"{who} has {name}={dim}, and got an input of shape {x.shape}",
+            "name an axis that the input has",
+        )
+    return int(dim) % x.ndim
+
+
 def wrong_input(who: str, expected: str, x: Array, fix: str) -> dc.ShapeError:
     return dc.ShapeError(f"{who} needs an input of shape {expected}, and got shape {x.shape}", fix)
+
+
+def channels_first(input: Any, who: str, channels: int, axes: tuple[str, ...]) -> Array:
+    """An input of shape ``(channels, *axes)``, or a batch of them."""
+    x, rank = as_array(input, who), len(axes)
+    if x.ndim not in (rank + 1, rank + 2) or x.shape[-rank - 1] != channels:
+        one = ", ".join([str(channels), *axes])
+        fix = "put the channels first, with np.moveaxis, and give the layer their number"
+        raise wrong_input(who, f"(N, {one}) or ({one})", x, fix)
+    return x
+
+
+def unsupported(who: str, name: str, value: Any, fix: str) -> dc.ArgumentError:
+    return dc.ArgumentError(f"{who} does not support {name}={value!r}", fix)
+
+
+def integer(value: Any, who: str, name: str) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give an integer")
+    return int(value)
 
 
 def count(value: Any, who: str, name: str, least: int = 1) -> int:
@@ -81,6 +133,24 @@ def number(value: Any, who: str, name: str, *, below: float = math.inf) -> float
     if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
         limit = "" if below == math.inf else f" and less than {below:g}"
         raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give a number of 0 or more{limit}")
+    return float(value)
+
+
+def positive(value: Any, who: str, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
+        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give a number above 0")
+    return float(value)
+
+
+def real(value: Any, who: str, name: str) -> float:
+    if not isinstance(value, numbers.Real) or math.isnan(value):
+        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give a number")
+    return float(value)
+
+
+def fraction(value: Any, who: str, name: str) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
+        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give a number from 0 to 1")
     return float(value)
 
 

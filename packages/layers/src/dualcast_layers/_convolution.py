@@ -5,11 +5,11 @@ from __future__ import annotations
 import math
 from typing import Any, ClassVar
 
-import numpy as np
-
 import dualcast as dc
-from dualcast_layers._checks import Array, Shape, as_array, choice, count, counts, wrong_input
+import dualcast.numpy as np
+from dualcast_layers._checks import Array, Shape, channels_first, choice, count, counts
 from dualcast_layers._initial import Factory
+from dualcast_layers._layer import Layer
 from dualcast_layers._windows import Window, patches
 
 #: NumPy's name for each padding mode.
@@ -21,7 +21,7 @@ _MODES: dict[str, Any] = {
 }
 
 
-class _Conv(dc.Module):
+class _Conv(Layer):
     #: The names of the axes that the kernel moves along.
     _axes: ClassVar[tuple[str, ...]]
 
@@ -58,7 +58,8 @@ class _Conv(dc.Module):
         self.bias = make.uniform((out_channels,), math.prod(kernel)) if bias else None
 
     def forward(self, input: Array) -> Array:
-        x, rank = self._checked(input), len(self._axes)
+        who = f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
+        x, rank = channels_first(input, who, self.in_channels, self._axes), len(self._axes)
         windows = [*map(Window, self.kernel_size, self.stride, self.dilation)]
         columns = patches(self._padded(x, windows), windows)
         batch, positions = x.shape[: -rank - 1], columns.shape[-2 * rank : -rank]
@@ -69,19 +70,6 @@ class _Conv(dc.Module):
         y = self.weight.reshape(self.groups, -1, depth) @ columns
         y = y.reshape(*batch, self.out_channels, *positions)
         return y if self.bias is None else y + self.bias.reshape(-1, *(1,) * rank)
-
-    def _checked(self, input: Array) -> Array:
-        who, rank = type(self).__name__, len(self._axes)
-        x = as_array(input, who)
-        if x.ndim not in (rank + 1, rank + 2) or x.shape[-rank - 1] != self.in_channels:
-            image = ", ".join([str(self.in_channels), *self._axes])
-            raise wrong_input(
-                f"{who}({self.in_channels}, {self.out_channels})",
-                f"(N, {image}) or ({image})",
-                x,
-                "put the channels first, with np.moveaxis, and set in_channels to their number",
-            )
-        return x
 
     def _widths(self, windows: list[Window]) -> list[tuple[int, int]]:
         """The padding before and after each axis. An odd total has its larger half after."""
@@ -120,6 +108,12 @@ def _checked_padding(padding: Any, stride: Shape, who: str) -> Shape | str:
             "give the padding as a number",
         )
     return padding
+
+
+class Conv1d(_Conv):
+    """:class:`Conv2d` along one axis, from ``(N, in_channels, L)`` to ``(N, out_channels, L')``."""
+
+    _axes = ("L",)
 
 
 class Conv2d(_Conv):

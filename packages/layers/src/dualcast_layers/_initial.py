@@ -11,13 +11,21 @@ import dualcast as dc
 from dualcast_layers._checks import Array, Shape
 
 
+def float_dtype(dtype: Any, who: str) -> np.dtype[Any]:
+    try:
+        if np.dtype(dtype).kind == "f":
+            return np.dtype(dtype)
+        name = np.dtype(dtype).name
+    except TypeError:
+        name = repr(dtype)
+    raise dc.DTypeError(f"{who} got dtype={name}", "give a NumPy float dtype, such as np.float32")
+
+
 class Factory:
     """Makes arrays with the ``device`` and ``dtype`` that a layer was given."""
 
     def __init__(self, who: str, device: str | None, dtype: Any) -> None:
-        self.device, self.dtype = device, np.dtype(np.float32 if dtype is None else dtype)
-        if self.dtype.kind != "f":
-            raise dc.DTypeError(f"{who} got dtype={self.dtype}", "give a float dtype")
+        self.device, self.dtype = device, float_dtype(np.float32 if dtype is None else dtype, who)
         if device is not None:
             dc.to_device((), device)  # an unknown device must fail before any number is drawn
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import dualcast as dc
 from dualcast_layers._checks import Array, as_array, count, wrong_input
 from dualcast_layers._initial import Factory
+from dualcast_layers._layer import Layer
 
 
 def affine(x: Array, weight: Array, bias: Array | None) -> Array:
@@ -14,7 +14,7 @@ def affine(x: Array, weight: Array, bias: Array | None) -> Array:
     return product if bias is None else product + bias
 
 
-class Linear(dc.Module):
+class Linear(Layer):
     """``input @ weight.T + bias``, from ``(..., in_features)`` to ``(..., out_features)``.
 
     Attributes:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, TypeAlias
-
-import numpy as np
+from typing import Any
 
 import dualcast as dc
+import dualcast.numpy as np
 from dualcast_layers._cells import starting_state
 from dualcast_layers._checks import Array, as_array, wrong_input
-
-Cell: TypeAlias = Callable[[Array, Any], Any]
+from dualcast_layers._layer import Layer
+from dualcast_layers._unrolling import Cell, output, unpadded, unrolled, valid_steps
 
 
 def _checked_cell(cell: Any, who: str) -> Cell:
@@ -23,24 +21,7 @@ def _checked_cell(cell: Any, who: str) -> Cell:
     return cell
 
 
-def _output(state: Any) -> Array:
-    return state[0] if isinstance(state, tuple | list) else state
-
-
-def _where(valid: Array, chosen: Array, other: Array) -> Array:
-    """``np.where`` with a condition on the leading axes."""
-    if np.shape(chosen)[: valid.ndim] != valid.shape:
-        raise dc.ShapeError(
-            f"Recurrent got lengths of shape {valid.shape}, and its cell's state has a part of "
-            f"shape {np.shape(chosen)}",
-            "put the batch first in every part of the state",
-        )
-    return np.where(
-        valid.reshape(*valid.shape, *(1,) * (np.ndim(chosen) - valid.ndim)), chosen, other
-    )
-
-
-class Recurrent(dc.Module):
+class Recurrent(Layer):
     """Runs a cell over a sequence, as one ``dc.scan``.
 
     A cell is any ``cell(x, state) -> state`` that starts from ``state=None``. Its output is the
@@ -62,62 +43,11 @@ class Recurrent(dc.Module):
         if not xs.ndim:
             raise wrong_input("Recurrent", "(T, ...)", xs, "put time on the first axis")
         state = starting_state(self.cell, np.zeros_like(xs, shape=xs.shape[1:]), state)
-        valid = None if lengths is None else _valid_steps(lengths, xs, state)
-        if valid is not None:
-            # Masking the results is not enough: the weights' gradient multiplies by the inputs.
-            xs = _where(valid, xs, 0)
-        if state is None:
-            return self._first_step_apart(xs, valid)
-        state, ys = dc.scan(self._step, state, (xs, valid))
-        return ys, state
-
-    def _step(self, state: Any, row: tuple[Array, Array | None]) -> tuple[Any, Array]:
-        x, valid = row
-        new = self.cell(x, state)
-        if valid is None:
-            return new, _output(new)
-        if state is not None:
-            new = dc.tree_map(lambda after, before: _where(valid, after, before), new, state)
-        return new, _where(valid, _output(new), 0)
-
-    def _first_step_apart(self, xs: Array, valid: Array | None) -> tuple[Array, Any]:
-        """For a cell whose state has no known shape until it has made one."""
-        if not len(xs):
-            raise dc.ShapeError(
-                f"Recurrent has no state to return after an empty sequence, of shape {xs.shape}",
-                "pass the initial state",
-            )
-        state, first = self._step(None, dc.tree_map(lambda rows: rows[0], (xs, valid)))
-        state, rest = dc.scan(self._step, state, dc.tree_map(lambda rows: rows[1:], (xs, valid)))
-        return np.concatenate([np.expand_dims(first, 0), rest]), state
+        valid = valid_steps(lengths, xs, "Recurrent", least=1 if state is None else 0)
+        return unrolled(self.cell, unpadded(xs, valid), state, valid)
 
 
-@dc.elementwise
-def _in_range(length: Any, least: int, steps: int) -> Any:
-    """A kernel, so that it also raises under ``jit``, where the lengths are known only later."""
-    if length < least or length > steps:
-        raise dc.ArgumentError(
-            f"Recurrent got a length of {length} for a sequence of {steps} steps",
-            f"give lengths from {least} to {steps}; time is the first axis",
-        )
-    return length
-
-
-def _valid_steps(lengths: Any, xs: Array, state: Any) -> Array:
-    """``(T, N)`` flags, false on padding."""
-    lengths = as_array(lengths, "Recurrent", "lengths")
-    if lengths.dtype.kind not in "iu":
-        raise dc.DTypeError(f"Recurrent got lengths of dtype {lengths.dtype}", "give integers")
-    if lengths.shape not in ((), xs.shape[1:2]):
-        raise dc.ShapeError(
-            f"Recurrent got lengths of shape {lengths.shape} for inputs of shape {xs.shape}",
-            "give one length for each sequence in a batch of shape (T, N, ...)",
-        )
-    lengths = _in_range(lengths, 1 if state is None else 0, len(xs))
-    return np.arange(len(xs)).reshape(-1, *(1,) * np.ndim(lengths)) < lengths
-
-
-class Stateful(dc.Module):
+class Stateful(Layer):
     """A cell that keeps its state between calls: ``layer(x)`` takes one step and gives the output.
 
     The state is carried through ``jit``, ``scan`` and every other transform. Gradients flow through
@@ -160,7 +90,7 @@ class Stateful(dc.Module):
                 )
         state = self.cell(x, self._initial_state(x) if state is None else state)
         self.state.value, self._input_shape.value = state, {x.shape: None}
-        return _output(state)
+        return output(state)
 
     def _initial_state(self, x: Array) -> Any:
         parts = [np.broadcast_to(part, (*x.shape[:-1], *part.shape)) for part in self.initial]

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import numpy as np
-
+import dualcast.numpy as np
 from dualcast_layers._checks import Array
 
 
@@ -33,11 +32,11 @@ class Window(NamedTuple):
 def patches(x: Array, windows: Sequence[Window]) -> Array:
     """From ``(..., *lengths)`` to ``(..., *positions, *sizes)``, with a window for each length."""
     for axis, window in enumerate(windows, x.ndim - len(windows)):
-        x = _along(x, axis, window)
+        x = along(x, axis, window)
     return x
 
 
-def _along(x: Array, axis: int, window: Window) -> Array:
+def along(x: Array, axis: int, window: Window) -> Array:
     """The windows along one axis, on a new last axis.
 
     The axis is cut into blocks of one stride, and the window slides by blocks. Taking every window
@@ -57,6 +56,13 @@ def _along(x: Array, axis: int, window: Window) -> Array:
 def _resized(x: Array, axis: int, length: int) -> Array:
     """Cut or extended at its end, where no window reads it."""
     missing = length - x.shape[axis]
-    if missing > 0:
-        return np.pad(x, [(0, missing if i == axis else 0) for i in range(x.ndim)])
-    return x[(slice(None),) * axis + (slice(length),)] if missing else x
+    if missing < 0:
+        return x[(slice(None),) * axis + (slice(length),)]
+    return padded(x, axis, 0, missing)
+
+
+def padded(x: Array, axis: int, before: int, after: int, fill: float = 0) -> Array:
+    if not before and not after:
+        return x
+    widths = [(before, after) if i == axis else (0, 0) for i in range(x.ndim)]
+    return np.pad(x, widths, constant_values=fill)
