@@ -58,3 +58,29 @@ def finite_differences(f, model, step=1e-6):
         name: np.reshape([slope(p, index) for index in np.ndindex(p.shape)], p.shape)
         for name, p in model.parameters().items()
     }
+
+
+def seeds(count):
+    return pytest.mark.parametrize("seed", range(count))
+
+
+class Draw:
+    """Options from a seed."""
+
+    def __init__(self, seed):
+        self.seed, self.rng = seed, np.random.default_rng(seed)
+
+    def int(self, low, high):
+        return int(self.rng.integers(low, high + 1))
+
+    def ints(self, count, low, high):
+        return tuple(self.int(low, high) for _ in range(count))
+
+    def flag(self):
+        return bool(self.int(0, 1))
+
+    def one_of(self, *options):
+        return options[self.int(0, len(options) - 1)]
+
+    def batch(self):
+        return self.one_of((), (1,), (3,))

@@ -6,39 +6,15 @@ import pytest
 import dualcast as dc
 import dualcast_layers as nn
 from layers.oracle import compare_one_call, output_and_gradient, torch, twins
-from layers.support import normal
+from layers.support import Draw, normal, seeds
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:LSTM with proj")
 
 
-def seeds(count):
-    return pytest.mark.parametrize("seed", range(count))
-
-
-class Draw:
-    """Options from a seed. A few of the seeds also compile, or go in forward mode."""
-
-    def __init__(self, seed):
-        self.seed, self.rng = seed, np.random.default_rng(seed)
-
-    def int(self, low, high):
-        return int(self.rng.integers(low, high + 1))
-
-    def ints(self, count, low, high):
-        return tuple(self.int(low, high) for _ in range(count))
-
-    def flag(self):
-        return bool(self.int(0, 1))
-
-    def one_of(self, *options):
-        return options[self.int(0, len(options) - 1)]
-
-    def batch(self):
-        return self.one_of((), (1,), (3,))
-
-    def gradient(self, **call):
-        gradient = output_and_gradient("forward" if self.seed % 7 == 3 else "reverse", **call)
-        return dc.jit(gradient) if self.seed % 11 == 3 else gradient
+def gradient_for(draw, **call):
+    """A few of the seeds compile, or go in forward mode."""
+    gradient = output_and_gradient("forward" if draw.seed % 7 == 3 else "reverse", **call)
+    return dc.jit(gradient) if draw.seed % 11 == 3 else gradient
 
 
 @seeds(40)
@@ -57,7 +33,7 @@ def test_convolutions(seed):
     }
     pair = twins(lambda nn: getattr(nn, f"Conv{rank}d")(2 * groups, 3 * groups, **options))
     x = normal(*draw.batch(), 2 * groups, *draw.ints(rank, 7, 11))
-    compare_one_call(draw.gradient(), *pair, x)
+    compare_one_call(gradient_for(draw), *pair, x)
 
 
 @seeds(96)
@@ -82,7 +58,7 @@ def test_pooling_with_many_ties(seed):
     options |= {"return_indices": draw.flag()} if "Max" in kind else {}
     pair = twins(lambda nn: getattr(nn, f"{kind}{rank}d")(**options))
     x = np.round(normal(*draw.batch(), 2, *draw.ints(rank, 7, 12), seed=seed))
-    compare_one_call(draw.gradient(), *pair, x)
+    compare_one_call(gradient_for(draw), *pair, x)
 
 
 def packed_call(layer, xs, hx, lengths):
@@ -114,7 +90,7 @@ def test_recurrent_stacks(seed):
     hx = draw.one_of(None, (h, -c) if kind == "LSTM" else h)
     some = list(draw.ints(3, 1, 5)) if batch else draw.int(1, 5)
     lengths = draw.one_of(None, some, some)
-    gradient = draw.gradient(call=lambda layer, x: layer(*x, lengths=lengths))
+    gradient = gradient_for(draw, call=lambda layer, x: layer(*x, lengths=lengths))
     compare_one_call(gradient, *pair, (xs, hx), lambda layer, x: packed_call(layer, *x, lengths))
 
 
@@ -131,7 +107,7 @@ def test_channel_norms_in_training_and_then_evaluation(seed):
     }
     ours, theirs = twins(lambda nn: getattr(nn, f"{kind}{rank}d")(3, **options))
     batch = (draw.int(1, 3),) if kind == "BatchNorm" else draw.batch()
-    shape, gradient = (*batch, 3, *draw.ints(rank, 2, 3)), draw.gradient()
+    shape, gradient = (*batch, 3, *draw.ints(rank, 2, 3)), gradient_for(draw)
     for step, training in enumerate([True, True, False]):
         x = 1 + normal(*shape, seed=step)
         compare_one_call(gradient, ours.train(training), theirs.train(training), x)
@@ -153,7 +129,7 @@ def compare_losses(draw, name, x, target, **options):
         x, call = (x, target), lambda lib: lambda layer, x: losses(lib, layer)(*x)
     else:
         call = lambda lib: lambda layer, x: losses(lib, layer)(x, native(lib, target))
-    compare_one_call(draw.gradient(call=call(nn)), *pair, x, call(torch.nn))
+    compare_one_call(gradient_for(draw, call=call(nn)), *pair, x, call(torch.nn))
 
 
 @seeds(48)

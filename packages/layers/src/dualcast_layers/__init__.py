@@ -4,9 +4,11 @@ import importlib as _importlib
 import types as _types
 
 from dualcast import Module, Parameter
+from dualcast_layers import schedules
 from dualcast_layers._activations import ReLU, logsigmoid, relu, sigmoid
 from dualcast_layers._cells import GRUCell, LSTMCell, RNNCell
 from dualcast_layers._classification import cross_entropy, nll_loss
+from dualcast_layers._clipping import clip_grad_norm, clip_grad_value
 from dualcast_layers._containers import Sequential
 from dualcast_layers._convolution import Conv1d, Conv2d
 from dualcast_layers._dropout import Dropout, dropout
@@ -35,7 +37,6 @@ from dualcast_layers._normalization import (
     InstanceNorm2d,
     InstanceNorm3d,
 )
-from dualcast_layers._optimizers import Adam
 from dualcast_layers._pooling import (
     AdaptiveAvgPool1d,
     AdaptiveAvgPool2d,
@@ -50,12 +51,15 @@ from dualcast_layers._recurrent import Recurrent, Stateful
 from dualcast_layers._shaping import Flatten, Identity
 from dualcast_layers._softmax import LogSoftmax, Softmax, log_softmax, softmax
 from dualcast_layers._stacks import GRU, LSTM, RNN
+from dualcast_layers._update_rules import SGD, Adam, AdamW, RMSprop
 
 __all__ = [
     "GRU",
     "LSTM",
     "RNN",
+    "SGD",
     "Adam",
+    "AdamW",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AdaptiveMaxPool1d",
@@ -87,6 +91,7 @@ __all__ = [
     "Module",
     "NLLLoss",
     "Parameter",
+    "RMSprop",
     "RNNCell",
     "ReLU",
     "Recurrent",
@@ -95,6 +100,8 @@ __all__ = [
     "Softmax",
     "Stateful",
     "binary_cross_entropy_with_logits",
+    "clip_grad_norm",
+    "clip_grad_value",
     "cross_entropy",
     "dropout",
     "huber_loss",
@@ -104,6 +111,7 @@ __all__ = [
     "mse_loss",
     "nll_loss",
     "relu",
+    "schedules",
     "sigmoid",
     "smooth_l1_loss",
     "softmax",

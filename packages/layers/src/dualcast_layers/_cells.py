@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, as_array, choice, count, wrong_input
+from dualcast_layers._checks import Array, as_array, wrong_input
 from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step
 from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import choice, count
 
 
 def state_parts(given: Any, names: tuple[str, ...], who: str) -> Sequence[Any]:

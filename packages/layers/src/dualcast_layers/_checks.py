@@ -1,4 +1,4 @@
-"""Checks on the arguments and inputs of layers. ``who`` is the name that an error shows.
+"""Checks on the inputs of layers. ``who`` is the name that an error shows.
 
 Code that runs in a ``forward`` or a ``step`` does without ``getattr``, ``hasattr`` and ``vars``.
 ``jit`` cannot tell what those read, so it would watch every attribute of the user's objects, and
@@ -7,14 +7,12 @@ retrace when a loss is added to a log.
 
 from __future__ import annotations
 
-import math
-import numbers
-from collections.abc import Collection
 from typing import Any, TypeAlias
 
 import numpy as np
 
 import dualcast as dc
+from dualcast_layers._options import integer
 
 #: An array of any backend, traced or not.
 Array: TypeAlias = Any
@@ -102,61 +100,3 @@ def channels_first(input: Any, who: str, channels: int, axes: tuple[str, ...]) -
         fix = "put the channels first, with np.moveaxis, and give the layer their number"
         raise wrong_input(who, f"(N, {one}) or ({one})", x, fix)
     return x
-
-
-def unsupported(who: str, name: str, value: Any, fix: str) -> dc.ArgumentError:
-    return dc.ArgumentError(f"{who} does not support {name}={value!r}", fix)
-
-
-def integer(value: Any, who: str, name: str) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer):
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give an integer")
-    return int(value)
-
-
-def count(value: Any, who: str, name: str, least: int = 1) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give an integer of {least} or more")
-    return int(value)
-
-
-def counts(value: Any, rank: int, who: str, name: str, least: int = 1) -> Shape:
-    """One integer for each of ``rank`` axes, from one for all or one for each."""
-    values = value if isinstance(value, tuple | list) else (value,) * rank
-    if len(values) != rank:
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give one integer, or {rank}")
-    return tuple(count(item, who, name, least) for item in values)
-
-
-def number(value: Any, who: str, name: str, *, below: float = math.inf) -> float:
-    """A Python float, which never widens the arrays that it meets, from 0 up to ``below``."""
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
-        limit = "" if below == math.inf else f" and less than {below:g}"
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give a number of 0 or more{limit}")
-    return float(value)
-
-
-def positive(value: Any, who: str, name: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 < float(value) < math.inf:
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give a number above 0")
-    return float(value)
-
-
-def real(value: Any, who: str, name: str) -> float:
-    if not isinstance(value, numbers.Real) or math.isnan(value):
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give a number")
-    return float(value)
-
-
-def fraction(value: Any, who: str, name: str) -> float:
-    if not isinstance(value, numbers.Real) or not 0 <= float(value) <= 1:
-        raise dc.ArgumentError(f"{who} got {name}={value!r}", "give a number from 0 to 1")
-    return float(value)
-
-
-def choice(value: Any, choices: Collection[str], who: str, name: str) -> str:
-    if not isinstance(value, str) or value not in choices:
-        raise dc.ArgumentError(
-            f"{who} got {name}={value!r}", f"give one of {', '.join(map(repr, choices))}"
-        )
-    return value

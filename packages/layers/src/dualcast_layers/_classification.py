@@ -8,18 +8,9 @@ import numpy as host
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import (
-    Array,
-    as_array,
-    beside,
-    fraction,
-    integer,
-    narrowed,
-    unsupported,
-    widened,
-    wrong_input,
-)
+from dualcast_layers._checks import Array, as_array, beside, narrowed, widened, wrong_input
 from dualcast_layers._losses import reduced, weighted_log
+from dualcast_layers._options import fraction, integer, is_zero, unsupported
 from dualcast_layers._softmax import log_shares
 
 
@@ -127,18 +118,18 @@ def cross_entropy(
     """
     who = "cross_entropy"
     scores, target = _Scores(input, weight, who), as_array(target, who, "target")
-    smoothing = fraction(label_smoothing, who, "label_smoothing")
+    smoothing = fraction.or_traced(label_smoothing, scores.x.dtype, who, "label_smoothing")
     if target.shape == scores.x.shape and target.dtype.kind == "f":
         if ignore_index != -100:
             fix = "give class numbers as the target; probabilities have no padding"
             raise unsupported(who, "ignore_index", ignore_index, fix)
-        shares = (1 - smoothing) * target + smoothing / scores.classes if smoothing else target
+        shares = (1 - smoothing) * target + smoothing / scores.classes
         logs = weighted_log(shares, scores.weighted(log_shares(scores.x, scores.axis)))
         return scores.loss(np.sum(logs, scores.axis), reduction)
     labels, kept = scores.labels(target, ignore_index)
     logs = scores.weighted(log_shares(np.where(kept, scores.x, 0), scores.axis))
     total = scores.picked(labels, logs)
-    if smoothing:
-        spread = smoothing / scores.classes * scores.picked(kept, logs)
-        total = spread + (1 - smoothing) * total if smoothing < 1 else spread
+    if not is_zero(smoothing):
+        spread = scores.picked(kept, logs) / scores.classes
+        total = weighted_log(1 - smoothing, total) + weighted_log(smoothing, spread)
     return scores.loss(total, reduction, labels)

@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, as_array, as_floats, fraction
+from dualcast_layers._checks import Array, as_array, as_floats
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import fraction, is_zero
 
 
-def dropout(input: Array, p: float = 0.5, training: bool = True, inplace: bool = False) -> Array:
+def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
     """In training, zero each element with probability ``p``, and divide the rest by ``1 - p``.
 
     The draws come from ``dc.random``. A NaN that is dropped reaches no value or gradient.
     """
-    x, p = as_array(input, "dropout"), fraction(p, "dropout", "p")
-    if not training or not p:
+    x = as_floats(as_array(input, "dropout"))
+    p = fraction.or_traced(p, x.dtype, "dropout", "p")
+    if not training or is_zero(p):
         return x
     kept = dc.random.uniform(x.shape, dtype=np.float32) >= p
-    return np.where(kept, as_floats(x) * (1 / (1 - p) if p < 1 else 0), 0)
+    return np.where(kept, x / (1 - p + (p == 1)), 0)  # with p = 1 nothing is kept
 
 
 class Dropout(Layer):

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from dualcast_layers._checks import Array, as_array, count, wrong_input
+from dualcast_layers._checks import Array, as_array, wrong_input
 from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import count
 
 
 def affine(x: Array, weight: Array, bias: Array | None) -> Array:

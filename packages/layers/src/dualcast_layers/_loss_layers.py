@@ -6,8 +6,9 @@ from typing import Any
 
 import dualcast as dc
 from dualcast_layers import _classification, _losses
-from dualcast_layers._checks import Array, as_array, fraction, integer, number, positive
+from dualcast_layers._checks import Array, as_array
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import fraction, integer, number, positive
 
 
 class _Loss(Layer):

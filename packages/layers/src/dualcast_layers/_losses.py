@@ -7,7 +7,8 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._activations import logsigmoid
-from dualcast_layers._checks import Array, as_array, as_floats, beside, choice, number, positive
+from dualcast_layers._checks import Array, as_array, as_floats, beside
+from dualcast_layers._options import choice, number, positive
 
 
 def checked_reduction(reduction: str, who: str) -> str:
@@ -69,11 +70,12 @@ def l1_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Any
     return reduced(_weighted(np.abs(x - y), weights), reduction, "l1_loss", weights)
 
 
-def _huber(difference: Array, delta: float) -> Array:
+def _smooth(difference: Array, beta: Any) -> Array:
+    """The size of a difference, with the corner at 0 rounded off within ``beta``."""
     size = np.abs(difference)
     # Not the square of the size, whose second derivative at 0 would be 0.
-    near = np.where(size < delta, difference, 0)
-    return np.where(size < delta, 0.5 * np.square(near), delta * (size - 0.5 * delta))
+    near = np.where(size < beta, difference, 0)
+    return np.where(size < beta, 0.5 * near * (near / (beta + (beta == 0))), size - 0.5 * beta)
 
 
 def huber_loss(
@@ -85,8 +87,10 @@ def huber_loss(
     """
     who = "huber_loss"
     x, y = _matching(input, target, who)
-    losses = _huber(x - y, positive(delta, who, "delta"))
-    return reduced(_weighted(losses, _spread(weight, x, who)), reduction, who)
+    delta = positive.or_traced(delta, x.dtype, who, "delta")
+    return reduced(
+        _weighted(delta * _smooth(x - y, delta), _spread(weight, x, who)), reduction, who
+    )
 
 
 def smooth_l1_loss(
@@ -94,8 +98,8 @@ def smooth_l1_loss(
 ) -> Array:
     """:func:`huber_loss` with ``delta=beta``, divided by ``beta``; :func:`l1_loss` if that is 0."""
     who = "smooth_l1_loss"
-    (x, y), beta = _matching(input, target, who), number(beta, who, "beta")
-    return reduced(_huber(x - y, beta) / beta if beta else np.abs(x - y), reduction, who)
+    x, y = _matching(input, target, who)
+    return reduced(_smooth(x - y, number.or_traced(beta, x.dtype, who, "beta")), reduction, who)
 
 
 def weighted_log(weight: Array, log: Array) -> Array:

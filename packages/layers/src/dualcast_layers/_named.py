@@ -40,6 +40,16 @@ def _by_name(tree: Any, who: str) -> dict[str, Any]:
     return leaves
 
 
+def gradients_by_name(tree: Any, who: str) -> dict[str, Any]:
+    given = _by_name(tree, who)
+    if any(isinstance(leaf, dc.Parameter) for leaf in given.values()):
+        raise dc.DTypeError(
+            f"{who} got parameters in place of their gradients",
+            "pass what dc.grad(loss)(model) returns",
+        )
+    return given
+
+
 class Targets:
     """The parameters that an optimiser updates.
 
@@ -53,7 +63,8 @@ class Targets:
                 raise dc.DTypeError(
                     f"{who} can update only parameters, and item {name!r} is a "
                     f"{type(leaf).__name__}",
-                    "pass the model itself, or wrap an array: dc.Parameter(array)",
+                    "pass the model itself, or wrap an array: dc.Parameter(array); for groups with "
+                    "their own options, make an optimiser for each",
                 )
         if not self.all:
             raise dc.ArgumentError(
@@ -65,12 +76,7 @@ class Targets:
 
     def gradients(self, tree: Any) -> dict[str, Array]:
         """A gradient of the right shape and dtype for each parameter that is not frozen."""
-        given = _by_name(tree, self.who)
-        if any(isinstance(leaf, dc.Parameter) for leaf in given.values()):
-            raise dc.DTypeError(
-                f"{self.who} got parameters in place of their gradients",
-                "pass what dc.grad(loss)(model) returns",
-            )
+        given = gradients_by_name(tree, self.who)
         wanted = [name for name, cell in self.distinct.items() if cell.requires_grad]
         missing = [name for name in wanted if name not in given]
         unexpected = [name for name in given if name not in self.all]

@@ -12,16 +12,13 @@ from dualcast_layers._checks import (
     Shape,
     as_array,
     channels_first,
-    count,
-    fraction,
     narrowed,
-    number,
-    unsupported,
     widened,
     wrong_input,
 )
 from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import count, fraction, number, unsupported
 from dualcast_layers._standardizing import mean_over, moments, rescaled, standardized
 
 

@@ -11,18 +11,9 @@ import numpy as host
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import (
-    Array,
-    Shape,
-    as_array,
-    beside,
-    count,
-    counts,
-    narrowed,
-    widened,
-    wrong_input,
-)
+from dualcast_layers._checks import Array, Shape, as_array, beside, narrowed, widened, wrong_input
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import count, counts
 from dualcast_layers._windows import Window, along, padded
 
 Table: TypeAlias = host.ndarray[Any, Any]

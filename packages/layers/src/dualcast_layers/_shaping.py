@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import dualcast as dc
-from dualcast_layers._checks import Array, as_array, axis_of, integer
+from dualcast_layers._checks import Array, as_array, axis_of
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import integer
 
 
 class Identity(Layer):

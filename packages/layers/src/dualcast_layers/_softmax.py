@@ -6,9 +6,10 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, as_array, axis_of, integer, narrowed, widened
+from dualcast_layers._checks import Array, as_array, axis_of, narrowed, widened
 from dualcast_layers._initial import float_dtype
 from dualcast_layers._layer import Layer
+from dualcast_layers._options import integer
 
 
 def _shifted(x: Array, axis: int) -> Array:

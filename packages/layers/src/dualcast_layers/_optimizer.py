@@ -1,0 +1,122 @@
+"""What optimisers share. All that changes between steps is in cells, so a step compiles once."""
+
+from __future__ import annotations
+
+import abc
+import math
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+import dualcast as dc
+from dualcast_layers._checks import Array, as_array
+from dualcast_layers._layer import Layer
+from dualcast_layers._named import Targets
+from dualcast_layers._options import number
+
+Schedule: TypeAlias = Callable[[Any], Any]
+#: What an optimiser remembers about one parameter.
+Memory: TypeAlias = dict[str, Any]
+
+
+@dc.elementwise
+def _checked_rate(rate: Any) -> Any:
+    """A kernel, so that it also raises under ``jit``, where the rate is known only later."""
+    if not 0 <= rate < math.inf:
+        raise dc.ArgumentError(f"the learning rate is {rate}", "give a finite number of 0 or more")
+    return rate
+
+
+class Optimizer(Layer, abc.ABC):
+    """The learning rate and the bookkeeping. A subclass says how one parameter moves."""
+
+    def __init__(
+        self, params: Any, lr: float | Schedule, weight_decay: float, maximize: bool
+    ) -> None:
+        who = type(self).__name__
+        self.weight_decay, self.maximize = number(weight_decay, who, "weight_decay"), maximize
+        self._targets = Targets(params, who)
+        self._schedule: Schedule | None = None
+        # Python numbers, which suit parameters of any dtype on any device.
+        self.steps = dc.State(0)
+        self.rate = dc.State(0.0)
+        self.lr = lr
+        self.state = {
+            name: {key: dc.State(value) for key, value in self._start(parameter.value).items()}
+            for name, parameter in self._targets.distinct.items()
+        }
+
+    @abc.abstractmethod
+    def _averages(self) -> list[str]:
+        """The names of the arrays that are kept for each parameter. They start at zero."""
+
+    def _start(self, parameter: Array) -> Memory:
+        # The step is counted for each parameter, since a frozen one sits some out.
+        return {"step": 0} | {name: np.zeros_like(parameter) for name in self._averages()}
+
+    def _decayed(self, parameter: Array, gradient: Array, lr: Any) -> tuple[Array, Array]:
+        if not self.weight_decay:
+            return parameter, gradient
+        return parameter, gradient + self.weight_decay * parameter
+
+    @abc.abstractmethod
+    def _movement(self, gradient: Array, memory: Memory, lr: Any) -> Array:
+        """What to subtract from a parameter. It updates ``memory``, whose step is this one."""
+
+    def extra_repr(self) -> str:
+        rate = self.rate.value if self._schedule is None else self._schedule
+        return ", ".join([f"lr={rate!r}", *self._arguments()])
+
+    @property
+    def lr(self) -> Any:
+        """The learning rate of the next step. Set it to a number, or to a function of the step.
+
+        The function gets the number of steps taken so far. It is run by ``dc.broadcast``, so it
+        may use ``if`` and ``math`` under ``jit`` too.
+        """
+        if self._schedule is None:
+            return self.rate.value
+        return _checked_rate(dc.broadcast(self._schedule, dc.numpy.asarray(self.steps.value)))
+
+    @lr.setter
+    def lr(self, lr: Any) -> None:
+        who = type(self).__name__
+        if callable(lr):
+            self._schedule = lr
+            return
+        if isinstance(lr, int | float | np.generic | str | None):
+            self.rate.value = number(lr, who, "lr")
+        elif (rate := as_array(lr, who, "lr")).ndim:
+            raise dc.ShapeError(f"{who} got an lr of shape {rate.shape}", "give one number")
+        else:
+            rate = _checked_rate(rate.astype(np.float64))
+            self.rate.value = float(rate) if isinstance(rate, np.generic) else rate
+        self._schedule = None
+
+    def step(self, grads: Any) -> None:
+        """Move each parameter that is not frozen. If it raises, nothing has changed.
+
+        Args:
+            grads: the gradient with respect to the tree that the optimiser was given.
+        """
+        gradients, lr = self._targets.gradients(grads), self.lr
+        writes = {self.steps: self.steps.value + 1}
+        for name, gradient in gradients.items():
+            parameter, memory = self._targets.distinct[name], self._memory(name)
+            gradient = -gradient if self.maximize else gradient
+            value, gradient = self._decayed(parameter.value, gradient, lr)
+            moved = value - self._movement(gradient, memory, lr)
+            writes[parameter] = moved.astype(parameter.dtype, copy=False)
+            writes |= {self.state[name][key]: new for key, new in memory.items()}
+        for cell, value in writes.items():
+            cell.value = value
+
+    def _memory(self, name: str) -> Memory:
+        memory = {key: cell.value for key, cell in self.state[name].items()}
+        if missing := [key for key in self._averages() if key not in memory]:
+            raise dc.StateError(
+                f"the options of {type(self).__name__} have changed, and it keeps no {missing[0]}",
+                "make a new optimiser with those options",
+            )
+        return memory | {"step": memory["step"] + 1}
