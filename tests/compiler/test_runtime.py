@@ -17,8 +17,9 @@ from compiler.graphs import run
 from dualcast._base.errors import ArgumentError
 from dualcast._ops import scalar as s
 from dualcast._ops import structure as st
+from dualcast.extend import disk_cache
 from dualcast_numpy import _pool, _threads
-from dualcast_numpy._native import cache, jit, runtime
+from dualcast_numpy._native import jit, runtime
 
 X = np.random.default_rng(0).standard_normal((700, 1500)).astype(np.float32)
 posix = pytest.mark.skipif(os.name != "posix", reason="needs fork and POSIX signals")
@@ -133,7 +134,7 @@ def test_a_sweep_removes_the_oldest_entries_and_nothing_else(tmp_path):
     for age, name in enumerate(["new.kernel", "old.kernel", "notes.txt"]):
         (tmp_path / name).write_bytes(bytes(100))
         os.utime(tmp_path / name, (0, 1000 - age))
-    cache.sweep(str(tmp_path), 150)
+    disk_cache.sweep(str(tmp_path), 150)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["new.kernel", "notes.txt"]
 
 

@@ -1,5 +1,6 @@
 """What a backend needs from core."""
 
+from dualcast._backend import disk_cache
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import hookimpl, register_backend
 from dualcast._base.errors import ArgumentError, BackendError
@@ -9,6 +10,7 @@ from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import Key, as_index
+from dualcast._workgroup import public as workgroup
 
 __all__ = [
     "API_VERSION",
@@ -24,7 +26,9 @@ __all__ = [
     "Var",
     "as_index",
     "compiled_op",
+    "disk_cache",
     "hookimpl",
     "kernel",
     "register_backend",
+    "workgroup",
 ]

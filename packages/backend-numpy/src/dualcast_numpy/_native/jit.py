@@ -15,7 +15,8 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from dualcast_numpy._native import cache, runtime
+from dualcast.extend import disk_cache
+from dualcast_numpy._native import runtime
 from dualcast_numpy._native.builder import Function, module
 
 TRIPLE: str = llvm.get_process_triple()
@@ -92,10 +93,10 @@ def link(functions: dict[str, Function], target: Target, effort: int = 2) -> dic
     versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
     key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     with lock:
-        code = cache.read(key)
+        code = disk_cache.read(key)
         if code is None:
             code = object_code(text, _machine(target, effort))
-            cache.write(key, code)
+            disk_cache.write(key, code)
         builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
         for name in runtime.PYTHON_API:
             builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)

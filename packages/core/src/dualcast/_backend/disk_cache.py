@@ -1,4 +1,4 @@
-"""Object code on disk. Whatever goes wrong here is a miss, never an error."""
+"""Built code on disk, under keys that are hexadecimal digests. Whatever goes wrong is a miss."""
 
 from __future__ import annotations
 
@@ -7,6 +7,8 @@ import hashlib
 import os
 import sys
 import threading
+
+__all__ = ["read", "write"]
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 #: Past this size the oldest entries go. One write in so many looks.

@@ -1,0 +1,74 @@
+"""The backend object. It loads pyopencl only when it is asked for its devices."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcast.extend import BackendError, workgroup
+
+if TYPE_CHECKING:
+    from dualcast_opencl._device import Device
+
+
+class OpenCLBackend(workgroup.WorkGroupBackend):
+    """``masks`` replace fields of each device's limits, to run another kind of device's kernels."""
+
+    name = "opencl"
+    dialect = workgroup.OPENCL
+
+    def __init__(self, **masks: Any) -> None:
+        super().__init__()
+        self._masks = masks
+        self._devices: tuple[Device, ...] | None = None
+        self._lock = threading.Lock()
+
+    def devices(self) -> Sequence[Device]:
+        if self._devices is None:
+            with self._lock:
+                self._devices = self._devices or self._search()
+        return self._devices
+
+    def _search(self) -> tuple[Device, ...]:
+        try:
+            from dualcast_opencl._device import Device
+            from dualcast_opencl._search import usable_devices
+        except ImportError as error:
+            raise BackendError(
+                f"pyopencl cannot be loaded: {error}",
+                "pip install pyopencl, with your device's OpenCL driver or, for the CPU, "
+                "pocl-binary-distribution",
+            ) from error
+        return tuple(Device(found, self._masks) for found in usable_devices())
+
+    def describe(self, device: Device) -> str:
+        return device.description
+
+    def limits(self, device: Device) -> workgroup.Limits:
+        return device.limits
+
+    def allocate(self, size: int, device: Device) -> Any:
+        return device.allocate(size)
+
+    def upload(self, host: np.ndarray[Any, Any], device: Device) -> Any:
+        return device.upload(host)
+
+    def download(self, memory: Any, start: int, host: np.ndarray[Any, Any], device: Device) -> None:
+        device.download(memory, start, host)
+
+    def build(self, source: str, device: Device) -> bytes:
+        return device.build(source)
+
+    def load(self, binary: bytes, names: Sequence[str], device: Device) -> Sequence[Any]:
+        return device.load(binary, names)
+
+    def launch(
+        self, function: Any, geometry: workgroup.Geometry, arguments: Sequence[Any], device: Device
+    ) -> None:
+        device.launch(function, geometry, arguments)
+
+    def synchronize(self, device: Device) -> None:
+        device.finish()

@@ -1,0 +1,198 @@
+"""One OpenCL device: its queue, its memory pool and its compiler.
+
+All work goes through one in-order queue. So a block that is back in the pool can be handed out at
+once: whatever still uses it was queued earlier, and ends before its next user starts.
+"""
+
+from __future__ import annotations
+
+import gc
+import os
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import numpy as np
+import pyopencl as cl
+from pyopencl.tools import ImmediateAllocator, MemoryPool
+
+from dualcast.extend import BackendError, workgroup
+from dualcast_opencl._search import kind_of
+
+T = TypeVar("T")
+
+#: The most memory that is kept while no array uses it, and its largest share of the device's.
+_MOST_IDLE_BYTES, _IDLE_SHARE = 1 << 30, 4
+_NO_MEMORY = {
+    cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
+    cl.status_code.OUT_OF_RESOURCES,
+    cl.status_code.OUT_OF_HOST_MEMORY,
+    cl.status_code.INVALID_BUFFER_SIZE,
+}
+
+#: The drivers' threads and handles do not survive a fork.
+_forked = False
+
+
+def _after_fork() -> None:
+    global _forked
+    _forked = True
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def _limits(device: cl.Device) -> workgroup.Limits:
+    platform, is_cpu = device.platform, kind_of(device) == "CPU"
+    return workgroup.Limits(
+        identity=f"{platform.version} {device.name} {device.version} {device.driver_version}",
+        compute_units=device.max_compute_units,
+        group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
+        groups=min(2**31 - 1, 2 ** (device.address_bits - 8) - 1),
+        argument_bytes=device.max_parameter_size,
+        local_bytes=device.local_mem_size,
+        float64="cl_khr_fp64" in device.extensions.split(),
+        vector_lanes=min(max(device.native_vector_width_float, 8), 16) if is_cpu else 0,
+    )
+
+
+def _size_text(size: int) -> str:
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size:,} bytes"
+
+
+class _Connection:
+    def __init__(self, device: cl.Device) -> None:
+        self.context = cl.Context([device])
+        self.queue = cl.CommandQueue(self.context)
+        self.pool = MemoryPool(ImmediateAllocator(self.queue))
+
+
+class Device:
+    def __init__(self, device: cl.Device, masks: dict[str, Any]) -> None:
+        self._device, self.name = device, device.name.strip()
+        self.limits = _limits(device)._replace(**masks)
+        self.description = (
+            f"{self.name} ({kind_of(device)}, {_size_text(device.global_mem_size)}, "
+            f"{'with' if self.limits.float64 else 'no'} float64, "
+            f"{device.platform.name} {device.driver_version})"
+        )
+        self._options = [*workgroup.OPENCL.options, "-w"]
+        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
+            self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        self._largest = device.max_mem_alloc_size
+        self._most_idle = min(_MOST_IDLE_BYTES, device.global_mem_size // _IDLE_SHARE)
+        self._opened: _Connection | None = None
+        #: A kernel object holds its arguments until it is queued, so threads take turns.
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return self.name
+
+    def _open(self) -> _Connection:
+        """A context holds memory on a GPU, so only a device that is used gets one."""
+        if _forked:
+            raise BackendError(
+                "OpenCL cannot be used in a process that was forked after the driver was loaded",
+                "start the process with multiprocessing's 'spawn' or 'forkserver' method, or fork "
+                "before the first use of OpenCL",
+            )
+        if self._opened is None:
+            with self._lock:
+                try:
+                    self._opened = self._opened or _Connection(self._device)
+                except cl.Error as error:
+                    raise self._failure("be opened", error) from error
+        return self._opened
+
+    def allocate(self, size: int) -> Any:
+        connection = self._open()
+        pool = connection.pool
+        if size > self._largest // 2:  # the pool would round it up, perhaps past the largest
+            flags = cl.mem_flags.READ_WRITE
+            return self._with_room(size, cl.Buffer, connection.context, flags, size)
+        with self._lock:
+            memory = self._with_room(size, pool.allocate, size)
+            if pool.managed_bytes - pool.active_bytes > self._most_idle:
+                pool.free_held()
+        return memory
+
+    def upload(self, host: np.ndarray[Any, Any]) -> Any:
+        # A new buffer, since a write to a pooled one would have to wait for the queue.
+        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+        return self._with_room(host.nbytes, cl.Buffer, self._open().context, flags, 0, host)
+
+    def download(self, memory: Any, start: int, host: np.ndarray[Any, Any]) -> None:
+        try:
+            cl.enqueue_copy(self._open().queue, host, memory, src_offset=start)
+        except cl.Error as error:
+            raise self._failure("give an array back", error) from error
+
+    def finish(self) -> None:
+        try:
+            self._open().queue.finish()
+        except cl.Error as error:
+            raise self._failure("finish its work", error) from error
+
+    def build(self, source: str) -> bytes:
+        try:
+            return bytes(self._built(cl.Program(self._open().context, source)).binaries[0])
+        except cl.Error as error:
+            raise BackendError(
+                f"a kernel failed to build on {self.description}. The compiler's log:\n{error}",
+                "update the driver or choose another device; if it still fails, report this log",
+            ) from error
+
+    def load(self, binary: bytes, names: Sequence[str]) -> list[cl.Kernel]:
+        try:
+            program = self._built(cl.Program(self._open().context, [self._device], [binary]))
+            return [cl.Kernel(program, name) for name in names]
+        except cl.Error as error:
+            raise self._failure("load a program", error) from error
+
+    def _built(self, program: cl.Program) -> Any:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always log
+            return program.build(self._options, cache_dir=False)  # type: ignore[arg-type]
+
+    def launch(
+        self, kernel: cl.Kernel, geometry: workgroup.Geometry, values: Sequence[Any]
+    ) -> None:
+        queue, (groups, size) = self._open().queue, geometry
+        with self._lock:
+            for index, value in enumerate(values):
+                kernel.set_arg(index, value)
+            # Some drivers give a buffer its memory only now.
+            self._with_room(0, cl.enqueue_nd_range_kernel, queue, kernel, (groups * size,), (size,))
+
+    def _with_room(self, size: int, action: Callable[..., T], *args: Any) -> T:
+        """Do something that needs memory. If there is none, free what can be, and try again."""
+        for last_try in (False, True):
+            try:
+                return action(*args)
+            except (cl.Error, MemoryError) as error:
+                if isinstance(error, cl.Error) and error.code not in _NO_MEMORY:
+                    raise self._failure("take work", error) from error
+                if last_try or size > self._largest:
+                    raise self._out_of_memory(size, error) from error
+            gc.collect()
+            self._open().pool.free_held()
+            self.finish()  # the driver keeps a freed block until the work on it is done
+        raise AssertionError
+
+    def _out_of_memory(self, size: int, error: Exception) -> BackendError:
+        wanted = f"an array of {_size_text(size)}" if size else "a kernel's arrays"
+        return BackendError(
+            f"{self.name} is out of memory for {wanted}: it has "
+            f"{_size_text(self._device.global_mem_size)}, and at most "
+            f"{_size_text(self._largest)} for one array ({error})",
+            "use a smaller batch or dtype, drop arrays that you no longer need, or use "
+            "dc.checkpoint",
+        )
+
+    def _failure(self, doing: str, error: Exception) -> BackendError:
+        return BackendError(
+            f"{self.description} failed to {doing}: {error}",
+            "check the device with python -m dualcast check opencl, and update its driver",
+        )

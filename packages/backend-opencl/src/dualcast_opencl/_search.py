@@ -1,0 +1,80 @@
+"""Finds the OpenCL devices that can run kernels."""
+
+from __future__ import annotations
+
+import shutil
+import sys
+
+import pyopencl as cl
+
+from dualcast.extend import BackendError
+
+_KINDS = {cl.device_type.GPU: "GPU", cl.device_type.ACCELERATOR: "accelerator"}
+_KINDS |= {cl.device_type.CPU: "CPU"}
+_DRIVERS = (
+    "install your device's OpenCL driver; for the CPU, that is PoCL: pip install "
+    "pocl-binary-distribution, apt install pocl-opencl-icd, or conda install -c conda-forge pocl"
+)
+
+
+def kind_of(device: cl.Device) -> str:
+    return next((name for bit, name in _KINDS.items() if device.type & bit), "other")
+
+
+def usable_devices() -> list[cl.Device]:
+    """GPUs first, the one with the most memory of its own leading, then accelerators and CPUs."""
+    usable, faults = [], []
+    for device in _all_devices():
+        if fault := _fault(device):
+            faults.append((f"{device.name.strip()} {fault[0]}", fault[1]))
+        else:
+            usable.append(device)
+    if usable:
+        return sorted(usable, key=_rank)
+    if not faults:
+        raise BackendError("no OpenCL driver that has a device is installed", _DRIVERS)
+    causes, fixes = ("; ".join(dict.fromkeys(texts)) for texts in zip(*faults))
+    raise BackendError(f"no OpenCL device is usable: {causes}", fixes)
+
+
+def _all_devices() -> list[cl.Device]:
+    # Having no platform, or no device on one, is an error in OpenCL.
+    absent = cl.status_code.PLATFORM_NOT_FOUND_KHR, cl.status_code.DEVICE_NOT_FOUND
+    devices, failure = [], None
+    try:
+        platforms = cl.get_platforms()
+    except cl.Error as error:
+        platforms, failure = [], error
+    for platform in platforms:
+        try:
+            devices += platform.get_devices()
+        except cl.Error as error:  # one broken driver must not hide the others
+            failure = error
+    if not devices and failure and failure.code not in absent:
+        raise BackendError(f"the OpenCL driver failed: {failure}", _DRIVERS) from failure
+    return devices
+
+
+def _rank(device: cl.Device) -> tuple[int, bool, int]:
+    kind = [*_KINDS.values(), "other"].index(kind_of(device))
+    return kind, bool(device.host_unified_memory), -device.global_mem_size if kind == 0 else 0
+
+
+def _fault(device: cl.Device) -> tuple[str, str] | None:
+    """Why a device cannot be used, and the fix."""
+    if not device.available or not device.compiler_available:
+        return "is offline or has no compiler", "check its driver with clinfo"
+    if device.version.split()[1] in ("1.0", "1.1") or device.profile != "FULL_PROFILE":
+        return "lacks the full profile of OpenCL 1.2", "install a newer driver"
+    if device.platform.name != "Portable Computing Language" or kind_of(device) != "CPU":
+        return None
+    if device.version.endswith("-generic") and "x86" in device.version:
+        return (
+            f"is newer than the compiler in PoCL {device.driver_version}, which can build nothing "
+            "for it",
+            "install a newer PoCL: apt install pocl-opencl-icd, or conda-forge's pocl",
+        )
+    # Without a linker, PoCL ends the process at the first launch.
+    if sys.platform != "win32" and shutil.which("ld") is None:
+        return "needs the linker ld, which is not on PATH", "install binutils, or put ld on PATH"
+    return None

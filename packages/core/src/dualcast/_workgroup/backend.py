@@ -1,0 +1,134 @@
+"""The base class of backends whose devices run C kernels in work-groups."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcast._backend.protocol import KernelBackend, Launch
+from dualcast._base.types import ArrayType, DType, Shape
+from dualcast._ir.graph import Var
+from dualcast._ir.kernel import Affine, Buffer, Kernel, Load, Store
+from dualcast._workgroup.device import Geometry, Limits, Strided
+from dualcast._workgroup.dialects import Dialect
+
+if TYPE_CHECKING:
+    from dualcast._workgroup.programs import Programs
+
+
+class WorkGroupBackend(KernelBackend):
+    """Prints kernels in a :attr:`dialect`, and packs their launches. Its arrays are ``Strided``.
+
+    A subclass gives ``devices`` and the abstract methods here, and usually ``synchronize``. Its
+    *memory* is any object that keeps a block of device memory alive. Work on a device must run in
+    the order in which it was queued, and memory may be dropped while work on it is still queued.
+    """
+
+    dialect: Dialect
+
+    def __init__(self) -> None:
+        self._programs: dict[Any, Programs] = {}
+
+    @abstractmethod
+    def limits(self, device: Any) -> Limits:
+        """What the device can do."""
+
+    @abstractmethod
+    def allocate(self, size: int, device: Any) -> Any:
+        """New memory of at least ``size`` bytes, which is never 0."""
+
+    @abstractmethod
+    def upload(self, host: np.ndarray[Any, Any], device: Any) -> Any:
+        """New memory that holds a copy of a dense host array, which is never empty."""
+
+    @abstractmethod
+    def download(self, memory: Any, start: int, host: np.ndarray[Any, Any], device: Any) -> None:
+        """Wait for queued work, and fill a dense host array from byte ``start`` of the memory."""
+
+    @abstractmethod
+    def build(self, source: str, device: Any) -> bytes:
+        """A program's binary, built with the dialect's options. Core keeps it on disk.
+
+        If the build fails, raise a ``BackendError`` that shows the compiler's log.
+        """
+
+    @abstractmethod
+    def load(self, binary: bytes, names: Sequence[str], device: Any) -> Sequence[Any]:
+        """The named functions of a binary. Raise a ``BackendError`` if the driver refuses it."""
+
+    @abstractmethod
+    def launch(
+        self, function: Any, geometry: Geometry, arguments: Sequence[Any], device: Any
+    ) -> None:
+        """Queue a function. It may be called from several threads at once.
+
+        An argument is memory, to be passed as a pointer to its start, or ``bytes``, to be passed
+        by value as one struct that is aligned to 8 bytes.
+        """
+
+    def programs(self, device: Any) -> Programs:
+        if device not in self._programs:
+            from dualcast._workgroup.programs import Programs  # this loads the printer
+
+            self._programs.setdefault(device, Programs(self, device))
+        return self._programs[device]
+
+    def dtypes(self, device: Any) -> frozenset[DType]:
+        lacking = set() if self.limits(device).float64 else {np.dtype(np.float64)}
+        return self.kernel_dtypes - lacking
+
+    def type_of(self, array: Strided) -> tuple[Shape, DType]:
+        return array.shape, array.dtype
+
+    def empty(self, shape: Shape, dtype: DType, device: Any) -> Strided:
+        memory = self.allocate((math.prod(shape) or 1) * dtype.itemsize, device)
+        return Strided(memory, device, shape, dtype)
+
+    def from_numpy(self, array: np.ndarray[Any, Any], device: Any) -> Strided:
+        if not array.size:
+            return self.empty(array.shape, array.dtype, device)
+        return Strided(self.upload(array, device), device, array.shape, array.dtype)
+
+    def to_numpy(self, array: Strided) -> np.ndarray[Any, Any]:
+        host = np.empty(array.shape, array.dtype)
+        if host.size:
+            dense = array if array.strides is None else self.copy(array)
+            self.download(dense.memory, dense.offset * host.itemsize, host, array.device)
+        return host
+
+    def copy(self, array: Strided) -> Strided:
+        result = self.empty(array.shape, array.dtype, array.device)
+        if 0 not in array.shape:
+            self.compile(_copying(array), array.device)([array, result])
+        return result
+
+    def addressable(self, array: Strided, device: Any) -> tuple[Strided, Shape | None]:
+        return array, array.strides
+
+    def view(self, array: Strided, shape: Shape, strides: Shape, offset: int) -> Strided:
+        return array.viewed(shape, strides, offset)
+
+    def compile(self, kernel: Kernel, device: Any) -> Launch:
+        return self.compile_all([kernel], device)[0]
+
+    def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
+        return self.programs(device).launches(kernels)
+
+    def source(self, kernel: Kernel, device: Any) -> str:
+        return self.programs(device).source(kernel)
+
+
+def _copying(array: Strided) -> Kernel:
+    from dualcast._compiler.nest import arranged
+    from dualcast._workgroup.device import dense_strides
+
+    source, target = Affine(0, array.steps), Affine(0, dense_strides(array.shape))
+    shape, forms = arranged(array.shape, [source], [target])
+    value = Var(ArrayType((), array.dtype))
+    body = Load(value, 0, forms[source]), Store(1, forms[target], value)
+    buffers = Buffer(array.dtype, False), Buffer(array.dtype, True)
+    return Kernel(buffers, shape[:-1], shape[-1], (), body, 4)
