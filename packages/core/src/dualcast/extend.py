@@ -5,6 +5,7 @@ from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Laun
 from dualcast._backend.registry import hookimpl, register_backend
 from dualcast._base.errors import ArgumentError, BackendError
 from dualcast._compiler.program import compiled_op
+from dualcast._control.collectives import sum_over_processes
 from dualcast._ir import kernel
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Kernel
@@ -30,5 +31,6 @@ __all__ = [
     "hookimpl",
     "kernel",
     "register_backend",
+    "sum_over_processes",
     "workgroup",
 ]

@@ -19,6 +19,8 @@ from dualcast._compiler.rewrite import simplify
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Primitive
+from dualcast._ops.higher import all_sum
+from dualcast._ops.rounds import rewindable
 from dualcast._trace.snapshots import private
 
 #: Takes untraced values of the graph's input types, in any layout, and leaves them unchanged.
@@ -71,6 +73,7 @@ class _Compiled:
     def __init__(self, graph: Graph, backend: KernelBackend) -> None:
         self._graph, self._backend = graph, backend
         self._types = graph.input_types
+        self._communicates = all_sum in graph.primitives
         self._prepared: Graph | None = None
         self._schedules: dict[tuple[Any, ...], Schedule] = {}
 
@@ -85,6 +88,12 @@ class _Compiled:
             arrays.append(array)
             key.append(strides)
         schedule = self._schedules.get(tuple(key)) or self._build(device, key[1:])
+        if self._communicates:
+            with rewindable() as rewind:
+                if (outs := schedule(arrays)) is None:
+                    rewind()
+                    outs = _interpreted(self._graph, args)
+                return outs
         outs = schedule(arrays)
         # After a failed check, the interpreter finds the element and raises its exception.
         return _interpreted(self._graph, args) if outs is None else outs

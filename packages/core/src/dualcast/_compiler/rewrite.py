@@ -18,7 +18,7 @@ from dualcast._interp.stage import StageLevel, StageValue, close
 from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
-from dualcast._ops.higher import check, host, map_, while_
+from dualcast._ops.higher import all_sum, check, host, map_, while_
 from dualcast._ops.structure import broadcast, broadcast_to, gather
 from dualcast._trace.levels import evaluate
 
@@ -170,7 +170,8 @@ class Rewriter(StageLevel):
 
 
 def _calls_host(node: Node) -> bool:
-    return node.primitive is host or any(host in graph.primitives for graph in node.subgraphs())
+    inside = [graph.primitives for graph in node.subgraphs()]
+    return any(host in found or all_sum in found for found in ({node.primitive}, *inside))
 
 
 def _acts_on_elements(node: Node) -> bool:

@@ -1,5 +1,14 @@
 """Rules for the primitives that hold graphs: calls, branches, loops, kernels."""
 
-from dualcast._control import calls, checks, custom, host, kernels, loops, scans
+from dualcast._control import calls, checks, collectives, custom, host, kernels, loops, scans
 
-__all__ = ["calls", "checks", "custom", "host", "kernels", "loops", "scans"]  # each defines rules
+__all__ = [
+    "calls",
+    "checks",
+    "collectives",
+    "custom",
+    "host",
+    "kernels",
+    "loops",
+    "scans",
+]  # each defines rules

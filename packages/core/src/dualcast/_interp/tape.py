@@ -17,6 +17,7 @@ from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._ops.chain import ONE, Scalar, add, convert
 from dualcast._ops.reductions import Extreme
+from dualcast._ops.rounds import NotTentatively, tentative
 from dualcast._ops.structure import as_index, slice_, unbroadcast
 from dualcast._trace.levels import Level, Tracer, bind, staging
 from dualcast._trace.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
@@ -153,10 +154,15 @@ class TapeLevel(Level):
                 and all(isinstance(s[1], _HOST) for s in seeds)
             ):
                 # Selection zeros make a difference only where the plain sweep gives NaN.
-                sweep = _PlainSweep(self.entries, seeds)
-                results = sweep.run(inputs)
-                if not sweep.gave_up and not any(map(_has_nan, compact(results))):
-                    return results
+                sweep, outer = _PlainSweep(self.entries, seeds), tentative.set(True)
+                try:
+                    results = sweep.run(inputs)
+                    if not sweep.gave_up and not any(map(_has_nan, compact(results))):
+                        return results
+                except NotTentatively:
+                    pass
+                finally:
+                    tentative.reset(outer)
             return _Sweep(self.entries, seeds).run(inputs)
 
 

@@ -94,6 +94,9 @@ custom = HigherOrder("custom")
 #: ``host(mask, *args, function=)``: Python code that cannot be traced, run on the host.
 host = HigherOrder("host")
 
+#: ``all_sum(*args, exchange=, order=)``: each operand's sum over processes, which all wait for it.
+all_sum = HigherOrder("all_sum", effect=True, keeps_operands=False)
+
 #: ``check(failed, *details, report=)``: no outputs. The operands broadcast together, and for the
 #: first element that failed, ``report(index, *details_there)`` gives the exception to raise.
 #: Compiled code looks only at ``failed``; if any is set, the interpreter reruns the graph to raise.

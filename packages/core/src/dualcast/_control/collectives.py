@@ -1,0 +1,79 @@
+"""Rules for ``all_sum``. It is linear and its own transpose, so every derivative is one more."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualcast._backend.registry import backend_of
+from dualcast._base.lists import spread
+from dualcast._base.types import ArrayType, Value, is_float
+from dualcast._control.derived import Jvp, Vjp, filled
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops.higher import all_sum
+from dualcast._ops.rounds import once
+from dualcast._ops.structure import Batched
+from dualcast._trace.boundary import as_result, is_weak, lower_argument
+from dualcast._trace.levels import bind
+
+HostArrays: TypeAlias = Sequence[np.ndarray[Any, Any]]
+Exchange: TypeAlias = Callable[[HostArrays, int], HostArrays]
+
+
+def sum_over_processes(arrays: Sequence[Any], exchange: Exchange) -> list[Any]:
+    """Each array's sum over a group of processes, under any transform and on any device.
+
+    The processes compute one function of all of their arguments. Forward mode moves the arguments
+    of all of them at once, and reverse mode differentiates the sum of their results. Processes
+    that run the same code call ``exchange`` equally often and in the same order, whatever their
+    data: it is never called to learn a shape, dropped as unused, or repeated.
+
+    Args:
+        exchange: takes host arrays, which it must not change, and how many times they have been
+            differentiated. It gives new arrays of the same types. Equal ones share compiled code.
+    """
+    values = [lower_argument(array, "an operand of a sum over processes") for array in arrays]
+    sums = bind(all_sum, values, {"exchange": exchange, "order": 0})
+    return [as_result(total, is_weak(array), fresh=True) for total, array in zip(sums, arrays)]
+
+
+def _derivatives(
+    terms: Sequence[Value | None], primals: Sequence[Value], params: Params
+) -> list[Value | None]:
+    """Zeros are sent too, since another process may have more than zero in their place."""
+    floats = [is_float(x) for x in primals]
+    higher = {**params, "order": params["order"] + 1}
+    return spread(bind(all_sum, filled(terms, primals, floats), higher), floats)
+
+
+@all_sum.define
+class _AllSum(Primitive):
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return list(types)
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        owners = [backend_of([arg]) for arg in args]
+        on_host = [np.asarray(owner.to_numpy(arg)) for owner, arg in zip(owners, args)]
+        sums = once(lambda: params["exchange"](on_host, params["order"]))
+        return [
+            total[()]
+            if isinstance(arg, np.generic)
+            else total
+            if isinstance(arg, np.ndarray)
+            else owner.from_numpy(total, owner.device_of(arg))
+            for total, owner, arg in zip(sums, owners, args, strict=True)
+        ]
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> Jvp:
+        return bind(all_sum, primals, params), _derivatives(tangents, primals, params)
+
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
+        outs = bind(all_sum, primals, params)
+        return outs, [*map(is_float, outs)], lambda cts: _derivatives(cts, outs, params)
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return bind(all_sum, args, params), batched
