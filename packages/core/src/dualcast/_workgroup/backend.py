@@ -4,20 +4,24 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from dualcast._backend.protocol import KernelBackend, Launch
-from dualcast._base.types import ArrayType, DType, Shape
-from dualcast._ir.graph import Var
-from dualcast._ir.kernel import Affine, Buffer, Kernel, Load, Store
+from dualcast._base.types import DType, Shape, type_of
+from dualcast._ir.kernel import Kernel
+from dualcast._ir.primitive import Primitive
+from dualcast._ops.reductions import argmax, argmin, argsort, matmul
+from dualcast._ops.structure import cumsum, scatter
 from dualcast._workgroup.device import Geometry, Limits, Strided
 from dualcast._workgroup.dialects import Dialect
 
 if TYPE_CHECKING:
     from dualcast._workgroup.programs import Programs
+
+_LIBRARY = frozenset({argmax, argmin, argsort, cumsum, matmul, scatter})
 
 
 class WorkGroupBackend(KernelBackend):
@@ -101,10 +105,18 @@ class WorkGroupBackend(KernelBackend):
         return host
 
     def copy(self, array: Strided) -> Strided:
-        result = self.empty(array.shape, array.dtype, array.device)
-        if 0 not in array.shape:
-            self.compile(_copying(array), array.device)([array, result])
-        return result
+        return self.programs(array.device).library("copy", type_of(array), array)
+
+    def op(self, primitive: Primitive) -> Callable[..., Any] | None:
+        if primitive not in _LIBRARY:
+            return None
+
+        def function(*arrays: Strided, **params: Any) -> Strided:
+            (result,) = primitive.infer([type_of(array) for array in arrays], params)
+            programs = self.programs(arrays[0].device)
+            return programs.library(primitive.name, result, *arrays, **params)
+
+        return function
 
     def addressable(self, array: Strided, device: Any) -> tuple[Strided, Shape | None]:
         return array, array.strides
@@ -120,15 +132,3 @@ class WorkGroupBackend(KernelBackend):
 
     def source(self, kernel: Kernel, device: Any) -> str:
         return self.programs(device).source(kernel)
-
-
-def _copying(array: Strided) -> Kernel:
-    from dualcast._compiler.nest import arranged
-    from dualcast._workgroup.device import dense_strides
-
-    source, target = Affine(0, array.steps), Affine(0, dense_strides(array.shape))
-    shape, forms = arranged(array.shape, [source], [target])
-    value = Var(ArrayType((), array.dtype))
-    body = Load(value, 0, forms[source]), Store(1, forms[target], value)
-    buffers = Buffer(array.dtype, False), Buffer(array.dtype, True)
-    return Kernel(buffers, shape[:-1], shape[-1], (), body, 4)

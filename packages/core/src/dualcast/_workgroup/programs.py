@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import struct
@@ -15,16 +16,18 @@ import numpy as np
 from dualcast._backend import disk_cache
 from dualcast._backend.protocol import Launch
 from dualcast._base.errors import ArgumentError, BackendError
+from dualcast._base.types import ArrayType
 from dualcast._ir.kernel import Kernel
-from dualcast._workgroup.device import Strided
-from dualcast._workgroup.lowering import FLAG, Lowered, lowered
+from dualcast._workgroup.device import Strided, dense_strides
+from dualcast._workgroup.library import RECIPES
+from dualcast._workgroup.recipes import FLAG, Operand, Recipe
 from dualcast._workgroup.statements import OVER_LIMIT
 from dualcast._workgroup.writer import Call, Function, Target, program_text
 
 if TYPE_CHECKING:
     from dualcast._workgroup.backend import WorkGroupBackend
 
-_FUNCTIONS_KEPT = 2048
+_FUNCTIONS_KEPT, _RECIPES_KEPT = 2048, 1024
 _LIMIT_VARIABLE, _DEFAULT_LIMIT, _HIGHEST_LIMIT = "DUALCAST_MAX_ITERATIONS", 10**7, 4 * 10**9
 
 
@@ -54,20 +57,42 @@ class Programs:
         self.backend, self.device = backend, device
         self.target = Target(backend.dialect, backend.limits(device))
         self._functions: OrderedDict[Function, Any] = OrderedDict()
+        self._library_launch = functools.lru_cache(_RECIPES_KEPT)(self._new_library_launch)
 
     def launches(self, kernels: Sequence[Kernel]) -> list[Launch]:
-        plans = [self._lowered(kernel) for kernel in kernels]
-        routines = iter(self.routines([call for plan in plans for call, _ in plan.calls]))
-        return [_Launch(self, plan, [next(routines) for _ in plan.calls]) for plan in plans]
+        return self._launches([self._lowered(kernel) for kernel in kernels])
+
+    def library(self, name: str, result: ArrayType, *arrays: Strided, **params: Any) -> Strided:
+        """One of the library's operations, whose result has this type."""
+        out = self.backend.empty(*result, self.device)
+        if 0 not in out.shape:
+            layouts = [(x.shape, x.dtype, x.strides) for x in (out, *arrays)]
+            self._library_launch(name, *layouts, **params)([out, *arrays])
+        return out
+
+    def _new_library_launch(self, name: str, *layouts: Any, **params: Any) -> Launch:
+        operands = [
+            Operand(number, shape, dtype, strides or dense_strides(shape))
+            for number, (shape, dtype, strides) in enumerate(layouts)
+        ]
+        recipe = Recipe(self.target, len(operands))
+        RECIPES[name](recipe, *operands, **params)
+        return self._launches([recipe])[0]
+
+    def _launches(self, recipes: Sequence[Recipe]) -> list[Launch]:
+        routines = iter(self._routines([call for each in recipes for call, _ in each.calls]))
+        return [_Launch(self, each, [next(routines) for _ in each.calls]) for each in recipes]
 
     def source(self, kernel: Kernel) -> str:
         functions = dict.fromkeys(call.function for call, _ in self._lowered(kernel).calls)
         return program_text(self.target.dialect, _named(list(functions)))
 
-    def _lowered(self, kernel: Kernel) -> Lowered:
-        return lowered(kernel, self.target)
+    def _lowered(self, kernel: Kernel) -> Recipe:
+        recipe = Recipe(self.target, len(kernel.buffers))
+        recipe.run(kernel, range(len(kernel.buffers)))
+        return recipe
 
-    def routines(self, calls: Sequence[Call]) -> list[Routine]:
+    def _routines(self, calls: Sequence[Call]) -> list[Routine]:
         """Those functions that this process has not met are built together."""
         most = self.target.limits.groups
         if any(call.geometry.groups > most for call in calls):
@@ -105,10 +130,10 @@ def _named(functions: Sequence[Function]) -> dict[str, Function]:
 class _Launch:
     """Only a kernel with checks or loops waits for the device, to read its own flag."""
 
-    def __init__(self, programs: Programs, plan: Lowered, routines: list[Routine]) -> None:
+    def __init__(self, programs: Programs, recipe: Recipe, routines: list[Routine]) -> None:
         self._backend, self._device = programs.backend, programs.device
-        self._scratch, self._has_flag = plan.scratch, plan.has_flag
-        self._steps = [(routine, arrays) for routine, (_, arrays) in zip(routines, plan.calls)]
+        self._scratch, self._has_flag = recipe.scratch, recipe.has_flag
+        self._steps = [(routine, arrays) for routine, (_, arrays) in zip(routines, recipe.calls)]
 
     def __call__(self, buffers: Sequence[Strided]) -> bool:
         backend, device = self._backend, self._device

@@ -1,0 +1,19 @@
+"""The primitives that are not row programs.
+
+Each is a function ``f(recipe, out, *operands, **params)`` that adds its calls to the recipe. The
+output is dense, and never empty.
+"""
+
+from collections.abc import Callable
+
+from dualcast._workgroup.library import lines, products, scattering, sorting
+
+RECIPES: dict[str, Callable[..., None]] = {
+    "argmax": lines.argmax,
+    "argmin": lines.argmin,
+    "argsort": sorting.argsort,
+    "copy": lambda recipe, out, x: recipe.map(out, [x]),
+    "cumsum": lines.cumsum,
+    "matmul": products.matmul,
+    "scatter": scattering.scatter,
+}
