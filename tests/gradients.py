@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
+from dualcast.extend import portable
 
 WAYS = {
     "reverse": dc.grad,
@@ -14,7 +15,7 @@ WAYS = {
     "reverse-jit": lambda f: dc.grad(dc.jit(f)),
     "forward-jit": lambda f: dc.grad(dc.jit(f), mode="forward"),
     "checkpoint": lambda f: dc.grad(dc.checkpoint(f)),
-    "vmap": lambda f: lambda x: dc.vmap(dc.grad(f))(np.stack([x, x]))[1],
+    "vmap": lambda f: portable(lambda x: dc.vmap(dc.grad(f))(np.stack([x, x]))[1]),
 }
 
 every_way = pytest.mark.parametrize("grad", WAYS.values(), ids=WAYS)

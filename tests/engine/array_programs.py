@@ -74,7 +74,7 @@ ARITHMETIC = [
     lambda a, b: np.where(a > 0.11, np.sqrt(np.where(a > 0.11, a, 1.0)), b),
     lambda a, b: np.cos(np.cumsum(a) * b[::-1]),
     lambda a, b: np.sin(np.max(a) + b[[2, 0, 0]]),
-    lambda a, b: np.sin(a * np.arange(3) + (b > 0.21)),
+    lambda a, b: np.sin(a * [0, 1, 2] + (b > 0.21)),
     lambda a, b: np.sin(a[np.argmax(b)] * np.float32(0.75) + b),
     lambda a, b: np.sin(a * np.sum(b > 0.13)),
     _assigned,

@@ -5,7 +5,6 @@ import pytest
 import scipy.special
 
 import dualcast as dc
-from dualcast._numpy.ufuncs import UFUNC_RULES
 from dualcast.testing import check_grads
 from gradients import WAYS, assert_close, both_modes, eager_and_jit, every_way
 
@@ -101,13 +100,12 @@ def test_scalar_rules_broadcast_and_use_math():
 
 
 @every_way
-def test_a_rule_for_a_ufunc_covers_direct_calls(grad, monkeypatch):
+def test_a_rule_for_a_ufunc_covers_direct_calls(grad):
     loss = lambda x: (
         scipy.special.j0(x).sum() + dc.broadcast(lambda v: scipy.special.j0(v), x).sum()
     )
     with pytest.raises(dc.NoRuleError, match=r"j0[\s\S]*scalar_rule"):
         grad(loss)(X)
-    monkeypatch.setitem(UFUNC_RULES, scipy.special.j0, None)  # so that the rule ends with the test
     dc.scalar_rule(lambda y, x: -scipy.special.j1(x))(scipy.special.j0)
     assert_close(grad(loss)(X), -2 * scipy.special.j1(X))
 

@@ -26,8 +26,8 @@ def changed(array, write):
     return copy
 
 
-def function(source):
-    names = {"np": np, "dnp": dnp, "C": C, "MASK": MASK, "GAPS": GAPS, "changed": changed}
+def function(source, move=lambda constants: constants):
+    names = {"np": np, "dnp": dnp, "changed": changed, **move({"C": C, "MASK": MASK, "GAPS": GAPS})}
     return eval(f"lambda x, v, t, s: ({source})", names)
 
 

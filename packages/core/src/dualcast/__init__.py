@@ -11,7 +11,14 @@ from dualcast._api.flow import cond, scan, while_loop
 from dualcast._api.module import Module
 from dualcast._api.scalar_rules import scalar_rule
 from dualcast._api.streams import seed
-from dualcast._api.tree_tools import destructure, stop_gradient, to_device, to_numpy, tree_map
+from dualcast._api.tree_tools import (
+    destructure,
+    stop_gradient,
+    synchronize,
+    to_device,
+    to_numpy,
+    tree_map,
+)
 from dualcast._api.vectorize import vmap
 from dualcast._backend.registry import backends
 from dualcast._base.errors import (
@@ -29,6 +36,7 @@ from dualcast._base.errors import (
 )
 from dualcast._files import load, save
 from dualcast._trace.cells import Parameter, State, no_commit
+from dualcast._trace.handles import DeviceArray
 
 __version__ = "0.1.0"
 
@@ -36,6 +44,7 @@ __all__ = [
     "ArgumentError",
     "BackendError",
     "DTypeError",
+    "DeviceArray",
     "Dual",
     "DualcastError",
     "EscapedTracerError",
@@ -71,6 +80,7 @@ __all__ = [
     "scan",
     "seed",
     "stop_gradient",
+    "synchronize",
     "testing",
     "to_device",
     "to_numpy",

@@ -1,8 +1,9 @@
 """What a backend needs from core."""
 
 from dualcast._backend import disk_cache
+from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
-from dualcast._backend.registry import hookimpl, register_backend
+from dualcast._backend.registry import register_backend
 from dualcast._base.errors import ArgumentError, BackendError
 from dualcast._compiler.program import compiled_op
 from dualcast._control.collectives import sum_over_processes
@@ -11,6 +12,7 @@ from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import Key, as_index
+from dualcast._trace.placement import portable
 from dualcast._workgroup import public as workgroup
 
 __all__ = [
@@ -30,6 +32,7 @@ __all__ = [
     "disk_cache",
     "hookimpl",
     "kernel",
+    "portable",
     "register_backend",
     "sum_over_processes",
     "workgroup",

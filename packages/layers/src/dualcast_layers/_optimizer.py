@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dualcast as dc
+from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array
 from dualcast_layers._layer import Layer
 from dualcast_layers._named import Targets
@@ -53,7 +54,7 @@ class Optimizer(Layer, abc.ABC):
 
     def _start(self, parameter: Array) -> Memory:
         # The step is counted for each parameter, since a frozen one sits some out.
-        return {"step": 0} | {name: np.zeros_like(parameter) for name in self._averages()}
+        return {"step": 0} | {name: dc.numpy.zeros_like(parameter) for name in self._averages()}
 
     def _decayed(self, parameter: Array, gradient: Array, lr: Any) -> tuple[Array, Array]:
         if not self.weight_decay:
@@ -94,6 +95,7 @@ class Optimizer(Layer, abc.ABC):
             self.rate.value = float(rate) if isinstance(rate, np.generic) else rate
         self._schedule = None
 
+    @portable
     def step(self, grads: Any) -> None:
         """Move each parameter that is not frozen. If it raises, nothing has changed.
 

@@ -9,8 +9,10 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._api.devices import placed_like
 from dualcast._api.module import Module, trainable
 from dualcast._api.staging import with_cells_read
+from dualcast._backend.places import Place, Resident, at
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import ArrayType, Value, type_of
@@ -24,6 +26,7 @@ from dualcast._trace.boundary import as_input, as_result, is_weak, lower_argumen
 from dualcast._trace.cells import Frame, Parameter, State, peek, stored_leaf
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
+from dualcast._trace.placement import place_for
 from dualcast._trace.snapshots import private
 
 #: From this size a kernel, with its threads and pooled output, beats one NumPy call.
@@ -91,8 +94,7 @@ class Flat:
     def derivative(self, values: Sequence[Value | None]) -> Any:
         """The derivative as the user gets it. None stands for zero."""
         return self.derivative_structure.build(
-            settled(zeros(type_of(self.values[i])) if values[i] is None else values[i])
-            for i in self.indices
+            settled(_beside(values[i], self.values[i])) for i in self.indices
         )
 
     def seeds(self, tree: Any, what: str) -> list[Value | None]:
@@ -111,6 +113,18 @@ class Flat:
             seed = as_seed(cast(seed, like.dtype))
             seeds[index] = seed if seeds[index] is None else add(seeds[index], seed)
         return seeds
+
+
+def _beside(derivative: Value | None, like: Value) -> Value:
+    """A derivative on the device of its value. A scalar's Jacobian may be an array, and stays."""
+    if not Place.in_use:
+        return zeros(type_of(like)) if derivative is None else derivative
+    if derivative is None:
+        with at(place_for([like])):
+            derivative = zeros(type_of(like))
+    if type(like) is Resident or not derivative.shape:
+        return placed_like(derivative, like)
+    return derivative
 
 
 def flat_outputs(tree: Any) -> Flat:

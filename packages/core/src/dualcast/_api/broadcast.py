@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast._api import sequential
 from dualcast._api.elements import Arguments
+from dualcast._backend.places import placed
 from dualcast._backend.registry import backend_of
 from dualcast._base.errors import (
     ArgumentError,
@@ -26,6 +27,7 @@ from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
 from dualcast._lift.failures import NoResultError, take_failure, with_index
 from dualcast._trace.boundary import as_result
 from dualcast._trace.levels import Tracer, known
+from dualcast._trace.placement import portable
 
 Strategy: TypeAlias = Literal["auto", "fused", "sequential"]
 
@@ -161,6 +163,7 @@ def _lifted(arguments: Arguments) -> Bound | CannotLift:
     return lift(arguments.function, arguments.given, arguments.dtypes, arguments.names)
 
 
+@portable
 def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy) -> Any:
     function, strategy = _unwrapped(f, strategy)
     arguments = Arguments(function, args, kwargs)
@@ -175,7 +178,7 @@ def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strat
             # and since the function is pure, nobody can tell that it was started twice.
             pass
     try:
-        outs = lifted.kernel.apply(*lifted.captured, *arguments.arrays.values())
+        outs = lifted.kernel.apply(*map(placed, lifted.captured), *arguments.arrays.values())
     except Exception as error:
         python_error = _as_in_python(error, arguments, lifted)
         if python_error is error:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from dualcast._api.arguments import Flat, flat_outputs
 from dualcast._api.derivatives import jvp, vjp
+from dualcast._backend.places import Place, at, moved_to, on_host
 from dualcast._base.errors import ArgumentError
+from dualcast._base.types import DType, Value
 from dualcast._ops.chain import cast
-from dualcast._ops.structure import reshape_to, slice_axis
+from dualcast._ops.structure import concat, reshape_to, slice_axis
 from dualcast._trace.boundary import as_result, lower
 from dualcast._trace.cells import Frame
+from dualcast._trace.placement import place_for, portable
 
 Vector = np.ndarray[Any, Any]
 VectorFunction = Callable[[Any], Any]
@@ -47,12 +51,17 @@ def check_grads(
         )
     inputs = Flat(tuple(args), "the argument")
     inputs.require_floats()
-    dtypes: set[Any] = {np.dtype(float), *[value.dtype for value in inputs.values]}
+    place = place_for(inputs.values, f)
+    wide = np.dtype(float if place is None or np.dtype(float) in place.dtypes(None) else "f")
+    dtypes: set[Any] = {wide, *[value.dtype for value in inputs.values]}
 
+    @portable
     def on_vector(vector: Any) -> Any:
         values, start = [], 0
         for like in inputs.values:
-            part = slice_axis(lower(vector), 0, range(start, start := start + like.size))
+            part = slice_axis(
+                lower(vector), 0, range(start, start := start + math.prod(like.shape))
+            )
             values.append(cast(reshape_to(part, like.shape), like.dtype))
         with Frame() as frame:
             for cell, index in inputs.cells.items():
@@ -63,40 +72,58 @@ def check_grads(
                 if v.dtype.kind == "f"
             ]
         dtypes.update(out.dtype for out in outs)
-        return _joined([as_result(out) for out in outs])
+        return _joined(outs, wide)
 
-    point = _joined(inputs.values)
-    on_vector(point)
-    precision = max(float(np.finfo(dtype).eps) for dtype in dtypes)
-    _Checker(modes, precision, rtol or 30 * precision**0.5).check(on_vector, point, order, "")
+    with at(place):
+        point = _joined(inputs.values, wide)
+        on_vector(point)
+        precision = max(float(np.finfo(dtype).eps) for dtype in dtypes)
+        checker = _Checker(modes, precision, rtol or 30 * precision**0.5, place, wide)
+        checker.check(on_vector, _fetched(point), order, "")
 
 
-def _joined(arrays: Sequence[Any]) -> Any:
-    return np.concatenate([np.zeros(0), *[np.reshape(array, -1) for array in arrays]])
+def _joined(values: Sequence[Value], dtype: DType) -> Any:
+    rows = [reshape_to(cast(value, dtype), (math.prod(value.shape),)) for value in values]
+    return as_result(concat(np.zeros(0, dtype), *rows, axis=0), fresh=True)
+
+
+def _fetched(vector: Any) -> Vector:
+    return np.asarray(on_host(lower(vector)), float)
 
 
 class _Checker:
-    def __init__(self, modes: Sequence[str], precision: float, rtol: float) -> None:
+    """Compares on the host. The functions take and give vectors of ``dtype`` at ``place``."""
+
+    def __init__(
+        self, modes: Sequence[str], precision: float, rtol: float, place: Place | None, dtype: DType
+    ) -> None:
         self.modes, self.precision, self.rtol = modes, precision, rtol
+        self.place, self.dtype = place, dtype
         self.rng = np.random.default_rng(0)
 
-    def check(self, f: VectorFunction, x: Vector, order: int, outer: str) -> None:
+    def sent(self, vector: Vector) -> Any:
+        return as_result(moved_to(vector.astype(self.dtype), self.place), fresh=True)
+
+    def check(self, function: VectorFunction, x: Vector, order: int, outer: str) -> None:
+        def f(point: Vector) -> Vector:
+            return _fetched(function(self.sent(point)))
+
         y = f(x)
         direction = self.rng.uniform(-1, 1, x.shape) * np.maximum(np.abs(x), 0.1)
         weights = self.rng.uniform(0.5, 1.5, y.shape) * self.rng.choice([-1, 1], y.shape)
         derivatives: dict[str, VectorFunction] = {
-            "forward": lambda at: jvp(f, (at,), (direction,))[1],
-            "reverse": lambda at: vjp(f, at)[1](weights)[0],
+            "forward": lambda point: jvp(function, (point,), (self.sent(direction),))[1],
+            "reverse": lambda point: vjp(function, point)[1](self.sent(weights))[0],
         }
         for mode in self.modes:
-            found = derivatives[mode](x)
+            found = _fetched(derivatives[mode](self.sent(x)))
             if mode == "forward":
                 self.compare(f, x, direction, found, np.abs(found), f"{mode}{outer}")
             else:
                 along = np.array([found @ direction])
                 size = np.abs(found) @ np.abs(direction) / np.sqrt(max(x.size, 1))
                 self.compare(
-                    lambda at: weights[None] @ f(at), x, direction, along, size, f"{mode}{outer}"
+                    lambda v: weights[None] @ f(v), x, direction, along, size, f"{mode}{outer}"
                 )
             if order > 1:
                 self.check(derivatives[mode], x, order - 1, f" over {mode}{outer}")

@@ -13,8 +13,9 @@ from dualcast._api import streams
 from dualcast._api.effects import HostDraws
 from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
 from dualcast._api.wrapper import Wrapper, liftable, require_callable
+from dualcast._backend.places import Place, at
 from dualcast._backend.protocol import Backend
-from dualcast._backend.registry import backend_of
+from dualcast._backend.registry import backend_for_graph
 from dualcast._base.errors import ArgumentError, StateError, warn_slow
 from dualcast._base.trees import Opaque, flatten
 from dualcast._base.types import Value
@@ -26,6 +27,7 @@ from dualcast._trace.boundary import Signature, as_result, is_weak, lower
 from dualcast._trace.cells import State, current_frame, peek, require_visible, store
 from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost, staging
+from dualcast._trace.placement import place_for, placing
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
@@ -123,6 +125,8 @@ class _Trace:
         self.staged, self.guard = staged, guard
         self._arguments = arguments  # keeps alive the objects whose ids are in the key
         self._programs: dict[Backend, Program] = {}
+        #: The device of the arguments and cells that it was traced for. Its constants are there.
+        self.place: Place | None = None
 
     def read_cells(self) -> list[Value] | None:
         """The cells' values, or None if one has changed its type since the trace."""
@@ -140,16 +144,17 @@ class _Trace:
                 values.append(value)
         return values
 
+    def _outputs(self, operands: list[Value]) -> list[Value]:
+        if staging.get() is not None or any(isinstance(x, Tracer) for x in operands):
+            return bind_call(self.staged.graph, operands)
+        backend = backend_for_graph(operands)
+        if backend not in self._programs:
+            self._programs[backend] = runner(self.staged.graph, backend)
+        return self._programs[backend](operands)
+
     def run(self, operands: list[Value], versions: dict[State, int]) -> Any:
         staged = self.staged
-        if staging.get() is not None or any(isinstance(x, Tracer) for x in operands):
-            outs = bind_call(staged.graph, operands)
-        else:
-            backend = backend_of(operands)
-            if backend not in self._programs:
-                self._programs[backend] = runner(staged.graph, backend)
-            outs = self._programs[backend](operands)
-        results, writes = staged.outcome(outs)
+        results, writes = staged.outcome(self._outputs(operands))
         result = staged.result.build(results, _fresh_result)
         if writes:
             _commit({c: staged.writes[c].stored(values) for c, values in writes.items()}, versions)
@@ -189,13 +194,16 @@ class _Jitted(Wrapper):
             versions = {cell: cell._version for cell in trace.staged.writes}
             change = trace.guard.change()
             cells = None if change else trace.read_cells()
-            if cells is not None:
+            if cells is not None and trace.place is place_for([*values, *cells]):
                 self._misses = max(self._misses - 0.25, 0)
                 return trace.run([*values, *cells, *trace.staged.captured], versions)
-            cause = repr(change) if change else "the shape or dtype of a cell"
-        trace = self._trace(arguments, key, cause)
+            cause = repr(change) if change else "the shape, dtype or device of a cell"
+        with at(place_for([*values, *arguments.static], self._function)):
+            trace = self._trace(arguments, key, cause)
         versions = {cell: cell._version for cell in trace.staged.writes}
-        return trace.run(trace.staged.operands(values), versions)
+        operands = trace.staged.operands(values)
+        trace.place = place_for(operands[: len(operands) - len(trace.staged.captured)])
+        return trace.run(operands, versions)
 
     def _call(self, call: tuple[Sequence[Any], dict[str, Any]]) -> Any:
         args, kwargs = call
@@ -283,6 +291,7 @@ class _Checkpointed(Wrapper):
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return call(self._function, *args, **kwargs)
 
+    @placing
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if innermost.get() is None:
             return self._function(*args, **kwargs)

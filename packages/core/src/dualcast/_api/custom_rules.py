@@ -14,6 +14,7 @@ from dualcast._api.staging import Template, is_traced_argument
 from dualcast._api.tree_calls import TreeCall, run_part, with_floats
 from dualcast._api.tree_tools import tree_map
 from dualcast._api.wrapper import Wrapper
+from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import (
     ArgumentError,
     NoRuleError,
@@ -54,7 +55,9 @@ def _linear_map(
     if frame.writes().keys() - frame.born:  # a replay would not write them
         return None
     constants = [
-        Degree.ZERO if isinstance(c, np.ndarray) and not c.any() else Degree.CONSTANT
+        Degree.ZERO
+        if isinstance(c, (np.ndarray, Resident)) and not on_host(c).any()
+        else Degree.CONSTANT
         for c in captured
     ]
     found = degrees(graph, [Degree.LINEAR] * len(types) + constants)

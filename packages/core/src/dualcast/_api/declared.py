@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Resident
 from dualcast._base.errors import TracingError
 from dualcast._base.types import Value, type_of
 from dualcast._control.custom import Rule
@@ -25,6 +26,8 @@ def shown(value: Value, weak: bool = False) -> Any:
     """A value as a rule's author gets it: a plain array whenever it is one."""
     if isinstance(value, Tracer):
         return handle(value, weak)
+    if type(value) is Resident:  # a plain handle, since the rule is written for NumPy
+        return handle(private(value), weak)
     if value.shape == () and isinstance(value, (np.ndarray, np.generic)):
         return value.item() if weak else value.flat[0]
     return private(value)

@@ -12,11 +12,13 @@ import numpy as np
 from dualcast._api import passes
 from dualcast._api.arguments import Flat
 from dualcast._api.wrapper import Wrapper, liftable, require_callable
+from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
 from dualcast._base.trees import LEAF, flatten
 from dualcast._control.linearity import NotLinearError
 from dualcast._trace.boundary import lower_argument
 from dualcast._trace.cells import State
+from dualcast._trace.placement import lent, place_for
 
 Argnums = int | Sequence[int]
 Mode = Literal["forward", "reverse"]
@@ -70,6 +72,9 @@ class _Derivative(Wrapper):
     def _checked(self, result: Any) -> Any:
         return result
 
+    def _beside(self, inputs: Flat, args: Sequence[Any], kwargs: dict[str, Any]) -> at:
+        return at(place_for([*inputs.values, args, kwargs], self._function))
+
     def _problem(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> tuple[passes.Function, Flat]:
@@ -81,9 +86,11 @@ class _Derivative(Wrapper):
                 "pass the differentiated arguments by position, and name each once",
             )
 
+        others, kwargs = lent((args, kwargs), only_foreign=True)
+
         def chosen_only(chosen: Any) -> tuple[Any, Any]:
             replaced = dict(zip(positions, [chosen] if self._single else chosen))
-            result = function(*[replaced.get(i, arg) for i, arg in enumerate(args)], **kwargs)
+            result = function(*[replaced.get(i, arg) for i, arg in enumerate(others)], **kwargs)
             result, aux = _with_aux(result, self._has_aux)
             return self._checked(result), aux
 
@@ -115,9 +122,10 @@ class _Gradient(_Derivative):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, inputs = self._problem(self._function, args, kwargs)
-        if self._mode == "forward":
-            return self._forward(function, inputs, self._chunk)
-        return self._reverse(function, inputs)
+        with self._beside(inputs, args, kwargs):
+            if self._mode == "forward":
+                return self._forward(function, inputs, self._chunk)
+            return self._reverse(function, inputs)
 
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """Inside a kernel, duals go through loops as they run, where a tape could not."""
@@ -165,33 +173,32 @@ class _Jacobian(_Derivative):
     modes = ("auto", "reverse", "forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        run, blocks, inputs = self._blocks(*self._problem(self._function, args, kwargs))
-        outputs = run.outputs
-        result = outputs.derivative_structure.build(
-            inputs.derivative(blocks[o]) for o in outputs.indices
-        )
+        function, inputs = self._problem(self._function, args, kwargs)
+        with self._beside(inputs, args, kwargs):
+            run, blocks = self._blocks(function, inputs)
+            result = run.outputs.derivative_structure.build(
+                inputs.derivative(blocks[o]) for o in run.outputs.indices
+            )
         run.commit()
         return (result, run.aux) if self._has_aux else result
 
-    def _blocks(
-        self, function: passes.Function, inputs: Flat
-    ) -> tuple[passes.Pass, passes.Blocks, Flat]:
+    def _blocks(self, function: passes.Function, inputs: Flat) -> tuple[passes.Pass, passes.Blocks]:
         if self._mode == "forward":
-            return *passes.forward_blocks(function, inputs, self._chunk), inputs
+            return passes.forward_blocks(function, inputs, self._chunk)
         # Only running the function tells how large its result is.
         try:
             run, pullback = passes.reverse_pass(function, inputs)
         except NotLinearError:
             if self._mode != "auto":
                 raise
-            return *passes.forward_blocks(function, inputs, self._chunk), inputs
+            return passes.forward_blocks(function, inputs, self._chunk)
         if self._mode == "auto" and run.outputs.size > max(inputs.size, self._chunk):
             # Forward mode is only quicker: what it cannot do, the tape in hand can.
             with contextlib.suppress(NotLinearError, StateError):
                 again, blocks = passes.forward_blocks(function, inputs, self._chunk)
                 passes.require_same(run, again)
-                return run, blocks, inputs
-        return run, passes.reverse_blocks(run, pullback, inputs, self._chunk), inputs
+                return run, blocks
+        return run, passes.reverse_blocks(run, pullback, inputs, self._chunk)
 
 
 @liftable
@@ -276,7 +283,8 @@ def jvp(
         )
     inputs = _inputs(tuple(primals), "the primal")
     seeds = inputs.seeds(tangents, "the tangent")
-    run, results = passes.forward_pass(lambda args: _with_aux(f(*args), has_aux), inputs, seeds)
+    with at(place_for(inputs.values, f)):
+        run, results = passes.forward_pass(lambda xs: _with_aux(f(*xs), has_aux), inputs, seeds)
     tangent = run.outputs.derivative(results)
     result = run.commit()
     return (result, tangent, run.aux) if has_aux else (result, tangent)
@@ -290,10 +298,13 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     """
     require_callable(f, "vjp")
     inputs = _inputs(primals, "the primal")
-    run, pull = passes.reverse_pass(lambda args: _with_aux(f(*args), has_aux), inputs)
+    place = place_for(inputs.values, f)
+    with at(place):
+        run, pull = passes.reverse_pass(lambda args: _with_aux(f(*args), has_aux), inputs)
 
     def pullback(cotangent: Any) -> tuple[Any, ...]:
-        return inputs.derivative(pull(run.outputs.seeds(cotangent, "the cotangent")))
+        with at(place):
+            return inputs.derivative(pull(run.outputs.seeds(cotangent, "the cotangent")))
 
     result = run.commit()
     return (result, pullback, run.aux) if has_aux else (result, pullback)

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import placed
+from dualcast._backend.registry import owner_of
 from dualcast._base.types import PYTHON_NUMBERS, DType, Shape, Value, broadcast_shapes
 from dualcast._lift.results import float_dtype
 from dualcast._numpy.promotion import holds_traced, value_of
@@ -30,10 +32,17 @@ def _elements_of(x: Any) -> Value | None:
     if type(x) in (list, tuple) and holds_traced(x):
         return value_of(x)
     if type(x) in (list, tuple, range) or (hasattr(type(x), "__array__") and not is_array(x)):
-        x = np.asarray(x)
+        return _as_elements(x)
     if not is_array(x):
         return None
-    return lower(x) if x.dtype.kind in "biuf" else x
+    return lower(x) if owner_of(type(x)) or x.dtype.kind in "biuf" else x
+
+
+def _as_elements(given: Any) -> Value:
+    x = np.asarray(given)
+    if x.dtype.kind not in "biuf":
+        return x
+    return placed(lower(x)) if type(given) in (list, tuple, range) else lower(x)
 
 
 class Arguments:

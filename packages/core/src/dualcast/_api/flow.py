@@ -46,6 +46,7 @@ from dualcast._trace.boundary import Signature, as_result, is_numeric, lower_arg
 from dualcast._trace.cells import peek, store, transaction
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import known, staging
+from dualcast._trace.placement import portable
 from dualcast._trace.reach import same
 from dualcast._trace.snapshots import private
 
@@ -84,6 +85,7 @@ def _staged_branches(
     return [first, second]
 
 
+@portable
 def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> Any:
     """``f(*args)`` if the scalar ``p`` is true, else ``g(*args)``.
 
@@ -126,6 +128,7 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
     return result.build(results)
 
 
+@portable
 def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any) -> Any:
     """``carry = init; while test(carry): carry = body(carry)``, in both modes.
 
@@ -185,6 +188,7 @@ def _staged_while(
     return loop.finish(bind_while(test_graph, body_graph, captured + loop.start()))
 
 
+@portable
 def scan(
     f: Callable[[Any, Any], tuple[Any, Any]],
     init: Any,

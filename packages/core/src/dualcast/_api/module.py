@@ -17,6 +17,7 @@ from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, store, stored_leaf
+from dualcast._trace.placement import portable
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
@@ -71,6 +72,7 @@ class Module(Opaque):
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define forward(self, ...)")
 
+    @portable
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 

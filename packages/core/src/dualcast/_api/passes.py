@@ -12,7 +12,7 @@ import numpy as np
 
 from dualcast._api.arguments import Flat, flat_outputs, map_handles, stripped_writes
 from dualcast._api.wrapper import call_user
-from dualcast._backend.registry import backend_of
+from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten
@@ -249,7 +249,7 @@ def require_same(first: Pass, other: Pass) -> None:
         raise _differing()
     for pair in zip(map(known, first.values), map(known, other.values)):
         if pair[0] is not None and pair[1] is not None:
-            a, b = (backend_of([value]).to_numpy(value) for value in pair)
+            a, b = map(on_host, pair)
             rounding = 8 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
             if not np.allclose(a, b, rtol=rounding, atol=0, equal_nan=True):
                 raise _differing()

@@ -1,4 +1,7 @@
-"""The distributions of ``dualcast.random``. Their parameters may be arrays, and traced."""
+"""The distributions of ``dualcast.random``. Their parameters may be arrays, and traced.
+
+A draw is made on ``device``; else beside its parameters; else where the running transform is.
+"""
 
 from __future__ import annotations
 
@@ -8,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._api import streams
+from dualcast._backend.places import at
+from dualcast._backend.registry import find_place
 from dualcast._base.errors import ArgumentError, DTypeError
 from dualcast._base.types import INDEX, DType, Shape, Value
 from dualcast._control.checks import Failure, require_none
@@ -17,6 +22,7 @@ from dualcast._ops import scalar
 from dualcast._ops.chain import add, cast
 from dualcast._ops.structure import broadcast
 from dualcast._trace.boundary import as_result
+from dualcast._trace.placement import place_for
 
 
 def _dtype(dtype: Any, kinds: str) -> DType:
@@ -47,44 +53,73 @@ def _unit(bits: Value, dtype: DType) -> Value:
     return scalar.multiply(whole, 2.0**-digits)
 
 
-def uniform(shape: Any = (), low: Any = 0.0, high: Any = 1.0, *, dtype: Any = np.float64) -> Any:
+def _beside(device: str | None, *parameters: Any) -> at:
+    return at(place_for(parameters) if device is None else find_place(device))
+
+
+def uniform(
+    shape: Any = (),
+    low: Any = 0.0,
+    high: Any = 1.0,
+    *,
+    dtype: Any = np.float64,
+    device: str | None = None,
+) -> Any:
     """Floats from ``low`` up to ``high``."""
-    shape, dtype = _shape(shape), _dtype(dtype, "f")
-    low, high = _parameter(low, shape, dtype), _parameter(high, shape, dtype)
-    return as_result(low + (high - low) * _unit(streams.draw(shape), dtype), fresh=True)
+    with _beside(device, low, high):
+        shape, dtype = _shape(shape), _dtype(dtype, "f")
+        low, high = _parameter(low, shape, dtype), _parameter(high, shape, dtype)
+        return as_result(low + (high - low) * _unit(streams.draw(shape), dtype), fresh=True)
 
 
-def normal(shape: Any = (), loc: Any = 0.0, scale: Any = 1.0, *, dtype: Any = np.float64) -> Any:
+def normal(
+    shape: Any = (),
+    loc: Any = 0.0,
+    scale: Any = 1.0,
+    *,
+    dtype: Any = np.float64,
+    device: str | None = None,
+) -> Any:
     """Normal floats with mean ``loc`` and standard deviation ``scale``."""
-    shape, dtype = _shape(shape), _dtype(dtype, "f")
-    loc, scale = _parameter(loc, shape, dtype), _parameter(scale, shape, dtype)
-    bits, wide = streams.draw(shape), np.promote_types(dtype, np.float32)
-    radius = scalar.sqrt(-2 * scalar.log(1 - _unit(bits, wide)))  # Box and Muller's transform
-    standard = radius * scalar.cos(2 * math.pi * _unit(streams.mixed(bits), wide))
-    return as_result(loc + scale * cast(standard, dtype), fresh=True)
+    with _beside(device, loc, scale):
+        shape, dtype = _shape(shape), _dtype(dtype, "f")
+        loc, scale = _parameter(loc, shape, dtype), _parameter(scale, shape, dtype)
+        bits, wide = streams.draw(shape), np.promote_types(dtype, np.float32)
+        radius = scalar.sqrt(-2 * scalar.log(1 - _unit(bits, wide)))  # Box and Muller's transform
+        standard = radius * scalar.cos(2 * math.pi * _unit(streams.mixed(bits), wide))
+        return as_result(loc + scale * cast(standard, dtype), fresh=True)
 
 
-def bernoulli(shape: Any = (), p: Any = 0.5) -> Any:
+def bernoulli(shape: Any = (), p: Any = 0.5, *, device: str | None = None) -> Any:
     """Booleans that are True with probability ``p``."""
-    shape = _shape(shape)
-    p = _parameter(p, shape, np.promote_types(value_of(p).dtype, np.float32))
-    valid = scalar.less_equal(0, p) & scalar.less_equal(p, 1)
-    require_none(~valid, Failure(ArgumentError, "p is {}", "give a probability from 0 to 1"), p)
-    return as_result(scalar.less(_unit(streams.draw(shape), p.dtype), p), fresh=True)
+    with _beside(device, p):
+        shape = _shape(shape)
+        p = _parameter(p, shape, np.promote_types(value_of(p).dtype, np.float32))
+        valid = scalar.less_equal(0, p) & scalar.less_equal(p, 1)
+        require_none(~valid, Failure(ArgumentError, "p is {}", "give a probability from 0 to 1"), p)
+        return as_result(scalar.less(_unit(streams.draw(shape), p.dtype), p), fresh=True)
 
 
-def integers(shape: Any, low: Any, high: Any = None, *, dtype: Any = np.int64) -> Any:
+def integers(
+    shape: Any, low: Any, high: Any = None, *, dtype: Any = np.int64, device: str | None = None
+) -> Any:
     """Integers from ``low`` up to but not including ``high``; from 0 to ``low`` without it."""
-    shape, dtype = _shape(shape), _dtype(dtype, "iu")
-    bounds = (0, low) if high is None else (low, high)
-    low, high = (_parameter(bound, shape, INDEX) for bound in bounds)
-    limits = np.iinfo(dtype)
-    valid = scalar.less(low, high) & scalar.less_equal(int(limits.min), low)
-    valid = valid & scalar.less_equal(scalar.subtract(high, 1), min(int(limits.max), (1 << 63) - 1))
-    cause = f"there are no {dtype} values, or not all, from {{}} up to {{}}"
-    require_none(
-        ~valid, Failure(ArgumentError, cause, "give low < high, in the dtype's range"), low, high
-    )
-    span = cast(scalar.subtract(high, low), streams.BITS)
-    offset = cast(scalar.remainder(streams.draw(shape), span), INDEX)
-    return as_result(cast(add(low, offset), dtype), fresh=True)
+    with _beside(device, low, high):
+        shape, dtype = _shape(shape), _dtype(dtype, "iu")
+        bounds = (0, low) if high is None else (low, high)
+        low, high = (_parameter(bound, shape, INDEX) for bound in bounds)
+        limits = np.iinfo(dtype)
+        valid = scalar.less(low, high) & scalar.less_equal(int(limits.min), low)
+        valid = valid & scalar.less_equal(
+            scalar.subtract(high, 1), min(int(limits.max), (1 << 63) - 1)
+        )
+        cause = f"there are no {dtype} values, or not all, from {{}} up to {{}}"
+        require_none(
+            ~valid,
+            Failure(ArgumentError, cause, "give low < high, in the dtype's range"),
+            low,
+            high,
+        )
+        span = cast(scalar.subtract(high, low), streams.BITS)
+        offset = cast(scalar.remainder(streams.draw(shape), span), INDEX)
+        return as_result(cast(add(low, offset), dtype), fresh=True)

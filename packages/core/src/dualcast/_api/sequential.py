@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.elements import Arguments
+from dualcast._backend.places import Resident, on_host, placed
+from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import LEAF, Structure, flatten
 from dualcast._base.types import PYTHON_NUMBERS, DType, Shape, Value
@@ -27,8 +29,8 @@ from dualcast._trace.levels import Tracer, innermost
 
 def _stream(array: Value, shape: Shape) -> Iterator[Any]:
     """An array's elements, broadcast and in C order."""
-    if isinstance(array, (np.ndarray, np.generic)):
-        return iter(np.broadcast_to(array, shape).flat)
+    if isinstance(array, (np.ndarray, np.generic, Resident)):
+        return iter(np.broadcast_to(on_host(array), shape).flat)
     flat = reshape_to(broadcast_to(array, shape), (math.prod(shape),))
     return (as_result(slice_(flat, key=(i,)), fresh=True) for i in range(flat.shape[0]))
 
@@ -117,7 +119,7 @@ def _kept(leaf: Any) -> Any:
         return handle(leaf._now, leaf._weak)
     if isinstance(leaf, (np.ndarray, np.bool_, int, float, complex)):
         return np.array(leaf)
-    if is_array(leaf) and leaf.dtype.kind in "biuf":
+    if is_array(leaf) and (owner_of(type(leaf)) or leaf.dtype.kind in "biuf"):
         return handle(lower(leaf))
     raise DTypeError(
         f"the broadcast function returned a {type(leaf).__name__}, not a number",
@@ -143,5 +145,5 @@ def _joined(column: Sequence[Any], dtype: DType, shape: Shape) -> Any:
     if any(isinstance(x, Traced) for x in column):
         joined = stacked([as_dtype(x, dtype) for x in column])
     else:
-        joined = np.array(column, dtype)
+        joined = placed(np.array(column, dtype))
     return as_result(reshape_to(joined, shape + shapes.pop()), fresh=True)

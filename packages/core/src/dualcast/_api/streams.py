@@ -16,7 +16,7 @@ from dualcast._base.errors import ArgumentError
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._ops.chain import add, cast
 from dualcast._ops.scalar import bitwise_xor, multiply, right_shift
-from dualcast._ops.structure import iota, reshape_to, slice_axis
+from dualcast._ops.structure import iota, reshape_to, slice_axis, update
 from dualcast._trace.boundary import lower
 from dualcast._trace.cells import State, commit_lock
 from dualcast._trace.handles import handle
@@ -26,6 +26,7 @@ _GOLDEN = 0x9E3779B97F4A7C15
 
 #: The key, and the number of draws so far.
 state = State(np.array([int.from_bytes(os.urandom(8)), 0], BITS))
+state._stays_on_host = True
 #: Tells the lanes of the enclosing vmaps apart. As a cell, it is an input of compiled functions.
 lane = State(np.zeros((), BITS), persistent=False)
 lane._ambient = True
@@ -63,7 +64,7 @@ def draw(shape: Shape) -> Value:
                 f"dc.random.state holds a {type_of(current)}, not a uint64[2]",
                 "restore a value that it once held, or call dc.seed(n)",
             )
-        state.value = handle(add(current, cast(iota(size=2), BITS)))
-    key, count = slice_axis(current, 0, 0), slice_axis(current, 0, 1)
+        key, count = slice_axis(current, 0, 0), slice_axis(current, 0, 1)
+        state.value = handle(update(current, add(count, 1), key=(1,)))
     stream = _substream(mixed(add(mixed(key), lower(lane))), count)
     return reshape_to(_substream(stream, iota(size=math.prod(shape))), shape)

@@ -12,6 +12,7 @@ from dualcast._api.declared import Call, OnElements, shown
 from dualcast._api.staging import Template, is_traced_argument, with_cells_read
 from dualcast._api.tree_tools import stop_gradient
 from dualcast._api.wrapper import call_user
+from dualcast._backend.places import at, here, on_host
 from dualcast._base.errors import (
     DTypeError,
     EscapedTracerError,
@@ -162,11 +163,13 @@ class TreeCall(Call):
             )
         rng = np.random.default_rng(0)
         samples = [
-            rng.uniform(0.25, 0.75, v.shape).astype(v.dtype) if (k := known(v)) is None else k
+            rng.uniform(0.25, 0.75, v.shape).astype(v.dtype)
+            if (k := known(v)) is None
+            else on_host(k)
             for v in self.values
         ]
         try:
-            with np.errstate(all="ignore"):
+            with np.errstate(all="ignore"), at(None):
                 outs = self.take_result(run(*samples))
         except Exception:
             raise error from None
@@ -219,7 +222,13 @@ def with_floats(template: Template, floats: Sequence[Value]) -> Any:
     """A tree of derivatives: the given ones at the floats, and zero at any other number."""
     given = iter(floats)
     return template.structure.build(
-        (shown(next(given)) if is_float(x) else np.zeros(x.shape))
+        (
+            shown(next(given))
+            if is_float(x)
+            else np.broadcast_to(0.0, x.shape)
+            if here.get()
+            else np.zeros(x.shape)
+        )
         if type(x) is Signature
         else 0.0
         if type(x) in (int, bool)

@@ -11,19 +11,21 @@ import numpy as np
 
 from dualcast._api.arguments import Flat
 from dualcast._api.devices import moved
-from dualcast._api.module import Module, rebuilt, trainable, with_contents
+from dualcast._api.module import Module, members, rebuilt, trainable, with_contents
 from dualcast._api.wrapper import liftable
-from dualcast._backend.registry import find_device
+from dualcast._backend.places import Resident, at
+from dualcast._backend.registry import find_place
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._numpy.promotion import value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import concat, reshape_to, slice_axis
-from dualcast._trace.boundary import as_result, is_array, is_weak, lower
+from dualcast._trace.boundary import as_result, is_array, is_weak, lower, public
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
+from dualcast._trace.placement import place_for, stored_values
 from dualcast._trace.snapshots import private
 
 
@@ -85,7 +87,8 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     shapes, size = [value.shape for value in flat.values], flat.size
     strong = [value.dtype for value, weak in zip(flat.values, flat.weak) if not weak]
     dtype = np.result_type(*set(strong)) if strong else np.dtype(np.float64)
-    pieces = [reshape_to(cast(value, dtype), (math.prod(value.shape),)) for value in flat.values]
+    with at(place_for(flat.values)):
+        pieces = [reshape_to(cast(x, dtype), (math.prod(x.shape),)) for x in flat.values]
     offsets = list(itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0)))
 
     def rebuild(v: Any) -> Any:
@@ -106,7 +109,7 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
 def to_device(tree: Any, device: str) -> Any:
     """A copy of a tree with its arrays and cells on a device, such as "numpy" or "name:1"."""
-    find_device(device)
+    find_place(device)
 
     def leaf_on_device(leaf: Any) -> Any:
         if not is_array(leaf) or is_weak(leaf):
@@ -115,7 +118,7 @@ def to_device(tree: Any, device: str) -> Any:
         result = moved(value, device)
         if isinstance(result, Tracer):
             return handle(result)
-        return private(result) if result is value else result
+        return public(private(result) if result is value else result)
 
     copied = rebuilt(tree, lambda cell: with_contents(cell, map_leaves(leaf_on_device, cell.value)))
     return map_leaves(leaf_on_device, copied)
@@ -124,3 +127,12 @@ def to_device(tree: Any, device: str) -> Any:
 def to_numpy(tree: Any) -> Any:
     """A copy of a tree with its arrays on the host."""
     return to_device(tree, "numpy")
+
+
+def synchronize(tree: Any) -> Any:
+    """Wait until the devices that hold a tree's arrays have computed them. Returns the tree."""
+    leaves = flatten(tree)[0]
+    cells = [member for leaf in leaves for _, member in members(leaf)]
+    for place in {x.place for x in stored_values([*leaves, *cells]) if type(x) is Resident}:
+        place.backend.synchronize(place.device)
+    return tree

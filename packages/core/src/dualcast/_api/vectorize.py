@@ -11,6 +11,7 @@ from dualcast._api import streams
 from dualcast._api.arguments import stripped_writes
 from dualcast._api.effects import LONGEST_WATCHED, HostDraws
 from dualcast._api.wrapper import Wrapper, call_user
+from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, ShapeError, StateError
 from dualcast._base.trees import LEAF, Structure, flatten
 from dualcast._base.types import Value
@@ -21,6 +22,7 @@ from dualcast._ops.structure import iota, move_axis
 from dualcast._trace.boundary import as_input, as_result, is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import handle
+from dualcast._trace.placement import lent, place_for
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
@@ -50,7 +52,7 @@ def _shared(leaf: Any) -> Any:
     """An argument that is not mapped. A plain ndarray could not be indexed by a mapped one."""
     if type(leaf) is np.ndarray and leaf.shape and leaf.dtype.kind in "biuf":
         return as_input(private(lower(leaf)))
-    return leaf
+    return lent(leaf)
 
 
 class _Vectorized(Wrapper):
@@ -63,7 +65,8 @@ class _Vectorized(Wrapper):
         mapped = self._mapped(leaves, _axis_per_leaf((self._in_axes, 0), structure, "in_axes"))
         roots = [self._function, *[leaf for leaf in leaves if not is_numeric(leaf)]]
         draws = HostDraws(Reach(roots, LONGEST_WATCHED))
-        with BatchLevel(next(iter(mapped.values())).shape[0]) as level, Frame() as frame:
+        size, place = next(iter(mapped.values())).shape[0], place_for(mapped.values())
+        with at(place), BatchLevel(size) as level, Frame() as frame:
             position, *tracers = level.join(
                 [iota(size=level.size), *mapped.values()], [True] * (len(mapped) + 1)
             )
@@ -79,7 +82,8 @@ class _Vectorized(Wrapper):
         draws.require_none("vmap")
         if frame.born:
             frame.drop(frame.born - Reach([*roots, *outs]).cells)
-        results = [_result(level, *triple) for triple in zip(outs, values, axes)]
+        with at(place):
+            results = [_result(level, *triple) for triple in zip(outs, values, axes)]
         frame.commit(stripped_writes(frame, lambda value: _same_on_all_lanes(level, value)))
         return out_structure.build(results)
 

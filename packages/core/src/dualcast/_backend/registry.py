@@ -1,143 +1,189 @@
-"""Finds backends through pluggy, and tells which one owns an array."""
+"""The known backends and their devices, and which of them owns an array."""
 
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
-import pluggy
 
-from dualcast._backend.protocol import API_VERSION, Backend
+from dualcast._backend import plugins
+from dualcast._backend.places import Place, Resident, here, is_uniform, place_of
+from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError
 from dualcast._base.types import Value
 from dualcast._ir.primitive import Primitive
 
-hookimpl = pluggy.HookimplMarker("dualcast")
-_hookspec = pluggy.HookspecMarker("dualcast")
+HOST = "numpy"
 
 
-class _Hooks:
-    @_hookspec
-    def dualcast_backend(self) -> Backend | None:
-        """Return the plugin's backend."""
+class Plugin(NamedTuple):
+    """A plugin's name, its backend if it gave one, and why it cannot be used, if it cannot."""
+
+    name: str
+    backend: Backend | None
+    problem: str | None
 
 
 class _Registry:
+    #: These two need higher layers, which supply them.
+    new_place: Callable[..., Place]
+    plain_host: Callable[[], Backend]
+
     def __init__(self) -> None:
         self.backends: dict[str, Backend] = {}
-        self.failures: dict[str, str] = {}
+        self.failures: list[Plugin] = []
+        self.places: dict[tuple[Backend, int], Place] = {}
+        self.host: Backend | None = None
         self.searched = False
         self.lock = threading.RLock()
 
     def add(self, backend: Backend) -> None:
-        if backend.api_version != API_VERSION:
-            raise BackendError(
-                f"backend {backend.name!r} speaks protocol {backend.api_version}, "
-                f"and this dualcast speaks {API_VERSION}",
-                "install matching versions of dualcast and the backend",
+        first = self.backends.setdefault(backend.name, backend)
+        if first is not backend:
+            kinds = " and ".join(
+                f"{type(b).__module__}.{type(b).__name__}" for b in (first, backend)
             )
-        if self.backends.setdefault(backend.name, backend) is not backend:
             raise BackendError(
-                f"two backends are named {backend.name!r}", "uninstall or rename one of them"
+                f"two backends are named {backend.name!r}, {kinds}; the first is in use",
+                "uninstall or rename one of them",
             )
+        if backend.name != HOST and backend.array_types:  # its arrays may turn up at any time
+            Place.in_use = True
 
     def all(self) -> dict[str, Backend]:
         with self.lock:
             if not self.searched:
-                self._search()
-                self.searched = True
+                self.searched = True  # a plugin may use dualcast while it is imported
+                try:
+                    self._search()
+                except BaseException:
+                    self.backends, self.failures, self.searched = {}, [], False
+                    raise
         return self.backends
 
     def _search(self) -> None:
-        from importlib.metadata import entry_points  # slow to import, and needed only here
-
-        manager = pluggy.PluginManager("dualcast")
-        manager.add_hookspecs(_Hooks)
-        for entry in entry_points(group="dualcast"):
-            # Each plugin is loaded and asked alone, so that a broken one leaves the others usable.
+        for name, found in plugins.installed():
             try:
-                others = manager.get_plugins()
-                manager.register(entry.load(), entry.name)
-                for backend in manager.subset_hook_caller("dualcast_backend", others)():
-                    self.add(backend)
+                if isinstance(found, Backend):
+                    self.add(found)
+                    continue
             except Exception as error:
-                self.failures[entry.name] = f"{type(error).__name__}: {error}"
+                found = plugins.reason(error)
+            self.failures.append(Plugin(name, None, found))
+
+    def place(self, backend: Backend, index: int) -> Place:
+        with self.lock:
+            if (backend, index) not in self.places:
+                name = f"{backend.name}:{index}" if index else backend.name
+                device, types = backend.devices()[index], backend.array_types
+                # Arrays of a type that is another backend's could not be told from that one's.
+                native = bool(types) and all(owner_of(kind) is backend for kind in types)
+                self.places[backend, index] = self.new_place(backend, device, name, native=native)
+            return self.places[backend, index]
 
     def missing(self, what: str) -> BackendError:
-        usable = ", ".join(self.backends)
-        failed = "".join(f"; {name!r} failed with {why}" for name, why in self.failures.items())
-        found = f"the usable backends are {usable}" if usable else "no backend is installed"
+        found = f"the installed backends are {', '.join(self.backends)}"
+        failed = "".join(f"; the plugin {p.name!r} failed: {p.problem}" for p in self.failures)
         return BackendError(
-            f"there is no backend for {what}: {found}{failed}",
+            f"there is no backend for {what}: "
+            f"{found if self.backends else 'no backend is installed'}{failed}",
             "install the backend's package (dualcast-numpy for the CPU; the dualcast-all "
-            "bundle includes it)",
+            "bundle includes it), and see python -m dualcast info",
         )
 
 
-_registry = _Registry()
+registry = _Registry()
 _owners: dict[type, Backend] = {}
 _ops: dict[tuple[Backend, Primitive], Callable[..., Value]] = {}
 
 
 def register_backend(backend: Backend) -> None:
     """Make a backend usable in this process without installing it as a plugin."""
-    _registry.all()
-    _registry.add(backend)
+    plugins.require_valid(backend)
+    registry.all()
+    registry.add(backend)
+
+
+def _problem(backend: Backend) -> str | None:
+    try:
+        return None if len(backend.devices()) else "it has no devices"
+    except Exception as error:
+        return plugins.reason(error)
+
+
+def survey() -> list[Plugin]:
+    """Every plugin. This loads their libraries, to ask for devices."""
+    loaded = [Plugin(name, b, _problem(b)) for name, b in registry.all().items()]
+    return sorted(loaded, key=lambda plugin: plugin.name != HOST) + registry.failures
 
 
 def backends() -> list[str]:
-    """The names of the usable backends."""
-    return list(_registry.all())
+    """The names of the usable backends. ``python -m dualcast info`` tells why any other is not."""
+    return [plugin.name for plugin in survey() if plugin.problem is None]
 
 
-def find_device(name: str) -> tuple[Backend, Any]:
-    """The backend and device for ``"name"`` or ``"name:index"``."""
+def find_place(name: str) -> Place | None:
+    """The device ``"name"`` or ``"name:index"``. None is the host."""
+    if name in (HOST, f"{HOST}:0", "cpu"):  # "cpu" is an ndarray's own .device
+        return None
     backend_name, _, index = str(name).partition(":")
-    backend = _registry.all().get(backend_name)
+    backend = registry.all().get(backend_name)
     if backend is None:
-        raise _registry.missing(f"the device {name!r}")
-    devices = backend.devices()
-    if not (index or "0").isdecimal() or int(index or 0) >= len(devices):
+        raise registry.missing(f"the device {name!r}")
+    if problem := _problem(backend):
         raise BackendError(
-            f"there is no device {name!r}: {backend_name} has {len(devices)}",
-            f"use {backend_name!r}, or '{backend_name}:i' with i below {len(devices)}",
+            f"the {backend_name} backend cannot be used here: {problem}",
+            "mend that, or use one of dc.backends()",
         )
-    return backend, devices[int(index or 0)]
+    count = len(backend.devices())
+    if not (index or "0").isdecimal() or int(index or 0) >= count:
+        raise BackendError(
+            f"there is no device {name!r}: {backend_name} has {count}",
+            f"use {backend_name!r}, or '{backend_name}:i' with i below {count}",
+        )
+    return registry.place(backend, int(index or 0))
 
 
 def owner_of(kind: type) -> Backend | None:
-    """The backend whose arrays have this type, if any."""
-    if kind not in _owners:
-        for backend in _registry.all().values():
+    """The backend, other than the host's, whose arrays have this type."""
+    if kind not in _owners and not issubclass(kind, (np.ndarray, np.generic)):
+        for backend in registry.all().values():
             if issubclass(kind, backend.array_types):
                 _owners[kind] = backend
                 break
     return _owners.get(kind)
 
 
+def adopted(array: Value, backend: Backend) -> Resident:
+    """A backend's own array as the engine's value. They share memory."""
+    own = backend.unwrap(array)
+    index = list(backend.devices()).index(backend.device_of(own))
+    return registry.place(backend, index).box(own)
+
+
+def host() -> Backend:
+    """The backend for NumPy's arrays. Beside a device's alone, one without kernels stands in."""
+    if registry.host is None:
+        known = registry.all()
+        if not known or (HOST not in known and any(p.name == HOST for p in registry.failures)):
+            raise registry.missing("NumPy's arrays")
+        registry.host = known.get(HOST) or registry.plain_host()
+    return registry.host
+
+
 def backend_of(values: Iterable[Value]) -> Backend:
-    """The one backend that holds these arrays. NumPy scalars go along with any backend."""
-    found = None
-    for value in values:
-        if isinstance(value, np.generic):
-            continue
-        backend = _owners.get(type(value)) or _require_owner(type(value))
-        if found is not None and backend is not found:
-            raise BackendError(
-                f"arrays on {found.name} and on {backend.name} meet in one operation",
-                "move them to one device with dc.to_device",
-            )
-        found = backend
-    return found or _owners.get(np.ndarray) or _require_owner(np.ndarray)
+    """The device that holds any of these untraced values, or else the host."""
+    return (Place.in_use and place_of(values)) or registry.host or host()
 
 
-def _require_owner(kind: type) -> Backend:
-    backend = owner_of(kind)
-    if backend is None:
-        raise _registry.missing(f"arrays of type {kind.__module__}.{kind.__qualname__}")
-    return backend
+def backend_for_graph(args: Sequence[Value]) -> Backend:
+    """The same for a graph, which may make arrays from nothing, and so may run :data:`here`."""
+    backend, place = backend_of(args), here.get()
+    if place is None or isinstance(backend, Place):
+        return backend
+    return place if all(x.dtype.kind != "f" or is_uniform(x) for x in args) else backend
 
 
 def op_for(backend: Backend, primitive: Primitive) -> Callable[..., Value]:
@@ -146,9 +192,13 @@ def op_for(backend: Backend, primitive: Primitive) -> Callable[..., Value]:
     if function is None:
         function = backend.op(primitive)
         if function is None:
-            raise BackendError(
-                f"the {backend.name} backend has no operation {primitive.name!r}",
-                "run this on another device, or add the operation to the backend",
-            )
+            raise no_operation(backend, primitive)
         _ops[backend, primitive] = function
     return function
+
+
+def no_operation(backend: Backend, primitive: Primitive, detail: Any = "") -> BackendError:
+    return BackendError(
+        f"the {backend.name} backend has no operation {primitive.name!r}{detail}",
+        "run this on another device, or add the operation to the backend",
+    )

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 _LIBRARIES = {
-    *("dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_layers"),
+    *("dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"),
     *("numpy", "scipy", "pandas", "contextlib"),
 }
 

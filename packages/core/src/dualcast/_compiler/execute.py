@@ -8,6 +8,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualcast._backend.places import Place
 from dualcast._backend.protocol import KernelBackend, Launch
 from dualcast._backend.registry import op_for
 from dualcast._base.types import Value, type_of
@@ -16,6 +17,7 @@ from dualcast._compiler.lower import lower
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ops.higher import map_
+from dualcast._trace.levels import evaluate
 
 #: Updates the slots, and tells whether a check failed.
 Step: TypeAlias = Callable[[list[Value]], bool]
@@ -110,6 +112,8 @@ class Schedule:
 
 def _evaluator(node: Node, backend: KernelBackend) -> Callable[[list[Value]], list[Value]]:
     primitive, params = node.primitive, node.params
+    if primitive.on_backend and isinstance(backend, Place):  # a loop may leave values on the host
+        return lambda args: evaluate(primitive, args, params)
     if primitive.on_backend:
         function = functools.partial(op_for(backend, primitive), **params)
         return lambda args: [function(*args)]

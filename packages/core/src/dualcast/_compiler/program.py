@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Place, Resident, at, here, is_uniform
 from dualcast._backend.protocol import Backend, KernelBackend
-from dualcast._base.types import Shape, Value, type_of
+from dualcast._base.lists import pick
+from dualcast._base.types import ArrayType, Shape, Value, type_of
+from dualcast._compiler import hosting
 from dualcast._compiler.assembly import with_assemblies
 from dualcast._compiler.execute import Schedule
-from dualcast._compiler.fuse import Group, fuse
+from dualcast._compiler.fuse import Group, Plan, fuse
 from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
 from dualcast._compiler.rewrite import simplify
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
-from dualcast._ir.primitive import Primitive
+from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import all_sum
 from dualcast._ops.rounds import rewindable
 from dualcast._trace.snapshots import private
@@ -33,33 +36,55 @@ _PROGRAMS, _LAYOUTS_PER_PROGRAM = 512, 8
 @functools.lru_cache(maxsize=_PROGRAMS)
 def compile_graph(graph: Graph, backend: Backend) -> Program:
     """The program that evaluates ``graph`` on ``backend``. Equal graphs share one."""
-    if isinstance(backend, KernelBackend):
-        return _Compiled(graph, backend)
-    return functools.partial(_interpreted, graph)
+    if not isinstance(backend, KernelBackend):
+        return functools.partial(_interpreted, graph, backend)
+    return _OnDevice(graph, backend) if isinstance(backend, Place) else Compiled(graph, backend)
 
 
 def kernel_source(graph: Graph, backend: Backend) -> str:
     """The text of the kernels that ``graph`` becomes on dense inputs, in the order they run."""
     if not isinstance(backend, KernelBackend):
         return str(graph)
-    dtypes = backend.kernel_dtypes
+    dtypes, device = backend.kernel_dtypes, backend.devices()[0]
     plan = fuse(_prepared(graph, backend), [None] * len(graph.inputs), dtypes)
     return "\n".join(
-        str(lower(step, plan, dtypes)[0]) if isinstance(step, Group) else f"call {step.primitive}"
+        backend.source(lower(step, plan, dtypes)[0], device)
+        if isinstance(step, Group)
+        else f"call {step.primitive}"
         for step in plan.steps
     )
 
 
-def compiled_op(primitive: Primitive, backend: KernelBackend, *args: Value, **params: Any) -> Value:
-    """One primitive as a kernel, for a backend whose library lacks it. It must be fusible."""
-    types = [type_of(arg) for arg in args]
+def one_node(primitive: Primitive, types: Sequence[ArrayType], params: Params) -> Graph:
     inputs, outputs = tuple(map(Var, types)), tuple(map(Var, primitive.infer(types, params)))
-    graph = Graph(inputs, [Node(primitive, inputs, outputs, params)], outputs)
-    return compile_graph(graph, backend)(args)[0]
+    return Graph(inputs, [Node(primitive, inputs, outputs, params)], outputs)
 
 
-def _interpreted(graph: Graph, args: Sequence[Value]) -> list[Value]:
-    return [private(out) for out in interpret(graph, args)]
+def compiled_op(primitive: Primitive, backend: KernelBackend, *args: Value, **params: Any) -> Value:
+    """One primitive as a kernel, for the host's backend, whose library lacks it."""
+    return compile_graph(one_node(primitive, [*map(type_of, args)], params), backend)(args)[0]
+
+
+def _interpreted(graph: Graph, backend: Backend, args: Sequence[Value]) -> list[Value]:
+    with at(backend if isinstance(backend, Place) else None):
+        return [private(out) for out in interpret(graph, args)]
+
+
+def _checked(
+    attempt: Callable[[Sequence[Value]], list[Value] | None],
+    graph: Graph,
+    backend: Backend,
+    args: Sequence[Value],
+) -> list[Value]:
+    """After a failed check, the interpreter finds the element and raises its exception."""
+    if all_sum not in graph.primitives:
+        outs = attempt(args)
+        return _interpreted(graph, backend, args) if outs is None else outs
+    with rewindable() as rewind:
+        if (outs := attempt(args)) is None:
+            rewind()
+            outs = _interpreted(graph, backend, args)
+        return outs
 
 
 def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
@@ -67,48 +92,95 @@ def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
     return with_assemblies(trimmed(simplify(graph, dtypes)), dtypes)
 
 
-class _Compiled:
-    """A program that builds its kernels when it first meets a device and a layout of its inputs."""
+class Compiled:
+    """A program that builds its kernels when it first meets a layout of its inputs.
 
-    def __init__(self, graph: Graph, backend: KernelBackend) -> None:
-        self._graph, self._backend = graph, backend
-        self._types = graph.input_types
-        self._communicates = all_sum in graph.primitives
-        self._prepared: Graph | None = None
-        self._schedules: dict[tuple[Any, ...], Schedule] = {}
+    Args:
+        prepared: the graph is ready to be fused.
+        raw: the positions of the inputs that no kernel reads, and that are left where they are.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        backend: KernelBackend,
+        *,
+        prepared: bool = False,
+        raw: Container[int] = (),
+    ) -> None:
+        self._graph, self._backend, self._device = graph, backend, backend.devices()[0]
+        self._types = [(*kind, i in raw) for i, kind in enumerate(graph.input_types)]
+        self._prepared = graph if prepared else None
+        self._schedules: dict[tuple[Shape | None, ...], Schedule] = {}
 
     def __call__(self, args: Sequence[Value]) -> list[Value]:
-        backend, device = self._backend, self._device(args)
-        arrays, key = [], [device]
-        for arg, (shape, dtype) in zip(args, self._types, strict=True):
+        if here.get() is not None:  # a device's transform has called a function on the host
+            with at(None):
+                return self(args)
+        return _checked(self.attempt, self._graph, self._backend, args)
+
+    def attempt(self, args: Sequence[Value]) -> list[Value] | None:
+        """The outputs, or None if a check failed."""
+        addressable, device = self._backend.addressable, self._device
+        arrays, key = [], []
+        for arg, (shape, dtype, raw) in zip(args, self._types, strict=True):
             # Native code trusts these, so they are checked even when assertions are off.
             if arg.shape != shape or arg.dtype != dtype:
                 raise AssertionError(f"a program for {dtype}{shape} got {arg.dtype}{arg.shape}")
-            array, strides = backend.addressable(arg, device)
+            array, strides = (arg, None) if raw else addressable(arg, device)
             arrays.append(array)
             key.append(strides)
-        schedule = self._schedules.get(tuple(key)) or self._build(device, key[1:])
-        if self._communicates:
-            with rewindable() as rewind:
-                if (outs := schedule(arrays)) is None:
-                    rewind()
-                    outs = _interpreted(self._graph, args)
-                return outs
-        outs = schedule(arrays)
-        # After a failed check, the interpreter finds the element and raises its exception.
-        return _interpreted(self._graph, args) if outs is None else outs
+        return (self._schedules.get(tuple(key)) or self._build(key))(arrays)
 
-    def _device(self, args: Sequence[Value]) -> Any:
-        for arg in args:
-            if not isinstance(arg, np.generic):
-                return self._backend.device_of(arg)
-        return self._backend.devices()[0]
+    def calls(self, primitive: Primitive) -> bool:
+        """Whether the program leaves this primitive to the backend's ``op``."""
+        steps = self._plan([None] * len(self._types))[1].steps
+        return any(isinstance(step, Node) and step.primitive is primitive for step in steps)
 
-    def _build(self, device: Any, strides: list[Shape | None]) -> Schedule:
+    def _plan(self, strides: Sequence[Shape | None]) -> tuple[Graph, Plan]:
         # Threads that race here build equal things, and either result may be kept.
         graph = self._prepared = self._prepared or _prepared(self._graph, self._backend)
-        plan = fuse(graph, strides, self._backend.kernel_dtypes)
-        schedule = Schedule(graph.inputs, plan, self._backend, device)
+        return graph, fuse(graph, strides, self._backend.kernel_dtypes)
+
+    def _build(self, strides: list[Shape | None]) -> Schedule:
+        graph, plan = self._plan(strides)
+        schedule = Schedule(graph.inputs, plan, self._backend, self._device)
         recent = list(self._schedules.items())[1 - _LAYOUTS_PER_PROGRAM :]
-        self._schedules = dict([*recent, ((device, *strides), schedule)])
+        self._schedules = dict([*recent, (tuple(strides), schedule)])
         return schedule
+
+
+class _OnDevice:
+    """A device's program, which may be given some of its inputs on the host."""
+
+    def __init__(self, graph: Graph, place: Any) -> None:
+        self._graph, self._place = graph, place
+        self._halves: dict[tuple[bool, ...], tuple[Graph, Compiled]] = {}
+
+    def __call__(self, args: Sequence[Value]) -> list[Value]:
+        return _checked(self._attempt, self._graph, self._place, args)
+
+    def _attempt(self, args: Sequence[Value]) -> list[Value] | None:
+        place = self._place
+        args = [
+            place.put(x) if type(x) is np.ndarray and x.size > 1 and is_uniform(x) else x
+            for x in args
+        ]
+        on_host = tuple([type(x) is not Resident for x in args])
+        first, rest = self._halves.get(on_host) or self._split(on_host)
+        with at(None):
+            passed = interpret(first, pick(args, on_host)) if first.outputs else []
+        with at(place):
+            return rest.attempt([x for x in args if type(x) is Resident] + passed)
+
+    def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
+        dtypes = self._place.kernel_dtypes
+        first, rest = hosting.split(
+            trimmed(simplify(self._graph, dtypes)), on_host, self._place.name
+        )
+        rest = with_assemblies(rest, dtypes)
+        read = [atom for node in rest.nodes if node.primitive.on_backend for atom in node.inputs]
+        variables = {atom for atom in read if isinstance(atom, Var)}
+        raw = {i for i, var in enumerate(rest.inputs) if var not in variables}
+        self._halves[on_host] = first, Compiled(rest, self._place, prepared=True, raw=raw)
+        return self._halves[on_host]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, either, pick, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
@@ -33,7 +33,7 @@ def with_tangents(results: Sequence[Value], live: Sequence[bool]) -> Jvp:
 
 
 def is_true(flag: Value) -> bool:
-    return bool(backend_of([flag]).to_numpy(flag))
+    return bool(flag)
 
 
 @call.define
@@ -45,7 +45,7 @@ class _Call(Primitive):
         if params["kind"] == "checkpoint":  # eager code, whose graph is not worth compiling
             with np.errstate(all="ignore"):
                 return replay(params["graph"], args, evaluate)
-        return derived.runner(params["graph"], backend_of(args))(args)
+        return derived.runner(params["graph"], backend_for_graph(args))(args)
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
@@ -109,7 +109,7 @@ class _Cond(Primitive):
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         branch = params["if_true" if is_true(args[0]) else "if_false"]
-        return derived.runner(branch, backend_of(args))(args[1:])
+        return derived.runner(branch, backend_for_graph(args))(args[1:])
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

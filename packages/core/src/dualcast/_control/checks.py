@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DualcastError, user_line
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes
 from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._ops.higher import check
+from dualcast._ops.reductions import any_
 from dualcast._ops.scalar import bitwise_and
 from dualcast._ops.structure import Batched, aligned
 from dualcast._trace.levels import Tracer, bind
@@ -49,11 +50,10 @@ class _Check(Primitive):
         return []
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        backend = backend_of(args)
-        if not backend.to_numpy(args[0]).any():
+        if not (any_(args[0]) if type(args[0]) is Resident else args[0].any()):
             return []
         shape = broadcast_shapes([arg.shape for arg in args], "check")
-        failed, *details = [np.broadcast_to(backend.to_numpy(arg), shape) for arg in args]
+        failed, *details = [np.broadcast_to(on_host(arg), shape) for arg in args]
         if not failed.size:
             return []
         index = tuple(map(int, np.unravel_index(np.argmax(failed), shape)))

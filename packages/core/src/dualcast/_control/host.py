@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.places import at, on_host, place_of, placed, warn_via_host
 from dualcast._base.errors import NoRuleError, ShapeError
 from dualcast._base.types import ArrayType, DType, Shape, Value, broadcast_shapes
 from dualcast._ir.primitive import Params, Primitive, Pullback
@@ -79,9 +79,17 @@ class _Host(Primitive):
         return [ArrayType(shape, dtype) for dtype in function.dtypes]
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        place = place_of(args)
+        if place is None:
+            return self._on_host(args, params)
+        warn_via_host(f"{params['function']} cannot be traced, and so", place)
+        with at(None):
+            return [place.put(out) for out in self._on_host([*map(on_host, args)], params)]
+
+    def _on_host(self, args: Sequence[Value], params: Params) -> list[Value]:
         function: HostFunction = params["function"]
         types = self.infer([ArrayType(arg.shape, arg.dtype) for arg in args], params)
-        mask, *operands = map(backend_of(args).to_numpy, args)
+        mask, *operands = map(np.asarray, args)
         if function.shapes is None:
             mask, *operands = np.broadcast_arrays(mask, *operands)
         if mask.size and mask.all():
@@ -141,4 +149,4 @@ class _Constant(Primitive):
         return [ArrayType(params["array"].value.shape, params["array"].value.dtype)]
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        return [params["array"].value]
+        return [placed(params["array"].value)]

@@ -10,7 +10,7 @@ import functools
 import math
 from collections.abc import Sequence
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._compiler.program import compile_graph
@@ -174,7 +174,7 @@ class _Map(Primitive):
         if interpreting.get():
             return as_array_operations(args, params)
         graph = _one_node(params["kernel"], params["tables"], tuple(map(type_of, args)))
-        return compile_graph(graph, backend_of(args))(args)
+        return compile_graph(graph, backend_for_graph(args))(args)
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

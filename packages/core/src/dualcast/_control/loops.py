@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, present, split, spread
 from dualcast._base.types import INDEX, ArrayType, Value
 from dualcast._control import derived
@@ -112,7 +112,9 @@ class _While(Primitive):
         return params["body"].output_types
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        test, body = (derived.runner(params[key], backend_of(args)) for key in ("test", "body"))
+        test, body = (
+            derived.runner(params[key], backend_for_graph(args)) for key in ("test", "body")
+        )
         invariants, carries = split(args, _invariant_count(params["body"]))
         while is_true(test(invariants + carries)[0]):
             carries = body(invariants + carries)
@@ -166,7 +168,7 @@ class _Bounded(Primitive):
         return params["family"](1).output_types
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        count = int(backend_of(args).to_numpy(args[0]))
+        count = int(args[0].item())
         with np.errstate(all="ignore"):
             return replay(params["family"](count), args[1:], evaluate)
 

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from dualcast._backend.registry import backend_of, op_for
+from dualcast._backend.places import Place, Resident, place_of
+from dualcast._backend.protocol import Backend
+from dualcast._backend.registry import backend_for_graph, host, op_for
 from dualcast._base.lists import pick, present, split, spread
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._control import derived
@@ -22,6 +24,7 @@ from dualcast._ops.structure import (
     move_axis,
     repeated,
     reshape,
+    slice_axis,
     zeros,
 )
 from dualcast._trace.levels import bind
@@ -50,6 +53,20 @@ def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[li
     """From all primals and then all tangents, each group of primals followed by its own."""
     groups = split(items, *map(len, flags), *map(sum, flags))
     return [first + second for first, second in zip(groups[: len(flags)], groups[len(flags) :])]
+
+
+def _row(x: Value, i: int) -> Value:
+    return slice_axis(x, 0, i) if type(x) is Resident else x[i]
+
+
+def _stacked(rows: Sequence[Value], backend: Backend) -> Value:
+    if isinstance(backend, Place):  # any step may have left its row on the host
+        if rows[0].shape and place_of(rows) is None:
+            backend = host()
+        else:
+            rows = [backend.put(row) for row in rows]
+    as_row, shape = op_for(backend, reshape), (1, *rows[0].shape)
+    return op_for(backend, concat)(*[as_row(row, shape=shape) for row in rows], axis=0)
 
 
 class _Reversal(NamedTuple):
@@ -113,17 +130,13 @@ class _Scan(Primitive):
         y_types = self.infer([], params)[len(carries) :]
         if not params["length"]:
             return carries + [zeros(y_type) for y_type in y_types]
-        backend, order = backend_of(args), -1 if params["reverse"] else 1
+        backend, order = backend_for_graph(args), -1 if params["reverse"] else 1
         body, count, steps = derived.runner(params["body"], backend), len(carries), []
         for i in range(params["length"])[::order]:
-            outs = body([*invariants, *carries, *[x[i] for x in xs]])
+            outs = body([*invariants, *carries, *[_row(x, i) for x in xs]])
             carries = outs[:count]
             steps.append(outs[count:])
-        as_row, join = op_for(backend, reshape), op_for(backend, concat)
-        return carries + [
-            join(*[as_row(row, shape=(1, *y_type.shape[1:])) for row in rows[::order]], axis=0)
-            for rows, y_type in zip(zip(*steps), y_types)
-        ]
+        return carries + [_stacked(rows[::order], backend) for rows in zip(*steps)]
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

@@ -17,6 +17,9 @@ class BatchValue(Tracer):
         self.level, self.shape, self.dtype = level, lanes.shape[1:], lanes.dtype
         self.lanes = lanes
 
+    def stored(self) -> Value:
+        return self.lanes
+
 
 class BatchLevel(Level):
     name = "vmap"

@@ -7,6 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from dualcast._backend.places import on_host
 from dualcast._base.errors import TracingError
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._ir.graph import Atom, Graph, Node, Var
@@ -158,7 +159,7 @@ def close(graph: Graph, captured: Sequence[Value]) -> Graph:
         )
     count = len(graph.inputs) - len(captured)
     constants = [
-        Node(constant, (), (var,), {"array": Constant(value)})
+        Node(constant, (), (var,), {"array": Constant(np.asarray(on_host(value)))})
         for var, value in zip(graph.inputs[count:], captured)
     ]
     return Graph(graph.inputs[:count], [*constants, *graph.nodes], graph.outputs)

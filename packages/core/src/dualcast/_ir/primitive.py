@@ -23,6 +23,8 @@ class Primitive:
 
     #: Goes into the graph being staged even when all of its operands are known.
     lazy = False
+    #: Makes an array from scalars or from nothing, and then does so on the current device.
+    creates = False
     #: Must run even when nothing uses its outputs.
     effect = False
     #: Its pullback, or an output, may refer to an operand's memory.

@@ -30,6 +30,7 @@ from dualcast._lift.models import (
 )
 from dualcast._lift.states import State, merged
 from dualcast._numpy import namespace
+from dualcast._trace import placement
 
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
@@ -59,8 +60,8 @@ def _mark(function: Any, _: None) -> str | None:
     """How one of the library's own functions asks to be treated."""
     if getattr(function, "_lift_factory", False) is True:
         return "factory"
-    if function.__globals__["__name__"] == namespace.__name__:
-        return "numpy"
+    if function.__globals__["__name__"] in (namespace.__name__, placement.__name__):
+        return "wrapper"
     return "broadcast" if getattr(function, "_lift_inline", False) is True else None
 
 
@@ -75,7 +76,7 @@ def _call_function(machine: Machine, state: State, call: Call) -> Item:
         return foreign.call_factory(machine, state, call)
     if mark == "broadcast":
         return _broadcast(machine, state, Call(call.args[0], call.args[1:]))
-    if mark == "numpy":
+    if mark == "wrapper":
         return call._replace(function=cx.reads.read(function, getattr, "__wrapped__"))
     if package in ("numpy", "scipy"):
         return library.call_builtin(machine, state, call._replace(function=cx.reads.fix(function)))

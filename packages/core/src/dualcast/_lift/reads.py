@@ -16,7 +16,8 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of, owner_of
+from dualcast._backend.places import on_host
+from dualcast._backend.registry import owner_of
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value, type_of
 from dualcast._lift.level import KernelLevel, literal
@@ -52,6 +53,10 @@ def _array(value: Any) -> Hashable:
     return value.shape, value.dtype, False, not isinstance(value, np.generic)
 
 
+def _native(value: Any) -> Hashable:
+    return _array(lower(value))
+
+
 def _handle(value: Traced) -> Hashable:
     return value.shape, value.dtype, value._weak, value._zero_dim_array
 
@@ -65,7 +70,9 @@ def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
         return _handle
     if issubclass(kind, np.ndarray):  # a subclass may have its own arithmetic
         return _array if kind in (np.ndarray, np.memmap) else type
-    return _array if issubclass(kind, np.generic) or owner_of(kind) else type
+    if owner_of(kind):
+        return _native
+    return _array if issubclass(kind, np.generic) else type
 
 
 def fingerprint(value: Any) -> Hashable:
@@ -80,7 +87,8 @@ def fingerprint(value: Any) -> Hashable:
 def _is_operand(value: Any) -> bool:
     if type(value) is float:
         return True
-    return _fingerprinter(type(value)) in (_array, _handle) and value.dtype.kind in "biuf"
+    kind = _fingerprinter(type(value))
+    return kind is _native or (kind in (_array, _handle) and value.dtype.kind in "biuf")
 
 
 class Step(NamedTuple):
@@ -217,7 +225,7 @@ def _bytes(array: Any, _: None) -> str | None:
     value = lower(array)
     if isinstance(value, Tracer):
         return None
-    return backend_of([value]).to_numpy(value).tobytes().decode("latin-1")
+    return on_host(value).tobytes().decode("latin-1")
 
 
 def _cell_summary(cell: Any, _: None) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import placed
 from dualcast._base.errors import ShapeError
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
@@ -133,16 +134,15 @@ def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     # NumPy arranges serial numbers, and the elements follow them.
     first, second = _serial_numbers([x, new])
     order = np.insert(first, known_argument(obj), second, axis)
-    return as_result(structure.gather(_in_a_row([x, cast(new, x.dtype)]), order))
+    return as_result(structure.gather(_in_a_row([x, cast(new, x.dtype)]), placed(order)))
 
 
 @implements(np.block)
 def block(arrays: Any) -> Any:
     leaves, nesting = flatten(arrays)
     parts = promoted(leaves)
-    return as_array(
-        structure.gather(_in_a_row(parts), np.block(nesting.build(_serial_numbers(parts))))
-    )
+    order = np.block(nesting.build(_serial_numbers(parts)))
+    return as_array(structure.gather(_in_a_row(parts), placed(order)))
 
 
 def _serial_numbers(parts: Sequence[Value]) -> list[Any]:
@@ -239,7 +239,7 @@ def _padded(x: Value, widths: list[list[int]], fill: Value) -> Value:
 def _lower_triangle(x: Value, k: int) -> Value:
     if not x.shape:
         raise ShapeError("a scalar has no triangle", "pass a matrix")
-    return np.tri(x.shape[-2:][0], x.shape[-1], k, dtype=bool)
+    return placed(np.tri(x.shape[-2:][0], x.shape[-1], k, dtype=bool))
 
 
 @implements(np.tril)

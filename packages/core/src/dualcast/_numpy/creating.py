@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import here, placed
 from dualcast._base.types import Value
 from dualcast._numpy import views
 from dualcast._numpy.dispatch import (
@@ -82,7 +83,9 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
 def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
     fill = operand(fill_value)
     value = value_of(fill) if dtype is None else as_dtype(fill, checked_dtype(dtype))
-    if isinstance(value, np.generic):  # stays known under jit, and takes no memory
+    if (
+        isinstance(value, np.generic) and here.get() is None
+    ):  # stays known under jit, and takes no memory
         return new_array(np.broadcast_to(value, as_lengths(shape)))
     return new_array(broadcast_to(private(value), as_lengths(shape)))
 
@@ -121,8 +124,8 @@ def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any
     dtype = np.result_type(result_dtype([start, stop]), 1.0)
     start, stop = handle(as_dtype(start, dtype)), handle(as_dtype(stop, dtype))
     span = stop - start
-    steps = np.linspace(0, 1, num, endpoint, dtype=dtype)
-    steps = steps.reshape((num,) + (1,) * np.ndim(span))
+    shares = np.linspace(0, 1, num, endpoint, dtype=dtype)
+    steps = handle(placed(shares.reshape((num,) + (1,) * np.ndim(span))))
     return np.where(steps == 1, stop, start + steps * span)
 
 

@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from dualcast._backend.places import on_host, place_of, warn_via_host
 from dualcast._base.errors import (
     ArgumentError,
     DTypeError,
@@ -17,7 +18,7 @@ from dualcast._base.errors import (
     TracingError,
     UnknownValueError,
 )
-from dualcast._base.trees import flatten
+from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
 from dualcast._numpy.outputs import store_into
@@ -25,6 +26,7 @@ from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, maybe_view
 from dualcast._trace.levels import Tracer, concrete
+from dualcast._trace.placement import placing
 from dualcast._trace.snapshots import private
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -72,10 +74,10 @@ def require_choice(name: str, given: Any, choices: Collection[Any]) -> None:
 
 
 def untraced(x: Traced, conversion: str) -> Value:
-    """A copy of the plain array in a handle, provided that no derivative is left behind."""
+    """A host copy of the array in a handle, provided that no derivative is left behind."""
     value = x._now
     if not isinstance(value, Tracer) or value.dtype.kind != "f":
-        return private(concrete(value))
+        return private(on_host(concrete(value)))
     try:
         concrete(value)
     except UnknownValueError as unknown:
@@ -105,6 +107,7 @@ def known_argument(x: Any) -> Any:
     return untraced(x, "using it as a count or a position") if isinstance(x, Traced) else x
 
 
+@placing
 def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function on arguments among which are handles or cells."""
     args = [_read_cells(arg) for arg in args]
@@ -181,9 +184,14 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
         return function(*args, **kwargs)
     if function not in _PIECEWISE_CONSTANT and any(isinstance(h._now, Tracer) for h in handles):
         raise no_rule(name_of(function))
+    if function not in _PIECEWISE_CONSTANT and place_of(h._now for h in handles):
+        raise _not_on_device(function)
     frozen = {id(x): _frozen(x) for x in handles}
     args, kwargs = structure.build([frozen.get(id(x), x) for x in leaves])
     result = function(*args, **kwargs)
+    if place := place_of(concrete(x._now) for x in handles):
+        warn_via_host(name_of(function), place)
+        return map_leaves(lambda y: as_result(place.put(y)) if np.ndim(y) else y, result)
     if type(result) is not np.ndarray or result.dtype.kind not in "biuf":
         return result
     for x in handles:
@@ -192,8 +200,15 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     return as_result(result)
 
 
+def _not_on_device(function: Any) -> NoRuleError:
+    return NoRuleError(
+        f"{name_of(function)} is not supported for arrays on a device",
+        "write it with supported functions, or call it on dc.to_numpy(x)",
+    )
+
+
 def _frozen(x: Traced) -> Any:
     """Read-only, so that a function that works in place raises instead of changing a copy."""
-    array = np.asarray(concrete(x._now)).view()
+    array = np.asarray(on_host(concrete(x._now))).view()
     array.flags.writeable = False
     return array.item() if x._weak else array

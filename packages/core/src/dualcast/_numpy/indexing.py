@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualcast._backend.places import Resident, at, here, on_host, placed
 from dualcast._base.errors import IndexingError, ShapeError, UnknownValueError
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from dualcast._control.checks import Failure, require_none
@@ -29,6 +30,7 @@ from dualcast._ops.structure import (
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Tracer, concrete, known
+from dualcast._trace.placement import placing
 from dualcast._trace.snapshots import private
 
 
@@ -58,6 +60,7 @@ class _Selection(NamedTuple):
         """For each selected element, its position in the flattened array."""
         return self.read(reshape_to(iota(size=math.prod(shape)), shape))
 
+    @placing  # a view is written to long after it was made
     def write(self, x: Value, part: Value) -> Value:
         if not self.arrays:
             part = reshape_to(fitted(part, self.shape), key_shape(self.key))
@@ -98,7 +101,8 @@ def _item(item: Any) -> Any:
         return int(item)
     if isinstance(item, (list, tuple, range)) and not holds_traced(item) and not np.size(item):
         return np.zeros(np.shape(item), INDEX)
-    value = None if isinstance(item, str) else value_of(item)
+    with at(None if not holds_traced(item) else here.get()):  # a list is checked on the host
+        value = None if isinstance(item, str) else value_of(item)
     if value is None or value.dtype.kind not in "biu":
         raise IndexingError(
             f"cannot index with {getattr(value, 'dtype', 'a string')}",
@@ -142,7 +146,7 @@ def _mask_indices(mask: Value, lengths: Shape) -> tuple[Value, ...]:
             "give the mask the shape of the axes that it selects from",
         )
     try:
-        return np.nonzero(np.atleast_1d(concrete(mask)))
+        return np.nonzero(np.atleast_1d(on_host(concrete(mask))))
     except UnknownValueError:
         raise UnknownValueError(
             "the shape of x[mask] depends on the mask's values, which jit and vmap do not know",
@@ -186,6 +190,7 @@ def _parse(index: Any, shape: Shape) -> _Selection:
         broadcast_shapes([array.shape for array in arrays.values()], "indexing")
     except ShapeError as mismatch:
         raise IndexingError(mismatch.cause, "for every combination, index with np.ix_") from None
+    arrays = {axis: placed(array) for axis, array in arrays.items()}
     return _Selection(tuple(key), tuple(lengths), arrays, min(arrays) if adjacent else 0)
 
 
@@ -204,7 +209,7 @@ def _selects_nothing(item: Any) -> bool:
     if not _is_array(item):
         return False
     if item.dtype == BOOL:
-        return (mask := known(item)) is not None and not mask.any()
+        return (mask := known(item)) is not None and not on_host(mask).any()
     return 0 in item.shape
 
 
@@ -214,6 +219,7 @@ def _position(index: int, axis: int, length: int) -> int:
     return index % length
 
 
+@placing
 def getitem(x: Traced, index: Any) -> Any:
     value = x._now
     items = index if isinstance(index, tuple) else (index,)
@@ -233,10 +239,11 @@ def getitem(x: Traced, index: Any) -> Any:
     return x._view_type(x, selection.read, selection.write)
 
 
+@placing
 def setitem(x: Traced, index: Any, new: Any) -> None:
     value, part = x._now, private(as_dtype(operand(new), x.dtype))
     mask = index._now if isinstance(index, Traced) and index.dtype == BOOL else None
-    if isinstance(mask, Tracer) and mask.shape == value.shape[: len(mask.shape)]:
+    if isinstance(mask, (Tracer, Resident)) and mask.shape == value.shape[: len(mask.shape)]:
         rest = value.shape[len(mask.shape) :]
         if math.prod(part.shape[: max(len(part.shape) - len(rest), 0)]) == 1:
             # The same values go to every selected place, so their number need not be known.

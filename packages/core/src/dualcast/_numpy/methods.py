@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
@@ -18,6 +19,7 @@ from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import concrete, known
+from dualcast._trace.placement import place_for
 
 #: The methods that are the function of the same name.
 _FUNCTIONS = (
@@ -37,6 +39,15 @@ def _spread(items: tuple[Any, ...]) -> Any:
     return items[0] if len(items) == 1 else items
 
 
+def _number(x: Traced) -> Any:
+    return on_host(concrete(x._now))
+
+
+def _device_name(x: Traced) -> str:
+    place = place_for([x])
+    return "cpu" if place is None else place.name
+
+
 class _Methods:
     """What is copied onto :class:`Traced`."""
 
@@ -51,6 +62,7 @@ class _Methods:
     mT = property(views.matrix_transpose)
     real = property(lambda self: self)
     imag = property(creating.imag)
+    device = property(_device_name)
     flat = property(writing.FlatIterator)
 
     def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
@@ -92,6 +104,8 @@ class _Methods:
         return np.array, (untraced(self, "pickling"),)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        if type(self._now) is Resident and self.shape:
+            return self._now.__array__()
         array = np.asarray(untraced(self, "conversion to a plain ndarray"), dtype)
         # This is a copy, so a write to what was asked for as a view must not pass unnoticed.
         array.flags.writeable = bool(copy)
@@ -108,25 +122,25 @@ class _Methods:
         return bool(concrete(self._now))
 
     def __int__(self: Any) -> int:
-        return int(concrete(self._now))
+        return int(_number(self))
 
     def __index__(self: Any) -> int:
         if self.dtype.kind == "f":
             raise DTypeError("a float cannot be used as an index or a count", "use int(x)")
-        value = concrete(self._now)
+        value = _number(self)
         return operator.index(value.item() if self._weak else value)
 
     def __floor__(self: Any) -> int:
-        return math.floor(concrete(self._now))
+        return math.floor(_number(self))
 
     def __ceil__(self: Any) -> int:
-        return math.ceil(concrete(self._now))
+        return math.ceil(_number(self))
 
     __trunc__ = __int__
 
     def __round__(self: Any, digits: int | None = None) -> Any:
         if digits is None:
-            return round(concrete(self._now)[()])
+            return round(_number(self)[()])
         return as_result(views.as_handle(np.round(self, digits))._now, self._weak)
 
     def __len__(self: Any) -> int:
@@ -142,11 +156,11 @@ class _Methods:
 
     def __repr__(self: Any) -> str:
         value = known(self._now)
-        return f"Traced({type_of(self._now) if value is None else value})"
+        return f"Traced({type_of(self._now) if value is None else on_host(value)})"
 
     def __format__(self: Any, spec: str) -> str:
         value = known(self._now)
-        return format(value, spec) if spec and value is not None else repr(self)
+        return format(on_host(value), spec) if spec and value is not None else str(self)
 
 
 def _without_rule(name: str) -> property:

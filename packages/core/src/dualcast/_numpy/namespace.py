@@ -5,17 +5,23 @@ from __future__ import annotations
 import functools
 import importlib.util
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Place, Resident, at, here, moved_to
+from dualcast._backend.registry import find_place, owner_of
+from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._numpy.creating import new_array
 from dualcast._numpy.dispatch import FUNCTIONS, call_numpy
 from dualcast._numpy.promotion import holds_traced
-from dualcast._trace.levels import innermost
+from dualcast._trace.boundary import as_result, is_array, lower, public
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import Tracer, innermost
+from dualcast._trace.placement import place_for, portable
 
 #: Inside a transform these give a traced array, since traced values may be assigned into it.
 CREATORS: set[Any] = {
@@ -25,19 +31,74 @@ CREATORS: set[Any] = {
 
 
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
-    traceable, creates = function in FUNCTIONS, function in CREATORS
-
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        arguments = (*args, *kwargs.values())
-        if traceable and holds_traced(arguments):
-            return call_numpy(function, args, kwargs)
-        result = function(*args, **kwargs)
-        if creates and innermost.get() is not None and _is_new_array(function, result, arguments):
-            return new_array(result, dense=result.flags.c_contiguous)
-        return result
+        if not Place.in_use and "device" not in kwargs:
+            return plain(function, args, kwargs)
+        device, like = kwargs.pop("device", None), kwargs.pop("like", None)
+        if device is not None or like is not None:
+            with at(place_for([like]) if device is None else find_place(device)):
+                return create(function, [*map(_moved_here, args)], kwargs, told=True)
+        if _holds_native((*args, *kwargs.values())):
+            return portable(lambda *a, **k: plain(function, a, k))(*args, **kwargs)
+        return plain(function, args, kwargs)
 
+    plain = create if function in CREATORS else _call
     return wrapper
+
+
+def _holds_native(x: Any) -> bool:
+    if type(x) in (list, tuple):
+        return any(map(_holds_native, x))
+    return type(x) not in PYTHON_NUMBERS and owner_of(type(x)) is not None
+
+
+def _moved_here(x: Any) -> Any:
+    """An argument of a function that was told its device."""
+    if not is_array(x) or isinstance(lower(x), Tracer):
+        return x
+    value = moved_to(lower(x), here.get())
+    return handle(value) if type(value) is Resident else value
+
+
+def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if holds_traced((*args, *kwargs.values())):
+        return call_numpy(function, args, kwargs)
+    return function(*args, **kwargs)
+
+
+def create(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, told: bool = False
+) -> Any:
+    """Call one of :data:`CREATORS`. What it makes from numbers goes to the current device.
+
+    A single number stays on the host, from where it can meet any array, unless it was ``told``.
+    """
+    arguments = (*args, *kwargs.values())
+    if function in FUNCTIONS and holds_traced(arguments):
+        result = call_numpy(function, args, kwargs)
+        outside = innermost.get() is None and isinstance(result, Traced)
+        return public(result._now) if outside and _is_native(result._now) else result
+    result = function(*args, **kwargs)
+    place = here.get()
+    if place is not None and _is_from_numbers(result, arguments) and (told or result.shape):
+        filled = function in (np.zeros, np.ones, np.empty) and result.size
+        return as_result(
+            place.filled(result.shape, result.flat[0]) if filled else place.put(result)
+        )
+    if innermost.get() is not None and _is_new_array(function, result, arguments):
+        return new_array(result, dense=result.flags.c_contiguous)
+    return result
+
+
+def _is_from_numbers(result: Any, arguments: Sequence[Any]) -> bool:
+    if type(result) is not np.ndarray or result.dtype.kind not in "biuf":
+        return False
+    return not any(isinstance(x, np.ndarray) and x.shape for x in arguments)
+
+
+def _is_native(value: Value) -> bool:
+    return type(value) is Resident and value.place.native
 
 
 def _is_new_array(function: Any, result: Any, arguments: tuple[Any, ...]) -> bool:

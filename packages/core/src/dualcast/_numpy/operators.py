@@ -8,18 +8,23 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Place, at
+from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError
 from dualcast._interp.tape import TapeValue
 from dualcast._numpy import dispatch, ufuncs
+from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import operand
 from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
 from dualcast._ops.chain import Scalar
+from dualcast._trace.boundary import lower
 from dualcast._trace.cells import State
-from dualcast._trace.handles import ArrayLike, Traced
+from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import staging
+from dualcast._trace.placement import place_for, placing
 
 #: Python's name for each operator, and its ufunc.
 ARITHMETIC: dict[str, Any] = {
@@ -62,6 +67,7 @@ _CONVERSIONS: dict[str, Any] = {
 #: The ufuncs that take floats to the same floats and have a slope in every operand.
 _SMOOTH = {ufunc: row for ufunc, row in ufuncs.ROWS.items() if all(row.slopes)}
 _new = object.__new__
+_apply_operator = placing(apply_operator)
 
 
 def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) -> Traced | None:
@@ -101,7 +107,7 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) 
 def _beside_no_number(ufunc: np.ufunc, x: Traced) -> Any:
     """An array differs from None, or from a string, in every element."""
     if x.shape and ufunc in (np.equal, np.not_equal):
-        return np.full(x.shape, ufunc is np.not_equal)
+        return np.full_like(x, ufunc is np.not_equal, bool)
     return NotImplemented
 
 
@@ -119,7 +125,7 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
             return NotImplemented  # the other operand has asked to handle operators itself
         operands = (other, self) if reflected else (self, other)
         try:
-            return apply_operator(ufunc, *operands)
+            return _apply_operator(ufunc, *operands)
         except DTypeError as refusal:
             contents = [x.value if isinstance(x, State) else x for x in operands]
             return dispatch.numpy_instead(refusal, ufunc, contents, {})
@@ -168,6 +174,9 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
 
 
 def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+    if function in CREATORS and Place.in_use:  # this array may be only the call's like=
+        with at(place_for([self])):
+            return create(function, args, kwargs, told=True)
     return dispatch.call_numpy(function, args, kwargs)
 
 
@@ -187,6 +196,7 @@ def _on_contents(function: Callable[..., Any], reflected: bool = False) -> Calla
 def _updating_contents(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: State, *others: Any) -> State:
         contents = self.value
+        contents = handle(lower(contents)) if owner_of(type(contents)) else contents
         contents = contents.copy() if hasattr(contents, "copy") else contents
         result = function(contents, *[operand(x) if isinstance(x, State) else x for x in others])
         self.value = contents if result is None else result

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Resident, placed
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes
 from dualcast._ops import scalar
@@ -38,7 +39,9 @@ def operand(x: Any) -> Any:
         return operand(x.value)
     if isinstance(x, (list, tuple)) and holds_traced(x):
         return handle(stacked(equally_shaped(x)))
-    return lower(x)
+    # A list is on no device, so it goes to whichever is in use.
+    value = placed(lower(x)) if isinstance(x, (list, tuple, range)) else lower(x)
+    return handle(value) if type(value) is Resident else value
 
 
 def value_of(x: Any) -> Value:

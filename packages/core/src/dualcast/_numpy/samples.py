@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import place_of, placed
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import BOOL, Value
 from dualcast._numpy import building, products, views
@@ -85,7 +86,8 @@ def _require_vectors(name: str, *values: Value) -> None:
 def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
     grid, x = promoted([a, v])
     require_choice("side", side, ("left", "right"))
-    if (points := known(grid)) is not None and (values := known(x)) is not None:
+    points, values = known(grid), known(x)
+    if points is not None and values is not None and not place_of([points, values]):
         return as_result(np.searchsorted(points, values, side), fresh=True)
     if grid.shape != (0,):
         _require_vectors("searchsorted", grid)
@@ -152,7 +154,7 @@ def convolve(a: Any, v: Any, mode: str = "full") -> Any:
     inside = np.lib.stride_tricks.sliding_window_view(inside, size)
     stop = len(windows) - after
     head, tail = (
-        np.sum(windows[rows] * np.where(inside[rows], weights, 0), 1)
+        np.sum(windows[rows] * np.where(placed(inside[rows]), weights, 0), 1)
         for rows in (slice(before), slice(stop, None))
     )
     return building.concatenate([head, products.matmul(windows[before:stop], weights), tail])

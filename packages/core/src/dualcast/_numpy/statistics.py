@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import placed
 from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._base.types import Value
 from dualcast._numpy import views
@@ -18,6 +19,7 @@ from dualcast._numpy.views import as_handle
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import broadcast_to, kept, reshape_to, without
+from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import handle
 
 _FLOAT32 = np.dtype(np.float32)
@@ -179,10 +181,10 @@ def quantile(a: Any, q: Any, axis: Any = None, *, keepdims: bool = False) -> Any
     below = np.floor(places).astype(int)
     low, high = ordered[below], ordered[np.minimum(below + 1, len(ordered) - 1)]
     share = np.reshape(places - below, levels.shape + (1,) * (ordered.ndim - 1))
-    weight = share.item() if type(q) in (int, float) else share
+    weight = share.item() if type(q) in (int, float) else as_result(placed(share))
     # From the nearer end, as NumPy does, so that each end is met exactly.
     span = high - low
-    between = np.where(share < 0.5, low + span * weight, high - span * (1 - weight))
+    between = np.where(placed(share < 0.5), low + span * weight, high - span * (1 - weight))
     return _unless_nan(ordered, between)
 
 

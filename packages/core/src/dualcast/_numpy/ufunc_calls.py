@@ -27,6 +27,7 @@ from dualcast._ops.structure import reshape_to, scatter
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
+from dualcast._trace.placement import placing
 
 _AS_FUNCTIONS: dict[tuple[np.ufunc, str], Any] = {
     (np.add, "reduce"): np.sum,
@@ -40,6 +41,7 @@ _AS_FUNCTIONS: dict[tuple[np.ufunc, str], Any] = {
 }
 
 
+@placing
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What ``__array_ufunc__`` does."""
     inputs = [_contents(x) for x in inputs]

@@ -14,17 +14,17 @@ from dualcast._base.errors import ShapeError
 from dualcast._base.types import Shape, Value, broadcast_shapes
 from dualcast._numpy.dispatch import implements, unsupported_argument
 from dualcast._numpy.indexing import axis_index, axis_indices
-from dualcast._numpy.promotion import operand
+from dualcast._numpy.promotion import value_of
 from dualcast._ops import structure
 from dualcast._ops.structure import reshape_to
-from dualcast._trace.boundary import lower
+from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle, maybe_view
 from dualcast._trace.snapshots import private
 
 
 def as_handle(x: Any) -> Traced:
-    x = operand(x)
-    return x if isinstance(x, Traced) else handle(private(lower(x)))
+    x = x.value if isinstance(x, State) else x
+    return x if isinstance(x, Traced) else handle(private(value_of(x)))
 
 
 def as_shape(shape: Any) -> Shape:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from dualcast._backend.places import Resident
 from dualcast._base.types import BOOL, Value
 from dualcast._ops.chain import MINUS_ONE, ONE, Scalar, Selecting, add, select
 from dualcast._trace.levels import Tracer
@@ -155,7 +156,7 @@ def as_seed(t: Value) -> Value:
 
 
 def _install_operators() -> None:
-    """Let rules use arithmetic on tracers as they do on arrays."""
+    """Let rules use arithmetic on tracers and on devices as they do on the host."""
 
     def forward(row: Scalar) -> Callable[..., Value]:
         return lambda *operands: row(*operands)
@@ -165,11 +166,12 @@ def _install_operators() -> None:
 
     binary = {"add": add, "sub": subtract, "mul": multiply, "truediv": divide}
     binary |= {"and": bitwise_and, "or": bitwise_or, "xor": bitwise_xor}
-    for name, row in binary.items():
-        setattr(Tracer, f"__{name}__", forward(row))
-        setattr(Tracer, f"__r{name}__", reflected(row))
-    for name, row in {"neg": negative, "invert": invert}.items():
-        setattr(Tracer, f"__{name}__", forward(row))
+    for kind in (Tracer, Resident):
+        for name, row in binary.items():
+            setattr(kind, f"__{name}__", forward(row))
+            setattr(kind, f"__r{name}__", reflected(row))
+        for name, row in {"neg": negative, "invert": invert}.items():
+            setattr(kind, f"__{name}__", forward(row))
 
 
 _install_operators()

@@ -57,6 +57,8 @@ class Linear(Op):
 class Reshape(Linear):
     """``reshape(x, shape=)``, in C order."""
 
+    creates = True
+
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         if types[0].size != math.prod(params["shape"]):
             raise ShapeError(
@@ -93,6 +95,7 @@ class Broadcast(Linear):
     """``broadcast(x, shape=)``, by NumPy's rule."""
 
     lazy = True  # so that a filled array never becomes a large constant of a graph
+    creates = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         source, shape = types[0].shape, params["shape"]
@@ -300,7 +303,7 @@ class Cumsum(Linear):
 class Iota(Op):
     """``iota(size=)``: 0, 1, ... as int64."""
 
-    lazy = True
+    lazy = creates = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [ArrayType((params["size"],), INDEX)]

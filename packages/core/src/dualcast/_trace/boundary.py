@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._backend.registry import owner_of
+from dualcast._backend.places import Resident
+from dualcast._backend.registry import adopted, owner_of
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import PYTHON_NUMBERS, ArrayType, DType, Shape, Value
-from dualcast._trace.handles import ArrayLike, Traced, handle
+from dualcast._trace.handles import ArrayLike, Traced, device_array, handle
 from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.snapshots import private
 
@@ -28,7 +29,7 @@ class Signature(NamedTuple):
 
 def is_array(x: Any) -> bool:
     """Whether ``x`` is an array of any backend, a NumPy scalar or a traced array."""
-    return isinstance(x, (np.ndarray, np.generic, Traced)) or owner_of(type(x)) is not None
+    return isinstance(x, (np.ndarray, np.generic, Traced, Resident)) or bool(owner_of(type(x)))
 
 
 def is_numeric(x: Any) -> bool:
@@ -51,19 +52,28 @@ def lower(x: Any) -> Value:
     if isinstance(x, ArrayLike):
         return lower(x.value)
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
+        if type(x) is Resident:
+            return x
         if isinstance(x, (np.ma.MaskedArray, np.matrix) if hasattr(x, "mask") else np.matrix):
             raise DTypeError(
                 f"a {type(x).__name__} has its own arithmetic, which dualcast does not follow",
                 "pass np.asarray(x), or x.filled(...) and a boolean mask for np.where",
             )
-        if not isinstance(x, (np.ndarray, *PYTHON_NUMBERS)) and owner_of(type(x)):
-            return x
+        if not isinstance(x, (np.ndarray, *PYTHON_NUMBERS)) and (owner := owner_of(type(x))):
+            return _from_device(adopted(x, owner))
         if type(x) is int and not -(1 << 63) <= x < 1 << 64:
             raise DTypeError(f"the integer {x} does not fit in 64 bits", "make it a float")
         x = np.asarray(x)[()] if isinstance(x, (*PYTHON_NUMBERS, complex)) else np.asarray(x)
     if x.dtype.kind not in "biuf":
         raise unsupported_dtype(x.dtype)
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def _from_device(value: Resident) -> Resident:
+    if value.dtype.kind not in "biuf":
+        raise unsupported_dtype(value.dtype)
+    value.place.require(value.dtype)
+    return value
 
 
 def unsupported_dtype(dtype: DType) -> DTypeError:
@@ -101,7 +111,16 @@ def as_result(value: Value, weak: bool = False, *, fresh: bool = False) -> Any:
         return handle(value, weak)
     if value.shape == () and isinstance(value, (np.ndarray, np.generic)):
         return value.item() if weak else value.flat[0]
-    if innermost.get() is not None and value.dtype.kind == "f":
-        # The enclosing transform may yet assign traced values into it.
-        return handle(value if fresh else private(value))
-    return value if fresh else private(value)
+    if weak and type(value) is Resident:
+        return value.item()
+    value = value if fresh else private(value)
+    if innermost.get() is not None and (value.dtype.kind == "f" or type(value) is Resident):
+        return handle(value)  # the enclosing transform may yet assign traced values into it
+    return public(value)
+
+
+def public(value: Value) -> Any:
+    """An untraced value as users hold it outside transforms. They share memory."""
+    if type(value) is not Resident:
+        return value
+    return value.place.backend.wrap(value.array) if value.place.native else device_array(value)

@@ -11,10 +11,11 @@ from typing import Any, Self
 
 import numpy as np
 
+from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DTypeError, StateError
 from dualcast._base.trees import Opaque, Structure, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
-from dualcast._trace.boundary import is_weak, lower, lower_argument
+from dualcast._trace.boundary import is_weak, lower, lower_argument, public
 from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import Tracer, innermost, staging
 from dualcast._trace.snapshots import private, same_bits
@@ -44,6 +45,8 @@ class State(ArrayLike, Opaque):
     _version = 0
     #: Belongs to the transforms, and is not something that the user's code depends on.
     _ambient = False
+    #: Work on any device reads it, so it is brought back from the one that last wrote it.
+    _stays_on_host = False
 
     def __init__(self, value: Any, *, persistent: bool = True) -> None:
         self.persistent = persistent
@@ -122,7 +125,12 @@ def stored_leaf(value: Value, weak: bool) -> Any:
         return handle(value, weak)
     if weak:
         return value.item()
-    return np.asarray(value) if isinstance(value, np.generic) else value
+    return np.asarray(value) if isinstance(value, np.generic) else public(value)
+
+
+def _on_host(leaf: Any) -> Any:
+    value = lower(leaf)
+    return np.array(on_host(value)) if type(value) is Resident else leaf
 
 
 def _stored(leaf: Any) -> Any:
@@ -133,7 +141,7 @@ def _working_copy(leaf: Any) -> Any:
     """A leaf that can be changed in place without touching the enclosing frame's."""
     if type(leaf) in PYTHON_NUMBERS:
         return leaf
-    if innermost.get() is None and not isinstance(leaf, Traced):
+    if innermost.get() is None and isinstance(leaf, np.ndarray):
         return private(leaf)
     return handle(lower(leaf), is_weak(leaf))
 
@@ -179,6 +187,12 @@ class Frame:
             outside = cell._value if self.parent is None else self.parent.read(cell)
             self.shadow(cell, self._load(cell, outside) if self._load else outside)
         return self._contents[cell]
+
+    def last_seen(self, cell: State) -> Any:
+        """The contents that this frame or an enclosing one has, without loading them."""
+        if cell in self._contents:
+            return self._contents[cell]
+        return cell._value if self.parent is None else self.parent.last_seen(cell)
 
     def shadow(self, cell: State, contents: Any) -> None:
         """Show other contents inside this frame, without counting that as a write."""
@@ -252,7 +266,7 @@ def store(writes: dict[State, Any], versions: dict[State, int] | None = None) ->
                 "drop the writes with dc.no_commit()",
             )
         for cell, contents in writes.items():
-            cell._value = contents
+            cell._value = map_leaves(_on_host, contents) if cell._stays_on_host else contents
             cell._version += 1
 
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.places import on_host
 from dualcast._base.trees import Opaque, flatten
-from dualcast._trace.boundary import is_array
+from dualcast._trace.boundary import is_array, lower
 from dualcast._trace.handles import Traced
 from dualcast._trace.reach import MISSING, Reach, Slot, same
 from dualcast._trace.snapshots import same_bits
@@ -19,7 +19,7 @@ from dualcast._trace.snapshots import same_bits
 def _contents(array: Any) -> np.ndarray[Any, Any]:
     if isinstance(array, np.ndarray) or not is_array(array):
         return np.asarray(array)
-    return backend_of([array]).to_numpy(array)
+    return np.asarray(on_host(lower(array)))
 
 
 def _same_items(old: tuple[Any, ...], container: Any) -> bool:

@@ -11,9 +11,13 @@ import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
 
+import numpy as np
+
+from dualcast._backend.places import Resident, moved_to, on_host
+from dualcast._backend.registry import find_place
 from dualcast._base.errors import DualcastError, TracingError
 from dualcast._base.types import DType, Shape, Value
-from dualcast._trace.levels import Level, Tracer, staging
+from dualcast._trace.levels import Level, Tracer, innermost, staging
 
 
 class ArrayLike:
@@ -138,9 +142,56 @@ class View(Traced):
 Traced._view_type = View
 
 
+class DeviceArray(Traced):
+    """An array on a device whose backend has no array type of its own, such as OpenCL.
+
+    It has NumPy's operators, methods, indexing, views and assignment, and NumPy's functions work
+    on it. Make one with ``dc.to_device``, and read it with ``dc.to_numpy``.
+    """
+
+    def _assign(self, value: Value) -> None:
+        if isinstance(value, Tracer):
+            raise TracingError(
+                "an array from outside a transform cannot be assigned a traced value: the "
+                "derivative would be lost",
+                "write to a copy that is made inside the function: y = x.copy()",
+            )
+        super()._assign(value)
+
+    def __repr__(self) -> str:
+        value = self._now
+        text = np.array2string(np.asarray(on_host(value)), separator=", ", prefix="DeviceArray(")
+        return f"DeviceArray({text}, dtype={self.dtype}, device={self.device!r})"
+
+    def __str__(self) -> str:
+        return str(on_host(self._now))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _unpickled, (np.array(on_host(self._now)), self.device)
+
+
+def _unpickled(array: Value, device: str) -> DeviceArray:
+    return device_array(moved_to(array, find_place(device)))
+
+
+class _DeviceView(View, DeviceArray):
+    pass
+
+
+DeviceArray._view_type = _DeviceView
+
+
+def device_array(value: Resident) -> DeviceArray:
+    result = object.__new__(DeviceArray)
+    result._now = value
+    return result
+
+
 def handle(value: Value, weak: bool = False) -> Traced:
     """A new handle on a value, traced or not."""
     kind = value.level.handle_type if isinstance(value, Tracer) else None
+    if type(value) is Resident and innermost.get() is None:
+        kind = DeviceArray
     result: Traced = object.__new__(kind or Traced)
     result._now = value
     if weak:

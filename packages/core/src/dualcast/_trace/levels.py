@@ -15,6 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
+from dualcast._backend.places import Resident, here
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.errors import DualcastError, EscapedTracerError, UnknownValueError
 from dualcast._base.types import DType, Shape, Value, type_of
@@ -90,6 +91,10 @@ class Tracer:
             "dc.while_loop or np.where; index a constant array with dualcast.numpy.take",
         )
 
+    def stored(self) -> Value | None:
+        """What holds this tracer's elements, which tells their device. None if nothing does."""
+        return self.inner() if self.level.differentiates else None
+
     def __bool__(self) -> bool:
         return bool(concrete(self))
 
@@ -120,8 +125,11 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
     """Apply a primitive to untraced values, on the backend that holds them."""
     if not primitive.on_backend:
         return primitive.evaluate(args, params)
+    backend = backend_of(args)
+    if primitive.creates and (place := here.get()) and _from_nothing(args, params):
+        backend = place
     try:
-        return [op_for(backend_of(args), primitive)(*args, **params)]
+        return [op_for(backend, primitive)(*args, **params)]
     except ValueError:
         # Shapes are checked only after a failure, which keeps the check off the eager path.
         try:
@@ -129,6 +137,13 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
         except DualcastError as clearer:
             raise clearer from None
         raise
+
+
+def _from_nothing(args: Sequence[Value], params: Params) -> bool:
+    # What is staged stays on the host, since its graph may be run on any device.
+    if staging.get() is not None or params.get("shape") == ():
+        return False
+    return not any(arg.shape or type(arg) is Resident for arg in args)
 
 
 @contextlib.contextmanager

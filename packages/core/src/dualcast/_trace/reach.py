@@ -154,6 +154,7 @@ class Reach:
         self.arrays: list[tuple[str, Any]] = []
         self.generators: list[tuple[str, Any]] = []
         self.cells: set[State] = set()
+        self.handles: list[Traced] = []
         #: The names of iterators that the code may advance with ``next``.
         self.iterators: list[str] = []
         #: How many more times the code loads each name than it stores it.
@@ -180,6 +181,7 @@ class Reach:
             self.cells.add(value)
             self._add(Slot(vars(value), "requires_grad"))
         elif isinstance(value, Traced):
+            self.handles.append(value)
             self._add(_TracedContents(value, name))
         elif isinstance(value, types.FunctionType):
             self._function(value)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Resident
 from dualcast._backend.registry import backend_of
 from dualcast._base.types import Value
 from dualcast._trace.levels import Tracer
@@ -15,11 +16,13 @@ SMALL_BYTES = 1 << 14
 
 
 def private(value: Value) -> Value:
-    """A copy that nobody else can reach. Tracers and scalars cannot change, and pass through."""
+    """A copy that nobody else can reach. What nobody can change passes through."""
     if isinstance(value, (Tracer, np.generic)):
         return value
     if type(value) is np.ndarray and value.nbytes <= SMALL_BYTES:
         return value.copy()
+    if type(value) is Resident and not value.place.native:
+        return value
     return backend_of([value]).copy(value)
 
 

@@ -1,0 +1,204 @@
+"""Devices as the engine sees them.
+
+The engine works on the host's NumPy arrays directly. Any other backend's array is boxed in a
+:class:`Resident`, and each of its devices is a :class:`Place`: a backend for such boxes.
+
+Work runs where its arrays are. A host array with one distinct element, such as a scalar, goes
+along with any device. What is made from nothing (a range, a filled array) is made :data:`here`.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Sequence
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcast._backend.protocol import Backend
+from dualcast._base.errors import BackendError, DTypeError, warn_slow
+from dualcast._base.types import DType, Shape, Value
+from dualcast._ir.primitive import Primitive
+
+#: The device of the running transform, module or NumPy function. None is the host.
+here: ContextVar[Place | None] = ContextVar("here", default=None)
+
+#: For a backend that lacks a primitive: the same in other primitives. Higher layers fill it.
+COMPOSED: dict[Primitive, Callable[..., Value]] = {}
+
+_SCALARS_KEPT = 256
+
+
+class Resident:
+    """An array on a device. Like a tracer it never changes, and has the rules' operators."""
+
+    __slots__ = ("array", "dtype", "place", "shape")
+    __array_ufunc__ = None
+
+    def __init__(self, place: Place, array: Value, shape: Shape, dtype: DType) -> None:
+        self.place, self.array, self.shape, self.dtype = place, array, shape, dtype
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def item(self) -> Any:
+        return on_host(self).item()
+
+    def __bool__(self) -> bool:
+        return bool(on_host(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        raise BackendError(
+            f"an array on {self.place.name} is not copied to the host unasked",
+            "call dc.to_numpy(x) first",
+        )
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+def on_host(value: Value) -> Value:
+    """An untraced value as a NumPy array or scalar, which may share memory with it."""
+    return value.place.to_numpy(value)[()] if type(value) is Resident else value
+
+
+def is_uniform(array: Value) -> bool:
+    """Whether a host array only repeats one element."""
+    return 0 in array.shape or not any(n > 1 and s for n, s in zip(array.shape, array.strides))
+
+
+def goes_along(array: Value) -> bool:
+    """Whether any device takes a host array of this type: one element, or the random state."""
+    return math.prod(array.shape) <= 1 or (array.shape == (2,) and array.dtype == np.uint64)
+
+
+def mixed_devices(first: str, second: str) -> BackendError:
+    return BackendError(
+        f"arrays on different devices, {first} and {second}, meet in one operation",
+        "move them to one device with dc.to_device(x, name), and a model with model.to(name)",
+    )
+
+
+def warn_via_host(what: str, place: Place) -> None:
+    warn_slow(f"{what} runs on the host: its arrays are copied from {place.name} and back")
+
+
+def place_of(values: Iterable[Value]) -> Place | None:
+    """The one device among these untraced values. None if all are on the host."""
+    found = None
+    for value in values:
+        if type(value) is Resident and value.place is not found:
+            if found is not None:
+                raise mixed_devices(found.name, value.place.name)
+            found = value.place
+    return found
+
+
+class at:  # a class, since this is entered for single operations
+    """Context manager: makes a place :data:`here`."""
+
+    def __init__(self, place: Place | None) -> None:
+        self._place = place
+
+    def __enter__(self) -> None:
+        self._outer = here.set(self._place)
+
+    def __exit__(self, *exception: object) -> None:
+        here.reset(self._outer)
+
+
+def moved_to(value: Value, place: Place | None) -> Value:
+    """An untraced value on a device or on the host. It is not copied if it is there already."""
+    if type(value) is Resident and value.place is not place:
+        value = np.array(on_host(value))[()]
+    if place is None or type(value) is Resident:
+        return value
+    return place.from_numpy(np.asarray(value), None)
+
+
+def placed(array: Value) -> Value:
+    """A constant or an index, moved :data:`here` if it is a host array."""
+    place = here.get()
+    if place is None or not isinstance(array, np.ndarray) or not array.shape:
+        return array
+    return place.put(array)
+
+
+class Place(Backend):
+    """One device of a backend. The compiler's subclasses give it its operations."""
+
+    #: False until the process has met a device, which spares host programs all search for one.
+    in_use = False
+
+    def __init__(self, backend: Backend, device: Any, name: str, *, native: bool) -> None:
+        Place.in_use = True
+        self.backend, self.device, self.name = backend, device, name
+        #: Users hold the backend's own arrays, and can change them.
+        self.native = native
+        self._dtypes = backend.dtypes(device)
+        self._scalar = functools.lru_cache(_SCALARS_KEPT)(self._new_scalar)
+
+    def box(self, array: Value) -> Resident:
+        return Resident(self, array, *self.backend.type_of(array))
+
+    def put(self, value: Value) -> Resident:
+        """Any untraced value here. Unless it is on the host, it must be here already."""
+        if type(value) is Resident:
+            if value.place is not self:
+                raise mixed_devices(self.name, value.place.name)
+            return value
+        if not value.shape:
+            return self._scalar(value.dtype, value.tobytes())
+        if value.size > 1 and is_uniform(value):
+            return self.filled(value.shape, value.flat[0])
+        return self.from_numpy(value, None)
+
+    @abstractmethod
+    def filled(self, shape: Shape, value: np.generic) -> Resident:
+        """An array that repeats one element."""
+
+    def accept(self, value: Value) -> Resident:
+        """The same for an operand, which may not be a whole array on the host."""
+        if type(value) is not Resident and not (goes_along(value) or is_uniform(value)):
+            raise mixed_devices(self.name, "numpy")
+        return self.put(value)
+
+    def require(self, dtype: DType) -> None:
+        if dtype not in self._dtypes:
+            floats = " or ".join(sorted(str(d) for d in self._dtypes if d.kind == "f"))
+            raise DTypeError(
+                f"the device {self.name} cannot hold {dtype} values",
+                f"convert them with .astype to a dtype that it has, such as {floats}; "
+                "dualcast.numpy and dc.random give float64 unless dtype= says otherwise",
+            )
+
+    def _new_scalar(self, dtype: DType, data: bytes) -> Resident:
+        return self.from_numpy(np.frombuffer(data, dtype).reshape(()).copy(), None)
+
+    def devices(self) -> Sequence[Any]:
+        return (self.device,)
+
+    def device_of(self, array: Value) -> Any:
+        return self.device
+
+    def dtypes(self, device: Any) -> frozenset[DType]:
+        return self._dtypes
+
+    def from_numpy(self, array: np.ndarray[Any, Any], device: Any) -> Resident:
+        self.require(array.dtype)
+        own = self.backend.from_numpy(np.asarray(array, order="C"), self.device)
+        return Resident(self, own, array.shape, array.dtype)
+
+    def to_numpy(self, array: Value) -> np.ndarray[Any, Any]:
+        if type(array) is not Resident:
+            return np.asarray(array)
+        return np.asarray(self.backend.to_numpy(array.array)).reshape(array.shape)
+
+    def copy(self, array: Value) -> Resident:
+        array = self.put(array)
+        return Resident(self, self.backend.copy(array.array), array.shape, array.dtype)

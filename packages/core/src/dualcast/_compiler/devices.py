@@ -1,0 +1,151 @@
+"""Eager operations on a device: the backend's own, else one kernel, else a composition."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._backend.places import COMPOSED, Place, Resident, at
+from dualcast._backend.protocol import Backend, KernelBackend, Launch
+from dualcast._backend.registry import no_operation, op_for, registry
+from dualcast._base.errors import BackendError
+from dualcast._base.types import ArrayType, DType, Shape, Value, type_of
+from dualcast._compiler import views
+from dualcast._compiler.copying import copy_kernel
+from dualcast._compiler.program import Compiled, one_node
+from dualcast._ir.graph import Node
+from dualcast._ir.kernel import Kernel
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops.structure import broadcast, iota
+from dualcast._trace.levels import outside_transforms
+
+_OPERATIONS_KEPT = 4096
+
+
+class LibraryPlace(Place):
+    """One device of a backend that evaluates primitives one by one."""
+
+    def filled(self, shape: Shape, value: np.generic) -> Resident:
+        return op_for(self, broadcast)(value, shape=shape)
+
+    def op(self, primitive: Primitive) -> Callable[..., Value]:
+        function = self.backend.op(primitive)
+
+        def run(*args: Value, **params: Any) -> Value:
+            operands = [self.accept(arg) for arg in args]
+            # Native code trusts the shapes, so unlike on the host they are checked first.
+            (result,) = primitive.infer([*map(type_of, operands)], params)
+            self.require(result.dtype)
+            if function is not None and operands:
+                out = function(*[operand.array for operand in operands], **params)
+                if out is not NotImplemented:
+                    return self._checked(self.box(out), result, primitive)
+            return self.derived(primitive, operands, params)
+
+        return run
+
+    def _checked(self, out: Resident, expected: ArrayType, primitive: Primitive) -> Resident:
+        if type_of(out) != expected:
+            raise BackendError(
+                f"{primitive} on {self.name} gave {type_of(out)}, not {expected}",
+                f"report this to the backend's authors: python -m dualcast check {self.name}",
+            )
+        return out
+
+    def derived(self, primitive: Primitive, args: Sequence[Resident], params: Params) -> Value:
+        if primitive is iota:
+            return self.put(np.arange(params["size"], dtype=np.int64))
+        if primitive not in COMPOSED:
+            raise no_operation(self, primitive, f" for {', '.join(str(a.dtype) for a in args)}")
+        with outside_transforms(), at(self):
+            return self.put(COMPOSED[primitive](*args, **params))
+
+
+class KernelPlace(LibraryPlace, KernelBackend):
+    """One device of a backend that runs kernels."""
+
+    backend: KernelBackend
+
+    def __init__(self, backend: KernelBackend, device: Any, name: str, *, native: bool) -> None:
+        super().__init__(backend, device, name, native=native)
+        self.kernel_dtypes = backend.kernel_dtypes
+        self._program = functools.lru_cache(_OPERATIONS_KEPT)(self._new_program)
+        self._copier = functools.lru_cache(_OPERATIONS_KEPT)(self._new_copier)
+
+    def empty(self, shape: Shape, dtype: DType, device: Any) -> Resident:
+        self.require(dtype)
+        return Resident(self, self.backend.empty(shape, dtype, self.device), shape, dtype)
+
+    def addressable(self, array: Value, device: Any) -> tuple[Resident, Shape | None]:
+        array = self.put(array)
+        own, strides = self.backend.addressable(array.array, self.device)
+        if own is not array.array:
+            array = Resident(self, own, array.shape, array.dtype)
+        return array, strides
+
+    def compile(self, kernel: Kernel, device: Any) -> Launch:
+        return self.compile_all([kernel], device)[0]
+
+    def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
+        def unboxing(launch: Launch) -> Launch:
+            return lambda buffers: launch([buffer.array for buffer in buffers])
+
+        return [*map(unboxing, self.backend.compile_all(kernels, self.device))] if kernels else []
+
+    def source(self, kernel: Kernel, device: Any) -> str:
+        return self.backend.source(kernel, self.device)
+
+    def copy(self, array: Value) -> Resident:
+        if array.dtype not in self.kernel_dtypes:
+            return super().copy(array)
+        array, strides = self.addressable(array, None)
+        return self._copied(array, array.shape, strides or views.dense_strides(array.shape), 0)
+
+    def derived(self, primitive: Primitive, args: Sequence[Resident], params: Params) -> Value:
+        if primitive in views.VIEWS:
+            return self._view(one_node(primitive, [type_of(args[0])], params).nodes[0], args[0])
+        program = self._program(primitive, tuple(map(type_of, args)), tuple(params.items()))
+        outs = program and program.attempt(args)
+        return self.put(outs[0]) if outs else super().derived(primitive, args, params)
+
+    def _new_program(
+        self, primitive: Primitive, types: tuple[ArrayType, ...], params: tuple[Any, ...]
+    ) -> Compiled | None:
+        with outside_transforms():
+            program = Compiled(one_node(primitive, types, dict(params)), self)
+            return None if program.calls(primitive) else program
+
+    def _view(self, node: Node, array: Resident) -> Resident:
+        (source,), shape = node.inputs, node.outputs[0].shape
+        if 0 in shape:
+            return self.empty(shape, array.dtype, None)
+        array, strides = self.addressable(array, None)
+        dense = views.dense_strides(array.shape)
+        layout = views.viewed(node, views.Layout(source, 0, strides or dense))  # type: ignore[arg-type]
+        if layout is None:
+            return self._view(node, self.copy(array))
+        own = self.backend.view(array.array, shape, layout.strides, layout.offset)
+        if own is None:
+            return self._copied(array, shape, layout.strides, layout.offset)
+        return Resident(self, own, shape, array.dtype)
+
+    def _copied(self, array: Resident, shape: Shape, strides: Shape, offset: int) -> Resident:
+        result = self.empty(shape, array.dtype, None)
+        if 0 not in shape:
+            self._copier(shape, array.dtype, strides, offset)([array, result])
+        return result
+
+    def _new_copier(self, shape: Shape, dtype: DType, strides: Shape, offset: int) -> Launch:
+        return self.compile(copy_kernel(shape, dtype, strides, offset), None)
+
+
+def _new_place(backend: Backend, device: Any, name: str, *, native: bool) -> Place:
+    if isinstance(backend, KernelBackend):
+        return KernelPlace(backend, device, name, native=native)
+    return LibraryPlace(backend, device, name, native=native)
+
+
+registry.new_place = _new_place

@@ -1,0 +1,135 @@
+"""Which device a call runs on: that of its arrays."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from dualcast._backend.places import Place, Resident, at, here, is_uniform
+from dualcast._backend.registry import owner_of
+from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._trace.boundary import as_input, as_result, lower
+from dualcast._trace.cells import State, current_frame, transaction
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import Level, Tracer, innermost
+from dualcast._trace.reach import Reach
+from dualcast._trace.snapshots import private
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: A longer container holds data, and is not searched for a function's arrays.
+_LONGEST_SEARCHED = 256
+
+
+def stored_values(items: Iterable[Any]) -> Iterator[Value | None]:
+    """The plain arrays in some trees. None stands for one that is being staged."""
+    for item in items:
+        if type(item) in PYTHON_NUMBERS:
+            continue
+        if isinstance(item, (np.ndarray, np.generic, Resident)):
+            yield item
+        elif isinstance(item, State):
+            # Not a read: that would make the cell an input of whatever is being staged.
+            frame = current_frame.get()
+            yield from stored_values([frame.last_seen(item) if frame else item._value])
+        elif isinstance(item, (Traced, Tracer)):
+            value = item._now if isinstance(item, Traced) else item
+            while isinstance(value, Tracer):
+                value = value.stored()
+            yield value
+        elif type(item) in (list, tuple):
+            yield from stored_values(item)
+        elif owner_of(type(item)):
+            yield lower(item)
+        elif (tree := flatten(item))[1].kind is not None:
+            yield from stored_values(tree[0])
+
+
+def _search(items: Iterable[Any]) -> tuple[bool, Place | None]:
+    """Whether these items decide the device, and which it is."""
+    staged = on_host = False
+    for value in stored_values(items):
+        if type(value) is Resident:
+            return True, value.place
+        staged |= value is None
+        on_host = on_host or (value is not None and not is_uniform(value))
+    return (True, here.get()) if staged else (on_host, None if on_host else here.get())
+
+
+def place_for(items: Iterable[Any], *callables: Any) -> Place | None:
+    """The device of the arrays in some trees. Failing those, that of any which a callable reads."""
+    if not Place.in_use:
+        return None
+    items = list(items)
+    decided, place = _search(items)
+    if decided or place is not None or not callables or innermost.get() is not None:
+        return place
+    reach = Reach([*callables, *flatten(items)[0]], _LONGEST_SEARCHED)
+    return _search([*reach.cells, *reach.handles, *(array for _, array in reach.arrays)])[1]
+
+
+def placing(function: F) -> F:
+    """Decorator: what the function makes from nothing is made beside its arguments."""
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not Place.in_use:
+            return function(*args, **kwargs)
+        with at(_search((*args, *kwargs.values()))[1]):
+            return function(*args, **kwargs)
+
+    return cast(F, wrapper)
+
+
+def lent(tree: Any, *, only_foreign: bool = False) -> Any:
+    """A tree with a handle for each of a backend's own arrays, so that NumPy code can use it.
+
+    With ``only_foreign``, arrays that NumPy's functions already work on stand as they are.
+    """
+
+    def is_lent(leaf: Any) -> bool:
+        kind = type(leaf)
+        return bool(owner_of(kind)) and not (only_foreign and hasattr(kind, "__array_function__"))
+
+    if not any(map(is_lent, flatten(tree)[0])):
+        return tree
+    return map_leaves(lambda leaf: as_input(private(lower(leaf))) if is_lent(leaf) else leaf, tree)
+
+
+def portable(function: F) -> F:
+    """Decorator: lets a function that is written in NumPy run on any backend's arrays.
+
+    Inside it those arrays, and the values of cells, act as NumPy's do, and ``dualcast.numpy`` and
+    ``dualcast.random`` make their arrays on the same device. Its results are the backend's own
+    arrays again. Transforms, and calls of modules, do all this by themselves.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if not Place.in_use:
+            return function(*args, **kwargs)
+        place = place_for((args, kwargs), function)
+        with at(place):
+            if place is None or not place.native:
+                return function(*args, **kwargs)
+            outermost = innermost.get() is None
+            # Under any level, arrays and the values of cells are given out as handles.
+            with Level() if outermost else contextlib.nullcontext(), transaction():
+                args, kwargs = lent((args, kwargs))
+                result = function(*args, **kwargs)
+            return _returned(result) if outermost else result
+
+    return cast(F, wrapper)
+
+
+def _returned(result: Any) -> Any:
+    def leaf_of(x: Any) -> Any:
+        plain = isinstance(x, Traced) and not isinstance(x._now, Tracer)
+        return as_result(x._now, x._weak) if plain else x
+
+    return map_leaves(leaf_of, result)
