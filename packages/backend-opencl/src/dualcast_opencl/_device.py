@@ -18,7 +18,7 @@ import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from dualcast.extend import BackendError, workgroup
-from dualcast_opencl._search import kind_of
+from dualcast_opencl._search import is_pocl, kind_of
 
 T = TypeVar("T")
 
@@ -47,7 +47,7 @@ if hasattr(os, "register_at_fork"):
 def _limits(device: cl.Device) -> workgroup.Limits:
     platform, is_cpu = device.platform, kind_of(device) == "CPU"
     return workgroup.Limits(
-        identity=f"{platform.version} {device.name} {device.version} {device.driver_version}",
+        identity=repr((platform.version, device.name, device.version, device.driver_version)),
         compute_units=device.max_compute_units,
         group_size=min(device.max_work_group_size, device.max_work_item_sizes[0]),
         groups=min(2**31 - 1, 2 ** (device.address_bits - 8) - 1),
@@ -81,6 +81,10 @@ class Device:
         self._options = [*workgroup.OPENCL.options, "-w"]
         if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
             self._options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        #: PoCL has a disk cache of its own, and asking it for a binary would compile each kernel a
+        #: second time. So there, the source stands for the binary.
+        self.keeps_own_code = is_pocl(device)
+        self._latest: tuple[bytes, Any] = b"", None
         self._largest = device.max_mem_alloc_size
         self._most_idle = min(_MOST_IDLE_BYTES, device.global_mem_size // _IDLE_SHARE)
         self._opened: _Connection | None = None
@@ -137,7 +141,11 @@ class Device:
 
     def build(self, source: str) -> bytes:
         try:
-            return bytes(self._built(cl.Program(self._open().context, source)).binaries[0])
+            program = self._built(cl.Program(self._open().context, source))
+            if not self.keeps_own_code:
+                return bytes(program.binaries[0])
+            self._latest = source.encode(), program
+            return source.encode()
         except cl.Error as error:
             raise BackendError(
                 f"a kernel failed to build on {self.description}. The compiler's log:\n{error}",
@@ -145,8 +153,12 @@ class Device:
             ) from error
 
     def load(self, binary: bytes, names: Sequence[str]) -> list[cl.Kernel]:
+        context, (latest, program) = self._open().context, self._latest
         try:
-            program = self._built(cl.Program(self._open().context, [self._device], [binary]))
+            if not self.keeps_own_code:
+                program = self._built(cl.Program(context, [self._device], [binary]))
+            elif binary != latest:
+                program = self._built(cl.Program(context, binary.decode(errors="replace")))
             return [cl.Kernel(program, name) for name in names]
         except cl.Error as error:
             raise self._failure("load a program", error) from error

@@ -21,6 +21,10 @@ def kind_of(device: cl.Device) -> str:
     return next((name for bit, name in _KINDS.items() if device.type & bit), "other")
 
 
+def is_pocl(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language"
+
+
 def usable_devices() -> list[cl.Device]:
     """GPUs first, the one with the most memory of its own leading, then accelerators and CPUs."""
     usable, faults = [], []
@@ -66,7 +70,7 @@ def _fault(device: cl.Device) -> tuple[str, str] | None:
         return "is offline or has no compiler", "check its driver with clinfo"
     if device.version.split()[1] in ("1.0", "1.1") or device.profile != "FULL_PROFILE":
         return "lacks the full profile of OpenCL 1.2", "install a newer driver"
-    if device.platform.name != "Portable Computing Language" or kind_of(device) != "CPU":
+    if not is_pocl(device) or kind_of(device) != "CPU":
         return None
     if device.version.endswith("-generic") and "x86" in device.version:
         return (

@@ -7,11 +7,12 @@ tiles writes one partial result for each, and a later kernel combines those in o
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dualcast._base.types import Shape
+from dualcast._base.types import BOOL, Shape
 from dualcast._ir import kernel as ir
+from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Affine, Kernel
 from dualcast._workgroup.writer import Writer, added, ceil_div
 
@@ -31,8 +32,7 @@ class Nest:
         self.kernel, self._turned = kernel, turned
         self.shape = self._arranged((*kernel.rows, kernel.length), 1)
         self.size = math.prod(self.shape)
-        self.prologue = () if turned else kernel.prologue
-        self.body = kernel.prologue + kernel.body if turned else kernel.body
+        self.prologue, self.body = ((), kernel.prologue + kernel.body) if turned else _split(kernel)
         self.reductions = [s for s in kernel.body if isinstance(s, ir.Reduce)]
         #: Some reduction has a total for each column.
         self.has_columns = any(self.is_down(s) and not self.is_along(s) for s in self.reductions)
@@ -55,6 +55,24 @@ class Nest:
     def is_down(self, reduce: ir.Reduce) -> bool:
         """Whether it combines the elements of a column."""
         return self.strides(reduce.at)[-2] == 0
+
+
+def _split(kernel: Kernel) -> tuple[ir.Block, ir.Block]:
+    """The prologue and the body, with the guards that are the same along a row in the first."""
+    prologue = list(kernel.prologue)
+    steady = {var for statement in prologue for var in ir.defined(statement)}
+
+    def rest(block: ir.Block) -> Iterator[ir.Statement]:
+        for s in block:
+            is_guard = isinstance(s, ir.Compute) and s.out.dtype == BOOL
+            if is_guard and all(x in steady for x in ir.operands(s) if isinstance(x, Var)):
+                steady.update(ir.defined(s))
+                prologue.append(s)
+            else:
+                yield s._replace(body=tuple(rest(s.body))) if isinstance(s, ir.When) else s
+
+    body = tuple(rest(kernel.body))
+    return tuple(prologue), body
 
 
 class Tile:
