@@ -44,7 +44,7 @@ OPENCL = Dialect(
     options=("-cl-std=CL1.2",),
     prelude="#pragma OPENCL FP_CONTRACT OFF\n" + _integer_types("long"),
     float64_prelude="#pragma OPENCL EXTENSION cl_khr_fp64 : enable",
-    kernel="__kernel __attribute__((min_vector_width(512))) __attribute__((reqd_work_group_size({}, 1, 1))) void",
+    kernel="__kernel __attribute__((reqd_work_group_size({}, 1, 1))) void",
     helper="static inline __attribute__((always_inline))",
     global_pointer="__global ",
     local_array="__local ",
