@@ -1,0 +1,114 @@
+"""The backend object. It loads CuPy only when it is asked for its devices."""
+
+from __future__ import annotations
+
+import sys
+import threading
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dualcast.extend import BackendError, Primitive, workgroup
+from dualcast_cupy._products import product
+
+if TYPE_CHECKING:
+    from dualcast_cupy._card import Card
+
+
+class CuPyBackend(workgroup.WorkGroupBackend):
+    """Its devices are in CuPy's order, and its memory is a ``cupy.cuda.MemoryPointer``."""
+
+    name = "cupy"
+    dialect = workgroup.CUDA
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._cards: tuple[Card, ...] | None = None
+        self._lock = threading.Lock()
+
+    @property
+    def array_types(self) -> tuple[type, ...]:
+        # Nobody can hold one of CuPy's arrays before it is imported.
+        kind = getattr(sys.modules.get("cupy"), "ndarray", None)
+        return (kind,) if isinstance(kind, type) else ()
+
+    def devices(self) -> Sequence[Card]:
+        if self._cards is None:
+            with self._lock:
+                self._cards = self._cards or _search()
+        return self._cards
+
+    def describe(self, device: Card) -> str:
+        return device.description
+
+    def limits(self, device: Card) -> workgroup.Limits:
+        return device.limits
+
+    def unwrap(self, array: Any) -> workgroup.Strided:
+        pointer, shape, dtype = array.data, array.shape, array.dtype
+        card, size = self.devices()[pointer.device_id], dtype.itemsize
+        if not array.nbytes:  # its pointer may be null
+            return self.empty(shape, dtype, card)
+        steps = [step if extent > 1 else 0 for extent, step in zip(shape, array.strides)]
+        if pointer.ptr % size == 0 and not any(step % size for step in steps):
+            strides = tuple([step // size for step in steps])
+            return workgroup.Strided(pointer, card, shape, dtype, strides)
+        # One misaligned load would end all work on the card, so these are copied byte by byte.
+        raw = workgroup.Strided(pointer, card, (*shape, size), np.dtype(np.uint8), (*steps, 1))
+        return workgroup.Strided(self.copy(raw).memory, card, shape, dtype)
+
+    def wrap(self, array: workgroup.Strided) -> Any:
+        size, pointer = array.dtype.itemsize, array.memory
+        if array.offset:
+            pointer = pointer + array.offset * size  # ``+=`` would move it for every owner
+        strides = array.strides and tuple([step * size for step in array.strides])
+        return sys.modules["cupy"].ndarray(array.shape, array.dtype, pointer, strides)
+
+    def op(self, primitive: Primitive) -> Callable[..., Any] | None:
+        own = super().op(primitive)
+        if primitive.name != "matmul":
+            return own
+
+        def matmul(a: workgroup.Strided, b: workgroup.Strided) -> Any:
+            result = product(self, a, b)
+            if result is None:
+                return own(a, b) if own else NotImplemented
+            return result
+
+        return matmul
+
+    def allocate(self, size: int, device: Card) -> Any:
+        return device.allocate(size)
+
+    def upload(self, host: np.ndarray[Any, Any], device: Card) -> Any:
+        return device.upload(host)
+
+    def download(self, memory: Any, start: int, host: np.ndarray[Any, Any], device: Card) -> None:
+        device.download(memory, start, host)
+
+    def build(self, source: str, device: Card) -> bytes:
+        return device.build(source)
+
+    def load(self, binary: bytes, names: Sequence[str], device: Card) -> Sequence[Any]:
+        return device.load(binary, names)
+
+    def launch(
+        self, function: Any, geometry: workgroup.Geometry, arguments: Sequence[Any], device: Card
+    ) -> None:
+        device.launch(function, geometry, arguments)
+
+    def synchronize(self, device: Card) -> None:
+        device.finish()
+
+
+def _search() -> tuple[Card, ...]:
+    try:
+        from dualcast_cupy._card import all_cards
+    except ImportError as error:
+        raise BackendError(
+            f"CuPy cannot be loaded: {str(error).strip()}",
+            "pip install 'cupy-cuda13x[ctk]', or 'cupy-cuda12x[ctk]' if nvidia-smi shows CUDA 12, "
+            "and keep only one of them",
+        ) from error
+    return all_cards()

@@ -1,0 +1,232 @@
+"""One GPU: its memory, its programs, and the order of its work.
+
+Work goes to CuPy's current stream. Core counts on it running in the order in which it was queued,
+since it shares constants between calls. So a change of stream first waits for the card.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+import cupy
+import numpy as np
+from cupy import cuda
+from cupy.cuda import runtime
+
+from dualcast import PerformanceWarning
+from dualcast.extend import BackendError, workgroup
+from dualcast_cupy import _nvrtc
+from dualcast_cupy._products import Gemm
+
+T = TypeVar("T")
+
+#: Up to this size, a copy to the card does not wait for the work before it.
+_SMALL_BYTES = 64 << 10
+#: The runtime and the driver number their errors alike.
+_NO_MEMORY, _NOT_INITIALIZED, _NO_DRIVER, _NO_DEVICE = 2, 3, 35, 100
+_CUBLAS_NO_MEMORY = 3
+_FIXES = {
+    _NOT_INITIALIZED: "if this process was forked after CUDA was used, start it with "
+    "multiprocessing's 'spawn' method; otherwise check the driver with nvidia-smi",
+    _NO_DRIVER: "install or update NVIDIA's driver, or install the CuPy for the version of CUDA "
+    "that nvidia-smi shows",
+    _NO_DEVICE: "check that nvidia-smi lists a GPU, that CUDA_VISIBLE_DEVICES does not hide it, "
+    "and that a container was started with access to it",
+}
+_OTHER_FIX = "restart the process, and check the card with python -m dualcast check cupy"
+_CUDA_ERRORS = runtime.CUDARuntimeError, cuda.driver.CUDADriverError
+
+
+def all_cards() -> tuple[Card, ...]:
+    """This makes no context, so it takes no memory on any card."""
+    if runtime.is_hip:
+        raise BackendError(
+            "this CuPy is built for AMD's ROCm, and the kernels are for CUDA",
+            "use the opencl backend",
+        )
+    try:
+        count = runtime.getDeviceCount()
+        return tuple(map(Card, range(count)))
+    except runtime.CUDARuntimeError as error:
+        causes = {
+            _NO_DRIVER: "NVIDIA's driver is missing, or too old for this CuPy",
+            _NO_DEVICE: "no NVIDIA GPU is visible",
+        }
+        raise BackendError(
+            f"{causes.get(error.status, 'CUDA failed to start')} ({error})",
+            _FIXES.get(error.status, "check the driver with nvidia-smi"),
+        ) from error
+
+
+class Card:
+    def __init__(self, index: int) -> None:
+        facts, compiler = runtime.getDeviceProperties(index), _nvrtc.version()
+        self.index, self.name = index, facts["name"].decode(errors="replace")
+        self._capability = 10 * facts["major"] + facts["minor"]
+        self._bytes = facts["totalGlobalMem"]
+        self.description = (
+            f"{self.name} ({self._bytes / 2**30:.1f} GiB, compute capability "
+            f"{self._capability / 10}, CuPy {cupy.__version__}, NVRTC {compiler})"
+        )
+        self.limits = workgroup.Limits(
+            identity=f"{self.name} sm_{self._capability} NVRTC {compiler}",
+            compute_units=facts["multiProcessorCount"],
+        )
+        self._last_stream: tuple[int, int] | None = None
+        self._lock = threading.RLock()
+
+    def __repr__(self) -> str:
+        return f"GPU {self.index}, {self.name}"
+
+    def allocate(self, size: int) -> Any:
+        return self._here("allocate memory", cuda.alloc, size)
+
+    def upload(self, host: np.ndarray[Any, Any]) -> Any:
+        return self._here("take an array", self._in_order, self._upload, host)
+
+    def download(self, memory: Any, start: int, host: np.ndarray[Any, Any]) -> None:
+        self._here("give an array back", self._in_order, self._download, memory.ptr + start, host)
+
+    def finish(self) -> None:
+        self._here("finish its work", runtime.deviceSynchronize)
+
+    def build(self, source: str) -> bytes:
+        return _nvrtc.built(source, _nvrtc.architecture(self._capability))
+
+    def load(self, binary: bytes, names: Sequence[str]) -> list[Any]:
+        def functions() -> list[Any]:
+            module = cuda.Module()  # each of its functions keeps it loaded
+            module.load(binary)
+            return [module.get_function(name) for name in names]
+
+        return self._here("load a program", functions)
+
+    def launch(self, function: Any, geometry: workgroup.Geometry, values: Sequence[Any]) -> None:
+        # CuPy passes a NumPy array of one element by value, however large the element is.
+        packed = [np.frombuffer(x, _blob(len(x))) if type(x) is bytes else x for x in values]
+        grid, block = (geometry.groups,), (geometry.group_size,)
+        self._here("run a kernel", self._in_order, function, grid, block, packed)
+
+    @functools.cached_property
+    def blas(self) -> Any:
+        """CuPy's binding of cuBLAS, or None if the library is missing."""
+        try:
+            return cuda.cublas
+        except ImportError as error:
+            warnings.warn(
+                f"cuBLAS cannot be loaded ({str(error).splitlines()[0]}), so matrix products use a "
+                "slower kernel. To get it, install CuPy with its [ctk] extra.",
+                PerformanceWarning,
+                stacklevel=1,
+            )
+            return None
+
+    @functools.cached_property
+    def _blas_handle(self) -> int:
+        # A handle of our own keeps the default math mode, so that no setting brings in TF32.
+        return self.blas.create()
+
+    def multiply(self, gemm: Gemm, dtype: np.dtype[Any], a: int, b: int, out: int) -> None:
+        """Queue ``out = a @ b``, given their addresses."""
+        try:
+            self._here("multiply matrices", self._in_order, self._multiply, gemm, dtype, a, b, out)
+        except self.blas.CUBLASError as error:
+            if error.status == _CUBLAS_NO_MEMORY:
+                raise self._out_of_memory(error) from error
+            raise self._failure("multiply matrices", error, _OTHER_FIX) from error
+
+    def _here(self, doing: str, action: Callable[..., T], *args: Any) -> T:
+        """Do something with this card as the thread's current device."""
+        try:
+            outer = runtime.getDevice()
+            if outer == self.index:
+                return action(*args)
+            runtime.setDevice(self.index)
+            try:
+                return action(*args)
+            finally:
+                runtime.setDevice(outer)
+        except cuda.memory.OutOfMemoryError as error:
+            raise self._out_of_memory(error) from error
+        except _CUDA_ERRORS as error:
+            if error.status == _NO_MEMORY:
+                raise self._out_of_memory(error) from error
+            raise self._failure(doing, error, _FIXES.get(error.status, _OTHER_FIX)) from error
+
+    def _in_order(self, action: Callable[..., T], *args: Any) -> T:
+        """Queue something on the current stream, after all that was queued before."""
+        pointer = cuda.get_current_stream().ptr
+        # This one pointer stands for another stream in each thread.
+        stream = pointer, threading.get_ident() if pointer == runtime.streamPerThread else 0
+        with self._lock:
+            if stream != self._last_stream:
+                if self._last_stream is not None:  # it may be destroyed, so no event will do
+                    runtime.deviceSynchronize()
+                self._last_stream = stream
+            return action(*args)
+
+    def _upload(self, host: np.ndarray[Any, Any]) -> Any:
+        stream, memory = _stream_for_copies(), cuda.alloc(host.nbytes)
+        # The caller may change the array at once. CUDA has read ordinary memory by the time the
+        # call returns, but it reads pinned memory later.
+        is_small = host.nbytes <= _SMALL_BYTES
+        source = host.copy() if is_small else host
+        kind = runtime.memcpyHostToDevice
+        runtime.memcpyAsync(memory.ptr, source.ctypes.data, host.nbytes, kind, stream.ptr)
+        if not is_small:
+            stream.synchronize()
+        return memory
+
+    def _download(self, address: int, host: np.ndarray[Any, Any]) -> None:
+        stream, kind = _stream_for_copies(), runtime.memcpyDeviceToHost
+        runtime.memcpyAsync(host.ctypes.data, address, host.nbytes, kind, stream.ptr)
+        stream.synchronize()
+
+    def _multiply(self, gemm: Gemm, dtype: np.dtype[Any], a: int, b: int, out: int) -> None:
+        blas, (count, rows, inner, columns, left, right) = self.blas, gemm
+        one, zero = (number.ctypes.data for number in _one_and_zero(dtype))
+        # cuBLAS reads columns first, so it sees each matrix transposed: out.T = b.T @ a.T.
+        turns = [blas.CUBLAS_OP_T if x.turned else blas.CUBLAS_OP_N for x in (right, left)]
+        head = self._blas_handle, *turns, columns, rows, inner, one
+        if count == 1:
+            single = blas.sgemm if dtype.itemsize == 4 else blas.dgemm
+            single(*head, b, right.pitch, a, left.pitch, zero, out, columns)
+        else:
+            stacked = blas.sgemmStridedBatched if dtype.itemsize == 4 else blas.dgemmStridedBatched
+            operands = b, right.pitch, right.step, a, left.pitch, left.step
+            stacked(*head, *operands, zero, out, columns, rows * columns, count)
+
+    def _out_of_memory(self, error: Exception) -> BackendError:
+        return BackendError(
+            f"{self}, with {self._bytes / 2**30:.1f} GiB, is out of memory: {error}",
+            "use a smaller batch or dtype, drop arrays that you no longer need, or use "
+            "dc.checkpoint; nvidia-smi shows what other processes hold",
+        )
+
+    def _failure(self, doing: str, error: Exception, fix: str) -> BackendError:
+        return BackendError(f"{self}, failed to {doing}: {error}", fix)
+
+
+def _stream_for_copies() -> Any:
+    stream = cuda.get_current_stream()
+    if stream.is_capturing():  # a replay would use host memory that has long been freed
+        raise BackendError(
+            "dualcast must copy between the host and the GPU here, and the current stream is "
+            "capturing a CUDA graph",
+            "call the function outside begin_capture() and end_capture()",
+        )
+    return stream
+
+
+@functools.cache
+def _blob(size: int) -> np.dtype[Any]:
+    return np.dtype((np.void, size))
+
+
+@functools.cache
+def _one_and_zero(dtype: np.dtype[Any]) -> tuple[np.ndarray[Any, Any], ...]:
+    return np.ones((), dtype), np.zeros((), dtype)
