@@ -213,6 +213,8 @@ def conversion_finds_every_layer():
 
 @check(device=dc.backends())
 def devices(device):
+    if SIZE != 2:  # each rank builds its own kernels
+        return
     (model, alone), mine = dense(), rows("uneven")
     x, y = dc.to_device((np.float32(X[mine]), np.float32(Y[mine])), device)
     dist.broadcast_parameters(model.to(device, np.float32))

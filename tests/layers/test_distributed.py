@@ -86,6 +86,29 @@ def test_a_rank_that_fails_ends_the_job(failure, others, message):
 
 
 @needs_mpi
+@pytest.mark.parametrize(
+    ("start", "failure", "message"),
+    [
+        ("", "raise KeyError('lost')", "KeyError: 'lost'"),
+        ("from mpi4py import MPI", "raise KeyError('lost')", "KeyError: 'lost'"),
+        ("os.environ['DUALCAST_JOIN_SECONDS'] = '1'", "sys.exit(1)", "wait_for_every_rank"),
+    ],
+)
+def test_a_rank_that_fails_before_it_joins_ends_the_job(start, failure, message):
+    code = f"""
+import os, sys
+{start}
+import dualcast_layers as nn
+if (os.environ.get("PMI_RANK") or os.environ["OMPI_COMM_WORLD_RANK"]) == "1":
+    {failure}
+nn.distributed.average(1.0)
+"""
+    status, output = launch(2, "-c", code)
+    assert status not in (0, None), output
+    assert message in output
+
+
+@needs_mpi
 def test_a_rank_may_work_on_after_the_others_have_finished():
     code = FAILING.format(failure="sys.exit(0)", others="time.sleep(0.5)")
     assert launch(2, "-c", code) == (0, "went on\n")

@@ -4,7 +4,7 @@ import importlib as _importlib
 import types as _types
 
 from dualcast import Module, Parameter
-from dualcast_layers import schedules
+from dualcast_layers import _mpi_launch, schedules
 from dualcast_layers._activations import ReLU, logsigmoid, relu, sigmoid
 from dualcast_layers._cells import GRUCell, LSTMCell, RNNCell
 from dualcast_layers._classification import cross_entropy, nll_loss
@@ -116,6 +116,9 @@ __all__ = [
     "smooth_l1_loss",
     "softmax",
 ]
+
+if _mpi_launch.is_launched():
+    _mpi_launch.end_job_on_exception()
 
 
 def __getattr__(name: str) -> _types.ModuleType:

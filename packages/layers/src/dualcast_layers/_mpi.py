@@ -7,7 +7,6 @@ that is leaving answers it too, so the others learn of that instead of waiting.
 from __future__ import annotations
 
 import atexit
-import contextlib
 import dataclasses
 import functools
 import hashlib
@@ -21,6 +20,7 @@ import numpy as np
 
 import dualcast as dc
 from dualcast_layers._checks import Array
+from dualcast_layers._mpi_launch import end_job_on_exception, time_limit
 
 #: Older MPI libraries count in 32 bits.
 _MOST_ITEMS = 1 << 26
@@ -42,33 +42,27 @@ def _round(action: str, names: Sequence[str], arrays: Sequence[Array]) -> Round:
     return Round(action, tuple(zip(names, [f"{a.dtype.name}{list(a.shape)}" for a in arrays])))
 
 
-class Job:
-    def __init__(self) -> None:
+def _wait_for_every_rank_to_import_distributed() -> tuple[Any, Any]:
+    """Named for the traceback, which is all that the time limit prints."""
+    with time_limit():
         from mpi4py import MPI
 
-        self._mpi, self._pid = MPI, os.getpid()
-        self._group = MPI.COMM_WORLD.Dup()  # apart from the user's own messages
+        return MPI, MPI.COMM_WORLD.Dup()  # apart from the user's own messages
+
+
+class Job:
+    def __init__(self) -> None:
+        self._mpi, self._group = _wait_for_every_rank_to_import_distributed()
         self.rank, self.size = self._group.Get_rank(), self._group.Get_size()
         if self.size > 1:
-            self._report, sys.excepthook = sys.excepthook, self._abort
+            end_job_on_exception()
             if "mpi4py.run" not in sys.modules:  # which sees the exit status, and aborts on it
-                atexit.register(self._leave)
+                atexit.register(self._leave, os.getpid())
 
-    def _is_running(self) -> bool:
-        return os.getpid() == self._pid and not self._mpi.Is_finalized()
-
-    def _abort(self, *exception: Any) -> None:
-        with contextlib.suppress(Exception):
-            self._report(*exception)
-            sys.stdout.flush()
-            sys.stderr.flush()
-        if self._is_running():
-            time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
-            self._mpi.COMM_WORLD.Abort(1)
-
-    def _leave(self) -> None:
-        while self._is_running() and self._disagreement(_LEAVING):
-            pass
+    def _leave(self, pid: int) -> None:
+        if os.getpid() == pid and not self._mpi.Is_finalized():  # not in a forked child
+            while self._disagreement(_LEAVING):
+                pass
 
     def _combine(self, array: Array, operation: Any) -> None:
         """Reduce a flat array in place."""

@@ -1,7 +1,7 @@
 """Data-parallel training: ``mpiexec`` starts one process a rank, each with a shard of the batch.
 
-Every rank must make the same calls in the same order. Importing this module joins the job, and
-from then on a rank that fails ends it.
+Every rank must make the same calls in the same order. Importing this module joins the job,
+which a rank that fails then ends.
 """
 
 from __future__ import annotations
