@@ -11,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 import dualcast as dc
 import dualcast_layers as nn
 from files.trees import Config, Holder, Point, assert_same
+from placement.mock_devices import device_of, registered
 
 A = np.arange(24.0).reshape(2, 3, 4)
 DTYPES = ["?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f2", "f4", "f8", "c8", "c16"]
@@ -124,7 +125,8 @@ def test_cells_keep_their_dtype_and_identity(path):
     assert_same(wide.state_dict(), model.to(dtype=np.float64).state_dict())
 
 
-@pytest.mark.parametrize("device", dc.backends())
+@pytest.mark.parametrize("device", [*dc.backends(), "mock-library:1", "mock-single"])
+@registered()
 def test_cells_and_arrays_keep_their_device(path, device):
     def tree(lazy):
         return dc.to_device([Holder(net=network(), lazy=dc.State(lazy)), A.astype("f4")], device)
@@ -132,8 +134,9 @@ def test_cells_and_arrays_keep_their_device(path, device):
     saved = tree(np.ones(2, np.float32))
     dc.save(path, saved)
     model, array = dc.load(path, into=tree(None))
-    assert {type(x) for x in (array, model.lazy.value, model.net[0].bias.value)} == {type(saved[1])}
-    assert_same(dc.to_numpy([model.state_dict(), array]), dc.load(path))
+    arrays = array, model.lazy.value, model.net[0].bias.value
+    assert {(type(x), device_of(x)) for x in arrays} == {(type(saved[1]), device_of(saved[1]))}
+    assert_same(dc.tree_map(np.asarray, dc.to_numpy([model.state_dict(), array])), dc.load(path))
 
 
 def test_a_number_outside_a_cell_has_no_type_to_keep(path):

@@ -211,16 +211,25 @@ def conversion_finds_every_layer():
     assert (layer.weight is weight, layer.training) == (True, False)
 
 
-@check(device=dc.backends())
-def devices(device):
+@check(device=["mock-library", "mock-single"], compiled=[False, True])
+def devices(device, compiled):
     if SIZE != 2:  # each rank builds its own kernels
         return
-    (model, alone), mine = dense(), rows("uneven")
-    x, y = dc.to_device((np.float32(X[mine]), np.float32(Y[mine])), device)
-    dist.broadcast_parameters(model.to(device, np.float32))
-    grads = dist.average(dc.grad(shard_loss)(model, x, y))
-    assert {type(g) for g in grads.values()} == {type(x)}
-    close(dc.to_numpy(grads), dc.tree_map(np.float32, dc.grad(whole_loss)(alone)), 1e-4)
+    from placement.mock_devices import device_of, registered
+
+    def step(x, y):
+        return dist.average(dc.grad(shard_loss)(model, x, y))
+
+    (model, alone), mine = (
+        with_twin(nn.Sequential(nn.Linear(3, 2), nn.BatchNorm1d(2))),
+        rows("empty"),
+    )
+    with registered():
+        x, y = dc.to_device((np.float32(X[mine]), np.float32(Y[mine])), device)
+        dist.broadcast_parameters(model.to(device, np.float32))
+        grads = (dc.jit(step) if compiled else step)(x, y)
+        assert {device_of(x) for x in [*grads.values(), *model.state_dict().values()]} == {device}
+        close(dc.to_numpy(grads), dc.tree_map(np.float32, dc.grad(whole_loss)(alone)), 1e-4)
 
 
 @check()
@@ -305,6 +314,7 @@ def bad_input():
 
 
 if __name__ == "__main__":
+    sys.path.append(str(Path(__file__).parents[1]))
     dist = nn.distributed
     RANK, SIZE = dist.rank(), dist.world_size()
     warnings.simplefilter("error", RuntimeWarning)

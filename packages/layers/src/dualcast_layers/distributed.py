@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import dualcast as dc
-from dualcast.extend import sum_over_processes
+from dualcast.extend import portable, sum_over_processes
 from dualcast_layers._checks import Array, as_array, narrowed, widened
 from dualcast_layers._mpi import Sum, job
 from dualcast_layers._mpi_norm import SyncBatchNorm, convert_sync_batchnorm, global_mean
@@ -63,6 +63,7 @@ def broadcast_parameters(model: dc.Module, root: int = 0) -> None:
     model.load_state_dict(arrays)
 
 
+@portable
 def average(grads: Any) -> Any:
     """The mean over the ranks of each array in a tree.
 
@@ -87,6 +88,7 @@ def average(grads: Any) -> Any:
     return dc.tree_map(lambda i: narrowed(sums[i] / size, arrays[i]), numbers)
 
 
+@portable
 def batch_mean(losses: Array) -> Array:
     """The mean of all elements on all ranks, for a loss with ``reduction="none"``.
 

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.registry import backend_of
+from dualcast._backend.places import moved_to, on_host, place_of
 from dualcast._base.lists import spread
 from dualcast._base.types import ArrayType, Value, is_float
 from dualcast._control.derived import Jvp, Vjp, filled
@@ -54,17 +54,9 @@ class _AllSum(Primitive):
         return list(types)
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        owners = [backend_of([arg]) for arg in args]
-        on_host = [np.asarray(owner.to_numpy(arg)) for owner, arg in zip(owners, args)]
-        sums = once(lambda: params["exchange"](on_host, params["order"]))
-        return [
-            total[()]
-            if isinstance(arg, np.generic)
-            else total
-            if isinstance(arg, np.ndarray)
-            else owner.from_numpy(total, owner.device_of(arg))
-            for total, owner, arg in zip(sums, owners, args, strict=True)
-        ]
+        arrays = [np.asarray(on_host(arg)) for arg in args]
+        sums = once(lambda: params["exchange"](arrays, params["order"]))
+        return [moved_to(total[()], place_of([arg])) for total, arg in zip(sums, args, strict=True)]
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

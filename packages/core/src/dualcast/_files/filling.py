@@ -23,7 +23,7 @@ from dualcast._files.names import (
     with_state_dicts,
 )
 from dualcast._trace.boundary import is_array, lower
-from dualcast._trace.cells import Parameter, State, store
+from dualcast._trace.cells import Parameter, State, store, stored_leaf
 
 _NUMBERS = (*PYTHON_NUMBERS, complex)
 _ABSENT = object()
@@ -107,7 +107,7 @@ class _Filling:
             raise DTypeError(f"{place} in {self.path!r} holds text, unlike a cell", _AS_SAVED)
         if type(leaf) in _NUMBERS:
             return leaf
-        return np.asarray(leaf) if self._home is None else placed_like(np.asarray(leaf), self._home)
+        return np.asarray(leaf) if self._home is None else _beside(np.asarray(leaf), self._home)
 
     def _leaf(self, old: Any, found: Any, place: Place, cell: State | None) -> Any:
         if not (is_array(old) or type(old) in (*_NUMBERS, str)):
@@ -126,7 +126,9 @@ class _Filling:
                 raise self._wrong_kind(place, found, old)
             return found
         array = np.asarray(found)
-        like = np.asarray(old) if type(old) in _NUMBERS else old
+        like = (
+            np.asarray(old) if isinstance(old, (*_NUMBERS, np.ndarray, np.generic)) else lower(old)
+        )
         if array.shape != like.shape:
             raise ShapeError(
                 f"{place} has shape {array.shape} in {self.path!r}, but {like.shape} is needed",
@@ -135,9 +137,7 @@ class _Filling:
         if type(old) in _NUMBERS:  # outside a cell, a number has no type to keep
             return (array if cell is None else self._cast(array, like.dtype, place)).item()
         array = self._cast(array, like.dtype, place)
-        if isinstance(old, np.ndarray | np.generic):
-            return array[()] if isinstance(old, np.generic) else array
-        return placed_like(array, lower(old))
+        return array[()] if isinstance(old, np.generic) else _beside(array, like)
 
     def _cast(self, array: Any, dtype: np.dtype[Any], place: Place) -> np.ndarray[Any, Any]:
         """Floats may be rounded to fewer digits. Nothing else may be lost."""
@@ -177,6 +177,11 @@ class _Filling:
                 f"{_some(unexpected)}",
                 f"{_AS_SAVED}; to load a part, model.load_state_dict(dc.load(path), strict=False)",
             )
+
+
+def _beside(array: np.ndarray[Any, Any], like: Any) -> Any:
+    """As ``load_state_dict`` places it, but without a copy of what is already ours."""
+    return stored_leaf(placed_like(array, like), weak=False)
 
 
 def _alike(blank: Any, found: Any) -> bool:
