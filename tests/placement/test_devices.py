@@ -39,6 +39,7 @@ FUNCTIONS = {
     "host table": lambda x: dc.broadcast(lambda v: X[int(abs(v))] * v, x),
     "lists": lambda x: x[[2, 0, 2, -1]] * [1, 2, 3, 4] + x[np.array([3])],
     "assignment": changed,
+    "one lane": lambda x: x * dc.grad(lambda t: np.stack([t, 2 * t] * 2) @ x, mode="forward")(x[0]),
     "unused": lambda x: dnp.ones(3),
     "draws": lambda x: x * dc.random.normal((4,)) * dc.random.bernoulli((4,), 0.7),
     "scan": lambda x: dc.scan(lambda h, v: (h * v + dc.random.uniform(), h), 1.0, x)[1],

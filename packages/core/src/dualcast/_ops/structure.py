@@ -15,7 +15,7 @@ from dualcast._base.errors import ShapeError
 from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._ir.primitive import Params, Pullback
 from dualcast._ops.op import Op
-from dualcast._trace.levels import bind
+from dualcast._trace.levels import bind, staging
 
 #: One item for each axis: an int takes that position and drops the axis, a range keeps it.
 Key: TypeAlias = tuple[int | range, ...]
@@ -162,6 +162,16 @@ class Concat(Linear):
                 "give the arrays equal lengths along every other axis",
             )
         return [ArrayType(replaced(shapes[0], axis, sum(s[axis] for s in shapes)), types[0].dtype)]
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        if staging.get() is not None:
+            # Joined now, known tangents would be a host array in a graph that may run on a device.
+            tangents = [
+                broadcast(t, shape=t.shape) if isinstance(t, np.ndarray) else t for t in tangents
+            ]
+        return super().jvp(primals, tangents, params)
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
