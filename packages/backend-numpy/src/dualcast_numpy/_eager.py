@@ -81,7 +81,8 @@ def _gather(x: Array, *indices: Array) -> Array:
     lead, rest = x.shape[: len(indices)], x.shape[len(indices) :]
     if 0 in lead:  # only lanes that are masked off, or that fail their check, get here
         return np.zeros(np.broadcast_shapes(*(i.shape for i in indices)) + rest, x.dtype)
-    return x[_clamped(indices, lead)]
+    found = x[_clamped(indices, lead)]
+    return found.copy() if rest and found.ndim == len(rest) else found  # scalars index a view
 
 
 def _scatter(x: Array, *indices: Array, shape: tuple[int, ...], combine: str) -> Array:
