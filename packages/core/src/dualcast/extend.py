@@ -1,6 +1,7 @@
 """What a backend needs from core."""
 
 from dualcast._backend import disk_cache
+from dualcast._backend.array_api import ArrayAPIBackend
 from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import register_backend
@@ -18,6 +19,7 @@ from dualcast._workgroup import public as workgroup
 __all__ = [
     "API_VERSION",
     "ArgumentError",
+    "ArrayAPIBackend",
     "Atom",
     "Backend",
     "BackendError",

@@ -16,7 +16,8 @@ from dualcast._base.types import ArrayType, DType, Shape, Value, type_of
 from dualcast._compiler import views
 from dualcast._compiler.copying import copy_kernel
 from dualcast._compiler.program import Compiled, one_node
-from dualcast._ir.graph import Node
+from dualcast._interp.stage import trace_closed
+from dualcast._ir.graph import Graph, Node
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.structure import broadcast, iota
@@ -58,10 +59,11 @@ class LibraryPlace(Place):
     def derived(self, primitive: Primitive, args: Sequence[Resident], params: Params) -> Value:
         if primitive is iota:
             return self.put(np.arange(params["size"], dtype=np.int64))
-        if primitive not in COMPOSED:
-            raise no_operation(self, primitive, f" for {', '.join(str(a.dtype) for a in args)}")
         with outside_transforms(), at(self):
-            return self.put(COMPOSED[primitive](*args, **params))
+            out = COMPOSED[primitive](*args, **params) if primitive in COMPOSED else NotImplemented
+        if out is NotImplemented:
+            raise no_operation(self, primitive, f" for {', '.join(str(a.dtype) for a in args)}")
+        return self.put(out)
 
 
 class KernelPlace(LibraryPlace, KernelBackend):
@@ -116,7 +118,10 @@ class KernelPlace(LibraryPlace, KernelBackend):
     ) -> Compiled | None:
         with outside_transforms():
             program = Compiled(one_node(primitive, types, dict(params)), self)
-            return None if program.calls(primitive) else program
+            if not program.calls(primitive):
+                return program
+            graph = _composition(primitive, types, dict(params))
+            return None if graph is None else Compiled(graph, self)
 
     def _view(self, node: Node, array: Resident) -> Resident:
         (source,), shape = node.inputs, node.outputs[0].shape
@@ -140,6 +145,19 @@ class KernelPlace(LibraryPlace, KernelBackend):
 
     def _new_copier(self, shape: Shape, dtype: DType, strides: Shape, offset: int) -> Launch:
         return self.compile(copy_kernel(shape, dtype, strides, offset), None)
+
+
+def _composition(primitive: Primitive, types: Sequence[ArrayType], params: Params) -> Graph | None:
+    """The primitive in simpler ones, as a graph, so that they are fused. None if there is none."""
+    if primitive not in COMPOSED:
+        return None
+
+    def outputs(*args: Value) -> list[Value]:
+        out = COMPOSED[primitive](*args, **params)
+        return [] if out is NotImplemented else [out]
+
+    graph = trace_closed(outputs, types)
+    return graph if graph.outputs else None
 
 
 def _new_place(backend: Backend, device: Any, name: str, *, native: bool) -> Place:
