@@ -1,0 +1,22 @@
+"""The conformance suite: what every backend must compute, judged by plain NumPy.
+
+A kernel can take a second to build, so each case puts many operations into one program.
+"""
+
+from __future__ import annotations
+
+from dualcast._conformance import (
+    contract,
+    elementwise,
+    known_faults,
+    programs,
+    random_programs,
+    structure,
+)
+from dualcast._conformance.case import Case
+
+
+def all_cases() -> list[Case]:
+    """From the simplest to the most involved, so that the first failure is the nearest cause."""
+    groups = (contract, elementwise, structure, programs, known_faults, random_programs)
+    return [case for group in groups for case in group.CASES]
