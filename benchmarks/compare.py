@@ -1,6 +1,7 @@
-"""Run dualcast beside JAX and PyTorch, check that the results agree, and print the ratios.
+"""Run dualcast beside other libraries, check that the results agree, and print the ratios.
 
-The exit status is 1 if results differ or dualcast fails. A missed target does not change it.
+The exit status is 1 if results differ, dualcast fails, or no workload's device is usable.
+A missed target does not change it.
 """
 
 import argparse
@@ -8,13 +9,14 @@ import importlib.metadata
 import os
 import platform
 import re
+import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
 
-from .contenders import CONTENDERS, OURS
+from .contenders import BEAM_VARIABLE, CONTENDERS, OURS
 from .measure import KEEP_MEMORY, measure
-from .workloads import WORKLOADS
+from .workloads import HOST, WORKLOADS
 
 _PEERS = [name for name in CONTENDERS if name != OURS]
 
@@ -51,6 +53,8 @@ def parse_options(argv):
         help=f"such as kepler or hmlstm:1001x77; by default all of {', '.join(WORKLOADS)}",
     )
     add("--scale", type=positive(float), default=1, help="multiply each first dimension by this")
+    add("--device", help="run on this device, such as opencl or cupy:1, against the peers for it")
+    add("--beam", type=positive(int), help="also try tinygrad's search, so wide; it takes minutes")
     add("--peers", nargs="+", choices=_PEERS, default=_PEERS, help="run only these peers")
     add("--only-ours", dest="peers", action="store_const", const=[], help="run and check no peer")
     add("--rounds", type=positive(int), default=5, help="turns that each takes (default 5)")
@@ -58,11 +62,35 @@ def parse_options(argv):
     return parser.parse_args(argv)
 
 
-def prepare_environment(threads):
+def chosen_workloads(options):
+    workloads = options.workloads or list(WORKLOADS.values())
+    if options.device and not options.workloads:
+        workloads = [w for w in workloads if w.device == HOST and not w.cold]
+    return [w.on(options.device or w.device).scaled(options.scale) for w in workloads]
+
+
+def trouble_with(device):
+    """Why dualcast cannot use a device, or None. Another process asks, to keep drivers out."""
+    script = (
+        "import sys, dualcast as dc\n"
+        "try: dc.to_device((), sys.argv[1])\n"
+        "except dc.BackendError as error: sys.exit(error.cause)"
+    )
+    result = subprocess.run([sys.executable, "-c", script, device], capture_output=True, text=True)
+    return (result.stderr.strip() or "its process died") if result.returncode else None
+
+
+def prepare_environment(options):
     """Settings that every worker inherits."""
+    threads = options.threads
     for name in ("DUALCAST", "OMP", "MKL", "OPENBLAS"):
         os.environ[f"{name}_NUM_THREADS"] = str(threads)
-    os.environ["JAX_PLATFORMS"] = "cpu"
+    os.environ["POCL_MAX_PTHREAD_COUNT"] = str(threads)
+    os.environ[BEAM_VARIABLE] = str(options.beam or 0)
+    if (options.device or HOST).startswith("cupy"):
+        os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers share the card
+    else:
+        os.environ["JAX_PLATFORMS"] = "cpu"
     for name in KEEP_MEMORY:
         os.environ.pop(name, None)
     if hasattr(os, "sched_setaffinity"):  # XLA sizes its pool by the cores that it may use
@@ -80,7 +108,7 @@ def hardware():
 
 def versions():
     yield f"Python {platform.python_version()}"
-    for package in ("numpy", "llvmlite", "jax", "torch"):
+    for package in ("numpy", "llvmlite", "jax", "torch", "pyopencl", "tinygrad"):
         try:
             yield f"{package} {importlib.metadata.version(package)}"
         except importlib.metadata.PackageNotFoundError:
@@ -126,19 +154,24 @@ def row(outcome):
 
 def main(argv=None):
     options = parse_options(argv)
-    prepare_environment(options.threads)
+    prepare_environment(options)
     print(f"{hardware()}, {options.threads} threads\n{', '.join(versions())}")
     print("Value and all gradients, best median in ms. The ratio is the best peer's over ours.\n")
     print(line("workload", "size", CONTENDERS, "ratio", "target", ""), flush=True)
-    outcomes = []
-    for workload in options.workloads or WORKLOADS.values():
+    outcomes, workloads = [], chosen_workloads(options)
+    troubles = {device: trouble_with(device) for device in {w.device for w in workloads}}
+    for workload in workloads:
+        if trouble := troubles[workload.device]:
+            print(f"{workload.name:18}skipped: {trouble}", flush=True)
+            continue
         peers = [peer for peer in workload.peers if peer in options.peers]
-        outcomes.append(measure(workload.scaled(options.scale), peers, options.rounds))
+        outcomes.append(measure(workload, peers, options.rounds))
         print(row(outcomes[-1]), flush=True)
     for outcome in outcomes:
         for contender, problem in (outcome.failures | outcome.differences).items():
             print(f"{outcome.workload.name}, {contender}: {problem}")
-    return int(any(outcome.differences or OURS in outcome.failures for outcome in outcomes))
+    failed = any(outcome.differences or OURS in outcome.failures for outcome in outcomes)
+    return int(failed or not outcomes)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,14 @@ A contender is a generator of calls, one for each form worth trying; its fastest
 A call takes nothing, finishes its work, and returns ``(value, gradients)``.
 """
 
+import os
+from pathlib import Path
+
+from .workloads import HOST
+
 OURS = "dualcast"
+#: How many candidates tinygrad keeps at each step of its search for kernels, in its second form.
+BEAM_VARIABLE = "DUALCAST_COMPARE_BEAM"
 
 
 def dualcast_forms(workload):
@@ -13,7 +20,15 @@ def dualcast_forms(workload):
     args, argnums = workload.arguments()
     function = dc.value_and_grad(workload.ours(), argnums)
     function = dc.jit(function) if workload.jit else function
-    yield lambda: function(*args)
+    if workload.device == HOST:
+        yield lambda: function(*args)
+        return
+    args = dc.to_device(args, workload.device)
+    yield lambda: dc.synchronize(function(*args))
+
+
+def _index(workload):
+    return int(workload.device.partition(":")[2] or 0)
 
 
 def jax_forms(workload):
@@ -21,22 +36,37 @@ def jax_forms(workload):
 
     args, argnums = workload.arguments()
     jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in args))
-    args = jax.device_put(args)
+    platform = "cuda" if workload.backend == "cupy" else "cpu"
+    args = jax.device_put(args, jax.devices(platform)[_index(workload)])
     function = jax.value_and_grad(workload.peer(jax.numpy), argnums)
     function = jax.jit(function) if workload.jit else function
     yield lambda: jax.block_until_ready(function(*args))
 
 
-def _by_autograd(loss, workload):
+def _tensors(workload):
+    """The arguments, the positions of the active ones, and a function that waits for a result."""
     import torch
 
     arrays, argnums = workload.arguments()
-    args = [torch.tensor(x, requires_grad=i in argnums) for i, x in enumerate(arrays)]
-    active = [args[i] for i in argnums]
+    device = f"cuda:{_index(workload)}" if workload.backend == "cupy" else "cpu"
+
+    def finished(result):
+        if device != "cpu":
+            torch.cuda.synchronize(device)
+        return result
+
+    return [torch.tensor(x, device=device) for x in arrays], argnums, finished
+
+
+def _by_autograd(loss, workload):
+    import torch
+
+    args, argnums, finished = _tensors(workload)
+    active = [args[i].requires_grad_() for i in argnums]
 
     def call():
         value = loss(*args)
-        return value.detach(), torch.autograd.grad(value, active)
+        return finished((value.detach(), torch.autograd.grad(value, active)))
 
     return call
 
@@ -53,10 +83,56 @@ def torch_compile_forms(workload):
     yield _by_autograd(torch.compile(workload.peer(torch), dynamic=False), workload)
 
     # Compiled as one graph, the two passes can fuse and need save nothing between them.
-    arrays, argnums = workload.arguments()
-    args = [torch.tensor(x) for x in arrays]
+    args, argnums, finished = _tensors(workload)
     whole = torch.compile(torch.func.grad_and_value(workload.peer(torch), argnums), dynamic=False)
-    yield lambda: whole(*args)[::-1]
+    yield lambda: finished(whole(*args)[::-1])
+
+
+def _point_tinygrad_at(index):
+    """Give tinygrad the very device that we use. By itself it takes the first platform's."""
+    import ctypes
+
+    import pyopencl
+
+    from dualcast_opencl._search import usable_devices
+
+    os.environ["DEV"] = "CL"
+    for loader in Path(pyopencl.__file__).parent.glob(".libs/libOpenCL*"):
+        os.environ["OPENCL_PATH"] = str(loader)  # the system need not have one
+    from tinygrad.runtime.ops_cl import CLDevice, cl
+
+    CLDevice.device_ids = [ctypes.cast(usable_devices()[index].int_ptr, cl.cl_device_id)]
+
+
+def tinygrad_forms(workload):
+    _point_tinygrad_at(_index(workload))
+    from tinygrad import Context, Device, Tensor, TinyJit
+
+    arrays, argnums = workload.arguments()
+    args, loss = [Tensor(x).realize() for x in arrays], workload.peer(Tensor)
+
+    def step(*args):
+        value = loss(*args)
+        gradients = value.gradient(*(args[i] for i in argnums))
+        Tensor.realize(value, *gradients)
+        return value, gradients
+
+    def form(**settings):
+        function = TinyJit(step) if workload.jit else step
+
+        def call():
+            result = function(*args)
+            Device[Device.DEFAULT].synchronize()
+            return result
+
+        with Context(**settings):
+            for _ in range(2):  # the second call records the kernels that later ones replay
+                call()
+        return call
+
+    yield form()
+    if width := int(os.environ.get(BEAM_VARIABLE, 0)):
+        yield form(BEAM=width)
 
 
 CONTENDERS = {
@@ -64,4 +140,5 @@ CONTENDERS = {
     "jax": jax_forms,
     "torch": torch_forms,
     "torch.compile": torch_compile_forms,
+    "tinygrad": tinygrad_forms,
 }

@@ -1,24 +1,38 @@
 """The workloads as asv benchmarks, which follow our own time and memory over commits."""
 
+from importlib.metadata import entry_points
+
 from .contenders import OURS, dualcast_forms
 from .measure import cold_worker
-from .workloads import WORKLOADS
+from .workloads import HOST, WORKLOADS
+
+
+def _installed():
+    """The names of the project's backends and of any plugin, without loading one."""
+    plugins = {entry.name for entry in entry_points(group="dualcast")}
+    return sorted({HOST, "cupy", "opencl"} | plugins)
 
 
 class Gradients:
     """A warm call for the value and all gradients."""
 
-    params = ([name for name, workload in WORKLOADS.items() if not workload.cold],)
-    param_names = ("workload",)
+    params = ([n for n, w in WORKLOADS.items() if w.device == HOST and not w.cold], _installed())
+    param_names = ("workload", "backend")
+    timeout = 300  # a device builds each eager operation's kernel in the first call
 
-    def setup(self, name):
-        (self.call,) = dualcast_forms(WORKLOADS[name])
+    def setup(self, name, backend):
+        import dualcast as dc
+
+        try:
+            (self.call,) = dualcast_forms(WORKLOADS[name].on(backend))
+        except (dc.BackendError, dc.DTypeError) as error:  # no driver, or no float64
+            raise NotImplementedError(error.cause) from error  # which asv takes as a skip
         self.call()
 
-    def time_call(self, name):
+    def time_call(self, name, backend):
         self.call()
 
-    def peakmem_call(self, name):
+    def peakmem_call(self, name, backend):
         self.call()
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .contenders import CONTENDERS
+from .contenders import CONTENDERS, OURS
 from .workloads import WORKLOADS
 
 _FEWEST_CALLS = 3
@@ -26,9 +26,9 @@ class Worker:
 
     def __init__(self, contender, workload, environment):
         start = time.perf_counter()
-        size = map(str, workload.size)
+        arguments = contender, workload.name, workload.device, *map(str, workload.size)
         self._process = subprocess.Popen(
-            [sys.executable, "-m", "benchmarks.worker", contender, workload.name, *size],
+            [sys.executable, "-m", "benchmarks.worker", *arguments],
             cwd=Path(__file__).parents[1],
             env=os.environ | environment,
             stdin=subprocess.PIPE,
@@ -78,8 +78,14 @@ def _median_time(call, seconds):
     return float(np.median(times))
 
 
-def _as_arrays(value, gradients):
-    return [np.asarray(x) for x in (value, *gradients)]
+def _on_host(contender, array):
+    if contender == OURS:
+        import dualcast as dc
+
+        return np.asarray(dc.to_numpy(array))
+    if contender == "tinygrad":
+        return array.numpy()
+    return np.asarray(array if contender == "jax" else array.cpu())
 
 
 def _replies(contender, workload):
@@ -89,16 +95,17 @@ def _replies(contender, workload):
     yield None
     for request in sys.stdin:
         if request.strip() == "results":
-            yield [_as_arrays(*call()) for call in calls]
+            results = [call() for call in calls]
+            yield [[_on_host(contender, x) for x in (value, *rest)] for value, rest in results]
         else:
             yield min(_median_time(call, float(request)) for call in calls)
 
 
-def _serve(contender, name, *size):
+def _serve(contender, name, device, *size):
     # Whatever a library prints goes to stderr, and leaves the pipe to the replies.
     with os.fdopen(os.dup(1), "wb") as pipe:
         os.dup2(2, 1)
-        workload = replace(WORKLOADS[name], size=tuple(map(int, size)))
+        workload = replace(WORKLOADS[name].on(device), size=tuple(map(int, size)))
         try:
             for reply in _replies(contender, workload):
                 pickle.dump((None, reply), pipe)

@@ -11,6 +11,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+HOST = "numpy"
+#: For each backend but the host's, the peers that run on its hardware, and our aim against them.
+_RIVALS = {"opencl": (("tinygrad",), 1.5), "cupy": (("jax", "torch", "torch.compile"), 1)}
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -22,18 +26,34 @@ class Workload:
     inputs: Callable
     #: ``ours()`` gives our loss, a function of all those arrays.
     ours: Callable
-    #: ``peer(xp)`` gives the same loss on ``xp``: NumPy, ``jax.numpy`` or ``torch``.
+    #: ``peer(xp)`` gives the same loss on ``xp``: NumPy, ``jax.numpy``, ``torch`` or tinygrad's
+    #: ``Tensor``.
     peer: Callable
     peers: tuple[str, ...] = ("jax", "torch", "torch.compile")
     #: Whether we and JAX run under ``jit``.
     jit: bool = True
     #: Time a new process with an empty cache up to its first result, in place of a warm call.
     cold: bool = False
+    #: Where our arrays are, by dualcast's name for it. The peers use the same hardware.
+    device: str = HOST
 
     def arguments(self):
         """All the loss's arguments, and the positions of those that get a gradient."""
         active, constant = self.inputs(np.random.default_rng(0), *self.size)
         return [*active, *constant], tuple(range(len(active)))
+
+    @property
+    def backend(self):
+        return self.device.partition(":")[0]
+
+    def on(self, device):
+        """The same on another device, against the peers that can run there."""
+        moved = replace(self, device=device)
+        if moved.backend == self.backend:
+            return moved
+        peers, target = _RIVALS.get(moved.backend, ((), 1))
+        shared = tuple(peer for peer in peers if peer in self.peers)
+        return replace(moved, peers=shared or peers, target=target)
 
     def scaled(self, factor):
         """The same with its first dimension multiplied."""
@@ -55,7 +75,7 @@ def sigmoid_of(xp):
     """The library's own fused logistic function."""
     if xp is np:
         return lambda x: 1 / (1 + np.exp(-x))
-    if xp.__name__ == "torch":
+    if xp.__name__ in ("torch", "Tensor"):
         return xp.sigmoid
     import jax
 
@@ -133,6 +153,29 @@ def kepler_inputs(rng, length):
     return [rng.uniform(0, 2 * math.pi, length), rng.uniform(0, 0.8, length)], []
 
 
+def layernorm(x, gain, bias):
+    mean, variance = x.mean(axis=-1, keepdims=True), x.var(axis=-1, keepdims=True)
+    return np.mean(((x - mean) / np.sqrt(variance + 1e-5) * gain + bias) ** 2)
+
+
+def layernorm_peer(xp):
+    """Each library's own layer, where it has one."""
+
+    def normalised(x, gain, bias):
+        if xp.__name__ == "torch":
+            return xp.nn.functional.layer_norm(x, gain.shape, gain, bias, 1e-5)
+        if xp.__name__ == "Tensor":
+            return x.layernorm(eps=1e-5) * gain + bias
+        centred = x - x.mean(-1, keepdims=True)
+        return centred * ((centred * centred).mean(-1, keepdims=True) + 1e-5) ** -0.5 * gain + bias
+
+    return lambda *arrays: xp.square(normalised(*arrays)).mean()
+
+
+def layernorm_inputs(rng, rows, columns):
+    return [rng.standard_normal(s, np.float32) for s in [(rows, columns), columns, columns]], []
+
+
 def small_steps(xp=np):
     """A thousand operations on a tiny array: all that counts is the cost of recording each."""
 
@@ -154,13 +197,18 @@ _BROADCASTS = [
     _PIECEWISE,
     Workload("kepler", 2, (1 << 20,), kepler_inputs, summed(eccentric_anomaly), kepler_peer),
 ]
+_LAYERNORM = Workload(
+    "layernorm", 1.3, (4096, 512), layernorm_inputs, lambda: layernorm, layernorm_peer
+)
 _ALL = [
     *_BROADCASTS,
+    _LAYERNORM,
     Workload("eager", 1.5, (16,), normal_vector, small_steps, small_steps, ("jax", "torch"), False),
     replace(_PIECEWISE, name="cold_start", target=3, peers=("jax",), cold=True),
     *(
         replace(w, name=f"{w.name}_nojit", target=1, peers=("torch",), jit=False)
         for w in _BROADCASTS
     ),
+    *(replace(w.on("opencl"), name=f"{w.name}_opencl") for w in (_HMLSTM, _LAYERNORM)),
 ]
 WORKLOADS = {workload.name: workload for workload in _ALL}

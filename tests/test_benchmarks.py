@@ -5,7 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from benchmarks import compare
+import dualcast as dc
+from benchmarks import compare, suite
 from benchmarks.contenders import OURS, dualcast_forms
 from benchmarks.measure import Outcome, difference, measure
 from benchmarks.workloads import WORKLOADS
@@ -19,8 +20,10 @@ def small(name):
 @pytest.mark.parametrize("name", [name for name, w in WORKLOADS.items() if not w.cold])
 def test_workload_agrees_with_numpy_and_finite_differences(name):
     workload = small(name)
+    if workload.backend not in dc.backends():
+        pytest.skip(f"{workload.backend} is not usable here")
     (call,) = dualcast_forms(workload)
-    value, gradients = call()
+    value, gradients = dc.to_numpy(call())
     args, argnums = workload.arguments()
     loss, wide = workload.peer(np), [x.astype(np.float64) for x in args]
     np.testing.assert_allclose(value, loss(*wide), rtol=1e-4)
@@ -60,3 +63,19 @@ def test_a_missing_peer_is_reported(tmp_path, monkeypatch):
     assert list(outcome.times) == [OURS]
     assert outcome.failures == {"jax": "jax is not installed"}
     assert "absent" in compare.row(outcome)
+
+
+def test_a_device_changes_the_peers():
+    options = compare.parse_options(["--device", "opencl:1", "kepler:9", "hmlstm_opencl"])
+    kepler, hmlstm = compare.chosen_workloads(options)
+    assert (kepler.device, kepler.size, kepler.peers) == ("opencl:1", (9,), ("tinygrad",))
+    assert (hmlstm.device, hmlstm.target) == ("opencl:1", 1.5)
+    assert WORKLOADS["eager"].on("cupy").peers == ("jax", "torch")
+
+
+def test_a_missing_device_is_reported_and_skipped():
+    assert compare.trouble_with("numpy") is None
+    assert "no backend for the device 'abacus'" in compare.trouble_with("abacus")
+    assert set(dc.backends()) & {"numpy", "opencl", "cupy"} <= set(suite.Gradients.params[1])
+    with pytest.raises(NotImplementedError):
+        suite.Gradients().setup("piecewise", "abacus")
