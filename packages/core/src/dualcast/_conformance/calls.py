@@ -64,7 +64,7 @@ class _Run:
         self.operands: dict[int, tuple[Array, Value]] = {}
         for one in self.calls:
             for arg, array in zip(one.args, one.host_args()):
-                target.require(array.dtype)
+                target.require(array.dtype)  # of literals too
                 if not isinstance(arg, np.generic) and id(arg) not in self.operands:
                     self.operands[id(arg)] = array, self._upload(arg)
 

@@ -13,6 +13,7 @@ from dualcast._api.tree_tools import to_device
 from dualcast._backend.places import Resident, on_host
 from dualcast._backend.protocol import KernelBackend
 from dualcast._backend.registry import find_place, host
+from dualcast._base.trees import flatten
 from dualcast._trace.boundary import lower
 
 Array: TypeAlias = Any  # on the host
@@ -38,6 +39,7 @@ class Target:
                 raise unittest.SkipTest(f"{self.name} has no {dtype}")
 
     def put(self, tree: Any) -> Any:
+        self.require(*[leaf.dtype for leaf in flatten(tree)[0]])
         return to_device(tree, self.name)
 
     def memory(self, x: Any) -> Array:

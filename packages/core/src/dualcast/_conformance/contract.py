@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcast._api.compiling import jit
 from dualcast._api.derivatives import grad
-from dualcast._api.tree_tools import to_numpy
+from dualcast._api.tree_tools import to_device, to_numpy
 from dualcast._base.errors import BackendError, DTypeError
 from dualcast._conformance import samples
 from dualcast._conformance.case import Group, Target, compare, require
@@ -32,6 +32,7 @@ def transfers(target: Target) -> None:
 @CASES.case(quick=True)
 def own_methods(target: Target) -> None:
     backend, device, original = target.backend, target.device, samples.values(np.float32, 3, 4)
+    target.require(original.dtype)
     source = original.copy()
     array = backend.from_numpy(source, device)
     source[...] = 0
@@ -91,4 +92,4 @@ def refusals(target: Target) -> None:
     if target.place is not None:
         raises(BackendError, target.place.name, jit(np.add), x, np.arange(3, dtype=np.float32))
         for dtype in set(samples.DTYPES) - target.dtypes:
-            raises(DTypeError, dtype.name, target.put, np.ones(3, dtype))
+            raises(DTypeError, dtype.name, to_device, np.ones(3, dtype), target.name)

@@ -161,9 +161,7 @@ def custom_rules(target: Target) -> None:
 @_KERNELS.case()
 def opaque_rule(target: Target) -> None:
     """Its body runs on the host, and its result comes back to the device."""
-    opaque = scalar_rule(lambda y, x: 2 * x)(
-        lambda x: np.square(np.frombuffer(x.tobytes(), x.dtype)).reshape(x.shape)
-    )
+    opaque = scalar_rule(lambda y, x: 2 * x)(lambda x: np.square(np.array(x.tolist(), x.dtype)))
     x = floats(9)
     with warnings.catch_warnings(action="ignore", category=PerformanceWarning):
         value, slope = value_and_grad(lambda x: np.sum(opaque(x)))(target.put(x))
@@ -269,7 +267,7 @@ class _Leaky(Module):
 def state(target: Target) -> None:
     """Two training steps, after which the cells are still on the device."""
     for mode in ("reverse", "forward"):
-        model, x = _Leaky().to(target.name), target.put(np.array([1, 2], np.float32))
+        x, model = target.put(np.array([1, 2], np.float32)), _Leaky().to(target.name)
 
         @jit
         def step(model: _Leaky, x: Any, mode: Any) -> None:
@@ -305,6 +303,7 @@ def random_draws(target: Target) -> None:
     def unit(words: Array) -> Array:
         return (words >> 40) / 2**24
 
+    target.require(np.uint64)
     compiled, x = jit(draws), target.put(np.zeros(300, np.float32))
     streams.seed(2024)
     for first in (0, 3):
