@@ -36,6 +36,9 @@ class NumpyBackend(KernelBackend):
     def device_of(self, array: Array) -> str:
         return _DEVICES[0]
 
+    def dtypes(self, device: str) -> frozenset[np.dtype[Any]]:
+        return self.kernel_dtypes | {np.dtype(np.float16), np.dtype(np.longdouble)}
+
     def from_numpy(self, array: Array, device: str) -> Array:
         return self.copy(array)
 
