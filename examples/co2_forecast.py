@@ -51,7 +51,8 @@ def loss(model, x, y):
 class Series:
     """The data as the model sees it. Row ``t`` knows week ``t``, and asks for week ``t + 1``."""
 
-    def __init__(self, dates, ppm):
+    def __init__(self, dates, ppm, device="numpy"):
+        self.device = device
         known = ~np.isnan(ppm)
         # A gap repeats the last measurement. Interpolating would leak the one after it.
         latest = ppm[np.maximum.accumulate(np.where(known, np.arange(len(ppm)), 0))]
@@ -74,11 +75,15 @@ class Series:
     def batch(self):
         """Random stretches of the training years."""
         rows = np.arange(WINDOW)[:, None] + dc.random.integers(BATCH, self.split - WINDOW + 1)
-        return self.x[rows], self.y[rows]
+        return self.on_device(rows)
+
+    def on_device(self, rows):
+        return dc.to_device((self.x[rows], self.y[rows]), self.device)
 
     def forecast(self, model):
         """Each week in ppm, from the weeks before it."""
-        return self.latest + self.scale * model(self.x[:, None])[:, 0]
+        x, _ = self.on_device(np.s_[:, None])
+        return self.latest + self.scale * dc.to_numpy(model(x))[:, 0]
 
     def error(self, forecast, weeks):
         """The root mean square error, in ppm, over some weeks."""
@@ -98,8 +103,8 @@ def train(model, series, steps):
     for done in range(1, steps + 1):
         losses.append(step(*series.batch()))
         if done in (1, steps) or done % max(steps // 10, 1) == 0:
-            seconds = time.perf_counter() - start
-            print(f"  step {done:4}   loss {np.mean(losses):.4f}   {seconds:4.1f} s", flush=True)
+            recent, seconds = np.mean(dc.to_numpy(losses)), time.perf_counter() - start
+            print(f"  step {done:4}   loss {recent:.4f}   {seconds:4.1f} s", flush=True)
             losses.clear()
 
 
@@ -107,10 +112,9 @@ def disagreement_of_modes(model, series):
     """The largest difference between the two gradients, relative to the largest entry."""
     # A year with a missing week in it, so that the loss takes its first branch too.
     first = np.clip(np.argmax(np.isnan(series.y)) - WINDOW // 2, 0, series.split - WINDOW)
-    x, y = (part[first : first + WINDOW, None] for part in (series.x, series.y))
-    forward, reverse = (
-        dc.destructure(dc.grad(loss, mode=mode)(model, x, y))[0] for mode in ("forward", "reverse")
-    )
+    x, y = series.on_device(np.s_[first : first + WINDOW, None])
+    gradients = [dc.grad(loss, mode=mode)(model, x, y) for mode in ("forward", "reverse")]
+    forward, reverse = (dc.destructure(gradient)[0] for gradient in dc.to_numpy(gradients))
     return np.max(np.abs(forward - reverse)) / np.max(np.abs(reverse))
 
 
@@ -159,6 +163,7 @@ def parse_options():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--steps", type=int, default=400, help="training steps (default: 400)")
     parser.add_argument("--seed", type=int, default=0, help="for weights and batches (default: 0)")
+    parser.add_argument("--device", default="numpy", help="numpy (default), opencl, cupy or name:1")
     parser.add_argument("--data", type=Path, default=DATA, help="a weekly CSV file: date, co2")
     parser.add_argument("--output", type=Path, default="co2_forecast.png", help="the plot's file")
     options = parser.parse_args()
@@ -173,14 +178,17 @@ def parse_options():
 
 def main():
     options = parse_options()
-    series = Series(*read_weekly(options.data))
+    series = Series(*read_weekly(options.data), options.device)
     dates, split = series.dates, series.split
     print(f"{len(dates)} weeks to forecast, {np.isnan(series.measured).sum()} of them missing.")
-    print(f"\nThe loss is {dc.explain(huber, series.y, series.y)}")
+    _, y = series.on_device(np.s_[:])
+    print(f"\nThe loss is {dc.explain(huber, y, y)}")
 
     dc.seed(options.seed)
-    model = Forecaster(features=series.x.shape[1])
-    print(f"\nTraining on {dates[0]} to {dates[split - 1]} (the first step compiles):")
+    model = Forecaster(features=series.x.shape[1]).to(options.device)
+    print(
+        f"\nTraining on {options.device}, {dates[0]} to {dates[split - 1]} (the first step compiles):"
+    )
     train(model, series, options.steps)
 
     disagreement = disagreement_of_modes(model, series)
@@ -203,5 +211,5 @@ def main():
 if __name__ == "__main__":
     try:
         main()
-    except (DataError, OSError) as error:
+    except (DataError, OSError, dc.BackendError) as error:
         sys.exit(f"error: {error}")

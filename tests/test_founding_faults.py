@@ -9,17 +9,48 @@ import scipy.special
 
 import dualcast as dc
 import dualcast_layers as nn
+from dualcast.extend import portable
 from layers.support import (
     assert_close,
     both_modes,
-    eager_and_jit,
     finite_differences,
     normal,
     randomized,
 )
 
-pytestmark = eager_and_jit
+pytestmark = pytest.mark.filterwarnings("ignore:.*runs on the host:dualcast.PerformanceWarning")
 both_strategies = pytest.mark.parametrize("strategy", ["fused", "sequential"])
+
+
+@pytest.fixture(params=dc.backends())
+def device(request):
+    return request.param
+
+
+def is_on(array, device):
+    return type(array) is type(dc.to_device(np.ones(1, np.float32), device))
+
+
+@pytest.fixture(params=[lambda f: f, dc.jit], ids=["eager", "jit"])
+def run(request, device):
+    """Wraps a function to run on the device, eagerly or compiled, from and to host arrays."""
+
+    def moved(leaf):
+        if isinstance(leaf, list):
+            return [*map(moved, leaf)]
+        if isinstance(leaf, dc.Module):
+            return leaf.to(device)
+        return dc.to_device(leaf, device) if device != "numpy" and is_on(leaf, "numpy") else leaf
+
+    def fetched(leaf):
+        assert is_on(leaf, device) or not getattr(leaf, "shape", ())
+        return dc.to_numpy(leaf)
+
+    def wrap(f):
+        f = request.param(f)
+        return lambda *args: dc.tree_map(fetched, f(*map(moved, args)))
+
+    return wrap
 
 
 # 1. Broadcast and map disagree on an LSTM (Flux.jl 1324).
@@ -41,10 +72,11 @@ WAYS_THROUGH_TIME = {
 }
 
 
-def sequence_loss(way):
-    xs, targets = list(normal(3, 4)), list(normal(3, 4, seed=1))
+SEQUENCE = list(normal(3, 4)), list(normal(3, 4, seed=1))
 
-    def loss(rnn):
+
+def sequence_loss(way):
+    def loss(rnn, xs, targets):
         rnn.reset()
         return sum(map(nn.mse_loss, WAYS_THROUGH_TIME[way](rnn, xs), targets))
 
@@ -57,7 +89,7 @@ def new_lstm():
 
 @pytest.fixture(scope="module")
 def lstm_slopes():
-    return finite_differences(sequence_loss("loop"), new_lstm())
+    return finite_differences(lambda rnn: sequence_loss("loop")(rnn, *SEQUENCE), new_lstm())
 
 
 @both_modes
@@ -67,7 +99,7 @@ def test_every_way_through_time_gives_one_gradient(run, mode, way, lstm_slopes):
     assert {"initial.0", "initial.1"} < set(lstm_slopes)
     assert all(np.all(slopes != 0) for slopes in lstm_slopes.values())
     for _ in range(2):  # the second call begins with the state that the first left behind
-        assert_close(gradient(rnn), lstm_slopes, 1e-7)
+        assert_close(gradient(rnn, *SEQUENCE), lstm_slopes, 1e-7)
 
 
 @both_modes
@@ -97,7 +129,6 @@ def test_a_stateful_layer_is_never_fused(run):
 
 
 @both_modes
-@pytest.mark.parametrize("device", dc.backends())
 @pytest.mark.parametrize("cell", [nn.RNNCell, nn.GRUCell, nn.LSTMCell])
 def test_a_learnt_state_has_its_own_shape_and_the_sum_over_the_batch(run, mode, device, cell):
     rnn = randomized(nn.Stateful(cell(3, 8, dtype=np.float64), learn_initial=True))
@@ -112,9 +143,10 @@ def test_a_learnt_state_has_its_own_shape_and_the_sum_over_the_batch(run, mode, 
     assert np.all(expected["initial.0"] != 0)
 
     gradient = run(dc.grad(loss, mode=mode))
-    rnn.to(device)
-    for xs in ([x.copy() for x in transposed], transposed, transposed):
-        found = dc.to_numpy(gradient(rnn, xs if device == "numpy" else dc.to_device(xs, device)))
+    in_place = portable(lambda columns: [x.T for x in columns])  # views, made on the device
+    views = in_place(dc.to_device([x.T for x in transposed], device))
+    for xs in ([x.copy() for x in transposed], views, views):
+        found = gradient(rnn, xs)
         assert {found[name].shape for name in found if name.startswith("initial")} == {(8,)}
         assert_close(found, expected)
 
@@ -141,38 +173,39 @@ def convbn(dtype):
     return nn.Sequential(first, nn.BatchNorm2d(5), nn.ReLU(), last).to(dtype=dtype)
 
 
-def assert_one_gradient_and_one_update(run, image, tolerance, **how):
+def assert_one_gradient_and_one_update(run, device, image, tolerance, **how):
     model = convbn(image.dtype)
     reference, called_once = copy.deepcopy(model), copy.deepcopy(model)
     expected = dc.destructure(dc.grad(lambda m: np.sum(m(image)))(reference))[0]
     value = np.sum(called_once(image))
 
-    flat, rebuild = dc.destructure(model)
+    flat, rebuild = dc.destructure(model.to(device))
     found = run(dc.value_and_grad(lambda v, x: np.sum(rebuild(v)(x)), **how))(flat, image)
     assert (found[1].shape, found[1].dtype) == ((283,), image.dtype)
     assert_close(found[0], value, tolerance)
     assert_close(found[1] / abs(expected).max(), expected / abs(expected).max(), tolerance)
 
     norm = model[1]
-    assert norm.num_batches_tracked.value == 1
-    assert type(norm.running_mean.value) is type(norm.running_var.value) is np.ndarray
-    assert_close(model.state_dict(), called_once.state_dict(), tolerance)
+    assert dc.to_numpy(norm.num_batches_tracked.value) == 1
+    assert is_on(norm.running_mean.value, device) and is_on(norm.running_var.value, device)
+    assert_close(dc.to_numpy(model.state_dict()), called_once.state_dict(), tolerance)
 
 
 @pytest.mark.parametrize("chunk", [1, 7, 12, 128, 1000, None])
-def test_forward_mode_matches_reverse_on_batchnorm_at_any_chunk_size(run, chunk):
-    assert_one_gradient_and_one_update(run, normal(1, 3, 20, 20), 1e-9, mode="forward", chunk=chunk)
+def test_forward_mode_matches_reverse_on_batchnorm_at_any_chunk_size(run, device, chunk):
+    image = normal(1, 3, 20, 20)
+    assert_one_gradient_and_one_update(run, device, image, 1e-9, mode="forward", chunk=chunk)
 
 
 @both_modes
-def test_the_modes_match_on_a_full_image(run, mode):
+def test_the_modes_match_on_a_full_image(run, device, mode):
     image = normal(1, 3, 224, 224, dtype=np.float32)
-    assert_one_gradient_and_one_update(run, image, 1e-3, mode=mode)
+    assert_one_gradient_and_one_update(run, device, image, 1e-3, mode=mode)
 
 
 @both_modes
-def test_adam_takes_the_same_step_on_the_flat_vector_and_on_the_model(run, mode):
-    image, model = normal(1, 3, 20, 20), convbn(np.float64)
+def test_adam_takes_the_same_step_on_the_flat_vector_and_on_the_model(run, device, mode):
+    image, model = dc.to_device(normal(1, 3, 20, 20), device), convbn(np.float64).to(device)
     flat, rebuild = dc.destructure(copy.deepcopy(model))
 
     def losses_around_a_step(target, loss):
@@ -183,10 +216,10 @@ def test_adam_takes_the_same_step_on_the_flat_vector_and_on_the_model(run, mode)
             optimizer.step(gradient)
             return before
 
-        return run(step)(), loss(target)
+        return run(step)(), run(lambda: loss(target))()
 
-    before, after = losses_around_a_step(model, lambda m: np.sum(m(image)))
-    on_vector = losses_around_a_step(dc.Parameter(flat), lambda v: np.sum(rebuild(v)(image)))
+    before, after = losses_around_a_step(model, lambda m: dc.numpy.sum(m(image)))
+    on_vector = losses_around_a_step(dc.Parameter(flat), lambda v: dc.numpy.sum(rebuild(v)(image)))
     assert after < before - 0.1
     assert_close(on_vector, (before, after))
 

@@ -40,6 +40,7 @@ class _Registry:
         self.lock = threading.RLock()
 
     def add(self, backend: Backend) -> None:
+        has_arrays = backend.name != HOST and bool(backend.array_types)
         first = self.backends.setdefault(backend.name, backend)
         if first is not backend:
             kinds = " and ".join(
@@ -49,7 +50,7 @@ class _Registry:
                 f"two backends are named {backend.name!r}, {kinds}; the first is in use",
                 "uninstall or rename one of them",
             )
-        if backend.name != HOST and backend.array_types:  # its arrays may turn up at any time
+        if has_arrays:  # they may turn up at any time
             Place.in_use = True
 
     def all(self) -> dict[str, Backend]:
