@@ -186,9 +186,7 @@ def main():
 
     dc.seed(options.seed)
     model = Forecaster(features=series.x.shape[1]).to(options.device)
-    print(
-        f"\nTraining on {options.device}, {dates[0]} to {dates[split - 1]} (the first step compiles):"
-    )
+    print(f"\nTraining on {dates[0]} to {dates[split - 1]} (the first step compiles):")
     train(model, series, options.steps)
 
     disagreement = disagreement_of_modes(model, series)

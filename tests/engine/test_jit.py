@@ -394,3 +394,19 @@ def test_a_call_that_loses_its_draws_to_another_thread_takes_the_next():
         return x
 
     assert dc.jit(lambda: interrupted(dc.random.uniform()))() == expected[1]
+
+
+def test_an_object_whose_class_is_swapped_is_traced_again():
+    class Double(dc.Module):
+        def forward(self, x):
+            return 2 * x
+
+    class Triple(dc.Module):
+        def forward(self, x):
+            return 3 * x
+
+    layer = Double()
+    f = dc.jit(lambda x: layer(x))
+    assert f(1.0) == 2
+    layer.__class__ = Triple
+    assert f(1.0) == 3

@@ -441,3 +441,11 @@ def test_a_module_may_be_pickled_with_a_decorated_function(transform, monkeypatc
     model = Squares()
     model.activation = module.double = transform(module.double)
     assert pickle.loads(pickle.dumps(model)).activation(3.0) == 6
+
+
+def test_loading_floats_into_a_count_is_refused():
+    module = dc.Module()
+    module.count = dc.State(np.int64(1))
+    with pytest.raises(dc.DTypeError, match="'count' holds float64"):
+        module.load_state_dict({"count": np.float64(2.5)})
+    assert module.count.value == 1

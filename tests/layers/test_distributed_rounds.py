@@ -82,3 +82,11 @@ def test_a_failed_check_does_not_repeat_the_rounds_before_it(group, looped):
         f(-X)
     assert len(group.rounds) == 1 + 2 * looped
     np.testing.assert_allclose(f(X), 3 * np.log((27 if looped else 3) * X))
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, dc.jit, dc.checkpoint])
+def test_forward_mode_refuses_a_gradient_in_a_shard(group, wrap):
+    f = wrap(lambda x: sum_over_processes([np.sum(x * x)], group)[0])
+    with pytest.raises(dc.StateError, match="mode='reverse'"):
+        dc.grad(f, mode="forward")(X)
+    np.testing.assert_allclose(dc.grad(f, mode="forward")(dc.Parameter(X)), 6 * X)

@@ -124,7 +124,7 @@ def convert_sync_batchnorm(module: Model) -> Model:
             )
     for layer in layers:
         layer.__class__ = SyncBatchNorm
-        layer.process_group = None  # a new attribute also makes jit trace the layer again
+        layer.process_group = None
     return module
 
 

@@ -30,6 +30,7 @@ from dualcast._control.linearity import Degree, degrees
 from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import StageLevel
 from dualcast._ops.chain import add
+from dualcast._ops.reductions import any_
 from dualcast._ops.scalar import is_selection_zero
 from dualcast._ops.structure import zeros
 from dualcast._trace.boundary import lower
@@ -159,7 +160,7 @@ class _VjpCall(TreeCall):
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
             given = derived.filled(cts, outs, live)
-            if any(isinstance(ct, Tracer) or is_selection_zero(ct).any() for ct in given):
+            if any(isinstance(ct, Tracer) or any_(is_selection_zero(ct)) for ct in given):
                 linear = _linear_map(backward, [*map(type_of, given)], lambda: 0)
                 if linear is not None:  # as its own derivative, it keeps the selection zeros
                     return spread(

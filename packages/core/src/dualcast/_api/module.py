@@ -100,6 +100,9 @@ class Module(Opaque):
             )
         return named
 
+    def _cells(self) -> list[State]:
+        return [cell for _, cell in members(self) if isinstance(cell, State)]
+
     def _persistent(self) -> list[tuple[str, State]]:
         return [
             (n, cell) for n, cell in members(self) if isinstance(cell, State) and cell.persistent
@@ -169,8 +172,7 @@ class Module(Opaque):
                 value = cast(value, np.dtype(dtype))
             return stored_leaf(value if device is None else moved(value, device), weak=False)
 
-        cells = [cell for _, cell in members(self) if isinstance(cell, State)]
-        store({cell: map_leaves(converted, cell.value) for cell in cells})
+        store({cell: map_leaves(converted, cell.value) for cell in self._cells()})
         return self
 
 
@@ -180,6 +182,11 @@ def _loaded(key: str, new: Any, old: Any) -> Any:
         raise ShapeError(
             f"the entry {key!r} has shape {value.shape}, but the model's has {current.shape}",
             "build the model with the sizes that it had when it was saved",
+        )
+    if value.dtype.kind == "f" and current.dtype.kind != "f":
+        raise DTypeError(
+            f"the entry {key!r} holds {value.dtype} values, but the model's holds {current.dtype}",
+            "convert the entry with .astype, if nothing is lost by that",
         )
     return stored_leaf(private(placed_like(cast(value, current.dtype), current)), is_weak(old))
 

@@ -47,6 +47,7 @@ class Pass:
     aux: Any
     frame: Frame
     writes: dict[State, Any]
+    communicated: bool = False
 
     def commit(self) -> Any:
         """Write the cells, and give the function's result. From now on ``aux`` is for the user."""
@@ -84,6 +85,7 @@ def forward_pass(
     with DualLevel() as level:
         outputs, aux, frame = _run(function, inputs, list(map(level.join, inputs.values, tangents)))
     run = _cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
+    run.communicated = level.communicated
     return run, level.split(outputs.values)[1]
 
 
@@ -192,6 +194,8 @@ def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, 
 
     def push(tangents: Sequence[Value | None]) -> list[Value]:
         run, out_tangents = forward_pass(function, inputs, tangents)
+        if run.communicated and len(inputs.cells) < len(inputs.values):
+            raise _own_arguments()
         if runs:
             require_same(runs[0], run)
         else:
@@ -253,6 +257,14 @@ def require_same(first: Pass, other: Pass) -> None:
             rounding = 8 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
             if not np.allclose(a, b, rtol=rounding, atol=0, equal_nan=True):
                 raise _differing()
+
+
+def _own_arguments() -> StateError:
+    return StateError(
+        "forward mode moves an argument on all processes at once, so through a sum over processes "
+        "it gives no gradient in an array of which each has its own",
+        "use mode='reverse'; or, if all processes hold the same array, pass it as a dc.Parameter",
+    )
 
 
 def _differing() -> StateError:

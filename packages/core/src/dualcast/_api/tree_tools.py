@@ -11,7 +11,7 @@ import numpy as np
 
 from dualcast._api.arguments import Flat
 from dualcast._api.devices import moved
-from dualcast._api.module import Module, members, rebuilt, trainable, with_contents
+from dualcast._api.module import Module, rebuilt, trainable, with_contents
 from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
@@ -132,7 +132,7 @@ def to_numpy(tree: Any) -> Any:
 def synchronize(tree: Any) -> Any:
     """Wait until the devices that hold a tree's arrays have computed them. Returns the tree."""
     leaves = flatten(tree)[0]
-    cells = [member for leaf in leaves for _, member in members(leaf)]
+    cells = [cell for leaf in leaves if isinstance(leaf, Module) for cell in leaf._cells()]
     for place in {x.place for x in stored_values([*leaves, *cells]) if type(x) is Resident}:
         place.backend.synchronize(place.device)
     return tree

@@ -16,6 +16,10 @@ class Opaque:
 
     __slots__ = ()
 
+    def _cells(self) -> list[Any]:
+        """The state cells in it."""
+        return []
+
 
 class Structure(NamedTuple):
     """A tree without its leaves. Hashable, so that it can key a cache."""

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dualcast._base.types import Value, type_of
+from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops.higher import all_sum
 from dualcast._trace.levels import Level, Tracer
 
 
@@ -23,6 +25,8 @@ class DualValue(Tracer):
 class DualLevel(Level):
     name = "forward-mode differentiation"
     differentiates = True
+    #: Whether a tangent may have been added to those of other processes.
+    communicated = False
 
     def join(self, primal: Value, tangent: Value | None) -> Value:
         return primal if tangent is None else DualValue(self, primal, tangent)
@@ -33,6 +37,9 @@ class DualLevel(Level):
         return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        if not primitive.on_backend and not self.communicated:
+            graphs = [value for value in params.values() if isinstance(value, Graph)]
+            self.communicated = primitive is all_sum or any(all_sum in g.primitives for g in graphs)
         outs, tangents = primitive.jvp(*self.split(args), params)
         for out, tangent in zip(outs, tangents):
             assert tangent is None or type_of(tangent) == type_of(out), (

@@ -10,8 +10,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.registry import owner_of
-from dualcast._base.trees import flatten, map_leaves
+from dualcast._backend.registry import owner_of, registry
+from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
 from dualcast._trace.cells import State, current_frame, transaction
@@ -62,14 +62,18 @@ def _search(items: Iterable[Any]) -> tuple[bool, Place | None]:
 
 
 def place_for(items: Iterable[Any], *callables: Any) -> Place | None:
-    """The device of the arrays in some trees. Failing those, that of any which a callable reads."""
+    """The device of the arrays in some trees; else of their modules; else of what code reads."""
     if not Place.in_use:
         return None
     items = list(items)
     decided, place = _search(items)
-    if decided or place is not None or not callables or innermost.get() is not None:
+    if decided or place is not None or innermost.get() is not None or not registry.places:
         return place
-    reach = Reach([*callables, *flatten(items)[0]], _LONGEST_SEARCHED)
+    leaves = flatten(items)[0]
+    decided, place = _search(cell for x in leaves if isinstance(x, Opaque) for cell in x._cells())
+    if decided or not callables:
+        return place
+    reach = Reach([*callables, *leaves], _LONGEST_SEARCHED)
     return _search([*reach.cells, *reach.handles, *(array for _, array in reach.arrays)])[1]
 
 
@@ -113,7 +117,7 @@ def portable(function: F) -> F:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not Place.in_use:
             return function(*args, **kwargs)
-        place = place_for((args, kwargs), function)
+        place = place_for((args, kwargs))
         with at(place):
             if place is None or not place.native:
                 return function(*args, **kwargs)

@@ -311,6 +311,9 @@ class Reach:
     def _instance(self, name: str, value: Any) -> None:
         kind = type(value)
         self._class(kind)
+        if not _in_library(kind.__module__) and value.__class__ is kind:
+            slot = _Attribute(value, "__class__")  # which can be assigned to
+            self.slots[slot.place] = slot
         namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(namespace, dict):
             self._attributes(name, value, namespace)
