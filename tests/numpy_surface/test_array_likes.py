@@ -164,3 +164,9 @@ def test_untraced_arrays_in_a_transform_serve_other_code():
 
     for gradient in (dc.grad(f), dc.jit(dc.grad(f))):
         assert gradient(np.ones(2)).tolist() == [2.5, 1.5]
+
+
+def test_like_takes_a_traced_array_before_any_device_is_used(monkeypatch):
+    monkeypatch.setattr("dualcast._backend.places.Place.in_use", False)
+    f = lambda x: np.sum(x * dc.numpy.asarray(np.arange(2), like=x) + dc.numpy.ones(2, like=x))
+    assert dc.grad(f)(np.ones(2)).tolist() == [0, 1]

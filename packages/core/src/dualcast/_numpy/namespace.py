@@ -33,7 +33,7 @@ CREATORS: set[Any] = {
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not Place.in_use and "device" not in kwargs:
+        if not Place.in_use and "device" not in kwargs and "like" not in kwargs:
             return plain(function, args, kwargs)
         device, like = kwargs.pop("device", None), kwargs.pop("like", None)
         if device is not None or like is not None:
