@@ -449,3 +449,13 @@ def test_loading_floats_into_a_count_is_refused():
     with pytest.raises(dc.DTypeError, match="'count' holds float64"):
         module.load_state_dict({"count": np.float64(2.5)})
     assert module.count.value == 1
+
+
+def test_a_repr_lists_the_modules_and_counts_a_shared_parameter_once():
+    outer, inner = dc.Module(), dc.Module()
+    inner.weight, inner.parent = dc.Parameter(np.ones((50, 40))), outer
+    outer.parts, outer.gain = [inner], dc.Parameter(1.0, requires_grad=False)
+    outer.tied = inner.weight
+    assert repr(outer).splitlines()[0] == "Module()  # 2,001 parameters, 1 frozen"
+    del inner.parent
+    assert repr(outer).splitlines()[1:] == ["  parts.0: Module()  # 2,000 parameters"]

@@ -16,7 +16,7 @@ from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, Tracing
 from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
-from dualcast._trace.cells import Parameter, State, store, stored_leaf
+from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
 from dualcast._trace.placement import portable
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
@@ -84,6 +84,19 @@ class Module(Opaque):
             cell.value = value
         else:
             super().__setattr__(name, value)
+
+    def extra_repr(self) -> str:
+        """What ``repr`` shows between the brackets after this module's class."""
+        return ""
+
+    def __repr__(self) -> str:
+        modules = {name: member for name, member in members(self) if isinstance(member, Module)}
+        lines = []
+        for name, module in modules.items():
+            depth = 1 + sum(name.startswith(f"{outer}.") for outer in modules)
+            label = f"{'  ' * depth}{name}: " if name else ""
+            lines.append(f"{label}{type(module).__name__}({module.extra_repr()}){_counts(module)}")
+        return "\n".join(lines)
 
     def parameters(self) -> dict[str, Parameter]:
         """The parameters, frozen ones too. One that is used twice has only its first name."""
@@ -174,6 +187,13 @@ class Module(Opaque):
 
         store({cell: map_leaves(converted, cell.value) for cell in self._cells()})
         return self
+
+
+def _counts(module: Module) -> str:
+    sizes = {p: np.size(peek(p)) for _, p in members(module) if isinstance(p, Parameter)}
+    total, frozen = sum(sizes.values()), sum(n for p, n in sizes.items() if not p.requires_grad)
+    text = f"  # {total:,} parameter{'s' * (total > 1)}" if total else ""
+    return f"{text}, {frozen:,} frozen" if frozen else text
 
 
 def _loaded(key: str, new: Any, old: Any) -> Any:
