@@ -1,15 +1,16 @@
-"""Adam: its steps, its learning rate, the trees that it takes, and what it refuses."""
+"""Optimisers: their steps, their learning rate, the trees that they take, and what they refuse."""
 
 import copy
 import dataclasses
 import math
+import pickle
 
 import numpy as np
 import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
-from layers.support import assert_close, eager_and_jit, normal, refused
+from layers.support import assert_close, both_modes, eager_and_jit, normal, refused
 
 
 @eager_and_jit
@@ -193,3 +194,57 @@ def test_a_bad_argument_is_named(call, error, message):
     model = nn.Linear(3, 2)
     with refused(error, message, model):
         call(model)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda model, lr: nn.SGD(model, lr, momentum=0.9, dampening=0.5),
+        lambda model, lr: nn.AdamW(model, lr, amsgrad=True),
+        lambda model, lr: nn.RMSprop(model, lr, momentum=0.5, centered=True),
+    ],
+    ids=["SGD", "AdamW", "RMSprop"],
+)
+def test_each_optimiser_compiles_once_and_resumes_in_the_middle_of_a_schedule(build):
+    def train(model, optimizer):
+        traces = []
+
+        @dc.jit
+        def step(x):
+            traces.append(1)
+            optimizer.step(dc.grad(lambda m: np.sum(m(x) ** 2))(model))
+
+        for seed in range(3):
+            step(normal(4, 3, seed=seed, dtype=np.float32))
+        assert len(traces) == 1
+        assert {x.dtype.name for x in optimizer.state_dict().values() if x.ndim} == {"float32"}
+        return model.state_dict()
+
+    schedule = nn.schedules.warmup(nn.schedules.cosine(0.1, 5), 2)
+    model, loaded = nn.Linear(3, 2), nn.Linear(3, 2)
+    optimizer, loaded_optimizer = build(model, schedule), build(loaded, schedule)
+    loaded.load_state_dict(train(model, optimizer))
+    loaded_optimizer.load_state_dict(optimizer.state_dict())
+    pickled, expected = pickle.loads(pickle.dumps((model, optimizer))), train(model, optimizer)
+    assert_close(train(loaded, loaded_optimizer), expected, tolerance=0)
+    assert_close(train(*pickled), expected, tolerance=0)
+
+
+def test_an_option_that_needs_more_state_cannot_be_turned_on_later():
+    parameter = dc.Parameter(0.0)
+    optimizer = nn.SGD(parameter)
+    optimizer.momentum = 0.9
+    with refused(dc.StateError, "SGD .* no momentum_buffer", optimizer):
+        optimizer.step(1.0)
+
+
+@both_modes
+def test_training_is_differentiable_in_the_learning_rate(mode):
+    def final(lr):
+        parameter = dc.Parameter(1.0)
+        optimizer = nn.SGD(parameter, lr)
+        for _ in range(3):
+            optimizer.step(parameter.value)
+        return parameter.value
+
+    assert_close(dc.grad(final, mode=mode)(0.25), -3 * 0.75**2)

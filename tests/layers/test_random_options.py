@@ -113,6 +113,30 @@ def test_channel_norms_in_training_and_then_evaluation(seed):
         compare_one_call(gradient, ours.train(training), theirs.train(training), x)
 
 
+@seeds(24)
+def test_norms_within_each_example(seed):
+    draw, kind = Draw(seed), ["LayerNorm", "RMSNorm", "GroupNorm"][seed % 3]
+    options = draw.one_of({}, {"eps": 0.1}) | ({} if kind == "RMSNorm" else {"bias": draw.flag()})
+    if kind == "GroupNorm":
+        options |= {"num_groups": draw.one_of(1, 2, 3), "num_channels": 6, "affine": draw.flag()}
+        shape = (draw.int(1, 3), 6, *draw.ints(draw.int(0, 2), 1, 3))
+    else:
+        last = draw.ints(draw.int(1, 2), 2, 4)
+        options["normalized_shape"] = last if len(last) > 1 else last[0]
+        options["elementwise_affine"], shape = draw.flag(), (*draw.batch(), *last)
+    pair = twins(lambda nn: getattr(nn, kind)(**options))
+    compare_one_call(gradient_for(draw), *pair, 2 + normal(*shape, seed=seed))
+
+
+@seeds(8)
+def test_embeddings(seed):
+    draw = Draw(seed)
+    padding, indices = draw.one_of(None, 0, -2), draw.rng.integers(0, 4, (*draw.batch(), 7))
+    pair = twins(lambda nn: nn.Embedding(4, 3, padding))
+    gradient = gradient_for(draw, call=lambda layer, x: x * layer(indices))
+    compare_one_call(gradient, *pair, normal(3), lambda layer, x: x * layer(torch.tensor(indices)))
+
+
 def compare_losses(draw, name, x, target, **options):
     """Options that are arrays go to each library in its own type."""
     options["reduction"] = draw.one_of("mean", "mean", "sum", "none")

@@ -205,3 +205,54 @@ def test_a_model_can_change_precision_in_the_middle_of_a_sequence():
     layer, x = nn.Stateful(nn.LSTMCell(3, 4), learn_initial=True), normal(2, 3, dtype=np.float32)
     assert layer(x).dtype == np.float32
     assert layer.to(dtype=np.float64)(x).dtype == np.float64
+
+
+@both_modes
+def test_detach_truncates_inside_one_call(mode):
+    layer, xs = nn.Stateful(new(nn.GRUCell)), normal(2, 2, 3)
+
+    def last_output(xs):
+        layer(xs[0])
+        layer.detach()
+        return np.sum(layer(xs[1]))
+
+    expected = dc.grad(lambda x: np.sum(layer.cell(x, layer.cell(xs[0]))))(xs[1])
+    assert_close(dc.grad(last_output, mode=mode)(xs), np.stack([0 * xs[0], expected]))
+
+
+@eager_and_jit
+@pytest.mark.parametrize("learn", [False, True])
+@pytest.mark.parametrize(
+    ("build", "time"),
+    [
+        (lambda: nn.LSTM(3, 4, 2, batch_first=True, proj_size=2), 1),
+        (lambda: nn.Recurrent(nn.HMLSTMCell(3, 4)), 0),
+    ],
+)
+def test_a_stateful_sequence_layer_continues_one_stretch_after_another(run, learn, build, time):
+    layer, xs = nn.Stateful(build().to(dtype=np.float64), learn), normal(5, 5, 3)
+    step = run(lambda xs: layer(xs))
+    ys = [step(stretch) for stretch in np.split(xs, [2], time)]
+    assert_close(np.concatenate(ys, time), layer.cell(xs)[0])
+    with refused(dc.ShapeError, r"reset\(\)", layer):
+        step(xs[:2, :2])
+
+
+def test_a_learnt_state_of_a_stack_has_a_row_for_each_layer():
+    layer, xs = randomized(nn.Stateful(nn.GRU(3, 4, 2, dtype=np.float64), True)), normal(3, 2, 3)
+    start = np.stack([layer.initial[0].value] * 2, 1)
+    expected = dc.grad(lambda h: np.sum(layer.cell(xs, h)[0]))(start)
+    assert_close(dc.grad(lambda m: np.sum(m(xs)))(layer)["initial.0"], expected.sum(1))
+
+
+@eager_and_jit
+def test_the_multiscale_cell_copies_updates_or_flushes(run):
+    cell, x, h, c = new(nn.HMLSTMCell), normal(3, 3), normal(3, 4), normal(3, 4, seed=1)
+    lstm = nn.LSTMCell(3, 4, dtype=np.float64)
+    rows = {key: weight[:-1] for key, weight in cell.state_dict().items()}
+    lstm.load_state_dict(rows | {"bias_hh": np.zeros(16)})
+    c[2], x[0] = np.nan, np.nan  # neither is read
+    z, below = np.array([[0.0], [0], [1]]), np.array([[False], [True], [True]])
+    found = run(cell)(x, (h, c, z), below)
+    cases = (h[0], c[0]), lstm(x[1], (h[1], c[1])), lstm(x[2], (h[2], np.zeros(4)))
+    assert_close(found[:2], tuple(map(np.stack, zip(*cases))))

@@ -7,11 +7,13 @@ from typing import Any, ClassVar
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast_layers._activations import sigmoid
 from dualcast_layers._checks import Array, as_array, wrong_input
-from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step
+from dualcast_layers._feature_norms import LayerNorm
+from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step, split
 from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
-from dualcast_layers._options import choice, count
+from dualcast_layers._options import choice, count, number
 
 
 def state_parts(given: Any, names: tuple[str, ...], who: str) -> Sequence[Any]:
@@ -25,27 +27,16 @@ def state_parts(given: Any, names: tuple[str, ...], who: str) -> Sequence[Any]:
     return parts
 
 
-class _Cell(Layer):
-    #: The number of blocks of ``hidden_size`` rows in each weight.
-    _gates: ClassVar[int]
+class CellBase(Layer):
+    """The checks on a cell's input and state."""
 
-    def __init__(
-        self,
-        input_size: int,
-        hidden_size: int,
-        bias: bool = True,
-        device: str | None = None,
-        dtype: Any = None,
-    ) -> None:
+    weight_hh: dc.Parameter
+
+    def __init__(self, input_size: int, hidden_size: int, bias: bool) -> None:
         who = type(self).__name__
         self.input_size = count(input_size, who, "input_size")
         self.hidden_size = count(hidden_size, who, "hidden_size")
         self.bias = bias
-        make, rows = Factory(who, device, dtype), self._gates * hidden_size
-        self.weight_ih = make.uniform((rows, input_size), hidden_size)
-        self.weight_hh = make.uniform((rows, hidden_size), hidden_size)
-        self.bias_ih = make.uniform((rows,), hidden_size) if bias else None
-        self.bias_hh = make.uniform((rows,), hidden_size) if bias else None
 
     def _who(self) -> str:
         return f"{type(self).__name__}({self.input_size}, {self.hidden_size})"
@@ -61,22 +52,22 @@ class _Cell(Layer):
             )
         return x
 
-    def _hidden(self, x: Array, given: Array | None) -> Array:
+    def _hidden(self, x: Array, given: Array | None, width: int = 0, what: str = "state") -> Array:
         """One part of the state, with the batch of ``x``. An unbatched one serves every row."""
-        shape = (*x.shape[:-1], self.hidden_size)
+        shape = (*x.shape[:-1], width or self.hidden_size)
         if given is None:
             return np.zeros_like(
                 self.weight_hh, np.result_type(x.dtype, self.weight_hh.dtype), shape=shape
             )
         if isinstance(given, tuple):
             raise dc.ShapeError(
-                f"the state of {self._who()} has a tuple where one array belongs",
+                f"the {what} of {self._who()} has a tuple where one array belongs",
                 "pass what the last step returned",
             )
-        h = as_array(given, self._who(), "state")
+        h = as_array(given, self._who(), what)
         if h.shape not in (shape, shape[-1:]):
             raise dc.ShapeError(
-                f"{self._who()} needs a state of shape {shape} for an input of shape {x.shape}, "
+                f"{self._who()} needs a {what} of shape {shape} for an input of shape {x.shape}, "
                 f"and got shape {h.shape}",
                 "start each new batch from state=None",
             )
@@ -84,6 +75,30 @@ class _Cell(Layer):
 
     def _state(self, x: Array, given: Any) -> Any:
         return self._hidden(x, given)
+
+    def _pair(self, x: Array, given: Any) -> tuple[Array, Array]:
+        h, c = state_parts(given, ("h", "c"), self._who())
+        return self._hidden(x, h), self._hidden(x, c)
+
+
+class _Cell(CellBase):
+    #: The number of blocks of ``hidden_size`` rows in each weight.
+    _gates: ClassVar[int]
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        make, rows = Factory(type(self).__name__, device, dtype), self._gates * hidden_size
+        self.weight_ih = make.uniform((rows, input_size), hidden_size)
+        self.weight_hh = make.uniform((rows, hidden_size), hidden_size)
+        self.bias_ih = make.uniform((rows,), hidden_size) if bias else None
+        self.bias_hh = make.uniform((rows,), hidden_size) if bias else None
 
     def _weights(self) -> Weights:
         return Weights(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
@@ -141,10 +156,7 @@ class LSTMCell(_Cell):
     """
 
     _gates = 4
-
-    def _state(self, x: Array, given: Any) -> tuple[Array, Array]:
-        h, c = state_parts(given, ("h", "c"), self._who())
-        return self._hidden(x, h), self._hidden(x, c)
+    _state = CellBase._pair
 
     def forward(
         self, input: Array, state: tuple[Array, Array] | None = None
@@ -153,9 +165,44 @@ class LSTMCell(_Cell):
         return lstm_step(self._weights(), x, self._state(x, state))
 
 
-def starting_state(cell: Any, step: Array, state: Any) -> Any:
-    """``state`` in the shape that a step returns, if ``cell`` is one of these; else as it is."""
-    # By exact type, since a subclass may keep another state, or start from other values.
-    if type(cell) not in (RNNCell, GRUCell, LSTMCell):
-        return state
-    return cell._state(cell._checked(step), state)
+class LayerNormLSTMCell(CellBase):
+    """An :class:`LSTMCell` with layer normalization, as in Ba, Kiros and Hinton, 2016.
+
+    The gates are ``norm_ih(W_ih x) + norm_hh(W_hh h)``, and ``h' = sigmoid(o) * tanh(norm_c(c'))``.
+    The ``c`` that is carried is not normalised.
+
+    Attributes:
+        weight_ih, weight_hh: as in :class:`LSTMCell`.
+        norm_ih, norm_hh, norm_c: :class:`LayerNorm` layers. Their biases are the cell's only ones.
+    """
+
+    _state = CellBase._pair
+
+    def __init__(
+        self,
+        input_size: int,
+        hidden_size: int,
+        bias: bool = True,
+        device: str | None = None,
+        dtype: Any = None,
+        *,
+        eps: float = 1e-5,
+    ) -> None:
+        super().__init__(input_size, hidden_size, bias)
+        who, rows = type(self).__name__, 4 * hidden_size
+        self.eps, make = number(eps, who, "eps"), Factory(who, device, dtype)
+        self.weight_ih = make.uniform((rows, input_size), hidden_size)
+        self.weight_hh = make.uniform((rows, hidden_size), hidden_size)
+        self.norm_ih, self.norm_hh, self.norm_c = (
+            LayerNorm(size, eps, True, bias, device, dtype) for size in (rows, rows, hidden_size)
+        )
+
+    def forward(
+        self, input: Array, state: tuple[Array, Array] | None = None
+    ) -> tuple[Array, Array]:
+        x = self._checked(input)
+        h, c = self._state(x, state)
+        gates = self.norm_ih(x @ self.weight_ih.T) + self.norm_hh(h @ self.weight_hh.T)
+        i, f, g, o = split(gates, 4)
+        c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)
+        return sigmoid(o) * np.tanh(self.norm_c(c)), c

@@ -2,78 +2,92 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
 import dualcast as dc
+from dualcast_layers._undoing import undone_on_error
 
-Layer: TypeAlias = Callable[[Any], Any]
+Item: TypeAlias = Callable[..., Any]
 
 
-class Sequential(dc.Module):
-    """Layers applied in order. A layer is a module, or any function of one argument.
-
-    ``Sequential(a, b)`` names them "0" and "1". ``Sequential({"conv": a, "norm": b})`` takes the
-    names from a dict, and they become attributes. It has a length, and can be iterated, indexed
-    and sliced; a slice shares its layers with the whole, and keeps their names.
-    """
+class _Container(dc.Module):
+    """Layers in order, each in an attribute of its own, which gives the ``state_dict`` its keys."""
 
     _names: tuple[str, ...] = ()
-
-    def __init__(self, *layers: Layer | Mapping[str, Layer]) -> None:
-        if len(layers) == 1 and isinstance(layers[0], Mapping):
-            for name, layer in layers[0].items():
-                self._add(name, layer)
-        else:
-            for position, item in enumerate(layers):
-                self._add(str(position), item)
 
     def _add(self, name: str, layer: Any) -> None:
         if not isinstance(name, str) or not name or "." in name or name in dir(self):
             raise dc.ArgumentError(
-                f"a layer of Sequential cannot be named {name!r}",
+                f"a layer of {type(self).__name__} cannot be named {name!r}",
                 "give a string without dots that is not already an attribute",
             )
-        _require_layer(name, layer)
+        self._require_layer(name, layer)
         super().__setattr__(name, layer)
         self._names += (name,)
+
+    def _require_layer(self, name: str, layer: Any) -> None:
+        if isinstance(layer, type) or not callable(layer):
+            raise dc.DTypeError(
+                f"layer {name!r} of {type(self).__name__} is {layer!r}, not a module or a function",
+                "write nn.ReLU() and not nn.ReLU, and unpack a list: Sequential(*layers)",
+            )
 
     def __setattr__(self, name: str, value: Any) -> None:
         # As in PyTorch, a module under a new name is a new last layer.
         if name in self._names:
-            _require_layer(name, value)
+            self._require_layer(name, value)
         elif isinstance(value, dc.Module):
             self._names += (name,)
         super().__setattr__(name, value)
 
-    def append(self, layer: Layer) -> Self:
-        """Add a layer at the end, named by the first free number from the length on."""
-        number = len(self)
-        while str(number) in self._names:
-            number += 1
-        self._add(str(number), layer)
-        return self
+    def __delattr__(self, name: str) -> None:
+        super().__delattr__(name)
+        self._names = tuple(other for other in self._names if other != name)
 
-    def forward(self, input: Any) -> Any:
-        for layer in self:
-            input = layer(input)
-        return input
+    def extra_repr(self) -> str:
+        """The layers that are plain functions, which get no line of their own."""
+        return ", ".join(
+            f"{name}: {getattr(layer, '__name__', layer)}"
+            for name, layer in self._layers(self._names).items()
+            if not isinstance(layer, dc.Module)
+        )
 
     def __len__(self) -> int:
         return len(self._names)
 
-    def __iter__(self) -> Iterator[Any]:
+    def _layers(self, names: Iterable[str]) -> dict[str, Any]:
         # Not getattr, after which jit would have to watch every attribute that it can reach.
+        return {name: self.__getattribute__(name) for name in names}
+
+
+class _Ordered(_Container):
+    def append(self, module: Item) -> Self:
+        """Add a layer at the end, named by the first free number from the length on."""
+        number = len(self)
+        while str(number) in self._names:
+            number += 1
+        self._add(str(number), module)
+        return self
+
+    def extend(self, modules: Iterable[Item]) -> Self:
+        """Add each of these at the end."""
+        for module in list(modules):
+            self.append(module)
+        return self
+
+    def __iter__(self) -> Iterator[Any]:
         return map(self.__getattribute__, self._names)
 
     def __getitem__(self, index: int | slice) -> Any:
         if not isinstance(index, slice):
             return self.__getattribute__(self._name_at(index))
-        part = Sequential({name: self.__getattribute__(name) for name in self._names[index]})
+        layers = self._layers(self._names[index])
+        part = Sequential(layers) if isinstance(self, Sequential) else ModuleList(layers.values())
         part.training = self.training
         return part
 
-    def __setitem__(self, index: int, layer: Layer) -> None:
+    def __setitem__(self, index: int, layer: Item) -> None:
         setattr(self, self._name_at(index), layer)
 
     def _name_at(self, index: int) -> str:
@@ -81,14 +95,76 @@ class Sequential(dc.Module):
             return self._names[index]
         except (IndexError, TypeError):
             raise dc.IndexingError(
-                f"this Sequential has {len(self)} layers, and none at index {index!r}",
+                f"this {type(self).__name__} has {len(self)} layers, and none at index {index!r}",
                 "index it by position; a named layer is an attribute",
             ) from None
 
 
-def _require_layer(name: str, layer: Any) -> None:
-    if isinstance(layer, type) or not callable(layer):
-        raise dc.DTypeError(
-            f"layer {name!r} of Sequential is {layer!r}, not a module or a function",
-            "write nn.ReLU() and not nn.ReLU, and unpack a list: Sequential(*layers)",
-        )
+class Sequential(_Ordered):
+    """Layers applied in order. A layer is a module, or any function of one argument.
+
+    ``Sequential(a, b)`` names them "0" and "1". ``Sequential({"conv": a, "norm": b})`` takes the
+    names from a dict, and they become attributes. It has a length, and can be iterated, indexed
+    and sliced; a slice shares its layers with the whole, and keeps their names.
+
+    If a layer raises, the state that the layers before it assigned is put back.
+    """
+
+    def __init__(self, *layers: Item | Mapping[str, Item]) -> None:
+        if len(layers) == 1 and isinstance(layers[0], Mapping):
+            for name, layer in layers[0].items():
+                self._add(name, layer)
+        else:
+            for position, item in enumerate(layers):
+                self._add(str(position), item)
+
+    def forward(self, input: Any) -> Any:
+        with undone_on_error(self):
+            for layer in self:
+                input = layer(input)
+        return input
+
+
+class ModuleList(_Ordered):
+    """A list of modules that is itself one. Inside a module, a plain list gives the same keys."""
+
+    def __init__(self, modules: Iterable[Item] | None = None) -> None:
+        self.extend(() if modules is None else modules)
+
+
+class ModuleDict(_Container):
+    """A dict of modules that is itself one. Inside a module, a plain dict gives the same keys."""
+
+    def __init__(self, modules: Any = None) -> None:
+        self.update(() if modules is None else modules)
+
+    def update(self, modules: Any) -> None:
+        """Add or replace modules, from a mapping or from pairs of a name and a module."""
+        for name, module in dict(modules).items():
+            self[name] = module
+
+    def __setitem__(self, name: str, module: Item) -> None:
+        if name in self:
+            setattr(self, name, module)
+        else:
+            self._add(name, module)
+
+    def __getitem__(self, name: str) -> Any:
+        return self._layers(self._names)[name]
+
+    def __delitem__(self, name: str) -> None:
+        if name not in self:
+            raise KeyError(name)
+        delattr(self, name)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def keys(self) -> Iterable[str]:
+        return self._names
+
+    def values(self) -> Iterable[Any]:
+        return self._layers(self._names).values()
+
+    def items(self) -> Iterable[tuple[str, Any]]:
+        return self._layers(self._names).items()

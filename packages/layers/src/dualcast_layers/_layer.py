@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Iterator
+from typing import Any
 
 import dualcast as dc
 
@@ -20,9 +21,13 @@ class Layer(dc.Module):
         ours = next(kind for kind in type(self).__mro__ if kind.__module__.startswith(__package__))
         attributes = vars(self)
         for name, argument in inspect.signature(ours.__init__).parameters.items():  # type: ignore[misc]
-            value = attributes.get(name, argument.default)
-            if isinstance(argument.default, bool):
-                value = isinstance(value, dc.State) or bool(value)  # bias=True became a parameter
-            shown = name in attributes and not isinstance(value, dc.State | dc.Module)
-            if shown and value != argument.default:
-                yield f"{name}={value!r}"
+            if name in attributes and _differs(value := attributes[name], argument.default):
+                yield f"{name}={bool(value) if isinstance(argument.default, bool) else value!r}"
+
+
+def _differs(value: Any, default: Any) -> bool:
+    if isinstance(value, dc.State | dc.Module):  # bias=True became a parameter
+        return False
+    if isinstance(value, tuple) and not isinstance(default, tuple):  # stride=1 became (1, 1)
+        return any(part != default for part in value)
+    return value != default

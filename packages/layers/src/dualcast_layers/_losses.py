@@ -21,7 +21,10 @@ def reduced(losses: Array, reduction: str, who: str, weights: Array | None = Non
         return losses
     if reduction == "sum":
         return np.sum(losses)
-    return np.mean(losses) if weights is None else np.mean(losses) / np.mean(weights)
+    if weights is None:
+        return np.mean(losses)
+    weight = np.mean(weights)
+    return np.mean(losses) / np.where(weight == 0, np.nan, weight)  # 0 / 0 would also warn
 
 
 def _matching(input: Array, target: Array, who: str) -> tuple[Array, Array]:

@@ -36,6 +36,11 @@ def counts(value: Any, rank: int, who: str, name: str, least: int = 1) -> tuple[
     return tuple(count(item, who, name, least) for item in values)
 
 
+def require_ordered(low: float, high: float, who: str) -> None:
+    if low > high:
+        raise dc.ArgumentError(f"{who} got the bounds {low} and {high}", "give the lower one first")
+
+
 def choice(value: Any, choices: Collection[str], who: str, name: str) -> str:
     if not isinstance(value, str) or value not in choices:
         raise dc.ArgumentError(

@@ -6,9 +6,11 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._cells import starting_state
-from dualcast_layers._checks import Array, as_array, wrong_input
+from dualcast_layers._cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
+from dualcast_layers._checks import Array, Shape, as_array, wrong_input
 from dualcast_layers._layer import Layer
+from dualcast_layers._multiscale import HMLSTMCell
+from dualcast_layers._stacks import Stack
 from dualcast_layers._unrolling import Cell, output, unpadded, unrolled, valid_steps
 
 
@@ -21,6 +23,14 @@ def _checked_cell(cell: Any, who: str) -> Cell:
     return cell
 
 
+def _starting_state(cell: Any, step: Array, state: Any) -> Any:
+    """``state`` in the shape that a step returns, if ``cell`` is one of ours; else as it is."""
+    # By exact type, since a subclass may keep another state, or start from other values.
+    if type(cell) not in (RNNCell, GRUCell, LSTMCell, LayerNormLSTMCell, HMLSTMCell):
+        return state
+    return cell._state(cell._checked(step), state)
+
+
 class Recurrent(Layer):
     """Runs a cell over a sequence, as one ``dc.scan``.
 
@@ -29,6 +39,11 @@ class Recurrent(Layer):
     """
 
     def __init__(self, cell: Cell) -> None:
+        if isinstance(cell, Stack | Recurrent):
+            raise dc.DTypeError(
+                f"Recurrent needs a cell, and got a {type(cell).__name__}, which takes sequences",
+                "call that layer directly",
+            )
         self.cell = _checked_cell(cell, type(self).__name__)
 
     def forward(self, xs: Array, state: Any = None, lengths: Any = None) -> tuple[Array, Any]:
@@ -42,7 +57,7 @@ class Recurrent(Layer):
         xs = as_array(xs, "Recurrent")
         if not xs.ndim:
             raise wrong_input("Recurrent", "(T, ...)", xs, "put time on the first axis")
-        state = starting_state(self.cell, np.zeros_like(xs, shape=xs.shape[1:]), state)
+        state = _starting_state(self.cell, np.zeros_like(xs, shape=xs.shape[1:]), state)
         valid = valid_steps(lengths, xs, "Recurrent", least=1 if state is None else 0)
         return unrolled(self.cell, unpadded(xs, valid), state, valid)
 
@@ -54,7 +69,8 @@ class Stateful(Layer):
     the steps within one differentiated call, and stop at the state that the call began with.
 
     Args:
-        cell: as for :class:`Recurrent`.
+        cell: as for :class:`Recurrent`. It may also be a ``Recurrent``, ``RNN``, ``GRU`` or
+            ``LSTM``; each call then takes the next stretch of the sequence.
         learn_initial: start each sequence from parameters, zeros at first. The cell must have the
             attribute ``input_size``; it is run once to find the shape of its state.
 
@@ -64,41 +80,65 @@ class Stateful(Layer):
     """
 
     def __init__(self, cell: Cell, learn_initial: bool = False) -> None:
-        self.cell = _checked_cell(cell, type(self).__name__)
+        self.cell, self.learn_initial = _checked_cell(cell, type(self).__name__), learn_initial
+        if isinstance(cell, Stack) and cell.bidirectional:
+            raise dc.ArgumentError(
+                f"Stateful cannot continue a bidirectional {type(cell).__name__}",
+                "give that layer whole sequences: its second direction starts at their ends",
+            )
         self.initial: tuple[dc.Parameter, ...] = ()
         #: The state's tree, with an index into ``initial`` for each part.
-        self._layout = dc.tree_map(self._learn, _sample_state(cell)) if learn_initial else None
+        self._layout = dc.tree_map(self._learn, _zero_state(cell)) if learn_initial else None
         self.state = dc.State(None, persistent=False)
-        # The shape of the last input, as the key of a dict: transforms keep keys as they are.
-        self._input_shape = dc.State({}, persistent=False)
+        # The shape of the last step, as the key of a dict: transforms keep keys as they are.
+        self._step_shape = dc.State({}, persistent=False)
 
     def _learn(self, part: Array) -> int:
-        self.initial += (dc.Parameter(np.zeros_like(part, shape=part.shape[1:])),)
+        self.initial += (dc.Parameter(part),)
         return len(self.initial) - 1
 
     def reset(self) -> None:
         """Begin a new sequence, which may have another batch size."""
-        self.state.value, self._input_shape.value = None, {}
+        self.state.value, self._step_shape.value = None, {}
+
+    def detach(self) -> None:
+        """Keep the state, but stop gradients at it, in the middle of a differentiated call."""
+        self.state.value = dc.stop_gradient(self.state.value)
 
     def forward(self, input: Array) -> Array:
         x, state = as_array(input, "Stateful"), self.state.value
-        for shape in self._input_shape.value:
-            if (len(shape), shape[:1]) != (x.ndim, x.shape[:1]):
+        step = self._one_step(x.shape)
+        for last in self._step_shape.value:
+            if (len(last), last[:1]) != (len(step), step[:1]):
                 raise dc.ShapeError(
-                    f"Stateful holds the state of inputs of shape {shape}, and got shape {x.shape}",
+                    f"Stateful holds the state of steps of shape {last}, and got shape {x.shape}",
                     "call reset() before a sequence with another batch size",
                 )
-        state = self.cell(x, self._initial_state(x) if state is None else state)
-        self.state.value, self._input_shape.value = state, {x.shape: None}
-        return output(state)
+        result = self.cell(x, self._initial_state(step[:-1]) if state is None else state)
+        y, state = result if isinstance(self.cell, Stack | Recurrent) else (output(result), result)
+        self.state.value, self._step_shape.value = state, {step: None}
+        return y
 
-    def _initial_state(self, x: Array) -> Any:
-        parts = [np.broadcast_to(part, (*x.shape[:-1], *part.shape)) for part in self.initial]
-        return dc.tree_map(parts.__getitem__, self._layout)
+    def _one_step(self, shape: Shape) -> Shape:
+        if isinstance(self.cell, Stack) and self.cell.batch_first and len(shape) == 3:
+            return shape[::2]
+        return shape[1:] if isinstance(self.cell, Stack | Recurrent) else shape
+
+    def _initial_state(self, batch: Shape) -> Any:
+        before = int(isinstance(self.cell, Stack))  # its layers come before the batch
+
+        def spread(index: int) -> Array:
+            part = self.initial[index]
+            layers, rest = part.shape[:before], part.shape[before:]
+            part = part.reshape((*layers, *(1,) * len(batch), *rest))
+            return np.broadcast_to(part, (*layers, *batch, *rest))
+
+        return dc.tree_map(spread, self._layout)
 
 
-def _sample_state(cell: Any) -> Any:
-    """A cell's state for a small batch, with the dtype and device of its parameters."""
+def _zero_state(cell: Any) -> Any:
+    """Zeros shaped as a cell's unbatched state, with the dtype and device of its parameters."""
+    cell = cell.cell if isinstance(cell, Recurrent) else cell
     if not isinstance(getattr(cell, "input_size", None), int):
         raise dc.ArgumentError(
             f"Stateful cannot find the shape of the state of this {type(cell).__name__}",
@@ -107,4 +147,8 @@ def _sample_state(cell: Any) -> Any:
     parameters = cell.parameters().values() if isinstance(cell, dc.Module) else ()
     like = next((parameter.value for parameter in parameters), np.float32(0))
     with dc.no_commit():
-        return cell(np.ones_like(like, shape=(2, cell.input_size)), None)
+        # Two rows for a cell, and two steps of an unbatched sequence for a stack.
+        result = cell(np.ones_like(like, shape=(2, cell.input_size)), None)
+    if isinstance(cell, Stack):
+        return dc.tree_map(np.zeros_like, result[1])
+    return dc.tree_map(lambda part: np.zeros_like(part, shape=part.shape[1:]), result)

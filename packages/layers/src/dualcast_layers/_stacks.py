@@ -18,7 +18,7 @@ from dualcast_layers._options import choice, count, fraction
 from dualcast_layers._unrolling import unpadded, unrolled, valid_steps
 
 
-class _Stack(Layer, abc.ABC):
+class Stack(Layer, abc.ABC):
     #: The number of blocks of ``hidden_size`` rows in each weight.
     _gates: ClassVar[int]
     proj_size = 0
@@ -136,7 +136,7 @@ class _Stack(Layer, abc.ABC):
         return part.astype(np.promote_types(part.dtype, dtype), copy=False)
 
 
-class RNN(_Stack):
+class RNN(Stack):
     """Layers of :class:`RNNCell`: ``layer(input, hx=None, lengths=None) -> (output, h_n)``.
 
     With D = 2 if ``bidirectional`` and 1 if not, the output has ``D * hidden_size`` features, the
@@ -175,7 +175,7 @@ class RNN(_Stack):
         return rnn_step(weights, x, state, self.nonlinearity)
 
 
-class GRU(_Stack):
+class GRU(Stack):
     """Layers of :class:`GRUCell`, with the arguments and results of :class:`RNN`."""
 
     _gates = 3
@@ -184,7 +184,7 @@ class GRU(_Stack):
         return gru_step(weights, x, state)
 
 
-class LSTM(_Stack):
+class LSTM(Stack):
     """Layers of :class:`LSTMCell`, as :class:`RNN` but with the pair ``(h, c)`` as the state.
 
     Args:
