@@ -8,9 +8,16 @@ import dualcast_layers as nn
 from dualcast.testing import check_grads
 from layers.families import FAMILIES
 from layers.support import assert_close, normal, randomized
+from placement.mock_devices import registered
 
 each_family = pytest.mark.parametrize("name", FAMILIES)
-each_device = pytest.mark.parametrize("device", sorted(set(dc.backends()) - {"numpy"}))
+
+
+@pytest.fixture(params=[*sorted(set(dc.backends()) - {"numpy"}), "mock-library", "mock-single"])
+def device(request):
+    """Each usable backend; one whose arrays are nothing like NumPy's; one without float64."""
+    with registered():
+        yield request.param
 
 
 def example(name, dtype=np.float64):
@@ -54,7 +61,6 @@ def test_vmap_gives_a_gradient_for_each_example_in_evaluation(name):
     assert_close(dc.vmap(one)(xs), dc.tree_map(lambda *rows: np.stack(rows), *map(one, xs)))
 
 
-@each_device
 @each_family
 def test_each_backend_gives_numpys_results(device, name):
     def results(device):
@@ -65,7 +71,6 @@ def test_each_backend_gives_numpys_results(device, name):
     assert_close(results(device), results("numpy"), 1e-4)
 
 
-@each_device
 @pytest.mark.parametrize(
     "build",
     [
@@ -88,3 +93,24 @@ def test_each_backend_takes_numpys_steps(device, build):
         return dc.to_numpy((model.state_dict(), optimizer.state_dict()))
 
     assert_close(results(device), results("numpy"), 1e-4)
+
+
+@each_family
+def test_a_plain_call_on_a_library_of_its_own(name):
+    with registered():
+        model, x = example(name, np.float32)
+        found = dc.to_numpy(model.to("mock-library")(dc.to_device(x, "mock-library")))
+    model, x = example(name, np.float32)
+    assert_close(found, model(x), 1e-5)
+
+
+def test_functions_and_states_outside_any_transform(device):
+    def results(device):
+        dc.seed(0)
+        x, labels = dc.to_device(normal(2, 3, dtype=np.float32), device), np.array([2, 0])
+        rnn = nn.Stateful(nn.RNNCell(3, 1, device=device), learn_initial=True)
+        table = nn.Embedding.from_pretrained(x)
+        found = nn.gelu(x), nn.dropout(x), nn.nll_loss(x, labels), nn.clip_grad_value([x], 0.5)
+        return dc.to_numpy((found, rnn(x), table(labels // 2)))
+
+    assert_close(results(device), results("numpy"), 1e-5)

@@ -12,6 +12,7 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array
 from dualcast_layers._options import choice, require_ordered
 
@@ -36,6 +37,7 @@ def _relu(x: Array) -> Array:
     return np.where(x <= 0, 0, x)
 
 
+@portable
 def relu(input: Array) -> Array:
     """``max(input, 0)``. The slope at 0 is 0."""
     return _each_element(_relu, input)
@@ -45,6 +47,7 @@ def _leaky_relu(x: Array, slope: Any) -> Array:
     return np.where(x > 0, x, x * slope)
 
 
+@portable
 def leaky_relu(input: Array, negative_slope: float = 0.01) -> Array:
     """``input`` above 0, and ``negative_slope * input`` elsewhere."""
     return _each_element(_leaky_relu, input, negative_slope)
@@ -54,6 +57,7 @@ def _hardtanh(x: Array, low: Any, high: Any) -> Array:
     return np.where(x <= low, low, np.where(x >= high, high, x))
 
 
+@portable
 def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array:
     """``input`` held between two bounds. The slope at a bound is 0."""
     if isinstance(min_val, (int, float)) and isinstance(max_val, (int, float)):
@@ -61,6 +65,7 @@ def hardtanh(input: Array, min_val: float = -1.0, max_val: float = 1.0) -> Array
     return _each_element(_hardtanh, input, min_val, max_val)
 
 
+@portable
 def relu6(input: Array) -> Array:
     """:func:`hardtanh` between 0 and 6."""
     return _each_element(_hardtanh, input, 0, 6)
@@ -70,6 +75,7 @@ def _hardsigmoid(x: Array) -> Array:
     return _hardtanh(x / 6 + 0.5, 0, 1)
 
 
+@portable
 def hardsigmoid(input: Array) -> Array:
     """A straight line from 0 at -3 to 1 at 3, and level outside."""
     return _each_element(_hardsigmoid, input)
@@ -79,6 +85,7 @@ def _hardswish(x: Array) -> Array:
     return x * _hardsigmoid(x)
 
 
+@portable
 def hardswish(input: Array) -> Array:
     """``input * hardsigmoid(input)``."""
     return _each_element(_hardswish, input)
@@ -88,16 +95,19 @@ def _elu(x: Array, alpha: Any, scale: float) -> Array:
     return scale * np.where(x > 0, x, alpha * np.expm1(np.where(x > 0, 0, x)))
 
 
+@portable
 def elu(input: Array, alpha: float = 1.0) -> Array:
     """``input`` above 0, and ``alpha * (exp(input) - 1)`` elsewhere."""
     return _each_element(_elu, input, alpha, 1.0)
 
 
+@portable
 def selu(input: Array) -> Array:
     """:func:`elu` with the two scales of Klambauer et al., 2017."""
     return _each_element(_elu, input, 1.6732632423543772, 1.0507009873554805)
 
 
+@portable
 def tanh(input: Array) -> Array:
     """``np.tanh``."""
     return np.tanh(_unlisted(input))
@@ -113,6 +123,7 @@ def _sigmoid(x: Array) -> Array:
     return np.where(x < 0, small, 1) / (1 + small)
 
 
+@portable
 def sigmoid(input: Array) -> Array:
     """``1 / (1 + exp(-input))``, with value and slope accurate in both tails."""
     return _each_element(_sigmoid, input)
@@ -122,6 +133,7 @@ def _logsigmoid(x: Array) -> Array:
     return np.where(x < 0, x, 0) - np.log1p(_decayed(x))
 
 
+@portable
 def logsigmoid(input: Array) -> Array:
     """The logarithm of :func:`sigmoid`, accurate in both tails."""
     return _each_element(_logsigmoid, input)
@@ -131,6 +143,7 @@ def _softplus(x: Array, beta: Any, threshold: Any) -> Array:
     return np.where(x * beta > threshold, x, _logsigmoid(x * -beta) / -beta)
 
 
+@portable
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` where ``beta * input > threshold``."""
     return _each_element(_softplus, input, beta * 1.0, threshold)
@@ -140,6 +153,7 @@ def _silu(x: Array) -> Array:
     return x * _sigmoid(x)
 
 
+@portable
 def silu(input: Array) -> Array:
     """``input * sigmoid(input)``."""
     return _each_element(_silu, input)
@@ -149,6 +163,7 @@ def _mish(x: Array) -> Array:
     return x * np.tanh(-_logsigmoid(x * -1.0))
 
 
+@portable
 def mish(input: Array) -> Array:
     """``input * tanh(softplus(input))``."""
     return _each_element(_mish, input)
@@ -165,6 +180,7 @@ def _gelu_by_tanh(x: Array) -> Array:
     return x * _sigmoid(math.sqrt(8 / math.pi) * (z + 0.044715 * z * z * z))
 
 
+@portable
 def gelu(input: Array, approximate: str = "none") -> Array:
     """``input`` times the normal distribution function of it, or the "tanh" form of that."""
     if approximate == "none":

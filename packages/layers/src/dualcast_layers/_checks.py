@@ -68,7 +68,7 @@ def narrowed(y: Array, x: Array) -> Array:
 
 def beside(x: Array, values: Array) -> Array:
     """``values``, which may be on the host, on the device of ``x``."""
-    return np.asarray(values, like=x) if isinstance(values, np.ndarray) else values
+    return dc.numpy.asarray(values, like=x) if isinstance(values, np.ndarray) else values
 
 
 def as_integers(x: Any, who: str, what: str) -> Array:

@@ -8,6 +8,7 @@ import numpy as host
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array, beside, narrowed, widened, wrong_input
 from dualcast_layers._losses import reduced, weighted_log
 from dualcast_layers._options import fraction, integer, is_zero, unsupported
@@ -83,6 +84,7 @@ class _Scores:
         return narrowed(reduced(0 - logs, reduction, self.who, weights), self.given)
 
 
+@portable
 def nll_loss(
     input: Array,
     target: Array,
@@ -97,6 +99,7 @@ def nll_loss(
     return scores.loss(scores.picked(labels, scores.weighted(scores.x)), reduction, labels)
 
 
+@portable
 def cross_entropy(
     input: Array,
     target: Array,

@@ -8,6 +8,7 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array, as_floats, widened
 from dualcast_layers._named import gradients_by_name
 from dualcast_layers._options import limit, positive
@@ -44,6 +45,7 @@ def _norm(arrays: list[Array], order: float) -> Array:
     return unit * np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))
 
 
+@portable
 def clip_grad_norm(
     grads: Any, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> tuple[Any, Array]:
@@ -66,6 +68,7 @@ def clip_grad_norm(
     return dc.tree_map(scaled, grads), norm
 
 
+@portable
 def clip_grad_value(grads: Any, clip_value: float) -> Any:
     """The gradients, with each entry held between ``-clip_value`` and ``clip_value``."""
     who = "clip_grad_value"

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array, as_floats
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import fraction, is_zero
 
 
+@portable
 def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
     """In training, zero each element with probability ``p``, and divide the rest by ``1 - p``.
 

@@ -6,6 +6,7 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._activations import logsigmoid
 from dualcast_layers._checks import Array, as_array, as_floats, beside
 from dualcast_layers._options import choice, number, positive
@@ -56,6 +57,7 @@ def _weighted(losses: Array, weights: Array | None) -> Array:
     return losses if weights is None else weights * losses
 
 
+@portable
 def mse_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Any = None) -> Array:
     """The squared differences of two arrays of one shape: their "mean", their "sum", or "none".
 
@@ -66,6 +68,7 @@ def mse_loss(input: Array, target: Array, *, reduction: str = "mean", weight: An
     return reduced(_weighted(np.square(x - y), weights), reduction, "mse_loss", weights)
 
 
+@portable
 def l1_loss(input: Array, target: Array, *, reduction: str = "mean", weight: Any = None) -> Array:
     """:func:`mse_loss` with absolute differences. The slope at 0 is 0."""
     x, y = _matching(input, target, "l1_loss")
@@ -81,6 +84,7 @@ def _smooth(difference: Array, beta: Any) -> Array:
     return np.where(size < beta, 0.5 * near * (near / (beta + (beta == 0))), size - 0.5 * beta)
 
 
+@portable
 def huber_loss(
     input: Array, target: Array, reduction: str = "mean", delta: float = 1.0, weight: Any = None
 ) -> Array:
@@ -96,6 +100,7 @@ def huber_loss(
     )
 
 
+@portable
 def smooth_l1_loss(
     input: Array, target: Array, *, reduction: str = "mean", beta: float = 1.0
 ) -> Array:
@@ -110,6 +115,7 @@ def weighted_log(weight: Array, log: Array) -> Array:
     return weight * np.where((weight == 0) & (log == -np.inf), 0, log)
 
 
+@portable
 def binary_cross_entropy_with_logits(
     input: Array,
     target: Array,

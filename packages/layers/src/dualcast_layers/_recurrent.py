@@ -6,6 +6,7 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
 from dualcast_layers._checks import Array, Shape, as_array, wrong_input
 from dualcast_layers._layer import Layer
@@ -136,6 +137,7 @@ class Stateful(Layer):
         return dc.tree_map(spread, self._layout)
 
 
+@portable
 def _zero_state(cell: Any) -> Any:
     """Zeros shaped as a cell's unbatched state, with the dtype and device of its parameters."""
     cell = cell.cell if isinstance(cell, Recurrent) else cell

@@ -6,6 +6,7 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
+from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array, axis_of, narrowed, widened
 from dualcast_layers._initial import float_dtype
 from dualcast_layers._layer import Layer
@@ -35,6 +36,7 @@ def _dim(dim: int | None, who: str) -> int:
     return integer(dim, who, "dim")
 
 
+@portable
 def softmax(input: Array, dim: int | None = None, *, dtype: Any = None) -> Array:
     """``exp(input)`` over its sum along the axis ``dim``, which must be given. -inf gives 0."""
     x, axis = _checked(input, dim, dtype, "softmax")
@@ -42,6 +44,7 @@ def softmax(input: Array, dim: int | None = None, *, dtype: Any = None) -> Array
     return narrowed(powers / np.sum(powers, axis, keepdims=True), x)
 
 
+@portable
 def log_softmax(input: Array, dim: int | None = None, *, dtype: Any = None) -> Array:
     """The logarithm of :func:`softmax`, finite even where that rounds to 0."""
     x, axis = _checked(input, dim, dtype, "log_softmax")
