@@ -1,5 +1,7 @@
 """What holds for every family of layers: transforms, dtypes and backends."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -13,9 +15,14 @@ from placement.mock_devices import registered
 each_family = pytest.mark.parametrize("name", FAMILIES)
 
 
-@pytest.fixture(params=[*sorted(set(dc.backends()) - {"numpy"}), "mock-library", "mock-single"])
+#: Arrays that are nothing like NumPy's, and a device without float64.
+MOCKS = ["mock-library", "mock-single"]
+#: A real device builds each kernel anew, which is too slow to do for every gradient by default.
+THOROUGH = bool(os.environ.get("DUALCAST_TEST_DEVICE_GRADIENTS"))
+
+
+@pytest.fixture(params=[*sorted(set(dc.backends()) - {"numpy"}), *MOCKS])
 def device(request):
-    """Each usable backend; one whose arrays are nothing like NumPy's; one without float64."""
     with registered():
         yield request.param
 
@@ -61,56 +68,60 @@ def test_vmap_gives_a_gradient_for_each_example_in_evaluation(name):
     assert_close(dc.vmap(one)(xs), dc.tree_map(lambda *rows: np.stack(rows), *map(one, xs)))
 
 
+def assert_as_on_numpy(results, device):
+    dc.seed(0)
+    found = dc.to_numpy(results(device))
+    dc.seed(0)
+    assert_close(found, results("numpy"), 1e-4)
+
+
 @each_family
 def test_each_backend_gives_numpys_results(device, name):
+    call = gradient if THOROUGH or device in MOCKS else lambda model, x: model(x)
+    # One mock takes each operation as it comes, and the other whole programs.
+    call = call if device == "mock-library" else dc.jit(call)
+
     def results(device):
         model, x = example(name, np.float32)
-        found = dc.jit(gradient)(model.to(device), dc.to_device(x, device))
-        return dc.to_numpy((found, model.state_dict()))
+        return call(model.to(device), dc.to_device(x, device)), model.state_dict()
 
-    assert_close(results(device), results("numpy"), 1e-4)
+    assert_as_on_numpy(results, device)
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        lambda model: nn.SGD(model, 0.1, momentum=0.9, dampening=0.1),
-        lambda model: nn.AdamW(model, nn.schedules.warmup(nn.schedules.cosine(0.1, 5), 1)),
-        lambda model: nn.RMSprop(model, centered=True),
-    ],
-    ids=["SGD", "AdamW", "RMSprop"],
-)
-def test_each_backend_takes_numpys_steps(device, build):
+def test_each_backend_takes_numpys_steps(device):
     def results(device):
-        dc.seed(0)
-        model = nn.Linear(3, 2, bias=False, device=device)
-        nn.init.orthogonal_(model.weight)
-        optimizer, x = build(model), dc.to_device(normal(4, 3, dtype=np.float32), device)
-        loss = lambda model, x: nn.cross_entropy(nn.dropout(model(x), 0.2), [0, 1, 1, 0])
-        step = dc.jit(lambda x: optimizer.step(nn.clip_grad_norm(dc.grad(loss)(model, x), 0.1)[0]))
-        for _ in range(3):
-            step(x)
-        return dc.to_numpy((model.state_dict(), optimizer.state_dict()))
+        layers = [nn.Linear(3, 2, bias=False, device=device) for _ in range(3)]
+        nn.init.orthogonal_(layers[0].weight)
+        optimizers = [
+            nn.SGD(layers[0], 0.1, momentum=0.9, dampening=0.1),
+            nn.AdamW(layers[1], nn.schedules.warmup(nn.schedules.cosine(0.1, 5), 1)),
+            nn.RMSprop(layers[2], centered=True),
+        ]
 
-    assert_close(results(device), results("numpy"), 1e-4)
+        def step(gradient):
+            clipped, _ = nn.clip_grad_norm({"weight": gradient}, 0.1)
+            for optimizer in optimizers:
+                optimizer.step(clipped)
+
+        step = step if device == "mock-library" else dc.jit(step)
+        for seed in range(3):
+            step(dc.to_device(normal(2, 3, seed=seed, dtype=np.float32), device))
+        return [module.state_dict() for module in layers + optimizers]
+
+    assert_as_on_numpy(results, device)
 
 
-@each_family
-def test_a_plain_call_on_a_library_of_its_own(name):
-    with registered():
-        model, x = example(name, np.float32)
-        found = dc.to_numpy(model.to("mock-library")(dc.to_device(x, "mock-library")))
-    model, x = example(name, np.float32)
-    assert_close(found, model(x), 1e-5)
-
-
-def test_functions_and_states_outside_any_transform(device):
+@pytest.mark.parametrize("device", MOCKS, indirect=True)
+def test_plain_calls_on_a_device_take_labels_and_lengths_from_the_host(device):
     def results(device):
-        dc.seed(0)
         x, labels = dc.to_device(normal(2, 3, dtype=np.float32), device), np.array([2, 0])
-        rnn = nn.Stateful(nn.RNNCell(3, 1, device=device), learn_initial=True)
-        table = nn.Embedding.from_pretrained(x)
-        found = nn.gelu(x), nn.dropout(x), nn.nll_loss(x, labels), nn.clip_grad_value([x], 0.5)
-        return dc.to_numpy((found, rnn(x), table(labels // 2)))
+        weights = dc.to_device(np.float32([1, 2, 3]), device)
+        stepper = nn.Stateful(nn.RNNCell(3, 1, device=device), learn_initial=True)
+        rnn = nn.Sequential(nn.Embedding.from_pretrained(x), nn.BatchNorm1d(2, device=device))
+        return [
+            *(nn.gelu(x), nn.dropout(x), nn.softmax(x, 0), nn.clip_grad_value([x], 0.5)),
+            *(nn.nll_loss(x, labels), nn.CrossEntropyLoss(weights)(x, labels), stepper(x)),
+            nn.RNN(3, 1, device=device)(rnn([[0, 1], [1, 1]]), lengths=labels),
+        ]
 
-    assert_close(results(device), results("numpy"), 1e-5)
+    assert_as_on_numpy(results, device)

@@ -12,6 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dualcast as dc
+from dualcast.extend import portable
 from dualcast_layers._options import integer
 
 #: An array of any backend, traced or not.
@@ -50,6 +51,13 @@ def _converted(x: Any, who: str, what: str) -> Array:
             f"the {what} of {who} is a {type(x).__name__} whose items differ in shape",
             "pad them to one shape",
         ) from None
+
+
+@portable
+def described(x: Any, who: str, what: str) -> tuple[Array, Shape, np.dtype[Any]]:
+    """:func:`as_array` for use outside a ``forward``, where a backend's array may have no shape."""
+    x = as_array(x, who, what)
+    return x, x.shape, x.dtype
 
 
 def as_floats(x: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, as_array, as_integers, beside
+from dualcast_layers._checks import Array, as_integers, beside, described
 from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count, integer, unsupported
@@ -78,13 +78,13 @@ class Embedding(Layer):
         cls, embeddings: Array, freeze: bool = True, padding_idx: int | None = None
     ) -> Self:
         """A layer with a copy of this table, which is frozen unless ``freeze=False``."""
-        table = as_array(embeddings, cls.__name__, "table")
-        if table.ndim != 2:
+        table, shape, _ = described(embeddings, cls.__name__, "table")
+        if len(shape) != 2:
             raise dc.ShapeError(
-                f"{cls.__name__} got a table of shape {table.shape}", "give a row for each index"
+                f"{cls.__name__} got a table of shape {shape}", "give a row for each index"
             )
         with dc.no_commit():  # the draws for a table that is replaced at once
-            layer = cls(table.shape[0], table.shape[1], padding_idx)
+            layer = cls(shape[0], shape[1], padding_idx)
         layer.weight = dc.Parameter(table, requires_grad=not freeze)
         return layer
 

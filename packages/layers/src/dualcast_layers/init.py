@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 import dualcast as dc
-from dualcast_layers._checks import Array, Shape, beside
+from dualcast_layers._checks import Array, Shape, beside, described
 from dualcast_layers._options import choice, number, positive, real, require_ordered
 
 __all__ = [
@@ -36,27 +36,29 @@ _GAINS = dict.fromkeys([*_LINEAR, "sigmoid"], 1.0) | {"tanh": 5 / 3, "relu": 2**
 
 
 def _shape(tensor: Any, who: str, least_rank: int = 0) -> Shape:
-    if not hasattr(tensor, "__setitem__") or not hasattr(tensor, "dtype"):
+    if tensor is None or isinstance(tensor, int | float | list | tuple | dc.Module):
         raise dc.DTypeError(
             f"{who} fills a parameter or an array, and got a {type(tensor).__name__}",
             "pass layer.weight, and pass over a bias that is None",
         )
-    if tensor.dtype.kind != "f":
-        raise dc.DTypeError(f"{who} got an array of dtype {tensor.dtype}", "give floats")
-    if tensor.ndim < least_rank:
+    _, shape, dtype = described(tensor, who, "tensor")
+    if dtype.kind != "f":
+        raise dc.DTypeError(f"{who} got an array of dtype {dtype}", "give floats")
+    if len(shape) < least_rank:
         raise dc.ShapeError(
-            f"{who} needs a weight of shape (outputs, inputs, ...), and got shape {tensor.shape}",
+            f"{who} needs a weight of shape (outputs, inputs, ...), and got shape {shape}",
             "fill a bias with zeros_ or uniform_",
         )
-    return tensor.shape
+    return shape
 
 
 def _filled(tensor: Any, values: Array) -> Any:
-    values = np.asarray(values, tensor.dtype)
+    array, _, dtype = described(tensor, "an initialiser", "tensor")
+    values = beside(array, dc.numpy.asarray(values, dtype))
     if isinstance(tensor, dc.State):
-        tensor.value = beside(tensor.value, values)
+        tensor.value = values
     else:
-        tensor[...] = beside(tensor, values)
+        tensor[...] = values
     return tensor
 
 
