@@ -11,6 +11,7 @@ import numpy as np
 from dualcast._backend.places import Place, at
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError
+from dualcast._control.host import no_rule
 from dualcast._interp.tape import TapeValue
 from dualcast._numpy import dispatch, ufuncs
 from dualcast._numpy.namespace import CREATORS, create
@@ -180,6 +181,15 @@ def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwarg
     return dispatch.call_numpy(function, args, kwargs)
 
 
+def _cupy_kernel(self: ArrayLike, kernel: Any, *args: Any, **kwargs: Any) -> Any:
+    """CuPy's ufuncs and in-place operators call this, where NumPy's call ``__array_ufunc__``."""
+    name = kernel.name.removeprefix("cupy_")
+    function = getattr(np, name, None) if name != kernel.name else None
+    if not isinstance(function, np.ufunc) and function is not np.where:
+        raise no_rule(f"the CuPy kernel {kernel.name}")
+    return function(*args, **kwargs)
+
+
 def _as_scalar(contents: Any) -> Any:
     """A cell keeps a scalar as an array without axes, which ``round`` does not take."""
     return contents[()] if isinstance(contents, np.ndarray) else contents
@@ -209,6 +219,7 @@ def install() -> None:
     table: list[tuple[type, str, Any]] = [
         (ArrayLike, "array_ufunc", _array_ufunc),
         (ArrayLike, "array_function", _array_function),
+        (ArrayLike, "cupy_override_elementwise_kernel", _cupy_kernel),
         (State, "setitem", _updating_contents(operator.setitem)),
         (State, "getitem", _on_contents(operator.getitem)),
     ]
