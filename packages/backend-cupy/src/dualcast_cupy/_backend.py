@@ -50,8 +50,11 @@ class CuPyBackend(workgroup.WorkGroupBackend):
         card, size = self.devices()[pointer.device_id], dtype.itemsize
         if not array.nbytes:  # its pointer may be null
             return self.empty(shape, dtype, card)
+        is_aligned = pointer.ptr % size == 0
+        if is_aligned and array.flags.c_contiguous:
+            return workgroup.Strided(pointer, card, shape, dtype)
         steps = [step if extent > 1 else 0 for extent, step in zip(shape, array.strides)]
-        if pointer.ptr % size == 0 and not any(step % size for step in steps):
+        if is_aligned and not any(step % size for step in steps):
             strides = tuple([step // size for step in steps])
             return workgroup.Strided(pointer, card, shape, dtype, strides)
         # One misaligned load would end all work on the card, so these are copied byte by byte.
