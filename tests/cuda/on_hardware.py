@@ -1,0 +1,107 @@
+"""What the conformance suite leaves out, and only a real GPU can settle. It needs no pytest.
+
+tools/gpu_check.py runs this.
+"""
+
+import os
+import sys
+import traceback
+
+os.environ["CUPY_TF32"] = "1"  # this must not reach our products
+
+import cupy
+import numpy as np
+from numpy.testing import assert_allclose, assert_array_equal
+
+import dualcast as dc
+
+X = np.random.default_rng(0).standard_normal((130, 96)).astype(np.float32)
+slope = dc.jit(dc.grad(lambda x: np.sum(x * x)))
+
+
+def subnormal_numbers_and_signed_zeros():
+    x = np.array([1e-40, -1e-45, -0.0, 0.0], np.float32)
+    found = dc.jit(lambda x, y: (x * y, x * y + y * 0))(*dc.to_device((x, x * 0 + 3), "cupy"))
+    for ours, theirs in zip(found, (x * 3, x * 3 + 0)):
+        assert_array_equal(ours.get().view(np.uint32), theirs.view(np.uint32))
+
+
+def products_have_all_their_digits():
+    x = dc.to_device(X, "cupy")
+    for view in (lambda x: x, lambda x: x[1:, 3:].T, lambda x: x.reshape(2, 65, 96)[:, 1:]):
+        wide = view(X).astype(np.float64)
+        found = dc.jit(lambda a: a @ a.mT)(view(x)).get()
+        assert_allclose(found, wide @ wide.mT, atol=3e-4)  # TF32 would be out by 1e-2
+
+
+def views_of_cupys_arrays():
+    x = dc.to_device(X, "cupy")
+    for key in (np.s_[::-1, 5::3], np.s_[7, 9], np.s_[3:3], np.s_[None, :, 2]):
+        assert_array_equal(slope(x[key]).get(), 2 * X[key])
+
+
+def a_misaligned_array():
+    raw = dc.to_device(np.frombuffer(b"\0" + X.tobytes(), np.uint8), "cupy")
+    assert_array_equal(slope(cupy.ndarray(X.shape, X.dtype, raw.data + 1)).get(), 2 * X)
+
+
+def in_order_with_cupys_work_on_a_stream():
+    expected = X * 2.0**40
+    for _ in range(2):
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            x = dc.to_device(X, "cupy")
+            for _ in range(20):
+                x = slope(x + x)
+            stream.synchronize()
+            assert_array_equal(x.get(), expected)
+
+
+def cupys_arrays_and_ufuncs_meet_traced_ones():
+    x = dc.to_device(X, "cupy")
+    found = dc.grad(lambda t: np.sum(x * cupy.sin(t)))(x)
+    assert_allclose(found.get(), X * np.cos(X), atol=1e-5)
+
+
+def every_card():
+    for index in range(cupy.cuda.runtime.getDeviceCount()):
+        found = dc.jit(lambda x: x.T @ x + 1)(dc.to_device(X, f"cupy:{index}"))
+        assert (found.device.id, cupy.cuda.runtime.getDevice()) == (index, 0)
+        assert_allclose(dc.to_numpy(found), X.T @ X + 1, atol=1e-3)
+
+
+def running_out_of_memory():
+    x = dc.to_device(X, "cupy")
+    with np.testing.assert_raises_regex(dc.BackendError, "out of memory"):
+        dc.jit(lambda x: np.broadcast_to(x, (20_000_000, *x.shape)) + 1)(x)  # a terabyte
+    assert_array_equal(slope(x).get(), 2 * X)
+
+
+CHECKS = [
+    subnormal_numbers_and_signed_zeros,
+    products_have_all_their_digits,
+    views_of_cupys_arrays,
+    in_order_with_cupys_work_on_a_stream,
+    cupys_arrays_and_ufuncs_meet_traced_ones,
+    every_card,
+    running_out_of_memory,
+    a_misaligned_array,  # last, since a misaligned load would fail all that follows
+]
+
+
+def main():
+    failed = 0
+    for check in CHECKS:
+        print(f"{check.__name__.replace('_', ' '):44}", end="", flush=True)
+        try:
+            check()
+        except Exception:
+            failed += 1
+            print(f"FAILED\n{traceback.format_exc()}")
+        else:
+            print("ok")
+    print(f"cupy: {len(CHECKS) - failed} passed, {failed} failed")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
