@@ -39,8 +39,8 @@ FAMILIES = {
         (1, 5, 6),
     ),
     "average pooling": (
-        lambda: nn.Sequential(nn.AvgPool1d(3, 2, 1, True, False), nn.AdaptiveAvgPool1d(3)),
-        (2, 8),
+        lambda: nn.Sequential(nn.AvgPool1d(3, 2, 1, True, False), nn.AdaptiveAvgPool1d(2)),
+        (2, 36),
     ),
     "channel norms": (
         lambda: side_by_side(nn.BatchNorm1d(2, momentum=None), nn.InstanceNorm1d(2, affine=True)),

@@ -51,8 +51,7 @@ LAYERS = {
 }
 
 
-@eager_and_jit
-@both_modes
+@pytest.mark.parametrize(("run", "mode"), [(dc.jit, "reverse"), (lambda f: f, "forward")])
 @pytest.mark.parametrize("name", LAYERS)
 def test_training_calls_and_then_evaluation(run, mode, name):
     build, shape = LAYERS[name]

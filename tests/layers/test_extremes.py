@@ -82,6 +82,7 @@ def test_binary_cross_entropy_of_huge_and_infinite_logits(run, mode):
     [
         (lambda x: nn.huber_loss(x, 0.0), 1),
         (lambda x: nn.binary_cross_entropy_with_logits(x, 1.0), 0.25),
+        (lambda x: nn.clip_grad_norm([x, 2.0], 9)[1], 0.5),
         (nn.softplus, 0.25),
         (nn.silu, 0.5),
         (nn.gelu, math.sqrt(2 / math.pi)),
@@ -112,14 +113,20 @@ def test_activations_stay_finite_keep_nan_and_fuse(f):
 
 @eager_and_jit
 @both_modes
-def test_max_pooling_takes_the_first_tie_or_nan_and_never_the_padding(run, mode):
-    pool = nn.MaxPool1d(3, padding=1, return_indices=True)
-    x = np.array([[-np.inf, -np.inf, 1, 2, 2, 9, np.nan, 9]])
+@pytest.mark.parametrize("times", [1, 5], ids=["short windows", "long windows"])
+def test_max_pooling_takes_the_first_tie_or_nan_and_never_the_padding(run, mode, times):
+    pool = nn.MaxPool1d(3 * times, padding=times, return_indices=True)
+    x = np.array([[-np.inf, -np.inf, 1, 2, 2, 9, np.nan, np.nan]]).repeat(times, 1)
     y, indices = run(pool)(x)
     np.testing.assert_array_equal(y, [[-np.inf, 2, np.nan]])
-    assert indices.tolist() == [[0, 3, 6]]
+    assert indices.tolist() == [[0, 3 * times, 6 * times]]
     slopes = run(dc.grad(lambda x: np.sum(pool(x)[0]), mode=mode))(x)
-    assert slopes.tolist() == [[1, 0, 0, 1, 0, 0, 1, 0]]
+    assert_close(slopes, 1.0 * np.isin([np.arange(x.size)], indices))
+
+
+def test_pooling_never_returns_a_view_of_its_input():
+    x = normal(1, 4)
+    assert not any(np.shares_memory(x, pool(1)(x)) for pool in (nn.MaxPool1d, nn.AvgPool1d))
 
 
 def test_pooling_keeps_integers_and_keeps_nan_in_its_window():
@@ -172,3 +179,19 @@ def test_centered_rmsprop_survives_a_steady_gradient(run):
     for _ in range(30):
         step(normal(64))
     assert np.isfinite(parameter.value).all()
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "expected"),
+    [
+        (nn.MaxPool2d(2), (0, 1, 4, 4), (0, 1, 2, 2)),
+        (nn.AdaptiveAvgPool1d(3), (0, 1, 4), (0, 1, 3)),
+        (nn.GroupNorm(1, 2), (0, 2, 3), (0, 2, 3)),
+        (nn.Flatten(), (0, 2, 3), (0, 6)),
+        (nn.LogSoftmax(1), (2, 0), (2, 0)),
+        (lambda xs: nn.LSTM(2, 3, bidirectional=True)(xs)[0], (0, 2, 2), (0, 2, 6)),
+    ],
+)
+def test_empty_inputs(layer, shape, expected):
+    y, pullback = dc.vjp(layer, np.ones(shape))
+    assert (y.shape, pullback(y)[0].shape) == (expected, shape)

@@ -40,7 +40,8 @@ def test_convolutions(seed):
 def test_pooling_with_many_ties(seed):
     draw, rank = Draw(seed), 1 + seed // 4 % 2
     kind = ["MaxPool", "AvgPool", "AdaptiveMaxPool", "AdaptiveAvgPool"][seed % 4]
-    kernel = draw.ints(rank, 1, 4)
+    long = draw.one_of(0, 0, 8)  # long windows take another path
+    kernel = draw.ints(rank, 1 + long, 4 + long)
     options = {
         "kernel_size": kernel,
         "stride": draw.one_of(None, draw.ints(rank, 1, 5)),
@@ -54,10 +55,10 @@ def test_pooling_with_many_ties(seed):
         options |= {"divisor_override": draw.one_of(None, None, 5)} if rank == 2 else {}
     else:
         some = (draw.int(1, 14), None)[:rank]
-        options = {"output_size": draw.one_of(1, draw.ints(rank, 1, 6), some)}
+        options = {"output_size": draw.one_of(1, draw.ints(rank, 1, 3 if long else 6), some)}
     options |= {"return_indices": draw.flag()} if "Max" in kind else {}
     pair = twins(lambda nn: getattr(nn, f"{kind}{rank}d")(**options))
-    x = np.round(normal(*draw.batch(), 2, *draw.ints(rank, 7, 12), seed=seed))
+    x = np.round(normal(*draw.batch(), 2, *draw.ints(rank, 7 + 2 * long, 12 + 2 * long), seed=seed))
     compare_one_call(gradient_for(draw), *pair, x)
 
 

@@ -14,7 +14,7 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array
-from dualcast_layers._options import choice, require_ordered
+from dualcast_layers._options import choice, positive, require_ordered
 
 #: Outside jit, each NumPy call is a pass over memory. From this size on, compiling one kernel pays.
 _WORTH_A_KERNEL = 1 << 15
@@ -146,6 +146,8 @@ def _softplus(x: Array, beta: Any, threshold: Any) -> Array:
 @portable
 def softplus(input: Array, beta: float = 1.0, threshold: float = 20.0) -> Array:
     """``log(1 + exp(beta * input)) / beta``, or ``input`` where ``beta * input > threshold``."""
+    if isinstance(beta, (int, float)) and not beta > 0:
+        positive(beta, "softplus", "beta")
     return _each_element(_softplus, input, beta * 1.0, threshold)
 
 

@@ -56,7 +56,8 @@ class _Scores:
             raise dc.ShapeError(
                 f"{self.who} got an input of shape {self.x.shape} and a target of shape "
                 f"{target.shape}",
-                f"give class numbers of shape {shape}, or move the classes to axis 1 of the input",
+                f"give class numbers of shape {shape}, or probabilities as floats; the classes "
+                "are on axis 1 of the input",
             )
         if target.dtype.kind not in "iu":
             raise dc.DTypeError(

@@ -33,15 +33,17 @@ def _arrays(grads: Any, who: str) -> list[Array]:
 
 
 def _norm(arrays: list[Array], order: float) -> Array:
-    sizes = [np.abs(widened(array)) for array in arrays if array.size]
-    if not sizes:
+    arrays = [widened(array) for array in arrays if array.size]
+    if not arrays:
         return np.float32(0)
+    sizes = [np.abs(array) for array in arrays]
     largest = functools.reduce(np.maximum, map(np.max, sizes))
     if order == math.inf:
         return largest
     # In units of the largest entry, or the powers of an exploding gradient would overflow.
     unit = dc.stop_gradient(np.where((largest > 0) & (largest < math.inf), largest, 1))
-    total = sum(np.sum((size / unit) ** order) for size in sizes)
+    bases = arrays if order == 2 else sizes  # abs would lose the curvature at an entry of 0
+    total = sum(np.sum((base / unit) ** order) for base in bases)
     return unit * np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))
 
 
@@ -55,7 +57,8 @@ def clip_grad_norm(
         norm_type: the order of the norm, which may be ``math.inf``.
         error_if_nonfinite: raise if the norm is NaN or infinite. Otherwise NaN spreads.
     """
-    order = math.inf if norm_type in (math.inf, "inf") else positive(norm_type, _WHO, "norm_type")
+    largest = isinstance(norm_type, float | str) and norm_type in (math.inf, "inf")
+    order = math.inf if largest else positive(norm_type, _WHO, "norm_type")
     norm = _norm(_arrays(grads, _WHO), order)
     norm = _finite(norm) if error_if_nonfinite else norm
     max_norm = limit.or_traced(max_norm, norm.dtype, _WHO, "max_norm")

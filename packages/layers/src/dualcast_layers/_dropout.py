@@ -16,8 +16,8 @@ def dropout(input: Array, p: float = 0.5, training: bool = True) -> Array:
 
     The draws come from ``dc.random``. A NaN that is dropped reaches no value or gradient.
     """
-    x = as_floats(as_array(input, "dropout"))
-    p = fraction.or_traced(p, x.dtype, "dropout", "p")
+    x = as_array(input, "dropout")
+    p = fraction.or_traced(p, as_floats(x).dtype, "dropout", "p")
     if not training or is_zero(p):
         return x
     kept = dc.random.uniform(x.shape, dtype=np.float32) >= p

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
-from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeAlias
 
 import numpy as host
@@ -14,19 +14,42 @@ import dualcast.numpy as np
 from dualcast_layers._checks import Array, Shape, as_array, beside, narrowed, widened, wrong_input
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count, counts
-from dualcast_layers._windows import Window, along, padded
+from dualcast_layers._windows import Window, along, padded, taps
 
 Table: TypeAlias = host.ndarray[Any, Any]
 OutputSize: TypeAlias = int | tuple[int | None, ...] | None
 
 
+#: A window up to this size is taken element by element, which fuses and is many times faster than
+#: a reduction over so short an axis.
+_LONGEST_UNROLLED = 8
+
+
 class _Windows(NamedTuple):
     """The windows along one axis."""
 
-    #: Puts them on a new last axis, given the array, the axis and a value for padding.
-    of: Callable[[Array, int, float], Array]
     #: Where each element of each window is on the axis. Padding is outside it.
     places: Table
+    padding: tuple[int, int]
+    #: None if the windows are not evenly spaced.
+    window: Window | None
+
+    @property
+    def is_short(self) -> bool:
+        return self.places.shape[1] <= _LONGEST_UNROLLED
+
+    def stacked(self, x: Array, axis: int, fill: float) -> Array:
+        """On a new last axis."""
+        x = padded(x, axis, *self.padding, fill)
+        if self.window is not None:
+            return along(x, axis, self.window)
+        return np.moveaxis(np.take(x, beside(x, self.places), axis), axis + 1, -1)
+
+    def apart(self, x: Array, axis: int, fill: float) -> list[Array]:
+        """As a list of their first elements, their second elements, and so on."""
+        if self.window is not None:
+            return taps(padded(x, axis, *self.padding, fill), axis, self.window)
+        return list(np.unstack(self.stacked(x, axis, fill), axis=-1))
 
 
 def _sliding(length: int, window: Window, padding: int, ceil_mode: bool) -> _Windows:
@@ -35,10 +58,8 @@ def _sliding(length: int, window: Window, padding: int, ceil_mode: bool) -> _Win
         positions -= 1  # no window starts in the padding at the end
     starts = host.arange(max(positions, 0)) * window.stride - padding
     after = max((positions - 1) * window.stride + window.span - padding - length, 0)
-    return _Windows(
-        lambda x, axis, fill: along(padded(x, axis, padding, after, fill), axis, window),
-        starts[:, None] + host.arange(window.size) * window.dilation,
-    )
+    places = starts[:, None] + host.arange(window.size) * window.dilation
+    return _Windows(places, (padding, after), window)
 
 
 def _adaptive(length: int, positions: int) -> _Windows:
@@ -48,13 +69,7 @@ def _adaptive(length: int, positions: int) -> _Windows:
     edges = host.arange(positions + 1)[:, None] * length
     starts, stops = edges[:-1] // positions, -(-edges[1:] // positions)
     places = starts + host.arange((stops - starts).max())
-    places = host.where(places < stops, places, length)
-
-    def of(x: Array, axis: int, fill: float) -> Array:
-        taken = np.take(padded(x, axis, 0, 1, fill), beside(x, places), axis)
-        return np.moveaxis(taken, axis + 1, -1)
-
-    return _Windows(of, places)
+    return _Windows(host.where(places < stops, places, length), (0, 1), None)
 
 
 def _across(table: Table, x: Array, axis: int) -> Array:
@@ -64,27 +79,36 @@ def _across(table: Table, x: Array, axis: int) -> Array:
 
 def _maxima(x: Array, all_windows: list[_Windows], return_indices: bool) -> Any:
     """Of tied elements the first is taken, and has the whole gradient. NaN beats every number."""
-    lengths = x.shape[-len(all_windows) :]
-    indices = None
+    kind, lengths = x.dtype.kind, x.shape[-len(all_windows) :]
+    lowest = -math.inf if kind == "f" else host.iinfo(x.dtype).min if kind == "i" else False
+    arrays = [x]
     if return_indices:
-        indices = np.broadcast_to(np.arange(math.prod(lengths)).reshape(lengths), x.shape)
-    kind = x.dtype.kind
-    lowest = -math.inf if kind == "f" else host.iinfo(x.dtype).min if kind == "i" else 0
+        arrays.append(np.broadcast_to(np.arange(math.prod(lengths)).reshape(lengths), x.shape))
     # From the last axis to the first, so that "first" is in C order.
     for axis, windows in zip(reversed(range(x.ndim)), reversed(all_windows)):
-        candidates = windows.of(x, axis, lowest)
-        best = np.argmax(candidates, -1)
-        if windows.places[0, 0] < 0:  # padding ties with -inf, and must not win
-            best = np.maximum(best, _across(host.argmax(windows.places >= 0, -1), x, axis))
-        chosen = np.arange(candidates.shape[-1]) == best[..., None]
-        x = _picked(chosen, candidates)
-        if indices is not None:
-            indices = _picked(chosen, windows.of(indices, axis, -1))
-    return x if indices is None else (x, indices)
+        largest = _largest_in_turn if windows.is_short else _largest_at_once
+        arrays = largest(list(zip(arrays, (lowest, -1))), axis, windows)
+    return tuple(arrays) if return_indices else arrays[0]
 
 
-def _picked(chosen: Array, candidates: Array) -> Array:
-    return np.sum(np.where(chosen, candidates, 0), -1).astype(candidates.dtype, copy=False)
+def _largest_in_turn(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
+    """Each array at the maxima of the first. Each comes with the value for its padding."""
+    best, *rest = zip(*(windows.apart(array, axis, fill) for array, fill in filled))
+    for inside, new in zip(windows.places.T >= 0, rest):
+        stays = (best[0] >= new[0]) | np.isnan(best[0])
+        if not inside.all():  # padding ties with -inf, and must not win
+            stays = stays & _across(inside, stays, axis)
+        best = tuple(np.where(stays, *pair) for pair in zip(best, new))
+    return list(best) if rest else [np.copy(view) for view in best]
+
+
+def _largest_at_once(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
+    """The same, for long windows."""
+    stacks = [windows.stacked(array, axis, fill) for array, fill in filled]
+    best = np.argmax(stacks[0], -1)
+    best = np.maximum(best, _across(host.argmax(windows.places >= 0, -1), best, axis))
+    chosen = np.arange(stacks[0].shape[-1]) == best[..., None]
+    return [np.sum(np.where(chosen, s, 0), -1).astype(s.dtype, copy=False) for s in stacks]
 
 
 def _averages(
@@ -93,7 +117,10 @@ def _averages(
     """Padding counts in the divisor as far as ``margins`` from the ends of each axis."""
     sums, sizes = widened(x), host.ones((), int)
     for axis, (windows, margin) in enumerate(zip(all_windows, margins), x.ndim - len(margins)):
-        sums = np.sum(windows.of(sums, axis, 0), -1)
+        if windows.is_short:
+            sums = functools.reduce(np.add, windows.apart(sums, axis, 0))
+        else:
+            sums = np.sum(windows.stacked(sums, axis, 0), -1)
         counted = (windows.places >= -margin) & (windows.places < x.shape[axis] + margin)
         sizes = host.multiply.outer(sizes, counted.sum(-1))
     if divisor is None and sizes.min() < sizes.max():

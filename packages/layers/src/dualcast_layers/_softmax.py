@@ -21,7 +21,7 @@ def _shifted(x: Array, axis: int) -> Array:
 
 def log_shares(x: Array, axis: int) -> Array:
     shifted = _shifted(x, axis)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True)) if x.size else shifted
 
 
 def _checked(input: Array, dim: int | None, dtype: Any, who: str) -> tuple[Array, int]:

@@ -53,6 +53,15 @@ def along(x: Array, axis: int, window: Window) -> Array:
     return runs[..., : window.span : window.dilation]
 
 
+def taps(x: Array, axis: int, window: Window) -> list[Array]:
+    """For each element of the window, that element of all the windows along one axis."""
+    reach = (window.positions(x.shape[axis]) - 1) * window.stride + 1
+    return [
+        x[(slice(None),) * axis + (slice(start, start + reach, window.stride),)]
+        for start in range(0, window.span, window.dilation)
+    ]
+
+
 def _resized(x: Array, axis: int, length: int) -> Array:
     """Cut or extended at its end, where no window reads it."""
     missing = length - x.shape[axis]
