@@ -7,6 +7,7 @@ import random
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 
 import dualcast as dc
@@ -186,6 +187,31 @@ def test_an_opaque_body_goes_by_the_host_and_says_so(device, run):
         found = run(dc.grad(lambda x: np.sum(j0(x))))(dc.to_device(X, device))
     assert device_of(found) == device
     assert_close(dc.to_numpy(found), -scipy.special.j1(X))
+
+
+@every_mock
+def test_opaque_rules_on_whole_arrays_go_by_the_host(device):
+    solve = dc.custom_vjp(lambda a, b: scipy.linalg.solve(a, b))
+    solve.defvjp(lambda a, b: (solve(a, b), a), lambda a, g: (None, scipy.linalg.solve(a.T, g)))
+    a, b = dc.to_device((np.diag(X), X), device)
+    with pytest.warns(dc.PerformanceWarning, match="on the host"):
+        found = dc.grad(lambda b: np.sum(solve(a, b)))(b)
+    assert device_of(found) == device
+    assert_close(dc.to_numpy(found), 1 / X)
+
+
+@every_mock
+@eager_and_jit
+def test_lanes_that_draw_differently_often(device, run):
+    def steps(x):
+        twice = lambda: dc.random.uniform() + dc.random.uniform()
+        return dc.scan(lambda c, _: (c, dc.cond(x > 0, dc.random.uniform, twice)), None, length=3)[
+            1
+        ]
+
+    with dc.no_commit():
+        expected = dc.vmap(steps)(X)
+    assert_close(dc.to_numpy(run(dc.vmap(steps))(dc.to_device(X, device))), expected)
 
 
 @every_mock

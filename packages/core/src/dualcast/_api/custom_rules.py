@@ -209,7 +209,7 @@ class _Declared(Wrapper):
         held = [lower(p) for x in leaves if isinstance(x, Module) for p in x.parameters().values()]
         level = top_level(call.values + held)
         if level is None:
-            return self._function(*call.arguments.build(call.values, shown))
+            return run_part(self._function, *call.arguments.build(call.values, shown))
         if not self._parts:
             raise NoRuleError(
                 f"{self._name} is a {self._who} function without a rule",

@@ -10,28 +10,29 @@ import numpy as np
 
 from dualcast._api.declared import Call, OnElements, shown
 from dualcast._api.staging import Template, is_traced_argument, with_cells_read
-from dualcast._api.tree_tools import stop_gradient
+from dualcast._api.tree_tools import stop_gradient, to_numpy
 from dualcast._api.wrapper import call_user
-from dualcast._backend.places import at, here, on_host
+from dualcast._backend.places import at, here, on_host, place_of, warn_via_host
 from dualcast._base.errors import (
     DTypeError,
     EscapedTracerError,
+    HostOnlyError,
     NoRuleError,
     ShapeError,
     TracingError,
     user_line,
 )
 from dualcast._base.lists import pick
-from dualcast._base.trees import Structure, flatten
+from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import Value, is_float
 from dualcast._control.host import HostFunction, call_host
 from dualcast._control.linearity import NotLinearError
 from dualcast._lift import CannotLift, differentiable_math, lift_call
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import broadcast_to, zeros
-from dualcast._trace.boundary import Signature, is_weak, lower_argument
-from dualcast._trace.handles import Traced
-from dualcast._trace.levels import known, staging
+from dualcast._trace.boundary import Signature, is_array, is_weak, lower, lower_argument
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import known, staging, top_level
 from dualcast._trace.reach import same
 from dualcast._trace.snapshots import private
 
@@ -46,6 +47,8 @@ def run_part(function: Callable[..., Any], *args: Any) -> Any:
     """Run a body or a rule. One on scalars may branch and call ``math``, as in a kernel."""
     try:
         return _run_part(function, *args)
+    except HostOnlyError as error:
+        return _by_the_host(function, args, error)
     except EscapedTracerError as error:
         # Rules run when the derivative is taken, after the trace of the function has ended.
         raise TracingError(
@@ -53,6 +56,18 @@ def run_part(function: Callable[..., Any], *args: Any) -> Any:
             "pass that value to the function as an argument",
             error.where,
         ) from error
+
+
+def _by_the_host(function: Callable[..., Any], args: Sequence[Any], error: Exception) -> Any:
+    """An opaque body or rule, called on plain arrays that are on a device."""
+    values = [leaf._now for leaf in flatten(args)[0] if isinstance(leaf, Traced)]
+    place = None if top_level(values) else place_of(values)
+    if place is None:
+        raise error
+    warn_via_host(f"{getattr(function, '__name__', 'a rule')} needs plain arrays, and so", place)
+    with at(None):
+        result = call_user(function, *to_numpy(args))
+    return map_leaves(lambda x: handle(place.put(lower(x))) if is_array(x) else x, result)
 
 
 def _run_part(function: Callable[..., Any], *args: Any) -> Any:

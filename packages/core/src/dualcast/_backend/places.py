@@ -19,8 +19,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast._backend.protocol import Backend
-from dualcast._base.errors import BackendError, DTypeError, warn_slow
-from dualcast._base.types import DType, Shape, Value
+from dualcast._base.errors import BackendError, DTypeError, HostOnlyError, warn_slow
+from dualcast._base.types import ArrayType, DType, Shape, Value
 from dualcast._ir.primitive import Primitive
 
 #: The device of the running transform, module or NumPy function. None is the host.
@@ -52,7 +52,7 @@ class Resident:
         return bool(on_host(self))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
-        raise BackendError(
+        raise HostOnlyError(
             f"an array on {self.place.name} is not copied to the host unasked",
             "call dc.to_numpy(x) first",
         )
@@ -75,6 +75,13 @@ def is_uniform(array: Value) -> bool:
 def goes_along(array: Value) -> bool:
     """Whether any device takes a host array of this type: one element, or the random state."""
     return math.prod(array.shape) <= 1 or (array.shape == (2,) and array.dtype == np.uint64)
+
+
+def grows(operands: Sequence[Value], result: ArrayType) -> bool:
+    """Whether an array is made from what is on no device, so that it must be given one."""
+    if not any(x.shape for x in operands):
+        return bool(result.shape)
+    return all(map(goes_along, operands)) and not goes_along(result)
 
 
 def mixed_devices(first: str, second: str) -> BackendError:

@@ -86,6 +86,10 @@ class BackendError(DualcastError, RuntimeError):
     """A backend is missing or failed, or arrays are on different devices."""
 
 
+class HostOnlyError(BackendError, NoRuleError):
+    """Code that needs arrays on the host was given a device's."""
+
+
 class PerformanceWarning(UserWarning):
     """The result is right, but it came by a slow path."""
 

@@ -8,18 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from dualcast._backend.places import goes_along, mixed_devices
+from dualcast._backend.places import goes_along, grows, mixed_devices
+from dualcast._base.types import type_of
 from dualcast._compiler.vocabulary import assemble, fail_if, lanewise, times
 from dualcast._ir.graph import Graph, Node, Var
 
 
-def _makes_an_array(node: Node) -> bool:
-    return any(v.shape for v in node.outputs) and not any(a.shape for a in node.inputs)
-
-
 def _can_stay(node: Node) -> bool:
     only_in_kernels = node.primitive in (assemble, fail_if, lanewise, times)
-    return node.primitive.on_backend and not only_in_kernels and not _makes_an_array(node)
+    if only_in_kernels or not node.primitive.on_backend:
+        return False
+    return not grows(node.inputs, type_of(node.outputs[0]))
 
 
 def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Graph]:

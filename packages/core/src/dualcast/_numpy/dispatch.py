@@ -13,6 +13,7 @@ from dualcast._base.errors import (
     ArgumentError,
     DTypeError,
     DualcastError,
+    HostOnlyError,
     NoRuleError,
     ShapeError,
     TracingError,
@@ -200,8 +201,8 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     return as_result(result)
 
 
-def _not_on_device(function: Any) -> NoRuleError:
-    return NoRuleError(
+def _not_on_device(function: Any) -> HostOnlyError:
+    return HostOnlyError(
         f"{name_of(function)} is not supported for arrays on a device",
         "write it with supported functions, or call it on dc.to_numpy(x)",
     )

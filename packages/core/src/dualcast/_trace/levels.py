@@ -15,7 +15,7 @@ from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self
 
-from dualcast._backend.places import Resident, here
+from dualcast._backend.places import grows, here, place_of
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.errors import DualcastError, EscapedTracerError, UnknownValueError
 from dualcast._base.types import DType, Shape, Value, type_of
@@ -126,8 +126,10 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
     if not primitive.on_backend:
         return primitive.evaluate(args, params)
     backend = backend_of(args)
-    if primitive.creates and (place := here.get()) and _from_nothing(args, params):
-        backend = place
+    # What is made while staging stays on the host, since the graph may be run on any device.
+    if primitive.creates and (place := here.get()) and staging.get() is None:
+        (result,) = primitive.infer([type_of(arg) for arg in args], params)
+        backend = place if not place_of(args) and grows(args, result) else backend
     try:
         return [op_for(backend, primitive)(*args, **params)]
     except ValueError:
@@ -137,13 +139,6 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
         except DualcastError as clearer:
             raise clearer from None
         raise
-
-
-def _from_nothing(args: Sequence[Value], params: Params) -> bool:
-    # What is staged stays on the host, since its graph may be run on any device.
-    if staging.get() is not None or params.get("shape") == ():
-        return False
-    return not any(arg.shape or type(arg) is Resident for arg in args)
 
 
 @contextlib.contextmanager
