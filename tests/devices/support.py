@@ -1,15 +1,18 @@
-"""The OpenCL backend in each geometry, and running a graph's kernels on it."""
+"""The OpenCL backend in each geometry, and running a graph on it."""
 
 import functools
 
 import numpy as np
 import pytest
 
-from dualcast.extend import BackendError
-from dualcast_numpy._backend import NumpyBackend
+from compiler.graphs import graph_of
+from dualcast._backend.registry import find_place
+from dualcast._compiler.program import compile_graph
+from dualcast._interp.interpreter import interpret
+from dualcast.extend import BackendError, register_backend
 from dualcast_opencl._backend import OpenCLBackend
 
-#: Small groups and one compute unit, so that small arrays already span several tiles.
+#: Small groups and few compute units, so that small arrays already span several tiles.
 GEOMETRIES = {
     "gpu": {"vector_lanes": 0, "group_size": 64, "compute_units": 1},
     "cpu": {"vector_lanes": 16, "compute_units": 2},
@@ -17,13 +20,40 @@ GEOMETRIES = {
 in_both_geometries = pytest.mark.parametrize("geometry", GEOMETRIES)
 
 
-@functools.cache
-def opencl(geometry, **masks):
-    backend = OpenCLBackend(**{**GEOMETRIES[geometry], **masks})
+class Watched(OpenCLBackend):
+    """It notes the source of each build, and each download."""
+
+    def __init__(self, name, **masks):
+        super().__init__(**masks)
+        self.name, self.sources, self.downloads = name, [], 0
+
+    def build(self, source, device):
+        self.sources.append(source)
+        return super().build(source, device)
+
+    def download(self, *args):
+        self.downloads += 1
+        super().download(*args)
+
+
+def fresh(geometry="cpu", name="opencl", **masks):
+    """A backend that has built nothing yet."""
+    backend = Watched(name, **{**GEOMETRIES[geometry], **masks})
     try:
         backend.devices()
     except BackendError as error:
         pytest.skip(error.cause)
+    return backend
+
+
+_shared = functools.cache(fresh)
+
+
+def opencl(geometry="cpu", **masks):
+    """A backend that ``dc.to_device`` knows by its ``name``, until the test ends."""
+    name = "-".join(["opencl", geometry, *(f"{key}={value}" for key, value in masks.items())])
+    backend = _shared(geometry, name, **masks)
+    register_backend(backend)
     return backend
 
 
@@ -36,28 +66,25 @@ def put(backend, array):
     ends = [stride * (n - 1) for stride, n in zip(strides, array.shape)]
     first = -sum(end for end in ends if end < 0)
     memory = np.zeros(sum(map(abs, ends)) + 1, array.dtype)
-    places = first + np.tensordot(strides, np.indices(array.shape), 1)
-    memory[places] = array
+    memory[first + np.tensordot(strides, np.indices(array.shape), 1)] = array
     return backend.view(backend.from_numpy(memory, device), array.shape, strides, first)
 
 
-class Bridge(NumpyBackend):
-    def __init__(self, backend):
-        super().__init__()
-        self.backend = backend
+def run(backend, function, *args):
+    """The results of a function of host arrays, compiled for the device."""
+    place = find_place(backend.name)
+    there = [place.box(put(backend, np.asarray(x))) for x in args]
+    outs = compile_graph(graph_of(function, *args), place)(there)
+    return [place.to_numpy(place.put(out)) for out in outs]
 
-    def compile_all(self, kernels, device):
-        b = self.backend
 
-        def wrap(kernel, launch):
-            def run(arrays):
-                there = [put(b, np.asarray(x)) for x in arrays]
-                failed = launch(there)
-                for x, y, buffer in zip(arrays, there, kernel.buffers):
-                    if buffer.written:
-                        x[...] = b.to_numpy(y)
-                return failed
-
-            return run
-
-        return list(map(wrap, kernels, b.compile_all(kernels, b.devices()[0])))
+def assert_same(backend, function, *args, zeros_too=False):
+    """They equal those of the interpreter on the host."""
+    graph = graph_of(function, *args)
+    with np.errstate(all="ignore"):
+        wanted = interpret(graph, args)
+    for i, (out, expected) in enumerate(zip(run(backend, function, *args), wanted, strict=True)):
+        np.testing.assert_array_equal(out, expected, strict=True, err_msg=f"output {i} of {graph}")
+        if zeros_too:
+            zero = expected == 0
+            np.testing.assert_array_equal(np.signbit(out)[zero], np.signbit(expected)[zero])

@@ -49,7 +49,7 @@ class Coalesced:
     def __init__(self, w: Writer, nest: Nest) -> None:
         self.w, self.nest, lanes = w, nest, _lanes(nest, w.group_size)
         self.tile = Tile(w, nest, *_tile_shape(nest, w.target, lanes))
-        w.let("item", w.dialect.local_id)
+        w.let("item", w.local_id)
         w.let("lanes", f"1 << {w.number('lane_bits', lanes.bit_length() - 1)}")
         w.let("layers", f"{w.group_size} >> lane_bits")
         w.let("lane", "item & (lanes - 1)")

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any, NamedTuple
 
 from dualcast._base.types import DType, Shape
+from dualcast._compiler.views import dense_strides
 
 
 class Limits(NamedTuple):
@@ -64,10 +64,6 @@ class Strided:
 
     def __repr__(self) -> str:
         return f"Strided({self.dtype}{list(self.shape)}, strides={self.steps}, on {self.device})"
-
-
-def dense_strides(shape: Shape) -> Shape:
-    return tuple([math.prod(shape[axis + 1 :]) for axis in range(len(shape))])
 
 
 def _is_dense(shape: Shape, strides: Shape) -> bool:

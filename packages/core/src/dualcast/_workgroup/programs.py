@@ -15,14 +15,15 @@ import numpy as np
 
 from dualcast._backend import disk_cache
 from dualcast._backend.protocol import Launch
-from dualcast._base.errors import ArgumentError, BackendError
+from dualcast._base.errors import ArgumentError, BackendError, DTypeError
 from dualcast._base.types import ArrayType
+from dualcast._compiler.views import dense_strides
 from dualcast._ir.kernel import Kernel
-from dualcast._workgroup.device import Strided, dense_strides
+from dualcast._workgroup.device import Strided
 from dualcast._workgroup.library import RECIPES
 from dualcast._workgroup.recipes import FLAG, Operand, Recipe
 from dualcast._workgroup.statements import OVER_LIMIT
-from dualcast._workgroup.writer import Call, Function, Target, program_text
+from dualcast._workgroup.writer import Call, Function, Target, has_float64, program_text
 
 if TYPE_CHECKING:
     from dualcast._workgroup.backend import WorkGroupBackend
@@ -114,6 +115,12 @@ class Programs:
     def _built(self, functions: dict[str, Function]) -> Sequence[Any]:
         backend, device, (dialect, limits) = self.backend, self.device, self.target
         source = program_text(dialect, functions)
+        if not limits.float64 and has_float64(source):
+            raise DTypeError(
+                f"this computes in float64, which the {backend.name} device {device} lacks",
+                "keep it in float32: convert integers with .astype(np.float32) before they meet "
+                "a float or a division, and pass dtype=np.float32 where arrays are made",
+            )
         key = hashlib.sha256(f"{limits.identity}{dialect.options}{source}".encode()).hexdigest()
         if binary := disk_cache.read(key):
             with contextlib.suppress(BackendError):  # a driver may refuse what an older one made

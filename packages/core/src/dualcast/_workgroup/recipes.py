@@ -11,12 +11,12 @@ import numpy as np
 
 from dualcast._base.types import INDEX, ArrayType, DType, Shape
 from dualcast._compiler.nest import arranged
+from dualcast._compiler.views import dense_strides
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Affine, Kernel
 from dualcast._workgroup.coalesced import Coalesced
 from dualcast._workgroup.crowding import merged_inputs
-from dualcast._workgroup.device import dense_strides
 from dualcast._workgroup.statements import FAILED, needs_flag
 from dualcast._workgroup.strips import Strips, is_better_turned
 from dualcast._workgroup.tiles import Nest, Partials

@@ -34,6 +34,10 @@ class Statements:
     def value(self, atom: Atom) -> str:
         return self.names[atom] if isinstance(atom, Var) else expressions.literal(self.w, atom)
 
+    def variable(self, var: Var) -> str:
+        """Where a loop's carry is kept."""
+        return self.name(var)
+
     def define(self, var: Var, value: str) -> None:
         if var in self.names:  # the result of a region, which is declared outside it
             self.w.line(f"{self.names[var]} = {value};")
@@ -105,7 +109,7 @@ class Statements:
         for var, value in zip(s.carries, following):
             self.w.let(f"next_{self.names[var]}", value, c_type(var.dtype))
         for var in s.carries:
-            self.w.line(f"{self.value(var)} = next_{self.names[var]};")
+            self.w.line(f"{self.variable(var)} = next_{self.names[var]};")
 
     def open_loop(self) -> None:
         if not self.loops:

@@ -14,7 +14,7 @@ from dualcast._ir.graph import Atom, Var
 from dualcast._workgroup.statements import Statements
 from dualcast._workgroup.tiles import Nest, Tile
 from dualcast._workgroup.totals import Total
-from dualcast._workgroup.writer import Target, Writer, ceil_div, stored_type
+from dualcast._workgroup.writer import Target, Writer, c_type, ceil_div, stored_type
 
 _STRIP, _SHORT_STRIP = 64, 16
 #: A sum takes this many terms plainly, before they go into a compensated total.
@@ -23,7 +23,7 @@ _TERMS = 16
 _MOST_COLUMNS, _CROSSED_SIDE = 1024, 64
 _TILES_PER_UNIT, _LEAST_TILE_COST = 8, 1 << 17
 #: Shorter rows fill no vector, so the lanes run down the columns.
-_SHORTEST_ROW = 8
+_SHORTEST_ROW = 16
 
 
 def is_better_turned(kernel: ir.Kernel) -> bool:
@@ -84,7 +84,7 @@ class Strips:
         with w.loop("start", "left", "right", _TERMS * self.strip):
             w.let("stop", w.least(f"start + {_TERMS * self.strip}", "right"))
             for s in self.along:
-                with w.unrolled("lane", self.strip):
+                with w.vectorised("lane", self.strip):
                     self.runs[s].reset("lane")
             with w.loop("strip", "start", "stop", self.strip):
                 w.let("lanes", w.least(str(self.strip), "stop - strip"))
@@ -103,7 +103,8 @@ class Strips:
     def _end_row_run(self, s: ir.Reduce) -> None:
         run, half = self.runs[s], self.strip // 2
         while half:
-            with self.w.unrolled("lane", half):
+            fills_a_vector = half >= self.w.target.limits.vector_lanes
+            with (self.w.vectorised if fills_a_vector else self.w.unrolled)("lane", half):
                 run.add(run.value(f"lane + {half}"), "lane")
             half //= 2
         self.totals[s].add(run.value("0"))
@@ -155,11 +156,16 @@ class _Lanes(Statements):
         return f"{name}[lane]"
 
     def value(self, atom: Atom) -> str:
-        if not isinstance(atom, Var) or atom in self.uniform or atom in self.fresh:
-            return super().value(atom)
-        kept = self.array(f"{self.names[atom]}s", stored_type(atom.dtype))
-        if atom in self.definitions:
-            self.w.lines[self.definitions.pop(atom)] += f" {kept} = {self.names[atom]};"
+        if isinstance(atom, Var) and atom not in self.uniform and atom not in self.fresh:
+            # Read in a statement of its own: a choice between two arrays would become a gather.
+            self.w.let(self.names[atom], self.variable(atom), c_type(atom.dtype))
+            self.fresh.add(atom)
+        return super().value(atom)
+
+    def variable(self, var: Var) -> str:
+        kept = self.array(f"{self.name(var)}s", stored_type(var.dtype))
+        if var in self.definitions:
+            self.w.lines[self.definitions.pop(var)] += f" {kept} = {self.names[var]};"
         return kept
 
     def define(self, var: Var, value: str) -> None:
@@ -214,8 +220,7 @@ class _Lanes(Statements):
         w, outer = self.w, self.running
         self.enter_lanes()
         for var, atom in zip(s.carries, s.initial):
-            self.name(var)
-            w.line(f"{self.value(var)} = {self.value(atom)};")
+            w.line(f"{self.variable(var)} = {self.value(atom)};")
         self.masks += 1
         running = self.running = self.array(f"running{self.masks}", "u8")
         w.line(f"{running} = {outer or 1};")

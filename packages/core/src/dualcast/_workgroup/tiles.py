@@ -91,7 +91,7 @@ class Tile:
         self.groups = math.prod(count for _, count in self._digits)
         self._layouts: dict[Shape, int] = {}
         self._names: dict[tuple[str, int], str] = {}
-        w.split(w.dialect.group_id, self._digits)
+        w.split(w.group_id, self._digits)
         w.let("top", f"band * {w.number('height', height)}")
         w.let("bottom", w.least("top + height", w.number("rows", rows)))
         w.let("left", f"stripe * {w.number('width', width)}")

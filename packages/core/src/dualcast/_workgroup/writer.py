@@ -76,19 +76,25 @@ def power_of_two(least: int) -> int:
     return 1 << (max(least, 1) - 1).bit_length()
 
 
+def has_float64(code: str) -> bool:
+    return re.search(r"\bdouble\b", code) is not None
+
+
 def program_text(dialect: Dialect, functions: dict[str, Function]) -> str:
     """One source that holds these functions under these names."""
     helpers = dict.fromkeys(text for function in functions.values() for text in function.helpers)
     kernels = [function.text.replace(_NAME, name) for name, function in functions.items()]
     code = "\n\n".join([*helpers, *kernels])
-    extension = dialect.float64_prelude if re.search(r"\bdouble\b", code) else ""
+    extension = dialect.float64_prelude if has_float64(code) else ""
     return "\n".join([dialect.prelude, extension, code, ""])
 
 
 class Writer:
-    def __init__(self, target: Target, group_size: int | None = None) -> None:
+    def __init__(self, target: Target) -> None:
         self.target, self.dialect = target, target.dialect
-        self.group_size = group_size or target.group_size
+        self.group_size = target.group_size
+        self.group_id = "group" if target.is_cpu else self.dialect.group_id
+        self.local_id = "0" if target.is_cpu else self.dialect.local_id
         self.lines: list[str] = []
         self._depth = 1
         self._pointers: dict[str, str] = {}
@@ -208,15 +214,8 @@ class Writer:
             *(f"const idx {name} = {member}{name};" for name in self._numbers),
             *self._declarations,
         ]
-        text = [
-            f"typedef struct {{ i64 {', '.join(fields)}; }} {_NAME}_numbers;",
-            f"{self.dialect.kernel.format(self.group_size)} {_NAME}(",
-            *(f"    {pointer}," for pointer in self._pointers.values()),
-            f"    {last}) {{",
-            *(f"  {line}" for line in top),
-            *self.lines,
-            "}",
-        ]
+        text = [f"typedef struct {{ i64 {', '.join(fields)}; }} {_NAME}_numbers;"]
+        text += self._definition(last, [*(f"  {line}" for line in top), *self.lines])
         return Call(
             Function("\n".join(text), tuple(self._helpers.values())),
             Geometry(groups, self.group_size),
@@ -224,6 +223,17 @@ class Writer:
             tuple(self._numbers.values()),
             indirect,
         )
+
+    def _definition(self, last: str, body: list[str]) -> list[str]:
+        parameters = [*(f"    {pointer}," for pointer in self._pointers.values()), f"    {last}) {{"]
+        kernel = [f"{self.dialect.kernel.format(self.group_size)} {_NAME}(", *parameters]
+        if not self.target.is_cpu:
+            return [*kernel, *body, "}"]
+        # PoCL compiles three copies of a kernel, but only one of a function that is not inlined.
+        advice = f"noinline, min_vector_width({32 * self.target.limits.vector_lanes})"
+        function = f"static __attribute__(({advice})) void {_NAME}_group(const i64 group,"
+        arguments = ", ".join([self.dialect.group_id, *self._pointers, "n"])
+        return [function, *parameters, *body, "}", *kernel, f"  {_NAME}_group({arguments});", "}"]
 
 
 def added(*terms: str) -> str:

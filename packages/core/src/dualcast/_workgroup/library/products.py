@@ -71,7 +71,7 @@ class _Product:
         w.reaches(self._parts * out.size)
         digits = [("part", self._parts), *((i, out.shape[axis]) for i, axis in self._batch.items())]
         digits += [("band", ceil_div(self.rows, height)), ("stripe", ceil_div(self.columns, width))]
-        w.split(w.dialect.group_id, digits)
+        w.split(w.group_id, digits)
         w.let("top", f"band * {w.number('height', height)}")
         w.let("left", f"stripe * {width}")
         w.let("bottom", w.least("top + height", w.number("rows", self.rows)))
@@ -129,7 +129,7 @@ def _in_local_memory(p: _Product) -> None:
     room = w.target.limits.local_bytes // (p.dtype.itemsize * (high.extent + wide.extent + 2))
     depth = min(_GPU_DEPTH, room)
     p.begin(high.extent, wide.extent)
-    w.let("item", w.dialect.local_id)
+    w.let("item", w.local_id)
     w.let("y", f"item / {wide.items}")
     w.let("x", f"item % {wide.items}")
     w.line(f"{p.kind} sums[{high.each}][{wide.each}] = {{{{0}}}};")

@@ -30,9 +30,9 @@ def tasks(
         w.array(name, x.dtype, written=name in writes)
         w.reaches(2 * x.size)
     each = ceil_div(_STEPS_IN_A_GROUP, steps) if w.target.is_cpu else w.group_size
-    w.let("first_task", f"(idx){w.dialect.group_id} * {w.number('tasks_each', each)}")
+    w.let("first_task", f"(idx){w.group_id} * {w.number('tasks_each', each)}")
     w.let("end_task", w.least("first_task + tasks_each", w.number("tasks", count)))
-    with w.loop("task", f"first_task + {w.dialect.local_id}", "end_task", w.group_size):
+    with w.loop("task", f"first_task + {w.local_id}", "end_task", w.group_size):
         w.split("task", list(digits.items()))
         yield w
     recipe.call(w.finish(ceil_div(count, each)), *arrays.values())
