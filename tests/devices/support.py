@@ -31,6 +31,12 @@ class Watched(OpenCLBackend):
         self.sources.append(source)
         return super().build(source, device)
 
+    def allocate(self, size, device):
+        if "Oclgrind" not in device.name:
+            return super().allocate(size, device)
+        # The pool rounds sizes up, which would hide a small overrun.
+        return self.upload(np.full(size, 255, np.uint8), device)
+
     def download(self, *args):
         self.downloads += 1
         super().download(*args)

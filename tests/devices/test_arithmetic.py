@@ -54,7 +54,12 @@ def test_conversions():
     def function(small, negative, huge, special, signed, unsigned):
         outs = [*to(small, *INTEGERS), *to(negative, *INTEGERS[:4]), *to(huge, "uint64")]
         everything = "bool", "int8", "uint32", "int64", *FLOATS
-        return [*outs, *to(special, "bool", "float32"), *to(signed, *everything), *to(unsigned, *everything)]
+        return [
+            *outs,
+            *to(special, "bool", "float32"),
+            *to(signed, *everything),
+            *to(unsigned, *everything),
+        ]
 
     small, negative = np.float32([0, 0.9, 1.5, 100.7, 127]), np.array([-0.9, -1.5, -128])
     args = small, negative, np.array([2.0**63 * 1.5]), *map(edges, ["float64", "int32", "uint64"])
@@ -84,6 +89,6 @@ def test_the_math_library_without_float64():
     x = np.float32([0.1, 0.7, 3.5, 20, 3e5, 1e20])
     backend = opencl("cpu", float64=False)
     with np.errstate(over="ignore"):
-        for row, out in zip(rows, run(backend, lambda x: [row(x) for row in rows], x)):
+        for row, out in zip(rows, run(backend, lambda x: [f(x) for f in rows], x)):
             np.testing.assert_allclose(out, row(x), rtol=3e-6)
     assert not any("double" in source for source in backend.sources)

@@ -22,7 +22,11 @@ X = np.random.default_rng(0).standard_normal((6, 40)).astype(np.float32)
 
 def python(script, **environment):
     """What a new process prints."""
-    command = [sys.executable, "-c", "import numpy as np, dualcast as dc\n" + textwrap.dedent(script)]
+    command = [
+        sys.executable,
+        "-c",
+        "import numpy as np, dualcast as dc\n" + textwrap.dedent(script),
+    ]
     done = subprocess.run(
         command, env=os.environ | environment, capture_output=True, text=True, timeout=100
     )
@@ -69,13 +73,13 @@ def root(x):
 @in_both_geometries
 def test_a_failed_check_raises_the_users_exception_in_its_own_thread(geometry):
     name = opencl(geometry).name
-    good, bad = dc.to_device((X, np.where(X == X.max(), -9, X)), name)
+    good, bad = dc.to_device((X, np.where(X > 2, -9, X)), name)
 
     def attempt(x):
         try:
             return dc.to_numpy(dc.broadcast(root, x))
         except ValueError as error:
-            return str(error)
+            return str(error).partition(" (")[0]
 
     attempt(good), attempt(bad)
     with ThreadPoolExecutor(4) as pool:
@@ -247,12 +251,11 @@ def found(monkeypatch, *devices):
     from dualcast_opencl._search import usable_devices
 
     def imitation(name, kind, version="OpenCL 3.0", unified=False, platform="Some"):
-        return SimpleNamespace(
-            **dict(name=name, type=getattr(cl.device_type, kind), version=version),
-            **dict(available=True, compiler_available=True, profile="FULL_PROFILE"),
-            **dict(host_unified_memory=unified, global_mem_size=1 << 30, driver_version="3.0"),
-            platform=SimpleNamespace(name=platform),
-        )
+        device = SimpleNamespace(name=name, type=getattr(cl.device_type, kind), version=version)
+        device.available, device.compiler_available, device.profile = True, True, "FULL_PROFILE"
+        device.host_unified_memory, device.global_mem_size = unified, 1 << 30
+        device.platform, device.driver_version = SimpleNamespace(name=platform), "3.0"
+        return device
 
     platforms = [SimpleNamespace(get_devices=lambda d=d: [imitation(*d)]) for d in devices]
     monkeypatch.setattr(cl, "get_platforms", lambda: platforms)

@@ -225,7 +225,10 @@ class Writer:
         )
 
     def _definition(self, last: str, body: list[str]) -> list[str]:
-        parameters = [*(f"    {pointer}," for pointer in self._pointers.values()), f"    {last}) {{"]
+        parameters = [
+            *(f"    {pointer}," for pointer in self._pointers.values()),
+            f"    {last}) {{",
+        ]
         kernel = [f"{self.dialect.kernel.format(self.group_size)} {_NAME}(", *parameters]
         if not self.target.is_cpu:
             return [*kernel, *body, "}"]

@@ -1,0 +1,17 @@
+"""Runs a sum with a planted fault, for ``.ci/oclgrind`` to prove that it would see one."""
+
+import sys
+
+import numpy as np
+
+from devices.support import opencl, run
+from dualcast._ops.structure import sum_
+from dualcast._workgroup.writer import Writer
+
+backend = opencl("gpu")
+assert "Oclgrind" in backend.devices()[0].name
+if sys.argv[1] == "race":
+    backend.dialect = backend.dialect._replace(barrier="")
+elif sys.argv[1] == "overrun":
+    Writer.least = lambda self, a, b: f"({a})"
+run(backend, lambda x: [sum_(x, axes=(0,))], np.ones(100, np.float32))
