@@ -1,0 +1,137 @@
+"""What the parts of a product's code share: the registers, routines, and counted loops."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from dualcast_numpy._native import jit
+from dualcast_numpy._native.builder import (
+    I32,
+    I64,
+    VOID,
+    Builder,
+    Function,
+    Type,
+    Value,
+    constant,
+    vector,
+    zero,
+)
+
+#: Processors that have AVX by their name alone. The host's target lists its features.
+_WITH_AVX = ("haswell", "x86-64-v3")
+
+
+class Registers(NamedTuple):
+    """The target's vector registers, holding one dtype."""
+
+    itemsize: int
+    lanes: int
+    number: int
+    has_masks: bool
+
+    @classmethod
+    def of(cls, target: jit.Target, itemsize: int) -> Registers:
+        features = target.features.split(",")
+        if target.has_masks:
+            return cls(itemsize, 64 // itemsize, 32, True)
+        if "+avx" in features or "+avx2" in features or target.cpu in _WITH_AVX:
+            return cls(itemsize, 32 // itemsize, 16, False)
+        is_arm = "+neon" in features or jit.TRIPLE.startswith(("aarch64", "arm64"))
+        return cls(itemsize, 16 // itemsize, 32 if is_arm else 16, False)
+
+    @property
+    def scalar(self) -> Type:
+        return Type("float" if self.itemsize == 4 else "double")
+
+    @property
+    def vector(self) -> Type:
+        return Type(self.scalar.element, self.lanes)
+
+
+class Routine(NamedTuple):
+    """A function that others call. A module holds one copy, however many of them do."""
+
+    name: str
+    function: Function
+
+
+def number(value: int) -> Value:
+    return constant(I64, value)
+
+
+class Coder(Builder):
+    """A builder of code on one dtype."""
+
+    def __init__(self, registers: Registers, returns: Type, *parameters: Type) -> None:
+        super().__init__(returns, *parameters)
+        self.registers = registers
+
+    def routine(self, name: str) -> Routine:
+        """Finish as a routine. The name must tell it from all others on the same registers."""
+        self.do("ret void")
+        return Routine("_".join([name, *(str(int(n)) for n in self.registers)]), self.finish())
+
+    def run(self, routine: Routine, *args: Value | int) -> None:
+        name, function = routine
+        self._declarations.update(function.declarations)
+        self._declarations.add(f"define internal void @{name}{function.rest}")
+        values = [number(arg) if isinstance(arg, int) else arg for arg in args]
+        self.call_pointer(Value(Type("ptr"), f"@{name}"), VOID, *values)
+
+    def add(self, a: Value, b: Value | int) -> Value:
+        return self.binary("add", a, b)
+
+    def sub(self, a: Value, b: Value | int) -> Value:
+        return self.binary("sub", a, b)
+
+    def mul(self, a: Value, b: Value | int) -> Value:
+        return self.binary("mul", a, b)
+
+    def least(self, a: Value, b: Value | int) -> Value:
+        return self.intrinsic("smin", a, b)
+
+    def step(self, pointer: Value, count: Value | int, stride: Value | None = None) -> Value:
+        """The pointer, ``count`` elements or strides further."""
+        if stride is not None:
+            count = self.mul(stride, count)
+        return self.offset(pointer, self.registers.scalar.element, count)
+
+    def lines(self, first: Value, stride: Value, count: Value, wanted: int) -> list[Value]:
+        """Pointers to some lines. Those past ``count`` repeat the last, so all can be read."""
+        last = self.sub(count, 1)
+        return [first, *(self.step(first, self.least(last, i), stride) for i in range(1, wanted))]
+
+    @contextlib.contextmanager
+    def blocks(self, total: Value, size: Value | int) -> Iterator[tuple[Value, Value]]:
+        """A loop over the start and the size of each block of a range that is not empty."""
+        counter = self.variable(number(0))
+        with self.forever() as end:
+            start = self.get(counter)
+            yield start, self.least(self.sub(total, start), size)
+            self.set(counter, self.add(start, size))
+            self.leave_unless(self.compare("slt", self.get(counter), total), end)
+
+    def first_lanes(self, count: Value, skipped: int = 0) -> Value:
+        """The mask of a vector that starts ``skipped`` elements into a run of ``count``."""
+        lanes = self.registers.lanes
+        limit = self.splat(self.cast("trunc", count, I32), lanes)
+        return self.compare("slt", vector("i32", range(skipped, skipped + lanes)), limit)
+
+    def read(self, pointer: Value, mask: Value | None = None) -> Value:
+        kind = self.registers.vector
+        if mask is None:
+            return self.load(kind, pointer)
+        return self.call(f"llvm.masked.load.{kind.suffix}.p0", kind, pointer, mask, zero(kind))
+
+    def write(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.store(value, pointer)
+        else:
+            self.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, mask)
+
+    def prefetch(self, pointer: Value) -> None:
+        """Ask for a cache line. It never faults, wherever it points."""
+        self.call("llvm.prefetch.p0", VOID, pointer, *(constant(I32, n) for n in (0, 3, 1)))

@@ -1,0 +1,223 @@
+"""Chooses how to compute a product, from its shape, its strides and the registers alone."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from dualcast_numpy._native.products.code import Registers
+from dualcast_numpy._native.products.packing import Layout, panel_rows
+from dualcast_numpy._native.products.tasks import PACKED_BYTES, PACKED_ROWS, PACKED_TERMS, Variant
+
+#: Rows and vectors of the result that are held at once, by the number of registers. Earlier ones
+#: are preferred, so that the products of a program tend to share their code.
+_OUTER_BLOCKS = {
+    32: ((8, 2), (6, 4), (4, 4), (8, 1), (4, 2), (4, 1), (2, 4), (1, 4)),
+    16: ((6, 2), (4, 2), (8, 1), (4, 1), (2, 4), (1, 4)),
+}
+_INNER_BLOCKS = {32: ((4, 4), (1, 8), (1, 1)), 16: ((2, 4), (1, 8), (1, 1))}
+_CLEARLY_BETTER = 0.95
+
+_FIRST_CACHE = 1 << 15
+#: A tile is at least this many cycles, and a product is cut into this many where that is free.
+_TILE_CYCLES, _TILES = 1 << 15, 16
+#: At most this many block sums are added up in the product's own precision.
+_BLOCKS_IN_A_CHUNK = 128
+
+
+class Axis(NamedTuple):
+    """An axis of a product, and the strides of the operands along it."""
+
+    size: int
+    a: int
+    b: int
+    out: int
+
+    def swapped(self) -> Axis:
+        return self._replace(a=self.b, b=self.a)
+
+
+class Product(NamedTuple):
+    #: From the fastest axis to the slowest. There is at least one.
+    lead: tuple[Axis, ...]
+    rows: Axis
+    columns: Axis
+    terms: Axis
+    #: The buffers that hold ``a`` and ``b``.
+    operands: tuple[int, int] = (0, 1)
+
+    @classmethod
+    def of(cls, shape: Sequence[int], depth: int, a: Sequence[int], b: Sequence[int]) -> Product:
+        """The product with as few axes as possible. A batch that shares ``b`` becomes rows."""
+        *lead, m, n = shape
+        axes, size = [Axis(m, a[-2], 0, n)], m * n
+        for axis in zip(lead[::-1], a[-3::-1], b[-3::-1]):
+            new, last = Axis(*axis, size), axes[-1]
+            size *= new.size
+            if new.size == 1:
+                continue
+            if last.size == 1 and new.b == 0:
+                axes[-1] = new
+            elif (new.a, new.b) == (last.a * last.size, last.b * last.size):
+                axes[-1] = last._replace(size=last.size * new.size)
+            else:
+                axes.append(new)
+        batch = tuple(axes[1:]) or (Axis(1, 0, 0, 0),)
+        return cls(batch, axes[0], Axis(n, 0, b[-1], 1), Axis(depth, a[-1], b[-2], 0))
+
+    def transposed(self) -> Product:
+        """The same product as ``out.T = b.T @ a.T``."""
+        lead, (a, b) = tuple(axis.swapped() for axis in self.lead), self.operands
+        return Product(
+            lead, self.columns.swapped(), self.rows.swapped(), self.terms.swapped(), (b, a)
+        )
+
+    @property
+    def matrices(self) -> int:
+        return math.prod(axis.size for axis in self.lead)
+
+    @property
+    def b_layout(self) -> Layout:
+        if self.columns.b == 1 or self.columns.size == 1:
+            return "rows"
+        return "columns" if self.terms.b == 1 else "nothing"
+
+
+class Plan(NamedTuple):
+    product: Product
+    variant: Variant
+    #: All of ``b`` is packed beforehand.
+    prepares: bool
+    #: Whole blocks of ``b`` are read where they are.
+    in_place: bool
+    #: The estimate for one matrix.
+    cycles: float
+
+
+class Cuts(NamedTuple):
+    """The sizes of a tile, and the terms that it adds up at a time."""
+
+    batch: int
+    rows: int
+    columns: int
+    terms: int
+    block: int
+
+
+def pieces(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def rounded(total: int, unit: int) -> int:
+    return pieces(total, unit) * unit
+
+
+def _evenly(total: int, most: int, unit: int = 1) -> int:
+    """The size of equal pieces: a multiple of ``unit``, and at most ``most`` if that is one."""
+    return rounded(pieces(total, pieces(total, max(most // unit, 1) * unit)), unit)
+
+
+def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: bool) -> Plan:
+    m, n, k = p.rows.size, p.columns.size, p.terms.size
+    lanes, width, layout = registers.lanes, vectors * registers.lanes, p.b_layout
+    strips, panels = pieces(m, height), pieces(n, width)
+    span = min(k, PACKED_TERMS) * abs(p.terms.b) * registers.itemsize
+    near = span <= _FIRST_CACHE or abs(p.terms.b) <= width
+    in_place = layout == "rows" and (strips <= 2 or near)
+    # A broadcast operand would grow without bound by being packed.
+    is_dense = (p.terms.b or k == 1) and (p.columns.b or n == 1)
+    prepares = steady and bool(is_dense) and (layout != "rows" or n >= lanes)
+    needs_padding = not registers.has_masks and n % width != 0
+    packs_b = None if prepares or (in_place and not needs_padding) else layout
+    a_span = min(k, PACKED_TERMS) * abs(p.terms.a) * registers.itemsize
+    packs_a = p.rows.a == 1 and a_span > 4 * _FIRST_CACHE and m > height
+    scatters = p.columns.out != 1 and n > 1
+    variant = Variant(registers, height, width, False, scatters, packs_a, packs_b)
+
+    # Two multiply-adds or two loads in a cycle, with a latency of four.
+    term = max(height * vectors / 2, (height + vectors) / 2 + 1, 4) + 0.5
+    singly = m * n if scatters else m * (n % width) * needs_padding
+    writes = strips * panels * (height * vectors + 15) + 2 * singly
+    cycles = strips * panels * k * term + writes * pieces(k, PACKED_TERMS)
+    if packs_b and not in_place:
+        each = {"rows": 2, "columns": 6, "nothing": 1.5 * min(n, lanes)}[layout]
+        rows = panel_rows(registers, k) if layout == "columns" else k
+        cycles += (panels * vectors * rows * each + 20) * pieces(m, 1024)
+    return Plan(p, variant, prepares, in_place, cycles + packs_a * m * k / 4)
+
+
+def _inner(p: Product, registers: Registers, height: int, width: int) -> Plan:
+    m, n, k = p.rows.size, p.columns.size, p.terms.size
+    steps = pieces(k, registers.lanes) if registers.has_masks else sum(divmod(k, registers.lanes))
+    step = max(height * width / 2, (height + width) * 0.75) + 0.5
+    blocks = pieces(m, height) * pieces(n, width)
+    cycles = blocks * (steps * step + 2 * height * width + 25) + 2 * m * n
+    if min(m, n) > 32:  # its blocks are too small to keep the caches' traffic down
+        cycles *= 1.5
+    return Plan(p, Variant(registers, height, width, True), False, True, cycles)
+
+
+def _candidates(product: Product, registers: Registers, steady: int | None) -> Iterator[Plan]:
+    for p in (product, product.transposed()):
+        for height, vectors in _OUTER_BLOCKS[registers.number]:
+            yield _outer(p, registers, height, vectors, steady == p.operands[1])
+        if p.terms.a == p.terms.b == 1:
+            for height, width in _INNER_BLOCKS[registers.number]:
+                yield _inner(p, registers, height, width)
+
+
+def choose(product: Product, registers: Registers, steady: int | None) -> Plan:
+    best, *others = _candidates(product, registers, steady)
+    for plan in others:
+        if plan.cycles < _CLEARLY_BETTER * best.cycles:
+            best = plan
+    return best
+
+
+def _cache_blocks(plan: Plan) -> tuple[int, int, int]:
+    """The most rows, columns and terms to work on at a time."""
+    p, v = plan.product, plan.variant
+    m, k, itemsize = p.rows.size, p.terms.size, v.registers.itemsize
+    if v.is_inner:
+        block = _evenly(k, (256 if v.height == 1 else 64) * v.registers.lanes, v.registers.lanes)
+        return 64, 64, block
+    block = _evenly(k, PACKED_TERMS)
+    if plan.prepares and not v.packs_a:
+        block = _evenly(k, 2 * PACKED_TERMS)
+    elif plan.in_place and abs(p.terms.b) * itemsize > 1024 and m <= 2 * v.height:
+        block = _evenly(k, 32)  # so few rows that the prefetcher can follow each
+    columns = PACKED_BYTES // itemsize // panel_rows(v.registers, block)
+    return 22 * PACKED_ROWS, columns, block
+
+
+def cut(plan: Plan) -> Cuts:
+    """Tiles that fit the caches, and then smaller ones if threads would lack work."""
+    p, v = plan.product, plan.variant
+    m, n, k = p.rows.size, p.columns.size, p.terms.size
+    most_rows, most_columns, block = _cache_blocks(plan)
+    row_unit = PACKED_ROWS if v.packs_a else v.height
+    rows, columns = _evenly(m, most_rows, row_unit), _evenly(n, most_columns, v.width)
+    terms = _evenly(k, _BLOCKS_IN_A_CHUNK * block, block)
+    wanted = min(_TILES, plan.cycles * p.matrices // _TILE_CYCLES)
+
+    def tiles() -> int:
+        return p.matrices * pieces(m, rows) * pieces(n, columns) * pieces(k, terms)
+
+    while tiles() < wanted:
+        # Each cut of the rows packs ``b`` again, and each cut of the columns reads ``a`` again.
+        repacks = v.packs_b is not None and not plan.in_place
+        scarce = tiles() < 4
+        can_cut_rows = rows >= 2 * row_unit and (not repacks or rows >= (128 if scarce else 512))
+        can_cut_columns = columns >= 2 * v.width and (not v.packs_a or (scarce and columns >= 256))
+        if terms >= 2 * block and terms >= 16 * max(rows, columns):
+            terms = _evenly(k, rounded(terms // 2, block), block)
+        elif can_cut_columns and (columns >= rows or not can_cut_rows):
+            columns = _evenly(n, rounded(columns // 2, v.width), v.width)
+        elif can_cut_rows:
+            rows = _evenly(m, rounded(rows // 2, row_unit), row_unit)
+        else:
+            break
+    each = plan.cycles * p.matrices / tiles()
+    batch = _evenly(p.lead[0].size, int(_TILE_CYCLES / each))
+    return Cuts(batch, rows, columns, terms, block)

@@ -1,0 +1,213 @@
+"""The functions that the runtime calls, one tile at a time.
+
+Each is built once for a variant, and comes with the names of the numbers in its table.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from dualcast_numpy._native import runtime
+from dualcast_numpy._native.builder import I64, PTR, Function, Type, Value, zero
+from dualcast_numpy._native.products import packing, strips
+from dualcast_numpy._native.products.code import Coder, Registers, number
+from dualcast_numpy._native.products.packing import Layout
+
+#: The most that a tile packs of ``b`` at a time, on its stack, and the most terms that it has.
+PACKED_BYTES, PACKED_TERMS = 1 << 18, 256
+#: The rows of ``a`` that are packed at a time: a multiple of every height and vector.
+PACKED_ROWS = 48
+
+
+class Template(NamedTuple):
+    function: Function
+    names: tuple[str, ...]
+
+
+class Variant(NamedTuple):
+    """All that the code of a product depends on."""
+
+    registers: Registers
+    #: The rows and columns of the result that are kept in registers.
+    height: int
+    width: int
+    #: It takes dot products, with vectors along the sum, and not along the rows of the result.
+    is_inner: bool = False
+    #: The columns of the result are not adjacent.
+    scatters: bool = False
+    packs_a: bool = False
+    #: The layout of ``b``, if tiles pack any of it.
+    packs_b: Layout | None = None
+
+
+class _Tile(Coder):
+    def __init__(self, registers: Registers) -> None:
+        super().__init__(registers, I64, PTR, PTR, PTR, I64)
+        self._table, self._buffers, _, index = self.parameters
+        self._names: list[str] = []
+        self._index = self.variable(index)
+
+    def __getitem__(self, name: str) -> Value:
+        """A number from the table. It is read where it is used, which spares registers."""
+        if name not in self._names:
+            self._names.append(name)
+        slot = len(runtime.Table) + self._names.index(name)
+        return self.load(I64, runtime.word(self, self._table, slot))
+
+    def buffer(self, index: int) -> Value:
+        return runtime.data(self, self._buffers, index)
+
+    def coordinate(self, name: str) -> Value:
+        """The tile's place on an axis that has this many, starting from the fastest axis."""
+        index, place = self.get(self._index), self.variable(number(0))
+        with self.when(self.compare("ne", index, 0)):  # a lone tile is too short for divisions
+            count = self[name]
+            self.set(place, self.binary("urem", index, count))
+            self.set(self._index, self.binary("udiv", index, count))
+        return self.get(place)
+
+    def part(self, axis: str) -> tuple[Value, Value, Value]:
+        """The tile's place on an axis, its first element, and how many it has."""
+        place, size = self.coordinate(f"{axis}_tiles"), self[f"{axis}_tile"]
+        start = self.mul(place, size)
+        return place, start, self.least(self.sub(self[axis], start), size)
+
+    def moved(self, pointer: Value, operand: str, **indices: Value) -> Value:
+        for axis, index in indices.items():
+            pointer = self.step(pointer, index, self[f"{operand}_{axis}"])
+        return pointer
+
+    def leading(self, axes: int) -> dict[str, Value]:
+        return {f"lead{i}": self.coordinate(f"lead{i}") for i in range(axes)}
+
+    def room(self, elements: int) -> Value:
+        return self.stack(self.registers.vector, elements // self.registers.lanes)
+
+    def template(self) -> Template:
+        self.ret(int(runtime.Status.DONE))
+        return Template(self.finish(), tuple(self._names))
+
+
+class _Block(NamedTuple):
+    """A part of a product that fits the caches."""
+
+    a: Value
+    b: Value
+    out: Value
+    rows: Value
+    columns: Value
+    depth: Value
+    adds: Value
+
+
+class _Columns(NamedTuple):
+    """Some columns of a block of ``b``, as a strip reads them."""
+
+    b: Value
+    first: Value
+    number: Value
+    term: Value
+    across: Value
+
+
+def _columns(t: _Tile, v: Variant, block: _Block) -> list[_Columns]:
+    """The columns that are read in place, and those that this packs."""
+    if v.packs_b is None:
+        return [_Columns(block.b, number(0), block.columns, t["b_term"], t["b_across"])]
+    # Without masks, even an operand that is read in place has its last few columns packed.
+    in_place = t.binary("and", block.columns, t["in_place"])
+    rest, panels = t.sub(block.columns, in_place), t.room(PACKED_BYTES // v.registers.itemsize)
+    with t.when(t.compare("ne", rest, 0)):
+        routine = packing.pack(v.registers, v.packs_b, v.width)
+        source, strides = t.step(block.b, in_place), (t["b_term"], t["b_column"], t["panel"])
+        t.run(routine, source, panels, block.depth, rest, *strides)
+    packed = _Columns(panels, in_place, rest, number(v.width), t["panel"])
+    if v.registers.has_masks:
+        return [packed]
+    return [_Columns(block.b, number(0), in_place, t["b_term"], t["b_across"]), packed]
+
+
+def _strips(
+    t: _Tile, v: Variant, block: _Block, a_strides: tuple[Value, Value], parts: list[_Columns]
+) -> None:
+    if v.is_inner:
+        routine = strips.inner(v.registers, v.height, v.width)
+    else:
+        routine = strips.outer(v.registers, v.height, v.width // v.registers.lanes, v.scatters)
+    with t.blocks(block.rows, v.height) as (row, rows):
+        a = t.step(block.a, row, a_strides[0])
+        for part in parts:
+            with t.when(t.compare("ne", part.number, 0)):
+                out = t.moved(block.out, "out", row=row, column=part.first)
+                strides = *a_strides, part.term, part.across, t["out_row"], t["out_column"]
+                sizes = rows, part.number, block.depth
+                t.run(routine, *strips.Strip(a, part.b, out, *sizes, *strides, block.adds))
+
+
+def _block(t: _Tile, v: Variant, block: _Block) -> None:
+    parts = _columns(t, v, block)
+    if not v.packs_a:
+        _strips(t, v, block, (t["a_row"], t["a_term"]), parts)
+        return
+    panel, routine = (
+        t.room(PACKED_ROWS * PACKED_TERMS),
+        packing.pack(v.registers, "rows", PACKED_ROWS),
+    )
+    with t.blocks(block.rows, PACKED_ROWS) as (row, rows):
+        t.run(routine, t.step(block.a, row), panel, block.depth, rows, t["a_term"], 1, 0)
+        some = block._replace(a=panel, out=t.moved(block.out, "out", row=row), rows=rows)
+        _strips(t, v, some, (number(1), number(PACKED_ROWS)), parts)
+
+
+@functools.cache
+def multiply(v: Variant, axes: int) -> Template:
+    """A tile of ``out = a @ b``, for some matrices of a batch and one chunk of the terms.
+
+    ``axes`` counts the leading axes beside that of the batch.
+    """
+    t = _Tile(v.registers)
+    _, column, columns = t.part("columns")
+    _, row, rows = t.part("rows")
+    chunk, term, terms = t.part("terms")
+    _, first, batch = t.part("batch")
+    lead = t.leading(axes)
+    a = t.moved(t.buffer(0), "a", row=row, term=term, **lead)
+    b = t.moved(t.buffer(1), "b", column=column, term=term, **lead)
+    out = t.moved(t.buffer(2), "out", row=row, column=column, chunk=chunk, **lead)
+    with t.count(first, t.add(first, batch)) as i, t.blocks(terms, t["block"]) as (start, depth):
+        operands = t.moved(a, "a", batch=i, term=start), t.moved(b, "b", batch=i, term=start)
+        _block(t, v, _Block(*operands, t.moved(out, "out", batch=i), rows, columns, depth, start))
+    return t.template()
+
+
+@functools.cache
+def pack(registers: Registers, layout: Layout, width: int, axes: int) -> Template:
+    """A tile of ``out = b``, in panels."""
+    t = _Tile(registers)
+    _, column, columns = t.part("columns")
+    lead = t.leading(axes)
+    b = t.moved(t.buffer(0), "b", column=column, **lead)
+    out = t.moved(t.buffer(1), "out", column=column, **lead)
+    strides = t["b_term"], t["b_column"], t["panel"]
+    t.run(packing.pack(registers, layout, width), b, out, t["terms"], columns, *strides)
+    return t.template()
+
+
+@functools.cache
+def combine(registers: Registers) -> Template:
+    """A tile of the sum of the chunks' results, in order and in float64.
+
+    Each chunk is padded to whole vectors.
+    """
+    t = _Tile(registers)
+    _, first, elements = t.part("elements")
+    wide, parts, out = Type("double", registers.lanes), t.buffer(0), t.buffer(1)
+    with t.blocks(elements, registers.lanes) as (start, count):
+        index, total = t.add(first, start), t.variable(zero(wide))
+        with t.count(0, t["chunks"]) as chunk:
+            part = t.read(t.moved(t.step(parts, index), "part", chunk=chunk))
+            t.set(total, t.binary("fadd", t.get(total), t.cast("fpext", part, wide)))
+        value = t.cast("fptrunc", t.get(total), registers.vector)
+        t.write(value, t.step(out, index), t.first_lanes(count))
+    return t.template()
