@@ -17,7 +17,8 @@ from .measure import Outcome
 from .worker import Worker
 from .workloads import HOST, WORKLOADS
 
-_NAMES = "hmlstm", "layernorm", "kepler", "piecewise", "hmlstm_cols"
+#: The last takes torch.compile the longest by far.
+_NAMES = "hmlstm", "layernorm", "piecewise", "hmlstm_cols", "kepler"
 _PEERS = "jax", "torch.compile"
 #: At their own sizes, a GPU finishes the workloads in less time than it takes to call them.
 _LARGE = 16
@@ -39,6 +40,7 @@ def parse_options(argv):
     )
     add("--peers", nargs="+", choices=[*_PEERS, "torch"], default=_PEERS, help="run these peers")
     add("--peers-on-cpu", action="store_true", help="for peers that were built without CUDA")
+    add("--patience", type=positive(float), default=200, help="seconds that each has to compile")
     add("--copy-mib", type=positive(int), default=512, help="the size of the copy that is timed")
     return parser.parse_args(argv)
 
@@ -78,7 +80,7 @@ def measure_together(workloads, options):
         on_cpu = options.peers_on_cpu and contender != OURS
         workload = outcome.workload.on(HOST) if on_cpu else outcome.workload
         with outcome.noting_failure(contender):
-            return Worker(contender, workload, _ENVIRONMENT)
+            return Worker(contender, workload, _ENVIRONMENT, options.patience)
 
     contenders = [OURS, *options.peers]
     with ThreadPoolExecutor(len(outcomes) * len(contenders)) as pool:
@@ -112,7 +114,7 @@ def row(outcome, contenders, bandwidth):
 
 def main(argv=None):
     options = parse_options(argv)
-    usual = [WORKLOADS[name].scaled(scale) for scale in (_LARGE, 1) for name in _NAMES]
+    usual = [WORKLOADS[name].scaled(scale) for name in _NAMES for scale in (_LARGE, 1)]
     workloads, contenders = options.workloads or usual, [OURS, *options.peers]
     bandwidth = copy_bandwidth(options.copy_mib << 20)
     print(

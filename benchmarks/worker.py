@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pickle
+import select
 import subprocess
 import sys
 import time
@@ -24,7 +25,7 @@ class WorkerError(Exception):
 class Worker:
     """The parent's handle. Once it is made, the first call of each form has finished."""
 
-    def __init__(self, contender, workload, environment):
+    def __init__(self, contender, workload, environment, patience=None):
         start = time.perf_counter()
         arguments = contender, workload.name, workload.device, *map(str, workload.size)
         self._process = subprocess.Popen(
@@ -34,6 +35,10 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )
+        if patience and not select.select([self._process.stdout], [], [], patience)[0]:
+            self._process.kill()
+            self.close()
+            raise WorkerError(f"it gave no result in {patience:g} s")
         self._receive()
         self.seconds_to_first_result = time.perf_counter() - start
 

@@ -22,7 +22,8 @@ BACKEND = CuPyBackend()
 def simulated():
     """The machine alone. Whoever installed the plugin finds GPUs inside this."""
     with contextlib.ExitStack() as stack:
-        for module, names in [*MACHINE.replacements(), (cupy.cuda, {"cublas": BLAS})]:
+        libraries = (cupy.cuda, {"cublas": BLAS}), (cupy, _FUNCTIONS)
+        for module, names in [*MACHINE.replacements(), *libraries]:
             stack.enter_context(mock.patch.dict(vars(module), names))
         for name, method in _METHODS.items():
             stack.enter_context(mock.patch.object(cupy.ndarray, name, method, create=True))
@@ -101,12 +102,19 @@ def _matmul(self, other):
 def _method(name):
     @functools.wraps(getattr(np.ndarray, name))
     def method(self, *args, **kwargs):
-        return on_gpu(getattr(memory_of(self), name)(*args, **kwargs))
+        with MACHINE.using(card=self.device.id):
+            return on_gpu(getattr(memory_of(self), name)(*args, **kwargs))
 
     return method
 
 
+def _joining(join):
+    return lambda arrays, axis=0: on_gpu(_by_numpy(lambda *parts: join(parts, axis), *arrays))
+
+
+_FUNCTIONS = {"stack": _joining(np.stack), "concatenate": _joining(np.concatenate)}
 _METHODS = {
+    "__deepcopy__": lambda self, memo: self.copy(),
     "__cupy_override_elementwise_kernel__": _elementwise,
     "__matmul__": _matmul,
     "get": lambda self, stream=None, order="C": np.array(memory_of(self), order=order),

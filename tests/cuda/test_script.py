@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.worker import Worker, WorkerError
+from benchmarks.workloads import WORKLOADS
 from cuda.support import require_tools
 
 require_tools()
@@ -73,6 +75,11 @@ if "tools/gpu_check.py" not in sys.orig_argv:
     assert "the last line before it hung" in printed
     assert "| conformance: wrong/ | FAILED with status 1 |" in printed
     assert "| comparison | OUT OF TIME |" in printed
+
+
+def test_a_library_that_compiles_for_too_long_is_left_out():
+    with pytest.raises(WorkerError, match=r"no result in 0\.001 s"):
+        Worker("dualcast", WORKLOADS["kepler"], {}, patience=0.001)
 
 
 def test_it_names_what_is_missing(script):
