@@ -189,10 +189,10 @@ def in_a_new_process(script):
     paths = [str(Path(__file__).parents[1]), os.environ.get("PYTHONPATH", "")]
     start = """
 import sys, numpy as np, dualcast as dc, dualcast_cupy
-from dualcast._backend.registry import registry
-from dualcast.extend import register_backend
-if "cupy" not in registry.all():
-    register_backend(dualcast_cupy.dualcast_backend())
+import dualcast_numpy
+from dualcast._backend import plugins
+only = dualcast_numpy, dualcast_cupy
+plugins.installed = lambda: [(plugin.__name__, plugin.dualcast_backend()) for plugin in only]
 assert dc.jit(dc.grad(lambda x: np.sum(x["a"])))({"a": np.ones(2)})["a"].tolist() == [1, 1]
 assert not {"cupy", "cupy_backends"} & set(sys.modules)
 """
@@ -217,14 +217,23 @@ except dc.BackendError as error:
     assert "pip install 'cupy-cuda13x[ctk]'" in printed
 
 
-def test_cupy_may_be_imported_after_dualcast_has_been_used():
+def test_the_first_use_may_be_on_an_array_of_a_cupy_that_was_imported_late():
     printed = in_a_new_process("""
-import dualcast.numpy as dnp
+import os, dualcast.numpy as dnp, dualcast_layers as nn
 from cuda.stand_in import on_gpu, simulated
 with simulated():
-    print(dc.grad(lambda x: np.sum(x * dnp.arange(3.0)))(on_gpu([1.0, 1.0, 1.0])).get())
+    x = on_gpu([1.0, 1.0, 1.0])
+    for first_use in [
+        dc.grad(lambda x: np.sum(x * dnp.arange(3.0))),
+        lambda x: dnp.arange(3.0, like=x),
+        lambda x: nn.Dropout(1e-12)(x).astype(int),
+    ]:
+        if not os.fork():
+            print(first_use(x).get(), flush=True)
+            os._exit(0)
+        os.wait()
 """)
-    assert printed == "[0. 1. 2.]\n"
+    assert printed == "[0. 1. 2.]\n[0. 1. 2.]\n[1 1 1]\n"
 
 
 def test_the_real_machine_is_usable_or_says_why():

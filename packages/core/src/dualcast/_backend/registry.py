@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
@@ -37,6 +38,8 @@ class _Registry:
         self.places: dict[tuple[Backend, int], Place] = {}
         self.host: Backend | None = None
         self.searched = False
+        #: How many modules were loaded when the backends were last asked for their array types.
+        self.modules = 0
         self.lock = threading.RLock()
 
     def add(self, backend: Backend) -> None:
@@ -105,6 +108,15 @@ def register_backend(backend: Backend) -> None:
     plugins.require_valid(backend)
     registry.all()
     registry.add(backend)
+
+
+def devices_may_appear() -> bool:
+    """Whether users may hold a device's arrays. Importing its library is enough for that."""
+    if not Place.in_use and registry.modules != len(sys.modules):
+        if any(name != HOST and backend.array_types for name, backend in registry.all().items()):
+            Place.in_use = True
+        registry.modules = len(sys.modules)
+    return Place.in_use
 
 
 def _problem(backend: Backend) -> str | None:

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import Place, Resident, at, here, moved_to
-from dualcast._backend.registry import find_place, owner_of
+from dualcast._backend.places import Resident, at, here, moved_to
+from dualcast._backend.registry import devices_may_appear, find_place, owner_of
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._numpy.creating import new_array
 from dualcast._numpy.dispatch import FUNCTIONS, call_numpy
@@ -33,7 +33,7 @@ CREATORS: set[Any] = {
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not Place.in_use and "device" not in kwargs and "like" not in kwargs:
+        if not devices_may_appear() and "device" not in kwargs and "like" not in kwargs:
             return plain(function, args, kwargs)
         device, like = kwargs.pop("device", None), kwargs.pop("like", None)
         if device is not None or like is not None:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.registry import owner_of, registry
+from dualcast._backend.registry import devices_may_appear, owner_of, registry
 from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
@@ -63,7 +63,7 @@ def _search(items: Iterable[Any]) -> tuple[bool, Place | None]:
 
 def place_for(items: Iterable[Any], *callables: Any) -> Place | None:
     """The device of the arrays in some trees; else of their modules; else of what code reads."""
-    if not Place.in_use:
+    if not devices_may_appear():
         return None
     items = list(items)
     decided, place = _search(items)
@@ -115,7 +115,7 @@ def portable(function: F) -> F:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not Place.in_use:
+        if not devices_may_appear():
             return function(*args, **kwargs)
         place = place_for((args, kwargs))
         with at(place):
