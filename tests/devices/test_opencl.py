@@ -197,24 +197,39 @@ def test_the_pool_recycles_and_is_capped():
         assert pool.managed_bytes <= (1 << 20) + size * 22_000
 
 
-def test_memory_is_freed_before_it_is_called_exhausted(monkeypatch):
+def test_memory_is_freed_before_it_is_called_exhausted():
     backend = fresh()
-    cl, device = sys.modules["pyopencl"], backend.devices()[0]
-    pool, new_buffer = device._open().pool, cl.Buffer
-
-    def buffer(context, flags, size, host):
-        if pool.managed_bytes + host.nbytes > 1 << 20:  # a device with 1 MiB
-            code = cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE
-            raise cl.MemoryError(cl._cl._ErrorRecord(msg="full", code=code, routine="create"))
-        return new_buffer(context, flags, size, host)
-
-    monkeypatch.setattr(cl, "Buffer", buffer)
-    host, held = np.ones(600_000, np.uint8), [backend.allocate(600_000, device)]
-    with pytest.raises(dc.BackendError, match="out of memory for an array of 600,000 bytes"):
+    device = backend.devices()[0]
+    device._capacity = 3 << 20
+    host, held = np.ones(2 << 20, np.uint8), [backend.allocate(3 << 19, device)]
+    with pytest.raises(dc.BackendError, match=r"out of memory for an array of 2\.0 MiB: it has 3"):
         backend.from_numpy(host, device)
     held.append(held)
     del held  # only the garbage collector can find it now
     np.testing.assert_array_equal(backend.to_numpy(backend.from_numpy(host, device)), host)
+    assert device._open().pool.managed_bytes <= 3 << 20
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a limit on the address space")
+def test_the_driver_runs_out_of_memory_and_has_no_cache(tmp_path):
+    if not fresh().devices()[0].keeps_own_code:
+        pytest.skip("this exhausts the host's memory, which only PoCL uses")
+    script = """
+        import resource
+        ones = np.broadcast_to(dc.to_device(np.ones(1, np.float32), "opencl"), (1 << 26,))
+        kept = [dc.synchronize(ones + 1)]
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (200 << 20),) * 2)
+        try:
+            ones + 1
+        except dc.BackendError as error:
+            print("out of memory for an array of 256.0 MiB" in error.cause)
+        print(dc.to_numpy(kept.pop()[:2]), dc.to_numpy((ones + 2)[:2]))
+    """
+    (tmp_path / "file").touch()
+    caches = ["POCL_CACHE_DIR", "XDG_CACHE_HOME", "DUALCAST_CACHE_DIR"]
+    output = python(script, **dict.fromkeys(caches, str(tmp_path / "file" / "folder")))
+    assert output == "True\n[2. 2.] [3. 3.]\n"
 
 
 def test_recycled_memory_is_safe_with_queued_work():

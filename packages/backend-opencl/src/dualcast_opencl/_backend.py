@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast.extend import BackendError, workgroup
+from dualcast_opencl._folders import avoid_unwritable_caches
 
 if TYPE_CHECKING:
     from dualcast_opencl._device import Device
@@ -33,6 +34,7 @@ class OpenCLBackend(workgroup.WorkGroupBackend):
         return self._devices
 
     def _search(self) -> tuple[Device, ...]:
+        avoid_unwritable_caches()
         try:
             from dualcast_opencl._device import Device
             from dualcast_opencl._search import usable_devices

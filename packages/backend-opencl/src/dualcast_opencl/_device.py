@@ -24,6 +24,7 @@ T = TypeVar("T")
 
 #: The most memory that is kept while no array uses it, and its largest share of the device's.
 _MOST_IDLE_BYTES, _IDLE_SHARE = 1 << 30, 4
+_SMALL_BYTES = 1 << 20
 _NO_MEMORY = {
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -66,7 +67,10 @@ class _Connection:
     def __init__(self, device: cl.Device) -> None:
         self.context = cl.Context([device])
         self.queue = cl.CommandQueue(self.context)
-        self.pool = MemoryPool(ImmediateAllocator(self.queue))
+        # Without this flag PoCL allocates at the first use, and ends the process if it cannot.
+        at_once = cl.mem_flags.ALLOC_HOST_PTR if kind_of(device) == "CPU" else 0
+        self.flags = cl.mem_flags.READ_WRITE | at_once
+        self.pool = MemoryPool(ImmediateAllocator(self.queue, self.flags))
 
 
 class Device:
@@ -85,8 +89,8 @@ class Device:
         #: second time. So there, the source stands for the binary.
         self.keeps_own_code = is_pocl(device)
         self._latest: tuple[bytes, Any] = b"", None
-        self._largest = device.max_mem_alloc_size
-        self._most_idle = min(_MOST_IDLE_BYTES, device.global_mem_size // _IDLE_SHARE)
+        self._capacity, self._largest = device.global_mem_size, device.max_mem_alloc_size
+        self._most_idle = min(_MOST_IDLE_BYTES, self._capacity // _IDLE_SHARE)
         self._opened: _Connection | None = None
         #: A kernel object holds its arguments until it is queued, so threads take turns.
         self._lock = threading.RLock()
@@ -111,21 +115,31 @@ class Device:
         return self._opened
 
     def allocate(self, size: int) -> Any:
+        return self._with_room(size, self._pooled, size)
+
+    def _pooled(self, size: int) -> Any:
         connection = self._open()
         pool = connection.pool
-        if size > self._largest // 2:  # the pool would round it up, perhaps past the largest
-            flags = cl.mem_flags.READ_WRITE
-            return self._with_room(size, cl.Buffer, connection.context, flags, size)
         with self._lock:
-            memory = self._with_room(size, pool.allocate, size)
-            if pool.managed_bytes - pool.active_bytes > self._most_idle:
+            # Drivers may promise more than they have, and then fail later or end the process.
+            if size > self._largest or pool.active_bytes + size > self._capacity:
+                raise MemoryError(f"{_size_text(pool.active_bytes)} are in use")
+            if size > self._largest - self._largest // 16:  # the pool might round it up too far
+                return cl.Buffer(connection.context, connection.flags, size)
+            memory = pool.allocate(size)
+            managed = pool.managed_bytes
+            if managed - pool.active_bytes > self._most_idle or managed > self._capacity:
                 pool.free_held()
         return memory
 
     def upload(self, host: np.ndarray[Any, Any]) -> Any:
-        # A new buffer, since a write to a pooled one would have to wait for the queue.
-        flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
-        return self._with_room(host.nbytes, cl.Buffer, self._open().context, flags, 0, host)
+        connection, size = self._open(), host.nbytes
+        if size < _SMALL_BYTES:  # a write to a pooled buffer would have to wait for the queue
+            flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
+            return self._with_room(size, cl.Buffer, connection.context, flags, 0, host)
+        memory = self.allocate(size)
+        self._with_room(size, cl.enqueue_copy, connection.queue, memory, host)
+        return memory
 
     def download(self, memory: Any, start: int, host: np.ndarray[Any, Any]) -> None:
         try:
@@ -197,7 +211,7 @@ class Device:
         wanted = f"an array of {_size_text(size)}" if size else "a kernel's arrays"
         return BackendError(
             f"{self.name} is out of memory for {wanted}: it has "
-            f"{_size_text(self._device.global_mem_size)}, and at most "
+            f"{_size_text(self._capacity)}, and at most "
             f"{_size_text(self._largest)} for one array ({error})",
             "use a smaller batch or dtype, drop arrays that you no longer need, or use "
             "dc.checkpoint",
