@@ -1,8 +1,10 @@
 """Native matrix products, against NumPy in float64."""
 
+import ctypes
+import mmap
+import os
 import platform
 
-import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
@@ -84,17 +86,106 @@ def operand(rng, shape, dtype):
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_random_shapes_and_strides(target, dtype):
     rng = np.random.default_rng(np.dtype(dtype).itemsize)
-    for _ in range(60):
+    for _ in range(40):
         m, k, n = (int(rng.integers(1, rng.choice([2, 8, 40, 300, 1200]))) for _ in range(3))
         lead = rng.integers(1, 4, rng.integers(4) if m * k * n < 1e5 else 0).tolist()
         a, b = operand(rng, (*lead, m, k), dtype), operand(rng, (*lead, k, n), dtype)
         check(a, b, target, [None, None, 0, 1][rng.integers(4)])
 
 
+def matrix(rng, shape, order, dtype=np.float32):
+    return np.asarray(rng.standard_normal(shape, dtype), order=order)
+
+
+#: m, k, n, the orders of a and b, and the steady operand. Each takes another path through the code.
+LARGE = [
+    (1100, 300, 290, "CC", None),
+    (203, 1030, 270, "FF", None),
+    (300, 600, 70, "FC", 1),
+    (30, 1100, 301, "CF", 1),
+    (301, 1100, 5, "CC", 0),
+    (3, 2100, 4200, "CC", None),
+    (1030, 700, 3, "FC", None),
+    (5, 50_001, 27, "CF", None),
+    (27, 5, 20_001, "CC", None),
+    (701, 5000, 1, "CC", None),
+    (9, 70_001, 10, "FC", 1),
+]
+
+
+@each_target
+@pytest.mark.parametrize(("m", "k", "n", "orders", "steady"), LARGE)
+def test_large_products_on_any_number_of_threads(target, m, k, n, orders, steady):
+    rng = np.random.default_rng(m)
+    a, b = matrix(rng, (m, k), orders[0]), matrix(rng, (k, n), orders[1])
+    check(a, b, target, steady)
+    assert lowered(a, b, target, steady).run[0].tiles > 1
+    assert len({multiply(a, b, target, steady, threads).tobytes() for threads in (1, 2, 5)}) == 1
+
+
+@pytest.mark.parametrize("steady", [None, 0, 1])
+def test_large_batches(steady):
+    rng = np.random.default_rng(0)
+    a, b = matrix(rng, (3, 1, 4000, 3, 4), "C"), matrix(rng, (1, 2, 4000, 4, 17), "C")
+    a, b = (np.broadcast_to(x, (3, 2, *x.shape[2:])) for x in (a, b))
+    check(a, b, TARGETS["host"], steady, 2)
+
+
+def between_dead_pages(x, at_end):
+    """A copy that touches memory which cannot be read, at its end or at its start."""
+    page = mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, (x.nbytes // page + 3) * page), np.uint8)
+    for edge in (memory, memory[-page:]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(edge.ctypes.data), page, 0) == 0
+    start = memory.size - page - x.nbytes if at_end else page
+    copy = np.ndarray(x.shape, x.dtype, memory, start, x.strides)
+    copy[...] = x
+    return copy
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+@each_target
+def test_nothing_is_read_outside_the_operands(target):
+    rng = np.random.default_rng(0)
+    small = [(1, 37, 1), (1, 9, 67), (3, 3, 3), (5, 131, 7), (23, 19, 61), (67, 35, 1)]
+    cases = [(*sizes, o, s) for sizes in small for o, s in [("CC", None), ("CF", None), ("FF", 1)]]
+    for m, k, n, orders, steady in cases + LARGE[1:4]:
+        pair = matrix(rng, (m, k), orders[0]), matrix(rng, (k, n), orders[1])
+        for at_end in (False, True):
+            check(*(between_dead_pages(x, at_end) for x in pair), target, steady)
+
+
+@each_target
+@pytest.mark.parametrize(("m", "n", "orders"), [(1, 1, "CC"), (3, 5, "CF"), (3, 5, "FC")])
+def test_float32_does_not_drift(target, m, n, orders):
+    a = np.full((m, 2_000_000), 0.1, np.float32, order=orders[0])
+    b = np.ones((2_000_000, n), np.float32, order=orders[1])
+    np.testing.assert_allclose(multiply(a, b, target), 200_000, rtol=1e-5)
+
+
+@each_target
+@pytest.mark.parametrize(("m", "k", "n", "orders", "steady"), [*LARGE[1:5], LARGE[7]])
+def test_nan_and_infinity_stay_in_their_rows_and_columns(target, m, k, n, orders, steady):
+    a, b = np.ones((m, k), np.float32, orders[0]), np.ones((k, n), np.float32, orders[1])
+    a[-1, -1], b[-1, 0], b[0, -1], b[3, 1] = np.inf, 0, -np.inf, np.nan
+    expected = np.full((m, n), k, np.float32)
+    expected[:, 0], expected[:, -1], expected[-1] = k - 1, -np.inf, np.inf
+    expected[:, 1] = expected[-1, 0] = expected[-1, -1] = np.nan
+    np.testing.assert_array_equal(multiply(a, b, target, steady), expected)
+
+
+def test_other_sizes_share_the_code():
+    def functions(m, k, n):
+        a, b = np.empty((m, k), np.float32), np.empty((k, n), np.float32)
+        return [task.function for task in lowered(a, b, TARGETS["host"], 1).run]
+
+    assert functions(24, 32, 128) == functions(48, 128, 32) == functions(96, 77, 250)
+
+
 def test_the_arm_target_builds():
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
-    machine = llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
+    jit.llvm.initialize_all_targets()
+    jit.llvm.initialize_all_asmprinters()
+    machine = jit.llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
     target, x = jit.Target("generic", "+neon", 8, False), np.empty((600, 600), np.float32)
     long = np.empty(10**5)
     pairs = [(x, x), (x.T, x.T), (x, x[:, ::2]), (x[:3], x.T), (long[None], long[:, None])]

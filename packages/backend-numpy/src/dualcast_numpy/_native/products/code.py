@@ -16,10 +16,10 @@ from dualcast_numpy._native.builder import (
     Type,
     Value,
     constant,
-    vector,
     zero,
 )
 
+LINE = 64
 #: Processors that have AVX by their name alone. The host's target lists its features.
 _WITH_AVX = ("haswell", "x86-64-v3")
 
@@ -105,20 +105,33 @@ class Coder(Builder):
         return [first, *(self.step(first, self.least(last, i), stride) for i in range(1, wanted))]
 
     @contextlib.contextmanager
+    def count(self, start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
+        """As a builder's, but the test jumps straight to the top, which spares a branch."""
+        counter = self.variable(number(start) if isinstance(start, int) else start)
+        top, end = self.fresh("loop"), self.fresh("done")
+        self.jump(top)
+        self.start(top)
+        index = self.get(counter)
+        yield index
+        self.set(counter, self.binary("add nsw", index, step))
+        self.branch(self.compare("slt", self.get(counter), stop), top, end)
+        self.start(end)
+
+    @contextlib.contextmanager
     def blocks(self, total: Value, size: Value | int) -> Iterator[tuple[Value, Value]]:
         """A loop over the start and the size of each block of a range that is not empty."""
-        counter = self.variable(number(0))
-        with self.forever() as end:
-            start = self.get(counter)
+        with self.count(0, total, size) as start:
             yield start, self.least(self.sub(total, start), size)
-            self.set(counter, self.add(start, size))
-            self.leave_unless(self.compare("slt", self.get(counter), total), end)
 
     def first_lanes(self, count: Value, skipped: int = 0) -> Value:
-        """The mask of a vector that starts ``skipped`` elements into a run of ``count``."""
+        """The mask of a vector that starts ``skipped`` elements into a run of 1 to 64.
+
+        It is made of bits, because LLVM would move a comparison into the loops that use it.
+        """
         lanes = self.registers.lanes
-        limit = self.splat(self.cast("trunc", count, I32), lanes)
-        return self.compare("slt", vector("i32", range(skipped, skipped + lanes)), limit)
+        bits = self.binary("lshr", number(-1), self.sub(number(64), count))
+        bits = self.cast("trunc", self.binary("lshr", bits, skipped), Type(f"i{lanes}"))
+        return self.cast("bitcast", bits, Type("i1", lanes))
 
     def read(self, pointer: Value, mask: Value | None = None) -> Value:
         kind = self.registers.vector
@@ -132,6 +145,6 @@ class Coder(Builder):
         else:
             self.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, mask)
 
-    def prefetch(self, pointer: Value) -> None:
+    def prefetch(self, pointer: Value, level: int = 1) -> None:
         """Ask for a cache line. It never faults, wherever it points."""
-        self.call("llvm.prefetch.p0", VOID, pointer, *(constant(I32, n) for n in (0, 3, 1)))
+        self.call("llvm.prefetch.p0", VOID, pointer, *(constant(I32, n) for n in (0, 4 - level, 1)))

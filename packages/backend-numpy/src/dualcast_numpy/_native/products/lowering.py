@@ -106,6 +106,15 @@ def _multiplied(plan: Plan, p: Product, cuts: Cuts, out: int, chunk: int) -> Tas
         panel=panel_rows(v.registers, cuts.block) * v.width,
         in_place=-v.width if plan.in_place else 0,
     )
+    # What is fetched ahead is spread over the blocks of registers that come before its use.
+    panels = pieces(cuts.columns, v.width)
+    a_rows = pieces(cuts.block * v.height, tasks.PACKED_ROWS) if v.packs_a else v.height
+    b_rows = cuts.block if v.packs_b == "rows" else cuts.columns
+    table.update(
+        a_wanted=v.height if p.terms.a == 1 else 0,
+        a_each=pieces(a_rows, panels),
+        b_each=pieces(b_rows, panels * pieces(cuts.rows, v.height)),
+    )
     return table.task(tasks.multiply(v, len(lead)), plan.cycles * p.matrices, *p.operands, out)
 
 

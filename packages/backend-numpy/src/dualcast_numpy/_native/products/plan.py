@@ -8,18 +8,22 @@ from typing import NamedTuple
 
 from dualcast_numpy._native.products.code import Registers
 from dualcast_numpy._native.products.packing import Layout, panel_rows
+from dualcast_numpy._native.products.strips import Source
 from dualcast_numpy._native.products.tasks import PACKED_BYTES, PACKED_ROWS, PACKED_TERMS, Variant
 
 #: Rows and vectors of the result that are held at once, by the number of registers. Earlier ones
 #: are preferred, so that the products of a program tend to share their code.
 _OUTER_BLOCKS = {
-    32: ((8, 2), (6, 4), (4, 4), (8, 1), (4, 2), (4, 1), (2, 4), (1, 4)),
+    32: ((8, 2), (6, 4), (4, 4), (8, 1), (4, 1), (4, 2), (2, 4), (1, 4)),
     16: ((6, 2), (4, 2), (8, 1), (4, 1), (2, 4), (1, 4)),
 }
 _INNER_BLOCKS = {32: ((4, 4), (1, 8), (1, 1)), 16: ((2, 4), (1, 8), (1, 1))}
-_CLEARLY_BETTER = 0.95
+_CLOSE_ENOUGH = 1.15
+_CALL_CYCLES = 20
 
-_FIRST_CACHE = 1 << 15
+_FIRST_CACHE, _SECOND_CACHE = 1 << 15, 1 << 20
+#: The rows that are read side by side, where ``b`` comes from memory only once.
+_STREAMS = 16
 #: A tile is at least this many cycles, and a product is cut into this many where that is free.
 _TILE_CYCLES, _TILES = 1 << 15, 16
 #: At most this many block sums are added up in the product's own precision.
@@ -64,7 +68,8 @@ class Product(NamedTuple):
             else:
                 axes.append(new)
         batch = tuple(axes[1:]) or (Axis(1, 0, 0, 0),)
-        return cls(batch, axes[0], Axis(n, 0, b[-1], 1), Axis(depth, a[-1], b[-2], 0))
+        terms = Axis(depth, a[-1], b[-2], 0) if depth > 1 else Axis(1, 1, 1, 0)
+        return cls(batch, axes[0], Axis(n, 0, b[-1], 1), terms)
 
     def transposed(self) -> Product:
         """The same product as ``out.T = b.T @ a.T``."""
@@ -76,6 +81,10 @@ class Product(NamedTuple):
     @property
     def matrices(self) -> int:
         return math.prod(axis.size for axis in self.lead)
+
+    @property
+    def scatters(self) -> bool:
+        return self.columns.out != 1 and self.columns.size > 1
 
     @property
     def b_layout(self) -> Layout:
@@ -132,16 +141,18 @@ def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: 
     packs_b = None if prepares or (in_place and not needs_padding) else layout
     a_span = min(k, PACKED_TERMS) * abs(p.terms.a) * registers.itemsize
     packs_a = p.rows.a == 1 and a_span > 4 * _FIRST_CACHE and m > height
-    scatters = p.columns.out != 1 and n > 1
-    variant = Variant(registers, height, width, False, scatters, packs_a, packs_b)
+    source: Source = "caches"
+    if (m * k + k * n + m * n) * registers.itemsize > _SECOND_CACHE:
+        source = "rows" if in_place and not (prepares or near) else "panels" if k >= 32 else source
+    variant = Variant(registers, height, width, False, p.scatters, packs_a, packs_b, source)
 
-    # Two multiply-adds or two loads in a cycle, with a latency of four.
-    term = max(height * vectors / 2, (height + vectors) / 2 + 1, 4) + 0.5
-    singly = m * n if scatters else m * (n % width) * needs_padding
-    writes = strips * panels * (height * vectors + 15) + 2 * singly
+    # Two multiply-adds or two loads in a cycle, if they need not wait for each other.
+    term = max(height * vectors / 2, (height + vectors) / 2 + 1, 3) + 0.5
+    singly = m * n if p.scatters else m * (n % width) * needs_padding
+    writes = strips * (panels * (height * vectors + 10) + _CALL_CYCLES) + 2 * singly
     cycles = strips * panels * k * term + writes * pieces(k, PACKED_TERMS)
     if packs_b and not in_place:
-        each = {"rows": 2, "columns": 6, "nothing": 1.5 * min(n, lanes)}[layout]
+        each = {"rows": 2, "columns": 12, "nothing": 1.5 * min(n, lanes)}[layout]
         rows = panel_rows(registers, k) if layout == "columns" else k
         cycles += (panels * vectors * rows * each + 20) * pieces(m, 1024)
     return Plan(p, variant, prepares, in_place, cycles + packs_a * m * k / 4)
@@ -152,10 +163,12 @@ def _inner(p: Product, registers: Registers, height: int, width: int) -> Plan:
     steps = pieces(k, registers.lanes) if registers.has_masks else sum(divmod(k, registers.lanes))
     step = max(height * width / 2, (height + width) * 0.75) + 0.5
     blocks = pieces(m, height) * pieces(n, width)
-    cycles = blocks * (steps * step + 2 * height * width + 25) + 2 * m * n
+    singly = m * n if p.scatters or not registers.has_masks else 0
+    cycles = blocks * (steps * step + 1.5 * height * width + 12) + 2 * singly
+    cycles += _CALL_CYCLES * pieces(m, height)
     if min(m, n) > 32:  # its blocks are too small to keep the caches' traffic down
         cycles *= 1.5
-    return Plan(p, Variant(registers, height, width, True), False, True, cycles)
+    return Plan(p, Variant(registers, height, width, True, p.scatters), False, True, cycles)
 
 
 def _candidates(product: Product, registers: Registers, steady: int | None) -> Iterator[Plan]:
@@ -168,56 +181,62 @@ def _candidates(product: Product, registers: Registers, steady: int | None) -> I
 
 
 def choose(product: Product, registers: Registers, steady: int | None) -> Plan:
-    best, *others = _candidates(product, registers, steady)
-    for plan in others:
-        if plan.cycles < _CLEARLY_BETTER * best.cycles:
-            best = plan
-    return best
+    plans = list(_candidates(product, registers, steady))
+    least = min(plan.cycles for plan in plans)
+    return next(plan for plan in plans if plan.cycles <= _CLOSE_ENOUGH * least)
 
 
 def _cache_blocks(plan: Plan) -> tuple[int, int, int]:
     """The most rows, columns and terms to work on at a time."""
     p, v = plan.product, plan.variant
-    m, k, itemsize = p.rows.size, p.terms.size, v.registers.itemsize
+    k, itemsize = p.terms.size, v.registers.itemsize
     if v.is_inner:
         block = _evenly(k, (256 if v.height == 1 else 64) * v.registers.lanes, v.registers.lanes)
-        return 64, 64, block
+        lines = PACKED_BYTES // itemsize // block
+        return lines, lines, block
     block = _evenly(k, PACKED_TERMS)
     if plan.prepares and not v.packs_a:
         block = _evenly(k, 2 * PACKED_TERMS)
-    elif plan.in_place and abs(p.terms.b) * itemsize > 1024 and m <= 2 * v.height:
-        block = _evenly(k, 32)  # so few rows that the prefetcher can follow each
+    elif v.source == "rows":
+        block = _evenly(k, _STREAMS)
     columns = PACKED_BYTES // itemsize // panel_rows(v.registers, block)
     return 22 * PACKED_ROWS, columns, block
 
 
-def cut(plan: Plan) -> Cuts:
-    """Tiles that fit the caches, and then smaller ones if threads would lack work."""
+def _added_cycles(plan: Plan) -> tuple[float, float, float]:
+    """What one more piece of the rows, of the columns or of the terms costs, for one matrix.
+
+    Each piece of the terms needs a result of its own, so a large one is not worth the memory.
+    """
     p, v = plan.product, plan.variant
     m, n, k = p.rows.size, p.columns.size, p.terms.size
+
+    def again(elements: int, is_packed: bool) -> float:
+        is_far = elements * v.registers.itemsize > _SECOND_CACHE
+        return elements * (0.1 if is_packed else 0.01) * (5 if is_far else 1)
+
+    rows = again(k * n, v.packs_b is not None and not plan.in_place)
+    columns = again(m * k, v.packs_a) + (100 * k if v.source == "rows" else 0)
+    is_small = p.matrices * m * n * v.registers.itemsize <= _SECOND_CACHE // 4
+    return rows, columns, 0.3 * m * n + 1000 / p.matrices if is_small else math.inf
+
+
+def cut(plan: Plan) -> Cuts:
+    """Tiles that fit the caches, and then smaller ones for threads, where that costs little."""
+    p, v = plan.product, plan.variant
     most_rows, most_columns, block = _cache_blocks(plan)
-    row_unit = PACKED_ROWS if v.packs_a else v.height
-    rows, columns = _evenly(m, most_rows, row_unit), _evenly(n, most_columns, v.width)
-    terms = _evenly(k, _BLOCKS_IN_A_CHUNK * block, block)
-    wanted = min(_TILES, plan.cycles * p.matrices // _TILE_CYCLES)
-
-    def tiles() -> int:
-        return p.matrices * pieces(m, rows) * pieces(n, columns) * pieces(k, terms)
-
-    while tiles() < wanted:
-        # Each cut of the rows packs ``b`` again, and each cut of the columns reads ``a`` again.
-        repacks = v.packs_b is not None and not plan.in_place
-        scarce = tiles() < 4
-        can_cut_rows = rows >= 2 * row_unit and (not repacks or rows >= (128 if scarce else 512))
-        can_cut_columns = columns >= 2 * v.width and (not v.packs_a or (scarce and columns >= 256))
-        if terms >= 2 * block and terms >= 16 * max(rows, columns):
-            terms = _evenly(k, rounded(terms // 2, block), block)
-        elif can_cut_columns and (columns >= rows or not can_cut_rows):
-            columns = _evenly(n, rounded(columns // 2, v.width), v.width)
-        elif can_cut_rows:
-            rows = _evenly(m, rounded(rows // 2, row_unit), row_unit)
-        else:
-            break
-    each = plan.cycles * p.matrices / tiles()
-    batch = _evenly(p.lead[0].size, int(_TILE_CYCLES / each))
-    return Cuts(batch, rows, columns, terms, block)
+    sizes = p.rows.size, p.columns.size, p.terms.size
+    units = PACKED_ROWS if v.packs_a else v.height, v.width, block
+    tile = list(map(_evenly, sizes, (most_rows, most_columns, _BLOCKS_IN_A_CHUNK * block), units))
+    cycles, added = plan.cycles * p.matrices, _added_cycles(plan)
+    while True:
+        counts = list(map(pieces, sizes, tile))
+        tiles = p.matrices * math.prod(counts)
+        costs = [(counts[i] * added[i], i) for i in range(3) if tile[i] > units[i]]
+        cost, i = min(costs, default=(math.inf, 0))
+        # The first few threads gain most, so they may cost most.
+        share = 0.2 if tiles == 1 else 0.05 if tiles < 4 else 0.015
+        if tiles >= min(_TILES, cycles // _TILE_CYCLES) or cost > share * plan.cycles:
+            batch = _evenly(p.lead[0].size, int(_TILE_CYCLES * tiles / cycles))
+            return Cuts(batch, tile[0], tile[1], tile[2], block)
+        tile[i] = _evenly(sizes[i], rounded(pieces(tile[i], 2), units[i]), units[i])

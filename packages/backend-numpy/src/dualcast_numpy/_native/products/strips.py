@@ -7,13 +7,20 @@ end, so a long sum is a sum of block sums.
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Literal, NamedTuple
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, Variable, zero
-from dualcast_numpy._native.products.code import Coder, Registers, Routine
+from dualcast_numpy._native.products.code import LINE, Coder, Registers, Routine
+from dualcast_numpy._native.products.fetching import fetch
 
 #: With fewer independent sums than this, each multiply-add waits for the one before.
 _SUMS_IN_FLIGHT = 4
+
+#: How ``b`` arrives: it is in the caches, or comes from memory in panels, or in long rows.
+Source = Literal["caches", "panels", "rows"]
+#: How far the prefetches of ``b`` run ahead.
+_BYTES_AHEAD = {"caches": 0, "panels": 2048, "rows": 512}
 
 
 class Strip(NamedTuple):
@@ -22,6 +29,8 @@ class Strip(NamedTuple):
     a: Value
     b: Value
     out: Value
+    #: What to fetch meanwhile, if the source is panels.
+    wishes: Value
     rows: Value
     columns: Value
     depth: Value
@@ -37,7 +46,7 @@ class Strip(NamedTuple):
 
 
 def _start(registers: Registers) -> tuple[Coder, Strip]:
-    b = Coder(registers, VOID, *[PTR] * 3, *[I64] * (len(Strip._fields) - 3))
+    b = Coder(registers, VOID, *[PTR] * 4, *[I64] * (len(Strip._fields) - 4))
     return b, Strip(*b.parameters)
 
 
@@ -68,27 +77,38 @@ def _write_singly(
 
 
 def _write_vectors(
-    b: Coder, s: Strip, out: Value, sums: list[list[Variable]], masks: list[Value | None]
+    b: Coder, s: Strip, out: Value, block: list[list[Value]], masks: list[Value | None]
 ) -> None:
-    def each_row(adds: bool) -> None:
-        end, row = b.fresh("written"), out
-        for i, totals in enumerate(sums):
+    adds, lanes = b.compare("ne", s.adds, 0), b.registers.lanes
+
+    def each_row(earlier: Callable[[int, int], Value] | None) -> None:
+        end = b.fresh("written")
+        for i, totals in enumerate(block):
             if i:
                 b.leave_unless(b.compare("sgt", s.rows, i), end)
-                row = b.step(row, s.out_row)
-            for j, (total, mask) in enumerate(zip(totals, masks)):
-                place, value = b.step(row, j * b.registers.lanes), b.get(total)
-                b.write(
-                    b.binary("fadd", value, b.read(place, mask)) if adds else value, place, mask
-                )
+            row = b.step(out, i, s.out_row)
+            for j, total in enumerate(totals):
+                value = b.binary("fadd", total, earlier(i, j)) if earlier else total
+                b.write(value, b.step(row, j * lanes), masks[j])
         b.jump(end)
         b.start(end)
 
-    b.either(b.compare("eq", s.adds, 0), lambda: each_row(False), lambda: each_row(True))
+    def reader(first: Value, stride: Value, masks: list[Value | None]) -> Callable[..., Value]:
+        return lambda i, j: b.read(b.step(b.step(first, i, stride), j * lanes), masks[j])
+
+    if b.registers.has_masks:
+        # One copy of the code serves both cases. Even a load of no lanes would wait for a store
+        # that it overlaps, so those look elsewhere.
+        wanted = [mask and b.select(adds, mask, 0) for mask in masks]
+        each_row(reader(b.select(adds, out, s.b), b.select(adds, s.out_row, 0), wanted))
+    else:
+        b.either(adds, lambda: each_row(reader(out, s.out_row, masks)), lambda: each_row(None))
 
 
 @functools.cache
-def outer(registers: Registers, height: int, vectors: int, scatters: bool) -> Routine:
+def outer(
+    registers: Registers, height: int, vectors: int, scatters: bool, source: Source
+) -> Routine:
     """Adds up outer products: elements of ``a``, in any layout, times vectors from rows of ``b``.
 
     Without masks, ``b`` must be padded to whole blocks. Unless it ``scatters``, the columns of the
@@ -96,8 +116,12 @@ def outer(registers: Registers, height: int, vectors: int, scatters: bool) -> Ro
     """
     b, s = _start(registers)
     lanes, width = registers.lanes, vectors * registers.lanes
+    ahead = _BYTES_AHEAD[source] // registers.itemsize
     rows, panel = b.lines(s.a, s.a_row, s.rows, height), b.variable(s.b)
     with b.blocks(s.columns, width) as (column, columns):
+        out = b.step(s.out, column, s.out_column if scatters else None)
+        if source == "panels":
+            b.run(fetch(registers), s.wishes, out, s.out_row, 1 if scatters else columns, s.rows)
         masks = [
             b.first_lanes(columns, j * lanes) if registers.has_masks else None
             for j in range(vectors)
@@ -106,22 +130,24 @@ def outer(registers: Registers, height: int, vectors: int, scatters: bool) -> Ro
         with b.count(0, s.depth) as term:
             rights = [b.read(b.step(b.get(line), j * lanes), masks[j]) for j in range(vectors)]
             along = b.mul(term, s.a_term)
+            for j in range(0, width if ahead else 0, LINE // registers.itemsize):
+                b.prefetch(b.step(b.get(line), j + ahead))
             for row, totals in zip(rows, sums):
                 left = b.splat(b.load(registers.scalar, b.step(row, along)), lanes)
                 _add_products(b, totals, left, rights)
             b.set(line, b.step(b.get(line), s.b_term))
         b.set(panel, b.step(b.get(panel), s.b_across))
-        out = b.step(s.out, column, s.out_column if scatters else None)
-        values = [b.get(total) for totals in sums for total in totals]
+        block = [list(map(b.get, totals)) for totals in sums]
+        values = [value for row in block for value in row]
         singly = functools.partial(_write_singly, b, s, out, columns, values, width)
-        whole = functools.partial(_write_vectors, b, s, out, sums, masks)
+        whole = functools.partial(_write_vectors, b, s, out, block, masks)
         if scatters:
             singly()
         elif registers.has_masks:
             whole()
         else:
             b.either(b.compare("eq", columns, width), whole, singly)
-    return b.routine(f"outer{height}x{vectors}{'s' * scatters}")
+    return b.routine(f"outer{height}x{vectors}{'s' * scatters}_{source}")
 
 
 def _lane_sums(b: Coder, vectors: list[Value]) -> list[Value]:
@@ -139,8 +165,22 @@ def _lane_sums(b: Coder, vectors: list[Value]) -> list[Value]:
     return vectors
 
 
+def _write_dots(
+    b: Coder, s: Strip, out: Value, columns: Value, values: list[Value], width: int, scatters: bool
+) -> None:
+    if scatters or width == 1 or not b.registers.has_masks:
+        _write_singly(b, s, out, columns, values, width)
+        return
+    rows = [
+        [b.shuffle(value, [start + j % width for j in range(b.registers.lanes)])]
+        for value in values
+        for start in range(0, value.type.lanes, width)
+    ]
+    _write_vectors(b, s, out, rows, [b.first_lanes(columns)])
+
+
 @functools.cache
-def inner(registers: Registers, height: int, width: int) -> Routine:
+def inner(registers: Registers, height: int, width: int, scatters: bool) -> Routine:
     """Takes dot products of rows of ``a`` and columns of ``b``, which must both be contiguous."""
     b, s = _start(registers)
     lanes, ways = registers.lanes, max(1, _SUMS_IN_FLIGHT // (height * width))
@@ -163,12 +203,12 @@ def inner(registers: Registers, height: int, width: int) -> Routine:
                     _add_products(b, totals, b.read(b.step(row, along)), rights)
         at_once = lanes if registers.has_masks else 1
         with b.when(b.compare("ne", whole, s.depth)), b.count(whole, s.depth, at_once) as term:
-            left = b.sub(s.depth, term)
+            left = b.least(b.sub(s.depth, term), lanes)
             rights = [read_some(b.step(line, term), left) for line in lines]
             for row, totals in zip(rows, sums[0]):
                 _add_products(b, totals, read_some(b.step(row, term), left), rights)
         by_way = [[b.get(total) for totals in way for total in totals] for way in sums]
         values = [functools.reduce(functools.partial(b.binary, "fadd"), v) for v in zip(*by_way)]
         out = b.step(s.out, column, s.out_column)
-        _write_singly(b, s, out, columns, _lane_sums(b, values), width)
-    return b.routine(f"inner{height}x{width}")
+        _write_dots(b, s, out, columns, _lane_sums(b, values), width, scatters)
+    return b.routine(f"inner{height}x{width}{'s' * scatters}")

@@ -12,6 +12,7 @@ from dualcast_numpy._native import runtime
 from dualcast_numpy._native.builder import I64, PTR, Function, Type, Value, zero
 from dualcast_numpy._native.products import packing, strips
 from dualcast_numpy._native.products.code import Coder, Registers, number
+from dualcast_numpy._native.products.fetching import Wishes
 from dualcast_numpy._native.products.packing import Layout
 
 #: The most that a tile packs of ``b`` at a time, on its stack, and the most terms that it has.
@@ -39,6 +40,7 @@ class Variant(NamedTuple):
     packs_a: bool = False
     #: The layout of ``b``, if tiles pack any of it.
     packs_b: Layout | None = None
+    source: strips.Source = "caches"
 
 
 class _Tile(Coder):
@@ -99,6 +101,9 @@ class _Block(NamedTuple):
     columns: Value
     depth: Value
     adds: Value
+    #: How many terms the tile's next block has, if it is positive.
+    following: Value
+    wishes: Wishes | None
 
 
 class _Columns(NamedTuple):
@@ -132,21 +137,34 @@ def _strips(
     t: _Tile, v: Variant, block: _Block, a_strides: tuple[Value, Value], parts: list[_Columns]
 ) -> None:
     if v.is_inner:
-        routine = strips.inner(v.registers, v.height, v.width)
+        routine = strips.inner(v.registers, v.height, v.width, v.scatters)
     else:
-        routine = strips.outer(v.registers, v.height, v.width // v.registers.lanes, v.scatters)
+        vectors = v.width // v.registers.lanes
+        routine = strips.outer(v.registers, v.height, vectors, v.scatters, v.source)
+    wishes = block.wishes.address if block.wishes else Value(PTR, "null")
     with t.blocks(block.rows, v.height) as (row, rows):
         a = t.step(block.a, row, a_strides[0])
+        if block.wishes and not v.packs_a:
+            count = t.least(t.sub(t.sub(block.rows, row), v.height), t["a_wanted"])
+            next_a = t.step(a, v.height, a_strides[0])
+            block.wishes.set(0, next_a, a_strides[0], block.depth, count, t["a_each"])
         for part in parts:
             with t.when(t.compare("ne", part.number, 0)):
                 out = t.moved(block.out, "out", row=row, column=part.first)
                 strides = *a_strides, part.term, part.across, t["out_row"], t["out_column"]
                 sizes = rows, part.number, block.depth
-                t.run(routine, *strips.Strip(a, part.b, out, *sizes, *strides, block.adds))
+                t.run(routine, *strips.Strip(a, part.b, out, wishes, *sizes, *strides, block.adds))
 
 
 def _block(t: _Tile, v: Variant, block: _Block) -> None:
     parts = _columns(t, v, block)
+    if block.wishes and v.packs_b in ("rows", "columns"):
+        next_b, count = t.moved(block.b, "b", term=block.depth), block.following
+        if v.packs_b == "rows":
+            block.wishes.set(1, next_b, t["b_term"], block.columns, count, t["b_each"])
+        else:
+            columns = t.select(t.compare("sgt", count, 0), block.columns, 0)
+            block.wishes.set(1, next_b, t["b_column"], count, columns, t["b_each"])
     if not v.packs_a:
         _strips(t, v, block, (t["a_row"], t["a_term"]), parts)
         return
@@ -156,6 +174,11 @@ def _block(t: _Tile, v: Variant, block: _Block) -> None:
     )
     with t.blocks(block.rows, PACKED_ROWS) as (row, rows):
         t.run(routine, t.step(block.a, row), panel, block.depth, rows, t["a_term"], 1, 0)
+        if block.wishes:
+            is_last = t.compare("sge", t.add(row, PACKED_ROWS), block.rows)
+            ahead = t.select(is_last, t.mul(block.depth, t["a_term"]), t.add(row, PACKED_ROWS))
+            count, length = t.select(is_last, block.following, block.depth), number(PACKED_ROWS)
+            block.wishes.set(0, t.step(block.a, ahead), t["a_term"], length, count, t["a_each"])
         some = block._replace(a=panel, out=t.moved(block.out, "out", row=row), rows=rows)
         _strips(t, v, some, (number(1), number(PACKED_ROWS)), parts)
 
@@ -175,9 +198,11 @@ def multiply(v: Variant, axes: int) -> Template:
     a = t.moved(t.buffer(0), "a", row=row, term=term, **lead)
     b = t.moved(t.buffer(1), "b", column=column, term=term, **lead)
     out = t.moved(t.buffer(2), "out", row=row, column=column, chunk=chunk, **lead)
+    wishes = Wishes(t) if v.source == "panels" else None
     with t.count(first, t.add(first, batch)) as i, t.blocks(terms, t["block"]) as (start, depth):
         operands = t.moved(a, "a", batch=i, term=start), t.moved(b, "b", batch=i, term=start)
-        _block(t, v, _Block(*operands, t.moved(out, "out", batch=i), rows, columns, depth, start))
+        sizes = rows, columns, depth, start, t.least(t.sub(terms, t.add(start, depth)), depth)
+        _block(t, v, _Block(*operands, t.moved(out, "out", batch=i), *sizes, wishes))
     return t.template()
 
 

@@ -1,0 +1,67 @@
+"""Brings what a large product needs next into the caches, a little with each block of registers.
+
+The processor's own prefetcher does not follow short rows, and packing would wait for every one.
+"""
+
+from __future__ import annotations
+
+import enum
+import functools
+
+from dualcast_numpy._native.builder import I64, PTR, VOID, Value
+from dualcast_numpy._native.products.code import LINE, Coder, Registers, Routine, number
+from dualcast_numpy._native.runtime import word
+
+
+class _Wish(enum.IntEnum):
+    """The words that describe the rows that are still to be fetched of one operand."""
+
+    NEXT = 0
+    STRIDE = 1
+    LENGTH = 2
+    LEFT = 3
+    AT_A_TIME = 4
+
+
+class Wishes:
+    """What a tile wants next of ``a`` and of ``b``."""
+
+    def __init__(self, b: Coder) -> None:
+        self._b, self.address = b, b.stack(I64, 2 * len(_Wish))
+        for operand in (0, 1):
+            b.store(number(0), word(b, self.address, operand * len(_Wish) + _Wish.LEFT))
+
+    def set(
+        self, operand: int, first: Value, stride: Value, length: Value, rows: Value, each: Value
+    ) -> None:
+        """Ask for some rows, if ``rows`` is positive, and for ``each`` of them at a time."""
+        for index, value in zip(_Wish, (first, stride, length, rows, each)):
+            self._b.store(value, word(self._b, self.address, operand * len(_Wish) + index))
+
+
+def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Value) -> None:
+    with b.count(0, rows) as i:
+        row = b.step(first, i, stride)
+        with b.count(0, length, LINE // b.registers.itemsize) as j:
+            b.prefetch(b.step(row, j), level=2)
+        b.prefetch(b.step(row, b.sub(length, 1)), level=2)  # rows need not start on a line
+
+
+@functools.cache
+def fetch(registers: Registers) -> Routine:
+    """``fetch(wishes, out, stride, columns, rows)``: a block of the result, and the next rows."""
+    b = Coder(registers, VOID, PTR, PTR, I64, I64, I64)
+    wishes, *block = b.parameters
+    _fetch_rows(b, *block)
+    with b.count(0, number(2 * len(_Wish)), len(_Wish)) as start:
+        wish = b.offset(wishes, "i64", start)
+        left = b.load(I64, word(b, wish, _Wish.LEFT))
+        with b.when(b.compare("sgt", left, 0)):
+            first = b.load(PTR, word(b, wish, _Wish.NEXT))
+            stride, length, each = (
+                b.load(I64, word(b, wish, i)) for i in (_Wish.STRIDE, _Wish.LENGTH, _Wish.AT_A_TIME)
+            )
+            _fetch_rows(b, first, stride, length, b.least(left, each))
+            b.store(b.step(first, each, stride), word(b, wish, _Wish.NEXT))
+            b.store(b.sub(left, each), word(b, wish, _Wish.LEFT))
+    return b.routine("fetch")
