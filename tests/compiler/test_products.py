@@ -174,6 +174,13 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns(target, m, k, n, orders
     np.testing.assert_array_equal(multiply(a, b, target, steady), expected)
 
 
+def test_packing_does_not_multiply_the_size_of_an_operand():
+    tiny = np.empty((100_000, 2, 2), np.float32).swapaxes(1, 2)
+    assert sum(lowered(tiny, tiny, TARGETS["host"], 1).temporaries) <= 4 * tiny.nbytes
+    a, b = np.empty((64, 4000), np.float32), np.broadcast_to(np.float32(1), (4000, 4000))
+    assert not lowered(a, b, TARGETS["host"], 1).prepare
+
+
 def test_other_sizes_share_the_code():
     def functions(m, k, n):
         a, b = np.empty((m, k), np.float32), np.empty((k, n), np.float32)

@@ -165,5 +165,9 @@ def lower(
 def prefers_blas(
     dtype: Any, shape: Sequence[int], depth: int, a_strides: Sequence[int], b_strides: Sequence[int]
 ) -> bool:
-    """Whether BLAS is clearly quicker for a product on its own."""
+    """Whether BLAS is clearly quicker for a product on its own.
+
+    Only for a tall matrix of very few columns times a vector, and for batches of single
+    elements, was it seen to be. That does not pay for its threads, which spin afterwards.
+    """
     return False

@@ -18,6 +18,7 @@ _OUTER_BLOCKS = {
     16: ((6, 2), (4, 2), (8, 1), (4, 1), (2, 4), (1, 4)),
 }
 _INNER_BLOCKS = {32: ((4, 4), (1, 8), (1, 1)), 16: ((2, 4), (1, 8), (1, 1))}
+#: The first plan is taken that is estimated to be within this factor of the best.
 _CLOSE_ENOUGH = 1.15
 _CALL_CYCLES = 20
 
@@ -127,6 +128,16 @@ def _evenly(total: int, most: int, unit: int = 1) -> int:
     return rounded(pieces(total, pieces(total, max(most // unit, 1) * unit)), unit)
 
 
+def _is_worth_keeping(p: Product, registers: Registers, width: int) -> bool:
+    """Whether a packed copy of a steady ``b`` helps, and is not many times its size."""
+    if p.b_layout == "rows" and p.columns.size < registers.lanes:
+        return False
+    copies = math.prod(axis.size for axis in p.lead if axis.b)
+    held = copies * math.prod(axis.size for axis in (p.terms, p.columns) if axis.b)
+    packed = copies * panel_rows(registers, p.terms.size) * rounded(p.columns.size, width)
+    return packed <= max(4 * held, _SECOND_CACHE // registers.itemsize)
+
+
 def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: bool) -> Plan:
     m, n, k = p.rows.size, p.columns.size, p.terms.size
     lanes, width, layout = registers.lanes, vectors * registers.lanes, p.b_layout
@@ -134,9 +145,7 @@ def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: 
     span = min(k, PACKED_TERMS) * abs(p.terms.b) * registers.itemsize
     near = span <= _FIRST_CACHE or abs(p.terms.b) <= width
     in_place = layout == "rows" and (strips <= 2 or near)
-    # A broadcast operand would grow without bound by being packed.
-    is_dense = (p.terms.b or k == 1) and (p.columns.b or n == 1)
-    prepares = steady and bool(is_dense) and (layout != "rows" or n >= lanes)
+    prepares = steady and _is_worth_keeping(p, registers, width)
     needs_padding = not registers.has_masks and n % width != 0
     packs_b = None if prepares or (in_place and not needs_padding) else layout
     a_span = min(k, PACKED_TERMS) * abs(p.terms.a) * registers.itemsize
