@@ -58,8 +58,9 @@ def test_over_2_to_the_31_elements_get_long_indices(ptx_of):
     assert re.search(r"\bsetp\.\w+\.s64\b", ptx_of(lambda: with_positions(wide)))
 
 
-def test_more_arrays_than_a_kernel_has_room_for(ptx_of):
-    arrays, results = [np.full(3, i, np.float32) for i in range(600)], []
+def test_numbers_that_overflow_the_arguments_go_through_memory(gpu, ptx_of):
+    arrays, results = [np.full(3, i, np.float32) for i in range(270)], []
     there = dc.to_device(arrays, "cupy")
     ptx_of(lambda: results.append(dc.jit(sum)(there)), run=True)
+    assert "_numbers* n)" in gpu.built[-1]
     assert np.array_equal(results[0].get(), sum(arrays))
