@@ -79,18 +79,15 @@ def test_a_fault_late_in_a_step_undoes_all_of_it(run, name, values, error, messa
     assert np.array_equal(dc.random.state.value, draws)
 
 
-@pytest.mark.parametrize("last", [nn.Linear(4, 1), lambda x: nn.Embedding(1, 1)(1)])
-def test_a_plain_call_to_a_sequential_is_undone_too(last):
-    model = nn.Sequential(Tagger().first, nn.Stateful(nn.GRUCell(2, 3)), last)
-    model[:2](normal(3, 2))
-    state = model[1].state.value
-    with refused(dc.DualcastError, "Linear|Embedding", model):
-        model(normal(3, 2))
-    assert_close(model[1].state.value, state, tolerance=0)
-    model[1].reset()
-    with refused(dc.DualcastError, "Linear|Embedding", model):
-        model(normal(3, 2))
-    assert model[:2](normal(5, 2)).shape == (5, 3)
+def test_a_plain_call_is_undone_too():
+    model = nn.Sequential(nn.Stateful(nn.GRUCell(3, 3)), Tagger())
+    draws = dc.random.state.value.copy()
+    with refused(dc.IndexingError, "cross_entropy got a target of 3", model):
+        model[1](normal(5, 2, 3), tags=[0, 3])
+    assert np.array_equal(dc.random.state.value, draws)
+    with refused(dc.ShapeError, "BatchNorm1d", model):
+        model(normal(4, 3))
+    assert model[0](normal(5, 3)).shape == (5, 3)
 
 
 X, ONES = np.ones((2, 3)), np.ones(3)

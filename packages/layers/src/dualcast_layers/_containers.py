@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
 import dualcast as dc
-from dualcast_layers._undoing import undone_on_error
 
 Item: TypeAlias = Callable[..., Any]
 
@@ -106,8 +105,6 @@ class Sequential(_Ordered):
     ``Sequential(a, b)`` names them "0" and "1". ``Sequential({"conv": a, "norm": b})`` takes the
     names from a dict, and they become attributes. It has a length, and can be iterated, indexed
     and sliced; a slice shares its layers with the whole, and keeps their names.
-
-    If a layer raises, the state that the layers before it assigned is put back.
     """
 
     def __init__(self, *layers: Item | Mapping[str, Item]) -> None:
@@ -119,9 +116,8 @@ class Sequential(_Ordered):
                 self._add(str(position), item)
 
     def forward(self, input: Any) -> Any:
-        with undone_on_error(self):
-            for layer in self:
-                input = layer(input)
+        for layer in self:
+            input = layer(input)
         return input
 
 

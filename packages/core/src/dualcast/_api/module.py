@@ -20,6 +20,7 @@ from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
 from dualcast._trace.placement import portable
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
+from dualcast._trace.undoing import all_or_nothing
 
 
 def _slots(kind: type) -> list[str]:
@@ -63,7 +64,8 @@ class Module(Opaque):
 
     Cells are found in attributes, and in lists, tuples and dicts there. The gradient of a module
     is a dict by dotted name. Assigning an array to an attribute that holds a cell writes to that
-    cell. Calling ``super().__init__()`` is optional.
+    cell. Calling ``super().__init__()`` is optional. A call that raises leaves the cells as they
+    were.
     """
 
     #: Set by :meth:`train` and :meth:`eval`, and by nothing else.
@@ -73,6 +75,7 @@ class Module(Opaque):
         raise NotImplementedError(f"{type(self).__name__} must define forward(self, ...)")
 
     @portable
+    @all_or_nothing
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.forward(*args, **kwargs)
 

@@ -30,7 +30,7 @@ from dualcast._lift.models import (
 )
 from dualcast._lift.states import State, merged
 from dualcast._numpy import namespace
-from dualcast._trace import placement
+from dualcast._trace import placement, undoing
 
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
@@ -60,7 +60,11 @@ def _mark(function: Any, _: None) -> str | None:
     """How one of the library's own functions asks to be treated."""
     if getattr(function, "_lift_factory", False) is True:
         return "factory"
-    if function.__globals__["__name__"] in (namespace.__name__, placement.__name__):
+    if function.__globals__["__name__"] in (
+        namespace.__name__,
+        placement.__name__,
+        undoing.__name__,
+    ):
         return "wrapper"
     return "broadcast" if getattr(function, "_lift_inline", False) is True else None
 

@@ -20,6 +20,8 @@ from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import Tracer, innermost, staging
 from dualcast._trace.snapshots import private, same_bits
 
+#: The ``UndoLog`` of the innermost call of a module.
+current_log: ContextVar[Any] = ContextVar("current_log", default=None)
 current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
 commit_lock = threading.RLock()
 if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
@@ -62,6 +64,8 @@ class State(ArrayLike, Opaque):
         frame = current_frame.get()
         if self._watchers:
             require_visible(self, frame)
+        if not isinstance(self, Parameter) and (log := current_log.get()) is not None:
+            log.note(self)  # the reader may change the contents in place
         return self._value if frame is None else frame.read(self)
 
     @value.setter
@@ -252,9 +256,11 @@ class Frame:
 
 def store(writes: dict[State, Any], versions: dict[State, int] | None = None) -> None:
     """Write cells, all or none. ``versions`` are those that the new contents were computed from."""
-    frame = current_frame.get()
+    frame, log = current_frame.get(), current_log.get()
     if frame is not None:
         for cell, contents in writes.items():
+            if log is not None:
+                log.note(cell)
             frame.write(cell, contents)
         return
     with commit_lock:
@@ -266,6 +272,8 @@ def store(writes: dict[State, Any], versions: dict[State, int] | None = None) ->
                 "drop the writes with dc.no_commit()",
             )
         for cell, contents in writes.items():
+            if log is not None:
+                log.note(cell, commits=1)
             cell._value = map_leaves(_on_host, contents) if cell._stays_on_host else contents
             cell._version += 1
 
