@@ -88,10 +88,10 @@ def random_case(seed, lengths=(1, 2, 3, 4, 5, 7, 8, 17, 33), steps=14):
     dtype = rng.choice([np.float32, np.float64])
     shapes = [shape, shape, tuple(rng.choice([1, n]) for n in shape), shape[rng.randrange(4) :]]
     args = [in_some_layout(numbers.integers(-4, 5, size).astype(dtype), rng) for size in shapes]
-    return (lambda *xs: _Maker(seed, xs).outputs(steps)), args
+    return (lambda *xs: Maker(seed, xs).outputs(steps)), args
 
 
-class _Maker:
+class Maker:
     def __init__(self, seed, values):
         self.rng, self.values = random.Random(seed), list(values)
 

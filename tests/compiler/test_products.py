@@ -10,6 +10,7 @@ import pytest
 
 from dualcast_numpy._native import jit, products
 from dualcast_numpy._native.builder import module
+from dualcast_numpy._native.driver import Op
 from dualcast_numpy._native.team import team
 
 TARGETS = {"host": jit.host()}
@@ -36,10 +37,11 @@ def guarded(size):
 
 def launch(tasks, buffers, target, threads):
     for task, code in zip(tasks, jit.load([task.function for task in tasks], target)):
-        table = np.array([code.address, task.tiles, 0, *task.numbers], np.int64)
-        assert (
-            team().run((table, team().crew(threads - 1), *(buffers[i] for i in task.buffers))) == 0
-        )
+        count, table = len(task.buffers), (code.address, task.tiles, threads, *task.numbers)
+        call = [Op.CALL, count, count, *(word for i in range(count) for word in (i, 0)), *table]
+        script = np.array([count, 2 * count, False, len(call) + 1, *call, 2, Op.END], np.int64)
+        arrays = [buffers[i] for i in task.buffers]
+        assert team().run((script, team().crew(threads - 1), *arrays)) == 0
 
 
 def multiply(a, b, target=TARGETS["host"], steady=None, threads=1):

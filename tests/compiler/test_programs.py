@@ -222,8 +222,9 @@ def test_the_gradient_of_a_summed_broadcast_is_one_pass(monkeypatch):
     def cell(x, b):
         return math.tanh(x) * b if x > 1 else x * x
 
-    kernels, compile_all = [], NumpyBackend.compile_all
-    spy = lambda self, new, device: kernels.extend(new) or compile_all(self, new, device)
-    monkeypatch.setattr(NumpyBackend, "compile_all", spy)
+    routines, compile_program = [], NumpyBackend.compile_program
+    spy = lambda self, new, device: routines.extend(new) or compile_program(self, new, device)
+    monkeypatch.setattr(NumpyBackend, "compile_program", spy)
     dc.jit(dc.value_and_grad(lambda x, b: np.sum(dc.broadcast(cell, x, b)), (0, 1)))(X, X[0])
-    assert sum(math.prod(kernel.rows) * kernel.length == X.size for kernel in kernels) == 1
+    (routine,) = routines
+    assert sum(math.prod(k.rows) * k.length == X.size for k, _ in routine.body) == 1

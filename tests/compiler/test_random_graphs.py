@@ -8,7 +8,7 @@ import pytest
 from compiler.graphs import assert_same, graph_of, random_case
 from dualcast._compiler.program import compile_graph
 from dualcast_numpy._backend import NumpyBackend
-from dualcast_numpy._native import jit, runtime
+from dualcast_numpy._native import driver, jit, runtime
 from dualcast_numpy._native.builder import module
 
 LONG = (1, 2, 3, 5, 40, 130, 1100)
@@ -56,5 +56,7 @@ def test_kernels_build_for_arm(monkeypatch):
         function, args = random_case(seed)
         compile_graph(graph_of(function, *args), backend)(args)
     named = {f"kernel{i}": function for i, function in enumerate(functions)}
-    code = jit.object_code(module({**named, **runtime.functions(arm.triple)}), arm)
+    code = jit.object_code(
+        module({**named, **runtime.functions(arm.triple), **driver.functions()}), arm
+    )
     assert np.frombuffer(code, "<u2", 1, offset=18) == 183  # the ELF number for AArch64

@@ -8,7 +8,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast.extend import Kernel, KernelBackend, Launch, Primitive, compiled_op
+from dualcast.extend import (
+    ArrayType,
+    Kernel,
+    KernelBackend,
+    Launch,
+    Primitive,
+    Var,
+    compiled_op,
+    routine,
+)
 from dualcast_numpy import _pool, _threads
 from dualcast_numpy._eager import FROM_MATH, Array, find_op
 
@@ -81,13 +90,18 @@ class NumpyBackend(KernelBackend):
             return self.copy(array), None
         return array, tuple([stride // size for stride in array.strides])
 
-    def compile(self, kernel: Kernel, device: str) -> Launch:
-        return self.compile_all([kernel], device)[0]
+    def workers(self, device: str) -> int:
+        return _threads.cores()  # and not the threads in use, whose number may change no bit
 
-    def compile_all(self, kernels: Sequence[Kernel], device: str) -> list[Launch]:
-        if not kernels:
+    def compile(self, kernel: Kernel, device: str) -> Launch:
+        arrays = tuple(Var(ArrayType((), buffer.dtype)) for buffer in kernel.buffers)
+        call = routine.Call(kernel, tuple(map(routine.Address, arrays)))
+        return self.compile_program([routine.Routine(arrays, (call,))], device)[0]
+
+    def compile_program(self, routines: Sequence[routine.Routine], device: str) -> list[Launch]:
+        if not routines:
             return []
         from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
 
         _threads.count()  # so that a bad setting shows at once, and not on the first large array
-        return compile_all(kernels, self._target)
+        return compile_all(routines, self._target)

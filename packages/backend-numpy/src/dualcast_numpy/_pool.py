@@ -15,6 +15,9 @@ import numpy as np
 SMALLEST_BYTES = 1 << 16
 #: The most memory that is kept while no array uses it.
 _MOST_IDLE_BYTES = 512 << 20
+#: A routine with fewer bytes of temporaries is too quick for their alignment to matter.
+_WORTH_ALIGNING = 1 << 12
+_BYTE = np.dtype(np.uint8)
 _LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 
 
@@ -111,6 +114,14 @@ class Pool:
 
 _pool = Pool(_MOST_IDLE_BYTES)
 empty = _pool.empty
+
+
+def aligned(size: int) -> Any:
+    """Bytes for a routine's temporaries. Unless they are few, they start on a cache line."""
+    if size > _WORTH_ALIGNING:
+        return empty((max(size, SMALLEST_BYTES),), _BYTE)
+    return np.empty(size, _BYTE)
+
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_pool.after_fork)

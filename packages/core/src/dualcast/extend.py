@@ -6,9 +6,10 @@ from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import register_backend
 from dualcast._base.errors import ArgumentError, BackendError
+from dualcast._base.types import ArrayType
 from dualcast._compiler.program import compiled_op
 from dualcast._control.collectives import sum_over_processes
-from dualcast._ir import kernel
+from dualcast._ir import kernel, routine
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
@@ -20,6 +21,7 @@ __all__ = [
     "API_VERSION",
     "ArgumentError",
     "ArrayAPIBackend",
+    "ArrayType",
     "Atom",
     "Backend",
     "BackendError",
@@ -36,6 +38,7 @@ __all__ = [
     "kernel",
     "portable",
     "register_backend",
+    "routine",
     "sum_over_processes",
     "workgroup",
 ]

@@ -182,6 +182,10 @@ class Builder:
         """A store that goes past the caches."""
         self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !1")
 
+    def stack_of(self, kind: Type, count: Value) -> Value:
+        """Room whose size is known only at run time. It must not be asked for in a loop."""
+        return self.emit(PTR, f"alloca {kind}, {count}")
+
     def stack(self, kind: Type, count: int = 1) -> Value:
         with self.at_entry():
             return self.emit(PTR, f"alloca {kind}, i32 {count}")

@@ -1,11 +1,8 @@
 """The native code that hands out a kernel's tiles to threads, and the calling convention.
 
-Python passes one tuple of arrays: the kernel's *table*, the *crew* of helpers that it may use, and
-the buffers. Native code reads the data pointers out of the array objects itself, because asking
-for them from Python would cost more than a small kernel.
-
-A kernel is ``status tile(table, buffers, thread, index)``. All sizes and strides are in its table,
-so that its code serves other shapes too.
+A kernel is ``status tile(table, buffers, thread, index)``, where ``buffers`` is a run of pointers.
+All sizes and strides are in its *table*, so that its code serves other shapes too. A launch may
+use a *crew* of helper threads.
 
 Each helper thread stays in native code for good, watching its *mailbox*. A caller posts its job to
 those that are free, works on it too, and at the end takes back the posts that were not picked up.
@@ -30,10 +27,6 @@ from dualcast_numpy._native.builder import (
     Value,
     constant,
 )
-
-#: NumPy's C interface fixes ``data`` as the first field after the object header.
-DATA_OFFSET = object.__basicsize__
-_ITEMS_OFFSET = tuple.__basicsize__
 
 #: The functions of the interpreter that native code calls. Its locks work on every system.
 PYTHON_API = (
@@ -69,7 +62,8 @@ class Table(enum.IntEnum):
 
     CODE = 0
     TILES = 1
-    RELEASES_GIL = 2
+    #: How many threads its work pays for.
+    THREADS = 2
 
 
 class Crew(enum.IntEnum):
@@ -106,16 +100,16 @@ class Thread(enum.IntEnum):
     #: The function ``status poll(job)``, which loops call now and then.
     POLL = 1
     TRIPS = 2
+    #: No other thread of the launch has this number.
+    SHARE = 3
 
 
 def word(b: Builder, words: Value, index: int) -> Value:
     return b.offset(words, "i64", int(index))
 
 
-def data(b: Builder, arrays: Value, index: int) -> Value:
-    """The data pointer of one of a run of array objects."""
-    array = b.load(PTR, b.offset(arrays, "ptr", index))
-    return b.load(PTR, b.offset(array, "i8", DATA_OFFSET))
+def data(b: Builder, buffers: Value, index: int) -> Value:
+    return b.load(PTR, b.offset(buffers, "ptr", index))
 
 
 def _number(value: int) -> Value:
@@ -177,12 +171,16 @@ def _claimed(b: Builder, counts: Value, share: Value) -> Value:
     return b.offset(counts, "i64", b.binary("mul", share, _WORDS_IN_A_LINE))
 
 
+def new_thread(b: Builder, job: Value, share: Value, poll: str) -> Value:
+    thread = b.stack(I64, len(Thread))
+    for index, value in zip(Thread, (job, Value(PTR, f"@{poll}"), _number(0), share)):
+        b.store(value, word(b, thread, index))
+    return thread
+
+
 def _work(b: Builder, job: Value, own_share: Value, poll: str) -> None:
     """Claim tiles and run them, until none is left or one has stopped the launch."""
-    thread, stop = b.stack(I64, len(Thread)), word(b, job, Job.STOP)
-    b.store(job, word(b, thread, Thread.JOB))
-    b.store(Value(PTR, f"@{poll}"), word(b, thread, Thread.POLL))
-    b.store(_number(0), word(b, thread, Thread.TRIPS))
+    thread, stop = new_thread(b, job, own_share, poll), word(b, job, Job.STOP)
     table, buffers = (b.load(PTR, word(b, job, index)) for index in (Job.TABLE, Job.BUFFERS))
     code, tiles = b.load(PTR, word(b, table, Table.CODE)), b.load(I64, word(b, table, Table.TILES))
     shares, counts = b.load(I64, word(b, job, Job.SHARES)), b.load(PTR, word(b, job, Job.CLAIMED))
@@ -243,37 +241,36 @@ def _collect(b: Builder, mailbox: Value, job: Value, crew: Value, triple: str) -
             b.call_pointer(Value(PTR, "@poll_signals"), I64, job)
 
 
-def _run(triple: str) -> Function:
-    """``status run(arrays)``: one launch. It is called with the GIL."""
-    b = Builder(I64, PTR)
-    arrays = b.offset(b.parameters[0], "i8", _ITEMS_OFFSET)
-    table, crew, job = data(b, arrays, 0), data(b, arrays, 1), b.stack(I64, len(Job))
-    size, mailboxes = b.load(I64, word(b, crew, Crew.SIZE)), word(b, crew, len(Crew))
+def _launch(triple: str) -> Function:
+    """``status launch(table, buffers, thread, crew)``: all tiles of a kernel."""
+    b = Builder(I64, PTR, PTR, PTR, PTR)
+    table, buffers, thread, crew = b.parameters
+    wanted = b.binary("sub", b.load(I64, word(b, table, Table.THREADS)), 1)
+    size = b.intrinsic("smin", b.load(I64, word(b, crew, Crew.SIZE)), wanted)
+    with b.when(b.compare("eq", size, 0)):
+        code = b.load(PTR, word(b, table, Table.CODE))
+        with b.count(0, b.load(I64, word(b, table, Table.TILES))) as index:
+            status = b.call_pointer(code, I64, table, buffers, thread, index)
+            b.return_if(b.compare("ne", status, 0), status)
+        b.return_if(constant(I1, 1), int(Status.DONE))
+
+    job, mailboxes = b.stack(I64, len(Job)), word(b, crew, len(Crew))
     shares = b.intrinsic("smin", b.binary("add", size, 1), _MOST_SHARES)
     counts = b.stack(I64, _MOST_SHARES * _WORDS_IN_A_LINE)
     with b.count(0, shares) as share:
         b.store(_number(0), _claimed(b, counts, share))
-    for index, value in zip(Job, (table, b.offset(arrays, "ptr", 2), shares, counts, _number(0))):
-        b.store(value, word(b, job, index))
-    releases = b.compare("ne", b.load(I64, word(b, table, Table.RELEASES_GIL)), 0)
-    python = b.variable(Value(PTR, "null"))
-    with b.when(releases):
-        b.set(python, b.call("PyEval_SaveThread", PTR))
-
-    helped = b.compare("ne", size, 0)
-    with b.when(helped), b.count(0, size) as i:
+    for field, value in zip(Job, (table, buffers, shares, counts, _number(0))):
+        b.store(value, word(b, job, field))
+    with b.count(0, size) as i:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
     _work(b, job, _number(0), "poll_signals")
-    with b.when(helped), b.count(0, size) as i:
+    with b.count(0, size) as i:
         _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, crew, triple)
-
-    with b.when(releases):
-        b.call("PyEval_RestoreThread", VOID, b.get(python))
     b.ret(_read(b, word(b, job, Job.STOP)))
     return b.finish()
 
 
 def functions(triple: str) -> dict[str, Function]:
-    """The runtime for a kind of processor. Python calls ``run`` and ``serve``."""
+    """The threads' code for a kind of processor. Python calls ``serve``."""
     polls = {"poll_job": _poll_job(), "poll_signals": _poll_signals()}
-    return {**polls, "run": _run(triple), "serve": _serve(triple)}
+    return {**polls, "launch": _launch(triple), "serve": _serve(triple)}

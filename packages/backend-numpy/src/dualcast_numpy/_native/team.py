@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dualcast.extend import BackendError
-from dualcast_numpy._native import jit, runtime
+from dualcast_numpy._native import driver, jit, runtime
 from dualcast_numpy._native.runtime import Crew, Mailbox
 
 #: A mailbox fills cache lines of its own.
@@ -29,7 +29,7 @@ def _held_lock() -> int:
 
 def _require_known_layout() -> None:
     probe = np.empty(1)
-    if ctypes.c_void_p.from_address(id(probe) + runtime.DATA_OFFSET).value != probe.ctypes.data:
+    if ctypes.c_void_p.from_address(id(probe) + driver.DATA_OFFSET).value != probe.ctypes.data:
         raise BackendError(
             "NumPy's arrays are not laid out in memory as native kernels expect",
             "use CPython with a released version of NumPy 2",
@@ -42,9 +42,12 @@ class Team:
     def __init__(self) -> None:
         _require_known_layout()
         # Little time is spent in this code, but every cold start waits for it to be built.
-        self._code = jit.link(runtime.functions(jit.TRIPLE), jit.host(), effort=0)
+        self._code = jit.link(
+            runtime.functions(jit.TRIPLE) | driver.functions(), jit.host(), effort=0
+        )
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(self._code["run"].address)
+        self.block = self._code["block"].address
         self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._code["serve"].address)
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):

@@ -39,8 +39,7 @@ class Tiling(NamedTuple):
     turned: tuple[kernel.Load, ...]
     #: Whole vectors have a loop of their own, without masks. A row's last few elements follow it.
     peeled: bool
-    #: Where the loop without masks writes past the caches. Such a store must be aligned. Outputs
-    #: come from the pool, and so start on a cache line.
+    #: Where the loop without masks writes past the caches. Such a store must be aligned.
     streamed: kernel.Affine | None
 
     @property
@@ -70,8 +69,12 @@ class Tiling(NamedTuple):
         return size, copies, steps[::-1]
 
 
-def choose(program: Kernel, lanes: int) -> Tiling:
-    """The tiling of a kernel, for vectors of at most this many lanes."""
+def choose(program: Kernel, lanes: int, aligned: bool = True) -> Tiling:
+    """The tiling of a kernel, for vectors of at most this many lanes.
+
+    Args:
+        aligned: its large outputs start on a cache line.
+    """
     shape = (*(program.rows or (1,)), program.length)
     rows, length = shape[-2:]
     if rows * length <= _FEWEST_LANES:
@@ -90,7 +93,7 @@ def choose(program: Kernel, lanes: int) -> Tiling:
         tile = min(rows, TURNED_SIDE), min(length, TURNED_SIDE)
     large = math.prod(shape) >= _WORTH_PEELING and tile[1] >= 4 * lanes
     peeled = large and program.cost <= _COSTLIEST_PEELED
-    streamed = _streamed(program, lanes) if peeled and not turned else None
+    streamed = _streamed(program, lanes) if peeled and aligned and not turned else None
     return Tiling(shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned, peeled, streamed)
 
 

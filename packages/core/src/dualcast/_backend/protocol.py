@@ -15,6 +15,7 @@ import numpy as np
 from dualcast._base.types import DType, Shape, Value
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
+from dualcast._ir.routine import Routine
 
 API_VERSION = 1
 
@@ -120,6 +121,17 @@ class KernelBackend(Backend):
         """The same for all kernels of a program, which a backend may build together."""
         return [self.compile(kernel, device) for kernel in kernels]
 
+    def compile_program(self, routines: Sequence[Routine], device: Any) -> list[Launch]:
+        """Native code for a program's routines. Override it to be given loops and products whole.
+
+        Without it, core launches each kernel by itself, and takes a loop's steps from Python.
+        """
+        raise NotImplementedError
+
+    def workers(self, device: Any) -> int:
+        """How many trips of a routine's parallel loop the hardware can run at once."""
+        return 1
+
     def op(self, primitive: Primitive) -> Callable[..., Value] | None:
         """Where a library is quicker than a kernel, as for ``matmul``, give its function here."""
         return None
@@ -141,3 +153,7 @@ class KernelBackend(Backend):
     def source(self, kernel: Kernel, device: Any) -> str:
         """The text that ``explain`` shows for a kernel."""
         return str(kernel)
+
+
+def runs_routines(backend: KernelBackend) -> bool:
+    return type(backend).compile_program is not KernelBackend.compile_program

@@ -6,10 +6,11 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from dualcast._base.types import DType
-from dualcast._compiler.views import disjoint
+from dualcast._base.types import DType, Shape, type_of
+from dualcast._compiler.views import VIEWS, disjoint
 from dualcast._compiler.vocabulary import assemble, holds
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ops.higher import scan
 from dualcast._ops.structure import Key, concat, key_shape, update
 
 #: The most parts that are compared with each other for overlap.
@@ -43,6 +44,28 @@ def with_assemblies(graph: Graph, dtypes: Collection[DType]) -> Graph:
         elif absorbed.isdisjoint(node.outputs):
             nodes.append(node)
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
+
+
+def with_outputs_stored(graph: Graph, strides: Sequence[Shape | None]) -> Graph:
+    """The graph in which each output is an array that a step of its own fills, with these strides.
+
+    So it can be written straight to where a loop wants it.
+    """
+    free = {var for node in graph.nodes if node.primitive not in VIEWS for var in node.outputs}
+    # A scan writes its rows wherever they belong. Kernels would read them as dense, though.
+    scans = [node for node in graph.nodes if node.primitive is scan]
+    stacks = {var for node in scans for var in node.outputs[node.params["carries"] :]}
+    stacks -= {atom for node in graph.nodes for atom in node.inputs if isinstance(atom, Var)}
+    nodes, outputs = list(graph.nodes), []
+    for atom, steps in zip(graph.outputs, strides):
+        if isinstance(atom, Var) and atom in free and (steps is None or atom in stacks):
+            free.remove(atom)
+            outputs.append(atom)
+        else:
+            outputs.append(Var(type_of(atom)))
+            params = {"keys": (tuple(map(range, atom.shape)),), "waves": (0,), "strides": steps}
+            nodes.append(Node(assemble, (atom,), (outputs[-1],), params))
+    return Graph(graph.inputs, nodes, outputs)
 
 
 def _side_by_side(node: Node) -> list[Part]:

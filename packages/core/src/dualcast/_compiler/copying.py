@@ -1,6 +1,8 @@
-"""The kernel that copies a strided window into a dense array."""
+"""Kernels that only move elements."""
 
 from __future__ import annotations
+
+import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Shape
 from dualcast._compiler.nest import arranged
@@ -20,3 +22,9 @@ def copy_kernel(shape: Shape, dtype: DType, strides: Shape, offset: int) -> Kern
     body = Load(value, 0, forms[source]), Store(1, forms[target], value)
     buffers = Buffer(dtype, written=False), Buffer(dtype, written=True)
     return Kernel(buffers, nest[:-1], nest[-1], (), body, 2 * LOAD_COST)
+
+
+def fill_kernel(value: np.generic) -> Kernel:
+    """Stores one number."""
+    body = (Store(0, Affine(0, (0,)), value),)
+    return Kernel((Buffer(value.dtype, written=True),), (), 1, (), body, 1)

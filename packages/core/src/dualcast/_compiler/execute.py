@@ -4,49 +4,82 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dualcast._backend.places import Place
-from dualcast._backend.protocol import KernelBackend, Launch
+from dualcast._backend.protocol import KernelBackend, Launch, runs_routines
 from dualcast._backend.registry import op_for
-from dualcast._base.types import Value, type_of
+from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fuse import Group, Plan
 from dualcast._compiler.lower import lower
+from dualcast._compiler.routines import joined
+from dualcast._compiler.stepping import Attempt, stepped
+from dualcast._compiler.views import VIEWS
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ops.higher import map_
+from dualcast._ir.routine import Routine
+from dualcast._ops.higher import map_, scan
 from dualcast._trace.levels import evaluate
 
 #: Updates the slots, and tells whether a check failed.
 Step: TypeAlias = Callable[[list[Value]], bool]
 
 
+class _Native(NamedTuple):
+    arrays: Sequence[Var]
+    launch: Launch
+
+
+def _compiled(
+    inputs: Sequence[Var],
+    strides: Sequence[Shape | None],
+    plan: Plan,
+    backend: KernelBackend,
+    device: Any,
+) -> list[Node | _Native]:
+    if runs_routines(backend):
+        parts = joined(inputs, strides, plan, backend.kernel_dtypes)
+        routines = [part for part in parts if isinstance(part, Routine)]
+        launches = iter(backend.compile_program(routines, device))
+        return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
+    groups = [step for step in plan.steps if isinstance(step, Group)]
+    kernels = {group: lower(group, plan, backend.kernel_dtypes) for group in groups}
+    launches = iter(backend.compile_all([kernel for kernel, _ in kernels.values()], device))
+    return [
+        s if isinstance(s, Node) else _Native(kernels[s][1], next(launches)) for s in plan.steps
+    ]
+
+
 class Schedule:
     """A plan, compiled for one device."""
 
     def __init__(
-        self, inputs: Sequence[Var], plan: Plan, backend: KernelBackend, device: Any
+        self,
+        inputs: Sequence[Var],
+        strides: Sequence[Shape | None],
+        plan: Plan,
+        backend: KernelBackend,
+        compile_body: Callable[[Graph], Attempt],
     ) -> None:
-        self._backend, self._device = backend, device
+        self._backend, self._device = backend, backend.devices()[0]
+        self._compile_body = compile_body
         self._numbers = {var: slot for slot, var in enumerate(inputs)}
         self._start: list[Value] = [None] * len(inputs)
-        groups = [step for step in plan.steps if isinstance(step, Group)]
-        kernels = {group: lower(group, plan, backend.kernel_dtypes) for group in groups}
-        compiled = backend.compile_all([kernel for kernel, _ in kernels.values()], device)
-        launches = dict(zip(groups, compiled))
-        self._addressed = {var for _, arrays in kernels.values() for var in arrays}
-        self._quiet = len(groups) < len(plan.steps)
+        parts = _compiled(inputs, strides, plan, backend, self._device)
+        launches = [part for part in parts if isinstance(part, _Native)]
+        self._addressed = {var for launch in launches for var in launch.arrays}
+        self._quiet = any(isinstance(p, Node) and p.primitive not in VIEWS for p in parts)
 
         steps, last_use = [], {}
-        for position, step in enumerate(plan.steps):
-            if isinstance(step, Group):
-                used: Sequence[Atom] = kernels[step][1]
-                steps.append(self._kernel_step(kernels[step][1], launches[step]))
+        for position, part in enumerate(parts):
+            if isinstance(part, _Native):
+                used: Sequence[Atom] = part.arrays
+                steps.append(self._kernel_step(*part))
             else:
-                used = (*step.inputs, *step.outputs)
-                steps.append(self._plain_step(step))
+                used = (*part.inputs, *part.outputs)
+                steps.append(self._plain_step(part))
             last_use.update({self._numbers[a]: position for a in used if isinstance(a, Var)})
         self._outputs = self._slots(plan.outputs)
         self._steps: list[tuple[Step, list[int]]] = [(step, []) for step in steps]
@@ -80,7 +113,7 @@ class Schedule:
             slots.append(slot)
         return slots
 
-    def _kernel_step(self, arrays: list[Var], launch: Launch) -> Step:
+    def _kernel_step(self, arrays: Sequence[Var], launch: Launch) -> Step:
         new = [var for var in arrays if var not in self._numbers]
         fresh = [(slot, var.shape, var.dtype) for slot, var in zip(self._slots(new), new)]
         buffers, empty, device = self._slots(arrays), self._backend.empty, self._device
@@ -93,13 +126,15 @@ class Schedule:
         return step
 
     def _plain_step(self, node: Node) -> Step:
-        run = _evaluator(node, self._backend)
+        run = _evaluator(node, self._backend, self._compile_body)
         sources, targets = self._slots(node.inputs), self._slots(node.outputs)
         addressed = [s for s, var in zip(targets, node.outputs) if var in self._addressed]
         backend, device = self._backend, self._device
 
         def step(slots: list[Value]) -> bool:
             outs = run([slots[slot] for slot in sources])
+            if outs is None:
+                return True
             for slot, out in zip(targets, outs):
                 slots[slot] = out
             for slot in addressed:  # the kernels that read it were built for a dense array
@@ -110,8 +145,12 @@ class Schedule:
         return step
 
 
-def _evaluator(node: Node, backend: KernelBackend) -> Callable[[list[Value]], list[Value]]:
+def _evaluator(
+    node: Node, backend: KernelBackend, compile_body: Callable[[Graph], Attempt]
+) -> Attempt:
     primitive, params = node.primitive, node.params
+    if primitive is scan:
+        return functools.partial(stepped, compile_body(params["body"]), backend, params=params)
     if primitive.on_backend and isinstance(backend, Place):  # a loop may leave values on the host
         return lambda args: evaluate(primitive, args, params)
     if primitive.on_backend:

@@ -20,6 +20,7 @@ from dualcast._compiler.views import VIEWS, Layout, dense, squeezed
 from dualcast._compiler.vocabulary import (
     LOAD_COST,
     assemble,
+    blocks,
     copy,
     cost_of,
     fail_if,
@@ -31,7 +32,7 @@ from dualcast._compiler.vocabulary import (
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.kernel import Affine
 from dualcast._ops.chain import Scalar
-from dualcast._ops.higher import constant
+from dualcast._ops.higher import constant, scan
 from dualcast._ops.reductions import argmax, argmin, argsort, matmul, max_, min_
 from dualcast._ops.structure import broadcast, cumsum, fold, iota, reshape, scatter, sum_
 
@@ -41,7 +42,9 @@ _CHEAP = 16
 _MOST_WEIGHT, _WRITE_WEIGHT = 4000, 125
 
 #: Steps whose result is never a view of an operand.
-_ALLOCATING = frozenset({matmul, scatter, cumsum, fold, argsort, argmax, argmin, copy})
+_ALLOCATING = frozenset(
+    {matmul, scatter, cumsum, fold, argsort, argmax, argmin, copy, scan, blocks}
+)
 
 
 class Write(NamedTuple):
@@ -217,11 +220,12 @@ class _Planner:
 
     def assembly(self, node: Node, position: int) -> None:
         (out,), floor, last, current = node.outputs, 0, -1, 0
+        layout = Layout(out, 0, node.params.get("strides") or dense(out).strides)
         for part, key, wave in zip(node.inputs, node.params["keys"], node.params["waves"]):
             if wave != current:
                 floor, current = last + 1, wave
             rank = len(squeezed(part.shape))
-            at = dense(out).at(views.sliced_index(key, views.identity(part.shape), rank), rank)
+            at = layout.at(views.sliced_index(key, views.identity(part.shape), rank), rank)
             stage = max(floor, self.first_stage(part))
             self.writes[position].append((stage, Write("store", part, out, at, position)))
             last = max(last, stage)

@@ -11,6 +11,7 @@ from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.vocabulary import FUNCTION_COST, cost_of, is_scalar_code, lanewise
 from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params
+from dualcast._ops.higher import scan
 
 Simplify = Callable[[Graph], Graph]
 
@@ -43,13 +44,7 @@ def with_literals(
 
 
 def _bound(graph: Graph, literals: dict[int, np.generic]) -> Graph:
-    values = {graph.inputs[i]: literal for i, literal in literals.items()}
-
-    def replaced(atoms: Sequence[Atom]) -> tuple[Atom, ...]:
-        return tuple([values.get(a, a) if isinstance(a, Var) else a for a in atoms])
-
-    nodes = [node._replace(inputs=replaced(node.inputs)) for node in graph.nodes]
-    return Graph([var for var in graph.inputs if var not in values], nodes, replaced(graph.outputs))
+    return graph.substituted({graph.inputs[i]: literal for i, literal in literals.items()})
 
 
 def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
@@ -103,6 +98,8 @@ def trimmed(graph: Graph) -> Graph:
             continue
         if node.primitive is lanewise:
             node = _trimmed_loop(node, [var in needed for var in node.outputs])
+        elif node.primitive is scan:
+            node = _trimmed_scan(node, [var in needed for var in node.outputs])
         kept.append(node)
         needed.update(atom for atom in node.inputs if isinstance(atom, Var))
     return Graph(graph.inputs, kept[::-1], graph.outputs)
@@ -125,6 +122,25 @@ def _trimmed_loop(node: Node, live: list[bool]) -> Node:
         for name, graph in (("test", test), ("body", step))
     }
     return Node(lanewise, tuple(pick(node.inputs, kept)), tuple(pick(node.outputs, live)), params)
+
+
+def _trimmed_scan(node: Node, live: list[bool]) -> Node:
+    body, first, count = (node.params[key] for key in ("body", "invariants", "carries"))
+    while True:
+        step = trimmed(Graph(body.inputs, body.nodes, pick(body.outputs, live)))
+        read = _inputs_read(step)
+        grown = [a or b for a, b in zip(live, read[first : first + count])]
+        if grown == live[:count]:
+            break
+        live[:count] = grown
+    read[first : first + count] = grown
+    counts = {"invariants": sum(read[:first]), "carries": sum(grown)}
+    params = {
+        **node.params,
+        **counts,
+        "body": Graph(pick(step.inputs, read), step.nodes, step.outputs),
+    }
+    return Node(scan, tuple(pick(node.inputs, read)), tuple(pick(node.outputs, live)), params)
 
 
 def _inputs_read(graph: Graph) -> list[bool]:

@@ -9,16 +9,18 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.protocol import Backend, KernelBackend
+from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
 from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler import hosting
 from dualcast._compiler.assembly import with_assemblies
+from dualcast._compiler.blocking import in_blocks
 from dualcast._compiler.execute import Schedule
 from dualcast._compiler.fuse import Group, Plan, fuse
 from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
 from dualcast._compiler.rewrite import simplify
+from dualcast._compiler.stepping import Attempt
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
@@ -71,7 +73,7 @@ def _interpreted(graph: Graph, backend: Backend, args: Sequence[Value]) -> list[
 
 
 def _checked(
-    attempt: Callable[[Sequence[Value]], list[Value] | None],
+    attempt: Attempt,
     graph: Graph,
     backend: Backend,
     args: Sequence[Value],
@@ -89,7 +91,10 @@ def _checked(
 
 def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
     dtypes = backend.kernel_dtypes
-    return with_assemblies(trimmed(simplify(graph, dtypes)), dtypes)
+    graph = trimmed(simplify(graph, dtypes))
+    if runs_routines(backend):
+        graph = in_blocks(graph, dtypes, backend.workers(backend.devices()[0]))
+    return with_assemblies(graph, dtypes)
 
 
 class Compiled:
@@ -142,9 +147,13 @@ class Compiled:
         graph = self._prepared = self._prepared or _prepared(self._graph, self._backend)
         return graph, fuse(graph, strides, self._backend.kernel_dtypes)
 
+    def _body(self, graph: Graph) -> Attempt:
+        program: Any = compile_graph(graph, self._backend)
+        return program.attempt
+
     def _build(self, strides: list[Shape | None]) -> Schedule:
         graph, plan = self._plan(strides)
-        schedule = Schedule(graph.inputs, plan, self._backend, self._device)
+        schedule = Schedule(graph.inputs, strides, plan, self._backend, self._body)
         recent = list(self._schedules.items())[1 - _LAYOUTS_PER_PROGRAM :]
         self._schedules = dict([*recent, (tuple(strides), schedule)])
         return schedule
@@ -158,9 +167,9 @@ class _OnDevice:
         self._halves: dict[tuple[bool, ...], tuple[Graph, Compiled]] = {}
 
     def __call__(self, args: Sequence[Value]) -> list[Value]:
-        return _checked(self._attempt, self._graph, self._place, args)
+        return _checked(self.attempt, self._graph, self._place, args)
 
-    def _attempt(self, args: Sequence[Value]) -> list[Value] | None:
+    def attempt(self, args: Sequence[Value]) -> list[Value] | None:
         place = self._place
         args = [
             place.put(x) if type(x) is np.ndarray and x.size > 1 and is_uniform(x) else x

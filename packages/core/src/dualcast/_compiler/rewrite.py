@@ -6,19 +6,21 @@ surroundings like any other elementwise code. Only its loops stay whole, as ``la
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
-from dualcast._compiler import algebra, loops
+from dualcast._compiler import algebra, hoisting, loops, sinking
 from dualcast._compiler.math import definition
+from dualcast._compiler.stepping import groups
 from dualcast._compiler.vocabulary import fail_if, is_basic, is_literal, lanewise
 from dualcast._interp.stage import StageLevel, StageValue, close
 from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
-from dualcast._ops.higher import all_sum, check, host, map_, while_
+from dualcast._ops.higher import all_sum, check, host, map_, scan, while_
 from dualcast._ops.structure import broadcast, broadcast_to, gather
 from dualcast._trace.levels import evaluate
 
@@ -65,6 +67,8 @@ class Rewriter(StageLevel):
             return self._check(args)
         if primitive is lanewise:
             return self._loop(args, params)
+        if primitive is scan:
+            return self._scan(args, params)
         expanded = primitive.expand(args, params)
         if expanded is not None:
             return list(expanded)
@@ -153,6 +157,28 @@ class Rewriter(StageLevel):
         if not all(map(_acts_on_elements, kernel.nodes)):
             return None
         return [broadcast_to(out, shape) for out in self.inline(kernel, args)]
+
+    def _scan(self, args: list[Value], params: Params) -> list[Value]:
+        if not params["length"]:
+            carries = groups(args, params)[1]
+            ys = scan.infer([], params)[len(carries) :]
+            return carries + [broadcast_to(y.dtype.type(0), y.shape) for y in ys]
+
+        def stage(loop: hoisting.Scan) -> list[Value]:
+            operands = [*map(self._own, [*loop.invariants, *loop.carries, *loop.xs])]
+            counts = {"invariants": len(loop.invariants), "carries": len(loop.carries)}
+            staged = {**params, **counts, "body": loop.body}
+            return self._stage(scan, operands, staged, scan.infer([], staged))
+
+        invariants, carries, xs = groups(args, params)
+        loop = hoisting.Scan(
+            self._simplify(params["body"]), invariants, carries, xs, params["length"]
+        )
+        loop = hoisting.with_invariants_hoisted(hoisting.with_inputs_merged(loop))
+        loop = hoisting.with_products_hoisted(loop._replace(body=self._simplify(loop.body)))
+        run = functools.partial(hoisting.run_without_repeats, run=stage)
+        run = functools.partial(sinking.run_with_products_sunk, run=run)
+        return sinking.run_with_totals_sunk(loop, run)
 
     def _loop(self, args: list[Value], params: Params) -> list[Value]:
         inputs = params["body"].inputs

@@ -84,7 +84,7 @@ def source_index(view: Node, index: Index, rank: int) -> Index:
         moved = combine([index[axis], index[-1]], [1, 1], 0, rank)
         return (*index[:axis], moved, *index[axis + 1 : -1])
     result, target = [_constant(0, rank)] * len(shape), view.outputs[0].shape
-    for old, new in _blocks(shape, target):
+    for old, new in runs_of_axes(shape, target):
         weights = dense_strides(tuple(target[axis] for axis in new))
         result[old[-1]] = combine([index[axis] for axis in new], weights, 0, rank)
     return tuple(result)
@@ -100,7 +100,7 @@ def sliced_index(key: Key, index: Index, rank: int) -> Index:
     )
 
 
-def _blocks(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
+def runs_of_axes(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
     """The shortest runs of axes that hold the same elements before and after a reshape."""
     sources = (axis for axis, n in enumerate(old) if n != 1)
     targets = (axis for axis, n in enumerate(new) if n != 1)
@@ -124,7 +124,7 @@ def merged_axes(view: Node) -> list[tuple[int, int]]:
     """
     if view.primitive is not reshape:
         return []
-    blocks = _blocks(view.inputs[0].shape, view.outputs[0].shape)
+    blocks = runs_of_axes(view.inputs[0].shape, view.outputs[0].shape)
     return [pair for old, _ in blocks for pair in itertools.pairwise(old)]
 
 

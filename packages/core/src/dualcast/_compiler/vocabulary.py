@@ -22,8 +22,15 @@ lanewise = Primitive("lanewise")
 fail_if = Primitive("fail_if")
 fail_if.effect = True
 
-#: ``assemble(*parts, keys=, waves=)``: a new array, whose parts are written wave by wave.
+#: ``assemble(*parts, keys=, waves=)``: a new array, whose parts are written wave by wave. With
+#: ``strides=`` it is a window on a larger one, and nothing in the graph reads it.
 assemble = Primitive("assemble")
+
+#: ``blocks(*args, body=, last=, count=, size=, axes=)``: ``body`` on ``count`` independent blocks.
+#: ``axes`` has an item for each operand and output: the axis of which a block has ``size``
+#: positions; None for an operand that each block gets whole; or "stacked" for an output with a
+#: row for each block. ``last``, if any, is the graph for a shorter last block.
+blocks = Primitive("blocks")
 
 #: ``times(t, p)``: ``scale(t, p + 0.0)``, which needs to test only ``t`` for a selection zero.
 times = Scalar("times", None, None)

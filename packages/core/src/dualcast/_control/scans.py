@@ -5,14 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple, TypeVar
 
-from dualcast._backend.places import Place, Resident, place_of
-from dualcast._backend.protocol import Backend
-from dualcast._backend.registry import backend_for_graph, host, op_for
+from dualcast._backend.protocol import KernelBackend
+from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import pick, present, split, spread
 from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._compiler.program import one_node
+from dualcast._compiler.stepping import groups, stepped
 from dualcast._control import derived
 from dualcast._control.derived import Flags, Jvp, Vjp, cached
-from dualcast._interp.interpreter import replay
+from dualcast._control.residuals import worth_keeping
+from dualcast._interp.interpreter import interpreting, replay
 from dualcast._ir.graph import Graph, Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import add
@@ -20,11 +22,8 @@ from dualcast._ops.higher import scan
 from dualcast._ops.structure import (
     Batched,
     batch_size,
-    concat,
     move_axis,
     repeated,
-    reshape,
-    slice_axis,
     zeros,
 )
 from dualcast._trace.levels import bind
@@ -44,29 +43,10 @@ def bind_scan(
     return bind(scan, [*invariants, *carries, *xs], params | {"length": length, "reverse": reverse})
 
 
-def _groups(items: Sequence[T], params: Params) -> list[list[T]]:
-    """Invariants, carries and xs."""
-    return split(items, params["invariants"], params["carries"])
-
-
 def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
     """From all primals and then all tangents, each group of primals followed by its own."""
-    groups = split(items, *map(len, flags), *map(sum, flags))
-    return [first + second for first, second in zip(groups[: len(flags)], groups[len(flags) :])]
-
-
-def _row(x: Value, i: int) -> Value:
-    return slice_axis(x, 0, i) if type(x) is Resident else x[i]
-
-
-def _stacked(rows: Sequence[Value], backend: Backend) -> Value:
-    if isinstance(backend, Place):  # any step may have left its row on the host
-        if rows[0].shape and place_of(rows) is None:
-            backend = host()
-        else:
-            rows = [backend.put(row) for row in rows]
-    as_row, shape = op_for(backend, reshape), (1, *rows[0].shape)
-    return op_for(backend, concat)(*[as_row(row, shape=shape) for row in rows], axis=0)
+    parts = split(items, *map(len, flags), *map(sum, flags))
+    return [first + second for first, second in zip(parts[: len(flags)], parts[len(flags) :])]
 
 
 class _Reversal(NamedTuple):
@@ -92,9 +72,11 @@ def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: F
     for node in forward.nodes:
         if any(isinstance(atom, Var) and atom in varying for atom in node.inputs):
             varying.update(node.outputs)
-    fixed = [r for r in residuals if r not in varying]
-    rows = [r for r in residuals if r in xs]
-    stacked = [r for r in residuals if r in varying and r not in xs]
+    kept, again = worth_keeping(forward, residuals, varying, xs)  # type: ignore[arg-type]
+    fixed = [r for r in kept if r not in varying]
+    rows = [r for r in kept if r in xs]
+    stacked = [r for r in kept if r in varying and r not in xs]
+    restoring = Graph(fixed + rows + stacked, again, residuals)
 
     active_types = [
         pick(*pair)
@@ -105,8 +87,7 @@ def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: F
 
     def step(*args: Value) -> list[Value]:
         constant, carry_cts, totals, changing, y_cts = split(args, *sizes)
-        values = dict(zip(fixed + rows + stacked, constant + changing))
-        cts = replay(pullback, [*[values[r] for r in residuals], *carry_cts, *y_cts])
+        cts = replay(pullback, [*replay(restoring, constant + changing), *carry_cts, *y_cts])
         terms, carry_cts, x_cts = split(cts, len(totals), len(carry_cts))
         return [*carry_cts, *map(add, totals, terms), *x_cts]
 
@@ -114,7 +95,7 @@ def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: F
     return _Reversal(
         forward.pruned(outs + stacked),
         forward.pruned(fixed, effects=False),
-        tuple(xs[r] for r in rows if isinstance(r, Var)),
+        tuple(xs[r] for r in rows),
         derived.derive(step, types + pick(body.output_types, live)[len(carry_types) :]),
     )
 
@@ -126,17 +107,13 @@ class _Scan(Primitive):
         return carries + [ArrayType((params["length"], *y.shape), y.dtype) for y in ys]
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        invariants, carries, xs = _groups(args, params)
-        y_types = self.infer([], params)[len(carries) :]
+        backend = backend_for_graph(args)
+        if isinstance(backend, KernelBackend) and not interpreting.get():
+            return derived.runner(one_node(scan, [*map(type_of, args)], params), backend)(args)
         if not params["length"]:
-            return carries + [zeros(y_type) for y_type in y_types]
-        backend, order = backend_for_graph(args), -1 if params["reverse"] else 1
-        body, count, steps = derived.runner(params["body"], backend), len(carries), []
-        for i in range(params["length"])[::order]:
-            outs = body([*invariants, *carries, *[_row(x, i) for x in xs]])
-            carries = outs[:count]
-            steps.append(outs[count:])
-        return carries + [_stacked(rows[::order], backend) for rows in zip(*steps)]
+            carries = groups(args, params)[1]
+            return carries + [zeros(y) for y in self.infer([], params)[len(carries) :]]
+        return stepped(derived.runner(params["body"], backend), backend, args, params) or []
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
@@ -145,7 +122,7 @@ class _Scan(Primitive):
         active = derived.carried_flags(
             present(tangents), params["invariants"], count, lambda f: derived.jvp_graph(body, f)[1]
         )
-        flags = _groups(active, params)
+        flags = groups(active, params)
         force = (*flags[1], *[False] * (len(body.outputs) - count))
         graph, live = derived.jvp_graph(body, active, force)
         inputs = _interleaved(graph.inputs, flags)
@@ -168,7 +145,7 @@ class _Scan(Primitive):
         )
         live = active[first : first + count] + derived.live_outputs(body, active)[count:]
         plan = _reversal(body, first, count, active, live)
-        invariants, carries, xs = _groups(primals, params)
+        invariants, carries, xs = groups(primals, params)
         results = bind_scan(plan.forward, invariants, carries, xs, length, reverse)
         outs, stacked = split(results, len(live))
 
@@ -193,13 +170,13 @@ class _Scan(Primitive):
             count,
             lambda f: derived.batch_graph(body, f, size)[1],
         )
-        _, carry_flags, x_flags = _groups(flags, params)
+        _, carry_flags, x_flags = groups(flags, params)
         force = (*carry_flags, *[False] * (len(body.outputs) - count))
         graph, out_flags = derived.batch_graph(body, flags, size, force)
         args = [
             repeated(x, size) if new and not old else x for x, old, new in zip(args, batched, flags)
         ]
-        invariants, carries, xs = _groups(args, params)
+        invariants, carries, xs = groups(args, params)
         xs = _time_and_lanes_swapped(xs, x_flags)
         results = bind_scan(graph, invariants, carries, xs, params["length"], params["reverse"])
         return results[:count] + _time_and_lanes_swapped(

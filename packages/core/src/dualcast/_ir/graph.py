@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -78,6 +78,15 @@ class Graph:
         """Every primitive in this graph and in those that it holds."""
         inner = [graph.primitives for node in self.nodes for graph in node.subgraphs()]
         return frozenset(node.primitive for node in self.nodes).union(*inner)
+
+    def substituted(self, atoms: Mapping[Var, Atom]) -> Graph:
+        """The graph with these atoms in place of some inputs, which it then no longer has."""
+
+        def new(old: Sequence[Atom]) -> tuple[Atom, ...]:
+            return tuple([atoms.get(a, a) if isinstance(a, Var) else a for a in old])
+
+        nodes = [node._replace(inputs=new(node.inputs)) for node in self.nodes]
+        return Graph([var for var in self.inputs if var not in atoms], nodes, new(self.outputs))
 
     def pruned(self, outputs: Sequence[Atom] | None = None, *, effects: bool = True) -> Graph:
         """The same inputs, with only the nodes that ``outputs`` (and the effects) need."""

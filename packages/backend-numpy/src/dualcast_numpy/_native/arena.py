@@ -1,0 +1,97 @@
+"""Places a routine's temporaries in one block of memory, where those that never meet overlap."""
+
+from __future__ import annotations
+
+import bisect
+import math
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+
+from dualcast.extend import Var
+from dualcast_numpy._native.tasks import LINE, Loop, Step, Task
+
+#: Arrays that are whole pages long get this much more, so that they do not share cache sets.
+_PAGE, _STAGGER = 4096, 5 * LINE
+
+
+def _arrays(step: Step) -> Iterator[Var]:
+    """Each mention of an array in a step, except a cursor's own."""
+    if isinstance(step, Task):
+        yield from (at.array for at in step.buffers)
+        return
+    yield from (cursor.start.array for cursor in step.cursors)
+    own = {cursor.array for cursor in step.cursors}
+    for body in step.bodies:
+        yield from (array for inner in body for array in _arrays(inner) if array not in own)
+
+
+class _Space:
+    """Memory that is handed out from the lowest gap that fits."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._taken: list[tuple[int, int]] = []
+
+    def take(self, size: int) -> tuple[int, int]:
+        size, start = -(-size // LINE) * LINE + _STAGGER * (size >= _PAGE), 0
+        for first, end in self._taken:
+            if first - start >= size:
+                break
+            start = end
+        bisect.insort(self._taken, (start, start + size))
+        self.size = max(self.size, start + size)
+        return start, start + size
+
+    def give_back(self, span: tuple[int, int]) -> None:
+        del self._taken[bisect.bisect_left(self._taken, span)]
+
+
+class Arena:
+    """The temporaries of a run of steps, among which ``known`` arrays have places already.
+
+    A temporary belongs to the innermost body that holds all its uses. A loop's body has an arena
+    of its own inside this one: one for each of ``threads``, if the loop is parallel.
+    """
+
+    def __init__(self, steps: Sequence[Step], known: Collection[Var], threads: int) -> None:
+        self.size = 0
+        self.offsets: dict[Var, int] = {}
+        #: By the position of a loop: where its bodies' arenas start, their size, and those arenas.
+        self.inner: dict[int, tuple[int, int, list[Arena]]] = {}
+        starting, ending = _lifetimes(steps, known)
+        space, spans, visible = _Space(), {}, {*known}.union(*starting.values())
+        for position, step in enumerate(steps):
+            for array in starting[position]:
+                spans[array] = space.take(math.prod(array.shape) * array.dtype.itemsize)
+                self.offsets[array] = spans[array][0]
+            if isinstance(step, Loop):
+                outer = visible.union(cursor.array for cursor in step.cursors)
+                arenas = [Arena(body, outer, threads) for body in step.bodies]
+                size = max(arena.size for arena in arenas)
+                span = space.take(size * (min(threads, step.trips) if step.parallel else 1))
+                self.inner[position] = span[0], size, arenas
+                space.give_back(span)
+            for array in ending[position]:
+                space.give_back(spans[array])
+        self.size = space.size
+
+
+def _lifetimes(
+    steps: Sequence[Step], known: Collection[Var]
+) -> tuple[dict[int, list[Var]], dict[int, list[Var]]]:
+    """By position, the temporaries of these steps that are first used there, and last used."""
+    first: dict[Var, int] = {}
+    last: dict[Var, int] = {}
+    for position, step in enumerate(steps):
+        for array in _arrays(step):
+            if array not in known:
+                first.setdefault(array, position)
+                last[array] = position
+    starting, ending = defaultdict(list), defaultdict(list)
+    for array, position in first.items():
+        step = steps[position]
+        in_one_loop = isinstance(step, Loop) and last[array] == position
+        if not in_one_loop or any(c.start.array is array for c in step.cursors):  # type: ignore[union-attr]
+            starting[position].append(array)
+            ending[last[array]].append(array)
+    return starting, ending

@@ -1,0 +1,168 @@
+"""The native code that follows a *script*: a routine, written as a run of int64 words.
+
+One driver serves all routines, so a loop costs LLVM nothing. A script works on *registers*, which
+hold pointers. The first are the arguments of the routine.
+
+Python passes one tuple of arrays: the script, the crew, and the arguments. Native code reads the
+data pointers out of the array objects itself, because asking for them from Python would cost more
+than a small kernel.
+"""
+
+from __future__ import annotations
+
+import enum
+
+from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, Function, Value, constant
+from dualcast_numpy._native.runtime import Crew, Job, Status, Table, Thread, new_thread, word
+
+#: NumPy's C interface fixes ``data`` as the first field after the object header.
+DATA_OFFSET = object.__basicsize__
+_ITEMS_OFFSET = tuple.__basicsize__
+
+
+class Header(enum.IntEnum):
+    """The first words of a script. Its instructions follow."""
+
+    ARGUMENTS = 0
+    REGISTERS = 1
+    RELEASES_GIL = 2
+
+
+class Op(enum.IntEnum):
+    """An instruction is its length in words, one of these, and its operands. Offsets are bytes."""
+
+    END = 0
+    #: target, source, offset, step, mask: ``target = source + offset + (trip & mask) * step``.
+    POINT = 1
+    #: first, count, ``count`` times (register, offset), a table: launches a kernel. Its buffers
+    #: are put in the registers from ``first`` on.
+    CALL = 2
+    #: trips, a mask of the trips that look for a cancellation, a body.
+    LOOP = 3
+    #: A table for ``block``, whose tiles are the trips.
+    PARALLEL = 4
+
+
+class Block(enum.IntEnum):
+    """The words of a parallel loop's table, after the runtime's. Its bodies follow."""
+
+    REGISTERS = len(Table)
+    #: Each thread has its own ``SIZE`` bytes of temporaries, from ``source + offset`` on.
+    TARGET = enum.auto()
+    SOURCE = enum.auto()
+    OFFSET = enum.auto()
+    SIZE = enum.auto()
+    #: Where the body of the last trip starts, in words after the usual one.
+    LAST = enum.auto()
+
+
+def _register(b: Builder, registers: Value, number: Value) -> Value:
+    return b.offset(registers, "ptr", number)
+
+
+def _pointer(b: Builder, registers: Value, number: Value, offset: Value) -> Value:
+    return b.offset(b.load(PTR, _register(b, registers, number)), "i8", offset)
+
+
+def _words(b: Builder, start: Value, count: int) -> list[Value]:
+    return [b.load(I64, word(b, start, i)) for i in range(count)]
+
+
+def _stop_unless_done(b: Builder, function: str, *args: Value) -> None:
+    status = b.call_pointer(Value(PTR, f"@{function}"), I64, *args)
+    b.return_if(b.compare("ne", status, 0), status)
+
+
+def _follow() -> Function:
+    """``status follow(instructions, registers, thread, crew, trip)``."""
+    b = Builder(I64, PTR, PTR, PTR, PTR, I64)
+    start, registers, thread, crew, trip = b.parameters
+    position = b.variable(start)
+    with b.forever() as end:
+        instruction = b.get(position)
+        (length, op), operands = _words(b, instruction, 2), word(b, instruction, 2)
+        b.leave_unless(b.compare("ne", op, int(Op.END)), end)
+        b.set(position, b.offset(instruction, "i64", length))
+        with b.when(b.compare("eq", op, int(Op.POINT))):
+            target, source, offset, step, mask = _words(b, operands, 5)
+            offset = b.binary("add", offset, b.binary("mul", b.binary("and", trip, mask), step))
+            b.store(_pointer(b, registers, source, offset), _register(b, registers, target))
+        with b.when(b.compare("eq", op, int(Op.CALL))):
+            _call(b, operands, registers, thread, crew)
+        with b.when(b.compare("eq", op, int(Op.LOOP))):
+            _loop(b, operands, registers, thread, crew)
+        with b.when(b.compare("eq", op, int(Op.PARALLEL))):
+            _stop_unless_done(b, "launch", operands, registers, thread, crew)
+    b.ret(int(Status.DONE))
+    return b.finish()
+
+
+def _call(b: Builder, operands: Value, registers: Value, thread: Value, crew: Value) -> None:
+    (first, count), pairs = _words(b, operands, 2), word(b, operands, 2)
+    buffers = _register(b, registers, first)
+    with b.when(b.compare("ne", count, 0)), b.count(0, count) as i:
+        pointer = _pointer(b, registers, *_words(b, b.offset(pairs, "[2 x i64]", i), 2))
+        b.store(pointer, _register(b, buffers, i))
+    _stop_unless_done(b, "launch", b.offset(pairs, "[2 x i64]", count), buffers, thread, crew)
+
+
+def _loop(b: Builder, operands: Value, registers: Value, thread: Value, crew: Value) -> None:
+    (trips, mask), body = _words(b, operands, 2), word(b, operands, 2)
+    with b.count(0, trips) as trip:
+        _stop_unless_done(b, "follow", body, registers, thread, crew, trip)
+        with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
+            poll, job = (b.load(PTR, word(b, thread, i)) for i in (Thread.POLL, Thread.JOB))
+            status = b.call_pointer(poll, I64, job)
+            b.return_if(b.compare("ne", status, 0), status)
+
+
+def _block() -> Function:
+    """One trip of a parallel loop, as a kernel whose buffers are the caller's registers."""
+    b = Builder(I64, PTR, PTR, PTR, I64)
+    table, outer, thread, trip = b.parameters
+    field = dict(zip(Block, _words(b, word(b, table, len(Table)), len(Block))))
+    registers = b.stack_of(PTR, field[Block.REGISTERS])
+    with b.count(0, field[Block.TARGET]) as i:
+        b.store(b.load(PTR, _register(b, outer, i)), _register(b, registers, i))
+    own = b.binary("mul", b.load(I64, word(b, thread, Thread.SHARE)), field[Block.SIZE])
+    scratch = _pointer(b, registers, field[Block.SOURCE], b.binary("add", field[Block.OFFSET], own))
+    b.store(scratch, _register(b, registers, field[Block.TARGET]))
+    alone = b.stack(I64, len(Crew))
+    b.store(constant(I64, 0), word(b, alone, Crew.SIZE))
+    is_last = b.compare("eq", b.binary("add", trip, 1), b.load(I64, word(b, table, Table.TILES)))
+    bodies = word(b, table, len(Table) + len(Block))
+    body = b.offset(bodies, "i64", b.select(is_last, field[Block.LAST], 0))
+    b.ret(b.call_pointer(Value(PTR, "@follow"), I64, body, registers, thread, alone, trip))
+    return b.finish()
+
+
+def _run() -> Function:
+    """``status run(arrays)``: a whole script. It is called with the GIL."""
+    b = Builder(I64, PTR)
+    arrays = b.offset(b.parameters[0], "i8", _ITEMS_OFFSET)
+
+    def data(index: Value) -> Value:
+        return b.load(PTR, b.offset(b.load(PTR, b.offset(arrays, "ptr", index)), "i8", DATA_OFFSET))
+
+    script, crew, zero = data(constant(I64, 0)), data(constant(I64, 1)), constant(I64, 0)
+    arguments, count, releases_gil = _words(b, script, len(Header))
+    registers = b.stack_of(PTR, count)
+    with b.count(0, arguments) as i:
+        b.store(data(b.binary("add", i, 2)), _register(b, registers, i))
+    job = b.stack(I64, len(Job))
+    b.store(zero, word(b, job, Job.STOP))
+    thread, releases = new_thread(b, job, zero, "poll_signals"), b.compare("ne", releases_gil, 0)
+    python = b.variable(Value(PTR, "null"))
+    with b.when(releases):
+        b.set(python, b.call("PyEval_SaveThread", PTR))
+    first = word(b, script, len(Header))
+    status = b.call_pointer(Value(PTR, "@follow"), I64, first, registers, thread, crew, zero)
+    with b.when(releases):
+        b.call("PyEval_RestoreThread", VOID, b.get(python))
+    b.ret(status)
+    return b.finish()
+
+
+def functions() -> dict[str, Function]:
+    """They are linked with the runtime's. Python calls ``run``."""
+    return {"follow": _follow(), "block": _block(), "run": _run()}

@@ -1,0 +1,150 @@
+"""A routine's kernels and products as *tasks*: launches of native functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualcast.extend import ArrayType, Kernel, Var, kernel, routine
+from dualcast_numpy._native import products, tiling
+from dualcast_numpy._native.builder import Function
+from dualcast_numpy._native.emit import emit
+from dualcast_numpy._native.jit import Target
+
+LINE = 64
+#: Nobody knows how long a kernel's own loop takes, so it counts as much work.
+_ENDLESS = 1 << 40
+_BYTE = np.dtype(np.uint8)
+
+
+class Task(NamedTuple):
+    function: Function
+    numbers: list[int]
+    tiles: int
+    #: In the units of ``Kernel.cost``.
+    work: int
+    buffers: tuple[routine.Address, ...]
+
+
+class Loop(NamedTuple):
+    trips: int
+    cursors: tuple[routine.Cursor, ...]
+    #: One, or two if the last trip has its own.
+    bodies: tuple[Sequence[Step], ...]
+    parallel: bool
+
+    @property
+    def work(self) -> int:
+        return self.trips * sum(step.work for step in self.bodies[0])
+
+
+Step: TypeAlias = Task | Loop
+
+
+def _temporary(size: int, dtype: np.dtype[np.generic] = _BYTE) -> routine.Address:
+    return routine.Address(Var(ArrayType((size,), dtype)))
+
+
+class _Scope(NamedTuple):
+    """A loop that is being lowered."""
+
+    #: The arrays that its trips move or write to.
+    changing: set[Var]
+    #: What runs before it.
+    ahead: list[Step]
+    trips: int
+
+
+class Lowering:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.scopes: list[_Scope] = []
+        #: The array that each cursor moves over.
+        self.roots: dict[Var, Var] = {}
+
+    def steps(self, steps: routine.Steps) -> list[Step]:
+        lowered: list[Step] = []
+        for step in steps:
+            if isinstance(step, routine.Call):
+                lowered += self.call(*step)
+            elif isinstance(step, routine.Product):
+                lowered += self.product(step)
+            else:
+                loop = self.loop(step, lowered)
+                lowered.append(loop)
+        return lowered
+
+    def root(self, array: Var) -> Var:
+        return self.roots.get(array, array)
+
+    def loop(self, loop: routine.Loop, ahead: list[Step]) -> Loop:
+        inside = list(routine.walk((loop,)))
+        cursors = [c for step in inside if isinstance(step, routine.Loop) for c in step.cursors]
+        for cursor in cursors:
+            self.roots[cursor.array] = self.root(cursor.start.array)
+        changing = {self.root(at.array) for step in inside for at in routine.written(step)}
+        self.scopes.append(_Scope(changing | {c.array for c in cursors}, ahead, loop.trips))
+        bodies = tuple(self.steps(body) for body in (loop.body, loop.last) if body is not None)
+        self.scopes.pop()
+        return Loop(loop.trips, loop.cursors, bodies, loop.parallel)
+
+    def call(self, program: Kernel, buffers: Sequence[routine.Address]) -> list[Step]:
+        outputs = [at for at, buffer in zip(buffers, program.buffers) if buffer.written]
+        aligned = all(a.array not in self.roots and not a.offset % LINE for a in outputs)
+        tiles = tiling.choose(program, self.target.lanes, aligned)
+        function, numbers = emit(program, tiles, self.target.has_masks)
+        loops = any(isinstance(s, kernel.While) for s in kernel.walk(program.body))
+        work = _ENDLESS if loops else math.prod(tiles.shape) * program.cost
+        buffers, afterwards = list(buffers), []
+        # A reduction that spans several tiles leaves their results, to be combined in order.
+        for s in program.body:
+            if isinstance(s, kernel.Reduce):
+                size, copies, _ = tiles.partials(s.at)
+                if copies > 1:
+                    parts = _temporary(copies * size, s.value.dtype)
+                    afterwards += self.call(_combining(s, copies, size), (parts, buffers[s.buffer]))
+                    buffers[s.buffer] = parts
+        return [Task(function, numbers, math.prod(tiles.counts), work, tuple(buffers)), *afterwards]
+
+    def steady_in(self, array: Var) -> list[_Scope]:
+        """The innermost loops, outermost first, through all of which an array stays the same."""
+        count = len(self.scopes)
+        while count and self.scopes[count - 1].changing.isdisjoint((array, self.root(array))):
+            count -= 1
+        return self.scopes[count:]
+
+    def product(self, step: routine.Product) -> list[Step]:
+        around = [self.steady_in(operand.array) for operand in (step.a, step.b)]
+        uses = [math.prod(scope.trips for scope in scopes) for scopes in around]
+        steady = None if max(uses) == 1 else int(uses[1] >= uses[0])
+        dtype, shapes = (
+            step.out.array.dtype,
+            (step.shape, step.depth, step.a_strides, step.b_strides),
+        )
+        lowered = products.lower(dtype, *shapes, self.target, steady)
+        arrays = [step.a, step.b, step.out, *map(_temporary, lowered.temporaries)]
+
+        def bound(tasks: Sequence[products.Task]) -> list[Step]:
+            return [Task(*task[:-1], tuple(arrays[i] for i in task.buffers)) for task in tasks]
+
+        if steady is None:
+            return bound(lowered.prepare + lowered.run)
+        around[steady][0].ahead.extend(bound(lowered.prepare))
+        return bound(lowered.run)
+
+
+def _combining(reduction: kernel.Reduce, copies: int, size: int) -> Kernel:
+    """The kernel that reduces ``copies`` rows of ``size`` partial results."""
+    dtype = reduction.value.dtype
+    value = Var(ArrayType((), dtype))
+    rows, length = ((copies,), size) if size > 1 else ((), copies)
+    read, written = ((size, 1), (0, 1)) if size > 1 else ((1,), (0,))
+    body = (
+        kernel.Load(value, 0, kernel.Affine(0, read)),
+        kernel.Reduce(reduction.op, 1, kernel.Affine(0, written), value),
+    )
+    buffers = kernel.Buffer(dtype, written=False), kernel.Buffer(dtype, written=True)
+    return Kernel(buffers, rows, length, (), body, 4)

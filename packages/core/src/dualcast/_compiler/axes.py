@@ -1,0 +1,224 @@
+"""Which axes of a graph's arrays are one and the same, so that the work can be cut along them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+from dualcast._base.types import ArrayType
+from dualcast._compiler.stepping import groups
+from dualcast._compiler.views import runs_of_axes
+from dualcast._compiler.vocabulary import fail_if, lanewise, table_flags
+from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ops.chain import Scalar
+from dualcast._ops.higher import scan
+from dualcast._ops.reductions import matmul, max_, min_
+from dualcast._ops.structure import (
+    broadcast,
+    concat,
+    gather,
+    replaced,
+    reshape,
+    slice_,
+    sum_,
+    transpose,
+    update,
+    windows,
+)
+
+Axis: TypeAlias = tuple[Var, int]
+REDUCTIONS = frozenset({sum_, max_, min_})
+
+
+class Thread(NamedTuple):
+    """Axes of a node's arrays along which each position is computed by itself."""
+
+    axes: list[Axis]
+    #: The output has no such axis: the node reduces over it.
+    reduced: bool = False
+
+
+def _thread(*axes: tuple[Atom, int], reduced: bool = False) -> Thread:
+    """Those of the axes that exist, and are not merely broadcast."""
+    found = [(a, i) for a, i in axes if isinstance(a, Var) and i >= 0 and a.shape[i] > 1]
+    return Thread(found, reduced)
+
+
+def _aligned(atoms: Sequence[Atom], skipped: int = 0) -> list[Thread]:
+    """Arrays that broadcast together, leaving aside their last few axes."""
+    rank = max(len(atom.shape) for atom in atoms)
+    return [_thread(*[(a, len(a.shape) - k) for a in atoms]) for k in range(skipped + 1, rank + 1)]
+
+
+def _sliced(node: Node, wholes: Sequence[Atom], part: Atom) -> list[Thread]:
+    kept = [(axis, item) for axis, item in enumerate(node.params["key"]) if isinstance(item, range)]
+    return [
+        _thread((part, i), *[(whole, axis) for whole in wholes])
+        for i, (axis, item) in enumerate(kept)
+        if item == range(wholes[0].shape[axis])
+    ]
+
+
+def threads_of(node: Node) -> list[Thread]:
+    """The ways to cut a node. It cannot be cut along an axis that is in none of them."""
+    primitive, inputs, params = node.primitive, node.inputs, node.params
+    if isinstance(primitive, Scalar) or primitive in (lanewise, fail_if, broadcast):
+        elements = [atom for atom, is_table in zip(inputs, table_flags(node)) if not is_table]
+        return _aligned([*elements, *node.outputs])
+    if primitive is scan:
+        return _scan_threads(node)
+    if len(node.outputs) != 1 or not inputs:
+        return []
+    x, out, axes = inputs[0], node.outputs[0], range(len(inputs[0].shape))
+    if primitive is transpose:
+        return [_thread((out, i), (x, axis)) for i, axis in enumerate(params["axes"])]
+    if primitive is reshape:
+        runs = runs_of_axes(x.shape, out.shape)
+        return [_thread((x, a[0]), (out, b[0])) for a, b in runs if len(a) == len(b) == 1]
+    if primitive is slice_:
+        return _sliced(node, [x], out)
+    if primitive is update:
+        return _sliced(node, [x, out], inputs[1])
+    if primitive in (concat, windows):
+        return [_thread(*[(a, i) for a in (*inputs, out)]) for i in axes if i != params["axis"]]
+    if primitive in REDUCTIONS:
+        kept = [axis for axis in axes if axis not in params["axes"]]
+        summed = [_thread((x, axis), reduced=True) for axis in params["axes"]]
+        return summed + [_thread((x, axis), (out, i)) for i, axis in enumerate(kept)]
+    if primitive is matmul:
+        (a, b), rank = inputs, len(out.shape)
+        rows = _thread((a, len(a.shape) - 2), (out, rank - 2))
+        return [*_aligned([a, b, out], 2), rows, _thread((b, len(b.shape) - 1), (out, rank - 1))]
+    if primitive is gather:
+        whole = len(x.shape) - len(inputs) + 1
+        rank = len(out.shape) - whole
+        return [
+            *[_thread((out, rank + i), (x, len(inputs) - 1 + i)) for i in range(whole)],
+            *[
+                _thread((out, i), *[(a, len(a.shape) - rank + i) for a in inputs[1:]])
+                for i in range(rank)
+            ],
+        ]
+    return []
+
+
+def axes_of(node: Node) -> list[Axis]:
+    variables = [atom for atom in (*node.inputs, *node.outputs) if isinstance(atom, Var)]
+    return [(var, axis) for var in variables for axis, n in enumerate(var.shape) if n > 1]
+
+
+class Families:
+    """The axes of some nodes, in families that their threads tie together."""
+
+    def __init__(self, nodes: Iterable[Node]) -> None:
+        self._parents: dict[Axis, Axis] = {}
+        self.threads = [(node, [t for t in threads_of(node) if t.axes]) for node in nodes]
+        for _, threads in self.threads:
+            for thread in threads:
+                self.join(thread.axes)
+
+    def of(self, axis: Axis) -> Axis:
+        """The one axis that stands for this one's family."""
+        path = []
+        while axis in self._parents:
+            path.append(axis)
+            axis = self._parents[axis]
+        self._parents.update(dict.fromkeys(path, axis))
+        return axis
+
+    def join(self, axes: Sequence[Axis]) -> None:
+        roots = list(dict.fromkeys(map(self.of, axes)))
+        self._parents.update(itertools.pairwise(roots))
+
+    def cuts(self, node: Node, threads: Sequence[Thread]) -> dict[Axis, Thread | None]:
+        """For each family that a node touches, how it is cut along that; None if it cannot be."""
+        found: dict[Axis, Thread | None] = {}
+        for thread in threads:
+            family = self.of(thread.axes[0])
+            found[family] = None if family in found else thread
+        threaded = {axis for thread in threads for axis in thread.axes}
+        found.update({self.of(axis): None for axis in axes_of(node) if axis not in threaded})
+        return found
+
+    def axis_in(self, atom: Atom, family: Axis) -> int | None:
+        if not isinstance(atom, Var):
+            return None
+        return next((i for i in range(len(atom.shape)) if self.of((atom, i)) == family), None)
+
+
+def _ports(node: Node) -> list[tuple[Atom, Atom, int]]:
+    """Each operand and output of a scan, what stands for it in the body, and its extra axes."""
+    body, count = node.params["body"], node.params["carries"]
+    whole = len(node.inputs) - len(groups(node.inputs, node.params)[2])
+    return [
+        *[(a, b, int(i >= whole)) for i, (a, b) in enumerate(zip(node.inputs, body.inputs))],
+        *[(a, b, int(i >= count)) for i, (a, b) in enumerate(zip(node.outputs, body.outputs))],
+    ]
+
+
+def _body_families(node: Node) -> Families:
+    body = node.params["body"]
+    families = Families(body.nodes)
+    for before, after in zip(groups(body.inputs, node.params)[1], body.outputs):
+        for axis in range(len(before.shape)):
+            families.join(_thread((before, axis), (after, axis)).axes)
+    # An array that comes in twice is cut both times or not at all.
+    first: dict[tuple[Var, int], Axis] = {}
+    for outer, inner, shift in _ports(node):
+        for var, axis in (
+            pair for i in range(len(inner.shape)) for pair in _thread((inner, i)).axes
+        ):
+            assert isinstance(outer, Var)
+            families.join([first.setdefault((outer, axis + shift), (var, axis)), (var, axis)])
+    return families
+
+
+def _scan_threads(node: Node) -> list[Thread]:
+    """A scan is cut where every node of its body is, with nothing reduced."""
+    families, found = _body_families(node), {}  # type: ignore[var-annotated]
+    broken = {
+        family
+        for pair in families.threads
+        for family, thread in families.cuts(*pair).items()
+        if thread is None or thread.reduced
+    }
+    for outer, inner, shift in _ports(node):
+        own = [
+            families.of(axis) for i in range(len(inner.shape)) for axis in _thread((inner, i)).axes
+        ]
+        broken.update(family for family in own if own.count(family) > 1)
+        for family in own:
+            found.setdefault(family, []).append((outer, families.axis_in(inner, family) + shift))  # type: ignore[operator]
+    return [Thread(axes) for family, axes in found.items() if family not in broken]
+
+
+def shortened(graph: Graph, families: Families, family: Axis, length: int) -> Graph:
+    """A graph, all of whose nodes can be cut along a family, for a block of that length."""
+    new: dict[Var, Var] = {}
+
+    def renamed(atom: Atom) -> Atom:
+        if isinstance(atom, Var) and atom not in new:
+            axis = families.axis_in(atom, family)
+            shape = atom.shape if axis is None else replaced(atom.shape, axis, length)
+            new[atom] = Var(ArrayType(shape, atom.dtype))
+        return new[atom] if isinstance(atom, Var) else atom
+
+    def cut(node: Node) -> Node:
+        inputs, outputs = tuple(map(renamed, node.inputs)), tuple(map(renamed, node.outputs))
+        params = dict(node.params)
+        if "shape" in params:
+            params["shape"] = outputs[0].shape
+        elif "key" in params and (axis := families.axis_in(node.inputs[0], family)) is not None:
+            params["key"] = (*params["key"][:axis], range(length), *params["key"][axis + 1 :])
+        elif node.primitive is scan:
+            inner = _body_families(node)
+            for outer, var, shift in _ports(node):
+                if (axis := families.axis_in(outer, family)) is not None:
+                    own = inner.of((var, axis - shift))  # type: ignore[arg-type]
+                    params["body"] = shortened(node.params["body"], inner, own, length)
+                    break
+        return Node(node.primitive, inputs, outputs, params)  # type: ignore[arg-type]
+
+    inputs = [renamed(var) for var in graph.inputs]
+    return Graph(inputs, [*map(cut, graph.nodes)], [*map(renamed, graph.outputs)])  # type: ignore[arg-type]

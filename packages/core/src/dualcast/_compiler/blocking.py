@@ -1,0 +1,110 @@
+"""Cuts work into independent blocks of rows, each of which one thread takes from start to end.
+
+For a ``scan`` that puts the threads outside and time inside, so none waits for another.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+
+from dualcast._base.types import ArrayType, DType, type_of
+from dualcast._compiler.axes import REDUCTIONS, Axis, Families, shortened
+from dualcast._compiler.views import VIEWS
+from dualcast._compiler.vocabulary import blocks, cost_of, fail_if, holds, is_elementwise
+from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ops.higher import scan
+from dualcast._ops.reductions import matmul
+from dualcast._ops.structure import concat, iota, slice_, update
+
+#: The work, in the units of ``Kernel.cost``, that pays for a block of a scan.
+_WORTH_A_BLOCK = 1 << 21
+#: A product has at least this many rows, and a block along the last axis whole vectors.
+_FEWEST_ROWS, _VECTOR = 4, 16
+#: What one block should touch at a time, so that it stays in the core's own cache.
+_CACHED_BYTES = 1 << 18
+
+_MOVING = VIEWS | REDUCTIONS | {concat, update, iota, fail_if}
+
+
+def is_native(node: Node, dtypes: Collection[DType]) -> bool:
+    """Whether a routine can hold the node."""
+    if not holds(dtypes, node) or any(0 in atom.shape for atom in (*node.inputs, *node.outputs)):
+        return False
+    if node.primitive is scan:
+        return all(is_native(inner, dtypes) for inner in node.params["body"].nodes)
+    if node.primitive is matmul:
+        return node.outputs[0].dtype.kind == "f"
+    return node.primitive in _MOVING or is_elementwise(node)
+
+
+def _work(node: Node) -> int:
+    if node.primitive is scan:
+        return node.params["length"] * sum(map(_work, node.params["body"].nodes))
+    size = math.prod(node.outputs[0].shape) if node.outputs else 0
+    if node.primitive is matmul:
+        return size * node.inputs[0].shape[-1]
+    return size * cost_of(node) if is_elementwise(node) else 0
+
+
+def in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
+    """The graph with ``blocks`` nodes, for a device that can work on that many at once."""
+    nodes = []
+    for node in graph.nodes:
+        splits = node.primitive is scan and is_native(node, dtypes)
+        nodes += _scan_in_blocks(node, workers) if splits else [node]
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _scan_in_blocks(node: Node, workers: int) -> list[Node]:
+    families = Families([node])
+    ((_, threads),) = families.threads
+    outputs = set(node.outputs)
+    threads = [thread for thread in threads if any(var in outputs for var, _ in thread.axes)]
+    if not threads:
+        return [node]
+    # The axis that is furthest out in the results, so that a block's rows lie together.
+    thread = min(
+        threads, key=lambda t: min(axis - len(v.shape) for v, axis in t.axes if v in outputs)
+    )
+    var, axis = thread.axes[0]
+    length, body = var.shape[axis], node.params["body"]
+    count = min(workers, _work(node) // _WORTH_A_BLOCK)
+    if matmul not in body.primitives:
+        touched = sum(type_of(a).size * a.dtype.itemsize for a in (*body.inputs, *body.outputs))
+        count = max(count, -(-touched // _CACHED_BYTES))
+    is_last = any(i == len(v.shape) - 1 for v, i in thread.axes if v in outputs)
+    unit = _VECTOR if is_last else _FEWEST_ROWS if matmul in body.primitives else 1
+    size = -(-length // (max(count, 1) * unit)) * unit
+    family = families.of(thread.axes[0])
+    if size >= length or families.cuts(*families.threads[0])[family] is None:
+        return [node]
+    return blocked([node], node.outputs, families, family, size)
+
+
+def blocked(
+    nodes: Sequence[Node], outputs: Sequence[Var], families: Families, family: Axis, size: int
+) -> list[Node]:
+    """The nodes that give these outputs of a region, by blocks of ``size`` along a family."""
+    makers = {var: node for node in nodes for var in node.outputs}
+    read = [atom for node in nodes for atom in node.inputs if isinstance(atom, Var)]
+    inputs = [var for var in dict.fromkeys(read) if var not in makers]
+    region, length = Graph(inputs, nodes, outputs), family[0].shape[family[1]]
+    count = -(-length // size)
+    results, afterwards = [], []
+    axes: list[int | str | None] = [families.axis_in(var, family) for var in inputs]
+    for var in outputs:
+        axis = families.axis_in(var, family)
+        axes.append("stacked" if axis is None else axis)
+        results.append(Var(ArrayType((count, *var.shape), var.dtype)) if axis is None else var)
+        if axis is None and makers[var].primitive in REDUCTIONS:
+            afterwards.append(Node(makers[var].primitive, (results[-1],), (var,), {"axes": (0,)}))
+        elif axis is None:  # every block has computed the same
+            key = (0, *map(range, var.shape))
+            afterwards.append(Node(slice_, (results[-1],), (var,), {"key": key}))
+    params = {
+        "body": shortened(region, families, family, size),
+        "last": shortened(region, families, family, length % size) if length % size else None,
+        **{"count": count, "size": size, "axes": tuple(axes)},
+    }
+    return [Node(blocks, tuple(inputs), tuple(results), params), *afterwards]

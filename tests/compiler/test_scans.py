@@ -1,0 +1,193 @@
+"""Compiled scans against the interpreter. The values are small whole numbers, so sums are exact.
+
+``DUALCAST_TEST_SEEDS=start:stop`` runs another range of seeds.
+"""
+
+import math
+import os
+import random
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+from compiler.graphs import Maker, assert_same, graph_of, in_some_layout
+from dualcast._base.types import ArrayType, type_of
+from dualcast._compiler import blocking
+from dualcast._compiler.program import compile_graph
+from dualcast._control.scans import bind_scan
+from dualcast._interp.interpreter import interpret
+from dualcast._interp.stage import trace_closed
+from dualcast._ops import structure as st
+from dualcast._ops.chain import add
+from dualcast._ops.reductions import matmul
+from dualcast._trace.handles import handle
+from dualcast.extend import routine
+from dualcast_numpy import _threads
+from dualcast_numpy._backend import NumpyBackend
+
+SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:60").split(":")))
+
+
+class Spy(NumpyBackend):
+    """A machine with three cores, which notes the routines that it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.routines = []
+
+    def workers(self, device):
+        return 3
+
+    def compile_program(self, routines, device):
+        self.routines += routines
+        return super().compile_program(routines, device)
+
+    def steps(self, kind):
+        return [s for each in self.routines for s in routine.walk(each.body) if isinstance(s, kind)]
+
+
+@pytest.fixture
+def small_blocks(monkeypatch):
+    monkeypatch.setattr(blocking, "_WORTH_A_BLOCK", 1)
+
+
+class Recurrence(Maker):
+    """A random body on ``(rows, width)`` carries. Half of them keep their rows apart."""
+
+    def __init__(self, seed, weights, shift, values, depth):
+        super().__init__(seed, values)
+        self.weights, self.shift, self.shape, self.depth = weights, shift, values[0].shape, depth
+
+    def by_rows(self, x):
+        choice = self.rng.randrange(8)
+        if choice == 0:
+            return self.small(matmul(x, self.rng.choice([self.weights, swapped(self.weights)])))
+        if choice == 1:
+            return self.small(x + st.reshape_to(st.sum_(x, axes=(1,)), (x.shape[0], 1)))
+        if choice == 2:
+            return st.slice_axis(st.concat(x, self.pick(), axis=1), 1, range(1, x.shape[1] + 1))
+        if choice == 3:
+            return self.small(x + st.slice_axis(self.weights * self.shift, 0, 0))
+        if choice == 4 and self.depth:
+            xs = st.stacked([x, self.pick()])
+            return recurrence(self.rng.random(), self.weights, self.shift, x, xs, self.depth - 1)[0]
+        return self.rng.choice([self.make_arithmetic, self.make_select, self.make_costly])(x)
+
+    def anything(self, x):
+        y = Maker(self.rng.random(), [x, self.pick()]).outputs(3)[1]
+        flat = st.reshape_to(y, (math.prod(y.shape),))
+        return self.small(x + (y if y.shape == x.shape else st.slice_axis(flat, 0, 0)))
+
+    def grow(self):
+        makers = [self.by_rows] + [self.anything] * (self.rng.random() < 0.5)
+        for _ in range(self.rng.randint(0, 7)):
+            y = self.rng.choice(makers)(self.pick())
+            self.values.append(st.broadcast_to(y, self.shape))
+
+    def term(self, total):
+        x = self.pick()
+        if len(total.shape) == 1:
+            return st.sum_(x, axes=(0,))
+        product = matmul(swapped(x), self.pick())
+        return self.rng.choice([product, swapped(product)])
+
+
+def swapped(x):
+    return st.transpose(x, axes=(1, 0))
+
+
+def recurrence(seed, weights, shift, start, xs, depth=1):
+    rng = random.Random(seed)
+    totals = rng.choices([weights, st.slice_axis(weights, 0, 0)], k=rng.randrange(3))
+
+    def step(weights, shift, h, c, count, *rest):
+        *sums, x, twin = rest
+        body = Recurrence(seed, weights, shift, [h, c, x, twin], depth)
+        body.grow()
+        sums = [add(total, body.term(total)) for total in sums]
+        ys = [body.pick(), body.pick(), st.sum_(body.pick(), axes=(1,)), count, shift.dtype.type(2)]
+        return [body.pick(), body.pick(), count + 1.0, *sums, *ys]
+
+    invariants, carries = [weights, shift], [start, start + 1.0, shift.dtype.type(0), *totals]
+    types = [*map(type_of, invariants + carries), *[ArrayType(xs.shape[1:], xs.dtype)] * 2]
+    body = trace_closed(step, types)
+    return bind_scan(body, invariants, carries, [xs, xs], xs.shape[0], rng.random() < 0.5)
+
+
+def random_scan(seed):
+    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    length, rows, width = (rng.choice(n) for n in ([0, 1, 2, 5, 6], [1, 3, 9, 13, 40], [1, 4, 19]))
+    dtype, shapes = rng.choice("fd"), [(width, width), (), (rows, width), (length, rows, width)]
+    args = [in_some_layout(numbers.integers(-3, 4, shape).astype(dtype), rng) for shape in shapes]
+    wanted = [rng.random() < 0.7 for _ in range(12)]
+    return lambda *xs: [y for y, flag in zip(recurrence(seed, *xs), wanted) if flag], args
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_scan(seed, small_blocks):
+    function, args = random_scan(seed)
+    assert_same(function, *args, backend=Spy())
+
+
+def cell_gradient(steps, rows, width, dtype=np.float32):
+    """A user's own gated cell with a norm in it, as a flat function and its arguments."""
+
+    def loss(weights, gain, xs):
+        def cell(h, x):
+            z = x @ weights[0] + h @ weights[1].T
+            z = (z - z.mean(1, keepdims=True)) / np.sqrt(z.var(1, keepdims=True) + 1) * gain
+            h = h + np.tanh(z) / (1 + np.exp(h))
+            return h, h
+
+        return np.mean(dc.scan(cell, np.zeros((rows, width), dtype), xs)[1] ** 2)
+
+    rng = np.random.default_rng(0)
+    args = [
+        rng.normal(size=s).astype(dtype) for s in ((2, width, width), width, (steps, rows, width))
+    ]
+    gradient = dc.grad(loss, (0, 1, 2))
+    return lambda *xs: [g._now for g in gradient(*map(handle, xs))], args
+
+
+def test_a_cells_gradient_is_one_routine_with_threads_outside_and_one_product_a_step(small_blocks):
+    (function, args), spy = cell_gradient(7, 11, 5, np.float64), Spy()
+    graph = graph_of(function, *args)
+    for found, expected in zip(
+        compile_graph(graph, spy)(args), interpret(graph, args), strict=True
+    ):
+        np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-13)
+    assert len(spy.routines) == 1
+    forward, backward = [loop for loop in spy.steps(routine.Loop) if loop.parallel]
+    products = lambda loop: sum(isinstance(s, routine.Product) for s in routine.walk(loop.body))
+    assert (products(forward), products(backward)) == (1, 1)
+
+
+def test_the_code_does_not_grow_with_the_length():
+    counts = []
+    for steps in (3, 300):
+        (function, args), spy = cell_gradient(steps, 2, 3), Spy()
+        compile_graph(graph_of(function, *args), spy)(args)
+        counts.append(len(spy.steps(routine.Call)))
+    assert counts[0] == counts[1]
+
+
+def test_the_thread_count_changes_no_bit(monkeypatch):
+    function, args = cell_gradient(40, 37, 70)
+    program, results = compile_graph(graph_of(function, *args), Spy()), set()
+    for count in (1, 2, 5):
+        monkeypatch.setattr(_threads, "count", lambda count=count: count)
+        results.add(b"".join(out.tobytes() for out in program(args)))
+    assert len(results) == 1
+
+
+@pytest.mark.parametrize("run", [lambda f: f, dc.jit])
+def test_a_check_that_fails_in_a_late_step_raises(run, small_blocks):
+    def f(xs):
+        return dc.scan(lambda h, x: (h + dc.broadcast(math.log, x), None), 0.0, xs)[0]
+
+    xs = np.ones((9, 64))
+    xs[7, 50] = -1
+    with pytest.raises(ValueError, match="50"):
+        run(f)(xs)
+    assert not run(f)(abs(xs)).any()
