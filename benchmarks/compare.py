@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from .contenders import BEAM_VARIABLE, CONTENDERS, OURS
-from .measure import KEEP_MEMORY, measure
+from .measure import FIRST_CALLERS, KEEP_MEMORY, measure
 from .workloads import HOST, WORKLOADS
 
 _PEERS = [name for name in CONTENDERS if name != OURS]
@@ -121,7 +121,7 @@ def size_text(workload):
 
 def line(name, size, times, ratio, target, verdict):
     cells = "".join(f"{t:>{max(len(c), 8) + 2}}" for c, t in zip(CONTENDERS, times))
-    return f"{name:18}{size:>10}{cells}{ratio:>8}{target:>8}  {verdict}".rstrip()
+    return f"{name:18}{size:>15}{cells}{ratio:>8}{target:>8}  {verdict}".rstrip()
 
 
 def milliseconds_text(outcome, contender):
@@ -141,7 +141,8 @@ def judge(outcome):
     if not theirs:
         return "-", "unchecked: no peer ran"
     ratio = min(theirs) / outcome.times[OURS]
-    verdict = "met" if ratio >= outcome.workload.target else "missed"
+    target = outcome.workload.target
+    verdict = "equal" if target is None else "met" if ratio >= target else "missed"
     absent = [peer for peer in outcome.workload.peers if peer not in outcome.times]
     return f"{ratio:.2f}x", f"{verdict} without {', '.join(absent)}" if absent else verdict
 
@@ -149,7 +150,19 @@ def judge(outcome):
 def row(outcome):
     workload, (ratio, verdict) = outcome.workload, judge(outcome)
     times = [milliseconds_text(outcome, contender) for contender in CONTENDERS]
-    return line(workload.name, size_text(workload), times, ratio, f"{workload.target:g}x", verdict)
+    target = f"{workload.target:g}x" if workload.target else "-"
+    return line(workload.name, size_text(workload), times, ratio, target, verdict)
+
+
+def first_call_rows(outcomes):
+    yield "\nThe first call with an empty cache, in seconds. The aim is to be no slower than JAX.\n"
+    yield f"{'workload':18}" + "".join(f"{name:>10}" for name in (*FIRST_CALLERS, "ratio"))
+    for outcome in outcomes:
+        ours, theirs = map(outcome.first_calls.get, FIRST_CALLERS)
+        if ours:
+            verdict = theirs and ("met" if ours <= theirs else "missed")
+            beside = f"{theirs:10.3f}{theirs / ours:9.2f}x  {verdict}" if theirs else f"{'-':>10}"
+            yield f"{outcome.workload.name:18}{ours:10.3f}{beside}"
 
 
 def main(argv=None):
@@ -167,6 +180,7 @@ def main(argv=None):
         peers = [peer for peer in workload.peers if peer in options.peers]
         outcomes.append(measure(workload, peers, options.rounds))
         print(row(outcomes[-1]), flush=True)
+    print(*first_call_rows(outcomes), sep="\n")
     for outcome in outcomes:
         for contender, problem in (outcome.failures | outcome.differences).items():
             print(f"{outcome.workload.name}, {contender}: {problem}")

@@ -1,12 +1,16 @@
 """Each library's ways of computing a workload's value and gradients.
 
 A contender is a generator of calls, one for each form worth trying; its fastest form counts.
-A call takes nothing, finishes its work, and returns ``(value, gradients)``.
+A call takes nothing, finishes its work, and returns ``(value, gradients)``. A step of training
+returns no gradients: the value at the next step shows what they were.
 """
 
 import os
 from pathlib import Path
 
+import numpy as np
+
+from .models import MOMENTUM, RATE
 from .workloads import HOST
 
 OURS = "dualcast"
@@ -14,11 +18,46 @@ OURS = "dualcast"
 BEAM_VARIABLE = "DUALCAST_COMPARE_BEAM"
 
 
+def _with_model(workload, args, argnums):
+    """Our arguments and the active ones' positions, with the weights put into the module."""
+    model = workload.model(*workload.size).to(dtype=args[0].dtype)
+    names = list(model.parameters())
+    model.load_state_dict(dict(zip(names, args)), strict=False)
+    return [model.to(workload.device), *args[len(names) :]], argnums[
+        : len(argnums) - len(names) + 1
+    ]
+
+
+def _training(value_and_grad, model):
+    import dualcast_layers as nn
+
+    optimiser = nn.SGD(model, RATE, MOMENTUM)
+
+    def step(*args):
+        value, (gradients,) = value_and_grad(*args)
+        optimiser.step(gradients)
+        return value, ()
+
+    return step
+
+
+def our_arrays(result):
+    """One of our results as a list of NumPy arrays. A module's gradient is a dict of them."""
+    import dualcast as dc
+
+    value, gradients = dc.to_numpy(result)
+    arrays = (x for g in gradients for x in (g.values() if isinstance(g, dict) else [g]))
+    return [np.asarray(x) for x in (value, *arrays)]
+
+
 def dualcast_forms(workload):
     import dualcast as dc
 
     args, argnums = workload.arguments()
-    function = dc.value_and_grad(workload.ours(), argnums)
+    if workload.model:
+        args, argnums = _with_model(workload, args, argnums)
+    function = dc.value_and_grad(workload.ours(), argnums, mode=workload.mode)
+    function = _training(function, args[0]) if workload.trains else function
     function = dc.jit(function) if workload.jit else function
     if workload.device == HOST:
         yield lambda: function(*args)
@@ -31,6 +70,31 @@ def _index(workload):
     return int(workload.device.partition(":")[2] or 0)
 
 
+def _jax_forward(loss, argnums):
+    import jax
+
+    slopes = jax.jacfwd(lambda *args: (loss(*args),) * 2, argnums, has_aux=True)
+    return lambda *args: slopes(*args)[::-1]
+
+
+def _jax_training(value_and_grad, weights, batch):
+    import jax
+
+    def step(weights, velocities, *batch):
+        value, gradients = value_and_grad(*weights, *batch)
+        velocities = [MOMENTUM * v + g for v, g in zip(velocities, gradients)]
+        return value, [w - RATE * v for w, v in zip(weights, velocities)], velocities
+
+    step = jax.jit(step, donate_argnums=(0, 1))
+    state = [[w.copy() for w in weights], [jax.numpy.zeros_like(w) for w in weights]]
+
+    def call():
+        value, *state[:] = jax.block_until_ready(step(*state, *batch))
+        return value, ()
+
+    return call
+
+
 def jax_forms(workload):
     import jax
 
@@ -38,9 +102,20 @@ def jax_forms(workload):
     jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in args))
     platform = "cuda" if workload.backend == "cupy" else "cpu"
     args = jax.device_put(args, jax.devices(platform)[_index(workload)])
-    function = jax.value_and_grad(workload.peer(jax.numpy), argnums)
+    transform = _jax_forward if workload.mode == "forward" else jax.value_and_grad
+    function = transform(workload.peer(jax.numpy), argnums)
+    if workload.trains:
+        yield _jax_training(function, args[: len(argnums)], args[len(argnums) :])
+        return
     function = jax.jit(function) if workload.jit else function
-    yield lambda: jax.block_until_ready(function(*args))
+
+    def call():
+        value, gradients = result = function(*args)
+        for array in (value, *gradients):  # jax.block_until_ready takes microseconds longer
+            array.block_until_ready()
+        return result
+
+    yield call
 
 
 def _tensors(workload):
@@ -68,7 +143,18 @@ def _by_autograd(loss, workload):
         value = loss(*args)
         return finished((value.detach(), torch.autograd.grad(value, active)))
 
-    return call
+    if not workload.trains:
+        return call
+    optimiser = torch.optim.SGD(active, RATE, MOMENTUM, fused=True)
+
+    def step():
+        optimiser.zero_grad()
+        value = loss(*args)
+        value.backward()
+        optimiser.step()
+        return finished((value.detach(), ()))
+
+    return step
 
 
 def torch_forms(workload):

@@ -15,6 +15,8 @@ from .workloads import Workload
 #: Keeps glibc from returning large arrays to the system, which would cost page faults on every
 #: call. Peers run with and without it, and their better time counts. We never get it.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+#: Those whose first call is reported. They start with empty caches.
+FIRST_CALLERS = OURS, "jax"
 _TURN_SECONDS = 0.15
 #: Lets the last contender's threads stop spinning.
 _PAUSE_SECONDS = 0.03
@@ -27,6 +29,8 @@ class Outcome:
     workload: Workload
     #: Each contender's best median over the rounds, in seconds.
     times: dict[str, float] = field(default_factory=dict)
+    #: The best first call with an empty cache, in seconds.
+    first_calls: dict[str, float] = field(default_factory=dict)
     #: Why a contender has no time.
     failures: dict[str, str] = field(default_factory=dict)
     #: How a peer's results differ from ours.
@@ -35,6 +39,9 @@ class Outcome:
 
     def record(self, contender, seconds):
         self.times[contender] = min(seconds, self.times.get(contender, math.inf))
+
+    def record_first_call(self, contender, seconds):
+        self.first_calls[contender] = min(seconds, self.first_calls.get(contender, math.inf))
 
     def check(self, contender, results):
         if contender == OURS:
@@ -73,7 +80,8 @@ def difference(ours, theirs):
 def cold_worker(contender, workload, environment):
     """A worker whose caches of compiled code are empty."""
     with tempfile.TemporaryDirectory() as folder:
-        caches = dict.fromkeys(["DUALCAST_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"], folder)
+        caches = {f"{name}_CACHE_DIR": folder for name in ("DUALCAST", "POCL", "TORCHINDUCTOR")}
+        caches["PYOPENCL_NO_CACHE"] = "1"
         caches["JAX_ENABLE_COMPILATION_CACHE"] = "0"
         # An installed package has its bytecode; an editable one gets it in the first round.
         caches["PYTHONDONTWRITEBYTECODE"] = ""
@@ -102,8 +110,12 @@ def _measure_warm(outcome, entrants, rounds):
             if contender in outcome.failures:
                 continue
             with outcome.noting_failure(contender):
-                worker = Worker(contender, outcome.workload, environment)
-                stack.callback(worker.close)
+                settings = contender, outcome.workload, environment
+                if contender in FIRST_CALLERS:
+                    worker = stack.enter_context(cold_worker(*settings))
+                    outcome.record_first_call(contender, worker.seconds_of_first_call)
+                else:
+                    worker = stack.enter_context(contextlib.closing(Worker(*settings)))
                 outcome.check(contender, worker.results())
                 workers.append((contender, worker))
         # Taking turns spreads a noisy moment over all contenders.

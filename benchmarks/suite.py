@@ -1,4 +1,4 @@
-"""The workloads as asv benchmarks, which follow our own time and memory over commits."""
+"""The workloads as asv benchmarks, which follow our own time, memory and compile time."""
 
 from importlib.metadata import entry_points
 
@@ -13,6 +13,16 @@ def _installed():
     return sorted({HOST, "cupy", "opencl"} | plugins)
 
 
+def _our_call(name, backend):
+    import dualcast as dc
+
+    try:
+        (call,) = dualcast_forms(WORKLOADS[name].on(backend))
+    except (dc.BackendError, dc.DTypeError) as error:  # no driver, or no float64
+        raise NotImplementedError(error.cause) from error  # which asv takes as a skip
+    return call
+
+
 class Gradients:
     """A warm call for the value and all gradients."""
 
@@ -21,12 +31,7 @@ class Gradients:
     timeout = 300  # a device builds each eager operation's kernel in the first call
 
     def setup(self, name, backend):
-        import dualcast as dc
-
-        try:
-            (self.call,) = dualcast_forms(WORKLOADS[name].on(backend))
-        except (dc.BackendError, dc.DTypeError) as error:  # no driver, or no float64
-            raise NotImplementedError(error.cause) from error  # which asv takes as a skip
+        self.call = _our_call(name, backend)
         self.call()
 
     def time_call(self, name, backend):
@@ -34,6 +39,20 @@ class Gradients:
 
     def peakmem_call(self, name, backend):
         self.call()
+
+
+class Compilation:
+    """The first call in a new process with an empty cache: tracing, compiling and one run."""
+
+    params, param_names, timeout = Gradients.params, Gradients.param_names, Gradients.timeout
+    unit = "seconds"
+
+    def setup(self, name, backend):
+        _our_call(name, backend)
+
+    def track_first_call(self, name, backend):
+        with cold_worker(OURS, WORKLOADS[name].on(backend), {}) as worker:
+            return worker.seconds_of_first_call
 
 
 def track_cold_start():

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from .contenders import CONTENDERS, OURS
+from .contenders import CONTENDERS, OURS, our_arrays
 from .workloads import WORKLOADS
 
 _FEWEST_CALLS = 3
@@ -39,7 +39,8 @@ class Worker:
             self._process.kill()
             self.close()
             raise WorkerError(f"it gave no result in {patience:g} s")
-        self._receive()
+        #: The first form's first call, once the library is imported and the arguments are ready.
+        self.seconds_of_first_call = self._receive()
         self.seconds_to_first_result = time.perf_counter() - start
 
     def results(self):
@@ -77,31 +78,32 @@ def _median_time(call, seconds):
     call()  # wakes the threads and refills the caches after the other contenders' turns
     times, deadline = [], time.perf_counter() + seconds
     while len(times) < _FEWEST_CALLS or time.perf_counter() < deadline:
-        start = time.perf_counter()
-        call()
-        times.append(time.perf_counter() - start)
+        times.append(_seconds_of(call))
     return float(np.median(times))
 
 
-def _on_host(contender, array):
+def _on_host(contender, result):
     if contender == OURS:
-        import dualcast as dc
-
-        return np.asarray(dc.to_numpy(array))
+        return our_arrays(result)
+    arrays = result[0], *result[1]
     if contender == "tinygrad":
-        return array.numpy()
-    return np.asarray(array if contender == "jax" else array.cpu())
+        return [x.numpy() for x in arrays]
+    return [np.asarray(x if contender == "jax" else x.cpu()) for x in arrays]
+
+
+def _seconds_of(call):
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
 
 
 def _replies(contender, workload):
     calls = list(CONTENDERS[contender](workload))
-    for call in calls:
-        call()
-    yield None
+    first, *_ = map(_seconds_of, calls)
+    yield first
     for request in sys.stdin:
         if request.strip() == "results":
-            results = [call() for call in calls]
-            yield [[_on_host(contender, x) for x in (value, *rest)] for value, rest in results]
+            yield [_on_host(contender, call()) for call in calls]
         else:
             yield min(_median_time(call, float(request)) for call in calls)
 

@@ -11,6 +11,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from . import models
+from .operations import sigmoid_of
+
 HOST = "numpy"
 #: For each backend but the host's, the peers that run on its hardware, and our aim against them.
 _RIVALS = {"opencl": (("tinygrad",), 1.5), "cupy": (("jax", "torch", "torch.compile"), 1)}
@@ -19,8 +22,8 @@ _RIVALS = {"opencl": (("tinygrad",), 1.5), "cupy": (("jax", "torch", "torch.comp
 @dataclass(frozen=True)
 class Workload:
     name: str
-    #: The best peer's time over ours that we aim for.
-    target: float
+    #: The best peer's time over ours that we aim for, if we have an aim.
+    target: float | None
     size: tuple[int, ...]
     #: ``inputs(rng, *size)`` gives the arrays to differentiate, and those that get no gradient.
     inputs: Callable
@@ -36,6 +39,12 @@ class Workload:
     cold: bool = False
     #: Where our arrays are, by dualcast's name for it. The peers use the same hardware.
     device: str = HOST
+    #: ``model(*size)`` gives a module, which our loss takes in place of the first arrays.
+    model: Callable | None = None
+    #: How the gradients are computed: "reverse" or "forward".
+    mode: str = "reverse"
+    #: Whether a call is a step of training: it gives the gradients to SGD, and returns the loss.
+    trains: bool = False
 
     def arguments(self):
         """All the loss's arguments, and the positions of those that get a gradient."""
@@ -53,7 +62,7 @@ class Workload:
             return moved
         peers, target = _RIVALS.get(moved.backend, ((), 1))
         shared = tuple(peer for peer in peers if peer in self.peers)
-        return replace(moved, peers=shared or peers, target=target)
+        return replace(moved, peers=shared or peers, target=self.target and target)
 
     def scaled(self, factor):
         """The same with its first dimension multiplied."""
@@ -69,17 +78,6 @@ def summed(scalar_function):
         return lambda *arrays: np.sum(dc.broadcast(scalar_function, *arrays))
 
     return build
-
-
-def sigmoid_of(xp):
-    """The library's own fused logistic function."""
-    if xp is np:
-        return lambda x: 1 / (1 + np.exp(-x))
-    if xp.__name__ in ("torch", "Tensor"):
-        return xp.sigmoid
-    import jax
-
-    return jax.nn.sigmoid
 
 
 # The cell update of a hierarchical multiscale LSTM, as in Revels et al. 2018, "Dynamic Automatic
@@ -187,6 +185,11 @@ def small_steps(xp=np):
     return loss
 
 
+def sum_of_squares(xp=np):
+    """So little work that all that counts is the cost of a call."""
+    return lambda x: (x * x).sum()
+
+
 _HMLSTM = Workload("hmlstm", 2, (1024, 1024), hmlstm_inputs(True), summed(hmlstm_cell), hmlstm_peer)
 _PIECEWISE = Workload(
     "piecewise", 1.3, (1 << 22,), normal_vector, summed(piecewise), piecewise_peer
@@ -200,9 +203,78 @@ _BROADCASTS = [
 _LAYERNORM = Workload(
     "layernorm", 1.3, (4096, 512), layernorm_inputs, lambda: layernorm, layernorm_peer
 )
+_SMALL, _MEDIUM = (50, 8, 8, 32), (100, 32, 64, 128)  # steps, batch, features, hidden
+_LSTM = Workload(
+    "lstm_small",
+    3,
+    _SMALL,
+    models.recurrent_inputs(4),
+    lambda: models.mean_square_of_outputs,
+    models.lstm_peer,
+    ("jax", "torch"),  # torch.compile would unroll the steps, and take minutes
+    model=models.recurrent_layer("LSTM"),
+)
+_LNLSTM = replace(
+    _LSTM,
+    name="lnlstm_small",
+    inputs=models.recurrent_inputs(4, biases=1),
+    ours=models.lnlstm,
+    peer=models.lnlstm_peer,
+    model=None,
+)
+_REPORTED = replace(_LSTM, target=None, size=_MEDIUM)
+_CONVBN = Workload(
+    "convbn",
+    1.3,
+    (1, 224, 224),
+    models.convbn_inputs,
+    lambda: models.total,
+    models.convbn_peer,
+    model=models.convbn_model,
+)
+_MODELS = [
+    Workload(
+        "batchnorm",
+        1.3,
+        (32, 64, 32, 32),
+        models.batchnorm_inputs,
+        lambda: models.mean_square,
+        models.batchnorm_peer,
+        model=models.batchnorm_model,
+    ),
+    _LSTM,
+    replace(_LSTM, name="lstm_medium", target=1, size=_MEDIUM),
+    replace(_LSTM, name="lstm_large", target=0.9, size=(64, 64, 256, 512)),
+    _LNLSTM,
+    replace(_LNLSTM, name="lnlstm_medium", target=2, size=_MEDIUM),
+    _CONVBN,
+    replace(_CONVBN, name="convbn_forward", target=3, peers=("jax",), mode="forward"),
+    replace(
+        _REPORTED,
+        name="gru",
+        inputs=models.recurrent_inputs(3),
+        peer=models.gru_peer,
+        model=models.recurrent_layer("GRU"),
+    ),
+    replace(_REPORTED, name="lstm_odd", size=(67, 13, 27, 75)),
+    replace(_REPORTED, name="lstm_float64", inputs=models.recurrent_inputs(4, dtype=np.float64)),
+    Workload(
+        "resnet18_step",
+        None,
+        (4, 112, 112),
+        models.resnet_inputs,
+        models.classification_loss,
+        models.resnet_peer,
+        ("jax", "torch"),
+        model=models.resnet_model,
+        trains=True,
+    ),
+]
 _ALL = [
     *_BROADCASTS,
     _LAYERNORM,
+    *_MODELS,
+    Workload("jit_call", 0.5, (8,), normal_vector, sum_of_squares, sum_of_squares, ("jax",)),
     Workload("eager", 1.5, (16,), normal_vector, small_steps, small_steps, ("jax", "torch"), False),
     replace(_PIECEWISE, name="cold_start", target=3, peers=("jax",), cold=True),
     *(
@@ -210,5 +282,6 @@ _ALL = [
         for w in _BROADCASTS
     ),
     *(replace(w.on("opencl"), name=f"{w.name}_opencl") for w in (_HMLSTM, _LAYERNORM)),
+    replace(_LSTM.on("opencl"), name="lstm_small_opencl"),
 ]
 WORKLOADS = {workload.name: workload for workload in _ALL}

@@ -7,23 +7,24 @@ import pytest
 
 import dualcast as dc
 from benchmarks import compare, suite
-from benchmarks.contenders import OURS, dualcast_forms
+from benchmarks.contenders import OURS, dualcast_forms, our_arrays, torch_forms
 from benchmarks.measure import Outcome, difference, measure
 from benchmarks.workloads import WORKLOADS
 
 
 def small(name):
     workload = WORKLOADS[name]
-    return replace(workload, size=tuple(min(n, 21) for n in workload.size))
+    limits = (3, 2, 5, 7) if len(workload.size) == 4 else (21, 21, 21)
+    return replace(workload, size=tuple(map(min, workload.size, limits)))
 
 
-@pytest.mark.parametrize("name", [name for name, w in WORKLOADS.items() if not w.cold])
+@pytest.mark.parametrize("name", [n for n, w in WORKLOADS.items() if not (w.cold or w.trains)])
 def test_workload_agrees_with_numpy_and_finite_differences(name):
     workload = small(name)
     if workload.backend not in dc.backends():
         pytest.skip(f"{workload.backend} is not usable here")
     (call,) = dualcast_forms(workload)
-    value, gradients = dc.to_numpy(call())
+    value, *gradients = our_arrays(call())
     args, argnums = workload.arguments()
     loss, wide = workload.peer(np), [x.astype(np.float64) for x in args]
     np.testing.assert_allclose(value, loss(*wide), rtol=1e-4)
@@ -34,6 +35,28 @@ def test_workload_agrees_with_numpy_and_finite_differences(name):
         direction = rng.standard_normal(gradient.shape)
         up, down = (loss(*wide[:i], wide[i] + h * direction, *wide[i + 1 :]) for h in (step, -step))
         np.testing.assert_allclose(np.vdot(gradient, direction), (up - down) / (2 * step), 1e-4)
+
+
+def test_a_training_step_learns_as_pytorch_does():
+    pytest.importorskip("torch")
+    # Compiling the whole network would take most of this file's time.
+    workload = replace(WORKLOADS["resnet18_step"], size=(4, 33, 33), jit=False)
+    (ours,), (theirs,) = dualcast_forms(workload), torch_forms(workload)
+    first, second = ours()[0], ours()[0]
+    np.testing.assert_allclose([first, second], [theirs()[0], theirs()[0]], rtol=1e-3)
+    assert second < 0.98 * first
+
+
+def test_first_calls_are_set_beside_those_of_jax():
+    times = [{OURS: 1, "jax": 3}, {OURS: 2, "jax": 1}, {OURS: 5}]
+    outcomes = [Outcome(WORKLOADS["gru"], first_calls=seconds) for seconds in times]
+    rows = [row.split()[1:] for row in compare.first_call_rows(outcomes)][2:]
+    assert rows == [
+        ["1.000", "3.000", "3.00x", "met"],
+        ["2.000", "1.000", "0.50x", "missed"],
+        ["5.000", "-"],
+    ]
+    assert 0 < measure(small("jit_call"), [], rounds=1).first_calls[OURS] < 60
 
 
 @pytest.mark.parametrize(
