@@ -20,8 +20,28 @@ from dualcast._ops.chain import add, cast, scale, select
 from dualcast._ops.higher import map_, while_
 from dualcast._ops.reductions import matmul, max_, min_
 from dualcast._trace.levels import bind
+from dualcast.extend import routine
+from dualcast_numpy._backend import NumpyBackend
 
 INT = np.dtype(np.int64)
+
+
+class Spy(NumpyBackend):
+    """A machine with three cores, which notes the routines that it is given."""
+
+    def __init__(self):
+        super().__init__()
+        self.routines = []
+
+    def workers(self, device):
+        return 3
+
+    def compile_program(self, routines, device):
+        self.routines += routines
+        return super().compile_program(routines, device)
+
+    def steps(self, kind):
+        return [s for each in self.routines for s in routine.walk(each.body) if isinstance(s, kind)]
 
 
 def graph_of(function, *args):

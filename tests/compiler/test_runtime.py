@@ -188,6 +188,27 @@ def test_ctrl_c_stops_an_endless_kernel(endless):
             child.kill()
 
 
+@pytest.mark.parametrize("rows", [1, 64])
+def test_ctrl_c_stops_a_long_scan(rows):
+    script = f"""
+        import os, signal, threading
+        import dualcast as dc
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        step = lambda h, _: (np.sin(h), None)
+        dc.scan(step, np.ones({rows}), length=10**6)
+        try:
+            threading.Timer(1, os.kill, (os.getpid(), {signal.SIGINT:d})).start()
+            dc.scan(step, np.ones({rows}), length=10**13)
+        except KeyboardInterrupt:
+            print(dc.scan(step, np.zeros({rows}), length=3)[0].max())
+    """
+    with python(script) as child:
+        try:
+            assert child.communicate(timeout=60)[0] == "0.0\n"
+        finally:
+            child.kill()
+
+
 @pytest.mark.parametrize("name", ["erf", "erfc", "lgamma", "gamma"])
 @pytest.mark.parametrize("size", [5, 5000])
 def test_eager_functions_that_numpy_lacks(name, size):

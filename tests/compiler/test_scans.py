@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from compiler.graphs import Maker, assert_same, graph_of, in_some_layout
+from compiler.graphs import Maker, Spy, assert_same, graph_of, in_some_layout
 from dualcast._base.types import ArrayType, type_of
 from dualcast._compiler import blocking
 from dualcast._compiler.program import compile_graph
@@ -24,27 +24,8 @@ from dualcast._ops.reductions import matmul
 from dualcast._trace.handles import handle
 from dualcast.extend import routine
 from dualcast_numpy import _threads
-from dualcast_numpy._backend import NumpyBackend
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:60").split(":")))
-
-
-class Spy(NumpyBackend):
-    """A machine with three cores, which notes the routines that it is given."""
-
-    def __init__(self):
-        super().__init__()
-        self.routines = []
-
-    def workers(self, device):
-        return 3
-
-    def compile_program(self, routines, device):
-        self.routines += routines
-        return super().compile_program(routines, device)
-
-    def steps(self, kind):
-        return [s for each in self.routines for s in routine.walk(each.body) if isinstance(s, kind)]
 
 
 @pytest.fixture

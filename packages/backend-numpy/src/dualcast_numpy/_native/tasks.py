@@ -94,7 +94,8 @@ class Lowering:
     def call(self, program: Kernel, buffers: Sequence[routine.Address]) -> list[Step]:
         outputs = [at for at, buffer in zip(buffers, program.buffers) if buffer.written]
         aligned = all(a.array not in self.roots and not a.offset % LINE for a in outputs)
-        tiles = tiling.choose(program, self.target.lanes, aligned)
+        trips = math.prod(scope.trips for scope in self.scopes)
+        tiles = tiling.choose(program, self.target.lanes, aligned, trips)
         function, numbers = emit(program, tiles, self.target.has_masks)
         loops = any(isinstance(s, kernel.While) for s in kernel.walk(program.body))
         work = _ENDLESS if loops else math.prod(tiles.shape) * program.cost

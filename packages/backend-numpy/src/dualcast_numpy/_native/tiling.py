@@ -69,11 +69,12 @@ class Tiling(NamedTuple):
         return size, copies, steps[::-1]
 
 
-def choose(program: Kernel, lanes: int, aligned: bool = True) -> Tiling:
+def choose(program: Kernel, lanes: int, aligned: bool = True, trips: int = 1) -> Tiling:
     """The tiling of a kernel, for vectors of at most this many lanes.
 
     Args:
         aligned: its large outputs start on a cache line.
+        trips: how often the loops around it run it.
     """
     shape = (*(program.rows or (1,)), program.length)
     rows, length = shape[-2:]
@@ -91,7 +92,7 @@ def choose(program: Kernel, lanes: int, aligned: bool = True) -> Tiling:
     turned = _across(program)[:_MOST_TURNED] if min(rows, length) >= lanes else ()
     if turned:
         tile = min(rows, TURNED_SIDE), min(length, TURNED_SIDE)
-    large = math.prod(shape) >= _WORTH_PEELING and tile[1] >= 4 * lanes
+    large = trips * math.prod(shape) >= _WORTH_PEELING and tile[1] >= 4 * lanes
     peeled = large and program.cost <= _COSTLIEST_PEELED
     streamed = _streamed(program, lanes) if peeled and aligned and not turned else None
     return Tiling(shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned, peeled, streamed)

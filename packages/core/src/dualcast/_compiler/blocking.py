@@ -47,7 +47,7 @@ def _work(node: Node) -> int:
     return size * cost_of(node) if is_elementwise(node) else 0
 
 
-def in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
+def with_scans_in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
     """The graph with ``blocks`` nodes, for a device that can work on that many at once."""
     nodes = []
     for node in graph.nodes:

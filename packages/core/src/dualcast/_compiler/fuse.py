@@ -37,7 +37,7 @@ from dualcast._ops.reductions import argmax, argmin, argsort, matmul, max_, min_
 from dualcast._ops.structure import broadcast, cumsum, fold, iota, reshape, scatter, sum_
 
 #: Up to this cost, computing a value again is better than a trip through memory.
-_CHEAP = 16
+CHEAP = 16
 #: The limits of one kernel. LLVM's time grows faster than the code, and CPUs follow few streams.
 _MOST_WEIGHT, _WRITE_WEIGHT = 4000, 125
 
@@ -141,7 +141,7 @@ class _Planner:
         return self.stage[atom] + 1
 
     def is_costly(self, atom: Atom) -> bool:
-        return isinstance(atom, Var) and self.cost[atom] > _CHEAP
+        return isinstance(atom, Var) and self.cost[atom] > CHEAP
 
     def first_stage(self, atom: Atom) -> int:
         return self.stage[atom] if isinstance(atom, Var) else 0
@@ -182,7 +182,7 @@ class _Planner:
     def compute(self, node: Node, stage: int, cost: int) -> None:
         for var in node.outputs:
             self.recipes[var], self.stage[var] = node, stage
-            self.cost[var] = min(cost, _CHEAP + 1)
+            self.cost[var] = min(cost, CHEAP + 1)
 
     def view(self, node: Node) -> None:
         (source,), (out,) = node.inputs, node.outputs

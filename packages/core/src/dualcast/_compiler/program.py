@@ -14,11 +14,12 @@ from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler import hosting
 from dualcast._compiler.assembly import with_assemblies
-from dualcast._compiler.blocking import in_blocks
+from dualcast._compiler.blocking import with_scans_in_blocks
 from dualcast._compiler.execute import Schedule
 from dualcast._compiler.fuse import Group, Plan, fuse
 from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
+from dualcast._compiler.passes import with_passes_joined
 from dualcast._compiler.rewrite import simplify
 from dualcast._compiler.stepping import Attempt
 from dualcast._interp.interpreter import interpret
@@ -93,7 +94,8 @@ def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
     dtypes = backend.kernel_dtypes
     graph = trimmed(simplify(graph, dtypes))
     if runs_routines(backend):
-        graph = in_blocks(graph, dtypes, backend.workers(backend.devices()[0]))
+        workers = backend.workers(backend.devices()[0])
+        graph = with_passes_joined(with_scans_in_blocks(graph, dtypes, workers), dtypes, workers)
     return with_assemblies(graph, dtypes)
 
 

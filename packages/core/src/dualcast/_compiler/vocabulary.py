@@ -31,6 +31,7 @@ assemble = Primitive("assemble")
 #: positions; None for an operand that each block gets whole; or "stacked" for an output with a
 #: row for each block. ``last``, if any, is the graph for a shorter last block.
 blocks = Primitive("blocks")
+blocks.on_backend = False
 
 #: ``times(t, p)``: ``scale(t, p + 0.0)``, which needs to test only ``t`` for a selection zero.
 times = Scalar("times", None, None)
