@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 .PHONY: demo test lint compare clean
 .PRECIOUS: $(VENV)/.has-%
 
-demo: $(VENV)/.has-demo
+demo: $(VENV)/.has-demo $(if $(findstring opencl,$(ARGS)),$(VENV)/.has-pocl)
 	$(BIN)/python examples/co2_forecast.py $(ARGS)
 
 test: $(VENV)/.has-test

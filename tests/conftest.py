@@ -8,7 +8,8 @@ from dualcast._numpy.ufuncs import UFUNC_RULES
 
 # Tests neither read nor fill the user's kernel cache.
 _cache = tempfile.TemporaryDirectory(prefix="dualcast-tests-")
-os.environ["DUALCAST_CACHE_DIR"] = _cache.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers share their parent's
+    os.environ["DUALCAST_CACHE_DIR"] = _cache.name
 
 
 @pytest.fixture(autouse=True)

@@ -9,6 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import dualcast as dc
+
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -29,13 +31,24 @@ def test_the_quickstart_runs(tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
-def test_the_forecast_beats_the_baseline_and_saves_its_plot(tmp_path):
-    result = run_example("co2_forecast.py", tmp_path, "--steps", "80", "--seed", "5")
+def forecast_errors(folder, *options):
+    result = run_example("co2_forecast.py", folder, "--steps", "80", "--seed", "5", *options)
     assert result.returncode == 0, result.stderr
     assert "The loss is fused" in result.stdout
-    naive, ours = map(float, re.findall(r"([\d.]+) ppm", result.stdout))
+    return [float(error) for error in re.findall(r"([\d.]+) ppm", result.stdout)]
+
+
+def test_the_forecast_beats_the_baseline_and_saves_its_plot(tmp_path):
+    naive, ours = forecast_errors(tmp_path)
     assert ours < 0.9 * naive
     assert (tmp_path / "co2_forecast.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_forecast_is_as_good_on_opencl(tmp_path):
+    if "opencl" not in dc.backends():
+        pytest.skip("there is no OpenCL device")
+    found = forecast_errors(tmp_path, "--device", "opencl")
+    assert found == pytest.approx(forecast_errors(tmp_path), abs=0.0015)
 
 
 def test_an_untrained_forecast_fails(tmp_path):
