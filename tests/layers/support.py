@@ -10,6 +10,10 @@ import dualcast as dc
 #: Gives a test ``run``, which wraps a function to run eagerly or compiled.
 eager_and_jit = pytest.mark.parametrize("run", [lambda f: f, dc.jit], ids=["eager", "jit"])
 both_modes = pytest.mark.parametrize("mode", ["reverse", "forward"])
+#: Each way to run and each mode once, for a test that is slow to compile.
+crossed = pytest.mark.parametrize(
+    ("run", "mode"), [(dc.jit, "reverse"), (lambda f: f, "forward")], ids=["jit", "forward"]
+)
 
 
 def normal(*shape, seed=0, dtype=np.float64):

@@ -11,7 +11,7 @@ import scipy.stats
 import dualcast as dc
 import dualcast_layers as nn
 from layers.oracle import as_numpy, as_torch, compare_one_call, output_and_gradient, torch, twins
-from layers.support import assert_close, both_modes, eager_and_jit, normal, randomized
+from layers.support import assert_close, both_modes, crossed, eager_and_jit, normal, randomized
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding='same'", "ignore:LSTM with proj")
 
@@ -51,7 +51,7 @@ LAYERS = {
 }
 
 
-@pytest.mark.parametrize(("run", "mode"), [(dc.jit, "reverse"), (lambda f: f, "forward")])
+@crossed
 @pytest.mark.parametrize("name", LAYERS)
 def test_training_calls_and_then_evaluation(run, mode, name):
     build, shape = LAYERS[name]
@@ -154,6 +154,28 @@ def test_initialisers_draw_from_the_same_distributions(name, options):
     ours = getattr(nn.init, name)(dc.Parameter(np.zeros((200, 40, 3), np.float32)), **options)
     theirs = getattr(torch.nn.init, name)(torch.zeros(ours.shape), **options)
     assert scipy.stats.ks_2samp(ours.value.ravel(), theirs.numpy().ravel()).pvalue > 1e-3
+
+
+def test_a_state_dict_of_tensors_loads():
+    ours, theirs = nn.BatchNorm1d(2), torch.nn.BatchNorm1d(2)
+    theirs(torch.arange(6.0).reshape(3, 2))
+    assert ours.load_state_dict(theirs.state_dict()) == ([], [])
+    assert_close(ours.state_dict(), as_numpy(theirs.state_dict()), tolerance=0)
+
+
+def test_containers_are_edited_and_walked_in_the_same_way():
+    def walked(nn):
+        inner = nn.ModuleList([nn.PReLU(), nn.Tanh()])
+        inner += [nn.Linear(1, 2), nn.ELU()]
+        inner.insert(1, nn.BatchNorm1d(1))
+        model = nn.Sequential(OrderedDict(a=nn.ReLU(), b=inner, c=nn.PReLU(), d=nn.GELU()))
+        del inner[-3:-2], model[0]
+        visited = []
+        assert model.apply(visited.append) is model
+        names = lambda modules: [type(module).__name__ for module in modules]
+        return list(model.state_dict()), names(model.modules()), names(visited)
+
+    assert walked(nn) == walked(torch.nn)
 
 
 def test_containers_give_the_same_keys():

@@ -8,7 +8,7 @@ import scipy.special
 
 import dualcast as dc
 import dualcast_layers as nn
-from layers.support import assert_close, both_modes, eager_and_jit, normal, randomized
+from layers.support import assert_close, both_modes, crossed, eager_and_jit, normal, randomized
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -136,8 +136,7 @@ def test_pooling_keeps_integers_and_keeps_nan_in_its_window():
     np.testing.assert_array_equal(y, [[2, np.nan, 6]])
 
 
-@eager_and_jit
-@both_modes
+@crossed
 def test_nan_in_padding_reaches_nothing_in_either_direction(run, mode):
     layer = randomized(nn.LSTM(2, 3, 2, batch_first=True, bidirectional=True, dtype=np.float64))
     xs, lengths = normal(2, 4, 2), np.array([2, 3])
@@ -195,3 +194,14 @@ def test_centered_rmsprop_survives_a_steady_gradient(run):
 def test_empty_inputs(layer, shape, expected):
     y, pullback = dc.vjp(layer, np.ones(shape))
     assert (y.shape, pullback(y)[0].shape) == (expected, shape)
+
+
+def test_empty_lists_count_as_integers():
+    assert nn.Embedding(2, 3)([]).shape == (0, 3)
+    assert nn.GRU(1, 3)(np.ones((2, 0, 1)), lengths=[])[0].shape == (2, 0, 3)
+
+
+@eager_and_jit
+def test_one_large_error_does_not_overflow_a_mean_in_half_precision(run):
+    loss = run(nn.mse_loss)(np.float16([512, *[0] * 15]), np.zeros(16, np.float16))
+    assert (loss, loss.dtype) == (512**2 / 16, np.float16)

@@ -1,6 +1,7 @@
 """What holds for every family of layers: transforms, dtypes and backends."""
 
 import os
+import pickle
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ import dualcast as dc
 import dualcast_layers as nn
 from dualcast.testing import check_grads
 from layers.families import FAMILIES
-from layers.support import assert_close, normal, randomized
+from layers.support import assert_close, eager_and_jit, normal, randomized
 from placement.mock_devices import registered
 
 each_family = pytest.mark.parametrize("name", FAMILIES)
@@ -41,7 +42,9 @@ def score(model, x):
 gradient = dc.value_and_grad(score, (0, 1), has_aux=True)
 
 
-@each_family
+# Second derivatives of a scan take seconds to compile. One stack has them here, and each cell has
+# its own in test_recurrent.
+@pytest.mark.parametrize("name", [n for n in FAMILIES if n != "GRU" and not n.endswith("Cell")])
 def test_derivatives_to_second_order(name):
     check_grads(lambda model, x: model(x), example(name))
 
@@ -107,6 +110,24 @@ def test_each_backend_takes_numpys_steps(device):
         for seed in range(3):
             step(dc.to_device(normal(2, 3, seed=seed, dtype=np.float32), device))
         return [module.state_dict() for module in layers + optimizers]
+
+    assert_as_on_numpy(results, device)
+
+
+@eager_and_jit
+@pytest.mark.parametrize("device", MOCKS, indirect=True)
+@pytest.mark.parametrize(
+    "move", [lambda pair, device: (pair[0].to(device), pair[1]), dc.to_device], ids=["to", "copy"]
+)
+def test_training_goes_on_after_a_move_in_either_direction(run, move, device):
+    def results(device):
+        model = nn.Linear(3, 2)
+        pair = pickle.loads(pickle.dumps((model, nn.Adam(model, 0.1))))
+        step = run(lambda m, optimizer, x: optimizer.step(dc.grad(lambda m: score(m, x)[0])(m)))
+        for where in ("numpy", device, "numpy"):
+            pair = move(pair, where) if device != "numpy" else pair
+            step(*pair, dc.to_device(normal(4, 3, dtype=np.float32), where))
+        return [module.state_dict() for module in pair]
 
     assert_as_on_numpy(results, device)
 

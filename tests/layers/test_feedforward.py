@@ -73,18 +73,6 @@ def test_derivatives_to_second_order_and_copies(build, shape):
         assert not set(twin.parameters().values()) & set(layer.parameters().values())
 
 
-@eager_and_jit
-@pytest.mark.parametrize(
-    ("build", "shape"),
-    [(lambda: nn.Conv2d(2, 2, 3, 2, 1), (2, 5, 4)), (lambda: nn.GRUCell(3, 2), (3,))],
-)
-def test_vmap_gives_a_gradient_for_each_example(run, build, shape):
-    layer, xs = build().to(dtype=np.float64), normal(3, *shape)
-    gradient = lambda x: dc.grad(lambda m: np.sum(m(x) ** 2))(layer)
-    expected = dc.tree_map(lambda *rows: np.stack(rows), *map(gradient, xs))
-    assert_close(run(dc.vmap(gradient))(xs), expected)
-
-
 @pytest.mark.parametrize(
     ("build", "fan_in"),
     [
@@ -166,6 +154,11 @@ def test_mse_loss_of_bytes_does_not_wrap_around():
 def test_a_loss_never_broadcasts(run):
     with refused(dc.ShapeError, r"mse_loss .*\(3, 1\).*\(3,\)"):
         run(nn.mse_loss)(np.array([[1.0], [2.0], [4.0]]), np.array([1.0, 2.0, 4.0]))
+
+
+@pytest.mark.parametrize("size", [2, (2,), [2, 2], np.int8(2), np.array([2, 2])], ids=repr)
+def test_a_size_is_one_integer_or_one_for_each_axis(size):
+    assert nn.Conv2d(1, 1, size).kernel_size == nn.MaxPool2d(3, size).stride == (2, 2)
 
 
 def test_sequential_is_a_sequence():

@@ -248,3 +248,50 @@ def test_training_is_differentiable_in_the_learning_rate(mode):
         return parameter.value
 
     assert_close(dc.grad(final, mode=mode)(0.25), -3 * 0.75**2)
+
+
+def ones_step(model, optimizer):
+    optimizer.step({name: np.ones(p.shape) for name, p in model.parameters().items()})
+
+
+class Trainer(nn.Module):
+    def __init__(self, model):
+        self.model, self.optimizer = model, nn.SGD(model, 1, momentum=0.5)
+
+
+def test_a_copy_on_a_device_updates_the_copied_parameters_and_the_others():
+    trainer = Trainer(nn.Sequential(nn.PReLU(init=0), nn.PReLU(init=0)))
+    weights = lambda model: dc.destructure(model)[0].tolist()
+    twin = dc.to_numpy(trainer)
+    ones_step(twin.model, twin.optimizer)
+    assert (weights(trainer), weights(twin)) == ([0, 0], [-1, -1])
+    first, optimizer = dc.to_numpy((trainer.model[0], trainer.optimizer))
+    ones_step(trainer.model, optimizer)
+    assert (weights(trainer), weights(first)) == ([0, -1], [-1])
+
+
+@pytest.mark.parametrize(("dtype", "kept"), [("f2", "f4"), ("f4", "f4"), ("f8", "f8")])
+@pytest.mark.parametrize("at_first", ["f2", "f8"])
+def test_the_averages_follow_the_model_and_never_underflow(at_first, dtype, kept):
+    model = nn.PReLU(init=1, dtype=at_first)
+    optimizer = nn.Adam(model, 0.25, eps=1e-12)
+    for _ in range(2):
+        optimizer.step({"weight": np.float16([1e-4])})
+        model.to(np.dtype(dtype))
+    assert_close(model.weight.value, [0.5], 1e-3)
+    assert (model.weight.dtype, optimizer.state["weight"]["exp_avg_sq"].dtype) == (dtype, kept)
+
+
+def test_a_run_with_a_schedule_does_not_resume_at_a_rate_of_zero(tmp_path):
+    model = nn.PReLU(init=0)
+    scheduled, plain = nn.SGD(model, nn.schedules.linear(1, 4)), nn.SGD(model)
+    ones_step(model, scheduled)
+    with refused(dc.ArgumentError, r"missing keys \['rate'\]", plain):
+        plain.load_state_dict(scheduled.state_dict())
+    dc.save(tmp_path / "run", scheduled)
+    dc.load(tmp_path / "run", into=plain)
+    with refused(dc.StateError, "saved with a schedule", model, plain):
+        ones_step(model, plain)
+    plain.lr = nn.schedules.linear(1, 4)
+    ones_step(model, plain)
+    assert model.weight.item() == -1.75

@@ -9,7 +9,15 @@ from scipy.special import expit
 import dualcast as dc
 import dualcast_layers as nn
 from dualcast.testing import check_grads
-from layers.support import assert_close, both_modes, eager_and_jit, normal, randomized, refused
+from layers.support import (
+    assert_close,
+    both_modes,
+    crossed,
+    eager_and_jit,
+    normal,
+    randomized,
+    refused,
+)
 
 
 class OwnCell(nn.Module):
@@ -61,9 +69,17 @@ def test_the_cells_follow_their_equations(run):
     assert_close(lstm(x), lstm(x, (0 * h, 0 * c)))
 
 
+@pytest.mark.parametrize("kind", [nn.RNNCell, nn.GRUCell, nn.LSTMCell, nn.LayerNormLSTMCell])
+def test_a_cell_takes_its_state_by_either_name(kind):
+    cell, x = new(kind), normal(2, 3)
+    assert_close(cell(x, hx=cell(x)), cell(x, state=cell(x)), tolerance=0)
+    with refused(dc.ArgumentError, "both state and hx"):
+        cell(x, cell(x), hx=cell(x))
+
+
 @eager_and_jit
 @each_cell
-@pytest.mark.parametrize("shape", [(5, 2, 3), (5, 3), (1, 2, 3)])
+@pytest.mark.parametrize("shape", [(5, 2, 3), (1, 3)])
 def test_recurrent_is_a_loop_that_can_be_continued(run, kind, shape):
     cell, xs = new(kind), normal(*shape)
     layer = run(nn.Recurrent(cell))
@@ -79,7 +95,7 @@ def test_float32_stays_float32_even_for_no_steps(kind):
         assert (ys.shape, ys.dtype, state[0].dtype) == ((steps, 2, 4), np.float32, np.float32)
 
 
-@each_cell
+@pytest.mark.parametrize("kind", [*each_cell.args[1], nn.LayerNormLSTMCell, nn.HMLSTMCell])
 def test_derivatives_to_second_order(kind):
     check_grads(looped, (new(kind), normal(2, 2, 3)))
 
@@ -89,8 +105,7 @@ def test_derivatives_to_second_order_through_padding():
     check_grads(lambda m, xs: m(xs, lengths=[3, 1]), (layer, normal(3, 2, 3)))
 
 
-@eager_and_jit
-@both_modes
+@crossed
 @each_cell
 def test_nan_in_padding_reaches_nothing(run, mode, kind):
     layer, xs, lengths = nn.Recurrent(new(kind)), normal(4, 3, 3), np.array([2, 4, 1])

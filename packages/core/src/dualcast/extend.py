@@ -1,5 +1,6 @@
-"""What a backend needs from core."""
+"""What a backend or a library of layers needs from core."""
 
+from dualcast._api.module import keep_beside
 from dualcast._backend import disk_cache
 from dualcast._backend.array_api import ArrayAPIBackend
 from dualcast._backend.plugins import hookimpl
@@ -35,6 +36,7 @@ __all__ = [
     "compiled_op",
     "disk_cache",
     "hookimpl",
+    "keep_beside",
     "kernel",
     "portable",
     "register_backend",

@@ -73,6 +73,13 @@ class CellBase(Layer):
             )
         return h if h.shape == shape else np.broadcast_to(h, shape)
 
+    def _inputs(self, input: Array, state: Any, hx: Any) -> tuple[Array, Any]:
+        """The checked input and state. ``hx`` is PyTorch's name for the state."""
+        if state is not None and hx is not None:
+            raise dc.ArgumentError(f"{self._who()} got both state and hx", "they are one: give one")
+        x = self._checked(input)
+        return x, self._state(x, hx if state is None else state)
+
     def _state(self, x: Array, given: Any) -> Any:
         return self._hidden(x, given)
 
@@ -131,9 +138,8 @@ class RNNCell(_Cell):
         self.nonlinearity = choice(nonlinearity, ("tanh", "relu"), who, "nonlinearity")
         super().__init__(input_size, hidden_size, bias, device, dtype)
 
-    def forward(self, input: Array, state: Array | None = None) -> Array:
-        x = self._checked(input)
-        return rnn_step(self._weights(), x, self._state(x, state), self.nonlinearity)
+    def forward(self, input: Array, state: Array = None, *, hx: Array = None) -> Array:
+        return rnn_step(self._weights(), *self._inputs(input, state, hx), self.nonlinearity)
 
 
 class GRUCell(_Cell):
@@ -144,9 +150,8 @@ class GRUCell(_Cell):
 
     _gates = 3
 
-    def forward(self, input: Array, state: Array | None = None) -> Array:
-        x = self._checked(input)
-        return gru_step(self._weights(), x, self._state(x, state))
+    def forward(self, input: Array, state: Array = None, *, hx: Array = None) -> Array:
+        return gru_step(self._weights(), *self._inputs(input, state, hx))
 
 
 class LSTMCell(_Cell):
@@ -158,11 +163,8 @@ class LSTMCell(_Cell):
     _gates = 4
     _state = CellBase._pair
 
-    def forward(
-        self, input: Array, state: tuple[Array, Array] | None = None
-    ) -> tuple[Array, Array]:
-        x = self._checked(input)
-        return lstm_step(self._weights(), x, self._state(x, state))
+    def forward(self, input: Array, state: Any = None, *, hx: Any = None) -> tuple[Array, Array]:
+        return lstm_step(self._weights(), *self._inputs(input, state, hx))
 
 
 class LayerNormLSTMCell(CellBase):
@@ -197,11 +199,8 @@ class LayerNormLSTMCell(CellBase):
             LayerNorm(size, eps, True, bias, device, dtype) for size in (rows, rows, hidden_size)
         )
 
-    def forward(
-        self, input: Array, state: tuple[Array, Array] | None = None
-    ) -> tuple[Array, Array]:
-        x = self._checked(input)
-        h, c = self._state(x, state)
+    def forward(self, input: Array, state: Any = None, *, hx: Any = None) -> tuple[Array, Array]:
+        x, (h, c) = self._inputs(input, state, hx)
         gates = self.norm_ih(x @ self.weight_ih.T) + self.norm_hh(h @ self.weight_hh.T)
         i, f, g, o = split(gates, 4)
         c = sigmoid(f) * c + sigmoid(i) * np.tanh(g)

@@ -49,7 +49,7 @@ def _converted(x: Any, who: str, what: str) -> Array:
     except ValueError:
         raise dc.ShapeError(
             f"the {what} of {who} is a {type(x).__name__} whose items differ in shape",
-            "pad them to one shape",
+            "pad them to one shape; of what a recurrent layer returns, pass on only item 0",
         ) from None
 
 
@@ -81,6 +81,8 @@ def beside(x: Array, values: Array) -> Array:
 
 def as_integers(x: Any, who: str, what: str) -> Array:
     x = as_array(x, who, what)
+    if not x.size:  # an empty list becomes an array of floats
+        return x.astype(np.int64)
     if x.dtype.kind not in "iu":
         raise dc.DTypeError(f"{who} got {what} of dtype {x.dtype}", "give integers")
     return x

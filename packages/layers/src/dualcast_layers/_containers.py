@@ -75,6 +75,25 @@ class _Ordered(_Container):
             self.append(module)
         return self
 
+    __iadd__ = extend
+
+    def insert(self, index: int, module: Item) -> Self:
+        """Add a layer before this position. All layers are then named by their positions."""
+        self._require_layer(str(index), module)
+        layers = list(self)
+        layers.insert(index, module)
+        return self._renumbered(layers)
+
+    def __delitem__(self, index: int | slice) -> None:
+        """As in PyTorch, the other layers are then named by their positions."""
+        gone = self._names[index] if isinstance(index, slice) else [self._name_at(index)]
+        self._renumbered(self._layers(name for name in self._names if name not in gone).values())
+
+    def _renumbered(self, layers: Iterable[Item]) -> Self:
+        for name in self._names:
+            delattr(self, name)
+        return self.extend(layers)
+
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getattribute__, self._names)
 

@@ -8,7 +8,7 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
 from dualcast_layers._activations import logsigmoid
-from dualcast_layers._checks import Array, as_array, as_floats, beside
+from dualcast_layers._checks import Array, as_array, as_floats, beside, narrowed, widened
 from dualcast_layers._options import choice, number, positive
 
 
@@ -64,8 +64,9 @@ def mse_loss(input: Array, target: Array, *, reduction: str = "mean", weight: An
     With a ``weight`` for each element, the mean divides by the sum of the weights.
     """
     x, y = _matching(input, target, "mse_loss")
-    weights = _spread(weight, x, "mse_loss")
-    return reduced(_weighted(np.square(x - y), weights), reduction, "mse_loss", weights)
+    difference, weights = x - y, _spread(weight, x, "mse_loss")
+    losses = _weighted(np.square(widened(difference)), weights)
+    return narrowed(reduced(losses, reduction, "mse_loss", weights), difference)
 
 
 @portable

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import dataclasses
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -113,7 +112,7 @@ def convert_sync_batchnorm(module: Model) -> Model:
         )
     layers = [
         part
-        for part in _parts(module, set())
+        for part in dc.Module.modules(module)
         if isinstance(part, _BatchNorm) and not isinstance(part, SyncBatchNorm)
     ]
     for layer in layers:
@@ -126,22 +125,3 @@ def convert_sync_batchnorm(module: Model) -> Model:
         layer.__class__ = SyncBatchNorm
         layer.process_group = None
     return module
-
-
-def _parts(node: Any, seen: set[int]) -> Iterator[Any]:
-    """All that a module holds, in the places where it looks for cells."""
-    if id(node) in seen:
-        return
-    seen.add(id(node))
-    yield node
-    children: Any = ()
-    if isinstance(node, dict):
-        children = node.values()
-    elif isinstance(node, list | tuple | collections.deque):
-        children = node
-    elif isinstance(node, dc.Module) or hasattr(type(node), "__dataclass_fields__"):
-        state: Any = object.__getstate__(node)  # its __dict__, or that and its slots
-        spaces = state if isinstance(state, tuple) else [state]
-        children = [child for space in spaces if space for child in space.values()]
-    for child in children:
-        yield from _parts(child, seen)

@@ -6,7 +6,10 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+
 import dualcast as dc
+from dualcast.extend import keep_beside
 from dualcast_layers._checks import Array, as_array
 
 
@@ -58,6 +61,7 @@ class Targets:
 
     def __init__(self, tree: Any, who: str) -> None:
         self.who, self.all = who, _by_name(tree, who)
+        self._kept: list[tuple[dc.State, dc.Parameter]] = []
         for name, leaf in self.all.items():
             if not isinstance(leaf, dc.Parameter):
                 raise dc.DTypeError(
@@ -74,8 +78,19 @@ class Targets:
         first = {cell: name for name, cell in reversed(self.all.items())}
         self.distinct = {name: cell for name, cell in self.all.items() if first[cell] == name}
 
+    def companion(self, name: str, contents: Any) -> dc.State:
+        """A new cell that ``model.to`` takes along with this parameter."""
+        self._kept.append((cell := dc.State(contents), self.all[name]))
+        keep_beside(*self._kept[-1])
+        return cell
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        for pair in self._kept:
+            keep_beside(*pair)
+
     def gradients(self, tree: Any) -> dict[str, Array]:
-        """A gradient of the right shape and dtype for each parameter that is not frozen."""
+        """A gradient for each parameter that is not frozen, in its dtype or at least float32."""
         given = gradients_by_name(tree, self.who)
         wanted = [name for name, cell in self.distinct.items() if cell.requires_grad]
         missing = [name for name in wanted if name not in given]
@@ -96,4 +111,4 @@ class Targets:
                 f"of shape {parameter.shape}",
                 "differentiate the same tree that the optimiser was given",
             )
-        return gradient.astype(parameter.dtype, copy=False)
+        return gradient.astype(np.promote_types(parameter.dtype, np.float32), copy=False)

@@ -11,7 +11,7 @@ import numpy as np
 
 import dualcast as dc
 from dualcast.extend import portable
-from dualcast_layers._checks import Array, as_array
+from dualcast_layers._checks import Array, as_array, widened
 from dualcast_layers._layer import Layer
 from dualcast_layers._named import Targets
 from dualcast_layers._options import number
@@ -44,7 +44,10 @@ class Optimizer(Layer, abc.ABC):
         self.rate = dc.State(0.0)
         self.lr = lr
         self.state = {
-            name: {key: dc.State(value) for key, value in self._start(parameter.value).items()}
+            name: {
+                key: self._targets.companion(name, value)
+                for key, value in self._start(parameter.value).items()
+            }
             for name, parameter in self._targets.distinct.items()
         }
 
@@ -52,9 +55,11 @@ class Optimizer(Layer, abc.ABC):
     def _averages(self) -> list[str]:
         """The names of the arrays that are kept for each parameter. They start at zero."""
 
+    @portable
     def _start(self, parameter: Array) -> Memory:
+        wide = widened(parameter)  # in float16, eps and the square of a small gradient would be 0
         # The step is counted for each parameter, since a frozen one sits some out.
-        return {"step": 0} | {name: dc.numpy.zeros_like(parameter) for name in self._averages()}
+        return {"step": 0} | {name: dc.numpy.zeros_like(wide) for name in self._averages()}
 
     def _decayed(self, parameter: Array, gradient: Array, lr: Any) -> tuple[Array, Array]:
         if not self.weight_decay:
@@ -76,15 +81,20 @@ class Optimizer(Layer, abc.ABC):
         The function gets the number of steps taken so far. It is run by ``dc.broadcast``, so it
         may use ``if`` and ``math`` under ``jit`` too.
         """
-        if self._schedule is None:
-            return self.rate.value
-        return _checked_rate(dc.broadcast(self._schedule, dc.numpy.asarray(self.steps.value)))
+        if self._schedule is not None:
+            return _checked_rate(dc.broadcast(self._schedule, dc.numpy.asarray(self.steps.value)))
+        if self.rate.value is None:
+            raise dc.StateError(
+                f"this {type(self).__name__} was saved with a schedule, which no file holds",
+                "set its lr to that schedule, or to a number",
+            )
+        return self.rate.value
 
     @lr.setter
     def lr(self, lr: Any) -> None:
         who = type(self).__name__
         if callable(lr):
-            self._schedule = lr
+            self._schedule, self.rate.value = lr, None
             return
         if isinstance(lr, int | float | np.generic | str | None):
             self.rate.value = number(lr, who, "lr")
@@ -107,7 +117,7 @@ class Optimizer(Layer, abc.ABC):
         for name, gradient in gradients.items():
             parameter, memory = self._targets.distinct[name], self._memory(name)
             gradient = -gradient if self.maximize else gradient
-            value, gradient = self._decayed(parameter.value, gradient, lr)
+            value, gradient = self._decayed(widened(parameter.value), gradient, lr)
             moved = value - self._movement(gradient, memory, lr)
             writes[parameter] = moved.astype(parameter.dtype, copy=False)
             writes |= {self.state[name][key]: new for key, new in memory.items()}

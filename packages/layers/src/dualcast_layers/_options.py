@@ -30,7 +30,9 @@ def count(value: Any, who: str, name: str, least: int = 1) -> int:
 
 def counts(value: Any, rank: int, who: str, name: str, least: int = 1) -> tuple[int, ...]:
     """One integer for each of ``rank`` axes, from one for all or one for each."""
-    values = value if isinstance(value, tuple | list) else (value,) * rank
+    values = value.tolist() if isinstance(value, np.ndarray) else value
+    values = values if isinstance(values, tuple | list) else [values]
+    values = values * rank if len(values) == 1 else values
     if len(values) != rank:
         raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give one integer, or {rank}")
     return tuple(count(item, who, name, least) for item in values)

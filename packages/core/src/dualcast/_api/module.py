@@ -3,24 +3,33 @@
 from __future__ import annotations
 
 import collections
-import copy
-import operator
 import types
+import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Self
+from contextvars import ContextVar
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
-from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, TracingError
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
 from dualcast._trace.placement import portable
-from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 from dualcast._trace.undoing import all_or_nothing
+
+#: The modules that the running call of ``train`` has entered, since they may form a cycle.
+_switching: ContextVar[frozenset[int]] = ContextVar("switching", default=frozenset())
+
+
+class IncompatibleKeys(NamedTuple):
+    """What ``load_state_dict(..., strict=False)`` passed over."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 def _slots(kind: type) -> list[str]:
@@ -28,7 +37,7 @@ def _slots(kind: type) -> list[str]:
     return [k for base in bases for k in base if isinstance(base[k], types.MemberDescriptorType)]
 
 
-def _children(node: Any) -> Iterator[tuple[Any, Any]]:
+def children(node: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(node, Module):
         yield from vars(node).items()
         yield from ((k, getattr(node, k)) for k in _slots(type(node)) if hasattr(node, k))
@@ -46,16 +55,25 @@ def members(node: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[
         return
     if isinstance(node, (State, Module)):
         yield name, node
-    for key, child in _children(node):
+    for key, child in children(node):
         yield from members(child, f"{name}.{key}" if name else str(key), (*above, id(node)))
+
+
+def _submodules(node: Any, above: tuple[int, ...] = ()) -> Iterator[Module]:
+    """The modules in ``node`` that are in no other module there."""
+    for _, child in children(node):
+        if isinstance(child, Module):
+            yield child
+        elif id(child) not in above:
+            yield from _submodules(child, (*above, id(child)))
 
 
 def _dotted(contents: Any, name: str) -> Iterator[str]:
     """A name for each leaf of a cell's contents."""
-    children = list(_children(contents))
-    if not children:
+    parts = list(children(contents))
+    if not parts:
         yield from [name] * len(flatten(contents)[0])
-    for key, child in children:
+    for key, child in parts:
         yield from _dotted(child, f"{name}.{key}")
 
 
@@ -116,6 +134,24 @@ class Module(Opaque):
             )
         return named
 
+    def modules(self) -> list[Module]:
+        """This module and all those in it, each once, the outer ones first."""
+        return list({id(m): m for _, m in members(self) if isinstance(m, Module)}.values())
+
+    def apply(self, fn: Callable[[Module], object]) -> Self:
+        """Call ``fn`` once on each module in this one, and then on this one."""
+        seen = {id(self)}
+
+        def visit(module: Module) -> None:
+            for child in list(_submodules(module)):
+                if id(child) not in seen:
+                    seen.add(id(child))
+                    visit(child)
+            fn(module)
+
+        visit(self)
+        return self
+
     def _cells(self) -> list[State]:
         return [cell for _, cell in members(self) if isinstance(cell, State)]
 
@@ -132,11 +168,18 @@ class Module(Opaque):
             for key, leaf in zip(_dotted(cell.value, name), flatten(cell.value)[0])
         }
 
-    def load_state_dict(self, state_dict: Mapping[str, Any], strict: bool = True) -> None:
+    def load_state_dict(
+        self, state_dict: Mapping[str, Any], strict: bool = True
+    ) -> IncompatibleKeys:
         """Copy arrays into the cells, which keep their dtype and device. All or nothing.
 
-        With ``strict=False``, missing and unexpected keys are passed over.
+        With ``strict=False``, missing and unexpected keys are passed over, and returned.
         """
+        if isinstance(state_dict, Module) or not hasattr(state_dict, "keys"):
+            raise DTypeError(
+                f"load_state_dict needs a dict of arrays, and got a {type(state_dict).__name__}",
+                "pass other.state_dict(); for a file, write dc.load(path, into=model)",
+            )
         cells = self._persistent()
         keys = dict.fromkeys(key for name, cell in cells for key in _dotted(cell.value, name))
         missing = [key for key in keys if key not in state_dict]
@@ -155,12 +198,20 @@ class Module(Opaque):
                 for key, leaf in zip(_dotted(cell.value, name), leaves)
             )
         store(writes)
+        return IncompatibleKeys(missing, unexpected)
 
     def train(self, mode: bool = True) -> Self:
-        """Put this module and those in it in training mode."""
-        for _, member in members(self):
-            if isinstance(member, Module):
-                object.__setattr__(member, "training", bool(mode))
+        """Put this module and those in it in training mode, each through its own ``train``."""
+        if not isinstance(mode, int | np.integer | np.bool_):
+            raise ArgumentError(f"train got mode={mode!r}", "give True or False, or call eval()")
+        object.__setattr__(self, "training", bool(mode))
+        token = _switching.set(_switching.get() | {id(self)})
+        try:
+            for child in _submodules(self):
+                if id(child) not in _switching.get():
+                    type(child).train(child, mode)
+        finally:
+            _switching.reset(token)
         return self
 
     def eval(self) -> Self:
@@ -170,26 +221,49 @@ class Module(Opaque):
     def requires_grad_(self, flag: bool = True) -> Self:
         """Freeze or unfreeze every parameter. Frozen ones are left out of gradients."""
         for parameter in self.parameters().values():
-            parameter.requires_grad = bool(flag)
+            parameter.requires_grad_(flag)
         return self
 
-    def to(self, device: str | None = None, dtype: Any = None) -> Self:
-        """Move every cell to ``device``, and convert the floating-point ones to ``dtype``."""
+    def to(self, device: Any = None, dtype: Any = None) -> Self:
+        """Move every cell to ``device``, and convert the floating-point ones to ``dtype``.
+
+        A dtype may also come first. What an optimiser keeps for a parameter goes along with it.
+        """
+        if dtype is None and isinstance(device, type | np.dtype):
+            device, dtype = None, device
         if dtype is not None and np.dtype(dtype).kind != "f":
             raise DTypeError(f"cannot convert a module to {np.dtype(dtype)}", "give a float dtype")
         if not isinstance(device, str | None):
-            raise ArgumentError(f"{device!r} is not a device name", "for a dtype, write dtype=...")
-
-        def converted(leaf: Any) -> Any:
-            if is_weak(leaf):
-                return leaf
-            value = lower(leaf)
-            if dtype is not None and value.dtype.kind == "f":
-                value = cast(value, np.dtype(dtype))
-            return stored_leaf(value if device is None else moved(value, device), weak=False)
-
-        store({cell: map_leaves(converted, cell.value) for cell in self._cells()})
+            raise ArgumentError(
+                f"{device!r} is not a device name", "give one of dc.backends(), or a NumPy dtype"
+            )
+        cells = self._cells()
+        wide = None if dtype is None else np.promote_types(dtype, np.float32)
+        alive = [c for cell in cells for ref in cell._companions if (c := ref()) is not None]
+        dtypes = dict.fromkeys(cells, dtype) | dict.fromkeys(alive, wide)
+        store({cell: _converted(cell, device, wanted) for cell, wanted in dtypes.items()})
         return self
+
+
+def keep_beside(cell: State, parameter: State) -> None:
+    """Have ``Module.to`` convert ``cell`` whenever it converts ``parameter``, to at least float32.
+
+    The link keeps neither alive. Copies and pickles lack it, so make it again in ``__setstate__``.
+    """
+    others = [ref for ref in parameter._companions if ref() is not None and ref() is not cell]
+    parameter._companions = (*others, weakref.ref(cell))
+
+
+def _converted(cell: State, device: str | None, dtype: Any) -> Any:
+    def converted(leaf: Any) -> Any:
+        if is_weak(leaf):
+            return leaf
+        value = lower(leaf)
+        if dtype is not None and value.dtype.kind == "f":
+            value = cast(value, np.dtype(dtype))
+        return stored_leaf(value if device is None else moved(value, device), weak=False)
+
+    return map_leaves(converted, cell.value)
 
 
 def _counts(module: Module) -> str:
@@ -200,6 +274,8 @@ def _counts(module: Module) -> str:
 
 
 def _loaded(key: str, new: Any, old: Any) -> Any:
+    if not isinstance(new, np.ndarray) and not is_numeric(new) and hasattr(new, "__array__"):
+        new = np.asarray(new)  # a tensor of PyTorch's, say
     value, current = lower_argument(new, f"the entry {key!r}"), lower(old)
     if value.shape != current.shape:
         raise ShapeError(
@@ -216,43 +292,3 @@ def _loaded(key: str, new: Any, old: Any) -> Any:
 
 def trainable(module: Module) -> dict[str, Parameter]:
     return {name: p for name, p in module.parameters().items() if p.requires_grad}
-
-
-def with_contents(cell: State, contents: Any) -> State:
-    """A new cell like this one."""
-    new = object.__new__(type(cell))
-    new.__setstate__(cell._settings() | {"_value": contents})
-    return new
-
-
-def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
-    """A copy of the modules in a tree, with each cell replaced once, so that ties survive."""
-    found = {id(member): member for _, member in members(tree)}
-    copies = {k: replace(x) if isinstance(x, State) else copy.copy(x) for k, x in found.items()}
-    replaced = {x for key, x in found.items() if isinstance(x, State) and copies[key] is not x}
-    rebound: list[Any] = []
-
-    def visit(node: Any) -> Any:
-        if id(node) in copies:
-            return copies[id(node)]
-        leaves, structure = flatten(node)
-        if structure.kind is not None:
-            new = [visit(leaf) for leaf in leaves]
-            return node if all(map(operator.is_, new, leaves)) else structure.build(new)
-        if is_numeric(node) or replaced.isdisjoint(Reach([node]).cells):
-            return node
-        # A bound method, say. Left as it is, it would go on using the original's parameters.
-        rebound.append(copy.deepcopy(node, dict(copies)))
-        return rebound[-1]
-
-    for key, member in found.items():
-        if isinstance(member, Module):
-            for name, child in _children(member):
-                object.__setattr__(copies[key], name, visit(child))
-    for node in rebound:
-        if not replaced.isdisjoint(Reach([node]).cells):
-            raise TracingError(
-                f"cannot copy the module: its attribute {node!r} closes over the original's cells",
-                "make that function a method of the module",
-            )
-    return map_leaves(lambda leaf: copies.get(id(leaf), leaf), tree)

@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.arguments import Flat
+from dualcast._api.copying import rebuilt, with_contents
 from dualcast._api.devices import moved
-from dualcast._api.module import Module, rebuilt, trainable, with_contents
+from dualcast._api.module import Module, trainable
 from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place

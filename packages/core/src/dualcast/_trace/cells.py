@@ -49,6 +49,8 @@ class State(ArrayLike, Opaque):
     _ambient = False
     #: Work on any device reads it, so it is brought back from the one that last wrote it.
     _stays_on_host = False
+    #: Weak references to the cells that ``Module.to`` converts along with this one.
+    _companions: tuple[Callable[[], State | None], ...] = ()
 
     def __init__(self, value: Any, *, persistent: bool = True) -> None:
         self.persistent = persistent
@@ -83,7 +85,8 @@ class State(ArrayLike, Opaque):
 
     def _settings(self) -> dict[str, Any]:
         """The attributes that a copy takes over."""
-        return {k: v for k, v in vars(self).items() if k not in ("_watchers", "_version")}
+        own = ("_watchers", "_version", "_companions")
+        return {k: v for k, v in vars(self).items() if k not in own}
 
     def __getstate__(self) -> dict[str, Any]:
         return self._settings() | {"_value": self.value}
@@ -102,6 +105,17 @@ class Parameter(State):
     def __init__(self, value: Any, requires_grad: bool = True) -> None:
         self.requires_grad = requires_grad
         super().__init__(value)
+
+    def requires_grad_(self, flag: bool = True) -> Self:
+        """Freeze or unfreeze this parameter, as a module's method of this name does."""
+        self.requires_grad = bool(flag)
+        return self
+
+    def _no_data(self, *_: Any) -> Any:
+        raise AttributeError("a Parameter has no .data: read and assign .value")
+
+    #: PyTorch's name for the contents. Assigning to it would otherwise pass, and do nothing.
+    data = property(_no_data, _no_data)
 
     def _checked(self, value: Any) -> Any:
         value = _detached(np.array(value) if isinstance(value, (list, tuple, float)) else value)

@@ -1,0 +1,63 @@
+"""Copies of modules in which some cells are replaced."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import types
+from collections.abc import Callable
+from typing import Any
+
+from dualcast._api.module import Module, children, members
+from dualcast._base.errors import TracingError
+from dualcast._base.trees import flatten, map_leaves
+from dualcast._trace.boundary import is_numeric
+from dualcast._trace.cells import State
+from dualcast._trace.reach import Reach
+
+
+def _cells_of(node: Any) -> set[State]:
+    """The cells that a function can read, or that any other object holds."""
+    has_code = callable(node) or isinstance(node, types.ModuleType)
+    return Reach([node, None if has_code else getattr(node, "__dict__", None)]).cells
+
+
+def with_contents(cell: State, contents: Any) -> State:
+    """A new cell like this one."""
+    new = object.__new__(type(cell))
+    new.__setstate__(cell._settings() | {"_value": contents})
+    return new
+
+
+def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
+    """A copy of the modules in a tree, with each cell replaced once, so that ties survive."""
+    found = {id(member): member for _, member in members(tree)}
+    copies = {k: replace(x) if isinstance(x, State) else copy.copy(x) for k, x in found.items()}
+    replaced = {x for key, x in found.items() if isinstance(x, State) and copies[key] is not x}
+    rebound: list[Any] = []
+
+    def visit(node: Any) -> Any:
+        if id(node) in copies:
+            return copies[id(node)]
+        leaves, structure = flatten(node)
+        if structure.kind is not None:
+            new = [visit(leaf) for leaf in leaves]
+            return node if all(map(operator.is_, new, leaves)) else structure.build(new)
+        if is_numeric(node) or replaced.isdisjoint(cells := _cells_of(node)):
+            return node
+        # A bound method, or an optimiser's list of what it updates. Left as it is, it would go on
+        # using the original's parameters. Its cells that are not in the tree stay its own.
+        rebound.append(copy.deepcopy(node, {id(cell): cell for cell in cells} | copies))
+        return rebound[-1]
+
+    for key, member in found.items():
+        if isinstance(member, Module):
+            for name, child in children(member):
+                object.__setattr__(copies[key], name, visit(child))
+    for node in rebound:
+        if not replaced.isdisjoint(_cells_of(node)):
+            raise TracingError(
+                f"cannot copy the module: its attribute {node!r} closes over the original's cells",
+                "make that function a method of the module",
+            )
+    return map_leaves(lambda leaf: copies.get(id(leaf), leaf), tree)

@@ -1,0 +1,61 @@
+"""The methods that act on a module and on all those in it."""
+
+import types
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+
+
+class Holder(dc.Module):
+    def __init__(self, *parts):
+        self.weight, self.parts = dc.Parameter(np.ones(2)), {"inner": list(parts)}
+
+
+class AlwaysEvaluated(Holder):
+    def train(self, mode=True):
+        return super().train(False)
+
+
+def test_a_module_inside_may_override_train():
+    fixed = AlwaysEvaluated(Holder())
+    model = Holder(fixed, Holder())
+    fixed.owner = model
+    assert [m.training for m in model.train().modules()] == [True, False, False, True]
+    assert not any(m.training for m in model.eval().modules())
+    with pytest.raises(dc.ArgumentError, match="mode='eval'"):
+        model.train("eval")
+
+
+def test_a_module_that_is_used_twice_or_holds_its_owner_is_visited_once():
+    shared, visited = Holder(), []
+    shared.owner = model = Holder(shared, shared)
+    model.apply(visited.append)
+    assert (model.modules(), visited) == ([model, shared], [shared, model])
+
+
+def test_a_partial_load_reports_what_it_passed_over():
+    result = Holder(Holder()).load_state_dict({"weight": np.ones(2), "gain": 1}, strict=False)
+    assert (result.missing_keys, result.unexpected_keys) == (["parts.inner.0.weight"], ["gain"])
+
+
+@pytest.mark.parametrize("given", ["weights.safetensors", Holder(), None])
+def test_only_a_dict_is_loaded(given):
+    with pytest.raises(dc.DTypeError, match="needs a dict of arrays"):
+        Holder().load_state_dict(given, strict=False)
+
+
+def test_a_plain_object_in_a_copied_module_holds_the_copied_cells():
+    model = Holder()
+    model.helper = types.SimpleNamespace(watched=[model.weight])
+    twin = dc.to_numpy(model)
+    assert twin.helper.watched[0] is twin.weight is not model.weight
+
+
+def test_a_parameter_is_frozen_and_assigned_without_a_silent_miss():
+    model = Holder(Holder())
+    assert model.weight.requires_grad_(False) is model.weight
+    assert list(dc.grad(lambda m: np.sum(m.weight))(model)) == ["parts.inner.0.weight"]
+    with pytest.raises(AttributeError, match=r"assign \.value"):
+        model.weight.data = np.zeros(2)
