@@ -17,7 +17,7 @@ from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import DTypeError, ShapeError
-from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._numpy.promotion import value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
@@ -131,9 +131,15 @@ def to_numpy(tree: Any) -> Any:
 
 
 def synchronize(tree: Any) -> Any:
-    """Wait until the devices that hold a tree's arrays have computed them. Returns the tree."""
+    """Wait until the devices that hold a tree's arrays have computed them. Returns the tree.
+
+    Given the name of a device in place of a tree, it waits for that device.
+    """
     leaves = flatten(tree)[0]
-    cells = [cell for leaf in leaves if isinstance(leaf, Module) for cell in leaf._cells()]
-    for place in {x.place for x in stored_values([*leaves, *cells]) if type(x) is Resident}:
+    cells = [cell for leaf in leaves if isinstance(leaf, Opaque) for cell in leaf._cells()]
+    places = {x.place for x in stored_values([*leaves, *cells]) if type(x) is Resident}
+    if isinstance(tree, str) and (named := find_place(tree)):
+        places.add(named)
+    for place in places:
         place.backend.synchronize(place.device)
     return tree

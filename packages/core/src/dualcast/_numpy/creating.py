@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import here, placed
+from dualcast._backend.places import Resident, here, placed
 from dualcast._base.types import Value
 from dualcast._numpy import views
 from dualcast._numpy.dispatch import (
@@ -95,6 +95,8 @@ def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) 
     like = value_of(a)
     dtype = like.dtype if dtype is None else checked_dtype(dtype)
     result = full(like.shape if shape is None else shape, fill_value, dtype)
+    if type(like) is Resident and isinstance(result._now, np.generic):
+        return new_array(like.place.put(result._now))
     result._dense = result.ndim < 2 or getattr(
         a, "_dense", False
     )  # NumPy copies the layout of ``a``

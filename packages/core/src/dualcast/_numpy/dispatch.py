@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
@@ -108,9 +109,31 @@ def known_argument(x: Any) -> Any:
     return untraced(x, "using it as a count or a position") if isinstance(x, Traced) else x
 
 
+@functools.cache
+def _positional_names(function: Any) -> list[str]:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in function
+        return []
+    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+
+
+def _with_out_named(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """The same call, with ``out`` and all that follows it passed by keyword."""
+    names = _positional_names(function)
+    if "out" not in names[: len(args)] or len(args) > len(names):
+        return args, kwargs
+    first = names.index("out")
+    return args[:first], dict(**dict(zip(names[first:], args[first:])), **kwargs)
+
+
 @placing
 def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function on arguments among which are handles or cells."""
+    if len(args) > 2:  # NumPy has no ``out`` before the third place
+        args, kwargs = _with_out_named(function, args, kwargs)
     args = [_read_cells(arg) for arg in args]
     kwargs = {
         key: _read_cells(value)

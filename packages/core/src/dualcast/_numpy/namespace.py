@@ -28,6 +28,11 @@ CREATORS: set[Any] = {
     *(np.zeros, np.ones, np.empty, np.full, np.eye, np.identity, np.linspace, np.arange),
     *(np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.array, np.asarray, np.copy),
 }
+#: These also make an array from numbers alone, which must appear on the current device.
+_TABLES: set[Any] = {
+    *(np.tri, np.logspace, np.geomspace, np.indices, np.fromfunction, np.fromiter, np.vander),
+    *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
+}
 
 
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -39,7 +44,7 @@ def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
         if device is not None or like is not None:
             with at(place_for([like]) if device is None else find_place(device)):
                 return create(function, [*map(_moved_here, args)], kwargs, told=True)
-        if _holds_native((*args, *kwargs.values())):
+        if _holds((*args, *kwargs.values()), lambda x: owner_of(type(x))):
             return portable(lambda *a, **k: plain(function, a, k))(*args, **kwargs)
         return plain(function, args, kwargs)
 
@@ -47,10 +52,10 @@ def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _holds_native(x: Any) -> bool:
+def _holds(x: Any, wanted: Callable[[Any], Any]) -> bool:
     if type(x) in (list, tuple):
-        return any(map(_holds_native, x))
-    return type(x) not in PYTHON_NUMBERS and owner_of(type(x)) is not None
+        return any(_holds(item, wanted) for item in x)
+    return type(x) not in PYTHON_NUMBERS and bool(wanted(x))
 
 
 def _moved_here(x: Any) -> Any:
@@ -64,7 +69,15 @@ def _moved_here(x: Any) -> Any:
 def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if holds_traced((*args, *kwargs.values())):
         return call_numpy(function, args, kwargs)
-    return function(*args, **kwargs)
+    result, place = function(*args, **kwargs), here.get()
+    if place is None:
+        return result
+
+    def put(x: Any) -> Any:
+        made = _is_from_numbers(x, (*args, *kwargs.values())) and x.shape
+        return as_result(place.put(x)) if made else x
+
+    return type(result)(map(put, result)) if type(result) in (list, tuple) else put(result)
 
 
 def create(
@@ -81,7 +94,9 @@ def create(
         return public(result._now) if outside and _is_native(result._now) else result
     result = function(*args, **kwargs)
     place = here.get()
-    if place is not None and _is_from_numbers(result, arguments) and (told or result.shape):
+    # A list is converted whatever it holds, as it would be where it met a device's array.
+    sources = [x for x in arguments if type(x) not in (list, tuple)]
+    if place is not None and _is_from_numbers(result, sources) and (told or result.shape):
         filled = function in (np.zeros, np.ones, np.empty) and result.size
         return as_result(
             place.filled(result.shape, result.flat[0]) if filled else place.put(result)
@@ -94,7 +109,7 @@ def create(
 def _is_from_numbers(result: Any, arguments: Sequence[Any]) -> bool:
     if type(result) is not np.ndarray or result.dtype.kind not in "biuf":
         return False
-    return not any(isinstance(x, np.ndarray) and x.shape for x in arguments)
+    return not _holds(arguments, lambda x: isinstance(x, np.ndarray) and x.ndim > 0)
 
 
 def _is_native(value: Value) -> bool:
@@ -118,7 +133,7 @@ def lookup(module: str, name: str) -> Any:
     value = getattr(importlib.import_module(module), name)
     if not callable(value) or isinstance(value, np.ufunc):
         return value
-    if value not in FUNCTIONS and value not in CREATORS:
+    if not any(value in table for table in (FUNCTIONS, CREATORS, _TABLES)):
         return value
     wrapper = _widened(value)
     wrapper.__module__, wrapper.__qualname__ = f"dualcast.{module}", name  # for pickle

@@ -10,7 +10,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.registry import devices_may_appear, owner_of, registry
+from dualcast._backend.registry import devices_may_appear, owner_of
 from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
@@ -67,7 +67,7 @@ def place_for(items: Iterable[Any], *callables: Any) -> Place | None:
         return None
     items = list(items)
     decided, place = _search(items)
-    if decided or place is not None or innermost.get() is not None or not registry.places:
+    if decided or place is not None or innermost.get() is not None:
         return place
     leaves = flatten(items)[0]
     decided, place = _search(cell for x in leaves if isinstance(x, Opaque) for cell in x._cells())

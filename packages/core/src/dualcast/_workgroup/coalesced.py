@@ -23,6 +23,8 @@ _OWN_COLUMNS = 4
 _GROUPS_PER_UNIT = 8
 #: The least and the most elements for a work-item, without reductions and with them.
 _ELEMENTS = (1, 4), (16, 256)
+#: The least for a costly kernel, whose own work already outweighs the steps in local memory.
+_LEAST_IF_COSTLY = 4
 #: Up to this cost the loop is unrolled, so that several loads are under way at once.
 _WORTH_UNROLLING = 100
 
@@ -39,6 +41,8 @@ def _lanes(nest: Nest, group: int) -> int:
 
 def _tile_shape(nest: Nest, target: Target, lanes: int) -> tuple[int, int]:
     group, (least, most) = target.group_size, _ELEMENTS[bool(nest.reductions)]
+    if nest.kernel.cost > _WORTH_UNROLLING:
+        least = min(least, _LEAST_IF_COSTLY)
     share = nest.size // (group * target.limits.compute_units * _GROUPS_PER_UNIT)
     each = min(max(share, least), most)
     along = min(ceil_div(nest.shape[-1], lanes), _OWN_COLUMNS if nest.has_columns else each)
