@@ -10,6 +10,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from dualcast._api import streams
+from dualcast._api.devices import homes, kept_on
 from dualcast._api.effects import HostDraws
 from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
 from dualcast._api.wrapper import Wrapper, liftable, require_callable
@@ -155,6 +156,8 @@ class _Trace:
     def run(self, operands: list[Value], versions: dict[State, int]) -> Any:
         staged = self.staged
         results, writes = staged.outcome(self._outputs(operands))
+        if self.place is not None:
+            results = kept_on(self.place, results, staged.result.signatures)
         result = staged.result.build(results, _fresh_result)
         if writes:
             _commit({c: staged.writes[c].stored(values) for c, values in writes.items()}, versions)
@@ -181,7 +184,7 @@ class _Jitted(Wrapper):
             args = tuple(_Static(x) if i in self._static else x for i, x in enumerate(args))
             kwargs = {k: _Static(x) if k in self._static else x for k, x in kwargs.items()}
         arguments, values = Template.of((args, kwargs), is_traced_argument)
-        key = (arguments.structure, tuple(map(_static_key, arguments.leaves)))
+        key = (arguments.structure, tuple(map(_static_key, arguments.leaves)), homes(values))
         while True:
             try:
                 return self._run(arguments, key, values)
@@ -199,7 +202,7 @@ class _Jitted(Wrapper):
                 return trace.run([*values, *cells, *trace.staged.captured], versions)
             cause = repr(change) if change else "the shape, dtype or device of a cell"
         with at(place_for([*values, *arguments.static], self._function)):
-            trace = self._trace(arguments, key, cause)
+            trace = self._trace(arguments, values, key, cause)
         versions = {cell: cell._version for cell in trace.staged.writes}
         operands = trace.staged.operands(values)
         trace.place = place_for(operands[: len(operands) - len(trace.staged.captured)])
@@ -209,7 +212,7 @@ class _Jitted(Wrapper):
         args, kwargs = call
         return self._function(*map(_unwrapped, args), **{k: _unwrapped(kwargs[k]) for k in kwargs})
 
-    def _trace(self, arguments: Template, key: Hashable, cause: str) -> _Trace:
+    def _trace(self, arguments: Template, values: list[Value], key: Hashable, cause: str) -> _Trace:
         roots = [self._function, UFUNC_RULES, *map(_unwrapped, arguments.static)]
         guard = Guard(roots)
         draws = HostDraws(guard.reach)
@@ -217,6 +220,7 @@ class _Jitted(Wrapper):
             self._call,
             arguments,
             "jit",
+            first=values,
             is_traced=is_traced_argument,
             surviving=lambda result: Reach([*roots, *flatten(result)[0]]).cells,
         )

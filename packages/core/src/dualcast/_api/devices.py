@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from dualcast._backend.places import Place, moved_to, place_of
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualcast._backend.places import Place, Resident, goes_along, moved_to, place_of
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import TracingError
 from dualcast._base.types import Value
+from dualcast._trace.boundary import Signature
 from dualcast._trace.levels import Tracer
 from dualcast._trace.placement import place_for
 
@@ -28,3 +33,22 @@ def placed_like(value: Value, like: Value) -> Value:
     if not Place.in_use or isinstance(value, Tracer) or isinstance(like, Tracer):
         return value
     return moved_to(value, place_of([like]))
+
+
+def homes(values: Sequence[Value]) -> tuple[tuple[int, Place], ...]:
+    """The positions and devices of the whole arrays that are not on the host."""
+    if not Place.in_use:
+        return ()
+    return tuple([(i, x.place) for i, x in enumerate(values) if type(x) is Resident and x.size > 1])
+
+
+def kept_on(place: Place, results: Sequence[Value], types: Sequence[Signature]) -> list[Value]:
+    """A compiled call's results, with the floats that were folded on the host on its device."""
+
+    def is_folded(x: Value) -> bool:
+        on_host = isinstance(x, (np.ndarray, np.generic))
+        return on_host and goes_along(x) and x.dtype.kind == "f" and x.dtype in place.dtypes(None)
+
+    return [
+        moved_to(x, place) if not t.weak and is_folded(x) else x for x, t in zip(results, types)
+    ]

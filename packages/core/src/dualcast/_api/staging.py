@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._api.wrapper import call_user
+from dualcast._backend.places import Place
 from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import Value
+from dualcast._compiler.hosting import require_one_device
 from dualcast._interp.stage import StageLevel
 from dualcast._ir.graph import Graph
 from dualcast._trace.boundary import (
@@ -146,6 +148,7 @@ def stage_function(
     *,
     cell_types: Mapping[State, TreeType] = {},
     examples: Sequence[Value] | None = None,
+    first: Sequence[Value] | None = None,
     is_traced: Callable[[Any], bool] = is_numeric,
     surviving: Callable[[Any], Collection[State]] = lambda result: (),
 ) -> Staged:
@@ -154,6 +157,7 @@ def stage_function(
     Args:
         cell_types: the types to assume for some cells, in place of those that they have now.
         examples: the arguments' values, if the graph is only for them and Python may look at them.
+        first: the arguments' values in the first call, whose devices are then checked.
         is_traced: which leaves of the result are outputs of the graph.
         surviving: given the result, the cells that outlive the call. Any other cell that was made
             during it is a local variable.
@@ -168,13 +172,15 @@ def stage_function(
         )
 
     with StageLevel(name, one_off=examples is not None) as level, Frame(load) as frame:
-        given = examples or [None] * len(arguments.signatures)
+        given = examples or first or [None] * len(arguments.signatures)
         tracers = [level.input(s.type, value) for s, value in zip(arguments.signatures, given)]
         result = call_user(function, arguments.build(tracers, as_input))
         template, outs = Template.of(result, is_traced)
         kept = surviving(result) if frame.born else ()
         written = {c: x for c, x in frame.writes().items() if c not in frame.born or c in kept}
         outs += [lower(leaf) for leaf in flatten(list(written.values()))[0]]
+        if first is not None and Place.in_use:
+            require_one_device(level.nodes, level.example)
         graph, captured = level.finish(outs)
     writes = {cell: TreeType.of(contents) for cell, contents in written.items()}
     return Staged(graph, captured, template, reads, writes, frame.born & set(writes))

@@ -15,6 +15,7 @@ from dualcast._base.errors import BackendError
 from dualcast._base.types import ArrayType, DType, Shape, Value, type_of
 from dualcast._compiler import views
 from dualcast._compiler.copying import copy_kernel
+from dualcast._compiler.hosting import bound_operands
 from dualcast._compiler.program import Compiled, one_node
 from dualcast._interp.stage import trace_closed
 from dualcast._ir.graph import Graph, Node
@@ -36,7 +37,8 @@ class LibraryPlace(Place):
         function = self.backend.op(primitive)
 
         def run(*args: Value, **params: Any) -> Value:
-            operands = [self.accept(arg) for arg in args]
+            bound = len(bound_operands(primitive, args))
+            operands = [*map(self.accept, args[:bound]), *map(self.put, args[bound:])]
             # Native code trusts the shapes, so unlike on the host they are checked first.
             (result,) = primitive.infer([*map(type_of, operands)], params)
             self.require(result.dtype)

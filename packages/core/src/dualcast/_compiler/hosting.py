@@ -6,12 +6,57 @@ or the random state costs no launch, and a Python float needs no float64 on the 
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
-from dualcast._backend.places import goes_along, grows, mixed_devices
-from dualcast._base.types import type_of
+from dualcast._backend.places import Resident, goes_along, grows, is_uniform, mixed_devices
+from dualcast._backend.registry import HOST
+from dualcast._base.types import Value, type_of
 from dualcast._compiler.vocabulary import assemble, fail_if, lanewise, times
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Primitive
+from dualcast._ops.structure import gather, scatter
+from dualcast._trace.levels import known
+
+T = TypeVar("T")
+
+
+def bound_operands(primitive: Primitive, operands: Sequence[T]) -> Sequence[T]:
+    """The operands that must be on the operation's device. Indices are sent there."""
+    if primitive is fail_if or not primitive.on_backend:  # a loop's own graphs are split in turn
+        return ()
+    return operands[:1] if primitive in (gather, scatter) else operands
+
+
+def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | None]) -> None:
+    """Raise where eager code would, even in work that is about to be pruned.
+
+    Args:
+        given: the value of a variable that no node makes, if it is known.
+    """
+    homes: dict[Var, str | None] = {}
+
+    def names(atoms: Sequence[Atom]) -> set[str]:
+        variables = [atom for atom in atoms if isinstance(atom, Var)]
+        homes.update({var: _home(given(var)) for var in variables if var not in homes})
+        return {name for var in variables if (name := homes[var])}
+
+    for node in nodes:
+        if len(met := names(bound_operands(node.primitive, node.inputs))) > 1:
+            raise mixed_devices(*sorted(met)[:2])
+        device = min(names(node.inputs) - {HOST}, default=None)
+        for var in node.outputs:
+            on_host = None if goes_along(var) else min(met, default=None)
+            # A loop or a branch may hand back any operand, so nothing is known of its results.
+            homes[var] = (device or on_host) if node.primitive.on_backend else None
+
+
+def _home(value: Value | None) -> str | None:
+    """The name of the device that a value ties an operation to."""
+    value = known(value)
+    if type(value) is Resident:
+        return value.place.name
+    return None if value is None or goes_along(value) or is_uniform(value) else HOST
 
 
 def _can_stay(node: Node) -> bool:
@@ -31,8 +76,8 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
             first.append(node)
             hosted.update(node.outputs)
             continue
-        # A loop or a branch takes anything, since its own graphs are split in turn.
-        if node.primitive.on_backend and any(v in hosted and not goes_along(v) for v in variables):
+        bound = bound_operands(node.primitive, node.inputs)
+        if any(isinstance(x, Var) and x in hosted and not goes_along(x) for x in bound):
             raise mixed_devices(device, "numpy")
         rest.append(node)
     read = [*(atom for node in rest for atom in node.inputs), *graph.outputs]

@@ -63,7 +63,7 @@ class StageLevel(Level):
     def input(self, array_type: ArrayType, example: Value | None = None) -> StageValue:
         var = Var(array_type)
         self.inputs.append(var)
-        if self.one_off and example is not None:
+        if example is not None:
             self._examples[var] = example
         return StageValue(self, var)
 
@@ -85,8 +85,7 @@ class StageLevel(Level):
         if id(value) not in self._captured:
             var = Var(type_of(value))
             self._captured[id(value)] = var, value
-            if self.one_off:
-                self._examples[var] = value
+            self._examples[var] = value
         return self._captured[id(value)][0]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import on_host
+from dualcast._backend.places import Resident, on_host
 from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array, lower
 from dualcast._trace.handles import Traced
@@ -58,7 +58,8 @@ class Guard:
         self._arrays = [
             (name, array, np.array(_contents(array)))
             for name, array in reach.arrays
-            if getattr(array, "nbytes", most_bytes) <= most_bytes
+            if type(array) is not Resident  # it never changes, so it need not leave its device
+            and getattr(array, "nbytes", most_bytes) <= most_bytes
         ]
 
     def forget_effects(self) -> None:
