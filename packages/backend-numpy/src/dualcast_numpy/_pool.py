@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import math
 import os
@@ -13,8 +14,6 @@ import numpy as np
 
 #: Below this size the C allocator recycles memory well enough.
 SMALLEST_BYTES = 1 << 16
-#: The most memory that is kept while no array uses it.
-_MOST_IDLE_BYTES = 512 << 20
 #: A routine with fewer bytes of temporaries is too quick for their alignment to matter.
 _WORTH_ALIGNING = 1 << 12
 _BYTE = np.dtype(np.uint8)
@@ -96,6 +95,11 @@ class Pool:
         while self.idle_bytes > self.most_idle_bytes:
             self._pop(next(iter(self._idle)))
 
+    def _empty_shelves(self) -> None:
+        if self._lock.acquire(blocking=False):
+            self._idle, self.idle_bytes = {}, 0
+            self._lock.release()
+
     def _pop(self, size: int) -> _Block:
         block = self._idle[size].pop()
         if not self._idle[size]:
@@ -106,13 +110,27 @@ class Pool:
     def _allocate(self, size: int) -> _Block:
         # NumPy asks for huge pages, but gets only those that lie wholly inside its allocation.
         page = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
-        memory = np.empty(size + _PAGE + page, np.uint8)
+        try:
+            memory = np.empty(size + _PAGE + page, np.uint8)
+        except MemoryError:
+            self._empty_shelves()
+            memory = np.empty(size + _PAGE + page, np.uint8)
         start = memory.ctypes.data + -memory.ctypes.data % page
         # Blocks start on different lines of a page, so that streams do not fight for cache sets.
         return _Block(size, start + next(self._offsets) % _PAGE, memory)
 
 
-_pool = Pool(_MOST_IDLE_BYTES)
+def _most_idle_bytes() -> int:
+    """What is kept while no array uses it: an eighth of the memory that the process may have."""
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
+        limits.append(int(file.read()))  # a container's own
+    return min(limits, default=4 << 30) // 8
+
+
+_pool = Pool(_most_idle_bytes())
 empty = _pool.empty
 
 

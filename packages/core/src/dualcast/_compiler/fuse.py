@@ -198,6 +198,7 @@ class _Planner:
             layout = views.viewed(node, self.layouts[source])
             if layout is None:
                 whole = self.copied(source)
+                self.views[out] = node._replace(inputs=(whole,))  # steps share that copy
                 stage, layout = self.stage[whole], views.viewed(node, dense(whole))
             self.arrive(out, stage, layout)
 
@@ -219,7 +220,10 @@ class _Planner:
         self.own.add(out)
 
     def assembly(self, node: Node, position: int) -> None:
-        (out,), floor, last, current = node.outputs, 0, -1, 0
+        (out,), last, current = node.outputs, -1, 0
+        # Filled any sooner than its later parts need, the array would only take up memory.
+        later = [self.first_stage(x) for x, wave in zip(node.inputs, node.params["waves"]) if wave]
+        floor = max(min(later, default=0) - 1, 0)
         layout = Layout(out, 0, node.params.get("strides") or dense(out).strides)
         for part, key, wave in zip(node.inputs, node.params["keys"], node.params["waves"]):
             if wave != current:

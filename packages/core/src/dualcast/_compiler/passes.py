@@ -55,7 +55,12 @@ def with_passes_joined(graph: Graph, dtypes: Collection[DType], workers: int) ->
             if thread and not thread.reduced and (size := _block_size(thread, workers)):
                 sizes.setdefault(family, size)
     originals = {node.outputs[0]: node for node, _ in families.threads}
-    for family, size in list(sizes.items())[:_MOST_FAMILIES]:
+    members: dict[Axis, list[Node]] = defaultdict(list)
+    for var, node in originals.items():
+        for family in filter(cuts[var].get, cuts[var]):
+            members[family].append(node)
+    promising = [(family, size) for family, size in sizes.items() if _has_passes(members[family])]
+    for family, size in promising[:_MOST_FAMILIES]:
         # Earlier regions have put other nodes in the place of some.
         left = [n.outputs[0] for n in graph.nodes if n.outputs and originals.get(n.outputs[0]) is n]
         threads = {var: thread for var in left if (thread := cuts[var].get(family))}
@@ -69,6 +74,19 @@ def _block_size(thread: Thread, workers: int) -> int | None:
     size = max(_BLOCK_BYTES // row, 1)
     suits = row <= _LONGEST_ROW_BYTES and var.shape[axis] >= 2 * workers * size
     return size if suits and axis < len(var.shape) - 1 else None
+
+
+def _has_passes(region: Sequence[Node]) -> bool:
+    """Whether a large array is reduced, and the result meets an array that is as large."""
+    reduced: dict[Var, int] = {}
+    for node in region:
+        sizes = [reduced[var] for var in variables(node.inputs) if var in reduced]
+        if sizes and node.primitive not in VIEWS and bytes_of(node.outputs) >= min(sizes):
+            return True
+        if node.primitive in REDUCTIONS and bytes_of(node.inputs) >= _LARGE_BYTES:
+            sizes.append(bytes_of(node.inputs) // 2)
+        reduced.update(dict.fromkeys(node.outputs if sizes else (), min(sizes, default=0)))
+    return False
 
 
 class _Regions:
@@ -109,22 +127,10 @@ class _Regions:
         """Whether whoever needs it had better compute it again, than read it from a region."""
         return self.costs.get(var, CHEAP + 1) <= CHEAP
 
-    def has_passes(self, region: Sequence[Node]) -> bool:
-        """Whether a large array is reduced along its rows, and the result meets a large array."""
-        later: set[Var] = set()
-        for node in region:
-            if not later.isdisjoint(variables(node.inputs)):
-                if bytes_of(node.outputs) >= _LARGE_BYTES and node.primitive not in VIEWS:
-                    return True
-                later.update(node.outputs)
-            elif node.primitive in REDUCTIONS and bytes_of(node.inputs) >= _LARGE_BYTES:
-                later.update(node.outputs)
-        return False
-
     def joined(self, size: int) -> Graph:
         needs, nodes = _Needs(self.graph), []
         for _, (before, region) in sorted(self.phases.items(), reverse=True):
-            if self.has_passes(region):
+            if _has_passes(region):
                 nodes += self.region(region, needs, size)
             else:
                 nodes += needs.kept(region)

@@ -22,6 +22,7 @@ from dualcast._compiler.lower import lower
 from dualcast._compiler.passes import with_passes_joined
 from dualcast._compiler.rewrite import simplify
 from dualcast._compiler.stepping import Attempt
+from dualcast._compiler.unfolding import with_windows_in_blocks
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
@@ -95,7 +96,8 @@ def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
     graph = trimmed(simplify(graph, dtypes))
     if runs_routines(backend):
         workers = backend.workers(backend.devices()[0])
-        graph = with_passes_joined(with_scans_in_blocks(graph, dtypes, workers), dtypes, workers)
+        for cut in (with_scans_in_blocks, with_windows_in_blocks, with_passes_joined):
+            graph = cut(graph, dtypes, workers)
     return with_assemblies(graph, dtypes)
 
 

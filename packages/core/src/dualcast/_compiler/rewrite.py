@@ -11,8 +11,9 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
-from dualcast._compiler import algebra, hoisting, loops, sinking
+from dualcast._backend.places import COMPOSED
+from dualcast._base.types import ArrayType, DType, Shape, Value, broadcast_shapes, type_of
+from dualcast._compiler import algebra, hoisting, loops, sinking, views
 from dualcast._compiler.math import definition
 from dualcast._compiler.stepping import groups
 from dualcast._compiler.vocabulary import fail_if, is_basic, is_literal, lanewise
@@ -21,7 +22,7 @@ from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import all_sum, check, host, map_, scan, while_
-from dualcast._ops.structure import broadcast, broadcast_to, gather
+from dualcast._ops.structure import broadcast, broadcast_to, fold, gather, inverse, transpose
 from dualcast._trace.levels import evaluate
 
 _COMMUTATIVE = {"add", "multiply", "scale", "equal", "not_equal", "bitwise_and", "bitwise_or"}
@@ -69,6 +70,8 @@ class Rewriter(StageLevel):
             return self._loop(args, params)
         if primitive is scan:
             return self._scan(args, params)
+        if primitive is fold and args[0].dtype in self.dtypes:
+            return [self._fold(args[0], params["axis"])]
         expanded = primitive.expand(args, params)
         if expanded is not None:
             return list(expanded)
@@ -157,6 +160,26 @@ class Rewriter(StageLevel):
         if not all(map(_acts_on_elements, kernel.nodes)):
             return None
         return [broadcast_to(out, shape) for out in self.inline(kernel, args)]
+
+    def _fold(self, x: Value, axis: int) -> Value:
+        """Sums of slices, with the result's axes in the order that the operand's have in memory."""
+        strides = self._strides(x.var)
+        order = sorted(range(len(x.shape) - 1), key=lambda a: -abs(strides[a]))
+        turned = transpose(x, axes=(*order, len(order)))
+        return transpose(COMPOSED[fold](turned, axis=order.index(axis)), axes=inverse(order))
+
+    def _strides(self, var: Var) -> Shape:
+        """Those of a view, if what it is a view of is dense."""
+        chain = []
+        while (node := self._made_by.get(var)) and node.primitive in views.VIEWS:
+            if not isinstance(node.inputs[0], Var):
+                break
+            chain.append(node)
+            var = node.inputs[0]
+        layout = views.dense(var)
+        for node in reversed(chain):
+            layout = views.viewed(node, layout) or views.dense(node.outputs[0])
+        return layout.strides
 
     def _scan(self, args: list[Value], params: Params) -> list[Value]:
         if not params["length"]:
