@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint compare clean
+.PHONY: demo test lint compare scaling clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo $(if $(findstring opencl,$(ARGS)),$(VENV)/.has-pocl)
@@ -20,6 +20,9 @@ lint: $(VENV)/.has-lint
 
 compare: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+scaling: $(VENV)/.has-bench
+	$(BIN)/python -m benchmarks.scaling
 
 clean:
 	rm -rf $(VENV) .asv co2_forecast.png

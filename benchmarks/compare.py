@@ -14,6 +14,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from . import chart
 from .contenders import BEAM_VARIABLE, CONTENDERS, OURS
 from .measure import FIRST_CALLERS, KEEP_MEMORY, measure
 from .workloads import HOST, WORKLOADS
@@ -57,6 +58,7 @@ def parse_options(argv):
     add("--beam", type=positive(int), help="also try tinygrad's search, so wide; it takes minutes")
     add("--peers", nargs="+", choices=_PEERS, default=_PEERS, help="run only these peers")
     add("--only-ours", dest="peers", action="store_const", const=[], help="run and check no peer")
+    add("--chart", type=Path, help="draw the ratios in this SVG file")
     add("--rounds", type=positive(int), default=5, help="turns that each takes (default 5)")
     add("--threads", type=positive(int), default=2, help="threads that each may use (default 2)")
     return parser.parse_args(argv)
@@ -133,15 +135,13 @@ def milliseconds_text(outcome, contender):
 
 def judge(outcome):
     """The best peer's time over ours, as text, and the verdict."""
-    theirs = [outcome.times[peer] for peer in _PEERS if peer in outcome.times]
     if OURS in outcome.failures:
         return "-", "FAILED"
     if outcome.differences:
         return "-", "RESULTS DIFFER"
-    if not theirs:
+    if outcome.ratio is None:
         return "-", "unchecked: no peer ran"
-    ratio = min(theirs) / outcome.times[OURS]
-    target = outcome.workload.target
+    ratio, target = outcome.ratio, outcome.workload.target
     verdict = "equal" if target is None else "met" if ratio >= target else "missed"
     absent = [peer for peer in outcome.workload.peers if peer not in outcome.times]
     return f"{ratio:.2f}x", f"{verdict} without {', '.join(absent)}" if absent else verdict
@@ -181,6 +181,9 @@ def main(argv=None):
         outcomes.append(measure(workload, peers, options.rounds))
         print(row(outcomes[-1]), flush=True)
     print(*first_call_rows(outcomes), sep="\n")
+    ratios = [(o.workload.name, o.ratio, o.workload.target) for o in outcomes if o.ratio]
+    if options.chart and ratios:
+        chart.draw(ratios, f"Value and gradients on {options.threads} threads", options.chart)
     for outcome in outcomes:
         for contender, problem in (outcome.failures | outcome.differences).items():
             print(f"{outcome.workload.name}, {contender}: {problem}")

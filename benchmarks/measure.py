@@ -37,6 +37,13 @@ class Outcome:
     differences: dict[str, str] = field(default_factory=dict)
     _ours: list | None = None
 
+    @property
+    def ratio(self):
+        """The best peer's time over ours, if there are both and the results agree."""
+        theirs = [seconds for contender, seconds in self.times.items() if contender != OURS]
+        comparable = theirs and OURS in self.times and not self.differences
+        return min(theirs) / self.times[OURS] if comparable else None
+
     def record(self, contender, seconds):
         self.times[contender] = min(seconds, self.times.get(contender, math.inf))
 
