@@ -3,31 +3,25 @@
 from __future__ import annotations
 
 import collections
-import functools
 import inspect
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from dualcast._api import streams
-from dualcast._api.devices import homes, kept_on
 from dualcast._api.effects import HostDraws
+from dualcast._api.keys import Static, describe
 from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
+from dualcast._api.traces import STALE, DrawsTakenError, Trace
 from dualcast._api.wrapper import Wrapper, liftable, require_callable
-from dualcast._backend.places import Place, at
-from dualcast._backend.protocol import Backend
-from dualcast._backend.registry import backend_for_graph
-from dualcast._base.errors import ArgumentError, StateError, warn_slow
-from dualcast._base.trees import Opaque, flatten
+from dualcast._backend.places import at
+from dualcast._base.errors import ArgumentError, warn_slow
+from dualcast._base.trees import flatten
 from dualcast._base.types import Value
-from dualcast._compiler.program import Program
 from dualcast._control.calls import bind_call
-from dualcast._control.derived import runner
 from dualcast._numpy.ufuncs import UFUNC_RULES
-from dualcast._trace.boundary import Signature, as_result, is_weak, lower
-from dualcast._trace.cells import State, current_frame, peek, require_visible, store
+from dualcast._trace.cells import store
 from dualcast._trace.guard import Guard
-from dualcast._trace.levels import Tracer, innermost, staging
+from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.placement import place_for, placing
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
@@ -37,47 +31,11 @@ MAX_TRACES, MAX_TRACES_A_KEY = 64, 8
 #: A function "keeps retracing" once its misses, less a quarter of its hits, reach this.
 RETRACES_TO_WARN = 8
 BYTES_TO_WARN = 1 << 20
-
-_fresh_result = functools.partial(as_result, fresh=True)
-
-
-def _static_key(leaf: Any) -> Any:
-    """By type and value. An object that has no such value counts by identity, and is guarded."""
-    if type(leaf) is Signature:
-        return leaf
-    if type(leaf) is slice:
-        return slice, *map(_static_key, (leaf.start, leaf.stop, leaf.step))
-    if type(leaf) in (set, frozenset):
-        return type(leaf), *map(_static_key, leaf)
-    if type(leaf) is float:  # 0.0 equals -0.0, and NaN equals nothing
-        return float, leaf.hex()
-    if not isinstance(leaf, Opaque):
-        try:
-            hash(leaf)
-        except TypeError:
-            pass
-        else:
-            return type(leaf), leaf
-    return id(leaf)
-
-
-class _Static:
-    """Holds an argument that is a cache key even though it has floats in it."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-        leaves, structure = flatten(value)
-        self._key = structure, *map(_static_key, leaves)
-
-    def __hash__(self) -> int:
-        return hash(self._key)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Static) and self._key == other._key
+_NEW_ARGUMENTS = "the type of an argument, or the value of one that is not an array or a float,"
 
 
 def _unwrapped(argument: Any) -> Any:
-    return argument.value if type(argument) is _Static else argument
+    return argument.value if type(argument) is Static else argument
 
 
 def _static_places(
@@ -106,69 +64,11 @@ def _static_places(
     return frozenset(places)
 
 
-class _DrawsTakenError(Exception):
-    """Another thread committed the same random draws first."""
-
-
-def _commit(writes: dict[State, Any], versions: dict[State, int]) -> None:
-    try:
-        store(writes, versions)
-    except StateError:
-        if [cell for cell in writes if cell._version != versions[cell]] == [streams.state]:
-            raise _DrawsTakenError from None
-        raise
-
-
-class _Trace:
-    """A staged function with the conditions under which it may be used again."""
-
-    def __init__(self, staged: Staged, guard: Guard, arguments: Template) -> None:
-        self.staged, self.guard = staged, guard
-        self._arguments = arguments  # keeps alive the objects whose ids are in the key
-        self._programs: dict[Backend, Program] = {}
-        #: The device of the arguments and cells that it was traced for. Its constants are there.
-        self.place: Place | None = None
-
-    def read_cells(self) -> list[Value] | None:
-        """The cells' values, or None if one has changed its type since the trace."""
-        values = []
-        for cell, (structure, signatures) in self.staged.reads.items():
-            if False in cell._watchers:
-                require_visible(cell, current_frame.get())
-            leaves, found = flatten(peek(cell))
-            if found != structure:
-                return None
-            for leaf, expected in zip(leaves, signatures):
-                value = lower(leaf)
-                if (value.shape, value.dtype, is_weak(leaf)) != expected:
-                    return None
-                values.append(value)
-        return values
-
-    def _outputs(self, operands: list[Value]) -> list[Value]:
-        if staging.get() is not None or any(isinstance(x, Tracer) for x in operands):
-            return bind_call(self.staged.graph, operands)
-        backend = backend_for_graph(operands)
-        if backend not in self._programs:
-            self._programs[backend] = runner(self.staged.graph, backend)
-        return self._programs[backend](operands)
-
-    def run(self, operands: list[Value], versions: dict[State, int]) -> Any:
-        staged = self.staged
-        results, writes = staged.outcome(self._outputs(operands))
-        if self.place is not None:
-            results = kept_on(self.place, results, staged.result.signatures)
-        result = staged.result.build(results, _fresh_result)
-        if writes:
-            _commit({c: staged.writes[c].stored(values) for c, values in writes.items()}, versions)
-        return result
-
-
 class _Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
         super().__init__(function, "jit")
         self._static = static
-        self._traces: collections.OrderedDict[Hashable, list[_Trace]] = collections.OrderedDict()
+        self._traces: collections.OrderedDict[Hashable, list[Trace]] = collections.OrderedDict()
         self._lock = threading.RLock()
         self._misses = 0.0
         self._warned: set[str] = set()
@@ -181,38 +81,34 @@ class _Jitted(Wrapper):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self._static:
-            args = tuple(_Static(x) if i in self._static else x for i, x in enumerate(args))
-            kwargs = {k: _Static(x) if k in self._static else x for k, x in kwargs.items()}
-        arguments, values = Template.of((args, kwargs), is_traced_argument)
-        key = (arguments.structure, tuple(map(_static_key, arguments.leaves)), homes(values))
+            args = tuple(Static(x) if i in self._static else x for i, x in enumerate(args))
+            kwargs = {k: Static(x) if k in self._static else x for k, x in kwargs.items()}
+        parts: list[Any] = [*kwargs]
+        values: list[Value] = []
+        describe((*args, *kwargs.values()) if kwargs else args, parts, values)
+        key = tuple(parts)
         while True:
+            cause = _NEW_ARGUMENTS
             try:
-                return self._run(arguments, key, values)
-            except _DrawsTakenError:  # a graph is pure, so it can run again on the next draws
+                for trace in self._traces.get(key, ()):
+                    change = trace.guard.change()
+                    if change is None and (result := trace.replay(values)) is not STALE:
+                        if self._misses:
+                            self._misses = max(self._misses - 0.25, 0)
+                        return result
+                    cause = repr(change) if change else "the shape, dtype or device of a cell"
+                arguments = Template.of((args, kwargs), is_traced_argument)[0]
+                with at(place_for([*values, *arguments.static], self._function)):
+                    trace = self._trace(arguments, values, key, cause)
+                return trace.first_run(values)
+            except DrawsTakenError:  # a graph is pure, so it can run again on the next draws
                 continue
-
-    def _run(self, arguments: Template, key: Hashable, values: list[Value]) -> Any:
-        cause = "the type of an argument, or the value of one that is not an array or a float,"
-        for trace in self._traces.get(key, ()):
-            versions = {cell: cell._version for cell in trace.staged.writes}
-            change = trace.guard.change()
-            cells = None if change else trace.read_cells()
-            if cells is not None and trace.place is place_for([*values, *cells]):
-                self._misses = max(self._misses - 0.25, 0)
-                return trace.run([*values, *cells, *trace.staged.captured], versions)
-            cause = repr(change) if change else "the shape, dtype or device of a cell"
-        with at(place_for([*values, *arguments.static], self._function)):
-            trace = self._trace(arguments, values, key, cause)
-        versions = {cell: cell._version for cell in trace.staged.writes}
-        operands = trace.staged.operands(values)
-        trace.place = place_for(operands[: len(operands) - len(trace.staged.captured)])
-        return trace.run(operands, versions)
 
     def _call(self, call: tuple[Sequence[Any], dict[str, Any]]) -> Any:
         args, kwargs = call
         return self._function(*map(_unwrapped, args), **{k: _unwrapped(kwargs[k]) for k in kwargs})
 
-    def _trace(self, arguments: Template, values: list[Value], key: Hashable, cause: str) -> _Trace:
+    def _trace(self, arguments: Template, values: list[Value], key: Hashable, cause: str) -> Trace:
         roots = [self._function, UFUNC_RULES, *map(_unwrapped, arguments.static)]
         guard = Guard(roots)
         draws = HostDraws(guard.reach)
@@ -226,7 +122,7 @@ class _Jitted(Wrapper):
         )
         draws.require_none("jit")
         guard.forget_effects()
-        trace = _Trace(staged, guard, arguments)
+        trace = Trace(staged, guard, arguments)
         obstacle = _obstacle_to_reuse(staged, guard)
         if obstacle is None:
             self._keep(key, trace)
@@ -248,7 +144,7 @@ class _Jitted(Wrapper):
             )
         return trace
 
-    def _keep(self, key: Hashable, trace: _Trace) -> None:
+    def _keep(self, key: Hashable, trace: Trace) -> None:
         with self._lock:
             self._traces[key] = [trace, *self._traces.pop(key, ())][:MAX_TRACES_A_KEY]
             while sum(map(len, self._traces.values())) > MAX_TRACES:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import operator
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dualcast._base.errors import ShapeError
@@ -34,6 +35,17 @@ class Structure(NamedTuple):
     def build(self, leaves: Iterable[Any]) -> Any:
         """The tree with these leaves. From an iterator it takes only as many as it needs."""
         return _build(self, iter(leaves))
+
+    def builder(self, positions: Iterator[int]) -> Callable[[Sequence[Any]], Any]:
+        """A quicker :meth:`build`, for many calls. It finds its leaves at these positions."""
+        if self.kind is None:
+            return operator.itemgetter(next(positions))
+        assemble = self.kind if self.kind in (tuple, list) else functools.partial(_assemble, self)
+        if len(self.children) > 1 and all(child.kind is None for child in self.children):
+            leaves = operator.itemgetter(*[next(positions) for _ in self.children])
+            return leaves if self.kind is tuple else lambda values: assemble(leaves(values))
+        parts = [child.builder(positions) for child in self.children]
+        return lambda values: assemble([part(values) for part in parts])
 
     def leaves_of(self, tree: Any, what: str) -> list[Any]:
         """The parts of ``tree`` that stand where this structure has leaves.
@@ -121,10 +133,13 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
-    kind: Any = structure.kind
-    if kind is None:
+    if structure.kind is None:
         return next(leaves)
-    children = [_build(child, leaves) for child in structure.children]
+    return _assemble(structure, [_build(child, leaves) for child in structure.children])
+
+
+def _assemble(structure: Structure, children: Sequence[Any]) -> Any:
+    kind: Any = structure.kind
     if kind is tuple or kind is list:
         return kind(children)
     if kind is _NONE:

@@ -27,7 +27,8 @@ from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import Tracer, known
-from dualcast._trace.reach import MISSING, Reach, Slot, slots
+from dualcast._trace.reach import Reach, slots
+from dualcast._trace.slots import MISSING, Slot
 
 #: A longer container holds data, such as a log that grows with each call, and not functions.
 _LONGEST_SEARCHED = 64

@@ -14,6 +14,11 @@ from dualcast._trace.handles import ArrayLike, Traced, device_array, handle
 from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.snapshots import private
 
+#: The dtypes of the arrays that the engine takes as they are.
+PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
+#: The classes of those arrays and of their scalars.
+HOST_TYPES = frozenset([np.ndarray, *(dtype.type for dtype in PLAIN_DTYPES)])
+
 
 class Signature(NamedTuple):
     """A leaf's type as NumPy's promotion sees it. Python numbers are weak."""
@@ -49,6 +54,12 @@ def lower(x: Any) -> Value:
     """The engine's value for an array, a number, a cell or a pandas object."""
     if isinstance(x, Traced):
         return x._now
+    if type(x) is np.ndarray and x.dtype in PLAIN_DTYPES:
+        return x
+    if type(x) is float:
+        return np.float64(x)
+    if type(x) is int and -(1 << 63) <= x < 1 << 63:
+        return np.int64(x)
     if isinstance(x, ArrayLike):
         return lower(x.value)
     if type(x) is not np.ndarray and not isinstance(x, np.generic):

@@ -278,7 +278,7 @@ def store(writes: dict[State, Any], versions: dict[State, int] | None = None) ->
             frame.write(cell, contents)
         return
     with commit_lock:
-        if versions and any(versions.get(c, c._version) != c._version for c in writes):
+        if versions and [c for c in writes if c._version != versions.get(c, c._version)]:
             raise StateError(
                 "another thread wrote to a cell while this call was computing its new value; "
                 "nothing from this call was committed",

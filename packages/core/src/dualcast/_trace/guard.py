@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,12 @@ from dualcast._backend.places import Resident, on_host
 from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array, lower
 from dualcast._trace.handles import Traced
-from dualcast._trace.reach import MISSING, Reach, Slot, same
+from dualcast._trace.reach import Reach, same
+from dualcast._trace.slots import MISSING, Slot, identity_test
 from dualcast._trace.snapshots import same_bits
+
+#: A guard that is checked this often gets a quick test, unless compiling that would take long.
+_CHECKS_TO_COMPILE, _MOST_COMPILED = 8, 20_000
 
 
 def _contents(array: Any) -> np.ndarray[Any, Any]:
@@ -61,6 +65,8 @@ class Guard:
             if type(array) is not Resident  # it never changes, so it need not leave its device
             and getattr(array, "nbytes", most_bytes) <= most_bytes
         ]
+        self._checks = 0
+        self._untouched: Callable[[], bool] = bool  # gives False, until there is a quick test
 
     def forget_effects(self) -> None:
         """Stop watching the counters and logs that have changed since the snapshot.
@@ -100,6 +106,20 @@ class Guard:
 
     def change(self) -> str | None:
         """The name of something that has changed, if anything has."""
+        if not self._untouched() and (name := self._rebound()) is not None:
+            return name
+        for name, array, copy in self._arrays:
+            if not same_bits(copy, _contents(array)):
+                return name
+        # An iterator's position cannot be read, so it may always have changed.
+        return self.reach.iterators[0] if self.reach.iterators else None
+
+    def _rebound(self) -> str | None:
+        """The name of a slot or a container that differs by more than an equal number or text."""
+        self._checks += 1
+        size = len(self._slots) + len(self._containers)
+        if self._checks == _CHECKS_TO_COMPILE and size <= _MOST_COMPILED:
+            self._untouched = identity_test(self._slots, [entry[1:] for entry in self._containers])
         for slot in self._slots:
             value = slot.get()
             if value is not slot.value and not same(slot.value, value):
@@ -107,11 +127,7 @@ class Guard:
         for name, container, items in self._containers:
             if not _same_items(items, container):
                 return name
-        for name, array, copy in self._arrays:
-            if not same_bits(copy, _contents(array)):
-                return name
-        # An iterator's position cannot be read, so it may always have changed.
-        return self.reach.iterators[0] if self.reach.iterators else None
+        return None
 
     def holds(self) -> bool:
         return self.change() is None

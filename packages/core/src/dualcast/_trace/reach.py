@@ -28,6 +28,16 @@ from dualcast._trace.boundary import is_array
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
 from dualcast._trace.mentions import mentions
+from dualcast._trace.slots import (
+    MISSING,
+    Attribute,
+    ClassEntry,
+    ClosureCell,
+    Context,
+    Item,
+    Slot,
+    TracedContents,
+)
 
 _LIBRARIES = sys.stdlib_module_names | {
     *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas"),
@@ -44,7 +54,6 @@ _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.ite
 _DATA_MODULES = ("collections", "scipy.sparse")
 #: Objects that forward attribute access to a namespace that is not their own.
 _FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
-MISSING: Any = object()
 
 
 def _in_library(module_name: Any) -> bool:
@@ -55,92 +64,6 @@ def same(old: Any, new: Any) -> bool:
     return old is new or (
         type(old) is type(new) and isinstance(old, _ATOMS) and repr(old) == repr(new)
     )
-
-
-class Slot:
-    """A place that holds one value: an entry of a namespace."""
-
-    __slots__ = ("holder", "key", "value")
-    #: Code refers to it by name, and not by a subscript.
-    is_named = True
-
-    def __init__(self, holder: Any, key: Any) -> None:
-        self.holder, self.key = holder, key
-        self.value = self.get()
-
-    def get(self) -> Any:
-        return self.holder.get(self.key, MISSING)
-
-    def put(self, value: Any) -> None:
-        """Rebind the place, if it can be rebound."""
-        if isinstance(self.holder, dict):
-            self.holder[self.key] = value
-
-    @property
-    def name(self) -> str:
-        return str(self.key)
-
-    @property
-    def place(self) -> tuple[int, Any]:
-        return id(self.holder), self.key
-
-
-class _Item(Slot):
-    __slots__ = ()
-    is_named = False
-
-
-class _Attribute(Slot):
-    __slots__ = ()
-
-    def get(self) -> Any:
-        return getattr(self.holder, self.key, MISSING)
-
-    def put(self, value: Any) -> None:
-        object.__setattr__(self.holder, self.key, value)
-
-
-class _ClassEntry(Slot):
-    __slots__ = ()
-
-    def get(self) -> Any:
-        return vars(self.holder).get(self.key, MISSING)
-
-
-class _ClosureCell(Slot):
-    __slots__ = ()
-
-    def get(self) -> Any:
-        try:
-            return self.holder.cell_contents
-        except ValueError:
-            return MISSING
-
-    def put(self, value: Any) -> None:
-        self.holder.cell_contents = value
-
-
-class _Context(Slot):
-    __slots__ = ()
-
-    def get(self) -> Any:
-        try:
-            return self.holder.get()
-        except LookupError:
-            return MISSING
-
-    def put(self, value: Any) -> None:
-        """Nothing rebinds a context variable but its owner."""
-
-
-class _TracedContents(Slot):
-    __slots__ = ()
-
-    def get(self) -> Any:
-        return self.holder._root()._now
-
-    def put(self, value: Any) -> None:
-        """Only an assignment changes a traced array."""
 
 
 class Reach:
@@ -182,7 +105,7 @@ class Reach:
             self._add(Slot(vars(value), "requires_grad"))
         elif isinstance(value, Traced):
             self.handles.append(value)
-            self._add(_TracedContents(value, name))
+            self._add(TracedContents(value, name))
         elif isinstance(value, types.FunctionType):
             self._function(value)
         elif isinstance(value, types.ModuleType):
@@ -197,7 +120,7 @@ class Reach:
             if isinstance(value, np.ndarray) and value.dtype == object:
                 self._follow(name, value.flat)
         elif isinstance(value, contextvars.ContextVar):
-            self._add(_Context(value, name))
+            self._add(Context(value, name))
         else:
             self._follow(name, _wrapped(value))
             self._container(name, value)
@@ -212,7 +135,7 @@ class Reach:
             return
         self._class(kind)
         for key in keys:
-            self._add_when_named(_Attribute(value, key))
+            self._add_when_named(Attribute(value, key))
 
     def _follow(self, name: str, values: Iterable[Any]) -> None:
         self._pending += [(name, value) for value in values]
@@ -245,13 +168,13 @@ class Reach:
     def _function(self, function: types.FunctionType) -> None:
         code = function.__code__
         if _in_library(function.__globals__.get("__name__")):
-            cells = [_ClosureCell(cell, "") for cell in function.__closure__ or ()]
+            cells = [ClosureCell(cell, "") for cell in function.__closure__ or ()]
             self._follow(function.__name__, [cell.value for cell in cells])
             return
         for name, cell in zip(code.co_freevars, function.__closure__ or ()):
-            self._add(_ClosureCell(cell, name))
+            self._add(ClosureCell(cell, name))
         for name in ("__code__", "__defaults__", "__kwdefaults__"):
-            self._add(_Attribute(function, name))
+            self._add(Attribute(function, name))
         for name in vars(function):
             self._add_when_named(Slot(vars(function), name))
         used = mentions(code)
@@ -284,16 +207,16 @@ class Reach:
     def _constructor(self, kind: type) -> None:
         for base in _own_bases(kind):
             for name in _CONSTRUCTORS & vars(base).keys():
-                self._add(_ClassEntry(base, name))
+                self._add(ClassEntry(base, name))
 
     def _class(self, kind: type) -> None:
         for base in set(_own_bases(kind)) - self._classes:
             self._classes.add(base)
             for name, value in list(vars(base).items()):
                 if not (name.startswith("__") and name.endswith("__")):
-                    self._add_when_named(_ClassEntry(base, name))
+                    self._add_when_named(ClassEntry(base, name))
                 elif isinstance(value, types.FunctionType) and name not in _NOT_ON_INSTANCES:
-                    self._add(_ClassEntry(base, name))
+                    self._add(ClassEntry(base, name))
 
     def _container(self, name: str, value: Any) -> None:
         if isinstance(value, (dict, tuple, *_SEQUENCES)) and len(value) > self._longest:
@@ -301,7 +224,7 @@ class Reach:
         if isinstance(value, (dict, types.MappingProxyType, collections.UserDict)):
             self.containers.append((name, value, tuple(value)))
             for key in value:
-                self._add(_Item(value, key))
+                self._add(Item(value, key))
         elif isinstance(value, _SEQUENCES):
             self.containers.append((name, value, tuple(value)))
             self._follow(name, value)
@@ -312,7 +235,7 @@ class Reach:
         kind = type(value)
         self._class(kind)
         if not _in_library(kind.__module__) and value.__class__ is kind:
-            slot = _Attribute(value, "__class__")  # which can be assigned to
+            slot = Attribute(value, "__class__")  # which can be assigned to
             self.slots[slot.place] = slot
         namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(namespace, dict):
@@ -321,7 +244,7 @@ class Reach:
             if "__slots__" in vars(base):
                 for key, member in vars(base).items():
                     if isinstance(member, types.MemberDescriptorType):
-                        self._add_when_named(_Attribute(value, key))
+                        self._add_when_named(Attribute(value, key))
 
     def _attributes(self, name: str, value: Any, namespace: dict[str, Any]) -> None:
         kind = type(value)
