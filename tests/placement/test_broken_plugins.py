@@ -102,7 +102,7 @@ def test_work_on_the_host_loads_no_device_library(report):
 
 @pytest.mark.parametrize("name", BROKEN)
 def test_the_fault_is_named(report, info, name):
-    assert BROKEN[name][1] in report[name]
+    assert BROKEN[name][1] in report[name] and "the installed backends" not in report[name]
     assert BROKEN[name][1] in " ".join(info.split())
 
 

@@ -9,6 +9,7 @@ import pytest
 
 import dualcast as dc
 import dualcast.numpy as dnp
+import dualcast_layers as nn
 from dualcast.extend import portable
 from gradients import assert_close, eager_and_jit
 from placement.mock_devices import Library, device_of, every_mock, traffic
@@ -63,6 +64,7 @@ def assigned(x, i):
         assigned,
         lambda x, i: dc.vmap(lambda k: x[k])(i),
         lambda x, i: dc.scan(lambda c, k: (c * x[k], c), 1.0, i)[1],
+        lambda x, i: dc.scan(lambda c, k: (c + x[k], c), 0.0, i)[1],
     ],
 )
 def test_an_argument_of_indices_may_be_on_the_host(device, run, f):
@@ -118,3 +120,38 @@ def test_out_may_be_given_by_position():
         return t.sum(None, None, None, True)[0] + np.max(out, 0, None, False)
 
     assert_close(dc.grad(f)(X), [2, 2, 2, 2])
+
+
+@every_mock
+def test_a_module_on_a_device_takes_indices_from_the_host_and_refuses_data(device):
+    table = nn.Embedding(5, 2)
+    expected = table(np.array([1, 4]))
+    found = table.to(device)(np.array([1, 4]))
+    assert device_of(found) == device
+    assert_close(dc.to_numpy(found), expected)
+    with pytest.raises(dc.BackendError, match="different devices"):
+        nn.Linear(4, 2).to(device)(X)
+
+
+@every_mock
+def test_a_seed_must_be_on_its_values_device(device):
+    x = dc.to_device(X, device)
+    for primal, seed in ((x, X), (X, x)):
+        with pytest.raises(dc.BackendError, match="different devices"):
+            dc.jvp(lambda a: a + 1, (primal,), (seed,))
+        with pytest.raises(dc.BackendError, match="different devices"):
+            dc.vjp(lambda a: a + 1, primal)[1](seed)
+
+
+@every_mock
+def test_each_gradient_has_its_own_inputs_device(device):
+    found = dc.grad(lambda a, b: np.sum(a) + np.sum(b), (0, 1))(dc.to_device(X, device), X)
+    assert [*map(device_of, found)] == [device, "numpy"]
+
+
+def test_a_device_is_a_name_or_an_arrays_own_device():
+    strict = pytest.importorskip("array_api_strict")
+    x = dc.to_device(X, "strict:1")
+    assert dnp.zeros(2, device=x.device).device == x.device != strict.zeros(2).device
+    with pytest.raises(dc.BackendError, match="no device 0: a device is given by its name"):
+        dc.to_device(X, 0)

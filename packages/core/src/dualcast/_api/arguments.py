@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._api.devices import placed_like
 from dualcast._api.module import Module, trainable
 from dualcast._api.staging import with_cells_read
-from dualcast._backend.places import Place, Resident, at
+from dualcast._backend.places import Place, at, mixed_devices
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import ArrayType, Value, type_of
@@ -26,7 +26,7 @@ from dualcast._trace.boundary import as_input, as_result, is_weak, lower_argumen
 from dualcast._trace.cells import Frame, Parameter, State, peek, stored_leaf
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
-from dualcast._trace.placement import place_for
+from dualcast._trace.placement import home_of, place_for
 from dualcast._trace.snapshots import private
 
 #: From this size a kernel, with its threads and pooled output, beats one NumPy call.
@@ -110,6 +110,8 @@ class Flat:
                     f"{what} has shape {seed.shape}, but {self.what} has shape {like.shape}",
                     "give it the same shape, as with np.ones_like",
                 )
+            if Place.in_use and len(homes := {home_of(like), home_of(seed)} - {None}) > 1:
+                raise mixed_devices(*sorted(map(str, homes)))
             seed = as_seed(cast(seed, like.dtype))
             seeds[index] = seed if seeds[index] is None else add(seeds[index], seed)
         return seeds
@@ -122,7 +124,7 @@ def _beside(derivative: Value | None, like: Value) -> Value:
     if derivative is None:
         with at(place_for([like])):
             derivative = zeros(type_of(like))
-    if type(like) is Resident or not derivative.shape:
+    if home_of(like) or not derivative.shape:
         return placed_like(derivative, like)
     return derivative
 

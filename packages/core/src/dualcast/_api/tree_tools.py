@@ -17,7 +17,7 @@ from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import DTypeError, ShapeError
-from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.trees import flatten, map_leaves
 from dualcast._numpy.promotion import value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
@@ -26,7 +26,7 @@ from dualcast._trace.boundary import as_result, is_array, is_weak, lower, public
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
-from dualcast._trace.placement import place_for, stored_values
+from dualcast._trace.placement import cells_of, place_for, stored_values
 from dualcast._trace.snapshots import private
 
 
@@ -136,8 +136,7 @@ def synchronize(tree: Any) -> Any:
     Given the name of a device in place of a tree, it waits for that device.
     """
     leaves = flatten(tree)[0]
-    cells = [cell for leaf in leaves if isinstance(leaf, Opaque) for cell in leaf._cells()]
-    places = {x.place for x in stored_values([*leaves, *cells]) if type(x) is Resident}
+    places = {x.place for x in stored_values([*leaves, *cells_of(leaves)]) if type(x) is Resident}
     if isinstance(tree, str) and (named := find_place(tree)):
         places.add(named)
     for place in places:

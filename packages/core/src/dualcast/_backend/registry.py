@@ -87,6 +87,9 @@ class _Registry:
                 self.places[backend, index] = self.new_place(backend, device, name, native=native)
             return self.places[backend, index]
 
+    def has_native_place(self) -> bool:
+        return any(place.native for place in [*self.places.values()])
+
     def missing(self, what: str) -> BackendError:
         found = f"the installed backends are {', '.join(self.backends)}"
         failed = "".join(f"; the plugin {p.name!r} failed: {p.problem}" for p in self.failures)
@@ -137,19 +140,34 @@ def backends() -> list[str]:
     return [plugin.name for plugin in survey() if plugin.problem is None]
 
 
-def find_place(name: str) -> Place | None:
+def _name_of(device: Any) -> str:
+    """The name for a device object, such as the ``.device`` of a backend's own array."""
+    for (backend, index), place in [*registry.places.items()]:
+        if type(device) is type(place.device) and device == place.device:
+            return f"{backend.name}:{index}"
+    raise BackendError(
+        f"there is no device {device!r}: a device is given by its name",
+        "give one of dc.backends(), or 'name:1' for its second device; dualcast.numpy's "
+        "functions also take like=x",
+    )
+
+
+def find_place(name: Any) -> Place | None:
     """The device ``"name"`` or ``"name:index"``. None is the host."""
+    name = name if isinstance(name, str) else _name_of(name)
     if name in (HOST, f"{HOST}:0", "cpu"):  # "cpu" is an ndarray's own .device
         return None
-    backend_name, _, index = str(name).partition(":")
+    backend_name, _, index = name.partition(":")
     backend = registry.all().get(backend_name)
-    if backend is None:
-        raise registry.missing(f"the device {name!r}")
-    if problem := _problem(backend):
+    failures = {plugin.name: plugin.problem for plugin in registry.failures}
+    problem = failures.get(backend_name) if backend is None else _problem(backend)
+    if problem:
         raise BackendError(
             f"the {backend_name} backend cannot be used here: {problem}",
             "mend that, or use one of dc.backends()",
         )
+    if backend is None:
+        raise registry.missing(f"the device {name!r}")
     count = len(backend.devices())
     if not (index or "0").isdecimal() or int(index or 0) >= count:
         raise BackendError(

@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from dualcast._backend.places import Resident, goes_along, grows, is_uniform, mixed_devices
+from dualcast._backend.places import goes_along, grows, mixed_devices
 from dualcast._backend.registry import HOST
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.vocabulary import assemble, fail_if, lanewise, times
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import gather, scatter
-from dualcast._trace.levels import known
+from dualcast._trace.placement import home_of
 
 T = TypeVar("T")
 
@@ -38,7 +38,7 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
 
     def names(atoms: Sequence[Atom]) -> set[str]:
         variables = [atom for atom in atoms if isinstance(atom, Var)]
-        homes.update({var: _home(given(var)) for var in variables if var not in homes})
+        homes.update({var: home_of(given(var)) for var in variables if var not in homes})
         return {name for var in variables if (name := homes[var])}
 
     for node in nodes:
@@ -49,14 +49,6 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
             on_host = None if goes_along(var) else min(met, default=None)
             # A loop or a branch may hand back any operand, so nothing is known of its results.
             homes[var] = (device or on_host) if node.primitive.on_backend else None
-
-
-def _home(value: Value | None) -> str | None:
-    """The name of the device that a value ties an operation to."""
-    value = known(value)
-    if type(value) is Resident:
-        return value.place.name
-    return None if value is None or goes_along(value) or is_uniform(value) else HOST
 
 
 def _can_stay(node: Node) -> bool:

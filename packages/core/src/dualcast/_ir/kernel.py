@@ -16,6 +16,26 @@ from typing import Literal, NamedTuple, TypeAlias
 from dualcast._base.types import DType, Shape
 from dualcast._ir.graph import Atom, Var
 
+__all__ = [
+    "Affine",
+    "Block",
+    "Buffer",
+    "Check",
+    "Compute",
+    "Kernel",
+    "Load",
+    "Position",
+    "Reduce",
+    "Statement",
+    "Store",
+    "Subscript",
+    "When",
+    "While",
+    "defined",
+    "operands",
+    "walk",
+]
+
 
 class Affine(NamedTuple):
     """``offset + strides . position``, with a stride for each axis of the kernel, in elements."""

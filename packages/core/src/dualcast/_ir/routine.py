@@ -14,6 +14,20 @@ from dualcast._base.types import Shape
 from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Kernel
 
+__all__ = [
+    "Address",
+    "Call",
+    "Cursor",
+    "Loop",
+    "Product",
+    "Routine",
+    "Step",
+    "Steps",
+    "addresses",
+    "walk",
+    "written",
+]
+
 
 class Address(NamedTuple):
     """Where an array's first element is."""

@@ -213,6 +213,8 @@ class Scatter(Linear):
     ``combine="add"`` sums into -0.0. ``"max"``, for integers only, keeps the largest, from -1.
     """
 
+    creates = True
+
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [ArrayType(params["shape"], types[0].dtype)]
 

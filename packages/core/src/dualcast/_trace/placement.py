@@ -9,14 +9,14 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.registry import devices_may_appear, owner_of
+from dualcast._backend.places import Place, Resident, at, goes_along, here, is_uniform
+from dualcast._backend.registry import HOST, devices_may_appear, owner_of, registry
 from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
 from dualcast._trace.cells import State, current_frame, transaction
 from dualcast._trace.handles import Traced
-from dualcast._trace.levels import Level, Tracer, innermost
+from dualcast._trace.levels import Level, Tracer, innermost, known
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
@@ -50,6 +50,19 @@ def stored_values(items: Iterable[Any]) -> Iterator[Value | None]:
             yield from stored_values(tree[0])
 
 
+def home_of(value: Value | None) -> str | None:
+    """The name of the device that a value ties an operation to. None if any will do."""
+    value = known(value)
+    if type(value) is Resident:
+        return value.place.name
+    return None if value is None or goes_along(value) or is_uniform(value) else HOST
+
+
+def cells_of(items: Iterable[Any]) -> Iterator[State]:
+    """The cells of the modules among some items."""
+    return (cell for item in items if isinstance(item, Opaque) for cell in item._cells())
+
+
 def _search(items: Iterable[Any]) -> tuple[bool, Place | None]:
     """Whether these items decide the device, and which it is."""
     staged = on_host = False
@@ -70,7 +83,7 @@ def place_for(items: Iterable[Any], *callables: Any) -> Place | None:
     if decided or place is not None or innermost.get() is not None:
         return place
     leaves = flatten(items)[0]
-    decided, place = _search(cell for x in leaves if isinstance(x, Opaque) for cell in x._cells())
+    decided, place = _search(cells_of(leaves))
     if decided or not callables:
         return place
     reach = Reach([*callables, *leaves], _LONGEST_SEARCHED)
@@ -118,6 +131,9 @@ def portable(function: F) -> F:
         if not devices_may_appear():
             return function(*args, **kwargs)
         place = place_for((args, kwargs))
+        if place is None and innermost.get() is None and registry.has_native_place():
+            # Host data for a module on a device: NumPy must not get at the backend's own arrays.
+            place = _search(cells_of(args))[1]
         with at(place):
             if place is None or not place.native:
                 return function(*args, **kwargs)
