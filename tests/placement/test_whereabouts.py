@@ -155,3 +155,13 @@ def test_a_device_is_a_name_or_an_arrays_own_device():
     assert dnp.zeros(2, device=x.device).device == x.device != strict.zeros(2).device
     with pytest.raises(dc.BackendError, match="no device 0: a device is given by its name"):
         dc.to_device(X, 0)
+
+
+@eager_and_jit
+@pytest.mark.parametrize("p", [0.0, 0.3, 1.0])
+def test_bernoulli_needs_no_float64_on_the_device(run, p):
+    with dc.no_commit():
+        expected = dc.random.uniform(1000) < p
+    x = dc.to_device(np.ones(1000, np.float32), "mock-single")
+    found = run(portable(lambda x, p: x * dc.random.bernoulli(x.shape, p)))(x, p)
+    assert dc.to_numpy(found).tolist() == expected.tolist()

@@ -46,11 +46,16 @@ def _parameter(x: Any, shape: Shape, dtype: DType) -> Value:
     return value
 
 
-def _unit(bits: Value, dtype: DType) -> Value:
-    """Evenly spaced floats in [0, 1), from as many of the top bits as the dtype holds."""
+def _top(bits: Value, dtype: DType) -> tuple[Value, int]:
+    """Integers from as many of the top bits as a float dtype holds, and how many that is."""
     digits = min(int(np.finfo(dtype).nmant) + 1, 53)
-    whole = cast(cast(scalar.right_shift(bits, 64 - digits), INDEX), dtype)
-    return scalar.multiply(whole, 2.0**-digits)
+    return cast(scalar.right_shift(bits, 64 - digits), INDEX), digits
+
+
+def _unit(bits: Value, dtype: DType) -> Value:
+    """Evenly spaced floats in [0, 1)."""
+    whole, digits = _top(bits, dtype)
+    return scalar.multiply(cast(whole, dtype), 2.0**-digits)
 
 
 def _beside(device: str | None, *parameters: Any) -> at:
@@ -97,7 +102,10 @@ def bernoulli(shape: Any = (), p: Any = 0.5, *, device: str | None = None) -> An
         p = _parameter(p, shape, np.promote_types(value_of(p).dtype, np.float32))
         valid = scalar.less_equal(0, p) & scalar.less_equal(p, 1)
         require_none(~valid, Failure(ArgumentError, "p is {}", "give a probability from 0 to 1"), p)
-        return as_result(scalar.less(_unit(streams.draw(shape), p.dtype), p), fresh=True)
+        # The same as uniform() < p, but a Python float then needs no float64 on the device.
+        whole, digits = _top(streams.draw(shape), p.dtype)
+        bound = cast(scalar.ceil(scalar.multiply(p, 2.0**digits)), INDEX)
+        return as_result(scalar.less(whole, bound), fresh=True)
 
 
 def integers(
