@@ -80,8 +80,7 @@ class State(ArrayLike, Opaque):
             value = np.array(value)
         return map_leaves(_detached, value)
 
-    def __hash__(self) -> int:
-        return id(self)
+    __hash__ = object.__hash__  # by identity, and without a Python call: cells key many dicts
 
     def _settings(self) -> dict[str, Any]:
         """The attributes that a copy takes over."""
