@@ -14,8 +14,14 @@ require_tools()
 
 import cupy
 
+from compiler.graphs import graph_of
+from compiler.test_scans import random_scan
 from cuda import machine
 from cuda.stand_in import on_gpu, real_nvrtc
+from dualcast._backend.registry import find_place
+from dualcast._compiler import launching
+from dualcast._compiler.program import compile_graph
+from dualcast._interp.interpreter import interpret
 from dualcast_cupy import _nvrtc
 
 
@@ -64,3 +70,13 @@ def test_numbers_that_overflow_the_arguments_go_through_memory(gpu, ptx_of):
     ptx_of(lambda: results.append(dc.jit(sum)(there)), run=True)
     assert "_numbers* n)" in gpu.built[-1]
     assert np.array_equal(results[0].get(), sum(arrays))
+
+
+def test_a_random_scan_runs_in_a_kernel(gpu, ptx_of, monkeypatch):
+    monkeypatch.setattr(launching, "_WORTH_A_BLOCK", 1)
+    (function, args), place, outs = random_scan(5), find_place("cupy"), []
+    graph, there = graph_of(function, *args), [place.from_numpy(np.array(x), None) for x in args]
+    ptx_of(lambda: outs.extend(compile_graph(graph, place)(there)), run=True)
+    for out, expected in zip(outs, interpret(graph, args), strict=True):
+        np.testing.assert_array_equal(place.to_numpy(out), expected, strict=True)
+    assert any("cursor" in source for source in gpu.built)

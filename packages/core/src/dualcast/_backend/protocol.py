@@ -128,6 +128,13 @@ class KernelBackend(Backend):
         """
         raise NotImplementedError
 
+    def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
+        """One launch for a whole ``scan`` on a device, or None to have it stepped from Python.
+
+        Where its rows are independent, the routine is one parallel loop over blocks of them.
+        """
+        return None
+
     def workers(self, device: Any) -> int:
         """How many trips of a routine's parallel loop the hardware can run at once."""
         return 1
@@ -153,6 +160,12 @@ class KernelBackend(Backend):
     def source(self, kernel: Kernel, device: Any) -> str:
         """The text that ``explain`` shows for a kernel."""
         return str(kernel)
+
+
+def launches_loops(backend: Backend) -> bool:
+    return isinstance(backend, KernelBackend) and (
+        type(backend).compile_loop is not KernelBackend.compile_loop
+    )
 
 
 def runs_routines(backend: KernelBackend) -> bool:

@@ -38,9 +38,9 @@ def is_native(node: Node, dtypes: Collection[DType]) -> bool:
     return node.primitive in _MOVING or is_elementwise(node)
 
 
-def _work(node: Node) -> int:
+def work_of(node: Node) -> int:
     if node.primitive is scan:
-        return node.params["length"] * sum(map(_work, node.params["body"].nodes))
+        return node.params["length"] * sum(map(work_of, node.params["body"].nodes))
     size = math.prod(node.outputs[0].shape) if node.outputs else 0
     if node.primitive is matmul:
         return size * node.inputs[0].shape[-1]
@@ -52,11 +52,13 @@ def with_scans_in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) 
     nodes = []
     for node in graph.nodes:
         splits = node.primitive is scan and is_native(node, dtypes)
-        nodes += _scan_in_blocks(node, workers) if splits else [node]
+        count = min(workers, work_of(node) // _WORTH_A_BLOCK) if splits else 0
+        nodes += scan_in_blocks(node, count) if splits else [node]
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
-def _scan_in_blocks(node: Node, workers: int) -> list[Node]:
+def scan_in_blocks(node: Node, count: int) -> list[Node]:
+    """A native scan in about so many blocks, or more for the cache's sake, if it can be cut."""
     families = Families([node])
     ((_, threads),) = families.threads
     outputs = set(node.outputs)
@@ -69,7 +71,6 @@ def _scan_in_blocks(node: Node, workers: int) -> list[Node]:
     )
     var, axis = thread.axes[0]
     length, body = var.shape[axis], node.params["body"]
-    count = min(workers, _work(node) // _WORTH_A_BLOCK)
     if matmul not in body.primitives:
         touched = sum(type_of(a).size * a.dtype.itemsize for a in (*body.inputs, *body.outputs))
         count = max(count, -(-touched // _CACHED_BYTES))

@@ -21,6 +21,7 @@ from dualcast._interp.stage import trace_closed
 from dualcast._ir.graph import Graph, Node
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.routine import Routine
 from dualcast._ops.structure import broadcast, iota
 from dualcast._trace.levels import outside_transforms
 
@@ -94,10 +95,14 @@ class KernelPlace(LibraryPlace, KernelBackend):
         return self.compile_all([kernel], device)[0]
 
     def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
-        def unboxing(launch: Launch) -> Launch:
-            return lambda buffers: launch([buffer.array for buffer in buffers])
+        return [*map(_unboxing, self.backend.compile_all(kernels, self.device))] if kernels else []
 
-        return [*map(unboxing, self.backend.compile_all(kernels, self.device))] if kernels else []
+    def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
+        launch = self.backend.compile_loop(routine, self.device)
+        return launch and _unboxing(launch)
+
+    def workers(self, device: Any) -> int:
+        return self.backend.workers(self.device)
 
     def source(self, kernel: Kernel, device: Any) -> str:
         return self.backend.source(kernel, self.device)
@@ -147,6 +152,10 @@ class KernelPlace(LibraryPlace, KernelBackend):
 
     def _new_copier(self, shape: Shape, dtype: DType, strides: Shape, offset: int) -> Launch:
         return self.compile(copy_kernel(shape, dtype, strides, offset), None)
+
+
+def _unboxing(launch: Launch) -> Launch:
+    return lambda buffers: launch([buffer.array for buffer in buffers])
 
 
 def _composition(primitive: Primitive, types: Sequence[ArrayType], params: Params) -> Graph | None:

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualcast._backend.places import Place
-from dualcast._backend.protocol import KernelBackend, Launch, runs_routines
+from dualcast._backend.protocol import KernelBackend, Launch, launches_loops, runs_routines
 from dualcast._backend.registry import op_for
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fuse import Group, Plan
+from dualcast._compiler.launching import DeviceScan
 from dualcast._compiler.lower import lower
 from dualcast._compiler.routines import joined
 from dualcast._compiler.stepping import Attempt, stepped
@@ -150,7 +151,9 @@ def _evaluator(
 ) -> Attempt:
     primitive, params = node.primitive, node.params
     if primitive is scan:
-        return functools.partial(stepped, compile_body(params["body"]), backend, params=params)
+        steps = functools.partial(stepped, compile_body(params["body"]), backend, params=params)
+        launches = isinstance(backend, Place) and launches_loops(backend.backend)
+        return DeviceScan(node, backend, steps) if launches else steps
     if primitive.on_backend and isinstance(backend, Place):  # a loop may leave values on the host
         return lambda args: evaluate(primitive, args, params)
     if primitive.on_backend:

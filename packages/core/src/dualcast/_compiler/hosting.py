@@ -51,7 +51,7 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
             homes[var] = (device or on_host) if node.primitive.on_backend else None
 
 
-def _can_stay(node: Node) -> bool:
+def can_stay(node: Node) -> bool:
     only_in_kernels = node.primitive in (assemble, fail_if, lanewise, times)
     if only_in_kernels or not node.primitive.on_backend:
         return False
@@ -64,7 +64,7 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
     first, rest = [], []
     for node in graph.nodes:
         variables = [atom for atom in node.inputs if isinstance(atom, Var)]
-        if _can_stay(node) and hosted.issuperset(variables):
+        if can_stay(node) and hosted.issuperset(variables):
             first.append(node)
             hosted.update(node.outputs)
             continue

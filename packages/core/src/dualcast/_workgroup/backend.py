@@ -13,6 +13,7 @@ from dualcast._backend.protocol import KernelBackend, Launch
 from dualcast._base.types import DType, Shape, type_of
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
+from dualcast._ir.routine import Routine
 from dualcast._ops.reductions import argmax, argmin, argsort, matmul
 from dualcast._ops.structure import cumsum, scatter
 from dualcast._workgroup.device import Geometry, Limits, Strided
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from dualcast._workgroup.programs import Programs
 
 _LIBRARY = frozenset({argmax, argmin, argsort, cumsum, matmul, scatter})
+#: The groups of a loop that a GPU's compute unit holds at once, to hide each other's waits.
+_GROUPS_PER_UNIT = 4
 
 
 class WorkGroupBackend(KernelBackend):
@@ -129,6 +132,13 @@ class WorkGroupBackend(KernelBackend):
 
     def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
         return self.programs(device).launches(kernels)
+
+    def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
+        return self.programs(device).loop(routine)
+
+    def workers(self, device: Any) -> int:
+        limits = self.limits(device)
+        return limits.compute_units * (1 if limits.vector_lanes else _GROUPS_PER_UNIT)
 
     def source(self, kernel: Kernel, device: Any) -> str:
         return self.programs(device).source(kernel)

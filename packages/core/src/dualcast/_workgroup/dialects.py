@@ -22,7 +22,10 @@ class Dialect(NamedTuple):
     restrict: str
     group_id: str
     local_id: str
+    #: After the first, a group sees what its work-items wrote to local memory; after the second,
+    #: to device memory too.
     barrier: str
+    global_barrier: str
     atomic_or: str
     #: What the math library appends to the names of its float32 functions.
     float32_suffix: str
@@ -53,6 +56,7 @@ OPENCL = Dialect(
     group_id="get_group_id(0)",
     local_id="get_local_id(0)",
     barrier="barrier(CLK_LOCAL_MEM_FENCE);",
+    global_barrier="barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);",
     atomic_or="atomic_or",
     float32_suffix="",
     to_bits=("as_uint({})", "as_ulong({})"),
@@ -74,6 +78,7 @@ CUDA = Dialect(
     group_id="blockIdx.x",
     local_id="threadIdx.x",
     barrier="__syncthreads();",
+    global_barrier="__syncthreads();",
     atomic_or="atomicOr",
     float32_suffix="f",
     to_bits=("__float_as_uint({})", "(u64)__double_as_longlong({})"),

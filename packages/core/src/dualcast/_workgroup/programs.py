@@ -18,9 +18,11 @@ from dualcast._backend.protocol import Launch
 from dualcast._base.errors import ArgumentError, BackendError, DTypeError
 from dualcast._base.types import ArrayType
 from dualcast._compiler.views import dense_strides
+from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
 from dualcast._workgroup.device import Strided
 from dualcast._workgroup.library import RECIPES
+from dualcast._workgroup.loops import in_one_launch
 from dualcast._workgroup.recipes import FLAG, Operand, Recipe
 from dualcast._workgroup.statements import OVER_LIMIT
 from dualcast._workgroup.writer import Call, Function, Target, has_float64, program_text
@@ -62,6 +64,14 @@ class Programs:
 
     def launches(self, kernels: Sequence[Kernel]) -> list[Launch]:
         return self._launches([self._lowered(kernel) for kernel in kernels])
+
+    def loop(self, whole: ir.Routine) -> Launch | None:
+        if (found := in_one_launch(whole, self.target)) is None:
+            return None
+        recipe, numbers = found
+        (launch,) = self._launches([recipe])
+        table = self.backend.from_numpy(np.array(numbers, np.int64), self.device)
+        return lambda buffers: launch([*buffers, table])
 
     def library(self, name: str, result: ArrayType, *arrays: Strided, **params: Any) -> Strided:
         """One of the library's operations, whose result has this type."""
@@ -113,7 +123,7 @@ class Programs:
         return [Routine(self, call, found[call.function]) for call in calls]
 
     def _built(self, functions: dict[str, Function]) -> Sequence[Any]:
-        backend, device, (dialect, limits) = self.backend, self.device, self.target
+        backend, device, (dialect, limits, _) = self.backend, self.device, self.target
         source = program_text(dialect, functions)
         if not limits.float64 and has_float64(source):
             raise DTypeError(

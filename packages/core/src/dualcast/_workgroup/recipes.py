@@ -84,9 +84,9 @@ class Recipe:
         self.has_flag = False
 
     def new(self, shape: Shape, dtype: DType) -> Operand:
-        return Operand(self._new(shape, dtype), shape, dtype, dense_strides(shape))
+        return Operand(self.reserve(shape, dtype), shape, dtype, dense_strides(shape))
 
-    def _new(self, shape: Shape, dtype: DType) -> int:
+    def reserve(self, shape: Shape, dtype: DType) -> int:
         self.scratch.append(ArrayType(shape, dtype))
         return self._given + len(self.scratch) - 1
 
@@ -138,7 +138,7 @@ class Recipe:
         for reduce, parts, size in partials:
             if parts > 1:
                 final = arrays[reduce.buffer]
-                arrays[reduce.buffer] = self._new((parts, size), reduce.value.dtype)
+                arrays[reduce.buffer] = self.reserve((parts, size), reduce.value.dtype)
                 alike[parts, size].append((reduce, arrays[reduce.buffer], final))
         self.calls.append((call, [*arrays, -1] if needs_flag(kernel) else arrays))
         self.has_flag |= needs_flag(kernel)
@@ -148,7 +148,7 @@ class Recipe:
 
     def _with_fewer_buffers(self, kernel: Kernel, arrays: list[int]) -> tuple[Kernel, list[int]]:
         merged, types, spans = merged_inputs(kernel)
-        shared = [self._new(*array_type) for array_type in types]
+        shared = [self.reserve(*array_type) for array_type in types]
         for buffer, first, size, into, start in spans:
             source = Operand(arrays[buffer], (size,), types[into].dtype, (1,), first)
             self.map(source._replace(array=shared[into], offset=start), [source])

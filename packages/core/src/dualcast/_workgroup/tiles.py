@@ -81,6 +81,8 @@ class Tile:
     def __init__(self, w: Writer, nest: Nest, height: int, width: int) -> None:
         self.w, self.nest = w, nest
         *outer, rows, columns = nest.shape
+        if w.target.in_loop:  # there is no other group to share with
+            height, width = rows, width if nest.has_columns else columns
         self.buffers = [
             w.array(f"{'out' if buffer.written else 'in'}{i}", buffer.dtype, buffer.written)
             for i, buffer in enumerate(nest.kernel.buffers)

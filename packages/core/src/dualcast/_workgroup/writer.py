@@ -7,6 +7,7 @@ starts in its memory, and then sizes and strides. So the text holds no size and 
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -25,6 +26,8 @@ _GROUP_SIZE = 256
 class Target(NamedTuple):
     dialect: Dialect
     limits: Limits
+    #: The code is a function that one group calls from a loop's kernel, for each tile in turn.
+    in_loop: bool = False
 
     @property
     def is_cpu(self) -> bool:
@@ -54,6 +57,8 @@ class Call(NamedTuple):
     numbers: tuple[int, ...]
     #: The struct has no room among the arguments, so the kernel takes a pointer to it.
     indirect: bool
+    #: The name, dtype and size of each local array that a function in a loop is to be given.
+    local_arrays: tuple[tuple[str, DType, int], ...] = ()
 
 
 def c_type(dtype: DType) -> str:
@@ -93,7 +98,7 @@ class Writer:
     def __init__(self, target: Target) -> None:
         self.target, self.dialect = target, target.dialect
         self.group_size = target.group_size
-        self.group_id = "group" if target.is_cpu else self.dialect.group_id
+        self.group_id = "group" if target.is_cpu or target.in_loop else self.dialect.group_id
         self.local_id = "0" if target.is_cpu else self.dialect.local_id
         self.lines: list[str] = []
         self._depth = 1
@@ -102,11 +107,14 @@ class Writer:
         self._numbers: dict[str, int] = {}
         self._declarations: dict[str, None] = {}
         self._helpers: dict[str, str] = {}
+        self._local_arrays: dict[str, tuple[str, DType, int]] = {}
         self._reach = 0
 
     def array(self, name: str, dtype: DType, written: bool = False, alone: bool = True) -> str:
         """The next array argument. Unless ``alone``, work-items share elements that they write."""
         element = ("" if written else "const ") + stored_type(dtype)
+        # A GPU may read a restricted array through a cache that misses an earlier step's writes.
+        alone &= self.target.is_cpu or not self.target.in_loop
         restrict = f" {self.dialect.restrict}" * alone
         self._pointers[name] = f"{self.dialect.global_pointer}{element}*{restrict} {name}"
         return name
@@ -136,13 +144,23 @@ class Writer:
         self._declarations[text] = None
 
     def local_array(self, name: str, dtype: DType, size: int) -> str:
-        self.declare(f"{self.dialect.local_array}{stored_type(dtype)} {name}[{size}];")
+        if self.target.in_loop:  # only a kernel can declare one
+            self._local_arrays[name] = name, dtype, size
+        else:
+            self.declare(f"{self.dialect.local_array}{stored_type(dtype)} {name}[{size}];")
         return name
 
     def helper(self, result: str, name: str, parameters: str, *body: str) -> str:
         """A function for the kernel to call. Equal names must have equal texts."""
         head = f"{self.dialect.helper} {result} {name}({parameters}) {{"
         self._helpers.setdefault(name, "\n".join([head, *(f"  {line}" for line in body), "}"]))
+        return name
+
+    def adopt(self, function: Function) -> str:
+        """Take a function that was written for a loop as a helper, and give its name."""
+        name = f"step_{hashlib.sha256(function.text.encode()).hexdigest()[:16]}"
+        self._helpers.update({text: text for text in function.helpers})
+        self._helpers[name] = function.text.replace(_NAME, name)
         return name
 
     def line(self, *texts: str) -> None:
@@ -204,25 +222,52 @@ class Writer:
         self.reaches(groups)
         fields = [*(f"{name}_start" for name in self._pointers), *self._numbers]
         indirect = 8 * (len(self._pointers) + len(fields)) > self.target.limits.argument_bytes
-        struct = f"const {_NAME}_numbers"
-        last = f"{self.dialect.global_pointer}{struct}* n" if indirect else f"{struct} n"
-        member = "n->" if indirect else "n."
-        narrow = self._reach < _NARROW and not self.target.is_cpu
-        top = [
-            f"typedef {'i32' if narrow else 'i64'} idx;",
-            *(f"{name} += {member}{name}_start;" for name in self._pointers),
-            *(f"const idx {name} = {member}{name};" for name in self._numbers),
-            *self._declarations,
-        ]
-        text = [f"typedef struct {{ i64 {', '.join(fields)}; }} {_NAME}_numbers;"]
-        text += self._definition(last, [*(f"  {line}" for line in top), *self.lines])
+        if self.target.in_loop:
+            text = self._step(self._body([f"n[{i}]" for i in range(len(fields))]))
+        else:
+            struct = f"const {_NAME}_numbers"
+            last = f"{self.dialect.global_pointer}{struct}* n" if indirect else f"{struct} n"
+            values = [("n->" if indirect else "n.") + field for field in fields]
+            text = [f"typedef struct {{ i64 {', '.join(fields)}; }} {_NAME}_numbers;"]
+            text += self._definition(last, self._body(values))
         return Call(
             Function("\n".join(text), tuple(self._helpers.values())),
             Geometry(groups, self.group_size),
             tuple([self._starts.get(name, 0) for name in self._pointers]),
             tuple(self._numbers.values()),
             indirect,
+            tuple(self._local_arrays.values()),
         )
+
+    def _body(self, values: Sequence[str]) -> list[str]:
+        """``values`` read where each array starts, and then the numbers."""
+        narrow = self._reach < _NARROW and not self.target.is_cpu
+        targets = [f"{name} +=" for name in self._pointers]
+        targets += [f"const idx {name} =" for name in self._numbers]
+        top = [
+            f"typedef {'i32' if narrow else 'i64'} idx;",
+            *(f"{target} {value};" for target, value in zip(targets, values, strict=True)),
+            *self._declarations,
+        ]
+        return [*(f"  {line}" for line in top), *self.lines]
+
+    def _step(self, body: list[str]) -> list[str]:
+        dialect, shared = self.dialect, self._local_arrays.values()
+        parameters = [*self._pointers.values()]
+        parameters += [f"{dialect.local_pointer}{stored_type(t)}* {name}" for name, t, _ in shared]
+        head = self._apart() if self.target.is_cpu else dialect.helper
+        return [
+            f"{head} void {_NAME}(const i64 group,",
+            *(f"    {parameter}," for parameter in parameters),
+            f"    {dialect.global_pointer}const i64* n) {{",
+            *body,
+            "}",
+        ]
+
+    def _apart(self) -> str:
+        # PoCL compiles three copies of a kernel, but only one of a function that is not inlined.
+        advice = f"noinline, min_vector_width({32 * self.target.limits.vector_lanes})"
+        return f"static __attribute__(({advice}))"
 
     def _definition(self, last: str, body: list[str]) -> list[str]:
         parameters = [
@@ -232,9 +277,7 @@ class Writer:
         kernel = [f"{self.dialect.kernel.format(self.group_size)} {_NAME}(", *parameters]
         if not self.target.is_cpu:
             return [*kernel, *body, "}"]
-        # PoCL compiles three copies of a kernel, but only one of a function that is not inlined.
-        advice = f"noinline, min_vector_width({32 * self.target.limits.vector_lanes})"
-        function = f"static __attribute__(({advice})) void {_NAME}_group(const i64 group,"
+        function = f"{self._apart()} void {_NAME}_group(const i64 group,"
         arguments = ", ".join([self.dialect.group_id, *self._pointers, "n"])
         return [function, *parameters, *body, "}", *kernel, f"  {_NAME}_group({arguments});", "}"]
 

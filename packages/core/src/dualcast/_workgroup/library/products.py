@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dualcast._ir.graph import Atom, Var
 from dualcast._workgroup.expressions import apply
 from dualcast._workgroup.recipes import Code, Operand, Recipe
-from dualcast._workgroup.writer import Writer, added, c_type, ceil_div
+from dualcast._workgroup.writer import Writer, added, c_type, ceil_div, power_of_two
 
 #: With a side of the result this thin, tiles would be mostly padding.
 _THIN = 2
@@ -22,6 +22,10 @@ _GROUPS_PER_UNIT = 2
 #: How much of the shared axis is held in local memory on a GPU, and packed on a CPU.
 _GPU_DEPTH, _CPU_DEPTH = 16, 256
 _CPU_TILE_HEIGHT = 192
+#: The rows whose sums a GPU's work-item keeps, in a loop's product.
+_OWN_ROWS = 4
+#: Beyond this depth, it is better that work-items share a sum.
+_LONGEST_LOOP_SUM = 1024
 
 
 def matmul(recipe: Recipe, out: Operand, a: Operand, b: Operand) -> None:
@@ -30,6 +34,8 @@ def matmul(recipe: Recipe, out: Operand, a: Operand, b: Operand) -> None:
     a, b = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, depth, columns))
     if not depth:
         recipe.map(out, [], lambda code: out.dtype.type(0))
+    elif recipe.target.in_loop and not recipe.target.is_cpu and depth <= _LONGEST_LOOP_SUM:
+        _in_registers(_Product(recipe, out, a, b))
     elif out.dtype.kind != "f" or min(rows, columns) <= _THIN:
         sources = [a.widened(len(batch) + 2, columns), b.widened(len(batch), rows)]
         recipe.map(out.widened(len(batch) + 1, depth), sources, _term, reduce="sum")
@@ -60,7 +66,8 @@ class _Product:
         """Defines the tile's ``top`` and ``left``, and its part from ``start`` to ``stop``."""
         w, out, target = self.w, self.out, self.recipe.target
         wanted = target.limits.compute_units * _GROUPS_PER_UNIT // self.tiles(height, width)
-        length = max(ceil_div(self.depth, max(wanted, 1)), _SHORTEST_PART)
+        parts = 1 if target.in_loop else max(wanted, 1)
+        length = max(ceil_div(self.depth, parts), _SHORTEST_PART)
         length = length if target.is_cpu else min(length, _LONGEST_GPU_PART)
         self._parts = ceil_div(self.depth, length)
         self._groups = self._parts * self.tiles(height, width)
@@ -164,6 +171,28 @@ def _copy_slab(p: _Product, name: str, extent: int, depth: int) -> None:
         w.line(
             f"{slab}[k * {extent + 1} + i] = {first} + i < {end} && slab + k < stop ? {value} : 0;"
         )
+
+
+def _in_registers(p: _Product) -> None:
+    """For the few rows of a loop's block, which would leave a slab mostly empty.
+
+    Each work-item takes a column of some rows at a time, and none waits for another.
+    """
+    w = p.w
+    p.begin(p.rows, power_of_two(p.columns))
+    w.let("pieces", f"(rows + {_OWN_ROWS - 1}) / {_OWN_ROWS} * columns")
+    with w.loop("piece", w.local_id, "pieces", w.group_size):
+        w.let("first", f"piece / columns * {_OWN_ROWS}")
+        w.let("column", "piece % columns")
+        w.line(f"{p.kind} sums[{_OWN_ROWS}] = {{0}};", "#pragma unroll 4")
+        with w.loop("k", "start", "stop"):
+            w.let("factor", p.element("b", "k", "column"), p.kind)
+            with w.unrolled("i", _OWN_ROWS):
+                a = p.element("a", w.let("row", w.least("first + i", "rows - 1")), "k")
+                w.line(f"sums[i] = {apply(w, 'fma', p.dtype, a, 'factor', 'sums[i]')};")
+        with w.unrolled("i", _OWN_ROWS):
+            w.line("if (first + i < rows) out[(first + i) * columns + column] = sums[i];")
+    p.end()
 
 
 def _in_vectors(p: _Product) -> None:
