@@ -126,6 +126,19 @@ def test_a_counter_comes_back_to_the_host(launches):
     assert dc.to_device(total, "numpy").tolist() == [435] * 3
 
 
+def test_draws_in_a_scan_leave_the_random_state_as_on_the_host(launches):
+    def draws(device):
+        dc.seed(3)
+        step = lambda h, x: (h + x * dc.random.uniform(x.shape, dtype=np.float32), None)
+        total, _ = dc.scan(step, *dc.to_device((np.zeros(3, "f"), np.ones((9, 3), "f")), device))
+        return [*dc.to_device(total, "numpy"), *dc.random.uniform(2)]
+
+    backend = opencl()
+    seen = launches(backend)
+    assert draws(backend.name) == draws("numpy")
+    assert len(seen) < 9
+
+
 def test_it_is_stepped_where_launches_are_cheap_beside_the_work(monkeypatch, launches):
     monkeypatch.setattr(loops, "_WORTH_A_LAUNCH", 1)
     backend = opencl(compute_units=64)
