@@ -250,3 +250,10 @@ def test_forward_over_reverse_of_a_compiled_while_loop(chunk):
         x
     )
     assert (value, slope.tolist()) == (np.sum(4 * x**3), (12 * x**2).tolist())
+
+
+@pytest.mark.parametrize("run", [lambda f: f, dc.jit])
+def test_a_python_float_as_first_carry_does_not_widen_the_rows(run):
+    x = np.float32([1, 2, 3])
+    ys = run(lambda x: dc.scan(lambda c, i: (c + x[i], c), 0.0, np.arange(3))[1])(x)
+    np.testing.assert_array_equal(ys, np.float32([0, 1, 3]), strict=True)

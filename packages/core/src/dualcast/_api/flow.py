@@ -40,11 +40,11 @@ from dualcast._control.scans import bind_scan
 from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import trace
 from dualcast._ir.graph import Graph
-from dualcast._numpy.promotion import promoted, truth
+from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._ops.structure import concat, flipped, reshape_to, slice_axis
-from dualcast._trace.boundary import Signature, as_result, is_numeric, lower_argument
+from dualcast._trace.boundary import Signature, as_result, is_numeric, is_weak, lower_argument
 from dualcast._trace.cells import peek, store, transaction
-from dualcast._trace.handles import handle
+from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known, staging
 from dualcast._trace.placement import portable
 from dualcast._trace.reach import same
@@ -274,8 +274,7 @@ class _Scan:
             carry, y = call_user(
                 self.step, carry, self.row.build([slice_axis(x, 0, i) for x in self.xs])
             )
-            values = map_leaves(lambda leaf: private(lower_argument(leaf, "a result of scan")), y)
-            ys.append(map_leaves(lambda value: reshape_to(value, (1, *value.shape)), values))
+            ys.append(map_leaves(_as_row, y))
         return carry, _concatenated(ys)
 
     def staged(self, loop: Loop, start: int) -> tuple[Any, Any]:
@@ -289,10 +288,21 @@ class _Scan:
         return loop.finish(carries), loop.ys.build(ys, lambda value, weak: value)
 
 
+def _as_row(leaf: Any) -> Traced:
+    """It stays weak, so that a carry which starts as 0.0 does not widen the later rows."""
+    value = private(lower_argument(leaf, "a result of scan"))
+    return handle(reshape_to(value, (1, *value.shape)), is_weak(leaf))
+
+
 def _concatenated(trees: Sequence[Any]) -> Any:
+    def column(parts: Sequence[Any]) -> Value:
+        rows = [x if isinstance(x, Traced) else handle(x) for x in parts]
+        dtype = result_dtype(rows)
+        return concat(*[as_dtype(row, dtype) for row in rows], axis=0)
+
     structure = flatten(trees[0])[1]
     columns = zip(*[structure.leaves_of(tree, "a result of scan") for tree in trees])
-    return structure.build(concat(*promoted([*map(handle, parts)]), axis=0) for parts in columns)
+    return structure.build(map(column, columns))
 
 
 def _checkpointed_scan(
