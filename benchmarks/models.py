@@ -66,7 +66,7 @@ def lnlstm():
             h = nn.sigmoid(o) * np.tanh(c)
             return (h, c), h
 
-        zeros = np.zeros((xs.shape[1], w_hidden.shape[1]), xs.dtype)
+        zeros = dc.numpy.zeros((xs.shape[1], w_hidden.shape[1]), xs.dtype)
         return np.mean(dc.scan(cell, (zeros, zeros), xs)[1] ** 2)
 
     return loss
