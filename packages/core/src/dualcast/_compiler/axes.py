@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import ArrayType
@@ -147,14 +148,14 @@ class Families:
         return next((i for i in range(len(atom.shape)) if self.of((atom, i)) == family), None)
 
 
-def _ports(node: Node) -> list[tuple[Atom, Atom, int]]:
-    """Each operand and output of a scan, what stands for it in the body, and its extra axes."""
-    body, count = node.params["body"], node.params["carries"]
-    whole = len(node.inputs) - len(groups(node.inputs, node.params)[2])
-    return [
-        *[(a, b, int(i >= whole)) for i, (a, b) in enumerate(zip(node.inputs, body.inputs))],
-        *[(a, b, int(i >= count)) for i, (a, b) in enumerate(zip(node.outputs, body.outputs))],
-    ]
+def _ports(node: Node) -> Iterator[tuple[Axis, Axis]]:
+    """Each axis of a scan's operands and outputs, but time, with the body's axis for it."""
+    body = node.params["body"]
+    for outer, inner in zip((*node.inputs, *node.outputs), (*body.inputs, *body.outputs)):
+        if isinstance(outer, Var) and isinstance(inner, Var):
+            time = len(outer.shape) - len(inner.shape)
+            for axis in (axis for axis, n in enumerate(inner.shape) if n > 1):
+                yield (outer, axis + time), (inner, axis)
 
 
 def _body_families(node: Node) -> Families:
@@ -164,33 +165,26 @@ def _body_families(node: Node) -> Families:
         for axis in range(len(before.shape)):
             families.join(_thread((before, axis), (after, axis)).axes)
     # An array that comes in twice is cut both times or not at all.
-    first: dict[tuple[Var, int], Axis] = {}
-    for outer, inner, shift in _ports(node):
-        for var, axis in (
-            pair for i in range(len(inner.shape)) for pair in _thread((inner, i)).axes
-        ):
-            assert isinstance(outer, Var)
-            families.join([first.setdefault((outer, axis + shift), (var, axis)), (var, axis)])
+    first: dict[Axis, Axis] = {}
+    for outer, inner in _ports(node):
+        families.join([first.setdefault(outer, inner), inner])
     return families
 
 
 def _scan_threads(node: Node) -> list[Thread]:
     """A scan is cut where every node of its body is, with nothing reduced."""
-    families, found = _body_families(node), {}  # type: ignore[var-annotated]
+    families = _body_families(node)
     broken = {
         family
         for pair in families.threads
         for family, thread in families.cuts(*pair).items()
         if thread is None or thread.reduced
     }
-    for outer, inner, shift in _ports(node):
-        own = [
-            families.of(axis) for i in range(len(inner.shape)) for axis in _thread((inner, i)).axes
-        ]
-        broken.update(family for family in own if own.count(family) > 1)
-        for family in own:
-            found.setdefault(family, []).append((outer, families.axis_in(inner, family) + shift))  # type: ignore[operator]
-    return [Thread(axes) for family, axes in found.items() if family not in broken]
+    found: dict[Axis, dict[Var, int]] = defaultdict(dict)
+    for (var, axis), inner in _ports(node):
+        if found[families.of(inner)].setdefault(var, axis) != axis:  # it has the family twice
+            broken.add(families.of(inner))
+    return [Thread(list(axes.items())) for family, axes in found.items() if family not in broken]
 
 
 def shortened(graph: Graph, families: Families, family: Axis, length: int) -> Graph:
@@ -212,12 +206,10 @@ def shortened(graph: Graph, families: Families, family: Axis, length: int) -> Gr
         elif "key" in params and (axis := families.axis_in(node.inputs[0], family)) is not None:
             params["key"] = (*params["key"][:axis], range(length), *params["key"][axis + 1 :])
         elif node.primitive is scan:
-            inner = _body_families(node)
-            for outer, var, shift in _ports(node):
-                if (axis := families.axis_in(outer, family)) is not None:
-                    own = inner.of((var, axis - shift))  # type: ignore[arg-type]
-                    params["body"] = shortened(node.params["body"], inner, own, length)
-                    break
+            inside = _body_families(node)
+            cut_axes = [inner for outer, inner in _ports(node) if families.of(outer) == family]
+            if cut_axes:
+                params["body"] = shortened(params["body"], inside, inside.of(cut_axes[0]), length)
         return Node(node.primitive, inputs, outputs, params)  # type: ignore[arg-type]
 
     inputs = [renamed(var) for var in graph.inputs]
