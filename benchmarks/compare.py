@@ -17,7 +17,8 @@ from pathlib import Path
 from . import chart
 from .contenders import BEAM_VARIABLE, CONTENDERS, OURS
 from .measure import FIRST_CALLERS, KEEP_MEMORY, measure
-from .workloads import HOST, WORKLOADS
+from .workload import HOST
+from .workloads import WORKLOADS
 
 _PEERS = [name for name in CONTENDERS if name != OURS]
 

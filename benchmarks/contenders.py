@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from .models import MOMENTUM, RATE
-from .workloads import HOST
+from .workload import HOST
 
 OURS = "dualcast"
 #: How many candidates tinygrad keeps at each step of its search for kernels, in its second form.
@@ -102,11 +102,18 @@ def jax_forms(workload):
     jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in args))
     platform = "cuda" if workload.backend == "cupy" else "cpu"
     args = jax.device_put(args, jax.devices(platform)[_index(workload)])
+    losses = workload.peer(jax.numpy)
+    for loss in losses if isinstance(losses, list) else [losses]:
+        yield _jax_call(workload, loss, args, argnums)
+
+
+def _jax_call(workload, loss, args, argnums):
+    import jax
+
     transform = _jax_forward if workload.mode == "forward" else jax.value_and_grad
-    function = transform(workload.peer(jax.numpy), argnums)
+    function = transform(loss, argnums)
     if workload.trains:
-        yield _jax_training(function, args[: len(argnums)], args[len(argnums) :])
-        return
+        return _jax_training(function, args[: len(argnums)], args[len(argnums) :])
     function = jax.jit(function) if workload.jit else function
 
     def call():
@@ -115,7 +122,7 @@ def jax_forms(workload):
             array.block_until_ready()
         return result
 
-    yield call
+    return call
 
 
 def _tensors(workload):

@@ -15,7 +15,8 @@ from .compare import judge, milliseconds_text, parse_workload, positive, size_te
 from .contenders import OURS
 from .measure import Outcome
 from .worker import Worker
-from .workloads import HOST, WORKLOADS
+from .workload import HOST
+from .workloads import WORKLOADS
 
 #: The last takes torch.compile the longest by far.
 _NAMES = "hmlstm", "layernorm", "piecewise", "hmlstm_cols", "kepler"

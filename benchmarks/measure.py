@@ -10,7 +10,7 @@ import numpy as np
 
 from .contenders import OURS
 from .worker import Worker, WorkerError
-from .workloads import Workload
+from .workload import Workload
 
 #: Keeps glibc from returning large arrays to the system, which would cost page faults on every
 #: call. Peers run with and without it, and their better time counts. We never get it.

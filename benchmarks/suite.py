@@ -4,7 +4,8 @@ from importlib.metadata import entry_points
 
 from .contenders import OURS, dualcast_forms
 from .measure import cold_worker
-from .workloads import HOST, WORKLOADS
+from .workload import HOST
+from .workloads import WORKLOADS
 
 
 def _installed():

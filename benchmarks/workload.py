@@ -1,0 +1,71 @@
+"""What a workload is: a scalar loss, of which we want the value and all gradients."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+HOST = "numpy"
+#: For each backend but the host's, the peers that run on its hardware, and our aim against them.
+_RIVALS = {"opencl": (("tinygrad",), 1.5), "cupy": (("jax", "torch", "torch.compile"), 1)}
+
+
+@dataclass(frozen=True)
+class Workload:
+    name: str
+    #: The best peer's time over ours that we aim for, if we have an aim.
+    target: float | None
+    size: tuple[int, ...]
+    #: ``inputs(rng, *size)`` gives the arrays to differentiate, and those that get no gradient.
+    inputs: Callable
+    #: ``ours()`` gives our loss, a function of all those arrays.
+    ours: Callable
+    #: ``peer(xp)`` gives the same loss on ``xp``: NumPy, ``jax.numpy``, ``torch`` or tinygrad's
+    #: ``Tensor``. For JAX it may give a list of forms, of which the quickest counts.
+    peer: Callable
+    peers: tuple[str, ...] = ("jax", "torch", "torch.compile")
+    #: Whether we and JAX run under ``jit``.
+    jit: bool = True
+    #: Time a new process with an empty cache up to its first result, in place of a warm call.
+    cold: bool = False
+    #: Where our arrays are, by dualcast's name for it. The peers use the same hardware.
+    device: str = HOST
+    #: ``model(*size)`` gives a module, which our loss takes in place of the first arrays.
+    model: Callable | None = None
+    #: How the gradients are computed: "reverse" or "forward".
+    mode: str = "reverse"
+    #: Whether a call is a step of training: it gives the gradients to SGD, and returns the loss.
+    trains: bool = False
+
+    def arguments(self):
+        """All the loss's arguments, and the positions of those that get a gradient."""
+        active, constant = self.inputs(np.random.default_rng(0), *self.size)
+        return [*active, *constant], tuple(range(len(active)))
+
+    @property
+    def backend(self):
+        return self.device.partition(":")[0]
+
+    def on(self, device):
+        """The same on another device, against the peers that can run there."""
+        moved = replace(self, device=device)
+        if moved.backend == self.backend:
+            return moved
+        peers, target = _RIVALS.get(moved.backend, ((), 1))
+        shared = tuple(peer for peer in peers if peer in self.peers)
+        return replace(moved, peers=shared or peers, target=self.target and target)
+
+    def scaled(self, factor):
+        """The same with its first dimension multiplied."""
+        return replace(self, size=(max(1, round(self.size[0] * factor)), *self.size[1:]))
+
+
+def summed(scalar_function):
+    """Our loss for a function that is broadcast over the inputs."""
+
+    def build():
+        import dualcast as dc
+
+        return lambda *arrays: np.sum(dc.broadcast(scalar_function, *arrays))
+
+    return build
