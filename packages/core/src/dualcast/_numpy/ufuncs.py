@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -16,6 +15,7 @@ from dualcast._control.checks import Failure, require_none
 from dualcast._control.host import HostFunction, call_host
 from dualcast._numpy import dispatch
 from dualcast._numpy.promotion import as_dtype, operand, promotion_kinds, truth
+from dualcast._numpy.special import special_formula
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
 from dualcast._ops.structure import broadcast_to
@@ -101,13 +101,6 @@ _ON_BOOLEANS: dict[np.ufunc, Formula | None] = {
     **dict.fromkeys((np.multiply, np.minimum, np.fmin), s.bitwise_and),
     np.absolute: _same,
 }
-_SCIPY_SPECIAL = {
-    "erf": s.erf,
-    "erfc": s.erfc,
-    "expit": s.logistic,
-    "gamma": s.gamma,
-    "gammaln": s.lgamma,
-}
 
 
 def _formula(ufunc: np.ufunc, dtype: DType) -> Formula | None:
@@ -116,8 +109,7 @@ def _formula(ufunc: np.ufunc, dtype: DType) -> Formula | None:
         return special[ufunc]
     if ufunc in _FORMULAS:
         return _FORMULAS[ufunc]
-    from_scipy = getattr(sys.modules.get("scipy.special"), ufunc.__name__, None) is ufunc
-    return _SCIPY_SPECIAL.get(ufunc.__name__) if from_scipy else None
+    return special_formula(ufunc)
 
 
 @functools.cache
