@@ -1,0 +1,25 @@
+"""The examples of scientific models run, and get the answers that are known for them."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("scipy")
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def printed_by(name, *options):
+    command = [sys.executable, EXAMPLES / name, *options]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (result.returncode, result.stderr) == (0, "")
+    return result.stdout
+
+
+def test_calibration_recovers_the_parameters_of_every_catchment():
+    text = printed_by("catchments.py")
+    assert "1000 synthetic catchments over 3650 days" in text
+    worst = [float(percent) for percent in re.findall(r"worst ([\d.]+)%", text)]
+    assert len(worst) == 3 and max(worst) < 2
