@@ -11,15 +11,15 @@ def leaves(result):
     return [result]
 
 
-def assert_same(found, expected, label=""):
+def assert_same(found, expected, label="", tolerance=64):
     """Equal shapes and dtypes, and values that are equal to rounding."""
     found, expected = leaves(found), leaves(expected)
     assert len(found) == len(expected), label
     for got, want in zip(map(np.asarray, found), map(np.asarray, expected)):
         assert (got.shape, got.dtype) == (want.shape, want.dtype), label
-        if want.dtype.kind == "f":
-            tolerance = 64 * np.finfo(want.dtype).eps if want.itemsize > 2 else 4e-3
-            np.testing.assert_allclose(got, want, tolerance, tolerance, err_msg=str(label))
+        if want.dtype.kind in "fc":
+            error = np.finfo(want.dtype).eps * (tolerance if want.itemsize > 2 else tolerance / 16)
+            np.testing.assert_allclose(got, want, error, error, err_msg=str(label))
         else:
             np.testing.assert_array_equal(got, want, err_msg=str(label))
 
@@ -47,11 +47,18 @@ EAGER = {"vjp": reverse, "jvp": forward, "vmap": batched}
 TRANSFORMS = {**EAGER, "jit": dc.jit}
 
 
+def real_parts(result):
+    """The leaves that can have a derivative, a complex one as two."""
+    parts = {"f": lambda x: [x], "c": lambda x: [np.real(x), np.imag(x)]}
+    kinds = [(x, np.result_type(x).kind) for x in leaves(result)]
+    return [part for x, kind in kinds if kind in parts for part in parts[kind](x)]
+
+
 def total(f):
     """A scalar that depends on each float that ``f`` gives, with weights that all differ."""
 
     def loss(*args):
-        floats = [x for x in leaves(f(*args)) if np.result_type(x).kind == "f"]
+        floats = real_parts(f(*args))
         weights = [np.cos(np.arange(np.size(x))).reshape(np.shape(x)) for x in floats]
         return sum((np.sum(x * w) for x, w in zip(floats, weights)), 0.0)
 

@@ -15,33 +15,12 @@ from numpy_surface.oracle import (
     TRANSFORMS,
     assert_same,
     batched,
-    check_compiled,
-    check_eager,
-    groups,
     reverse,
 )
 
 UFUNCS = {u.__name__: u for u in _FORMULAS} | {n: getattr(scipy.special, n) for n in _SCIPY_SPECIAL}
 ON_FLOATS = {name: u for name, u in UFUNCS.items() if any(t[0] == "d" for t in u.types)}
-A, B = np.array([[0.31, 0.62, 0.87]]), np.array([[0.45], [1.3]])
-
-
-def within_domain(ufunc):
-    shift = 1 if ufunc is np.arccosh else 0
-    return lambda a, b: ufunc(*(a + shift, b)[: ufunc.nin])
-
-
-@pytest.mark.filterwarnings("error")
-@pytest.mark.parametrize("name", ON_FLOATS)
-def test_values_and_two_orders_of_derivatives(name):
-    check_eager(within_domain(UFUNCS[name]), A, B)
-
-
-@pytest.mark.parametrize("group", groups({n: within_domain(u) for n, u in ON_FLOATS.items()}, 20))
-def test_under_jit(group):
-    check_compiled(group, A, B)
-
-
+A = np.array([[0.31, 0.62, 0.87]])
 SPECIAL = np.array(
     [-np.inf, -1e300, -2.5, -1, -1e-310, -0.0, 0.0, 0.5, 1, 2, 1e300, np.inf, np.nan]
 )

@@ -35,6 +35,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
+_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+
 #: Their results are integers or booleans, so they may look at values and lose no derivative.
 _PIECEWISE_CONSTANT: set[Any] = {
     *(np.nonzero, np.flatnonzero, np.argwhere, np.digitize, np.isin),
@@ -78,7 +80,7 @@ def require_choice(name: str, given: Any, choices: Collection[Any]) -> None:
 def untraced(x: Traced, conversion: str) -> Value:
     """A host copy of the array in a handle, provided that no derivative is left behind."""
     value = x._now
-    if not isinstance(value, Tracer) or value.dtype.kind != "f":
+    if not isinstance(value, Tracer) or value.dtype.kind not in "fc":
         return private(on_host(concrete(value)))
     try:
         concrete(value)
@@ -110,12 +112,16 @@ def known_argument(x: Any) -> Any:
 
 
 @functools.cache
-def _positional_names(function: Any) -> list[str]:
+def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
     try:
-        parameters = inspect.signature(function).parameters.values()
+        return inspect.signature(function).parameters
     except ValueError:  # a built-in function
-        return []
-    return [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        return {}
+
+
+@functools.cache
+def _positional_names(function: Any) -> list[str]:
+    return [p.name for p in _parameters(function).values() if p.kind <= p.POSITIONAL_OR_KEYWORD]
 
 
 def _with_out_named(
@@ -132,13 +138,13 @@ def _with_out_named(
 @placing
 def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function on arguments among which are handles or cells."""
-    if len(args) > 2:  # NumPy has no ``out`` before the third place
+    if len(args) > 1:
         args, kwargs = _with_out_named(function, args, kwargs)
     args = [_read_cells(arg) for arg in args]
     kwargs = {
         key: _read_cells(value)
         for key, value in kwargs.items()
-        if not (key == "out" and value is None)
+        if not (value is _NO_VALUE or (key == "out" and value is None))
     }
     implementation = FUNCTIONS.get(function)
     if implementation is None or not any(map(_holds_handle, (*args, *kwargs.values()))):
@@ -170,11 +176,37 @@ def call_implementation(
     except DualcastError:
         raise
     except TypeError:
-        try:
-            inspect.signature(implementation).bind(*args, **kwargs)
-        except TypeError as mismatch:
-            raise unsupported_argument(function, str(mismatch)) from None
-        raise
+        if _mismatch(implementation, args, kwargs) is None:
+            raise
+    args, kwargs = _without_defaults(function, implementation, args, kwargs)
+    if mismatch := _mismatch(implementation, args, kwargs):
+        raise unsupported_argument(function, mismatch)
+    return implementation(*args, **kwargs)
+
+
+def _mismatch(implementation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str | None:
+    try:
+        inspect.signature(implementation).bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _without_defaults(
+    function: Any, implementation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Sequence[Any], Mapping[str, Any]]:
+    """The same call, less what we have no parameter for and is given at NumPy's default."""
+    theirs, ours = _parameters(function), _parameters(implementation)
+    names, count = _positional_names(function), len(_positional_names(implementation))
+    if count < len(args) <= len(names):
+        args, kwargs = args[:count], dict(**dict(zip(names[count:], args[count:])), **kwargs)
+
+    def is_default(name: str, value: Any) -> bool:
+        default = theirs[name].default
+        return type(value) is type(default) and value == default
+
+    spare = {k for k, v in kwargs.items() if k in theirs and k not in ours and is_default(k, v)}
+    return args, {key: value for key, value in kwargs.items() if key not in spare}
 
 
 def numpy_instead(
@@ -216,7 +248,7 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     if place := place_of(concrete(x._now) for x in handles):
         warn_via_host(name_of(function), place)
         return map_leaves(lambda y: as_result(place.put(y)) if np.ndim(y) else y, result)
-    if type(result) is not np.ndarray or result.dtype.kind not in "biuf":
+    if type(result) is not np.ndarray or result.dtype.kind not in "biufc":
         return result
     for x in handles:
         if np.may_share_memory(result, frozen[id(x)]):

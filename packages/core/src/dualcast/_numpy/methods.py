@@ -78,7 +78,7 @@ class _Methods:
         return handle(self._now) if self._is_scalar() else creating.copy(self, order)
 
     def conj(self: Any) -> Any:
-        return self
+        return np.conjugate(self) if self.dtype.kind == "c" else self
 
     conjugate = conj
 
@@ -115,7 +115,7 @@ class _Methods:
         return float(untraced(self, "conversion to a Python float"))
 
     def __complex__(self: Any) -> complex:
-        return complex(float(self))
+        return complex(untraced(self, "conversion to a Python complex"))
 
     # These results are constant between their jumps, so there is no derivative to lose.
     def __bool__(self: Any) -> bool:
@@ -125,7 +125,7 @@ class _Methods:
         return int(_number(self))
 
     def __index__(self: Any) -> int:
-        if self.dtype.kind == "f":
+        if self.dtype.kind in "fc":
             raise DTypeError("a float cannot be used as an index or a count", "use int(x)")
         value = _number(self)
         return operator.index(value.item() if self._weak else value)

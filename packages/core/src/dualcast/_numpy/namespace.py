@@ -33,6 +33,7 @@ _TABLES: set[Any] = {
     *(np.tri, np.logspace, np.geomspace, np.indices, np.fromfunction, np.fromiter, np.vander),
     *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
 }
+_OWN_MODULES = ("dualcast.numpy.linalg", "dualcast.numpy.fft")
 
 
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -107,7 +108,7 @@ def create(
 
 
 def _is_from_numbers(result: Any, arguments: Sequence[Any]) -> bool:
-    if type(result) is not np.ndarray or result.dtype.kind not in "biuf":
+    if type(result) is not np.ndarray or result.dtype.kind not in "biufc":
         return False
     return not _holds(arguments, lambda x: isinstance(x, np.ndarray) and x.ndim > 0)
 
@@ -120,9 +121,9 @@ def _is_new_array(function: Any, result: Any, arguments: tuple[Any, ...]) -> boo
     if type(result) is not np.ndarray or not result.dtype.isnative:
         return False
     if function not in (np.arange, np.array, np.asarray):
-        return result.dtype.kind in "biuf"
+        return result.dtype.kind in "biufc"
     # Integer ranges and lists are nearly always indices, which plain ndarrays must accept.
-    if result.dtype.kind != "f":
+    if result.dtype.kind not in "fc":
         return False
     sources = [x for x in arguments if hasattr(x, "__array__") and not isinstance(x, type)]
     return not any(x is result or np.may_share_memory(result, x) for x in sources)
@@ -144,7 +145,7 @@ class Submodules:
     """Makes ``import dualcast.numpy.random`` give ``numpy.random``, and likewise the others."""
 
     def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if not fullname.startswith("dualcast.numpy.") or fullname == "dualcast.numpy.linalg":
+        if not fullname.startswith("dualcast.numpy.") or fullname in _OWN_MODULES:
             return None
         found = importlib.util.find_spec(fullname.removeprefix("dualcast."))
         return None if found is None else ModuleSpec(fullname, self)  # type: ignore[arg-type]

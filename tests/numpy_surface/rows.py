@@ -1,34 +1,14 @@
-"""Calls of every supported function and method, as source text.
+"""Calls of NumPy's functions and methods, as rows of the table. ``row.py`` explains the names."""
 
-``x`` is a (3, 4) matrix, ``v`` a vector of 4, ``t`` a (2, 3, 4) block and ``s`` a scalar; these
-are traced. ``C``, ``MASK`` and ``GAPS`` are constants with the shape of ``x``.
-"""
+import scipy.special
 
-import numpy as np
-
-import dualcast.numpy as dnp
-
-_rng = np.random.default_rng(7)
-ARGUMENTS = (
-    _rng.normal(size=(3, 4)),
-    _rng.normal(size=4),
-    _rng.normal(size=(2, 3, 4)),
-    np.float64(0.7),
-)
-C = _rng.normal(size=(3, 4))
-MASK = np.array([[1, 0, 1, 1], [0, 1, 1, 0], [1, 1, 0, 1]], bool)
-GAPS = np.where(MASK, 0, np.nan)
+from numpy_surface.row import rows
 
 
 def changed(array, write):
     copy = array.copy()
     write(copy)
     return copy
-
-
-def function(source, move=lambda constants: constants):
-    names = {"np": np, "dnp": dnp, "changed": changed, **move({"C": C, "MASK": MASK, "GAPS": GAPS})}
-    return eval(f"lambda x, v, t, s: ({source})", names)
 
 
 _BUILDING = """
@@ -104,7 +84,7 @@ C @ x.T, [1, 2, 3] @ x, np.outer(x, v)
 np.dot(x, v), x.dot(C.T), np.dot(s, v), np.dot(x, t.mT), np.dot(x[:, :0], x.T[:0])
 np.inner(x, t), np.inner(s, v), np.vdot(x, C), np.vecdot(t, v), np.vecdot(x, C, axis=0)
 np.tensordot(t, x), np.tensordot(v, x, 0), np.tensordot(t, x, ([2, 1], [1, 0]))
-np.kron(x, v), np.kron(s, v), np.cross(x[:, :3], v[1:]), np.cross(x, C, axis=0)
+np.kron(x, v), np.kron(s, v), np.cross(x[:, [0, 1, 2]], v[[3, 1, 0]])
 """
 _SAMPLES = """
 np.diff(x), np.diff(t, 2, 1), np.diff(v, 0), np.diff(v, 5), np.diff(x > 0)
@@ -123,7 +103,7 @@ np.where(x > 0, x, v), np.where(MASK, 1, s), np.where(x, 2.0, 3), np.where(s > 0
 np.select([x < -0.5, x < 0.5], [v, x * x], s), np.select([MASK], [x])
 np.clip(x, -0.5, s), x.clip(0), np.clip(x, max=v), np.clip(C, v, None), np.clip(x, 1, -1)
 np.round(x), np.around(x, 2), (100 * x).round(-1), round(s, 3), np.sinc(x)
-np.sinc(s - np.float64(0.7)), np.sinc(1e-4 * C[0] * v)
+np.sinc(s - s), np.sinc(1e-4 * C[0] * v)
 np.nan_to_num(x + GAPS), np.nan_to_num(np.where(MASK, x, np.inf), posinf=s, neginf=0)
 np.isclose(x, C, atol=1), np.allclose(x, x), np.isclose(x + GAPS, x + GAPS, equal_nan=True)
 x + v, 1 - x, C * x, 2 / x, x // 0.3, x % 0.3, x**2, x**-1, abs(x) ** 0.5, 2**x, -x, +x
@@ -141,12 +121,30 @@ changed(v, lambda y: np.add.at(y, [0, 0, 2], x[:, 0]))
 changed(x, lambda y: np.subtract.at(y, MASK, s))
 changed(x, lambda y: np.add.at(y, (slice(None), [1, 1]), v[:2]))
 changed(x, lambda y: np.copyto(y, v, where=MASK)), changed(x, lambda y: np.copyto(y[0], 2))
-changed(x, lambda y: np.fill_diagonal(y, s)), changed(x, lambda y: np.fill_diagonal(y.T, v[:3]))
+changed(x, lambda y: np.fill_diagonal(y, s)), changed(x, lambda y: np.fill_diagonal(y.T, v[[0]]))
 changed(x, lambda y: y[1].fill(s)), changed(x, lambda y: y[1:].sort(0))
 changed(x, lambda y: y.T.flat.__setitem__(slice(None, None, 4), s))
 """
-SOURCES = [
-    line
-    for table in (_BUILDING, _VIEWS, _REDUCTIONS, _PRODUCTS, _SAMPLES, _ELEMENTWISE, _WRITES)
-    for line in table.strip().splitlines()
-]
+_UFUNCS = """
+np.add(x, v), np.subtract(x, v), np.multiply(x, v), np.divide(x, v), np.negative(x), np.positive(x)
+np.floor_divide(x, v), np.remainder(x, v), np.fmod(x, v), np.divmod(x, v), np.modf(3 * x)
+np.reciprocal(x), np.conjugate(x), np.absolute(x), np.fabs(x), np.sign(x), np.copysign(x, v)
+np.square(x), np.sqrt(abs(x)), np.cbrt(x), np.power(abs(x), v), np.float_power(abs(x), v)
+np.exp(x), np.exp2(x), np.expm1(x), np.logaddexp(x, v), np.logaddexp2(x, v), np.hypot(x, v)
+np.log(abs(x)), np.log2(abs(x)), np.log10(abs(x)), np.log1p(abs(x)), np.heaviside(x, v)
+np.sin(x), np.cos(x), np.tan(x / 3), np.sinh(x), np.cosh(x), np.tanh(x), np.arctan2(x, v)
+np.arcsin(x / 5), np.arccos(x / 5), np.arctan(x), np.arcsinh(x), np.arccosh(2 + abs(x))
+np.arctanh(x / 5), np.deg2rad(x), np.radians(x), np.rad2deg(x), np.degrees(x)
+np.floor(x), np.ceil(x), np.trunc(x), np.rint(x), np.signbit(x), np.isnan(x + GAPS), np.isinf(x)
+np.maximum(x, v), np.minimum(x, v), np.fmax(x + GAPS, v), np.fmin(v, x + GAPS), np.isfinite(x)
+np.equal(x, x[0]), np.not_equal(x, x[0]), np.less(x, v), np.less_equal(x, v), np.greater(x, v)
+np.greater_equal(x, v), np.logical_and(x, MASK), np.logical_or(x > 0, MASK), np.logical_not(x)
+np.logical_xor(x > 0, v), np.bitwise_and(whole(x), 6), np.bitwise_or(whole(x), whole(v))
+np.bitwise_xor(whole(x), 5), np.invert(whole(x)), np.left_shift(whole(x), 2)
+np.right_shift(whole(x), 1)
+scipy.special.erf(x), scipy.special.erfc(x), scipy.special.expit(x)
+scipy.special.gamma(abs(x) + 1), scipy.special.gammaln(abs(x) + 1)
+"""
+_TABLES = (_UFUNCS, _BUILDING, _VIEWS, _REDUCTIONS, _PRODUCTS, _SAMPLES, _ELEMENTWISE, _WRITES)
+_NAMES = {"scipy": scipy, "changed": changed, "whole": lambda x: (9 * x).astype(int)}
+ROWS = [row for table in _TABLES for row in rows(table, names=_NAMES)]

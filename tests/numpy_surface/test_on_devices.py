@@ -1,0 +1,36 @@
+"""NumPy's functions make constants of their own, which must appear beside their arguments."""
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+from dualcast._trace.placement import lent
+from dualcast.extend import portable
+from numpy_surface.oracle import assert_same, real_parts
+from numpy_surface.row import all_rows
+from placement.mock_devices import registered
+
+
+@pytest.fixture(autouse=True)
+def _mock_devices():
+    with registered():
+        yield
+
+
+def total(f):
+    return lambda *args: sum((np.sum(np.sin(x)) for x in real_parts(f(*args))), 0.0)
+
+
+@pytest.mark.filterwarnings("ignore::dualcast.PerformanceWarning")
+@pytest.mark.parametrize("row", [row for row in all_rows() if row.devices], ids=str)
+def test_each_function(row):
+    move = lambda tree: dc.to_device(tree, "mock-library")
+    on_host, args, positions = row.function(), row.arguments(), tuple(range(len(row.variables)))
+    f = lambda *xs: row.function(move=lambda constants: lent(move(constants)))(*xs)
+    for run in (portable, dc.jit) if row.static else (portable,):
+        assert_same(dc.to_numpy(run(f)(*move(args))), row.reference()(*args), run, row.tolerance)
+    if row.order:
+        expected = dc.grad(total(on_host), positions)(*args)
+        for mode in ("reverse", "forward") if row.static else ("reverse",):
+            found = dc.grad(total(f), positions, mode=mode)(*move(args))
+            assert_same(dc.to_numpy(found), expected, mode, row.tolerance)
