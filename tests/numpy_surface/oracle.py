@@ -65,14 +65,6 @@ def total(f):
     return loss
 
 
-def check_eager(f, *args, order=2):
-    expected = f(*args)
-    for name, transform in EAGER.items():
-        assert_same(transform(f)(*args), expected, name)
-    if order:
-        dc.testing.check_grads(f, args, order)
-
-
 def check_compiled(functions, *args, gradients=True):
     """Values and gradients of several named functions, in one compilation."""
     gradient = lambda f: dc.grad(total(f), tuple(range(len(args))))
@@ -80,8 +72,3 @@ def check_compiled(functions, *args, gradients=True):
     found = dc.jit(lambda *xs: [both(f, *xs) for f in functions.values()])(*args)
     for (name, f), result in zip(functions.items(), found):
         assert_same(result, both(f, *args), name)
-
-
-def groups(table, size):
-    items = list(table.items())
-    return [dict(items[start : start + size]) for start in range(0, len(items), size)]

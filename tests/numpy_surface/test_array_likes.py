@@ -9,19 +9,19 @@ import pytest
 
 import dualcast as dc
 import dualcast.numpy as dnp
-from numpy_surface.calls import ARGUMENTS, SOURCES, function
 from numpy_surface.oracle import TRANSFORMS, assert_same, reverse, total
+from numpy_surface.row import all_rows
 
 
-@pytest.mark.parametrize("source", SOURCES)
-def test_a_parameter_acts_as_its_array(source):
-    f, cells = function(source), [dc.Parameter(np.array(x)) for x in ARGUMENTS]
-    args = [np.array(x) for x in ARGUMENTS[:3]] + [ARGUMENTS[3]]
-    expected = f(*args)
-    assert_same(f(*cells), expected, "outside")
-    assert_same(reverse(lambda _: f(*cells))(1.0), expected, "as constants")
-    gradient = dc.grad(total(f), (0, 1, 2, 3))
-    assert_same(gradient(*cells), gradient(*args), "differentiated")
+@pytest.mark.parametrize("row", all_rows(), ids=str)
+def test_a_parameter_acts_as_its_array(row):
+    f, args = row.function(), row.arguments()
+    cells, expected = [dc.Parameter(np.array(x)) for x in args], row.reference()(*args)
+    assert_same(f(*cells), expected, "outside", row.tolerance)
+    assert_same(reverse(lambda _: f(*cells))(1.0), expected, "as constants", row.tolerance)
+    if row.order:
+        gradient = dc.grad(total(f), tuple(range(len(args))))
+        assert_same(gradient(*cells), gradient(*args), "differentiated")
 
 
 @pytest.mark.parametrize("transform", ["plain", "vjp", "jvp", "jit"])
@@ -83,7 +83,7 @@ def test_every_name_is_numpys_own_or_wraps_it():
     names = {}
     exec("from dualcast.numpy import *", names)
     assert names.keys() >= {name for name in np.__all__ if not name.startswith("__")}
-    for name in set(dnp.__all__) - {"linalg"}:
+    for name in set(dnp.__all__) - {"linalg", "fft"}:
         ours = names[name]
         assert ours is getattr(np, name) or ours.__wrapped__ is getattr(np, name), name
     assert (dnp.__version__, dnp.ndarray, dnp.sin) == (np.__version__, np.ndarray, np.sin)
@@ -91,7 +91,7 @@ def test_every_name_is_numpys_own_or_wraps_it():
     assert not hasattr(dnp, "no_such_function")
 
 
-@pytest.mark.parametrize("name", ["random", "fft", "lib.stride_tricks", "polynomial.legendre"])
+@pytest.mark.parametrize("name", ["random", "lib.stride_tricks", "polynomial.legendre"])
 def test_submodules_are_numpys(name):
     ours = importlib.import_module(f"dualcast.numpy.{name}")
     assert ours is importlib.import_module(f"numpy.{name}")
@@ -101,7 +101,7 @@ def test_submodules_are_numpys(name):
 def test_linalg_and_missing_submodules():
     from dualcast.numpy.linalg import LinAlgError, inv, norm
 
-    assert (inv, LinAlgError, norm) == (np.linalg.inv, np.linalg.LinAlgError, dnp.linalg.norm)
+    assert (inv, LinAlgError, norm) == (dnp.linalg.inv, np.linalg.LinAlgError, dnp.linalg.norm)
     with pytest.raises(ModuleNotFoundError):
         importlib.import_module("dualcast.numpy.no_such_module")
 

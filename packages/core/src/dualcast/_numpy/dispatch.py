@@ -35,7 +35,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
-_NO_VALUE = np._NoValue  # type: ignore[attr-defined]
+_NO_VALUE = np._NoValue
 
 #: Their results are integers or booleans, so they may look at values and lose no derivative.
 _PIECEWISE_CONSTANT: set[Any] = {
