@@ -1,7 +1,7 @@
 """Automatic differentiation for plain NumPy code with branches, loops and state."""
 
 from dualcast import numpy as numpy
-from dualcast import random, testing
+from dualcast import random, special, testing
 from dualcast._api.broadcast import broadcast, elementwise, explain
 from dualcast._api.compiling import checkpoint, jit
 from dualcast._api.custom_rules import custom_jvp, custom_vjp
@@ -79,6 +79,7 @@ __all__ = [
     "scalar_rule",
     "scan",
     "seed",
+    "special",
     "stop_gradient",
     "synchronize",
     "testing",
