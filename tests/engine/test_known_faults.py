@@ -194,10 +194,3 @@ def test_empty_arrays(run, mode):
     both = dc.value_and_grad(f, (0, 1), has_aux=True, mode=mode)
     (total, product), (dx, db) = run(both)(np.zeros((0, 3)), np.ones(3))
     assert (total, product, dx.shape, db.tolist()) == (0, 1, (0, 3), [0, 0, 0])
-
-
-def test_complex_values_are_refused_rather_than_mishandled():
-    with pytest.raises(dc.DTypeError, match="complex"):
-        dc.grad(lambda x: np.real((x + 2j) ** 2))(3.0)
-    with pytest.raises(dc.DTypeError, match="complex"):
-        dc.grad(lambda z: (abs(z) ** 2).sum())(A([1 + 2j, -3j]))

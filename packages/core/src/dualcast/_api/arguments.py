@@ -15,7 +15,7 @@ from dualcast._api.staging import with_cells_read
 from dualcast._backend.places import Place, at, mixed_devices
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import Structure, flatten, map_leaves
-from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._base.types import ArrayType, Value, is_complex, is_inexact, type_of
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import derive
 from dualcast._ir.graph import Graph
@@ -26,6 +26,7 @@ from dualcast._trace.boundary import as_input, as_result, is_weak, lower_argumen
 from dualcast._trace.cells import Frame, Parameter, State, peek, stored_leaf
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
+from dualcast._trace.pairs import flat_parts, paired, partwise
 from dualcast._trace.placement import home_of, place_for
 from dualcast._trace.snapshots import private
 
@@ -37,6 +38,7 @@ class Flat:
     """The values in a tree. A cell counts once, however often the tree holds it.
 
     The tree's *derivative* has the same structure, but a dict by dotted name for each module.
+    The values are real: a complex leaf is two in a row, its parts, and has the first one's index.
     """
 
     def __init__(self, tree: Any, what: str) -> None:
@@ -44,6 +46,8 @@ class Flat:
         self.leaves, self.structure = flatten(tree)
         self.values: list[Value] = []
         self.weak: list[bool] = []
+        #: The indices of the complex leaves.
+        self.complex: set[int] = set()
         self.cells: dict[State, int] = {}
         self._places = [self._place(leaf) for leaf in self.leaves]
         #: For each leaf of the derivative, the index of its value.
@@ -60,9 +64,21 @@ class Flat:
             if leaf not in self.cells:
                 self.cells[leaf] = self._place(peek(leaf))
             return self.cells[leaf]
-        self.values.append(lower_argument(leaf, self.what))
-        self.weak.append(is_weak(leaf))
-        return len(self.values) - 1
+        index, value = len(self.values), lower_argument(leaf, self.what)
+        if is_complex(value):
+            self.complex.add(index)
+        for part in flat_parts([value]):
+            self.values.append(part)
+            self.weak.append(is_weak(leaf))
+        return index
+
+    def whole(self, values: Sequence[Value], index: int) -> Value:
+        """A leaf's value, from a list that matches :attr:`values`."""
+        return paired(*values[index : index + 2]) if index in self.complex else values[index]
+
+    def leaf_values(self) -> dict[int, Value]:
+        """Each distinct leaf's value, by its index."""
+        return {i: self.whole(self.values, i) for i in sorted(set(self.indices))}
 
     @property
     def size(self) -> int:
@@ -80,22 +96,30 @@ class Flat:
 
     def rebuild(self, values: Sequence[Value], wrap: Callable[[Value, bool], Any]) -> Any:
         """The tree with other values. Cells and modules stand as they are."""
+        return self.with_leaves(lambda i: wrap(self.whole(values, i), self.weak[i]))
+
+    def with_leaves(self, leaf_at: Callable[[int], Any]) -> Any:
         return self.structure.build(
-            leaf if isinstance(leaf, (State, Module)) else wrap(values[i], self.weak[i])
+            leaf if isinstance(leaf, (State, Module)) else leaf_at(i)
             for leaf, i in zip(self.leaves, self._places)
         )
 
     def enter(self, tracers: Sequence[Value], frame: Frame) -> Any:
         """The tree that the differentiated function gets. Its cells hold tracers in ``frame``."""
         for cell, index in self.cells.items():
-            frame.watch(cell, handle(tracers[index], self.weak[index]))
+            frame.watch(cell, handle(self.whole(tracers, index), self.weak[index]))
         return self.rebuild(tracers, as_input)
 
     def derivative(self, values: Sequence[Value | None]) -> Any:
         """The derivative as the user gets it. None stands for zero."""
-        return self.derivative_structure.build(
-            settled(_beside(values[i], self.values[i])) for i in self.indices
-        )
+
+        def leaf(index: int) -> Any:
+            value = _beside(values[index], self.values[index])
+            if index in self.complex:
+                value = paired(value, _beside(values[index + 1], self.values[index + 1]))
+            return settled(value)
+
+        return self.derivative_structure.build(map(leaf, self.indices))
 
     def seeds(self, tree: Any, what: str) -> list[Value | None]:
         """A tangent or cotangent from the user, checked, with one item for each value."""
@@ -112,9 +136,19 @@ class Flat:
                 )
             if Place.in_use and len(homes := {home_of(like), home_of(seed)} - {None}) > 1:
                 raise mixed_devices(*sorted(map(str, homes)))
-            seed = as_seed(cast(seed, like.dtype))
-            seeds[index] = seed if seeds[index] is None else add(seeds[index], seed)
+            if is_complex(seed) and index not in self.complex:
+                raise complex_for_real(what, self.what)
+            for i, part in enumerate(flat_parts([seed]), index):
+                part = as_seed(cast(part, like.dtype))
+                seeds[i] = part if seeds[i] is None else add(seeds[i], part)
         return seeds
+
+
+def complex_for_real(derivative: str, owner: str) -> DTypeError:
+    return DTypeError(
+        f"{derivative} is complex, but {owner} is real",
+        "give its .real, or make the value complex with x + 0j",
+    )
 
 
 def _beside(derivative: Value | None, like: Value) -> Value:
@@ -141,8 +175,10 @@ def _settling(array_type: ArrayType) -> Graph:
 
 def settled(derivative: Value) -> Any:
     """A derivative as a new array, with ordinary zeros in place of selection zeros."""
-    if derivative.dtype.kind != "f":
+    if not is_inexact(derivative):
         return as_result(derivative)
+    if is_complex(derivative):
+        return as_result(add(derivative, 0.0), fresh=True)
     if isinstance(derivative, np.ndarray) and derivative.size >= _WORTH_A_KERNEL:
         return as_result(bind_call(_settling(type_of(derivative)), [derivative])[0], fresh=True)
     return as_result(add(derivative, 0.0), fresh=True)
@@ -159,7 +195,7 @@ def stripped_writes(frame: Frame, strip: Callable[[Value], Value]) -> dict[State
     def leaf_of(leaf: Any) -> Any:
         if not isinstance(leaf, Traced):
             return leaf
-        value = strip(leaf._now)
+        value = partwise(strip, leaf._now)
         if isinstance(value, Tracer) and not value.level.active:
             raise value.level.escaped()
         return stored_leaf(private(value), leaf._weak)

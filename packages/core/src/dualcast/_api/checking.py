@@ -65,7 +65,7 @@ def check_grads(
             values.append(cast(reshape_to(part, like.shape), like.dtype))
         with Frame() as frame:
             for cell, index in inputs.cells.items():
-                frame.shadow(cell, as_result(values[index], inputs.weak[index]))
+                frame.shadow(cell, as_result(inputs.whole(values, index), inputs.weak[index]))
             outs = [
                 v
                 for v in flat_outputs(f(*inputs.rebuild(values, as_result))).values

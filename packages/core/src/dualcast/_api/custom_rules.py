@@ -11,7 +11,7 @@ import numpy as np
 from dualcast._api.declared import shown
 from dualcast._api.module import Module
 from dualcast._api.staging import Template, is_traced_argument
-from dualcast._api.tree_calls import TreeCall, run_part, with_floats
+from dualcast._api.tree_calls import TreeCall, built, run_part, with_floats
 from dualcast._api.tree_tools import tree_map
 from dualcast._api.wrapper import Wrapper
 from dualcast._backend.places import Resident, on_host
@@ -33,10 +33,11 @@ from dualcast._ops.chain import add
 from dualcast._ops.reductions import any_
 from dualcast._ops.scalar import is_selection_zero
 from dualcast._ops.structure import zeros
-from dualcast._trace.boundary import lower
+from dualcast._trace.boundary import as_result, lower
 from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Tracer, top_level
+from dualcast._trace.pairs import width
 from dualcast._trace.snapshots import private
 
 
@@ -72,7 +73,7 @@ class _JvpCall(TreeCall):
         """From the floats' tangents to the outputs and then their floats' tangents."""
 
         def function(*tangents: Value) -> list[Value]:
-            fixed, args = self.split_args(self.arguments.build(primals, shown))
+            fixed, args = self.split_args(built(self.arguments, primals))
             _, dots = self.split_args(with_floats(self.arguments, tangents))
             out, out_dot = _pair(
                 run_part(self.parts[0], *fixed, args, dots), f"the jvp rule of {self.name}"
@@ -86,7 +87,7 @@ class _JvpCall(TreeCall):
 
     def _linear(self, primals: Sequence[Value]) -> Flat | None:
         types = [type_of(x) for x in primals if is_float(x)]
-        return _linear_map(self._rule(primals), types, lambda: len(self.result.signatures))
+        return _linear_map(self._rule(primals), types, lambda: width(self.result.signatures))
 
     def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
         floats = [is_float(x) for x in primals]
@@ -98,7 +99,7 @@ class _JvpCall(TreeCall):
             dots: Sequence[Value | None] = results
         else:  # as its own derivative, a linear map keeps the selection zeros
             results, dots = derived.jvp_flat(linear, _origin(primals), pick(tangents, floats))
-        count = len(self.result.signatures)
+        count = width(self.result.signatures)
         return results[:count], spread(dots[count:], map(is_float, results[:count]))
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
@@ -108,7 +109,7 @@ class _JvpCall(TreeCall):
             self.jvp(primals, [None] * len(primals))  # any error of the rule's own comes first
             raise self.not_linear("jvp", "reverse")
         results, _, pull = derived.vjp_flat(linear, _origin(primals), pick(active, floats))
-        outs = results[: len(self.result.signatures)]
+        outs = results[: width(self.result.signatures)]
         live = [is_float(out) for out in outs]
         return outs, live, lambda cts: spread(pull([*[None] * len(outs), *pick(cts, live)]), floats)
 
@@ -129,14 +130,14 @@ def _pair(result: Any, what: str) -> tuple[Any, Any]:
 class _VjpCall(TreeCall):
     def _forward(self, primals: Sequence[Value]) -> tuple[list[Value], Flat]:
         """The outputs, and the map from their floats' cotangents to those of the float operands."""
-        args = self.arguments.build(primals, shown)
+        args = built(self.arguments, primals)
         out, residuals = _pair(run_part(self.parts[0], *args), f"the fwd rule of {self.name}")
         outs = self.take_result(out)
         template, kept = Template.of(residuals, is_traced_argument)
         kept = [private(value) for value in kept]
 
         def backward(*cts: Value) -> list[Value]:
-            fixed, _ = self.split_args(self.arguments.build(primals, shown) if self.nondiff else ())
+            fixed, _ = self.split_args(built(self.arguments, primals) if self.nondiff else ())
             found = run_part(
                 self.parts[1], *fixed, template.build(kept, shown), with_floats(self.result, cts)
             )
@@ -209,7 +210,7 @@ class _Declared(Wrapper):
         held = [lower(p) for x in leaves if isinstance(x, Module) for p in x.parameters().values()]
         level = top_level(call.values + held)
         if level is None:
-            return run_part(self._function, *call.arguments.build(call.values, shown))
+            return run_part(self._function, *built(call.arguments, call.values))
         if not self._parts:
             raise NoRuleError(
                 f"{self._name} is a {self._who} function without a rule",
@@ -217,7 +218,7 @@ class _Declared(Wrapper):
             )
         outs = call.apply(call.values, level)
         call.values = []  # cached graphs keep the call as their rule, and must not keep its arrays
-        return call.result.build(outs)
+        return built(call.result, outs, as_result)
 
     def _positional(self, args: Sequence[Any], kwargs: dict[str, Any]) -> Sequence[Any]:
         """All arguments by position, defaults too, as the rules take them."""

@@ -15,9 +15,11 @@ from dualcast._api.wrapper import Wrapper, liftable, require_callable
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
 from dualcast._base.trees import LEAF, flatten
+from dualcast._base.types import Value, is_complex
 from dualcast._control.linearity import NotLinearError
 from dualcast._trace.boundary import lower_argument
 from dualcast._trace.cells import State
+from dualcast._trace.pairs import paired
 from dualcast._trace.placement import lent, place_for
 
 Argnums = int | Sequence[int]
@@ -113,6 +115,12 @@ class _Gradient(_Derivative):
                 "reduce it with np.sum or np.mean, return (loss, extras) with has_aux=True, or "
                 "use dc.jacobian",
             )
+        if is_complex(value):
+            raise DTypeError(
+                f"{self._who} needs a real loss, but {self._name} returned {value.dtype}",
+                "return abs(z), z.real or z.imag; for a holomorphic f, dc.jvp(f, (z,), (1.0,)) "
+                "gives f'(z)",
+            )
         if value.dtype.kind != "f":
             raise DTypeError(
                 f"{self._who} needs a floating-point loss, but {self._name} returned {value.dtype}",
@@ -177,10 +185,25 @@ class _Jacobian(_Derivative):
         with self._beside(inputs, args, kwargs):
             run, blocks = self._blocks(function, inputs)
             result = run.outputs.derivative_structure.build(
-                inputs.derivative(blocks[o]) for o in run.outputs.indices
+                inputs.derivative(self._row(blocks, o, inputs, run.outputs))
+                for o in run.outputs.indices
             )
         run.commit()
         return (result, run.aux) if self._has_aux else result
+
+    def _row(self, blocks: passes.Blocks, index: int, inputs: Flat, outputs: Flat) -> list[Value]:
+        """The blocks of one result."""
+        if index not in outputs.complex:
+            return blocks[index]
+        if inputs.complex:
+            raise DTypeError(
+                f"{self._who} would be the derivative of complex values in complex values, which "
+                "in general takes two arrays",
+                "pass the real and imaginary parts as two real arguments, or use dc.jvp, dc.vjp "
+                "or dc.hvp; a holomorphic f has the Jacobian "
+                "dc.jacobian(lambda z: f(z).real)(z).conj()",
+            )
+        return list(map(paired, blocks[index], blocks[index + 1]))
 
     def _blocks(self, function: passes.Function, inputs: Flat) -> tuple[passes.Pass, passes.Blocks]:
         if self._mode == "forward":
@@ -213,7 +236,7 @@ def grad(
     """The gradient of a scalar function.
 
     Args:
-        f: returns a floating-point scalar, or with ``has_aux`` a pair (scalar, anything).
+        f: returns a real floating-point scalar, or with ``has_aux`` a pair (scalar, anything).
         argnums: the position of the argument to differentiate, or a tuple of positions.
         has_aux: the function then returns (gradient, aux).
         mode: "reverse" runs ``f`` once on a tape. "forward" runs it on dual numbers, once for
@@ -221,7 +244,7 @@ def grad(
         chunk: the dual lanes to a forward pass; 32 if not given.
 
     The gradient has the argument's structure, shapes and dtypes. That of a :class:`Module` is a
-    dict by dotted name, without its frozen parameters.
+    dict by dotted name, without its frozen parameters. That in ``z = x + iy`` is ``L_x + i L_y``.
     """
     return _Gradient(f, "grad", argnums, has_aux, mode, chunk)
 
@@ -251,6 +274,7 @@ def jacobian(
 
     A block has the shape of the result followed by that of the argument. ``chunk`` is the number
     of columns (forward) or rows (reverse) to a pass; "auto" takes the mode with fewer passes.
+    The argument or the result may be complex, but not both.
     """
     return _Jacobian(f, "jacobian", argnums, has_aux, mode, chunk)
 

@@ -9,7 +9,7 @@ import numpy as np
 from dualcast._backend.places import Place, Resident, goes_along, moved_to, place_of
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import TracingError
-from dualcast._base.types import Value
+from dualcast._base.types import Value, is_inexact, real_dtype
 from dualcast._trace.boundary import Signature
 from dualcast._trace.levels import Tracer
 from dualcast._trace.placement import place_for
@@ -47,7 +47,8 @@ def kept_on(place: Place, results: Sequence[Value], types: Sequence[Signature]) 
 
     def is_folded(x: Value) -> bool:
         on_host = isinstance(x, (np.ndarray, np.generic))
-        return on_host and goes_along(x) and x.dtype.kind == "f" and x.dtype in place.dtypes(None)
+        fits = on_host and is_inexact(x) and real_dtype(x.dtype) in place.dtypes(None)
+        return fits and goes_along(x)
 
     return [
         moved_to(x, place) if not t.weak and is_folded(x) else x for x, t in zip(results, types)

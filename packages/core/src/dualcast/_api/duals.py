@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dualcast._api.arguments import settled
+from dualcast._api.arguments import complex_for_real, settled
 from dualcast._base.errors import DTypeError
-from dualcast._base.types import Value, type_of
+from dualcast._base.types import Value, is_complex, is_inexact, type_of
 from dualcast._interp.dual import DualLevel
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._numpy.promotion import value_of
@@ -17,6 +17,7 @@ from dualcast._ops.structure import broadcast_to, zeros
 from dualcast._trace.boundary import as_result, is_weak
 from dualcast._trace.handles import Traced, View
 from dualcast._trace.levels import Level, Tracer, innermost, top_level
+from dualcast._trace.pairs import flat_parts, partwise, regrouped
 from dualcast._trace.snapshots import private
 
 
@@ -29,20 +30,30 @@ class Dual(Traced):
 
     def __init__(self, value: Any, tangent: Any) -> None:
         primal = private(value_of(value))
-        if primal.dtype.kind != "f":
+        if not is_inexact(primal):
             raise DTypeError(
                 f"a Dual needs a floating-point value, not an integer or boolean ({primal.dtype})",
                 "write 3.0, or x.astype(float)",
             )
-        seed = broadcast_to(as_seed(cast(value_of(tangent), primal.dtype)), primal.shape)
-        self._now = _level_above(top_level([primal, seed])).join(primal, seed)
+        seed = value_of(tangent)
+        if is_complex(seed) and not is_complex(primal):
+            raise complex_for_real("the tangent of a Dual", "its value")
+        seed = broadcast_to(as_seed(cast(seed, primal.dtype)), primal.shape)
+        level = _level_above(top_level([primal, seed]))
+        (self._now,) = regrouped(
+            map(level.join, flat_parts([primal]), flat_parts([seed])), [primal]
+        )
         self._weak = is_weak(value)
 
     def _parts(self) -> tuple[Value, Value]:
         now = self._now
-        if isinstance(now, Tracer) and isinstance(now.level, _HandMade):
-            return now.primal, now.tangent
-        return now, zeros(type_of(now))
+        if not (isinstance(now, Tracer) and isinstance(now.level, _HandMade)):
+            return now, zeros(type_of(now))
+        owns = now.level.owns
+        return (
+            partwise(lambda x: x.primal if owns(x) else x, now),
+            partwise(lambda x: x.tangent if owns(x) else zeros(type_of(x)), now),
+        )
 
     @property
     def value(self) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._backend.places import placed
 from dualcast._backend.registry import owner_of
-from dualcast._base.types import PYTHON_NUMBERS, DType, Shape, Value, broadcast_shapes
+from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Shape, Value, broadcast_shapes
 from dualcast._lift.results import float_dtype
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._trace.boundary import is_array, is_weak, lower
@@ -20,7 +20,7 @@ from dualcast._trace.handles import Traced
 def _holds_only_numbers(x: Any) -> bool:
     if type(x) in (list, tuple):
         return all(map(_holds_only_numbers, x))
-    return isinstance(x, (*PYTHON_NUMBERS, complex)) or (is_array(x) and not x.shape)
+    return isinstance(x, PYTHON_NUMBERS) or (is_array(x) and not x.shape)
 
 
 def _elements_of(x: Any) -> Value | None:
@@ -35,12 +35,12 @@ def _elements_of(x: Any) -> Value | None:
         return _as_elements(x)
     if not is_array(x):
         return None
-    return lower(x) if owner_of(type(x)) or x.dtype.kind in "biuf" else x
+    return lower(x) if owner_of(type(x)) or x.dtype.kind in NUMERIC else x
 
 
 def _as_elements(given: Any) -> Value:
     x = np.asarray(given)
-    if x.dtype.kind not in "biuf":
+    if x.dtype.kind not in NUMERIC:
         return x
     return placed(lower(x)) if type(given) in (list, tuple, range) else lower(x)
 

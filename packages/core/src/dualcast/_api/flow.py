@@ -46,6 +46,7 @@ from dualcast._trace.boundary import Signature, as_result, is_numeric, is_weak, 
 from dualcast._trace.cells import peek, store, transaction
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known, staging
+from dualcast._trace.pairs import flat_parts, regrouped
 from dualcast._trace.placement import portable
 from dualcast._trace.reach import same
 from dualcast._trace.snapshots import private
@@ -119,11 +120,9 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
         return outs
 
     graphs, captured = sharing_captures([trace(lambda b=b: run(b), [], "cond") for b in branches])
-    results, *contents, _ = split(
-        bind_cond(flag, graphs, captured),
-        len(result.signatures),
-        *[len(k.signatures) for k in written.values()],
-    )
+    outs = iter(bind_cond(flag, graphs, captured))
+    results = regrouped(outs, result.signatures)
+    contents = [regrouped(outs, kind.signatures) for kind in written.values()]
     store({c: kind.stored([*map(private, xs)]) for (c, kind), xs in zip(written.items(), contents)})
     return result.build(results)
 
@@ -185,7 +184,8 @@ def _staged_while(
 
     traced = [trace(function, loop.types, "while_loop") for function in (run_test, loop.step)]
     (test_graph, body_graph), captured = sharing_captures(traced)
-    return loop.finish(bind_while(test_graph, body_graph, captured + loop.start()))
+    outs = bind_while(test_graph, body_graph, captured + flat_parts(loop.start()))
+    return loop.finish(regrouped(outs, loop.types))
 
 
 @portable
@@ -282,9 +282,10 @@ class _Scan:
         (body,), captured = sharing_captures([trace(loop.step, types, "scan")])
         xs = [slice_axis(x, 0, range(start, self.length)) for x in self.xs] if start else self.xs
         bind = _checkpointed_scan if self.checkpoint else bind_scan
-        carries, ys = split(
-            bind(body, captured, loop.start(), xs, self.length - start), len(loop.types)
+        outs = iter(
+            bind(body, captured, flat_parts(loop.start()), flat_parts(xs), self.length - start)
         )
+        carries, ys = regrouped(outs, loop.types), regrouped(outs, loop.ys.signatures)
         return loop.finish(carries), loop.ys.build(ys, lambda value, weak: value)
 
 

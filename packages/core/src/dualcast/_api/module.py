@@ -14,6 +14,7 @@ import numpy as np
 from dualcast._api.devices import moved, placed_like
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
@@ -227,7 +228,8 @@ class Module(Opaque):
     def to(self, device: Any = None, dtype: Any = None) -> Self:
         """Move every cell to ``device``, and convert the floating-point ones to ``dtype``.
 
-        A dtype may also come first. What an optimiser keeps for a parameter goes along with it.
+        A dtype may also come first. Complex cells stay complex, at that precision. What an
+        optimiser keeps for a parameter goes along with it.
         """
         if dtype is None and isinstance(device, type | np.dtype):
             device, dtype = None, device
@@ -259,8 +261,8 @@ def _converted(cell: State, device: str | None, dtype: Any) -> Any:
         if is_weak(leaf):
             return leaf
         value = lower(leaf)
-        if dtype is not None and value.dtype.kind == "f":
-            value = cast(value, np.dtype(dtype))
+        if dtype is not None and is_inexact(value):
+            value = cast(value, complex_dtype(dtype) if is_complex(value) else np.dtype(dtype))
         return stored_leaf(value if device is None else moved(value, device), weak=False)
 
     return map_leaves(converted, cell.value)
@@ -282,7 +284,7 @@ def _loaded(key: str, new: Any, old: Any) -> Any:
             f"the entry {key!r} has shape {value.shape}, but the model's has {current.shape}",
             "build the model with the sizes that it had when it was saved",
         )
-    if value.dtype.kind == "f" and current.dtype.kind != "f":
+    if is_inexact(value) and not np.can_cast(value.dtype, current.dtype, "same_kind"):
         raise DTypeError(
             f"the entry {key!r} holds {value.dtype} values, but the model's holds {current.dtype}",
             "convert the entry with .astype, if nothing is lost by that",

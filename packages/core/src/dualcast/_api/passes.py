@@ -31,6 +31,7 @@ from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, known, staging
+from dualcast._trace.pairs import partwise, regrouped
 
 #: Maps the differentiated arguments to (result, aux).
 Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
@@ -72,7 +73,7 @@ def _cleared(outputs: Flat, aux: Any, frame: Frame, strip: Callable[[Value], Val
     return Pass(
         outputs,
         values,
-        map_handles(lambda value, weak: handle(strip(value), weak), aux),
+        map_handles(lambda value, weak: handle(partwise(strip, value), weak), aux),
         frame,
         stripped_writes(frame, strip),
     )
@@ -237,7 +238,7 @@ def _staged_sweeps(
     results = _scanned(step, count, width)
     stacks, values, others = split(results, len(runs[0].values), len(runs[0].values))
     runs[0].values = [slice_axis(value, 0, 0) for value in values]
-    for x, value in zip(handles, others):
+    for x, value in zip(handles, regrouped(others, handles)):
         x._now = slice_axis(value, 0, 0)
     return [_rows(stack) for stack in stacks]
 

@@ -15,7 +15,7 @@ from dualcast._backend.places import Resident, on_host, placed
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import LEAF, Structure, flatten
-from dualcast._base.types import PYTHON_NUMBERS, DType, Shape, Value
+from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Shape, Value
 from dualcast._lift import Bound, differentiable_math, reaches_transform
 from dualcast._lift.failures import with_index
 from dualcast._lift.results import result_dtype
@@ -89,7 +89,7 @@ def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
             leaves, structure = _leaves(result, structure)
             rows.append(list(map(_kept, leaves)))
     dtypes: Sequence[DType]
-    if lifted and not any(np.iscomplexobj(x) for row in rows for x in row if type(x) is np.ndarray):
+    if lifted and not any(type(x) is complex for row in rows for x in row):
         dtypes = [out.dtype for out in lifted.kernel.graph.outputs]
     else:
         floats = arguments.float_dtype
@@ -117,9 +117,9 @@ def _kept(leaf: Any) -> Any:
         return _kept(leaf.value)
     if isinstance(leaf, Traced):
         return handle(leaf._now, leaf._weak)
-    if isinstance(leaf, (np.ndarray, np.bool_, int, float, complex)):
+    if isinstance(leaf, (np.ndarray, *PYTHON_NUMBERS, np.bool_)):
         return np.array(leaf)
-    if is_array(leaf) and (owner_of(type(leaf)) or leaf.dtype.kind in "biuf"):
+    if is_array(leaf) and (owner_of(type(leaf)) or leaf.dtype.kind in NUMERIC):
         return handle(lower(leaf))
     raise DTypeError(
         f"the broadcast function returned a {type(leaf).__name__}, not a number",

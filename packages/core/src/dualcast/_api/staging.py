@@ -28,6 +28,7 @@ from dualcast._trace.boundary import (
 )
 from dualcast._trace.cells import Frame, State, peek, stored_leaf
 from dualcast._trace.handles import handle
+from dualcast._trace.pairs import flat_parts, regrouped
 
 
 class TreeType(NamedTuple):
@@ -114,7 +115,7 @@ class Staged:
     """A traced function.
 
     The graph maps (arguments, leaves of the cells read, captured) to (results, leaves of the cells
-    written).
+    written). It has two inputs or outputs for each complex one.
     """
 
     graph: Graph
@@ -132,13 +133,13 @@ class Staged:
         read = [
             v for cell in self.reads for v in (cells[cell] if cell in cells else cell_values(cell))
         ]
-        return [*args, *read, *self.captured]
+        return [*flat_parts([*args, *read]), *self.captured]
 
     def outcome(self, outs: Sequence[Value]) -> tuple[list[Value], dict[State, list[Value]]]:
         """The graph's outputs, as results and as new contents by cell."""
         remaining = iter(outs)
-        results = [next(remaining) for _ in self.result.signatures]
-        return results, {c: [next(remaining) for _ in t.signatures] for c, t in self.writes.items()}
+        results = regrouped(remaining, self.result.signatures)
+        return results, {c: regrouped(remaining, t.signatures) for c, t in self.writes.items()}
 
 
 def stage_function(

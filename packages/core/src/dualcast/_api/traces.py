@@ -17,7 +17,7 @@ from dualcast._backend.protocol import Backend
 from dualcast._backend.registry import backend_for_graph, registry
 from dualcast._base.errors import StateError
 from dualcast._base.trees import LEAF, flatten
-from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._base.types import PYTHON_NUMBERS, Value, is_complex
 from dualcast._compiler.program import Program
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import runner
@@ -25,6 +25,7 @@ from dualcast._trace.boundary import HOST_TYPES, Signature, as_result, is_weak, 
 from dualcast._trace.cells import State, current_frame, peek, require_visible, store
 from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost, staging
+from dualcast._trace.pairs import flat_parts
 from dualcast._trace.placement import place_for
 
 #: What a trace gives in place of a result if the cells or the device are not those it is for.
@@ -106,6 +107,11 @@ class Trace:
         self.staged, self.guard = staged, guard
         self._arguments = arguments  # keeps alive the objects whose ids are in the key
         self._programs: dict[Backend | None, Program] = {}
+        #: The host's program, once there is one that takes and gives the values as they are.
+        self._direct: Program | None = None
+        cells = [s for t in (*staged.reads.values(), *staged.writes.values()) for s in t.signatures]
+        signatures = [*arguments.signatures, *staged.result.signatures, *cells]
+        self._has_complex = any(map(is_complex, signatures))
         #: The device of the arguments and cells that it was traced for. Its constants are there.
         self._place: Place | None = None
         self._unpacker = _Unpacker(staged)
@@ -128,7 +134,7 @@ class Trace:
             return STALE
         operands = values + self.staged.captured
         # The usual call has nothing to ask about devices or enclosing transforms.
-        program = self._programs.get(registry.host)
+        program = self._direct
         if (
             program is not None
             and self._place is here.get() is None
@@ -136,6 +142,8 @@ class Trace:
             and HOST_TYPES.issuperset(map(type, operands))
         ):
             return self._unpacker.unpack(program(operands), versions)
+        if self._has_complex:
+            operands = flat_parts(operands)
         return self._run(operands, versions) if self._place is place_for(values) else STALE
 
     def _versions(self) -> dict[State, int]:
@@ -169,6 +177,7 @@ class Trace:
         backend = backend_for_graph(operands)
         if backend not in self._programs:
             self._programs[backend] = runner(self.staged.graph, backend)
+            self._direct = None if self._has_complex else self._programs.get(registry.host)
         return self._programs[backend](operands)
 
     def _run(self, operands: list[Value], versions: dict[State, int]) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._api.arguments import complex_for_real
 from dualcast._api.declared import Call, OnElements, shown
 from dualcast._api.staging import Template, is_traced_argument, with_cells_read
 from dualcast._api.tree_tools import stop_gradient, to_numpy
@@ -24,7 +25,7 @@ from dualcast._base.errors import (
 )
 from dualcast._base.lists import pick
 from dualcast._base.trees import Structure, flatten, map_leaves
-from dualcast._base.types import Value, is_float
+from dualcast._base.types import Value, is_complex, is_float, is_inexact
 from dualcast._control.host import HostFunction, call_host
 from dualcast._control.linearity import NotLinearError
 from dualcast._lift import CannotLift, differentiable_math, lift_call
@@ -33,6 +34,7 @@ from dualcast._ops.structure import broadcast_to, zeros
 from dualcast._trace.boundary import Signature, is_array, is_weak, lower, lower_argument
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known, staging, top_level
+from dualcast._trace.pairs import flat_parts, regrouped
 from dualcast._trace.reach import same
 from dualcast._trace.snapshots import private
 
@@ -40,7 +42,12 @@ _UNKNOWN = Template.of(None)[0]
 
 
 def _is_traced_setting(leaf: Any) -> bool:
-    return type(leaf) is not float and is_traced_argument(leaf)
+    return type(leaf) not in (float, complex) and is_traced_argument(leaf)
+
+
+def built(template: Template, flat: Sequence[Value], wrap: Callable[..., Any] = shown) -> Any:
+    """A tree from real values, of which a complex leaf takes two."""
+    return template.build(regrouped(flat, template.signatures), wrap)
 
 
 def run_part(function: Callable[..., Any], *args: Any) -> Any:
@@ -104,10 +111,10 @@ class _OpaqueBody:
         )
 
     def __call__(self, *arrays: Any) -> Any:
-        return self.function(*self.arguments.build(arrays, shown))
+        return self.function(*built(self.arguments, arrays))
 
     def flat(self, *arrays: Any) -> list[Value]:
-        return Template.of(self(*arrays))[1]
+        return flat_parts(Template.of(self(*arrays))[1])
 
 
 @functools.lru_cache(maxsize=64)
@@ -136,7 +143,7 @@ class TreeCall(Call):
             for i, arg in enumerate(args)
         ]
         self.arguments = Template.joined([template for template, _ in parts_of])
-        self.values = [value for _, values in parts_of for value in values]
+        self.values = flat_parts(value for _, values in parts_of for value in values)
         #: Known once the function or a rule has run.
         self.result = _UNKNOWN
 
@@ -159,18 +166,20 @@ class TreeCall(Call):
                 f"the function {[s.shape for s in expected.signatures]}",
                 "return the function's own result from the rule",
             )
-        return [private(cast(value, s.dtype)) for value, s in zip(values, expected.signatures)]
+        if any(is_complex(v) and not is_complex(s) for v, s in zip(values, expected.signatures)):
+            raise complex_for_real(f"a result of the rule of {self.name}", "the function's")
+        return flat_parts(private(cast(v, s.dtype)) for v, s in zip(values, expected.signatures))
 
     def body(self, *values: Value) -> Sequence[Value]:
         try:
-            return self.take_result(run_part(self.function, *self.arguments.build(values, shown)))
+            return self.take_result(run_part(self.function, *built(self.arguments, values)))
         except (TracingError, NoRuleError) as error:
             return self._on_host(values, error)
 
     def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
         """An opaque body. That of a scalar function gives one float; any other is tried once."""
         run = _interned(_OpaqueBody(self.function, self.arguments))
-        if not any(value.shape for value in values):
+        if not any(s.shape or is_complex(s) for s in self.arguments.signatures):
             dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])
             self.result = Template.of(dtype.type(0))[0]
             return call_host(
@@ -197,19 +206,23 @@ class TreeCall(Call):
         """A rule's tangents or cotangents, checked against the types of what they belong to."""
         what, results = f"the {what} from the rule of {self.name}", []
         for leaf, like in zip(_leaves_or_none(tree, structure, what), leaves):
-            if type(like) is not Signature or not is_float(like):
+            if type(like) is not Signature or not is_inexact(like):
                 continue
             value = zeros(like.type) if leaf is None else lower_argument(leaf, what)
-            if value.shape != like.shape and not (type(leaf) in (int, float) and leaf == 0):
+            if value.shape != like.shape and not (
+                type(leaf) in (int, float, complex) and leaf == 0
+            ):
                 raise ShapeError(
                     f"{what} has shape {value.shape}, and the value that it belongs to has shape "
                     f"{like.shape}",
                     "sum it over broadcast axes, or reshape it, inside the rule",
                 )
-            if not (is_float(value) or is_weak(leaf)):
+            if is_complex(value) and not is_complex(like):
+                raise complex_for_real(what, "the value that it belongs to")
+            if not (is_inexact(value) or is_weak(leaf)):
                 raise DTypeError(f"{what} is {value.dtype}", "return floating-point derivatives")
             results.append(private(broadcast_to(cast(value, like.dtype), like.shape)))
-        return results
+        return flat_parts(results)
 
     def not_linear(self, part: str, mode: str) -> NotLinearError:
         return NotLinearError(
@@ -235,11 +248,11 @@ def _leaves_or_none(tree: Any, structure: Structure, what: str) -> list[Any]:
 
 def with_floats(template: Template, floats: Sequence[Value]) -> Any:
     """A tree of derivatives: the given ones at the floats, and zero at any other number."""
-    given = iter(floats)
+    given = iter(regrouped(floats, filter(is_inexact, template.signatures)))
     return template.structure.build(
         (
             shown(next(given))
-            if is_float(x)
+            if is_inexact(x)
             else np.broadcast_to(0.0, x.shape)
             if here.get()
             else np.zeros(x.shape)

@@ -18,6 +18,8 @@ from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.types import Value, complex_dtype, is_complex, is_inexact
+from dualcast._control.checks import Failure, require_none
 from dualcast._numpy.promotion import value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
@@ -26,6 +28,7 @@ from dualcast._trace.boundary import as_result, is_array, is_weak, lower, public
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
+from dualcast._trace.pairs import parts
 from dualcast._trace.placement import cells_of, place_for, stored_values
 from dualcast._trace.snapshots import private
 
@@ -81,16 +84,19 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
 
     The order is the same for a model and for its gradient. ``rebuild(v)`` is differentiable. It
     gives a new tree with ``v``'s precision, in which tied parameters are still tied, and whose
-    other cells are the original's.
+    other cells are the original's. The vector is complex if any value is. The real values
+    among them stay real, and ``rebuild`` raises if ``v`` has an imaginary part there. If all were
+    real, a complex ``v`` makes them all complex.
     """
     flat = Flat(tree, "the tree")
     flat.require_floats()
-    shapes, size = [value.shape for value in flat.values], flat.size
-    strong = [value.dtype for value, weak in zip(flat.values, flat.weak) if not weak]
-    dtype = np.result_type(*set(strong)) if strong else np.dtype(np.float64)
+    leaves = flat.leaf_values()
+    strong = {value.dtype for i, value in leaves.items() if not flat.weak[i]}
+    dtype = np.result_type(*(strong or [np.float64]), 0j if flat.complex else 0.0)
     with at(place_for(flat.values)):
-        pieces = [reshape_to(cast(x, dtype), (math.prod(x.shape),)) for x in flat.values]
-    offsets = list(itertools.pairwise(itertools.accumulate(map(math.prod, shapes), initial=0)))
+        pieces = [reshape_to(cast(x, dtype), (math.prod(x.shape),)) for x in leaves.values()]
+    ends = list(itertools.accumulate([piece.shape[0] for piece in pieces], initial=0))
+    spans, size = dict(zip(leaves, itertools.pairwise(ends))), ends[-1]
 
     def rebuild(v: Any) -> Any:
         vector = value_of(v)
@@ -99,13 +105,30 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
                 f"rebuild needs a vector of shape {(size,)}, and got shape {vector.shape}",
                 "pass a vector like the one that destructure returned",
             )
-        if vector.dtype.kind != "f":
+        if not is_inexact(vector):
             raise DTypeError(f"rebuild needs floats, not {vector.dtype}", "use v.astype(float)")
-        values = [reshape_to(slice_axis(vector, 0, range(*o)), s) for o, s in zip(offsets, shapes)]
-        arrays = flat.rebuild(values, lambda value, weak: as_result(value))
-        return _with_parameters(arrays, {cell: handle(values[i]) for cell, i in flat.cells.items()})
+
+        def value(i: int) -> Value:
+            x = reshape_to(slice_axis(vector, 0, range(*spans[i])), flat.values[i].shape)
+            if i in flat.complex:
+                return cast(x, complex_dtype(x.dtype))
+            return _real_leaf(x) if flat.complex and is_complex(x) else x
+
+        arrays = flat.with_leaves(lambda i: as_result(value(i)))
+        return _with_parameters(arrays, {cell: handle(value(i)) for cell, i in flat.cells.items()})
 
     return as_result(concat(*pieces, axis=0) if pieces else np.zeros(0), fresh=True), rebuild
+
+
+def _real_leaf(z: Value) -> Value:
+    real, imag = parts(z)
+    failure = Failure(
+        DTypeError,
+        "rebuild got an imaginary part for a value of the tree that is real",
+        "keep it zero there, as a gradient does, or make that value complex before destructure",
+    )
+    require_none(scalar.less(0, scalar.absolute(scalar.stop_gradient(imag))), failure)
+    return real
 
 
 def to_device(tree: Any, device: str) -> Any:

@@ -14,7 +14,7 @@ from dualcast._api.wrapper import Wrapper, call_user
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, ShapeError, StateError
 from dualcast._base.trees import LEAF, Structure, flatten
-from dualcast._base.types import Value
+from dualcast._base.types import NUMERIC, Value
 from dualcast._interp.batch import BatchLevel
 from dualcast._numpy.indexing import axis_index
 from dualcast._ops.reductions import max_
@@ -22,6 +22,7 @@ from dualcast._ops.structure import iota, move_axis
 from dualcast._trace.boundary import as_input, as_result, is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import handle
+from dualcast._trace.pairs import flat_parts, partwise, regrouped
 from dualcast._trace.placement import lent, place_for
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
@@ -50,7 +51,7 @@ def _is_mapped(leaf: Any, axis: int | None) -> bool:
 
 def _shared(leaf: Any) -> Any:
     """An argument that is not mapped. A plain ndarray could not be indexed by a mapped one."""
-    if type(leaf) is np.ndarray and leaf.shape and leaf.dtype.kind in "biuf":
+    if type(leaf) is np.ndarray and leaf.shape and leaf.dtype.kind in NUMERIC:
         return as_input(private(lower(leaf)))
     return lent(leaf)
 
@@ -67,11 +68,10 @@ class _Vectorized(Wrapper):
         draws = HostDraws(Reach(roots, LONGEST_WATCHED))
         size, place = next(iter(mapped.values())).shape[0], place_for(mapped.values())
         with at(place), BatchLevel(size) as level, Frame() as frame:
-            position, *tracers = level.join(
-                [iota(size=level.size), *mapped.values()], [True] * (len(mapped) + 1)
-            )
+            lanes = [iota(size=level.size), *flat_parts(mapped.values())]
+            position, *tracers = level.join(lanes, [True] * len(lanes))
             frame.shadow(streams.lane, handle(streams.inner_lane(position)))
-            inputs = dict(zip(mapped, map(as_input, tracers)))
+            inputs = dict(zip(mapped, map(as_input, regrouped(tracers, mapped.values()))))
             args, kwargs = structure.build(
                 inputs[i] if i in inputs else _shared(leaf) for i, leaf in enumerate(leaves)
             )
@@ -109,7 +109,8 @@ def _result(level: BatchLevel, leaf: Any, value: Value | None, axis: int | None)
     if value is None:
         return leaf
     if axis is not None:
-        return as_result(move_axis(level.lanes(value), 0, axis_index(axis, len(value.shape) + 1)))
+        lanes = partwise(level.lanes, value)
+        return as_result(move_axis(lanes, 0, axis_index(axis, len(lanes.shape))))
     if level.owns(value):
         raise ShapeError(
             "out_axes is None for a result that differs between lanes", "give it an axis"

@@ -20,7 +20,7 @@ import numpy as np
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError, DTypeError, HostOnlyError, warn_slow
-from dualcast._base.types import ArrayType, DType, Shape, Value
+from dualcast._base.types import ArrayType, DType, Shape, Value, complex_dtype, real_dtype
 from dualcast._ir.primitive import Primitive
 
 #: The device of the running transform, module or NumPy function. None is the host.
@@ -33,7 +33,10 @@ _SCALARS_KEPT = 256
 
 
 class Resident:
-    """An array on a device. Like a tracer it never changes, and has the rules' operators."""
+    """An array on a device. Like a tracer it never changes, and has the rules' operators.
+
+    If it is complex, ``array`` is a pair of real ones: its parts.
+    """
 
     __slots__ = ("array", "dtype", "place", "shape")
     __array_ufunc__ = None
@@ -70,6 +73,15 @@ def on_host(value: Value) -> Value:
 def is_uniform(array: Value) -> bool:
     """Whether a host array only repeats one element."""
     return 0 in array.shape or not any(n > 1 and s for n, s in zip(array.shape, array.strides))
+
+
+def host_complex(real: Value, imag: Value) -> Value:
+    """A new complex array or scalar. Unlike ``real + 1j * imag``, it keeps infinities and -0.0."""
+    if real.size > 1 and is_uniform(real) and is_uniform(imag):
+        return np.broadcast_to(host_complex(real.flat[0], imag.flat[0]), real.shape)
+    result = np.empty(real.shape, complex_dtype(real.dtype))
+    result.real, result.imag = real, imag
+    return result if result.shape else result[()]
 
 
 def goes_along(array: Value) -> bool:
@@ -151,7 +163,22 @@ class Place(Backend):
         self._scalar = functools.lru_cache(_SCALARS_KEPT)(self._new_scalar)
 
     def box(self, array: Value) -> Resident:
-        return Resident(self, array, *self.backend.type_of(array))
+        shape, dtype = self.backend.type_of(array)
+        if dtype.kind == "c":
+            backend: Any = self.backend
+            return self.pair(*map(self.box, backend.split_complex(array)))
+        return Resident(self, array, shape, dtype)
+
+    def unbox(self, value: Resident) -> Value | None:
+        """The array that users of a native backend get. None if it has none of this dtype."""
+        own = value.array
+        if value.dtype.kind == "c":
+            join = getattr(self.backend, "join_complex", None)
+            own = join and join(*[part.array for part in own])
+        return None if own is None else self.backend.wrap(own)
+
+    def pair(self, real: Resident, imag: Resident) -> Resident:
+        return Resident(self, (real, imag), real.shape, complex_dtype(real.dtype))
 
     def put(self, value: Value) -> Resident:
         """Any untraced value here. Unless it is on the host, it must be here already."""
@@ -159,6 +186,8 @@ class Place(Backend):
             if value.place is not self:
                 raise mixed_devices(self.name, value.place.name)
             return value
+        if value.dtype.kind == "c":
+            return self.pair(self.put(value.real), self.put(value.imag))
         if not value.shape:
             return self._scalar(value.dtype, value.tobytes())
         if value.size > 1 and is_uniform(value):
@@ -176,7 +205,7 @@ class Place(Backend):
         return self.put(value)
 
     def require(self, dtype: DType) -> None:
-        if dtype not in self._dtypes:
+        if dtype not in self._dtypes and real_dtype(dtype) not in self._dtypes:
             floats = " or ".join(sorted(str(d) for d in self._dtypes if d.kind == "f"))
             raise DTypeError(
                 f"the device {self.name} cannot hold {dtype} values",
@@ -198,14 +227,20 @@ class Place(Backend):
 
     def from_numpy(self, array: np.ndarray[Any, Any], device: Any) -> Resident:
         self.require(array.dtype)
+        if array.dtype.kind == "c":
+            return self.pair(*[self.from_numpy(x, device) for x in (array.real, array.imag)])
         own = self.backend.from_numpy(np.asarray(array, order="C"), self.device)
         return Resident(self, own, array.shape, array.dtype)
 
     def to_numpy(self, array: Value) -> np.ndarray[Any, Any]:
         if type(array) is not Resident:
             return np.asarray(array)
+        if array.dtype.kind == "c":
+            return np.asarray(host_complex(*map(self.to_numpy, array.array)))
         return np.asarray(self.backend.to_numpy(array.array)).reshape(array.shape)
 
     def copy(self, array: Value) -> Resident:
         array = self.put(array)
+        if array.dtype.kind == "c":
+            return self.pair(*map(self.copy, array.array))
         return Resident(self, self.backend.copy(array.array), array.shape, array.dtype)

@@ -19,7 +19,9 @@ Value: TypeAlias = Any
 
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)
-PYTHON_NUMBERS = (bool, int, float)
+PYTHON_NUMBERS = (bool, int, float, complex)
+#: The kinds of dtype that can be traced.
+NUMERIC = "biufc"
 
 
 class ArrayType(NamedTuple):
@@ -41,8 +43,27 @@ def type_of(value: Value) -> ArrayType:
 
 
 def is_float(value: Value) -> bool:
-    """Whether a value (or an :class:`ArrayType`) can carry a derivative."""
+    """Whether a value (or an :class:`ArrayType`) can carry a derivative inside the engine."""
     return bool(value.dtype.kind == "f")
+
+
+def is_complex(value: Value) -> bool:
+    return bool(value.dtype.kind == "c")
+
+
+def is_inexact(value: Value) -> bool:
+    """Whether a value is float or complex, and so has a derivative as the user sees it."""
+    return value.dtype.kind in "fc"
+
+
+def real_dtype(dtype: DType) -> DType:
+    """The dtype of a complex dtype's parts. Any other stands as it is."""
+    return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
+
+
+def complex_dtype(dtype: DType) -> DType:
+    """The narrowest complex dtype that holds this one."""
+    return np.promote_types(dtype, np.complex64)
 
 
 def broadcast_shapes(shapes: Iterable[Shape], what: str) -> Shape:

@@ -17,6 +17,7 @@ from dualcast._ops.rounds import once
 from dualcast._ops.structure import Batched
 from dualcast._trace.boundary import as_result, is_weak, lower_argument
 from dualcast._trace.levels import bind
+from dualcast._trace.pairs import flat_parts, regrouped
 
 HostArrays: TypeAlias = Sequence[np.ndarray[Any, Any]]
 Exchange: TypeAlias = Callable[[HostArrays, int], HostArrays]
@@ -35,7 +36,7 @@ def sum_over_processes(arrays: Sequence[Any], exchange: Exchange) -> list[Any]:
             differentiated. It gives new arrays of the same types. Equal ones share compiled code.
     """
     values = [lower_argument(array, "an operand of a sum over processes") for array in arrays]
-    sums = bind(all_sum, values, {"exchange": exchange, "order": 0})
+    sums = regrouped(bind(all_sum, flat_parts(values), {"exchange": exchange, "order": 0}), values)
     return [as_result(total, is_weak(array), fresh=True) for total, array in zip(sums, arrays)]
 
 

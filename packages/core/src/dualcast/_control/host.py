@@ -9,13 +9,23 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import at, on_host, place_of, placed, warn_via_host
-from dualcast._base.errors import NoRuleError, ShapeError
-from dualcast._base.types import ArrayType, DType, Shape, Value, broadcast_shapes
+from dualcast._base.errors import DTypeError, NoRuleError, ShapeError
+from dualcast._base.types import (
+    ArrayType,
+    DType,
+    Shape,
+    Value,
+    broadcast_shapes,
+    is_complex,
+    real_dtype,
+    type_of,
+)
 from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._ops.higher import constant, host
 from dualcast._ops.scalar import bitwise_and
 from dualcast._ops.structure import Batched, aligned, all_batched, batch_size
 from dualcast._trace.levels import bind
+from dualcast._trace.pairs import flat_parts, regrouped, width
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,6 +49,12 @@ class HostFunction:
     def __call__(self, args: Sequence[Any], shapes: Sequence[Shape]) -> list[np.ndarray[Any, Any]]:
         results = self.function(*[np.array(arg)[()] for arg in args])
         results = results if isinstance(results, (tuple, list)) else [results]
+        if any(np.iscomplexobj(x) and dtype.kind != "c" for x, dtype in zip(results, self.dtypes)):
+            raise DTypeError(
+                f"{self.name} cannot be traced, and gave a complex result for real arguments",
+                "pass it a complex argument: x + 0j",
+                self.where,
+            )
         outs = [np.array(result, dtype) for result, dtype in zip(results, self.dtypes)]
         if [out.shape for out in outs] != list(shapes):
             raise ShapeError(
@@ -51,7 +67,32 @@ class HostFunction:
 
 
 def call_host(function: HostFunction, args: Sequence[Value]) -> list[Value]:
-    return bind(host, [np.True_, *args], {"function": function})
+    types = [ArrayType((), dtype) for dtype in function.dtypes]
+    if any(map(is_complex, [*args, *types])):
+        function = _on_parts(function, args)
+    return regrouped(bind(host, [np.True_, *flat_parts(args)], {"function": function}), types)
+
+
+@dataclasses.dataclass(frozen=True)
+class _OnParts:
+    """A host function with complex operands or results, as one of their parts."""
+
+    inner: HostFunction
+    types: tuple[ArrayType, ...]
+
+    def __call__(self, *flat: Any) -> list[Any]:
+        shapes = self.inner.shapes or [flat[0].shape] * len(self.inner.dtypes)
+        return flat_parts(self.inner(regrouped(flat, self.types), shapes))
+
+
+def _on_parts(function: HostFunction, args: Sequence[Value]) -> HostFunction:
+    owners = [i for i, d in enumerate(function.dtypes) for _ in range(width([ArrayType((), d)]))]
+    return dataclasses.replace(
+        function,
+        function=_OnParts(function, tuple(map(type_of, args))),
+        dtypes=tuple(real_dtype(function.dtypes[i]) for i in owners),
+        shapes=function.shapes and tuple(function.shapes[i] for i in owners),
+    )
 
 
 @dataclasses.dataclass(frozen=True)

@@ -17,6 +17,7 @@ from dualcast._compiler.program import compile_graph
 from dualcast._control import derived
 from dualcast._control.calls import bind_call, both_branches
 from dualcast._control.derived import Flags, Jvp, Vjp, cached, derive
+from dualcast._control.holomorphic import Holomorphic
 from dualcast._control.lanes import push_lanes
 from dualcast._control.linearity import NotLinearError
 from dualcast._control.loops import bind_while
@@ -71,11 +72,13 @@ def as_array_operations(args: Sequence[Value], params: Params) -> list[Value]:
 
 @cached
 def _flattened(kernel: Graph) -> Graph:
-    """The kernel with its calls, branches, rules and inner maps inlined."""
+    """The kernel with its calls, branches, rules, complex functions and inner maps inlined."""
 
     def inline(primitive: Primitive, args: Sequence[Value], params: Params) -> Sequence[Value]:
         if primitive is while_:
             return bind_while(_flattened(params["test"]), _flattened(params["body"]), args)
+        if isinstance(primitive, Holomorphic):
+            return primitive.expand(args, params)
         if primitive is cond:
             inner = derive(lambda *xs: both_branches(xs, params), [type_of(x) for x in args])
         elif primitive is map_ and _shape(args, params) == ():

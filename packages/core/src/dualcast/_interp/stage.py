@@ -9,12 +9,13 @@ import numpy as np
 
 from dualcast._backend.places import on_host
 from dualcast._base.errors import TracingError
-from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._base.types import ArrayType, Value, is_complex, real_dtype, type_of
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import constant
 from dualcast._ops.structure import broadcast
 from dualcast._trace.levels import Level, Tracer, concrete, evaluate, staging
+from dualcast._trace.pairs import flat_parts, paired, parts
 from dualcast._trace.snapshots import Snapshots, private, same_bits, unrepeated
 
 
@@ -60,7 +61,12 @@ class StageLevel(Level):
         # A tracer that outlives its level, as in a cached rule, must not keep arrays alive.
         self._examples, self._captured, self._snapshots = {}, {}, Snapshots()
 
-    def input(self, array_type: ArrayType, example: Value | None = None) -> StageValue:
+    def input(self, array_type: ArrayType, example: Value | None = None) -> Value:
+        """A new input of the graph. A complex value is two of them."""
+        if is_complex(array_type):
+            half = array_type._replace(dtype=real_dtype(array_type.dtype))
+            examples = (None, None) if example is None else parts(example)
+            return paired(*[self.input(half, part) for part in examples])
         var = Var(array_type)
         self.inputs.append(var)
         if example is not None:
@@ -115,7 +121,7 @@ class StageLevel(Level):
 
     def finish(self, outs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The graph, whose inputs are the declared ones and then the captured, and the captured."""
-        atoms = [self.atom(out) for out in outs]
+        atoms = [self.atom(out) for out in flat_parts(outs)]
         body = Graph((), self.nodes, atoms).pruned()
         read = [*atoms, *(atom for node in body.nodes for atom in node.inputs)]
         used = {atom for atom in read if isinstance(atom, Var)}

@@ -33,7 +33,7 @@ from dualcast._lift.states import State
 from dualcast._ops.higher import check
 from dualcast._trace.levels import Tracer, bind
 
-_SAMPLES = {"b": False, "i": 0, "f": 0.0}
+_SAMPLES = {"b": False, "i": 0, "f": 0.0, "c": 0j}
 
 
 def float_dtype(dtypes: Iterable[DType]) -> DType:

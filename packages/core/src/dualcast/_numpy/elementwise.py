@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dualcast._base.errors import ArgumentError
+from dualcast._base.types import is_complex
 from dualcast._numpy.creating import as_array
 from dualcast._numpy.dispatch import call_on_plain_arrays, implements
 from dualcast._numpy.promotion import (
@@ -21,7 +22,9 @@ from dualcast._numpy.promotion import (
 )
 from dualcast._numpy.views import as_handle
 from dualcast._ops.chain import select
-from dualcast._trace.handles import handle
+from dualcast._trace.boundary import as_result
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.pairs import partwise
 
 
 @implements(np.where)
@@ -72,9 +75,15 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     return result if high is None else np.minimum(result, operand(high))
 
 
+def _on_each_part(function: Callable[[Traced], Any], z: Traced) -> Any:
+    return as_result(partwise(lambda part: value_of(function(handle(part))), z._now), fresh=True)
+
+
 @implements(np.round, np.around)
 def round_(a: Any, decimals: int = 0) -> Any:
     x = as_handle(a)
+    if is_complex(x):
+        return _on_each_part(lambda part: round_(part, decimals), x)
     if x.dtype.kind in "iu" and decimals >= 0:
         return x.copy()
     if decimals == 0:
@@ -87,6 +96,8 @@ def round_(a: Any, decimals: int = 0) -> Any:
 @implements(np.nan_to_num)
 def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
     x = as_handle(x)
+    if is_complex(x):
+        return _on_each_part(lambda p: nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf), x)
     if x.dtype.kind != "f":
         return x.copy()
     limits = np.finfo(x.dtype)

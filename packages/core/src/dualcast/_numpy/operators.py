@@ -11,9 +11,10 @@ import numpy as np
 from dualcast._backend.places import Place, at
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError
+from dualcast._base.types import is_complex
 from dualcast._control.host import no_rule
 from dualcast._interp.tape import TapeValue
-from dualcast._numpy import dispatch, ufuncs
+from dualcast._numpy import complexes, dispatch, ufuncs
 from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import operand
@@ -59,7 +60,7 @@ UNARY: dict[str, Any] = {
 }
 
 _CONVERSIONS: dict[str, Any] = {
-    **{function.__name__: function for function in (len, iter, bool, format, float, int)},
+    **{function.__name__: function for function in (len, iter, bool, format, float, int, complex)},
     "round": lambda x, *digits: round(_as_scalar(x), *digits),
     "index": operator.index,
     "contains": operator.contains,
@@ -138,13 +139,15 @@ _general_power = _binary(np.power, reflected=False)
 
 
 def _power(self: Traced, other: Any) -> Any:
-    if type(other) in (int, float) and self.dtype.kind == "f" and np.power not in UFUNC_RULES:
-        # NumPy's operator takes these two short cuts too, and the second differs at -inf.
+    if type(other) in (int, float) and self.dtype.kind in "fc" and np.power not in UFUNC_RULES:
+        # NumPy's operator takes these short cuts too, and they differ at -inf and in zeros' signs.
         if other == 2:
             result = _short_cut(scalar.square, self, None, False, self._weak)
             return _general_power(self, other) if result is None else result
         if other == 0.5 and self.shape and np.sqrt not in UFUNC_RULES:
             return np.sqrt(self)
+        if other == -1 and self.shape and is_complex(self) and np.reciprocal not in UFUNC_RULES:
+            return np.reciprocal(self)
     if type(other) is int and other == 2 and self.dtype.kind == "b" and self.shape:
         return np.square(self)  # which has a narrower dtype than np.power
     return _general_power(self, other)
@@ -241,3 +244,4 @@ def install() -> None:
         table.append((State, name, _on_contents(function)))
     for kind, name, method in [*table, (Traced, "pow", _power)]:
         setattr(kind, f"__{name}__", method)
+    complexes.install()

@@ -13,13 +13,15 @@ import numpy as np
 
 from dualcast._backend.places import Resident, placed
 from dualcast._base.errors import DTypeError, ShapeError
-from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes
+from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes, is_inexact
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import stacked
-from dualcast._trace.boundary import Signature, is_weak, lower, unsupported_dtype
+from dualcast._trace.boundary import Signature, is_weak, lower, require_traceable
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle
+
+_WEAK_KINDS = {"i": int, "u": int, "f": float, "c": complex}
 
 
 def holds_traced(x: Any) -> bool:
@@ -49,16 +51,16 @@ def value_of(x: Any) -> Value:
 
 
 def promotion_kinds(operands: Sequence[Any]) -> tuple[Any, ...]:
-    """For each operand its dtype, or ``int`` or ``float`` where it is weak."""
+    """For each operand its dtype, or ``int``, ``float`` or ``complex`` where it is weak."""
     weak = [is_weak(x) for x in operands]
     dtypes = [np.dtype(type(x)) if type(x) in PYTHON_NUMBERS else x.dtype for x in operands]
     if all(weak):
         # Python floats inside a kernel have the elements' precision, and keep it among themselves.
-        weak = [not (isinstance(x, Traced) and x.dtype.kind == "f") for x in operands]
+        weak = [not (isinstance(x, Traced) and is_inexact(x)) for x in operands]
         if all(weak):
             return tuple(dtypes)
     return tuple(
-        (float if dtype.kind == "f" else int) if flag and dtype != BOOL else dtype
+        _WEAK_KINDS[dtype.kind] if flag and dtype != BOOL else dtype
         for dtype, flag in zip(dtypes, weak)
     )
 
@@ -75,8 +77,7 @@ def result_signature(*operands: Any) -> Signature:
 
 def checked_dtype(dtype: Any) -> DType:
     result: DType = np.dtype(dtype)
-    if result.kind not in "biuf":
-        raise unsupported_dtype(result)
+    require_traceable(result)
     return result.newbyteorder("=")
 
 
@@ -117,5 +118,5 @@ def truth(value: Value) -> Value:
 
 
 def inexact(value: Value) -> Value:
-    """The value itself if it is floating-point, and as float64 if not."""
-    return value if value.dtype.kind == "f" else cast(value, np.dtype(np.float64))
+    """The value itself if it is float or complex, and as float64 if not."""
+    return value if is_inexact(value) else cast(value, np.dtype(np.float64))

@@ -18,8 +18,9 @@ from dualcast._numpy.promotion import as_dtype, operand, promotion_kinds, truth
 from dualcast._numpy.special import special_formula
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
+from dualcast._ops.complexes import conj, reciprocal
 from dualcast._ops.structure import broadcast_to
-from dualcast._trace.boundary import as_result, is_weak, lower, unsupported_dtype
+from dualcast._trace.boundary import as_result, is_weak, lower, require_traceable
 from dualcast._trace.handles import Traced
 
 Formula = Callable[..., Value]
@@ -70,9 +71,9 @@ _FORMULAS: dict[np.ufunc, Formula] = {
     np.power: _power,
     np.float_power: _power,
     np.positive: _same,
-    np.conjugate: _same,
+    np.conjugate: conj,
     np.fabs: s.absolute,
-    np.reciprocal: lambda x: s.divide(1, x),
+    np.reciprocal: reciprocal,
     np.greater: lambda a, b: s.less(b, a),
     np.greater_equal: lambda a, b: s.less_equal(b, a),
     np.logical_and: lambda a, b: s.bitwise_and(truth(a), truth(b)),
@@ -103,7 +104,10 @@ _ON_BOOLEANS: dict[np.ufunc, Formula | None] = {
 }
 
 
-def _formula(ufunc: np.ufunc, dtype: DType) -> Formula | None:
+def _formula(ufunc: np.ufunc, dtypes: Sequence[DType]) -> Formula | None:
+    if any(dtype.kind == "c" for dtype in dtypes):  # SciPy's have formulas for real numbers only
+        return _FORMULAS.get(ufunc)
+    dtype = dtypes[0]
     special = _ON_BOOLEANS if dtype == BOOL else _ON_INTEGERS if dtype.kind != "f" else {}
     if ufunc in special:
         return special[ufunc]
@@ -120,8 +124,7 @@ def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], _: tuple[type, ...]) -> tuple
     except TypeError as error:
         raise DTypeError(str(error), "convert an operand with .astype(...)") from None
     for dtype in dtypes:
-        if dtype.kind not in "biuf":
-            raise unsupported_dtype(dtype)
+        require_traceable(dtype)
     return dtypes
 
 
@@ -159,7 +162,7 @@ def without_declared_rule(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Valu
     """The outputs of an elementwise ufunc: by primitives if we know it, else on the host."""
     kinds = promotion_kinds(operands)
     dtypes = _loop(ufunc, kinds, tuple(map(type, kinds)))
-    formula, inputs = _formula(ufunc, dtypes[0]), dtypes[: ufunc.nin]
+    formula, inputs = _formula(ufunc, dtypes), dtypes[: ufunc.nin]
     if ufunc in _COMPARISONS and dtypes[0].kind in "iu":
         return [_compare_integers(_FORMULAS[ufunc], *operands)]
     values = [as_dtype(x, dtype) for x, dtype in zip(operands, inputs)]

@@ -29,7 +29,7 @@ from dualcast._base.types import (
 from dualcast._ir.primitive import Params, Pullback
 from dualcast._ops.op import Op
 from dualcast._ops.structure import Batched, aligned, broadcast_to
-from dualcast._trace.levels import bind
+from dualcast._trace.levels import bind, lowered
 
 
 class Slope:
@@ -177,4 +177,6 @@ convert = Convert("convert", None)
 
 
 def cast(x: Value, dtype: DType) -> Value:
-    return x if x.dtype == dtype else convert(x, dtype=dtype)
+    if x.dtype == dtype:
+        return x
+    return lowered(convert, [x], {"dtype": dtype}) if dtype.kind == "c" else convert(x, dtype=dtype)

@@ -338,7 +338,8 @@ iota = Iota("iota")
 
 def zeros(array_type: ArrayType) -> Value:
     """Selection zeros: the derivative of something that was not used."""
-    return broadcast_to(array_type.dtype.type(-0.0), array_type.shape)
+    zero = complex(-0.0, -0.0) if array_type.dtype.kind == "c" else -0.0
+    return broadcast_to(array_type.dtype.type(zero), array_type.shape)
 
 
 def reshape_to(x: Value, shape: Shape) -> Value:

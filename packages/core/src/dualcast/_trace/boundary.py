@@ -9,7 +9,7 @@ import numpy as np
 from dualcast._backend.places import Resident
 from dualcast._backend.registry import adopted, owner_of
 from dualcast._base.errors import DTypeError
-from dualcast._base.types import PYTHON_NUMBERS, ArrayType, DType, Shape, Value
+from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_inexact
 from dualcast._trace.handles import ArrayLike, Traced, device_array, handle
 from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.snapshots import private
@@ -74,30 +74,28 @@ def lower(x: Any) -> Value:
             return _from_device(adopted(x, owner))
         if type(x) is int and not -(1 << 63) <= x < 1 << 64:
             raise DTypeError(f"the integer {x} does not fit in 64 bits", "make it a float")
-        x = np.asarray(x)[()] if isinstance(x, (*PYTHON_NUMBERS, complex)) else np.asarray(x)
-    if x.dtype.kind not in "biuf":
-        raise unsupported_dtype(x.dtype)
+        x = np.asarray(x)[()] if isinstance(x, PYTHON_NUMBERS) else np.asarray(x)
+    require_traceable(x.dtype)
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
 
 
 def _from_device(value: Resident) -> Resident:
-    if value.dtype.kind not in "biuf":
-        raise unsupported_dtype(value.dtype)
+    require_traceable(value.dtype)
     value.place.require(value.dtype)
     return value
 
 
-def unsupported_dtype(dtype: DType) -> DTypeError:
-    fix = "carry the real and imaginary parts as two real arrays" if dtype.kind == "c" else None
-    return DTypeError(
-        f"values of dtype {dtype} cannot be traced",
-        fix or "use arrays of floats, integers or booleans",
-    )
+def require_traceable(dtype: DType) -> None:
+    if dtype.kind not in NUMERIC:
+        raise DTypeError(
+            f"values of dtype {dtype} cannot be traced",
+            "use arrays of floats, complex numbers, integers or booleans",
+        )
 
 
 def lower_argument(x: Any, what: str) -> Value:
     """Like :func:`lower`, for a leaf that is handed to a transform or returned to one."""
-    if is_numeric(x) or isinstance(x, (ArrayLike, complex)):
+    if is_numeric(x) or isinstance(x, ArrayLike):
         return lower(x)
     raise DTypeError(
         f"{what} is a {type(x).__name__}, not an array or a number",
@@ -125,7 +123,7 @@ def as_result(value: Value, weak: bool = False, *, fresh: bool = False) -> Any:
     if weak and type(value) is Resident:
         return value.item()
     value = value if fresh else private(value)
-    if innermost.get() is not None and (value.dtype.kind == "f" or type(value) is Resident):
+    if innermost.get() is not None and (is_inexact(value) or type(value) is Resident):
         return handle(value)  # the enclosing transform may yet assign traced values into it
     return public(value)
 
@@ -134,4 +132,5 @@ def public(value: Value) -> Any:
     """An untraced value as users hold it outside transforms. They share memory."""
     if type(value) is not Resident:
         return value
-    return value.place.backend.wrap(value.array) if value.place.native else device_array(value)
+    own = value.place.unbox(value) if value.place.native else None
+    return device_array(private(value)) if own is None else own

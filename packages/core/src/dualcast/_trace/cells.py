@@ -14,7 +14,7 @@ import numpy as np
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DTypeError, StateError
 from dualcast._base.trees import Opaque, Structure, flatten, map_leaves
-from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._base.types import PYTHON_NUMBERS, Value, is_inexact
 from dualcast._trace.boundary import is_weak, lower, lower_argument, public
 from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import Tracer, innermost, staging
@@ -99,7 +99,7 @@ class State(ArrayLike, Opaque):
 
 
 class Parameter(State):
-    """A trainable cell: one floating-point array, differentiated when its module is."""
+    """A trainable cell: one float or complex array, differentiated when its module is."""
 
     def __init__(self, value: Any, requires_grad: bool = True) -> None:
         self.requires_grad = requires_grad
@@ -117,10 +117,11 @@ class Parameter(State):
     data = property(_no_data, _no_data)
 
     def _checked(self, value: Any) -> Any:
-        value = _detached(np.array(value) if isinstance(value, (list, tuple, float)) else value)
-        if lower(value).dtype.kind != "f":
+        is_python = isinstance(value, (list, tuple, float, complex))
+        value = _detached(np.array(value) if is_python else value)
+        if not is_inexact(lower(value)):
             raise DTypeError(
-                f"a Parameter holds floats, not {lower(value).dtype}",
+                f"a Parameter holds floats or complex numbers, not {lower(value).dtype}",
                 "convert it with .astype(np.float32), or use dc.State for a value that is not "
                 "trained",
             )

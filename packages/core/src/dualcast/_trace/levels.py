@@ -11,13 +11,13 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from dualcast._backend.places import grows, here, place_of
 from dualcast._backend.registry import backend_of, op_for
-from dualcast._base.errors import DualcastError, EscapedTracerError, UnknownValueError
+from dualcast._base.errors import DTypeError, DualcastError, EscapedTracerError, UnknownValueError
 from dualcast._base.types import DType, Shape, Value, type_of
 from dualcast._ir.primitive import Params, Primitive
 
@@ -28,6 +28,11 @@ innermost: ContextVar[Level | None] = ContextVar("innermost", default=None)
 #: The innermost level that builds a graph. It also takes the operations on outer levels' tracers,
 #: because those belong in the loop body or branch where they were written.
 staging: ContextVar[Level | None] = ContextVar("staging", default=None)
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+#: For a primitive with a complex operand: the same in real primitives. Higher layers fill it.
+_ON_COMPLEX: dict[Primitive, Callable[..., Value]] = {}
 
 
 class Level:
@@ -107,6 +112,8 @@ def bind(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Va
     """Apply a primitive under whatever transforms its operands belong to."""
     top = None
     for arg in args:
+        if arg.dtype.kind == "c":
+            return [lowered(primitive, args, params)]
         if isinstance(arg, Tracer):
             level = arg.level
             if not level.active:
@@ -119,6 +126,25 @@ def bind(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Va
     if top is None:
         return evaluate(primitive, args, params)
     return top.process(primitive, args, params)
+
+
+def on_complex(primitive: Primitive) -> Callable[[F], F]:
+    """Decorator: ``f(*operands, **params)`` is what a primitive means on complex values."""
+
+    def register(function: F) -> F:
+        _ON_COMPLEX[primitive] = function
+        return function
+
+    return register
+
+
+def lowered(primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
+    if primitive not in _ON_COMPLEX:
+        raise DTypeError(
+            f"{primitive} is not defined for complex values",
+            "apply it to z.real, z.imag or abs(z)",
+        )
+    return _ON_COMPLEX[primitive](*args, **params)
 
 
 def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
