@@ -225,7 +225,7 @@ def _bound(cx: Context, found: Item, instance: Item, kind: type) -> Item:
         return Method(cx.reads.read(found, getattr, "__func__"), kind)
     if not isinstance(found, Outside) or not hasattr(type(found.object), "__get__"):
         return found
-    marks = ("_lift_inline", "_lift_call")
+    marks = ("_lift_inline", "_lift_call", "_lift_through")
     if holds(found, types.FunctionType) or any(hasattr(type(found.object), m) for m in marks):
         return found if instance is None else Method(found, instance)
     return MISSING

@@ -102,6 +102,8 @@ def _call_object(machine: Machine, state: State, call: Call) -> Item:
         named = objects.as_dict(cx, part("keywords"))
         keywords = {**dict(zip(named.keys, named.values)), **kwargs}
         return Call(part("func"), (*sequences.items_of(cx, part("args")), *args), keywords)
+    if hasattr(kind, "_lift_through"):
+        return Call(part(kind._lift_through), args, kwargs)
     if hasattr(kind, "_lift_inline"):
         return _broadcast(machine, state, Call(part(kind._lift_inline), args, kwargs))
     if hasattr(kind, "_lift_call"):

@@ -82,7 +82,7 @@ def _apply(function: Any, args: tuple[Any, ...]) -> Any:
 
 
 @functools.cache
-def _stand_in(function: Callable[..., Any]) -> _Function:
+def math_stand_in(function: Callable[..., Any]) -> _Function:
     return _Function(function)
 
 
@@ -90,7 +90,7 @@ def _replacement(value: Any) -> StandIn | None:
     if value is math:
         return _MODULE
     in_math = isinstance(value, types.BuiltinFunctionType) and value.__self__ is math
-    return _stand_in(value) if in_math else value if isinstance(value, StandIn) else None
+    return math_stand_in(value) if in_math else value if isinstance(value, StandIn) else None
 
 
 class _Module(StandIn):
