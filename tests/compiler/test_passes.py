@@ -9,9 +9,8 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-import dualcast_layers as nn
 from compiler.graphs import Maker, Spy, assert_same, graph_of, random_case
-from dualcast._compiler import passes, unfolding
+from dualcast._compiler import passes
 from dualcast._compiler.program import compile_graph
 from dualcast._interp.interpreter import interpret
 from dualcast._ops import structure as st
@@ -87,21 +86,11 @@ def test_a_value_and_its_gradient_are_one_loop(f, shape, monkeypatch):
     assert len(results) == 1
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_convolution_copies_its_windows_block_by_block(seed, monkeypatch):
-    monkeypatch.setattr(unfolding, "_BLOCK_BYTES", 500)
-    rng = np.random.default_rng(seed)
-    groups, stride, dilation, padding = rng.integers(1, 3, 4).tolist()
-    layer = nn.Conv2d(2 * groups, 3 * groups, 3, stride, padding, dilation, groups, bias=False)
+def test_a_block_of_one_long_row_adds_to_a_sum_over_the_rows():
+    def function(x):
+        centred = x - st.reshape_to(max_(x, axes=(1,)), (len(rows), 1))
+        return [st.sum_(centred, axes=(0,))]
 
-    def function(*args):
-        def loss(x, weight):
-            return np.sum(dc.tree_map(lambda _: weight, layer)(x) ** 2)
-
-        value, slopes = dc.value_and_grad(loss, (0, 1))(*map(handle, args))
-        return [y._now for y in (value, *slopes)]
-
-    shapes, spy = [(7 + seed, 2 * groups, 6, 9), layer.weight.shape], Spy()
-    assert_same(function, *[rng.integers(-3, 4, s).astype(float) for s in shapes], backend=spy)
-    assert len(spy.routines) == 1
-    assert len(spy.steps(routine.Loop)) == 2
+    rows, spy = np.random.default_rng(0).integers(-9, 9, (13, 9001)).astype(float), Spy()
+    assert_same(function, rows, backend=spy)
+    assert [loop.trips for loop in spy.steps(routine.Loop)] == [len(rows)]

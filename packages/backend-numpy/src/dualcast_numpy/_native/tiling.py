@@ -85,8 +85,8 @@ def choose(program: Kernel, lanes: int, aligned: bool = True, trips: int = 1) ->
     elements = min(max(_TILE_WORK // max(program.cost, 1), _FEWEST_ELEMENTS), _MOST_ELEMENTS)
     elements = 1 << elements.bit_length() - 1
     columns, least_rows = min(length, elements), 1
-    for s in program.body if rows > 1 else ():
-        if isinstance(s, kernel.Reduce) and s.at.strides[-1] and not s.at.strides[-2]:
+    for s in program.body:
+        if isinstance(s, kernel.Reduce) and s.at.strides[-1] and not (0, *s.at.strides)[-2]:
             columns, least_rows = min(columns, MOST_COLUMNS), _FEWEST_ROWS
     tile = min(rows, max(elements // columns, least_rows)), columns
     turned = _across(program)[:_MOST_TURNED] if min(rows, length) >= lanes else ()
