@@ -172,3 +172,27 @@ def test_a_check_that_fails_in_a_late_step_raises(run, small_blocks):
     with pytest.raises(ValueError, match="50"):
         run(f)(xs)
     assert not run(f)(abs(xs)).any()
+
+
+@pytest.mark.parametrize(("loops", "most_stacks"), [(False, 2), (True, 5)])
+def test_a_cheap_kernel_is_run_again_and_its_partials_are_not_kept(loops, most_stacks):
+    def update(a, b, p, q):
+        while loops and a > 9:
+            a /= 2
+        return (a * p + b * q if a < b else a - q), b * p * a
+
+    def loss(p, q, run):
+        return np.sum(run(lambda c, _: (dc.broadcast(update, *c, p, q), None), (q, p), steps)[0][0])
+
+    def in_python(step, carry, xs):
+        for x in xs:
+            carry, _ = step(carry, x)
+        return carry, None
+
+    steps, args = np.zeros(6), np.random.default_rng(0).uniform(0.2, 1, (2, 7))
+    gradient = lambda run: dc.grad(lambda p, q: loss(p, q, run), (0, 1))
+    np.testing.assert_allclose(dc.jit(gradient(dc.scan))(*args), gradient(in_python)(*args))
+    graph = graph_of(lambda *xs: [y._now for y in gradient(dc.scan)(*map(handle, xs))], *args)
+    forward = next(node for node in graph.nodes if node.primitive.name == "scan")
+    stacks = len(forward.outputs) - forward.params["carries"]
+    assert (stacks > most_stacks) if loops else (stacks == most_stacks)

@@ -12,18 +12,37 @@ from collections.abc import Collection, Hashable, Sequence
 
 from dualcast._base.types import type_of
 from dualcast._compiler.views import VIEWS
-from dualcast._compiler.vocabulary import is_basic
+from dualcast._compiler.vocabulary import cost_of, is_basic
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.chain import Scalar
+from dualcast._ops.higher import call, check, cond, custom, map_
+from dualcast._ops.structure import gather
 
 #: The search takes quadratic time, so a body with more cheap nodes keeps what it needs as it is.
 _MOST_NODES = 2000
+#: Writing a result to main memory and reading it back takes as long as this many operations.
+_TRIP_THROUGH_MEMORY = 40
 _COSTLY, _NEEDED = "costly", "needed"
+
+
+def _cost(kernel: Graph) -> float:
+    """That of one element. It has no bound if the kernel loops or calls the host."""
+    total = 0.0
+    for node in kernel.nodes:
+        if isinstance(node.primitive, Scalar) or node.primitive is gather:
+            total += cost_of(node)
+        elif node.primitive in (cond, custom, call, check):
+            total += sum(map(_cost, node.subgraphs()))
+        else:
+            return math.inf
+    return total
 
 
 def _is_cheap(node: Node) -> bool:
     if isinstance(node.primitive, Scalar):
         return is_basic(node.primitive.name, node.inputs[0].dtype)
+    if node.primitive is map_:  # which gives every partial derivative, and so many results
+        return _cost(node.params["kernel"]) <= _TRIP_THROUGH_MEMORY * len(node.outputs)
     return node.primitive in VIEWS
 
 
@@ -71,7 +90,7 @@ def worth_keeping(
         varying: the values that differ from step to step. The others are kept only once.
         free: those of them that are in memory anyway.
     """
-    cheap = {n.outputs[0]: n for n in graph.nodes if _is_cheap(n) and n.outputs[0] in varying}
+    cheap = {var: n for n in graph.nodes if _is_cheap(n) for var in n.outputs if var in varying}
     if len(cheap) > _MOST_NODES:
         return list(needed), []
     network = _Network()
@@ -79,15 +98,13 @@ def worth_keeping(
         network.connect(_NEEDED, var)
     for var in (*graph.inputs, *(out for node in graph.nodes for out in node.outputs)):
         if var in varying and var not in free:
-            again = (var, "again")
-            network.connect(var, again, type_of(var).size * var.dtype.itemsize)
+            network.connect(var, (var, "again"), type_of(var).size * var.dtype.itemsize)
             for source in cheap[var].inputs if var in cheap else [_COSTLY]:
                 if isinstance(source, (Var, str)):
-                    network.connect(again, source)
+                    network.connect((var, "again"), source)
     near = network.near_side()
-    nodes = (
-        Graph((), [n for var, n in cheap.items() if (var, "again") in near], needed).pruned().nodes
-    )
+    again = {id(node): node for var, node in cheap.items() if (var, "again") in near}
+    nodes = Graph((), list(again.values()), needed).pruned(effects=False).nodes
     read = [*(var for node in nodes for var in node.inputs if isinstance(var, Var)), *needed]
-    made = {node.outputs[0] for node in nodes}
+    made = {var for node in nodes for var in node.outputs}
     return [var for var in dict.fromkeys(read) if var not in made], list(nodes)
