@@ -56,7 +56,8 @@ class Arena:
     def __init__(self, steps: Sequence[Step], known: Collection[Var], threads: int) -> None:
         self.size = 0
         self.offsets: dict[Var, int] = {}
-        #: By the position of a loop: where its bodies' arenas start, their size, and those arenas.
+        #: By the position of a loop: where its bodies' arenas start, how far apart those of two
+        #: threads are, and those arenas.
         self.inner: dict[int, tuple[int, int, list[Arena]]] = {}
         starting, ending = _lifetimes(steps, known)
         space, spans, visible = _Space(), {}, {*known}.union(*starting.values())
@@ -66,10 +67,12 @@ class Arena:
                 self.offsets[array] = spans[array][0]
             if isinstance(step, Loop):
                 outer = visible.union(cursor.array for cursor in step.cursors)
-                arenas = [Arena(body, outer, threads) for body in step.bodies]
+                # One thread runs all of a parallel loop's trip, and any loops in it.
+                arenas = [Arena(b, outer, 1 if step.parallel else threads) for b in step.bodies]
                 size = max(arena.size for arena in arenas)
-                span = space.take(size * (min(threads, step.trips) if step.parallel else 1))
-                self.inner[position] = span[0], size, arenas
+                copies = min(threads, step.trips) if step.parallel else 1
+                span = space.take(size * copies)
+                self.inner[position] = span[0], size * (copies > 1), arenas
                 space.give_back(span)
             for array in ending[position]:
                 space.give_back(spans[array])

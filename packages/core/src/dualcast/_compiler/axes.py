@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
@@ -61,8 +62,12 @@ def _sliced(node: Node, wholes: Sequence[Atom], part: Atom) -> list[Thread]:
     ]
 
 
-def threads_of(node: Node) -> list[Thread]:
-    """The ways to cut a node. It cannot be cut along an axis that is in none of them."""
+def threads_of(node: Node, scaled: bool = False) -> list[Thread]:
+    """The ways to cut a node. It cannot be cut along an axis that is in none of them.
+
+    If ``scaled``, the axes of a thread may differ in length, and are cut in proportion: the rows of
+    an image are one with the axis of all its pixels.
+    """
     primitive, inputs, params = node.primitive, node.inputs, node.params
     if isinstance(primitive, Scalar) or primitive in (lanewise, fail_if, broadcast):
         elements = [atom for atom, is_table in zip(inputs, table_flags(node)) if not is_table]
@@ -76,7 +81,7 @@ def threads_of(node: Node) -> list[Thread]:
         return [_thread((out, i), (x, axis)) for i, axis in enumerate(params["axes"])]
     if primitive is reshape:
         runs = runs_of_axes(x.shape, out.shape)
-        return [_thread((x, a[0]), (out, b[0])) for a, b in runs if len(a) == len(b) == 1]
+        return [_thread((x, a[0]), (out, b[0])) for a, b in runs if scaled or len(a + b) == 2]
     if primitive is slice_:
         return _sliced(node, [x], out)
     if primitive is update:
@@ -90,7 +95,9 @@ def threads_of(node: Node) -> list[Thread]:
     if primitive is matmul:
         (a, b), rank = inputs, len(out.shape)
         rows = _thread((a, len(a.shape) - 2), (out, rank - 2))
-        return [*_aligned([a, b, out], 2), rows, _thread((b, len(b.shape) - 1), (out, rank - 1))]
+        columns = _thread((b, len(b.shape) - 1), (out, rank - 1))
+        terms = _thread((a, len(a.shape) - 1), (b, len(b.shape) - 2), reduced=True)
+        return [*_aligned([a, b, out], 2), rows, columns, terms]
     if primitive is gather:
         whole = len(x.shape) - len(inputs) + 1
         rank = len(out.shape) - whole
@@ -112,9 +119,9 @@ def axes_of(node: Node) -> list[Axis]:
 class Families:
     """The axes of some nodes, in families that their threads tie together."""
 
-    def __init__(self, nodes: Iterable[Node]) -> None:
+    def __init__(self, nodes: Iterable[Node], *, scaled: bool = False) -> None:
         self._parents: dict[Axis, Axis] = {}
-        self.threads = [(node, [t for t in threads_of(node) if t.axes]) for node in nodes]
+        self.threads = [(node, [t for t in threads_of(node, scaled) if t.axes]) for node in nodes]
         for _, threads in self.threads:
             for thread in threads:
                 self.join(thread.axes)
@@ -141,6 +148,11 @@ class Families:
         threaded = {axis for thread in threads for axis in thread.axes}
         found.update({self.of(axis): None for axis in axes_of(node) if axis not in threaded})
         return found
+
+    def length(self, family: Axis) -> int:
+        """The most equal pieces that all axes of a family can be cut into."""
+        axes = [axis for axis in [family, *self._parents] if self.of(axis) == family]
+        return math.gcd(*(var.shape[i] for var, i in axes))
 
     def axis_in(self, atom: Atom, family: Axis) -> int | None:
         if not isinstance(atom, Var):
@@ -190,11 +202,13 @@ def _scan_threads(node: Node) -> list[Thread]:
 def shortened(graph: Graph, families: Families, family: Axis, length: int) -> Graph:
     """A graph, all of whose nodes can be cut along a family, for a block of that length."""
     new: dict[Var, Var] = {}
+    pieces = families.length(family)
 
     def renamed(atom: Atom) -> Atom:
         if isinstance(atom, Var) and atom not in new:
-            axis = families.axis_in(atom, family)
-            shape = atom.shape if axis is None else replaced(atom.shape, axis, length)
+            axis, shape = families.axis_in(atom, family), atom.shape
+            if axis is not None:
+                shape = replaced(shape, axis, shape[axis] // pieces * length)
             new[atom] = Var(ArrayType(shape, atom.dtype))
         return new[atom] if isinstance(atom, Var) else atom
 
@@ -204,7 +218,8 @@ def shortened(graph: Graph, families: Families, family: Axis, length: int) -> Gr
         if "shape" in params:
             params["shape"] = outputs[0].shape
         elif "key" in params and (axis := families.axis_in(node.inputs[0], family)) is not None:
-            params["key"] = (*params["key"][:axis], range(length), *params["key"][axis + 1 :])
+            key = params["key"]
+            params["key"] = (*key[:axis], range(inputs[0].shape[axis]), *key[axis + 1 :])
         elif node.primitive is scan:
             inside = _body_families(node)
             cut_axes = [inner for outer, inner in _ports(node) if families.of(outer) == family]

@@ -15,7 +15,7 @@ from dualcast._compiler.vocabulary import blocks, cost_of, fail_if, holds, is_el
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.higher import scan
 from dualcast._ops.reductions import matmul
-from dualcast._ops.structure import concat, iota, slice_, update
+from dualcast._ops.structure import concat, iota, slice_, sum_, update
 
 #: The work, in the units of ``Kernel.cost``, that pays for a block of a scan.
 _WORTH_A_BLOCK = 1 << 21
@@ -90,7 +90,7 @@ def blocked(
     makers = {var: node for node in nodes for var in node.outputs}
     read = [atom for node in nodes for atom in node.inputs if isinstance(atom, Var)]
     inputs = [var for var in dict.fromkeys(read) if var not in makers]
-    region, length = Graph(inputs, nodes, outputs), family[0].shape[family[1]]
+    region, length = Graph(inputs, nodes, outputs), families.length(family)
     count = -(-length // size)
     results, afterwards = [], []
     axes: list[int | str | None] = [families.axis_in(var, family) for var in inputs]
@@ -98,14 +98,16 @@ def blocked(
         axis = families.axis_in(var, family)
         axes.append("stacked" if axis is None else axis)
         results.append(Var(ArrayType((count, *var.shape), var.dtype)) if axis is None else var)
-        if axis is None and makers[var].primitive in REDUCTIONS:
-            afterwards.append(Node(makers[var].primitive, (results[-1],), (var,), {"axes": (0,)}))
+        combine = sum_ if makers[var].primitive is matmul else makers[var].primitive
+        if axis is None and combine in REDUCTIONS:
+            afterwards.append(Node(combine, (results[-1],), (var,), {"axes": (0,)}))
         elif axis is None:  # every block has computed the same
             key = (0, *map(range, var.shape))
             afterwards.append(Node(slice_, (results[-1],), (var,), {"key": key}))
     params = {
         "body": shortened(region, families, family, size),
         "last": shortened(region, families, family, length % size) if length % size else None,
-        **{"count": count, "size": size, "axes": tuple(axes)},
+        "count": count,
+        "axes": tuple(axes),
     }
     return [Node(blocks, tuple(inputs), tuple(results), params), *afterwards]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,18 +11,20 @@ import numpy as np
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
 from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
 from dualcast._base.lists import pick
-from dualcast._base.types import ArrayType, Shape, Value, type_of
+from dualcast._base.types import ArrayType, DType, Shape, Value, type_of
 from dualcast._compiler import hosting
 from dualcast._compiler.assembly import with_assemblies
 from dualcast._compiler.blocking import with_scans_in_blocks
+from dualcast._compiler.direct import with_direct_products
 from dualcast._compiler.execute import Schedule
 from dualcast._compiler.fuse import Group, Plan, fuse
 from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
+from dualcast._compiler.merging import with_batches_merged
 from dualcast._compiler.passes import with_passes_joined
 from dualcast._compiler.rewrite import simplify
 from dualcast._compiler.stepping import Attempt
-from dualcast._compiler.unfolding import with_windows_in_blocks
+from dualcast._compiler.unfolding import with_products_in_tiles
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
@@ -91,12 +93,20 @@ def _checked(
         return outs
 
 
+def _simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
+    graph = trimmed(simplify(graph, dtypes))
+    for rewrite in (with_direct_products, with_batches_merged):
+        if (rewritten := rewrite(graph)) != graph:
+            graph = simplify(rewritten, dtypes)
+    return graph
+
+
 def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
     dtypes = backend.kernel_dtypes
-    graph = trimmed(simplify(graph, dtypes))
+    graph = _simplified(graph, dtypes)
     if runs_routines(backend):
         workers = backend.workers(backend.devices()[0])
-        for cut in (with_scans_in_blocks, with_windows_in_blocks, with_passes_joined):
+        for cut in (with_scans_in_blocks, with_products_in_tiles, with_passes_joined):
             graph = cut(graph, dtypes, workers)
     return with_assemblies(graph, dtypes)
 
@@ -188,9 +198,7 @@ class _OnDevice:
 
     def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
         dtypes = self._place.kernel_dtypes
-        first, rest = hosting.split(
-            trimmed(simplify(self._graph, dtypes)), on_host, self._place.name
-        )
+        first, rest = hosting.split(_simplified(self._graph, dtypes), on_host, self._place.name)
         rest = with_assemblies(rest, dtypes)
         read = [atom for node in rest.nodes if node.primitive.on_backend for atom in node.inputs]
         variables = {atom for atom in read if isinstance(atom, Var)}

@@ -12,7 +12,7 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from dualcast._backend.places import COMPOSED
-from dualcast._base.types import ArrayType, DType, Shape, Value, broadcast_shapes, type_of
+from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
 from dualcast._compiler import algebra, hoisting, loops, sinking, views
 from dualcast._compiler.math import definition
 from dualcast._compiler.stepping import groups
@@ -163,23 +163,10 @@ class Rewriter(StageLevel):
 
     def _fold(self, x: Value, axis: int) -> Value:
         """Sums of slices, with the result's axes in the order that the operand's have in memory."""
-        strides = self._strides(x.var)
+        strides = views.strides_of(x.var, self._made_by)
         order = sorted(range(len(x.shape) - 1), key=lambda a: -abs(strides[a]))
         turned = transpose(x, axes=(*order, len(order)))
         return transpose(COMPOSED[fold](turned, axis=order.index(axis)), axes=inverse(order))
-
-    def _strides(self, var: Var) -> Shape:
-        """Those of a view, if what it is a view of is dense."""
-        chain = []
-        while (node := self._made_by.get(var)) and node.primitive in views.VIEWS:
-            if not isinstance(node.inputs[0], Var):
-                break
-            chain.append(node)
-            var = node.inputs[0]
-        layout = views.dense(var)
-        for node in reversed(chain):
-            layout = views.viewed(node, layout) or views.dense(node.outputs[0])
-        return layout.strides
 
     def _scan(self, args: list[Value], params: Params) -> list[Value]:
         if not params["length"]:

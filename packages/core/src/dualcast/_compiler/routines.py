@@ -152,12 +152,13 @@ class _Builder:
     def blocks(self, node: Node) -> None:
         params, cursors = node.params, _Cursors()
         layouts = []
-        for atom, axis in zip((*node.inputs, *node.outputs), params["axes"]):
+        parts = (*params["body"].inputs, *params["body"].outputs)
+        for atom, part, axis in zip((*node.inputs, *node.outputs), parts, params["axes"]):
             layout = self.place(atom)
             if axis == "stacked":
                 layout = cursors.rows(layout, params["count"], reverse=False)
             elif axis is not None:
-                layout = cursors.add(layout, params["size"] * layout.strides[axis])
+                layout = cursors.add(layout, part.shape[axis] * layout.strides[axis])
             layouts.append(layout)
         inputs, outputs = split(layouts, len(node.inputs))
         body = self.body(params["body"], inputs, outputs)

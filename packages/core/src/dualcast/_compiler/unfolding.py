@@ -1,55 +1,165 @@
-"""Products with an array's overlapping windows, as in a convolution, a few matrices at a time.
+"""Products with large temporaries around them, a tile at a time.
 
-A product needs its windows copied out, which takes many times the array's memory. Copied block by
-block, they stay in the cache, and the reverse copies them again instead of keeping them.
+A convolution needs its windows copied out, and its reverse folds up a result of the same size. Both
+take many times the memory of the array itself. Made tile by tile, they stay in the cache, and the
+reverse copies the windows again instead of keeping them. A tile is some matrices of the batch, or
+some of one matrix's rows, columns or terms: whichever needs least memory.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
 
 from dualcast._base.types import DType
-from dualcast._compiler.axes import Families
+from dualcast._compiler.axes import Axis, Families, Thread, threads_of
 from dualcast._compiler.blocking import blocked, is_native
 from dualcast._compiler.hoisting import bytes_of, variables
-from dualcast._compiler.views import VIEWS
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._compiler.operands import has_windows, makers_of
+from dualcast._compiler.views import views_behind
+from dualcast._compiler.vocabulary import fail_if, lanewise
+from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ops.higher import scan
 from dualcast._ops.reductions import matmul
-from dualcast._ops.structure import windows
 
-#: Windows that take less are copied whole. A block's take about this much, if they can.
+#: Temporaries that take less are made whole. A tile's take about this much, if they can.
 _BLOCK_BYTES = 1 << 19
+#: Each tile of the terms has a result of its own, which is this many times smaller than the tile.
+_TILE_OVER_RESULT = 8
+#: How many nodes after a product are searched for a smaller value.
+_MOST_FOLLOWERS = 300
 
 
-def with_windows_in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
-    makers = {var: node for node in graph.nodes for var in node.outputs}
-    nodes = []
+class _Tiling(NamedTuple):
+    #: The memory that one tile touches.
+    footprint: int
+    region: list[Node]
+    families: Families
+    family: Axis
+    size: int
+
+
+def with_products_in_tiles(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
+    if matmul not in graph.primitives:
+        return graph
+    search, replacements = _Search(graph, dtypes, workers), {}
     for node in graph.nodes:
-        is_product = node.primitive is matmul and is_native(node, dtypes)
-        nodes += _in_blocks(node, makers, workers) if is_product else [node]
+        tilings = search.tilings(node) if node.primitive is matmul else ()
+        if best := min(tilings, key=lambda tiling: tiling.footprint, default=None):
+            search.taken.update(map(id, best.region))
+            replacements[id(best.region[-1])] = _in_tiles(best, dtypes)
+    nodes = [new for node in graph.nodes for new in replacements.get(id(node), [node])]
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
 
 
-def _views(atom: Atom, makers: dict[Var, Node]) -> list[Node]:
-    """The views that lead to an operand, if there are windows among them."""
-    chain: list[Node] = []
-    while isinstance(atom, Var) and (node := makers.get(atom)) and node.primitive in VIEWS:
-        chain.insert(0, node)
-        (atom,) = node.inputs
-    first = next((i for i, view in enumerate(chain) if view.primitive is windows), len(chain))
-    return chain[first:]
+def _in_tiles(tiling: _Tiling, dtypes: Collection[DType]) -> list[Node]:
+    _, region, families, family, size = tiling
+    loop, *afterwards = blocked(region, region[-1].outputs, families, family, size)
+    if size == 1:  # that may still be too much, as with one large image
+        body = with_products_in_tiles(loop.params["body"], dtypes, 1)
+        loop = loop._replace(params={**loop.params, "body": body})
+    return [loop, *afterwards]
 
 
-def _in_blocks(product: Node, makers: dict[Var, Node], workers: int) -> list[Node]:
-    (out,), chains = product.outputs, [_views(atom, makers) for atom in product.inputs]
-    copied = bytes_of(variables([chain[-1].outputs[0] for chain in chains if chain]))
-    if copied <= _BLOCK_BYTES:
-        return [product]
-    region = [*{id(view): view for chain in chains for view in chain}.values(), product]
-    families = Families(region)
-    for axis, length in enumerate(out.shape[:-2]):
-        family, size = families.of((out, axis)), max(_BLOCK_BYTES * length // copied, 1)
-        cuts = [families.cuts(*pair) for pair in families.threads]
-        if length >= max(2, workers) * size and all(cut.get(family, True) for cut in cuts):
-            return blocked(region, [out], families, family, size)
-    return [product]
+class _Search:
+    def __init__(self, graph: Graph, dtypes: Collection[DType], workers: int) -> None:
+        self.graph, self.dtypes, self.workers = graph, dtypes, workers
+        self.makers = makers_of(graph)
+        self.positions = {id(node): i for i, node in enumerate(graph.nodes)}
+        #: Where each value is read. An output of the graph is read after the last node.
+        self.readers: dict[Var, set[int]] = defaultdict(set)
+        for position, atoms in enumerate([*(n.inputs for n in graph.nodes), graph.outputs]):
+            for var in variables(atoms):
+                self.readers[var].add(position)
+        #: The nodes that are in the tiles of an earlier product.
+        self.taken: set[int] = set()
+
+    def tilings(self, product: Node) -> Iterator[_Tiling]:
+        unfolded = [var for var in variables(product.inputs) if has_windows(var, self.makers)]
+        if bytes_of([*unfolded, *product.outputs]) <= _BLOCK_BYTES:
+            return
+        if not is_native(product, self.dtypes):
+            return
+        following = self.following(product)
+        if not unfolded and len(_up_to_smallest(following)) == 1:
+            return
+        families = Families(self.with_views([node for node, _ in following]), scaled=True)
+        for axis in (thread.axes[0] for thread in threads_of(product) if thread.axes):
+            region = self.region(following, families, families.of(axis))
+            if region and (tiling := self.tiling(product, region, axis, unfolded)):
+                yield tiling
+
+    def following(self, product: Node) -> list[tuple[Node, bool]]:
+        """The product and what is computed from it, and for each whether the rest needs only it."""
+        nodes, waiting = self.graph.nodes, [self.positions[id(product)]]
+        found: list[tuple[Node, bool]] = []
+        while waiting and len(found) < _MOST_FOLLOWERS:
+            position = heapq.heappop(waiting)
+            if position == len(nodes) or (found and not self.may_follow(nodes[position])):
+                break
+            found.append((nodes[position], not waiting))
+            for reader in self.readers[nodes[position].outputs[0]].difference(waiting):
+                heapq.heappush(waiting, reader)
+        return found
+
+    def may_follow(self, node: Node) -> bool:
+        apart = node.primitive in (matmul, scan, lanewise, fail_if) or id(node) in self.taken
+        return not apart and is_native(node, self.dtypes)
+
+    def with_views(self, nodes: list[Node]) -> list[Node]:
+        views = [v for node in nodes for a in node.inputs for v in views_behind(a, self.makers)]
+        return self.in_order(views + nodes)
+
+    def in_order(self, nodes: list[Node]) -> list[Node]:
+        return [self.graph.nodes[i] for i in sorted({self.positions[id(node)] for node in nodes})]
+
+    def region(
+        self, following: list[tuple[Node, bool]], families: Families, family: Axis
+    ) -> list[Node]:
+        """The product, with as much before and after it as can be cut along a family."""
+        threads = {id(node): each for node, each in families.threads}
+
+        def cut(node: Node) -> Thread | None:
+            return families.cuts(node, threads[id(node)]).get(family)
+
+        count = 0
+        while count < len(following) and (thread := cut(following[count][0])):
+            count += 1
+            if thread.reduced:
+                break
+        nodes = _up_to_smallest(following[:count])
+        for atom in [atom for node in nodes for atom in node.inputs]:
+            for view in views_behind(atom, self.makers):
+                if not cut(view):
+                    break
+                nodes.append(view)
+        return self.in_order(nodes)
+
+    def tiling(
+        self, product: Node, region: list[Node], axis: Axis, unfolded: list[Var]
+    ) -> _Tiling | None:
+        families, made = Families(region, scaled=True), {node.outputs[0] for node in region}
+        family, (out,) = families.of(axis), product.outputs
+        if not all(families.cuts(*pair).get(family) for pair in families.threads):
+            return None
+        temporaries = [var for var in unfolded if var in made] + [out] * (region[-1] is not product)
+        whole = [a for a in (*product.inputs, out) if families.axis_in(a, family) is None]
+        length, total = families.length(family), bytes_of(temporaries)
+        # What every tile goes through again must not outweigh its own work.
+        least = bytes_of(whole) * (_TILE_OVER_RESULT if any(a is out for a in whole) else 1)
+        count = min(length, -(-total // max(_BLOCK_BYTES, least)))
+        if count < max(2, self.workers):
+            return None
+        size = -(-length // (count - count % self.workers if count < length else count))
+        return _Tiling(total * size // length + bytes_of(whole), region, families, family, size)
+
+
+def _up_to_smallest(following: list[tuple[Node, bool]]) -> list[Node]:
+    """The product, and the nodes up to a much smaller value that stands for it, if any."""
+    count = min(len(following), 1)
+    for position, (node, is_alone) in enumerate(following):
+        if is_alone and 2 * bytes_of(node.outputs) <= bytes_of(following[count - 1][0].outputs):
+            count = position + 1
+    return [node for node, _ in following[:count]]

@@ -26,10 +26,10 @@ fail_if.effect = True
 #: ``strides=`` it is a window on a larger one, and nothing in the graph reads it.
 assemble = Primitive("assemble")
 
-#: ``blocks(*args, body=, last=, count=, size=, axes=)``: ``body`` on ``count`` independent blocks.
-#: ``axes`` has an item for each operand and output: the axis of which a block has ``size``
-#: positions; None for an operand that each block gets whole; or "stacked" for an output with a
-#: row for each block. ``last``, if any, is the graph for a shorter last block.
+#: ``blocks(*args, body=, last=, count=, axes=)``: ``body`` on ``count`` independent blocks.
+#: ``axes`` has an item for each operand and output: the axis of which a block has as many
+#: positions as in ``body``; None for an operand that each block gets whole; or "stacked" for an
+#: output with a row for each block. ``last``, if any, is the graph for a shorter last block.
 blocks = Primitive("blocks")
 blocks.on_backend = False
 
