@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -27,6 +28,8 @@ if TYPE_CHECKING:
 _DEVICES = ("cpu",)
 #: From this size, a kernel beats a loop in Python even counting its compilation over a few calls.
 _WORTH_A_KERNEL = 4096
+#: The same, against some dozens of NumPy calls.
+_WORTH_FUSING = 1 << 15
 
 
 class NumpyBackend(KernelBackend):
@@ -56,7 +59,10 @@ class NumpyBackend(KernelBackend):
 
     def op(self, primitive: Primitive) -> Callable[..., Any] | None:
         function = find_op(primitive.name)
-        if function is None or primitive.name not in FROM_MATH:
+        if function is None:
+            is_special = primitive.name.startswith("special.")
+            return functools.partial(self._by_formula, primitive) if is_special else None
+        if primitive.name not in FROM_MATH:
             return function
 
         def quickest(x: Array) -> Array:
@@ -64,6 +70,14 @@ class NumpyBackend(KernelBackend):
             return compiled_op(primitive, self, x) if native else function(x)
 
         return quickest
+
+    def _by_formula(self, primitive: Primitive, *args: Array) -> Array:
+        """A special function: a NumPy call for each step of its formula, or else one kernel."""
+        if max(x.size for x in args) >= _WORTH_FUSING and args[0].dtype.char in "fd":
+            return compiled_op(primitive, self, *args)
+        outs = primitive.expand(args, {})
+        assert outs is not None
+        return outs[0]
 
     def copy(self, array: Array) -> Array:
         if array.nbytes < _pool.SMALLEST_BYTES or array.dtype.kind not in "biufc":
