@@ -102,8 +102,7 @@ def jax_forms(workload):
     jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in args))
     platform = "cuda" if workload.backend == "cupy" else "cpu"
     args = jax.device_put(args, jax.devices(platform)[_index(workload)])
-    losses = workload.peer(jax.numpy)
-    for loss in losses if isinstance(losses, list) else [losses]:
+    for loss in workload.forms(jax.numpy):
         yield _jax_call(workload, loss, args, argnums)
 
 
@@ -167,18 +166,20 @@ def _by_autograd(loss, workload):
 def torch_forms(workload):
     import torch
 
-    yield _by_autograd(workload.peer(torch), workload)
+    for loss in workload.forms(torch):
+        yield _by_autograd(loss, workload)
 
 
 def torch_compile_forms(workload):
     import torch
 
-    yield _by_autograd(torch.compile(workload.peer(torch), dynamic=False), workload)
-
-    # Compiled as one graph, the two passes can fuse and need save nothing between them.
     args, argnums, finished = _tensors(workload)
-    whole = torch.compile(torch.func.grad_and_value(workload.peer(torch), argnums), dynamic=False)
-    yield lambda: finished(whole(*args)[::-1])
+    for loss in workload.forms(torch):
+        yield _by_autograd(torch.compile(loss, dynamic=False), workload)
+
+        # Compiled as one graph, the two passes can fuse and need save nothing between them.
+        whole = torch.compile(torch.func.grad_and_value(loss, argnums), dynamic=False)
+        yield lambda whole=whole: finished(whole(*args)[::-1])
 
 
 def _point_tinygrad_at(index):

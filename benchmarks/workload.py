@@ -21,7 +21,7 @@ class Workload:
     #: ``ours()`` gives our loss, a function of all those arrays.
     ours: Callable
     #: ``peer(xp)`` gives the same loss on ``xp``: NumPy, ``jax.numpy``, ``torch`` or tinygrad's
-    #: ``Tensor``. For JAX it may give a list of forms, of which the quickest counts.
+    #: ``Tensor``. For JAX and PyTorch it may give a list of forms, of which the quickest counts.
     peer: Callable
     peers: tuple[str, ...] = ("jax", "torch", "torch.compile")
     #: Whether we and JAX run under ``jit``.
@@ -41,6 +41,11 @@ class Workload:
         """All the loss's arguments, and the positions of those that get a gradient."""
         active, constant = self.inputs(np.random.default_rng(0), *self.size)
         return [*active, *constant], tuple(range(len(active)))
+
+    def forms(self, xp):
+        """The peer's losses on ``xp``, as a list."""
+        losses = self.peer(xp)
+        return losses if isinstance(losses, list) else [losses]
 
     @property
     def backend(self):
