@@ -103,6 +103,28 @@ class ArrayAPIBackend(Backend):
             return functools.partial(operations.on_numbers, getattr(self.xp, _ON_NUMBERS[name]))
         return getattr(operations, f"op_{name}", None)
 
+    def library(self, name: str) -> Callable[..., Any] | None:
+        extension, _, own_name = name.partition(".")
+        function = getattr(getattr(self.xp, extension, None), own_name, None)
+        if function is None or extension != "linalg" or self.xp is np:
+            return function
+        return functools.partial(self._failing_as_numpy, function, own_name)
+
+    def _failing_as_numpy(
+        self, function: Callable[..., Any], name: str, *args: Value, **keywords: Any
+    ) -> Any:
+        """The standard leaves failure open: a library may have its own error, or give NaN."""
+        try:
+            results = function(*args, **keywords)
+        except Exception as error:
+            if type(error).__name__ != "LinAlgError":
+                raise
+            raise np.linalg.LinAlgError(str(error)) from error
+        first = results[0] if isinstance(results, tuple) else results
+        if name not in ("det", "slogdet", "qr") and not self.xp.all(self.xp.isfinite(first)):
+            getattr(np.linalg, name)(*map(self.to_numpy, args), **keywords)
+        return results
+
 
 def _index(key: Sequence[int | range]) -> tuple[int | slice, ...]:
     """A key whose bounds are all within the axes, beyond which the standard promises nothing."""

@@ -69,6 +69,16 @@ class Backend(ABC):
         from others if it can.
         """
 
+    def library(self, name: str) -> Callable[..., Any] | None:
+        """The array API standard's function of this name, such as ``linalg.qr`` or ``fft.rfft``.
+
+        Its operands are the backend's arrays: on one device, of one dtype, not empty, and with
+        equal leading axes. It gives new arrays, and raises ``numpy.linalg.LinAlgError`` where
+        NumPy does. Where there is no function, or it returns ``NotImplemented``, core runs
+        NumPy's on the host, and warns.
+        """
+        return None
+
     def type_of(self, array: Value) -> tuple[Shape, DType]:
         """The array's shape, and its dtype as NumPy's."""
         return tuple(array.shape), np.dtype(array.dtype)

@@ -2,7 +2,16 @@
 
 from dualcast._numpy import elementwise, methods, operators, products, samples, statistics
 
-__all__ = ["elementwise", "products", "samples", "statistics"]  # they register their functions
+# isort: split
+from dualcast._numpy import linalg
+
+__all__ = [
+    "elementwise",
+    "linalg",
+    "products",
+    "samples",
+    "statistics",
+]  # they register their functions
 
 operators.install()
 methods.install()

@@ -1,0 +1,1 @@
+"""The primitives that call a backend's library: linear systems, decompositions, FFT."""

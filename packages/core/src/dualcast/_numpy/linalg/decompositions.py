@@ -1,0 +1,72 @@
+"""Factorisations, eigenvalues and singular values."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.types import Value
+from dualcast._linalg import factors, spectra
+from dualcast._linalg.matrices import adjoint
+from dualcast._linalg.matrices import hermitian as completed
+from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
+from dualcast._numpy.linalg.operands import matrices, named, require_matrices, result
+from dualcast._numpy.promotion import value_of
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    (lower,) = factors.cholesky(completed(matrices(a, square=True), upper))
+    return result(adjoint(lower) if upper else lower)
+
+
+@implements(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    if mode in ("raw", "economic", "e", "full", "f"):
+        raise unsupported_argument(np.linalg.qr, f"mode={mode!r}")
+    require_choice("mode", mode, ("reduced", "complete", "r"))
+    q, r = factors.qr(matrices(a), mode="reduced" if mode == "r" else mode)
+    return result(r) if mode == "r" else named(np.linalg.qr, [q, r])
+
+
+def _hermitian_eigen(a: Any, triangle: str, vectors: bool) -> list[Value]:
+    require_choice("UPLO", triangle, ("L", "U", "l", "u"))
+    upper = triangle.upper() == "U"
+    return spectra.eigh(completed(matrices(a, square=True), upper), vectors=vectors, upper=upper)
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    return named(np.linalg.eigh, _hermitian_eigen(a, UPLO, vectors=True))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    return result(*_hermitian_eigen(a, UPLO, vectors=False))
+
+
+def singular_values(a: Value, hermitian: bool = False) -> Value:
+    whole = completed(require_matrices(a, square=True)) if hermitian else a
+    return spectra.svd(whole, mode="values")[0]
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    return result(singular_values(matrices(x)))
+
+
+@implements(np.linalg.svd)
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    if not compute_uv:
+        return result(singular_values(matrices(a), hermitian))
+    if not hermitian:
+        mode = "complete" if full_matrices else "reduced"
+        return named(np.linalg.svd, spectra.svd(matrices(a), mode=mode))
+    w, v = map(result, _hermitian_eigen(a, "L", vectors=True))
+    order = np.argsort(abs(w), axis=-1)[..., ::-1]
+    w, u = np.take_along_axis(w, order, -1), np.take_along_axis(v, order[..., None, :], -1)
+    vh = adjoint(value_of(np.where(np.signbit(w)[..., None, :], -u, u)))
+    return named(np.linalg.svd, [value_of(u), value_of(abs(w)), vh])
