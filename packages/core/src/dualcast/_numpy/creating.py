@@ -113,13 +113,6 @@ def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
     return full_like(a, 1, dtype, shape=shape)
 
 
-@implements(np.imag)
-def imag(val: Any) -> Any:
-    result = zeros_like(val)
-    result._zero_dim_array, result._read_only = False, "the imaginary part of a real array"
-    return result
-
-
 @implements(np.linspace)
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
     start, stop = operand(start), operand(stop)

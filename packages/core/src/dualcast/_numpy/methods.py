@@ -60,8 +60,6 @@ class _Methods:
     nbytes = property(lambda self: self.size * self.itemsize)
     T = property(views.transpose)
     mT = property(views.matrix_transpose)
-    real = property(lambda self: self)
-    imag = property(creating.imag)
     device = property(_device_name)
     flat = property(writing.FlatIterator)
 

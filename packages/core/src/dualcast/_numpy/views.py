@@ -288,7 +288,6 @@ def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
 
 implements(np.shape)(lambda a: as_handle(a).shape)
 implements(np.ndim)(lambda a: len(as_handle(a).shape))
-implements(np.real)(lambda val: val)
 implements(np.isscalar)(lambda element: isinstance(element, Traced) and element._is_scalar())
 implements(np.iscomplexobj)(lambda x: as_handle(x).dtype.kind == "c")
 implements(np.isrealobj)(lambda x: as_handle(x).dtype.kind != "c")
