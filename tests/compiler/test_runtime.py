@@ -103,7 +103,7 @@ def builds(monkeypatch, tmp_path):
 
     def build(target=None):
         calls.clear()
-        code = jit.link({"poll": runtime.functions(jit.TRIPLE)["poll_job"]}, target or jit.host())
+        code = jit.link([{"poll": runtime.functions(jit.TRIPLE)["poll_job"]}], target or jit.host())
         assert code["poll"].address
         return bool(calls)
 

@@ -9,18 +9,20 @@ import itertools
 import os
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
 import llvmlite.binding as llvm
 
 from dualcast.extend import disk_cache
+from dualcast_numpy import _threads
 from dualcast_numpy._native import runtime
 from dualcast_numpy._native.builder import Function, module
+from dualcast_numpy._native.codegen import object_code, shares, side_by_side
 
 TRIPLE: str = llvm.get_process_triple()
-_FUNCTIONS_KEPT = 2048
+_FUNCTIONS_KEPT, _MOST_MODULES = 2048, 8
 
 #: Guards LLVM and everything that is built once.
 lock = threading.RLock()
@@ -67,43 +69,50 @@ def _linker() -> Any:
 
 
 @functools.cache
-def _machine(target: Target, effort: int) -> Any:
+def _machine(target: Target, effort: int, thread: int) -> Any:
     _linker()
     return llvm.Target.from_triple(TRIPLE).create_target_machine(
         target.cpu, target.features, opt=effort, reloc="pic", codemodel="small"
     )
 
 
-def object_code(text: str, machine: Any) -> bytes:
-    """Compile a module. Its vectors are explicit, so it needs little but register allocation."""
-    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
-        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        passes.run(parsed, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
-        return machine.emit_object(parsed)
+def _object_file(text: str, target: Target, effort: int, machine: Any) -> bytes:
+    versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
+    key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
+    code = disk_cache.read(key)
+    if code is None:
+        code = object_code(text, machine)
+        disk_cache.write(key, code)
+    return code
 
 
-def link(functions: dict[str, Function], target: Target, effort: int = 2) -> dict[str, Code]:
-    """Build functions as one module, or find that on disk, and load it.
+def link(
+    modules: Sequence[dict[str, Function]], target: Target, effort: int = 2
+) -> dict[str, Code]:
+    """Build modules side by side, or find them on disk, and load their functions.
 
     ``effort`` is the code generator's optimisation level.
     """
-    text = module(functions)
-    versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
-    key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     with lock:
-        code = disk_cache.read(key)
-        if code is None:
-            code = object_code(text, _machine(target, effort))
-            disk_cache.write(key, code)
-        builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-        for name in runtime.PYTHON_API:
-            builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
-        for name in functions:
-            builder.export_symbol(name)
-        library = builder.link(_linker(), f"kernels{next(_names)}")
-    return {name: Code(library[name], library) for name in functions}
+        jobs = [
+            functools.partial(
+                _object_file, module(each), target, effort, _machine(target, effort, i)
+            )
+            for i, each in enumerate(modules)
+        ]
+        libraries = map(_library, side_by_side(jobs), modules)
+        return {
+            name: Code(lib[name], lib) for lib, each in zip(libraries, modules) for name in each
+        }
+
+
+def _library(code: bytes, names: Iterable[str]) -> Any:
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name in runtime.PYTHON_API:
+        builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
+    for name in names:
+        builder.export_symbol(name)
+    return builder.link(_linker(), f"kernels{next(_names)}")
 
 
 _loaded: OrderedDict[tuple[Function, Target], Code] = OrderedDict()
@@ -113,10 +122,12 @@ def load(functions: Sequence[Function], target: Target) -> list[Code]:
     """The code of each function. Those that this process has not met are built together."""
     with lock:
         keys = [(function, target) for function in functions]
-        new = [key for key in dict.fromkeys(keys) if key not in _loaded]
+        new = [function for function, _ in dict.fromkeys(keys) if (function, target) not in _loaded]
         if new:
-            linked = link({f"kernel{i}": key[0] for i, key in enumerate(new)}, target)
-            _loaded.update(zip(new, linked.values()))
+            names = {function: f"kernel{i}" for i, function in enumerate(new)}
+            groups = shares(new, min(_threads.count(), _MOST_MODULES))
+            linked = link([{names[f]: f for f in group} for group in groups], target)
+            _loaded.update({(f, target): linked[name] for f, name in names.items()})
         found = [_loaded[key] for key in keys]
         for key in keys:
             _loaded.move_to_end(key)

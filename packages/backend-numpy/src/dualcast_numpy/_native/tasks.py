@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dualcast.extend import ArrayType, Kernel, Var, kernel, routine
-from dualcast_numpy._native import products, tiling
+from dualcast_numpy._native import tiling
 from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.jit import Target
@@ -118,6 +118,8 @@ class Lowering:
         return self.scopes[count:]
 
     def product(self, step: routine.Product) -> list[Step]:
+        from dualcast_numpy._native import products  # a first call need not wait for it
+
         around = [self.steady_in(operand.array) for operand in (step.a, step.b)]
         uses = [math.prod(scope.trips for scope in scopes) for scopes in around]
         steady = None if max(uses) == 1 else int(uses[1] >= uses[0])

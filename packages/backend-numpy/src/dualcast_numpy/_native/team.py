@@ -43,7 +43,7 @@ class Team:
         _require_known_layout()
         # Little time is spent in this code, but every cold start waits for it to be built.
         self._code = jit.link(
-            runtime.functions(jit.TRIPLE) | driver.functions(), jit.host(), effort=0
+            [runtime.functions(jit.TRIPLE) | driver.functions()], jit.host(), effort=0
         )
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(self._code["run"].address)

@@ -1,0 +1,88 @@
+"""From LLVM IR to object code, on several threads at once."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import llvmlite.binding as llvm
+from llvmlite.binding import ffi
+
+from dualcast_numpy._native.builder import Function
+
+#: Less text than this takes LLVM no longer than starting on another module does.
+_WORTH_A_MODULE = 3000
+
+
+def object_code(text: str, machine: Any) -> bytes:
+    """Compile a module. Its vectors are explicit, so it needs little but register allocation.
+
+    No other thread may use ``machine`` meanwhile.
+    """
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
+        parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.run(parsed, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        return _emitted(parsed, machine)
+
+
+def _emitted(module: Any, machine: Any) -> bytes:
+    """``machine.emit_object(module)``, which takes nearly all the time, without llvmlite's lock.
+
+    LLVM needs none between modules that have a context and a machine of their own.
+    """
+    emit = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
+    if emit is None:  # llvmlite has changed, and the threads will take turns
+        return machine.emit_object(module)
+    with ffi.OutputString() as problem:
+        if not (buffer := emit(machine, module, 1, problem)):
+            raise RuntimeError(str(problem))
+    try:
+        start, size = ffi.lib.LLVMPY_GetBufferStart(buffer), ffi.lib.LLVMPY_GetBufferSize(buffer)
+        return ctypes.string_at(start, size)
+    finally:
+        ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
+
+
+def shares(functions: Sequence[Function], most: int) -> list[list[Function]]:
+    """The functions in groups of about equal work. A group holds one copy of what they call."""
+    count = min(most, 1 + sum(len(f.rest) for f in functions) // _WORTH_A_MODULE)
+    groups: list[list[Function]] = [[] for _ in range(count)]
+    declared: list[set[str]] = [set() for _ in range(count)]
+    sizes = [0] * count
+
+    def size_with(f: Function, i: int) -> int:
+        return sizes[i] + len(f.rest) + sum(map(len, set(f.declarations) - declared[i]))
+
+    for f in sorted(functions, key=lambda f: -size_with(f, 0)):
+        size, i = min((size_with(f, i), i) for i in range(count))
+        groups[i].append(f)
+        declared[i].update(f.declarations)
+        sizes[i] = size
+    return [group for group in groups if group]
+
+
+def side_by_side(jobs: Sequence[Callable[[], bytes]]) -> list[bytes]:
+    """The results of jobs, each but the first of which runs on a thread of its own."""
+    results: dict[int, bytes] = {}
+
+    def run(index: int) -> None:
+        with contextlib.suppress(Exception):  # it is raised when the job is run again below
+            results[index] = jobs[index]()
+
+    threads = []
+    try:
+        with contextlib.suppress(RuntimeError):  # no more threads can be had
+            for index in range(1, len(jobs)):
+                thread = threading.Thread(target=run, args=(index,), name="dualcast-llvm")
+                thread.start()
+                threads.append(thread)
+        results[0] = jobs[0]()
+    finally:
+        for thread in threads:
+            thread.join()
+    return [results.get(index) or job() for index, job in enumerate(jobs)]
