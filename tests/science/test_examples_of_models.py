@@ -23,3 +23,10 @@ def test_calibration_recovers_the_parameters_of_every_catchment():
     assert "1000 synthetic catchments over 3650 days" in text
     worst = [float(percent) for percent in re.findall(r"worst ([\d.]+)%", text)]
     assert len(worst) == 3 and max(worst) < 2
+
+
+def test_the_stiff_solver_gets_the_jacobian_that_was_derived_by_hand():
+    text = printed_by("stiff_ode.py")
+    assert "2000 states, 7996 entries, 4 colours" in text
+    differences = [float(x) for x in re.findall(r"difference .*: (\S+)", text)]
+    assert len(differences) == 2 and max(differences) < 1e-7

@@ -2,6 +2,7 @@
 
 from dualcast import numpy as numpy
 from dualcast import random, special, testing
+from dualcast._api.adapting import adapt
 from dualcast._api.broadcast import broadcast, elementwise, explain
 from dualcast._api.compiling import checkpoint, jit
 from dualcast._api.custom_rules import custom_jvp, custom_vjp
@@ -10,6 +11,7 @@ from dualcast._api.duals import Dual
 from dualcast._api.flow import cond, scan, while_loop
 from dualcast._api.module import Module
 from dualcast._api.scalar_rules import scalar_rule
+from dualcast._api.sparse import sparse_jacobian
 from dualcast._api.streams import seed
 from dualcast._api.tree_tools import (
     destructure,
@@ -57,6 +59,7 @@ __all__ = [
     "State",
     "StateError",
     "TracingError",
+    "adapt",
     "backends",
     "broadcast",
     "checkpoint",
@@ -79,6 +82,7 @@ __all__ = [
     "scalar_rule",
     "scan",
     "seed",
+    "sparse_jacobian",
     "special",
     "stop_gradient",
     "synchronize",

@@ -1,0 +1,194 @@
+"""What adapted code calls in place of the functions of Python, ``math``, NumPy and SciPy.
+
+Each does what the original does when nothing is traced.
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import itertools
+import math
+import sys
+from collections.abc import Callable
+from types import BuiltinFunctionType
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualcast._lift.standins import math_stand_in
+from dualcast._numpy import creating
+from dualcast._numpy.namespace import create
+from dualcast._numpy.promotion import as_dtype, holds_traced, operand
+from dualcast._trace.boundary import as_result
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import Tracer, innermost
+
+Function: TypeAlias = Callable[..., Any]
+#: Gives what to call in place of an object.
+Adapt: TypeAlias = Callable[[Any], Any]
+
+_NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
+#: These call the functions that they are given.
+_CALLERS: set[Any] = {
+    *(map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap),
+    *(np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise),
+}
+_TRANSFORMS = {
+    *("grad", "value_and_grad", "jacobian", "hessian", "hvp", "jvp", "vjp", "sparse_jacobian"),
+    *("vmap", "jit", "checkpoint", "scan", "cond", "while_loop", "root", "broadcast", "tree_map"),
+}
+
+
+def of(callee: Any, adapt: Adapt) -> Function | None:
+    """The counterpart of a library's callable, if it has one."""
+    kind = type(callee)
+    if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
+        return _array_method(callee)
+    if kind is BuiltinFunctionType and callee.__self__ is math:
+        return math_stand_in(callee)
+    if kind is np.ufunc:
+        return functools.partial(_call_ufunc, callee)
+    module = getattr(callee, "__module__", None) if _is_library_kind(kind) else None
+    if type(module) is not str:
+        return None
+    if module.startswith("dualcast"):
+        return _ours(callee)
+    found = _BUILT_INS.get(callee) or _from_numpy(callee, module) or _from_scipy(callee, module)
+    if callee in _CALLERS:
+        return functools.partial(_with_callbacks, adapt, found or callee)
+    return found
+
+
+def _is_library_kind(kind: type) -> bool:
+    """Whether its instances can be hashed and asked for their module without running user code."""
+    return kind in (type, type(of), BuiltinFunctionType, type(np.sum))
+
+
+def is_followed(x: Any) -> bool:
+    return isinstance(x, Traced) and isinstance(x._now, Tracer)
+
+
+def _as_plain(x: Any) -> Any:
+    """An object of the class that a traced value would have if it were not traced."""
+    if not isinstance(x, Traced):
+        return x
+    if not x._is_scalar():
+        return np.empty(0, x.dtype)
+    return x.dtype.type().item() if x._weak else x.dtype.type()
+
+
+def _float(*args: Any) -> Any:
+    if len(args) != 1 or not is_followed(args[0]) or args[0].shape or args[0].dtype.kind == "c":
+        return float(*args)
+    return handle(as_dtype(args[0], np.dtype(float)), weak=True)
+
+
+def _scalar_type(kind: type[np.generic], *args: Any) -> Any:
+    if len(args) != 1 or not holds_traced(args[0]):
+        return kind(*args)
+    return as_result(as_dtype(operand(args[0]), np.dtype(kind)))
+
+
+def _item(x: Traced, *index: Any) -> Any:
+    element = x.reshape(-1)[index[0]] if len(index) == 1 and np.ndim(index[0]) == 0 else None
+    if element is None:
+        element = x[index[0] if len(index) == 1 else index] if index else x.reshape(())[()]
+    return _float(element) if x.dtype.kind == "f" else element.item()
+
+
+def _to_list(x: Traced) -> Any:
+    return [_to_list(row) for row in x] if x.shape else _item(x)
+
+
+_BUILT_INS: dict[Any, Function] = {
+    float: _float,
+    isinstance: lambda x, kinds, /: isinstance(x, kinds) or isinstance(_as_plain(x), kinds),
+    np.isscalar: lambda element: np.isscalar(_as_plain(element)),
+    **{k: functools.partial(_scalar_type, k) for k in (np.float16, np.float32, np.float64)},
+}
+
+
+def _from_numpy(callee: Any, module: str) -> Function | None:
+    name = getattr(callee, "__name__", "")
+    if module not in _NUMPY_MODULES or getattr(sys.modules[module], name, None) is not callee:
+        return None
+    # These modules are above this one in the import order.
+    return getattr(importlib.import_module(f"dualcast.{module}"), name)
+
+
+def _from_scipy(callee: Any, module: str) -> Function | None:
+    if not module.startswith("scipy.special"):
+        return None
+    ours = getattr(importlib.import_module("dualcast.special"), callee.__name__, None)
+    return ours and functools.partial(_if_traced, ours, callee)
+
+
+def _if_traced(ours: Function, original: Function, /, *args: Any, **kwargs: Any) -> Any:
+    return (ours if holds_traced((*args, *kwargs.values())) else original)(*args, **kwargs)
+
+
+def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
+    """NumPy does not look inside a list for a traced value."""
+    lists = [type(x) in (list, tuple) and holds_traced(x) for x in args]
+    return ufunc(*[creating.array(x) if flag else x for x, flag in zip(args, lists)], **kwargs)
+
+
+def _array_method(method: BuiltinFunctionType) -> Function | None:
+    """A plain array's methods never hand over to a traced argument, as NumPy's functions do."""
+    array: Any = method.__self__
+    name = method.__name__
+    if innermost.get() is None or array.dtype.kind != "f":
+        return None
+    if name == "copy":  # which is made in order to be assigned to
+        return lambda order="C": create(np.copy, (array, order), {})
+    if name in ("dot", "take", "clip", "searchsorted"):
+        return functools.partial(_if_traced, functools.partial(getattr(np, name), array), method)
+    return None
+
+
+def subscript(container: Any, index: Any) -> Any:
+    """``container[index]``, where the index may be traced and the container not."""
+    if holds_traced(index):
+        if type(container) is np.ndarray and container.dtype.kind in "biuf":
+            return handle(container)[index]
+        if container is np.r_ or container is np.c_:
+            name = "r_" if container is np.r_ else "c_"
+            return getattr(importlib.import_module("dualcast.numpy"), name)[index]
+    return container[index]
+
+
+def _with_callbacks(adapt: Adapt, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+    def passed(x: Any) -> Any:
+        return adapt(x) if callable(x) else x
+
+    if function in (min, max, sorted):  # their arguments are data, but for the key
+        return function(*args, **{k: passed(x) if k == "key" else x for k, x in kwargs.items()})
+    return function(*map(passed, args), **kwargs)
+
+
+def _conversion(method: Function, x: Traced, *index: Any) -> Any:
+    ours: Function = _item if method.__name__ == "item" else _to_list
+    return (ours if is_followed(x) else method)(x, *index)
+
+
+def _ours(callee: Any) -> Function | None:
+    """A conversion of a traced array, or one of our transforms, which gets adapted functions."""
+    name, api = callee.__name__, sys.modules["dualcast"]
+    if name in ("item", "tolist") and callee is vars(Traced)[name]:
+        return functools.partial(_conversion, callee)
+    if name not in _TRANSFORMS or vars(api).get(name, api) is not callee:
+        return None
+    # After these come the functions' own arguments, which may be callable too.
+    count = {"cond": 3, "while_loop": 2}.get(name, 1)
+    return lambda *args, **kwargs: callee(
+        *[api.adapt(x) if i < count and callable(x) else x for i, x in enumerate(args)], **kwargs
+    )
+
+
+def vectorized(function: np.vectorize) -> Function:
+    """An ``np.vectorize`` that was made beforehand, and would turn traced values into objects."""
+    if function.signature is not None or function.excluded or function.otypes not in (None, "d"):
+        return function
+    api = sys.modules["dualcast"]
+    return functools.partial(_if_traced, api.elementwise(api.adapt(function.pyfunc)), function)

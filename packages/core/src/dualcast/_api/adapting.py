@@ -1,0 +1,31 @@
+"""``adapt``: differentiating code that cannot be edited."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from dualcast._adapt import adapted, require_supported_python
+from dualcast._api.wrapper import Wrapper, call_user
+
+
+class _Adapted(Wrapper):
+    #: The lifter models ``math`` and NumPy itself, so it reads the original.
+    _lift_through = "_function"
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return call_user(adapted(self._function), *args, **kwargs)
+
+
+def adapt(f: Callable[..., Any]) -> Callable[..., Any]:
+    """``f``, with the NumPy and ``math`` that it and its helpers call made differentiable.
+
+    Inside it ``np.zeros(n)[i] = t``, ``np.array([t, u])``, ``math.exp(t)`` and ``float(t)`` keep
+    the derivative. Helpers are adapted as they are called: functions of any module, methods,
+    properties, operators, classes, callable objects and partials.
+
+    Nothing of the original is changed or copied but its bytecode. The function reads and writes
+    its own globals, closure variables and objects, and other threads may call it meanwhile.
+    """
+    require_supported_python()
+    return f if isinstance(f, _Adapted) else _Adapted(f, "adapt")

@@ -1,0 +1,256 @@
+"""Which inputs each element depends on, judged by the operations that made it.
+
+A product depends on both factors even where one is zero, and a maximum on all that it compares.
+Only constants decide anything: the mask of a ``where``, an index, the zeros of a fixed matrix. A
+primitive that is not known here makes all of its outputs depend on all of its operands.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from dualcast._backend.places import at, on_host
+from dualcast._base.errors import NoRuleError, TracingError
+from dualcast._base.lists import split
+from dualcast._base.types import INDEX, Shape, Value, is_float, type_of
+from dualcast._control.holomorphic import Holomorphic
+from dualcast._control.kernels import as_array_operations
+from dualcast._interp.interpreter import replay
+from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops import higher, structure
+from dualcast._ops.chain import Scalar, select
+from dualcast._ops.reductions import Extreme, matmul
+from dualcast._sparse.recording import outputs_of, passing
+from dualcast._sparse.rolling import MOVING
+from dualcast._trace.levels import Level, Tracer, concrete, evaluate
+
+#: A boolean CSR array, with a row for each element in C order and a column for each input.
+Pattern: TypeAlias = Any
+Positions: TypeAlias = np.ndarray[Any, Any]
+
+
+class _Dependent(Tracer):
+    __slots__ = ("pattern", "primal")
+
+    def __init__(self, level: Level, primal: Value, pattern: Pattern) -> None:
+        self.level, self.shape, self.dtype = level, primal.shape, primal.dtype
+        self.primal, self.pattern = primal, pattern
+
+    def inner(self) -> Value:
+        return self.primal
+
+
+def pattern_of(graph: Graph, operands: Sequence[Value], count: int) -> Pattern:
+    """The pattern of a graph's Jacobian in its first operands, with all of them flattened."""
+    sizes = [math.prod(x.shape) for x in operands[:count]]
+    rows = split(range(sum(sizes)), *sizes)
+    identity = sparse.eye_array(sum(sizes), dtype=bool, format="csr")
+    with _Dependence(sum(sizes)) as level, np.errstate(all="ignore"):
+        inputs = [_Dependent(level, x, identity[r]) for x, r in zip(operands[:count], rows)]
+        outs = replay(graph, [*inputs, *operands[count:]])
+    pattern = _stacked([level.pattern(out) for out in outs] or [level.nothing(0)])
+    pattern.sum_duplicates()
+    return pattern
+
+
+class _Dependence(Level):
+    name = "sparse_jacobian"
+    differentiates = True
+
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self._width = width
+
+    def nothing(self, size: int) -> Pattern:
+        return sparse.csr_array((size, self._width), dtype=bool)
+
+    def pattern(self, x: Value) -> Pattern:
+        return x.pattern if self.owns(x) else self.nothing(math.prod(x.shape))
+
+    def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        if primitive in _STEPS:
+            return _STEPS[primitive](args, params)
+        if primitive is higher.custom and (declared := self._by_rule(args, params)) is not None:
+            return declared
+        active = [self.owns(arg) for arg in args]
+        primals = [arg.primal if flag else arg for arg, flag in zip(args, active)]
+        outs = outputs_of(primitive, primals, active, params)
+        args = [a if flag else x for a, x, flag in zip(args, primals, passing(primitive, active))]
+        if not any(map(self.owns, args)):
+            return list(outs)
+        with at(None):
+            return [
+                _Dependent(self, out, self._of(primitive, args, params, out.shape))
+                if is_float(out)
+                else out
+                for out in outs
+            ]
+
+    def _by_rule(self, args: Sequence[Value], params: Params) -> list[Value] | None:
+        """It is the rule that says what has a derivative in what, and not the function's body."""
+        primals = [arg.primal if self.owns(arg) else arg for arg in args]
+        try:
+            outs, tangents = params["rule"].jvp(
+                primals, [x if self.owns(x) else None for x in args]
+            )
+        except (TracingError, NoRuleError):  # it needs plain arrays, or serves reverse mode only
+            return None
+        return [
+            _Dependent(self, x, t.pattern) if self.owns(t) else x for x, t in zip(outs, tangents)
+        ]
+
+    def _of(
+        self, primitive: Primitive, args: Sequence[Value], params: Params, shape: Shape
+    ) -> Pattern:
+        if not math.prod(shape):
+            return self.nothing(0)
+        if primitive in MOVING or primitive is structure.gather or primitive is select:
+            return self._moved(primitive, args, params)
+        followed = [arg for arg in args if self.owns(arg)]
+        if isinstance(primitive, (Scalar, Holomorphic)):
+            return _union([_spread(x.pattern, x.shape, shape) for x in followed])
+        if isinstance(primitive, Extreme) or primitive in _ADDING:
+            adding = structure.sum_ if isinstance(primitive, Extreme) else primitive
+            indices = [on_host(index) for index in args[1:]]
+            types = [type_of(args[0])._replace(dtype=INDEX)]
+            (targets,) = adding.transposed(_positions(shape), types, indices, params)
+            return _merged(args[0].pattern, targets, _positions(args[0].shape), math.prod(shape))
+        if primitive is structure.cumsum:
+            return _accumulated(args[0].pattern, shape, params["axis"])
+        if primitive is matmul:
+            return self._product(args[0], args[1], shape)
+        whole = _stacked([x.pattern for x in followed])
+        return _spread(_reduced(whole, (whole.shape[0],), 0), (1,), (math.prod(shape),))
+
+    def _moved(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Pattern:
+        """The primitive itself, applied to the numbers of the rows."""
+        if primitive is structure.reshape:
+            return args[0].pattern
+        operands, parts, start = [], [], 0
+        for arg in args:
+            if is_float(arg):
+                operands.append(_positions(arg.shape) + start)
+                parts.append(self.pattern(arg))
+                start += parts[-1].shape[0]
+            else:
+                operands.append(on_host(arg))
+        return _stacked(parts)[np.ravel(evaluate(primitive, operands, params)[0])]
+
+    def _product(self, a: Value, b: Value, shape: Shape) -> Pattern:
+        terms = []
+        if self.owns(a):
+            terms.append(
+                _through(a.pattern, _positions(a.shape), self._present(b), _positions(shape))
+            )
+        if self.owns(b):
+            turned = (_positions(b.shape), self._present(a), _positions(shape))
+            terms.append(_through(b.pattern, *[x.swapaxes(-1, -2) for x in turned]))
+        return _union(terms)
+
+    def _present(self, matrix: Value) -> Positions:
+        """Where a matrix is not a constant zero."""
+        varies = np.diff(self.pattern(matrix).indptr).reshape(matrix.shape) > 0
+        return varies | (on_host(concrete(matrix)) != 0)
+
+
+_ADDING = (structure.sum_, structure.scatter, structure.fold)
+
+
+def _positions(shape: Shape) -> Positions:
+    return np.arange(math.prod(shape), dtype=INDEX).reshape(shape)
+
+
+def _stacked(parts: Sequence[Pattern]) -> Pattern:
+    return parts[0] if len(parts) == 1 else sparse.vstack(parts, format="csr")
+
+
+def _union(parts: Sequence[Pattern]) -> Pattern:
+    return functools.reduce(operator.add, parts)
+
+
+def _spread(pattern: Pattern, source: Shape, shape: Shape) -> Pattern:
+    if math.prod(source) == math.prod(shape):
+        return pattern
+    return pattern[np.broadcast_to(_positions(source), shape).ravel()]
+
+
+def _merged(pattern: Pattern, targets: Positions, sources: Positions, size: int) -> Pattern:
+    """A pattern of ``size`` rows, each the union of the source rows that have it as a target."""
+    rows, columns = (x.ravel() for x in np.broadcast_arrays(targets, sources))
+    links = sparse.csr_array((np.ones(len(rows), bool), (rows, columns)), (size, pattern.shape[0]))
+    return links @ pattern
+
+
+def _reduced(pattern: Pattern, shape: Shape, axis: int) -> Pattern:
+    kept = structure.kept(shape, [axis])
+    return _merged(pattern, _positions(kept), _positions(shape), math.prod(kept))
+
+
+def _accumulated(pattern: Pattern, shape: Shape, axis: int) -> Pattern:
+    lines = np.moveaxis(_positions(shape), axis, 0)
+    later, earlier = np.tril_indices(shape[axis])
+    return _merged(pattern, lines[later], lines[earlier], lines.size)
+
+
+def _through(pattern: Pattern, left: Positions, right: Positions, out: Positions) -> Pattern:
+    """The pattern of ``left @ right`` in the left matrix, given where the right one has entries."""
+    left = np.broadcast_to(left, out.shape[:-1] + left.shape[-1:])
+    if right.all():  # a whole row at a time, which spares a factor of its length
+        rows = _positions((*out.shape[:-1], 1))
+        owners = np.empty(out.size, INDEX)
+        owners[out] = rows
+        return _merged(pattern, rows, left, rows.size)[owners]
+    *lead, inner, column = np.nonzero(np.broadcast_to(right, out.shape[:-2] + right.shape[-2:]))
+    targets, sources = out.swapaxes(-1, -2)[(*lead, column)], left.swapaxes(-1, -2)[(*lead, inner)]
+    return _merged(pattern, targets, sources, out.size)
+
+
+def _cond(args: Sequence[Value], params: Params) -> list[Value]:
+    return replay(params["if_true" if concrete(args[0]) else "if_false"], args[1:])
+
+
+def _while(args: Sequence[Value], params: Params) -> list[Value]:
+    invariants, carries = split(args, len(args) - len(params["body"].outputs))
+    while replay(params["test"], [*map(concrete, invariants + carries)])[0]:
+        carries = replay(params["body"], invariants + carries)
+    return carries
+
+
+def _scan(args: Sequence[Value], params: Params) -> list[Value]:
+    invariants, carries, xs = split(args, params["invariants"], params["carries"])
+    if not params["length"]:
+        return carries + higher.scan.evaluate([*map(concrete, args)], params)[len(carries) :]
+    order, ys = slice(None, None, -1 if params["reverse"] else 1), []
+    for i in range(params["length"])[order]:
+        rows = [_row(x, i) for x in xs]
+        carries, y = split(replay(params["body"], invariants + carries + rows), len(carries))
+        ys.append(y)
+    return carries + [structure.stacked(column[order]) for column in zip(*ys)]
+
+
+def _row(x: Value, i: int) -> Value:
+    """As a slice would give it, in a time that does not grow with the number of rows."""
+    row = structure.slice_axis(concrete(x), 0, i)
+    size = math.prod(row.shape)
+    if not isinstance(x, _Dependent):
+        return row
+    return _Dependent(x.level, row, x.pattern[i * size : (i + 1) * size])
+
+
+#: The primitives that hold graphs are followed through the steps that they take.
+_STEPS: dict[Primitive, Callable[[Sequence[Value], Params], list[Value]]] = {
+    higher.map_: as_array_operations,
+    higher.call: lambda args, params: replay(params["graph"], args),
+    higher.bounded: lambda args, params: replay(params["family"](int(args[0].item())), args[1:]),
+    higher.cond: _cond,
+    higher.while_: _while,
+    higher.scan: _scan,
+}
