@@ -22,7 +22,7 @@ from .workloads import WORKLOADS
 #: A workload, a size that is already past the caches, and the dimension that grows tenfold.
 CASES = [
     ("hmlstm", (4096, 1024), 0),
-    ("layernorm", (16384, 512), 0),
+    ("layernorm", (32768, 512), 0),
     ("batchnorm", (128, 64, 32, 32), 0),
     ("lstm_medium", (400, 32, 64, 128), 0),
     ("lstm_medium", (100, 128, 64, 128), 1),
@@ -30,6 +30,8 @@ CASES = [
     ("convbn", (16, 224, 224), 0),
 ]
 _MOST_GROWTH = 12
+#: The two sizes take turns, which spreads a noisy moment over both.
+_ROUNDS = 3
 
 
 def _megabytes(field):
@@ -99,9 +101,10 @@ def alone(function, *args):
 
 def growth_row(name, size, axis, with_torch):
     larger = (*size[:axis], 10 * size[axis], *size[axis + 1 :])
-    (time_1, memory_1), (time_10, memory_10) = (
-        alone(workload_cost, OURS, name, each) for each in (size, larger)
-    )
+    costs = [
+        [alone(workload_cost, OURS, name, each) for each in (size, larger)] for _ in range(_ROUNDS)
+    ]
+    (time_1, memory_1), (time_10, memory_10) = np.min(costs, axis=0)
     theirs = alone(workload_cost, "torch", name, size)[1] if with_torch else np.nan
     growths = time_10 / time_1, memory_10 / memory_1
     verdict = "missed" if max(growths) > _MOST_GROWTH or memory_1 > theirs else "met"
