@@ -12,7 +12,7 @@ from dualcast._backend.registry import backend_of
 from dualcast._compiler.program import compile_graph, kernel_source
 from dualcast._ops import scalar as s
 from dualcast._ops import structure as st
-from dualcast._ops.chain import cast, select
+from dualcast._ops.chain import cast, scale, select
 from dualcast._ops.higher import check
 from dualcast._trace.levels import bind
 from dualcast_numpy._backend import NumpyBackend
@@ -216,6 +216,25 @@ def test_a_loop_drops_the_carries_that_nothing_needs():
         return loop(lambda n, unused: s.less(n, 9), body, x, x)[:1]
 
     assert "sqrt" not in source(lambda x: each(kernel, x), X)
+
+
+@pytest.mark.parametrize(
+    ("first", "following", "is_tested"),
+    [
+        (lambda x: x + 0.0, lambda t, x: t, False),
+        (lambda x: x, lambda t, x: t, True),
+        (lambda x: x + 0.0, lambda t, x: select(s.less(x, 1), t, -0.0), True),
+    ],
+)
+def test_a_loop_tests_for_selection_zeros_only_where_one_can_arise(first, following, is_tested):
+    def kernel(x):
+        body = lambda x, n, t: [n + 1, following(scale(t, 1 / (x * n) + 0.0), x)]
+        return loop(lambda x, n, t: s.less(n, 3), body, x, s.absolute(x), first(x))[1:]
+
+    x = np.array([-0.0, 0.0, 0.5, -1, 2, 7])
+    assert ("times" in source(lambda x: each(kernel, x), x)) == is_tested
+    with np.errstate(all="ignore"):
+        assert_same(lambda x: each(kernel, x), x, zeros_too=True)
 
 
 def test_the_gradient_of_a_summed_broadcast_is_one_pass(monkeypatch):

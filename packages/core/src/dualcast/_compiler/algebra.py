@@ -15,6 +15,7 @@ from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.views import disjoint
 from dualcast._compiler.vocabulary import fail_if, is_literal, lanewise, times
 from dualcast._interp.stage import StageValue, trace_closed
+from dualcast._ir.graph import Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops import scalar as s
 from dualcast._ops import structure as st
@@ -54,6 +55,8 @@ class Algebra:
 
     def __init__(self, source: Callable[[Value], Source | None], in_kernel: bool) -> None:
         self._source, self._in_kernel, self._depth = source, in_kernel, 0
+        #: The inputs that are known never to be selection zeros.
+        self.computed: set[Var] = set()
 
     def _operands(self, value: Value, primitive: Primitive) -> list[Value] | None:
         source = self._source(value)
@@ -97,6 +100,22 @@ class Algebra:
     def _subtract(self, a: Value, b: Value) -> Value | None:
         return a if is_literal(b, 0.0) else None
 
+    def _negated(self, x: Value) -> Value | None:
+        """The ``y`` for which ``x`` is ``-y``."""
+        factors = self._operands(x, s.multiply) or ()
+        others = [y for y, sign in zip(factors, factors[::-1]) if is_literal(sign, -1)]
+        return (others or self._operands(x, s.negative) or [None])[0]
+
+    def _shorter_sum(self, a: Value, b: Value) -> Value | None:
+        """Terms hand their ``+ 0.0`` on to the sum, where it is needed once or not at all."""
+        for x, other in ((a, b), (b, a)):
+            if (negated := self._negated(x)) is not None and not is_literal(other, 0.0):
+                return s.subtract(other, negated)
+            terms = self._operands(x, add)
+            if terms and is_literal(terms[1], 0.0) and not is_literal(other, 0.0):
+                return add(add(terms[0], other), 0.0)
+        return None
+
     def _multiply(self, a: Value, b: Value) -> Value | None:
         return a if is_literal(b, 1) else b if is_literal(a, 1) else None
 
@@ -135,7 +154,7 @@ class Algebra:
             if (merged := self._add_padded(x, other)) is not None:
                 return merged
         if not (left and right and _same(left[0], right[0])):
-            return None
+            return self._shorter_sum(a, b) if self._in_kernel else None
         if not any(map(_additive_identity, left[1:] + right[1:])):
             return None
         return self._in_branches(left[0], add, *zip(left[1:], right[1:]))
@@ -194,6 +213,10 @@ class Algebra:
     def _is_computed(self, x: Value, depth: int) -> bool:
         if isinstance(x, np.generic):
             return not _additive_identity(x)
+        if x.var in self.computed:
+            return True
+        if depth and (terms := self._operands(x, s.subtract)):
+            return self._is_computed(terms[0], depth - 1)
         if depth and (terms := self._operands(x, add)):  # only -0.0 + -0.0 is -0.0
             return any(self._is_computed(term, depth - 1) for term in terms[::-1])
         if depth and (branches := self._operands(x, select)):

@@ -7,8 +7,9 @@ from typing import Literal, NamedTuple, cast
 
 import numpy as np
 
+from dualcast._base.lists import pick
 from dualcast._base.types import INDEX, ArrayType, DType, Shape, Value
-from dualcast._compiler import regions, views
+from dualcast._compiler import regions, views, zeros
 from dualcast._compiler.fuse import Group, Plan
 from dualcast._compiler.loops import trimmed
 from dualcast._compiler.nest import arranged
@@ -189,6 +190,8 @@ class _Statements:
         self.buffers: dict[Var, int] = {}
         #: The registers that the invariant inputs of loops stand for.
         self.aliases: dict[Var, Atom] = {}
+        #: The registers that never hold a selection zero.
+        self.computed: set[Var] = set()
 
     def buffer(self, var: Var) -> int:
         return self.buffers.setdefault(var, len(self.buffers))
@@ -204,6 +207,8 @@ class _Statements:
         return tuple([self.aliases.get(a, a) if isinstance(a, Var) else a for a in atoms])
 
     def block(self, nodes: Sequence[Node]) -> list[Statement]:
+        if any(node.primitive is lanewise for node in nodes):
+            self.computed = zeros.computed_values(nodes, self.computed)
         return [self.statement(node, self.atoms(node.inputs)) for node in nodes]
 
     def statement(self, node: Node, args: tuple[Atom, ...]) -> Statement:
@@ -225,6 +230,9 @@ class _Statements:
         # The test and the body are staged together, so that the body reuses the test's work.
         with Rewriter(self.dtypes, in_kernel=True) as level, np.errstate(all="ignore"):
             inputs = [level.input(t) for t in node.params["body"].input_types]
+            at_first = [zeros.is_computed(arg, self.computed) for arg in args]
+            always = zeros.computed_inputs(node.params["body"], at_first)
+            level.assume_computed(pick(inputs, always))
             outs = level.inline(node.params["test"], inputs)
             testing = set(map(id, level.nodes))
             step = level.close([*outs, *level.inline(node.params["body"], inputs)])

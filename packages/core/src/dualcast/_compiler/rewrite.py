@@ -52,6 +52,10 @@ class Rewriter(StageLevel):
     def close(self, outs: Sequence[Value]) -> Graph:
         return close(*self.finish(outs))
 
+    def assume_computed(self, inputs: Sequence[Value]) -> None:
+        """Note inputs that are never selection zeros."""
+        self._algebra.computed.update(value.var for value in inputs)
+
     def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
         """Stage a graph's nodes here. Given arrays, a scalar graph acts on each element."""
         values = dict(zip(graph.inputs, args, strict=True))
