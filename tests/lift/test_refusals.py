@@ -118,7 +118,7 @@ REFUSED = {
     "with `is`": lambda x: 1.0 if (x if x > 1 else 2.0) is x else 0.0,
     "type depends": lambda x: isinstance(x if x > 1 else 0, int) * x,
     "Python's bool or NumPy's": lambda x: (b := x > 2 or x < 1 or False) + b,
-    "complex": lambda x: abs(x * 1j),
+    "complex number as a real": lambda x: np.interp(x, [0, 1], [1j, 2j]).imag,
     "too large": lambda x: (int(x) + 2**70) % 3,
     "sorted": lambda x: sorted([x, 1])[0],
 }

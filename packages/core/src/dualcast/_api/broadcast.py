@@ -20,7 +20,7 @@ from dualcast._base.errors import (
     TracingError,
     warn_slow,
 )
-from dualcast._base.types import Value, type_of
+from dualcast._base.types import NUMERIC, Value, type_of
 from dualcast._compiler.program import kernel_source
 from dualcast._interp.stage import trace_closed
 from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
@@ -158,7 +158,7 @@ def _lifted(arguments: Arguments) -> Bound | CannotLift:
     if arguments.lists:
         return CannotLift("its arguments are lists of arrays")
     for array in arguments.arrays.values():
-        if array.dtype.kind not in "biuf":
+        if array.dtype.kind not in NUMERIC:
             return CannotLift(f"its elements have dtype {array.dtype}")
     return lift(arguments.function, arguments.given, arguments.dtypes, arguments.names)
 

@@ -9,25 +9,43 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._api.arguments import complex_for_real
 from dualcast._api.broadcast import broadcast, explain
 from dualcast._api.declared import Call, OnElements
 from dualcast._api.wrapper import Wrapper, require_callable
-from dualcast._base.errors import ArgumentError, ShapeError, user_line
-from dualcast._base.types import Value, broadcast_shapes, is_float
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, user_line
+from dualcast._base.lists import pick
+from dualcast._base.types import (
+    ArrayType,
+    Value,
+    broadcast_shapes,
+    complex_dtype,
+    is_complex,
+    is_inexact,
+    real_dtype,
+    type_of,
+)
 from dualcast._control.derived import Jvp, Vjp
 from dualcast._control.host import HostFunction, call_host, no_rule
 from dualcast._numpy import ufuncs
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype
-from dualcast._ops.chain import add, cast, scale
+from dualcast._ops.chain import add, cast
+from dualcast._ops.complexes import conj, real, scaled, whole_derivatives
 from dualcast._ops.structure import broadcast_to, unbroadcast
 from dualcast._trace.boundary import as_result, lower
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import Tracer, top_level
+from dualcast._trace.pairs import flat_parts, paired, regrouped, width
+
+
+def _at_precision(result: Value, values: Sequence[Value]) -> Value:
+    """A result, real or complex, at the precision of the arguments."""
+    dtype = real_dtype(next(value.dtype for value in values if is_inexact(value)))
+    return cast(result, complex_dtype(dtype) if is_complex(result) else dtype)
 
 
 def _each_element(function: Callable[..., Any], name: str, values: Sequence[Value]) -> Value:
-    """A scalar function whose floats have one dtype: in a kernel if it lifts, else on the host."""
-    dtype = next(value.dtype for value in values if is_float(value))
+    """A scalar function at one precision: in a kernel if it lifts, else on the host."""
     shape = broadcast_shapes([value.shape for value in values], name)
     args = [handle(value) if isinstance(value, Tracer) else value for value in values]
     if explain(function, *args).strategy == "fused":
@@ -37,48 +55,76 @@ def _each_element(function: Callable[..., Any], name: str, values: Sequence[Valu
                 f"{name} returned a tuple, and a scalar rule needs one number",
                 "use dc.custom_jvp for a function with several results",
             )
-        return broadcast_to(cast(lower(result), dtype), shape)
+        return broadcast_to(_at_precision(lower(result), values), shape)
+    dtype = np.result_type(*[value.dtype for value in values if is_inexact(value)])
     opaque = HostFunction(OnElements(function), name, (dtype,), None, user_line())
     return call_host(opaque, values)[0]
 
 
 class _ScalarCall(Call):
-    def __init__(self, owner: _ScalarFunction) -> None:
+    """Its flat values are real. The partial derivatives get the complex ones whole."""
+
+    def __init__(self, owner: _ScalarFunction, types: Sequence[ArrayType]) -> None:
+        self.types = types
         self.name, self.function, self.partials = owner._name, owner._function, owner._partials
 
-    def body(self, *values: Value) -> Sequence[Value]:
+    def body(self, *flat: Value) -> Sequence[Value]:
+        values = regrouped(flat, self.types)
         if isinstance(self.function, np.ufunc):
             outs = ufuncs.without_declared_rule(self.function, [*map(handle, values)])
-            return [cast(outs[0], values[0].dtype)]
-        return [_each_element(self.function, self.name, values)]
+            return flat_parts([_at_precision(outs[0], values)])
+        return flat_parts([_each_element(self.function, self.name, values)])
 
-    def outputs(self, values: Sequence[Value]) -> Sequence[Value]:
-        level = top_level(values)
-        return self.body(*values) if level is None else self.apply(values, level)
+    def output(self, flat: Sequence[Value]) -> Value:
+        level = top_level(flat)
+        outs = self.body(*flat) if level is None else self.apply(flat, level)
+        return paired(*outs) if len(outs) == 2 else outs[0]
 
-    def _times_slope(self, k: int, t: Value, values: Sequence[Value]) -> Value:
+    def _slope(self, k: int, values: Sequence[Value]) -> Value:
         partial = self.partials[k]
         if partial is None:
             raise no_rule(f"argument {k} of {self.name}")
-        with np.errstate(all="ignore"):
-            slope = _each_element(partial, f"partial derivative {k} of {self.name}", values)
-            return scale(t, add(slope, 0.0))
+        if is_complex(values[1 + k]) and not is_complex(values[0]):
+            raise DTypeError(
+                f"{self.name} is a real function of a complex number, so it has no complex "
+                "derivative for a scalar rule to give",
+                "use dc.custom_jvp, or pass z.real and z.imag as two arguments",
+            )
+        name = f"partial derivative {k} of {self.name}"
+        slope = _each_element(partial, name, values)
+        if is_complex(slope) and not is_complex(values[0]):
+            raise complex_for_real(name, "the function")
+        return slope
 
     def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
-        values = [*self.outputs(primals), *primals]
-        terms = [self._times_slope(k, t, values) for k, t in enumerate(tangents) if t is not None]
-        return values[:1], [functools.reduce(add, terms)]
+        out = self.output(primals)
+        values = [out, *regrouped(primals, self.types)]
+        with np.errstate(all="ignore"):
+            terms = [
+                scaled(t, cast(self._slope(k, values), out.dtype))
+                for k, t in enumerate(whole_derivatives(tangents, self.types))
+                if t is not None
+            ]
+            return flat_parts([out]), flat_parts([functools.reduce(add, terms)])
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
-        values = [*self.outputs(primals), *primals]
+        out = self.output(primals)
+        values = [out, *regrouped(primals, self.types)]
+        owners = [k for k, x in enumerate(self.types) for _ in range(width([x]))]
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
-            return [
-                unbroadcast(self._times_slope(k, cts[0], values), x.shape) if flag else None
-                for k, (x, flag) in enumerate(zip(primals, active))
-            ]
+            (ct,) = whole_derivatives(cts, [out])
+            results: list[Value | None] = []
+            for k, x in enumerate(values[1:]):
+                if k not in pick(owners, active):
+                    results += [None] * width([x])
+                    continue
+                with np.errstate(all="ignore"):
+                    term = unbroadcast(scaled(ct, conj(self._slope(k, values))), x.shape)
+                results += flat_parts([term if is_complex(x) else real(term)])
+            return results
 
-        return values[:1], [True], pullback
+        return flat_parts([out]), [True] * width([out]), pullback
 
 
 class _ScalarFunction(Wrapper):
@@ -99,13 +145,18 @@ class _ScalarFunction(Wrapper):
             )
         operands = [operand(arg) for arg in args]
         dtype = result_dtype(operands)
-        values = [as_dtype(x, dtype if dtype.kind == "f" else np.dtype(float)) for x in operands]
-        if dtype.kind == "f" and not isinstance(self._function, np.ufunc):
+        floats = real_dtype(dtype) if dtype.kind in "fc" else np.dtype(float)
+        values = [as_dtype(x, dtype if _is_complex(x) else floats) for x in operands]
+        if dtype.kind in "fc" and not isinstance(self._function, np.ufunc):
             # An integer without a derivative may be a count or an index.
             for i, (x, partial) in enumerate(zip(operands, self._partials)):
-                if partial is None and not is_float(lower(x)):
+                if partial is None and not is_inexact(lower(x)):
                     values[i] = lower(x)
-        return as_result(_ScalarCall(self).outputs(values)[0])
+        return as_result(_ScalarCall(self, [*map(type_of, values)]).output(flat_parts(values)))
+
+
+def _is_complex(x: Any) -> bool:
+    return type(x) is complex or (hasattr(x, "dtype") and is_complex(x))
 
 
 def _require_partial(partial: Callable[..., Any], count: int) -> None:
@@ -128,6 +179,7 @@ def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[...,
     Give one partial derivative for each argument, as a scalar function of (output, *inputs), or
     None for an argument that may not be differentiated. The decorated function broadcasts over
     arrays, and its body may be opaque. Given a ufunc, the rule also covers direct calls of it.
+    For a complex argument the function must be holomorphic, and the rule gives its derivative.
     """
     for partial in partials:
         if partial is not None:

@@ -15,7 +15,7 @@ from dualcast._backend.places import Resident, on_host, placed
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import LEAF, Structure, flatten
-from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Shape, Value
+from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_complex
 from dualcast._lift import Bound, differentiable_math, reaches_transform
 from dualcast._lift.failures import with_index
 from dualcast._lift.results import result_dtype
@@ -25,6 +25,8 @@ from dualcast._trace.boundary import as_result, is_array, is_weak, lower
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, innermost
+
+_COMPLEX = (complex, np.complexfloating)
 
 
 def _stream(array: Value, shape: Shape) -> Iterator[Any]:
@@ -89,13 +91,18 @@ def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
             leaves, structure = _leaves(result, structure)
             rows.append(list(map(_kept, leaves)))
     dtypes: Sequence[DType]
-    if lifted and not any(type(x) is complex for row in rows for x in row):
-        dtypes = [out.dtype for out in lifted.kernel.graph.outputs]
+    if lifted and not any(_outgrows(row, lifted.kernel.types) for row in rows):
+        dtypes = [out.dtype for out in lifted.kernel.types]
     else:
         floats = arguments.float_dtype
         dtypes = [_dtype_seen(column, floats) for column in zip(*rows)] if rows else [floats]
     columns = zip(*rows) if rows else itertools.repeat(())
     return (structure or LEAF).build([_joined(c, d, shape) for d, c in zip(dtypes, columns)])
+
+
+def _outgrows(row: Sequence[Any], types: Sequence[ArrayType]) -> bool:
+    """Whether ``**`` has given a complex result where the kernel has a real one."""
+    return any(isinstance(x, _COMPLEX) and not is_complex(t) for x, t in zip(row, types))
 
 
 def _leaves(result: Any, expected: Structure | None) -> tuple[list[Any], Structure]:

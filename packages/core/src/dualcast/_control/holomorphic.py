@@ -20,8 +20,8 @@ from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, add
-from dualcast._ops.complexes import conj, formulas, scaled
-from dualcast._ops.structure import Batched, aligned, all_batched, unbroadcast, zeros
+from dualcast._ops.complexes import conj, formulas, scaled, whole_derivatives
+from dualcast._ops.structure import Batched, aligned, all_batched, unbroadcast
 from dualcast._trace.levels import bind, on_complex, outside_transforms
 from dualcast._trace.pairs import flat_parts, paired, parts
 
@@ -34,12 +34,6 @@ def _pairs(values: Sequence[Value]) -> list[tuple[Value, Value]]:
 
 def _whole(values: Sequence[Value]) -> list[Value]:
     return [paired(*pair) for pair in _pairs(values)]
-
-
-def _derivative(pair: Sequence[Value | None]) -> Value:
-    """A complex tangent or cotangent, from parts of which one may be missing."""
-    given = next(part for part in pair if part is not None)
-    return paired(*[zeros(type_of(given)) if part is None else part for part in pair])
 
 
 class Holomorphic(Primitive):
@@ -81,9 +75,9 @@ class Holomorphic(Primitive):
         values = _whole([*outs, *primals])
         with np.errstate(all="ignore"):
             terms = [
-                scaled(_derivative(pair), slope(*values))
-                for slope, pair in zip(self.slopes, _pairs(tangents))
-                if pair[0] is not None or pair[1] is not None
+                scaled(t, slope(*values))
+                for slope, t in zip(self.slopes, whole_derivatives(tangents, values[1:]))
+                if t is not None
             ]
             return outs, parts(functools.reduce(add, terms))
 
@@ -91,7 +85,8 @@ class Holomorphic(Primitive):
         outs = bind(self, primals, params)
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
-            ct, values = _derivative(cts), _whole([*outs, *primals])
+            values = _whole([*outs, *primals])
+            (ct,) = whole_derivatives(cts, values[:1])
             results: list[Value | None] = []
             for slope, z, flags in zip(self.slopes, values[1:], _pairs(active)):
                 if any(flags):

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.types import BOOL, INDEX, DType, Value
+from dualcast._base.types import BOOL, INDEX, DType, Value, complex_dtype, is_complex
 from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.kinds import (
     INT_LIMIT,
@@ -32,6 +32,7 @@ from dualcast._ops import scalar as s
 from dualcast._ops.chain import cast, select
 from dualcast._trace.boundary import lower
 from dualcast._trace.handles import handle
+from dualcast._trace.pairs import parts
 
 FLOAT64 = np.dtype(np.float64)
 
@@ -88,7 +89,7 @@ def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list
         cx.reads.freeze(rule)
     if not cx.careful and _tells_ints_apart(cx, ufunc, operands):
         raise MergedTooMuch
-    if all(letter(x) != "f" for x in operands):
+    if all(letter(x) not in "fc" for x in operands):
         _require_fits(cx, ufunc, operands)
         if ufunc is np.power and rule is None:
             return [_integer_power(cx, *operands)]
@@ -101,15 +102,9 @@ def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
     if ufunc.signature is not None or len(operands) != ufunc.nin:
         raise CannotLift(f"it calls {ufunc.__name__} in a way that is not elementwise")
     if all_constant(operands):
-        return _real(cx.folded(ufunc, *operands))
+        return cx.folded(ufunc, *operands)
     results = tuple(map(number, ufunc_values(cx, ufunc, operands)))
     return results if ufunc.nout > 1 else results[0]
-
-
-def _real(result: Any) -> Item:
-    if isinstance(result, (complex, np.complexfloating)):
-        raise CannotLift("it computes a complex number")
-    return result
 
 
 def _tells_ints_apart(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> bool:
@@ -119,7 +114,7 @@ def _tells_ints_apart(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) ->
         return False
     like_floats = ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
     return any(
-        b.dtype.kind != "f" and not b.python and not (like_floats and b.dtype in (BOOL, INDEX))
+        b.dtype.kind not in "fc" and not b.python and not (like_floats and b.dtype in (BOOL, INDEX))
         for a, b in itertools.permutations(kinds, 2)
         if not a.exact and a.python is not False and not a.dtype == b.dtype == INDEX
     )
@@ -162,7 +157,16 @@ def _stored_as(x: Item, dtype: DType) -> Number:
     return Number(value_in(x, dtype))
 
 
+def _is_pythons(a: Item, b: Item) -> Value:
+    """Whether Python does the arithmetic. Its ``complex`` takes NumPy's float64 for a float."""
+    if letter(a) == "c" and letter(b) == "f" and getattr(b, "dtype", None) == FLOAT64:
+        return python_flag(a) & np.bool_(not getattr(b, "mutable", False) or is_python(b))
+    return python_flag(a) & python_flag(b)
+
+
 def _python_dtype(cx: Context, a: Item, b: Item) -> DType:
+    if "c" in (letter(a), letter(b)):
+        return complex_dtype(float_storage(cx, a, b))
     return float_storage(cx, a, b) if "f" in (letter(a), letter(b)) else INDEX
 
 
@@ -170,7 +174,9 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     function, ufunc = COMPARISONS[symbol]
     if all_constant([a, b]):
         return cx.folded(function, a, b)
-    python = python_flag(a) & python_flag(b)
+    python = _is_pythons(a, b) if symbol in ("==", "!=") else python_flag(a) & python_flag(b)
+    if symbol not in ("==", "!=") and "c" in (letter(a), letter(b)):
+        cx.fail(python, TypeError, f"'{symbol}' is not supported for Python's complex numbers")
     if python is np.True_:
         # Python compares an int with a float exactly, which float32 would not.
         mixed = any(isinstance(x, Number) and letter(x) == "i" for x in (a, b))
@@ -187,7 +193,15 @@ def unary(cx: Context, symbol: str, x: Item) -> Item:
         return cx.folded(function, x)
     _refuse_ambiguous_booleans(cx, x)
     operand = _stored_as(x, INDEX if is_python(x) and x.dtype == BOOL else x.dtype)
+    if symbol == "abs" and letter(x) == "c":
+        require_finite_length(cx, x.value, python_flag(x))
     return number(ufunc_values(cx, ufunc, [operand])[0], x.python, x.exact)
+
+
+def require_finite_length(cx: Context, z: Value, python: Value = np.True_) -> None:
+    if z.dtype == np.complex128 and python is not np.False_:
+        overflow = s.isinf(s.absolute(z)) & s.isfinite(z)
+        cx.fail(python & overflow, OverflowError, "absolute value too large")
 
 
 def _refuse_ambiguous_booleans(cx: Context, *operands: Item) -> None:
@@ -203,8 +217,8 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     if all_constant([a, b]):
         if symbol in ("**", "<<") and type(a) is type(b) is int and b > 1 << 16:
             raise CannotLift("it computes with an integer that is too large for a kernel")
-        return _real(cx.folded(function, a, b))
-    python = python_flag(a) & python_flag(b)
+        return cx.folded(function, a, b)
+    python = _is_pythons(a, b)
     exact = kind_of(cx, a).exact and kind_of(cx, b).exact
     if symbol not in _LOGICAL:
         _refuse_ambiguous_booleans(cx, a, b)
@@ -212,7 +226,7 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         dtype = _python_operand_dtype(cx, symbol, a, b)
         exact &= symbol != "**" or dtype == _python_dtype(cx, a, b) or all_constant([b])
         a, b = _stored_as(a, dtype), _stored_as(b, dtype)
-    elif symbol == "**" and python is not np.False_ and "f" not in (letter(a), letter(b)):
+    elif symbol == "**" and python is not np.False_ and not {letter(a), letter(b)} & {"f", "c"}:
         _refuse_negative_exponent(cx, b)
     (value,) = ufunc_values(cx, ufunc, [a, b])
     if python is not np.False_ and value.dtype != BOOL:
@@ -249,6 +263,11 @@ def _raise_as_python(
         cx.fail(python & pole, ZeroDivisionError, "zero cannot be raised to a negative power")
         cx.limit(python & fractional, "the complex number that ** gives for a negative base")
         cx.fail(python & overflow, OverflowError, 34, "Numerical result out of range")
+    elif symbol == "**" and is_complex(result):
+        pole = s.equal(x, 0) & (s.less(parts(y)[0], 0) | s.not_equal(parts(y)[1], 0))
+        cx.fail(python & pole, ZeroDivisionError, "zero to a negative or complex power")
+        if result.dtype == np.complex128:
+            cx.fail(python & s.isinf(result), OverflowError, "complex exponentiation")
     elif symbol in ("<<", ">>"):
         cx.fail(python & s.less(y, 0), ValueError, "negative shift count")
     if result.dtype == INDEX and symbol in ("+", "-", "*", "**", "<<"):
@@ -291,7 +310,7 @@ def to_float(cx: Context, x: Item) -> Item:
 
 def to_int(cx: Context, x: Item, rounding: Callable[[Value], Value] = s.trunc) -> Item:
     """A number that is known only in the kernel, as a Python int."""
-    value = x.value
+    value = value_in(x, cx.double) if letter(x) == "c" else x.value  # which refuses
     if value.dtype.kind == "f":
         cx.fail(s.isnan(value), ValueError, "cannot convert float NaN to integer")
         cx.fail(s.isinf(value), OverflowError, "cannot convert float infinity to integer")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import cmath
 import collections
 import enum
 import math
@@ -13,7 +14,7 @@ import numpy as np
 
 from dualcast._lift import prelude
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import kind_of, letter
+from dualcast._lift.kinds import kind_of, letter, number
 from dualcast._lift.models import (
     MISSING,
     Call,
@@ -21,6 +22,7 @@ from dualcast._lift.models import (
     Dict,
     Item,
     Method,
+    Number,
     Outside,
     Record,
     Row,
@@ -29,6 +31,7 @@ from dualcast._lift.models import (
     is_number,
 )
 from dualcast._lift.reads import cell_contents
+from dualcast._ops import complexes
 from dualcast._trace.cells import State
 
 _FIELD_TYPES = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "a").a))  # type: ignore[attr-defined]
@@ -44,7 +47,7 @@ STRING_METHODS = {
 }
 #: A named tuple that has one of these of its own does not act as a tuple.
 _TUPLE_BEHAVIOUR = {"__getitem__", "__iter__", "__len__", "__contains__", "__bool__", "__init__"}
-_CONSTANT_MODULES = (math, np)
+_CONSTANT_MODULES = (math, cmath, np)
 _LAZY_PACKAGES = ("numpy", "scipy", "dualcast")
 
 
@@ -52,6 +55,7 @@ class Builtin(enum.Enum):
     """The methods of numbers and strings that are modelled."""
 
     ASTYPE = "astype"
+    CONJUGATE = "conjugate"
     FORMAT = "format"
     INDEX = "__index__"
     IS_INTEGER = "is_integer"
@@ -178,9 +182,13 @@ def _has_plain_lookup(kind: type) -> bool:
 
 def _number_attribute(cx: Context, x: Item, name: str) -> Item:
     kind = kind_of(cx, x)
-    if name == "real" and letter(x) != "b":
-        return x
-    if name in ("is_integer", "__index__"):
+    if name in ("real", "imag") and letter(x) != "b":
+        if not isinstance(x, Number):
+            return getattr(x, name)
+        return number(getattr(complexes, name)(x.value), x.python, x.exact, x.mutable)
+    if (name == "conjugate" or (name == "conj" and kind.python is False)) and letter(x) != "b":
+        return Method(Builtin.CONJUGATE, x)
+    if name in ("is_integer", "__index__") and letter(x) != "c":
         return Method(Builtin(name), x)
     if kind.python is False and kind.exact:
         known = {"dtype": kind.dtype, "shape": (), "ndim": 0, "size": 1}

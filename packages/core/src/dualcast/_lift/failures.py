@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._base.errors import DualcastError, ShapeError
+from dualcast._base.types import ArrayType
+from dualcast._trace.pairs import regrouped
 
 
 class KernelLimitError(DualcastError, ArithmeticError):
@@ -67,10 +69,12 @@ class Report:
 
     sites: tuple[Site, ...]
     elements: int
+    #: Those of the elements and the numbers. A complex one comes as its two parts.
+    types: tuple[ArrayType, ...]
 
     def __call__(self, index: Sequence[int], code: Any, *details: Any) -> BaseException:
         site, index = self.sites[int(code) - 1], tuple(map(int, index))
-        numbers = [np.asarray(detail)[()] for detail in details]
+        numbers = regrouped([np.asarray(detail)[()] for detail in details], self.types)
         args = [_filled(arg, numbers[self.elements :]) for arg in site.args]
         if site.kind is KernelLimitError:
             fix = 'pass strategy="sequential", or compute with floats or NumPy integers'

@@ -49,6 +49,7 @@ from dualcast._lift.states import State, merged
 from dualcast._trace import cells
 from dualcast._trace.boundary import is_array, is_weak, lower
 from dualcast._trace.handles import handle
+from dualcast._trace.pairs import regrouped
 
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
@@ -154,10 +155,11 @@ class Visit:
             with KernelLevel() as level, cx.inside(Scope(level)):
                 numbers, structure = self._results(call)
                 results.emit_check(cx, [])
-                graph, captured = level.finish([value_of(cx, x) for x in numbers])
+                values = [value_of(cx, x) for x in numbers]
+                graph, captured = level.finish(values)
         finally:
             cx.sites = sites
-        outs = replay(graph, captured)
+        outs = regrouped(replay(graph, captured), values)
         return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
 
     def _results(self, call: Call) -> tuple[list[Item], Any]:
@@ -210,5 +212,5 @@ def call_made(machine: Machine, state: State, call: Call) -> Item:
 def precision_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> DType:
     """The float dtype of the arrays among some arguments."""
     arrays = [leaf for leaf in flatten((args, dict(kwargs)))[0] if is_array(leaf)]
-    strong = [leaf for leaf in arrays if not is_weak(leaf) and leaf.dtype.kind == "f"]
+    strong = [leaf for leaf in arrays if not is_weak(leaf) and leaf.dtype.kind in "fc"]
     return results.float_dtype([leaf.dtype for leaf in strong or arrays])

@@ -138,8 +138,6 @@ class Block:
     # The stack and the variables
 
     def constant(self, value: Any) -> None:
-        if isinstance(value, complex):
-            raise CannotLift("it computes with a complex number")
         if isinstance(value, slice):
             value = Slice((value.start, value.stop, value.step))
         self.stack.append(tuple(value) if isinstance(value, frozenset) else value)

@@ -11,8 +11,8 @@ import numpy as np
 
 from dualcast._base.errors import describe_line
 from dualcast._base.trees import Structure
-from dualcast._base.types import ArrayType, DType, Value
-from dualcast._ir.graph import Graph
+from dualcast._base.types import ArrayType, DType, Value, is_complex, type_of
+from dualcast._ir.graph import Graph, Var
 from dualcast._lift import foreign, results
 from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.failures import Report
@@ -27,8 +27,16 @@ from dualcast._lift.tidy import tidied, used_inputs
 from dualcast._ops.higher import map_
 from dualcast._trace.boundary import lower
 from dualcast._trace.levels import Tracer, bind
+from dualcast._trace.pairs import flat_parts, parts, regrouped, width
 
 _MOST_FUNCTIONS, _MOST_VARIANTS = 1024, 32
+
+
+class _Part(NamedTuple):
+    """One part of the complex value that is read from a register."""
+
+    register: int
+    position: int
 
 
 class Kernel(NamedTuple):
@@ -37,12 +45,15 @@ class Kernel(NamedTuple):
     graph: Graph
     tables: int
     #: For each input but the elements: the register that it is read from, or else the value.
-    sources: tuple[int | Value, ...]
+    sources: tuple[int | _Part | Value, ...]
     structure: Structure
     report: Report | None
+    #: The types of the results. The graph has two outputs for a complex one.
+    types: tuple[ArrayType, ...]
 
     def apply(self, *operands: Value) -> list[Value]:
-        return bind(map_, operands, {"kernel": self.graph, "tables": self.tables})
+        outs = bind(map_, flat_parts(operands), {"kernel": self.graph, "tables": self.tables})
+        return regrouped(outs, self.types)
 
 
 class Lifting(NamedTuple):
@@ -104,7 +115,13 @@ def _family(function: Any) -> int:
 def _bound(outcome: Kernel | CannotLift, found: list[Any]) -> Bound | CannotLift:
     if isinstance(outcome, CannotLift):
         return outcome
-    return Bound(outcome, [lower(found[s]) if type(s) is int else s for s in outcome.sources])
+    return Bound(outcome, [_captured(source, found) for source in outcome.sources])
+
+
+def _captured(source: int | _Part | Value, found: list[Any]) -> Value:
+    if type(source) is _Part:
+        return parts(lower(found[source.register]))[source.position]
+    return lower(found[source]) if type(source) is int else source
 
 
 def _argument(root: tuple[Any, ...], position: int) -> Any:
@@ -162,17 +179,25 @@ def _build(
     states = merged(cx, results.promoted(cx, outcomes, cx.float_dtype))
     numbers, structure = results.result_leaves(states, cx.float_dtype)
     report = results.emit_check(cx, list(elements.values()))
-    graph, constants = level.finish([value_of(cx, x) for x in numbers])
+    outs = [value_of(cx, x) for x in numbers]
+    graph, constants = level.finish(outs)
     graph = tidied(graph)
-    sources = {value.var: register for register, value in cx.reads.operands.items()}
+    sources: dict[Var, Any] = {
+        part.var: _Part(register, position) if is_complex(value) else register
+        for register, value in cx.reads.operands.items()
+        for position, part in enumerate(flat_parts([value]))
+    }
     sources.update(zip(graph.inputs[len(level.inputs) :], constants))
     captured = [
         var for var, used in zip(graph.inputs, used_inputs(graph)) if used and var in sources
     ]
     captured.sort(key=lambda var: not var.shape)
-    graph = Graph([*captured, *graph.inputs[: len(elements)]], graph.nodes, graph.outputs)
+    graph = Graph(
+        [*captured, *graph.inputs[: width(elements.values())]], graph.nodes, graph.outputs
+    )
     tables = sum(1 for var in captured if var.shape)
-    return Kernel(graph, tables, tuple([sources[var] for var in captured]), structure, report)
+    origins = tuple([sources[var] for var in captured])
+    return Kernel(graph, tables, origins, structure, report, tuple(map(type_of, outs)))
 
 
 def lift_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:

@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._base.types import BOOL, INDEX, PYTHON_NUMBERS, DType, Value
+from dualcast._base.types import (
+    BOOL,
+    INDEX,
+    PYTHON_NUMBERS,
+    DType,
+    Value,
+    complex_dtype,
+    real_dtype,
+)
 from dualcast._lift.bounds import Bounds
 from dualcast._lift.context import Context
 from dualcast._lift.level import same
@@ -40,12 +48,13 @@ def kind_of(cx: Context, x: Item) -> Kind:
         return Kind(x.dtype, bool(flag) if isinstance(flag, np.bool_) else None, x.exact, x.mutable)
     if isinstance(x, np.generic):
         return Kind(x.dtype, False)
-    return Kind({bool: BOOL, int: INDEX, float: cx.double}[type(x)], True)
+    dtypes = {bool: BOOL, int: INDEX, float: cx.double, complex: complex_dtype(cx.double)}
+    return Kind(dtypes[type(x)], True)
 
 
 def letter(x: Item) -> str:
-    """``b``, ``i``, ``u`` or ``f``."""
-    return {bool: "b", int: "i", float: "f"}.get(type(x)) or x.dtype.kind
+    """``b``, ``i``, ``u``, ``f`` or ``c``."""
+    return {bool: "b", int: "i", float: "f", complex: "c"}.get(type(x)) or x.dtype.kind
 
 
 def number(value: Value, python: Value = False, exact: bool = True, mutable: bool = False) -> Item:
@@ -57,9 +66,11 @@ def number(value: Value, python: Value = False, exact: bool = True, mutable: boo
 
 
 def value_in(x: Item, dtype: DType) -> Value:
+    if letter(x) == "c" and dtype.kind not in "bc":
+        raise CannotLift("it uses a complex number as a real one")
     if isinstance(x, Number):
         return cast(x.value, dtype)
-    if type(x) is int and abs(x) > (2**1000 if dtype.kind == "f" else INT_LIMIT):
+    if type(x) is int and abs(x) > (2**1000 if dtype.kind in "fc" else INT_LIMIT):
         raise CannotLift("it computes with an integer that is too large for a kernel")
     return dtype.type(x)
 
@@ -73,7 +84,7 @@ def float_storage(cx: Context, *operands: Item) -> DType:
 
     That is the elements' precision, if any of them has it. Captured floats and constants do not.
     """
-    dtypes = [x.dtype for x in operands if isinstance(x, Number) and x.dtype.kind == "f"]
+    dtypes = [real_dtype(x.dtype) for x in operands if isinstance(x, Number) and letter(x) in "fc"]
     narrowest: Any = min(dtypes, key=lambda dtype: dtype.itemsize, default=cx.double)
     return np.promote_types(narrowest, cx.precision)
 
@@ -91,16 +102,18 @@ def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
 def _joined_dtype(cx: Context, a: Kind, b: Kind) -> DType | None:
     if (a.dtype == BOOL) != (b.dtype == BOOL):
         return None  # True + True is 2, and np.True_ + np.True_ is True
+    if (a.dtype.kind == "c") != (b.dtype.kind == "c"):
+        return None  # np.sqrt(-1.0) is NaN, and np.sqrt(-1 + 0j) is not
     if cx.careful and (a[:2] == (INDEX, True)) != (b[:2] == (INDEX, True)):
         return None
     if a.python and b.python:
-        floats = [kind.dtype for kind in (a, b) if kind.dtype.kind == "f"]
+        floats = [kind.dtype for kind in (a, b) if kind.dtype.kind in "fc"]
         return min(floats, key=lambda dtype: dtype.itemsize, default=a.dtype)
     if not a.python and not b.python:
         return a.dtype if a.dtype == b.dtype else None
     weak, strong = (a.dtype, b.dtype) if a.python else (b.dtype, a.dtype)
-    if strong.kind == "f":
-        return strong if strong.itemsize >= cx.float_dtype.itemsize else None
+    if strong.kind in "fc":
+        return strong if real_dtype(strong).itemsize >= cx.float_dtype.itemsize else None
     return strong if strong == weak else None  # a narrow integer wraps around, and an int does not
 
 
@@ -109,7 +122,9 @@ def identical(a: Item, b: Item) -> bool:
     if isinstance(a, Number) and isinstance(b, Number):
         alike = (a.exact, a.mutable) == (b.exact, b.mutable)
         return alike and same(a.value, b.value) and python_flag(a) is python_flag(b)
-    return type(a) is type(b) and (a.hex() == b.hex() if type(a) is float else _equal(a, b))
+    return type(a) is type(b) and (
+        repr(a) == repr(b) if type(a) in (float, complex) else _equal(a, b)
+    )
 
 
 def _equal(a: Item, b: Item) -> bool:

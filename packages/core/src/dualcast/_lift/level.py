@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualcast._base.types import BOOL, Value
+from dualcast._base.types import BOOL, Value, is_complex
 from dualcast._interp.stage import StageLevel, StageValue
 from dualcast._ir.graph import Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
@@ -15,6 +15,7 @@ from dualcast._ops.chain import Scalar, select
 from dualcast._ops.higher import while_
 from dualcast._ops.scalar import bitwise_and, bitwise_or, invert
 from dualcast._ops.structure import gather
+from dualcast._trace.pairs import parts
 
 
 class Origin(NamedTuple):
@@ -70,6 +71,8 @@ def literal(value: Value) -> Value:
 
 
 def same(a: Value, b: Value) -> bool:
+    if is_complex(a) and is_complex(b):
+        return all(map(same, parts(a), parts(b)))
     literals = isinstance(a, np.generic) and isinstance(b, np.generic)
     return atom_key(a) == atom_key(b) if literals else a is b
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import cmath
 import functools
 import itertools
 import math
@@ -13,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast._base.types import INDEX
-from dualcast._lift import arithmetic, attributes, mathlib, objects, prelude, sequences
+from dualcast._base.types import INDEX, NUMERIC
+from dualcast._lift import arithmetic, attributes, cmathlib, mathlib, objects, prelude, sequences
 from dualcast._lift.arithmetic import all_constant
 from dualcast._lift.attributes import Builtin
 from dualcast._lift.context import Context
@@ -43,6 +44,7 @@ from dualcast._lift.states import State
 from dualcast._numpy.dispatch import call_numpy
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import select
+from dualcast._ops.complexes import conj
 from dualcast._trace.boundary import lower
 
 if TYPE_CHECKING:
@@ -116,6 +118,20 @@ def _float(cx: Context, x: Item = 0.0, /) -> Item:
     return cx.folded(float, x) if type(x) is str else arithmetic.to_float(cx, _number(cx, x))
 
 
+def _complex(cx: Context, real: Item = 0, imag: Item = MISSING) -> Item:
+    if type(real) is str and imag is MISSING:
+        return cx.folded(complex, real)
+    return cmathlib.to_complex(
+        cx, _number(cx, real), None if imag is MISSING else _number(cx, imag)
+    )
+
+
+def _conjugate(cx: Context, x: Item, /) -> Item:
+    if not isinstance(x, Number):
+        return x.conjugate()
+    return number(conj(x.value), x.python, x.exact, x.mutable)
+
+
 def _whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]:
     def handler(cx: Context, x: Item, /) -> Item:
         x = _number(cx, x)
@@ -168,7 +184,7 @@ def _excess(a: Any, b: float, rounded: Any) -> Any:
 
 def _convert(cx: Context, x: Item, kind: Any, /) -> Item:
     x = _number(cx, x)
-    if not isinstance(kind, (type, np.dtype, str)) or np.dtype(kind).kind not in "biuf":
+    if not isinstance(kind, (type, np.dtype, str)) or np.dtype(kind).kind not in NUMERIC:
         raise CannotLift(f"it converts a number to {describe(kind)}")
     dtype = np.dtype(kind)
     if not isinstance(x, Number):
@@ -188,7 +204,8 @@ def _is_integer(cx: Context, x: Item, /) -> Item:
 
 
 def _item(cx: Context, x: Item, /) -> Item:
-    return {"b": objects.as_bool, "f": _float}.get(letter(x), _whole(int, s.trunc))(cx, x)
+    conversions: dict[str, Any] = {"b": objects.as_bool, "f": _float, "c": _complex}
+    return conversions.get(letter(x), _whole(int, s.trunc))(cx, x)
 
 
 def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) -> Item:
@@ -245,6 +262,7 @@ def _operator(apply: Callable[..., Item], symbol: str) -> Callable[..., Item]:
 
 _HANDLERS: dict[Any, Callable[..., Item]] = {
     bool: lambda cx, x=False, /: objects.as_bool(cx, x),
+    complex: _complex,
     float: _float,
     getattr: _getattr,
     hasattr: _hasattr,
@@ -265,6 +283,7 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     operator.index: _index,
     operator.getitem: objects.subscript,
     Builtin.ASTYPE: _convert,
+    Builtin.CONJUGATE: _conjugate,
     Builtin.FORMAT: lambda cx, *parts: cx.folded(objects.text, str.format, parts),
     Builtin.INDEX: _index,
     Builtin.IS_INTEGER: _is_integer,
@@ -283,13 +302,25 @@ REWRITTEN: dict[Any, Callable[..., Any]] = {
     functools.reduce: prelude.reduce,
     bisect.bisect_left: prelude.bisect_left,
     bisect.bisect_right: prelude.bisect_right,
+    cmath.isclose: prelude.complex_isclose,
+    np.real: prelude.real,
+    np.imag: prelude.imag,
     np.interp: prelude.interp,
     np.polyval: prelude.polyval,
     np.searchsorted: prelude.searchsorted,
 }
 
 #: NumPy's functions that are elementwise without being ufuncs.
-_ELEMENTWISE = {np.where, np.clip, np.round, np.around, np.sinc, np.nan_to_num, np.isclose}
+_ELEMENTWISE = {
+    np.where,
+    np.clip,
+    np.round,
+    np.around,
+    np.sinc,
+    np.nan_to_num,
+    np.isclose,
+    np.angle,
+}
 
 
 def _enumerate(machine: Machine, state: State, iterable: Item, start: Item = 0) -> Zipped:
@@ -331,7 +362,11 @@ def call_builtin(machine: Machine, state: State, call: Call) -> Item:
     cx, (function, args, kwargs) = machine.cx, call
     if not callable(function) and not isinstance(function, Builtin):
         raise CannotLift(f"it calls {describe(function)}")
-    if getattr(function, "__self__", None) is math and _are_constant_numbers(args) and not kwargs:
+    if (
+        getattr(function, "__self__", None) in (math, cmath)
+        and _are_constant_numbers(args)
+        and not kwargs
+    ):
         return cx.folded(function, *args)
     if function in _HANDLERS:
         return _HANDLERS[function](cx, *args, **kwargs)
@@ -366,6 +401,9 @@ def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item
     if function in mathlib.FUNCTIONS:
         objects.fail_on_none(cx, function.__name__, *args)
         return mathlib.call_math(cx, function, [_number(cx, arg) for arg in args])
+    if function in cmathlib.FUNCTIONS:
+        objects.fail_on_none(cx, function.__name__, *args)
+        return cmathlib.call_cmath(cx, function, [_number(cx, arg) for arg in args])
     return MISSING
 
 

@@ -27,6 +27,7 @@ from dualcast._lift.kinds import (
     is_python,
     joined,
     kind_of,
+    letter,
     number,
     python_flag,
     value_in,
@@ -40,6 +41,7 @@ from dualcast._ops.higher import while_
 from dualcast._ops.scalar import multiply, not_equal
 from dualcast._ops.structure import gather
 from dualcast._trace.levels import bind
+from dualcast._trace.pairs import flat_parts, regrouped
 
 if TYPE_CHECKING:
     from dualcast._lift.machine import Machine
@@ -139,7 +141,7 @@ class _Body:
     def carried_in(self, place: Hashable, carried: _Carried, value: Value, flag: Value) -> Number:
         kind, natural = carried
         current = self.slot((place, "value"), value).current
-        if kind.dtype != BOOL:
+        if kind.dtype.kind not in "bc":
             top = math.inf if kind.dtype.kind == "f" else np.iinfo(kind.dtype).max
             top = INT_LIMIT if kind.python and kind.dtype == INDEX else top
             self.level.ranges[current.var] = (0 if natural else -top - 1, top)
@@ -214,9 +216,11 @@ def _attempt(
         graph, captured = level.finish([body.next_value(slot) for slot in body.slots.values()])
     if few and machine.nesting == len(leaving) == 1 and _is_small_with_lookup(graph, trips or 0):
         raise CannotLift("it is quicker unrolled")
-    finals = dict(zip(body.slots, _emit(body, graph, captured)))
-    for slot, final in zip(body.slots.values(), finals.values()):
-        cx.scope.level.origins[final.var] = Origin(while_, (enters, slot.initial))
+    initials = [slot.initial for slot in body.slots.values()]
+    outs = _emit(body, graph, captured, flat_parts(initials))
+    for value, final in zip(flat_parts(initials), outs):
+        cx.scope.level.origins[final.var] = Origin(while_, (enters, value))
+    finals = dict(zip(body.slots, regrouped(outs, initials)))
     return _states_after(cx, entry, exits, level, finals)
 
 
@@ -236,7 +240,9 @@ def _is_product(first: Item, carried: Number, back: Item) -> bool:
 
 
 def _is_natural(cx: Context, x: Item) -> bool:
-    return bool(cx.bounds(x.value)[0] >= 0 if isinstance(x, Number) else x >= 0)
+    return letter(x) != "c" and bool(
+        cx.bounds(x.value)[0] >= 0 if isinstance(x, Number) else x >= 0
+    )
 
 
 def _widen(
@@ -282,16 +288,18 @@ def _fill_slots(
         body.set("code", CODE(0), cx.scope.code())
 
 
-def _emit(body: _Body, graph: Graph, captured: Sequence[Value]) -> list[Value]:
-    count = len(body.slots)
+def _emit(
+    body: _Body, graph: Graph, captured: Sequence[Value], initials: list[Value]
+) -> list[Value]:
+    count = len(initials)
     inputs = [*graph.inputs[count:], *graph.inputs[:count]]
     tested = [Var(type_of(var)) for var in inputs]
-    running = tested[len(captured) + list(body.slots).index(("running", BOOL))]
+    running = tested[inputs.index(body.slots["running", BOOL].current.var)]
     params = {
         "test": Graph(tested, (), [running]),
         "body": Graph(inputs, graph.nodes, graph.outputs),
     }
-    return bind(while_, [*captured, *[slot.initial for slot in body.slots.values()]], params)
+    return bind(while_, [*captured, *initials], params)
 
 
 def _states_after(

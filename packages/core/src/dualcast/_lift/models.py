@@ -15,7 +15,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from dualcast._base.trees import Opaque
-from dualcast._base.types import DType, Value
+from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Value
 
 #: A constant or a model.
 Item: TypeAlias = Any
@@ -64,8 +64,8 @@ class Number(Opaque):
 
 
 def is_constant_number(item: Item) -> bool:
-    return type(item) in (bool, int, float) or (
-        isinstance(item, np.generic) and item.dtype.kind in "biuf"
+    return type(item) in PYTHON_NUMBERS or (
+        isinstance(item, np.generic) and item.dtype.kind in NUMERIC
     )
 
 

@@ -234,7 +234,7 @@ def python_type(cx: Context, item: Item) -> type:
     if isinstance(item, Number):
         if not item.exact or item.mutable:
             raise CannotLift("it asks for the type of a value whose type depends on the element")
-        python: dict[str, type] = {"b": bool, "i": int, "f": float}
+        python: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
         return python[letter(item)] if is_python(item) else item.dtype.type
     modelled: dict[type, type] = {List: list, Dict: dict, Range: range, Text: str}
     if isinstance(item, Compound) and type(item) not in modelled:

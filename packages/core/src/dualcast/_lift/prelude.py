@@ -5,6 +5,7 @@ The lifter inlines these in place of the real ones, so they get its branches and
 
 from __future__ import annotations
 
+import cmath
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -185,13 +186,28 @@ def dist(p: Any, q: Any, /) -> Any:
 
 
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
-    a, b = float(a), float(b)
+    return _is_close(float(a), float(b), rel_tol, abs_tol)
+
+
+def complex_isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> bool:
+    return _is_close(complex(a), complex(b), rel_tol, abs_tol)
+
+
+def _is_close(a: Any, b: Any, rel_tol: Any, abs_tol: Any) -> bool:
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
-    if a == b or math.isinf(a) or math.isinf(b):
+    if a == b or cmath.isinf(a) or cmath.isinf(b):
         return a == b
     gap = abs(a - b)
     return gap <= abs(float(rel_tol) * b) or gap <= abs(float(rel_tol) * a) or gap <= float(abs_tol)
+
+
+def real(val: Any) -> Any:
+    return val.real
+
+
+def imag(val: Any) -> Any:
+    return val.imag
 
 
 def modf(x: Any, /) -> Any:

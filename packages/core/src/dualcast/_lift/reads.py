@@ -19,7 +19,7 @@ import numpy as np
 from dualcast._backend.places import on_host
 from dualcast._backend.registry import owner_of
 from dualcast._base.trees import flatten
-from dualcast._base.types import Value, type_of
+from dualcast._base.types import NUMERIC, Value, type_of
 from dualcast._lift.level import KernelLevel, literal
 from dualcast._lift.models import Item, Marker, Number, Outside, Range, Row, Table
 from dualcast._trace.boundary import is_weak, lower
@@ -38,6 +38,7 @@ class StandIn:
 
 _BY_VALUE = (type(None), bool, int, str, range, Marker, type(...), BuiltinFunctionType)
 _BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype)
+_PYTHON_OPERANDS = (float, complex)
 _fingerprinters: dict[type, Callable[[Any], Hashable]] = {}
 
 
@@ -85,10 +86,10 @@ def fingerprint(value: Any) -> Hashable:
 
 
 def _is_operand(value: Any) -> bool:
-    if type(value) is float:
+    if type(value) in _PYTHON_OPERANDS:
         return True
     kind = _fingerprinter(type(value))
-    return kind is _native or (kind in (_array, _handle) and value.dtype.kind in "biuf")
+    return kind is _native or (kind in (_array, _handle) and value.dtype.kind in NUMERIC)
 
 
 class Step(NamedTuple):
@@ -115,8 +116,8 @@ def _itself(_: Any, thing: Any) -> Any:
     return thing
 
 
-def _float_bits(value: float, _: None) -> str:
-    return value.hex()
+def _float_bits(value: complex, _: None) -> str:
+    return value.hex() if isinstance(value, float) else repr(value)
 
 
 def _holds(_: Any, guard: Guard) -> bool:
@@ -200,13 +201,13 @@ class Reads:
             return value
         if not _is_operand(value):
             return outside
-        if type(value) is float and (self.baking or outside.register is None):
+        if type(value) in _PYTHON_OPERANDS and (self.baking or outside.register is None):
             self.read(outside, _float_bits)
             return value
         operand = self._operand(outside)
         if operand.shape:
             return Row(Table(outside, operand))
-        mutable = type(value) is not float and fingerprint(value)[3]  # type: ignore[index]
+        mutable = type(value) not in _PYTHON_OPERANDS and fingerprint(value)[3]  # type: ignore[index]
         return Number(operand, is_weak(value), mutable=mutable)
 
     def _operand(self, outside: Outside) -> Value:

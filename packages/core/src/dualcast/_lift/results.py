@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.trees import flatten
-from dualcast._base.types import DType, Value
+from dualcast._base.types import DType, Value, complex_dtype, real_dtype, type_of
 from dualcast._lift import arithmetic, sequences
 from dualcast._lift.context import Context, PathEnded
 from dualcast._lift.failures import UNKNOWN, Detail, NoResultError, Report, Template
@@ -32,19 +32,23 @@ from dualcast._lift.models import (
 from dualcast._lift.states import State
 from dualcast._ops.higher import check
 from dualcast._trace.levels import Tracer, bind
+from dualcast._trace.pairs import flat_parts
 
 _SAMPLES = {"b": False, "i": 0, "f": 0.0, "c": 0j}
 
 
 def float_dtype(dtypes: Iterable[DType]) -> DType:
     """The dtype that Python floats alone take, among inputs of these dtypes."""
-    return np.result_type(*[dtype for dtype in dtypes if dtype.kind == "f"] or [arithmetic.FLOAT64])
+    floats = [real_dtype(dtype) for dtype in dtypes if dtype.kind in "fc"]
+    return np.result_type(*floats or [arithmetic.FLOAT64])
 
 
 def result_dtype(strong: Sequence[DType], weak: Iterable[str], floats: DType) -> DType:
     """What NumPy dtypes and kinds of Python number promote to."""
     dtype = np.result_type(*strong, *[_SAMPLES[kind] for kind in weak])
-    return floats if dtype.kind == "f" and all(d.kind == "b" for d in strong) else dtype
+    if dtype.kind not in "fc" or any(d.kind != "b" for d in strong):
+        return dtype
+    return floats if dtype.kind == "f" else complex_dtype(floats)
 
 
 def is_numpy_number(item: Item) -> bool:
@@ -162,6 +166,7 @@ def emit_check(cx: Context, elements: Sequence[Value]) -> Report | None:
         return None
     details: list[Value] = []
     sites = [s._replace(args=tuple([_template(a, details) for a in s.args])) for s in cx.sites]
-    report = Report(tuple(sites), len(elements))
-    bind(check, [failed, cx.scope.code(), *elements, *details], {"report": report})
+    numbers = [*elements, *details]
+    report = Report(tuple(sites), len(elements), tuple(map(type_of, numbers)))
+    bind(check, [failed, cx.scope.code(), *flat_parts(numbers)], {"report": report})
     return report

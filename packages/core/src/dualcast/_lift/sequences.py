@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.types import INDEX, Value
+from dualcast._base.types import INDEX, NUMERIC, PYTHON_NUMBERS, Value
 from dualcast._lift.context import Context
 from dualcast._lift.kinds import chosen, common_kind, identical, is_python, letter, number, value_in
 from dualcast._lift.models import (
@@ -96,10 +96,10 @@ def _item(sequence: Any, position: Any) -> Any:
 def _as_table(sequence: Sequence[Any], _: None) -> Any:
     """A list of numbers of one type as an array, and None for any other."""
     kinds = set(map(type, sequence))
-    if len(kinds) == 1 and issubclass(next(iter(kinds)), (bool, int, float, np.generic)):
+    if len(kinds) == 1 and issubclass(next(iter(kinds)), (*PYTHON_NUMBERS, np.generic)):
         table = np.array(sequence)
         fits = int not in kinds or (table.dtype == INDEX and abs(table // 4).max() < 2**60)
-        return table if fits and table.dtype.kind in "biuf" else None
+        return table if fits and table.dtype.kind in NUMERIC else None
     return None
 
 

@@ -1,4 +1,4 @@
-"""``math`` for traced numbers, in code that runs as ordinary Python.
+"""``math`` and ``cmath`` for traced numbers, in code that runs as ordinary Python.
 
 ``math.sin`` asks for a float, which would drop a derivative. So while such code runs, its own
 references to the module and to its functions are bound to stand-ins. The module itself is never
@@ -8,6 +8,7 @@ changed, and a stand-in passes plain numbers straight on, so other threads notic
 
 from __future__ import annotations
 
+import cmath
 import contextlib
 import functools
 import math
@@ -18,8 +19,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.trees import flatten
-from dualcast._lift import library, mathlib
+from dualcast._base.trees import flatten, map_leaves
+from dualcast._lift import cmathlib, library, mathlib
 from dualcast._lift.foreign import precision_of
 from dualcast._lift.kernel import lift_call
 from dualcast._lift.reads import StandIn
@@ -32,7 +33,8 @@ from dualcast._trace.slots import MISSING, Slot
 
 #: A longer container holds data, such as a log that grows with each call, and not functions.
 _LONGEST_SEARCHED = 64
-_PLAIN = frozenset({int, float, np.float32, np.float64})
+_FORMULAS = mathlib.FUNCTIONS | cmathlib.FUNCTIONS
+_PLAIN = frozenset({int, float, complex, np.float32, np.float64, np.complex64, np.complex128})
 
 
 class _Function(StandIn):
@@ -57,7 +59,7 @@ class _Function(StandIn):
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
         if isinstance(result, int) or not any(map(_is_followed, leaves)):
             return result
-        if function in mathlib.FUNCTIONS:
+        if function in _FORMULAS:
             return _apply(function, args)
         return lift_call(function, *args, **kwargs)
 
@@ -76,9 +78,11 @@ def _is_followed(leaf: Any) -> bool:
 
 def _apply(function: Any, args: tuple[Any, ...]) -> Any:
     dtype = np.promote_types(precision_of(args, {}), np.float32)
+    if function in cmathlib.FUNCTIONS:
+        dtype = cmathlib.argument_dtype(function, dtype)
     with np.errstate(all="ignore"):
-        value = mathlib.FUNCTIONS[function].formula(*[as_dtype(x, dtype) for x in args])
-    return as_result(value, weak=True)
+        result = _FORMULAS[function].formula(*[as_dtype(x, dtype) for x in args])
+    return map_leaves(lambda value: as_result(value, weak=True), result)
 
 
 @functools.cache
@@ -87,17 +91,18 @@ def math_stand_in(function: Callable[..., Any]) -> _Function:
 
 
 def _replacement(value: Any) -> StandIn | None:
-    if value is math:
-        return _MODULE
-    in_math = isinstance(value, types.BuiltinFunctionType) and value.__self__ is math
+    if value is math or value is cmath:
+        return _MODULES[value]
+    in_math = cmathlib.is_from_math(value)
     return math_stand_in(value) if in_math else value if isinstance(value, StandIn) else None
 
 
 class _Module(StandIn):
-    original = math
+    def __init__(self, original: types.ModuleType) -> None:
+        self.original = original
 
     def __getattr__(self, name: str) -> Any:
-        value = getattr(math, name)
+        value = getattr(self.original, name)
         return _replacement(value) or value
 
 
@@ -117,7 +122,7 @@ def _stand_in_for(slot: Slot) -> StandIn | None:
     return _replacement(slot.value)
 
 
-_MODULE, _IS_INSTANCE = _Module(), _IsInstance()
+_MODULES, _IS_INSTANCE = {module: _Module(module) for module in (math, cmath)}, _IsInstance()
 _lock = threading.Lock()
 #: How many running calls need each place to hold its stand-in.
 _users: dict[Hashable, int] = {}

@@ -55,7 +55,7 @@ def _power(x: Value, p: Value) -> Value:
 
 def _skipping_nan(row: Scalar) -> Formula:
     def formula(a: Value, b: Value) -> Value:
-        return select(s.not_equal(a, a), b, select(s.not_equal(b, b), a, row(a, b)))
+        return select(s.not_equal(b, b), a, select(s.not_equal(a, a), b, row(a, b)))
 
     return formula
 

@@ -1,6 +1,22 @@
 """The primitives on complex values, each in terms of real primitives on their parts."""
 
 from dualcast._ops.complexes import moving, ordering
-from dualcast._ops.complexes.arithmetic import conj, imag, real, reciprocal, scaled
+from dualcast._ops.complexes.arithmetic import (
+    conj,
+    imag,
+    real,
+    reciprocal,
+    scaled,
+    whole_derivatives,
+)
 
-__all__ = ["conj", "imag", "moving", "ordering", "real", "reciprocal", "scaled"]
+__all__ = [
+    "conj",
+    "imag",
+    "moving",
+    "ordering",
+    "real",
+    "reciprocal",
+    "scaled",
+    "whole_derivatives",
+]

@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dualcast._base.errors import user_line
-from dualcast._base.types import BOOL, DType, Value, is_complex, real_dtype
+from dualcast._base.types import BOOL, DType, Value, is_complex, real_dtype, type_of
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, cast, convert, scale, select
 from dualcast._ops.reductions import matmul
-from dualcast._ops.structure import broadcast_to
+from dualcast._ops.structure import broadcast_to, zeros
 from dualcast._trace.levels import on_complex
 from dualcast._trace.pairs import paired, parts, partwise
 
@@ -32,6 +32,18 @@ def imag(z: Value) -> Value:
 
 def conj(z: Value) -> Value:
     return paired(real(z), s.negative(imag(z))) if is_complex(z) else z
+
+
+def whole_derivatives(flat: Sequence[Value | None], types: Sequence[Value]) -> list[Value | None]:
+    """As ``regrouped``, for tangents or cotangents, among which None stands for zero."""
+
+    def whole(x: Value | None, y: Value | None) -> Value | None:
+        if x is None:
+            return None if y is None else paired(zeros(type_of(y)), y)
+        return paired(x, zeros(type_of(x)) if y is None else y)
+
+    rest = iter(flat)
+    return [whole(next(rest), next(rest)) if is_complex(t) else next(rest) for t in types]
 
 
 def scaled(t: Value, slope: Value) -> Value:

@@ -1,0 +1,106 @@
+"""Complex values on every backend, with the faults that others have met."""
+
+import cmath
+import pickle
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+from complex.support import grid, loss, sample
+from cuda.support import require_tools
+from dualcast.extend import portable
+from gradients import assert_close, both_modes, every_way
+from placement import mock_devices
+
+A = np.array
+
+
+@pytest.fixture(scope="module", params=["numpy", "strict", "mock-library", "opencl", "cupy"])
+def device(request):
+    if request.param == "cupy":
+        require_tools()
+        from cuda.stand_in import registered
+    else:
+        registered = mock_devices.registered
+    with registered():
+        if request.param not in dc.backends():
+            pytest.skip(f"{request.param} is not usable here")
+        yield request.param
+
+
+#: A scalar function that is summed, its argument, and the gradient.
+FAULTS = {
+    "abs at 0": (lambda z: abs(z), A([0j, 3 + 4j]), [0, 0.6 + 0.8j]),
+    "real input, complex intermediate": (lambda x: np.real((x + 2j) ** 2), A([3.0, 1.0]), [6, 2]),
+    "complex broadcast": (lambda z: abs(z) ** 2, A([1 + 2j, -3j]), [2 + 4j, -6j]),
+}
+
+
+@every_way
+@pytest.mark.parametrize("strategy", [None, "fused", "sequential"])
+@pytest.mark.parametrize("name", FAULTS)
+def test_known_faults(name, strategy, grad, device):
+    f, x, expected = FAULTS[name]
+    f = dc.elementwise(f, strategy=strategy) if strategy else f
+    given = dc.to_device(x, device)
+    found = grad(lambda x: np.sum(f(x)))(given)
+    assert isinstance(found, type(given))
+    assert dc.to_numpy(found).dtype == x.dtype
+    assert_close(dc.to_numpy(found), expected)
+
+
+def test_rebuilding_keeps_imaginary_parts(device):
+    _, rebuild = dc.destructure(dc.to_device([np.ones(2, np.float32)], device))
+    v = A([1 + 1e-9j, 2j])
+    assert dc.to_numpy(rebuild(dc.to_device(v, device)))[0].tolist() == v.tolist()
+
+
+def test_every_bit_survives_the_trip_and_a_file(device, tmp_path):
+    z = grid([0, 1.5, np.inf], complex).reshape(6, 6).T
+    cell = dc.State(dc.to_device(z, device))
+    dc.save(tmp_path / "file", cell)
+    other = dc.load(tmp_path / "file", into=dc.State(dc.to_device(np.zeros_like(z), device)))
+    assert type(other.value) is type(cell.value)
+    assert dc.to_numpy(other.value).tobytes() == z.tobytes()
+
+
+def test_a_device_array_acts_as_numpys():
+    with mock_devices.registered():
+        z = sample(3)
+        y = pickle.loads(pickle.dumps(dc.to_device(z, "mock-kernels")))
+        for x in (y, z):
+            x.imag[1:] = abs(np.exp(x[:2] * 1j))
+        assert (y.device, y.dtype, complex(y[0])) == ("mock-kernels", z.dtype, z[0])
+        assert_close(dc.to_numpy(y), z)
+        with pytest.raises(dc.DTypeError, match="complex128"):
+            dc.to_device(z, "mock-single")
+        with pytest.raises(dc.BackendError, match="different devices"):
+            y + z
+
+
+@dc.elementwise
+def orbit(c):
+    z = 0.5j
+    while abs(z) < 3:
+        z = z * z + cmath.sqrt(c) + 2
+    return z
+
+
+def program(z):
+    last, _ = dc.scan(lambda h, x: (np.tanh(h + x), None), 0, z)
+    return loss(orbit(z) / last + np.outer(z, z.conj()) @ np.arcsin(z) + z[::-1] ** z)
+
+
+@both_modes
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_a_program_gives_the_hosts_gradient(device, mode, dtype):
+    if (mode, dtype) in [("forward", "complex64"), ("reverse", "complex128")]:
+        return
+    z = sample(3, dtype=dtype)
+    f = lambda z: portable(program)(z)
+    expected = dc.value_and_grad(f)(z)
+    found = dc.to_numpy(dc.jit(dc.value_and_grad(f, mode=mode))(dc.to_device(z, device)))
+    assert found[1].dtype == dtype
+    for pair in zip(found, expected):
+        assert_close(*pair, rtol=1000 * np.finfo(dtype).eps)

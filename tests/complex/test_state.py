@@ -1,0 +1,57 @@
+"""Complex parameters: in modules, flat vectors and files."""
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+from complex.support import both_precisions, numeric_gradient, sample
+from gradients import assert_close, both_modes, eager_and_jit
+
+
+class Filter(dc.Module):
+    def __init__(self, dtype=complex, seed=0):
+        self.taps = self.tied = dc.Parameter(sample(3, dtype=dtype, seed=seed))
+        self.gain = dc.Parameter(self.taps.value.real[:2])
+
+    def forward(self):
+        return abs(np.sum(self.taps * self.tied[::-1]) * self.gain + 1j).sum()
+
+
+@eager_and_jit
+@both_modes
+def test_a_model_its_gradient_and_its_flat_vector_agree(run, mode):
+    model = Filter()
+    flat, rebuild = dc.destructure(model)
+    assert_close(flat, np.concatenate([model.taps.value, model.gain.value]))
+    grads = run(dc.grad(lambda m: m(), mode=mode))(model)
+    assert [g.dtype.kind for g in grads.values()] == ["c", "f"]
+    taps = numeric_gradient(lambda z: rebuild(np.append(z, flat[3:]))(), flat[:3])
+    assert_close(grads["taps"], taps, rtol=1e-6)
+    through = run(dc.grad(lambda v: rebuild(v)(), mode=mode))(flat)
+    assert_close(through, dc.destructure(grads)[0])
+
+
+def test_rebuilding_loses_no_imaginary_part():
+    _, rebuild = dc.destructure({"w": np.ones(1, np.float32)})
+    found = rebuild(np.array([1 + 1e-9j]))["w"]
+    assert (found.dtype, found[0]) == (np.complex128, 1 + 1e-9j)
+    flat, rebuild = dc.destructure(Filter(np.complex64))
+    assert flat.dtype == rebuild(flat.real).taps.dtype == np.complex64
+    with pytest.raises(dc.DTypeError, match="imaginary part"):
+        rebuild(flat + 1j)
+
+
+def test_conversions_keep_complex_cells_complex():
+    model = Filter().to(np.float32)
+    assert (model.taps.dtype, model.gain.dtype) == (np.complex64, np.float32)
+    with pytest.raises(dc.DTypeError, match="gain"):
+        model.load_state_dict(model.state_dict() | {"gain": sample(2)})
+
+
+@pytest.mark.parametrize("dtype", both_precisions)
+def test_saving_and_loading(dtype, tmp_path):
+    model, cell = Filter(dtype), dc.State(complex(-0.0, np.inf))
+    dc.save(tmp_path / "file", (model, cell))
+    other, into = dc.load(tmp_path / "file", into=(Filter(dtype, seed=1), dc.State(0j)))
+    assert other.taps.value.tobytes() == model.taps.value.tobytes()
+    assert repr(into.value) == repr(cell.value)
