@@ -1,6 +1,7 @@
 """Rows of the table of supported functions: ``numpy.linalg`` and ``numpy.fft``."""
 
 import dualcast.numpy as dnp
+import dualcast.numpy.fft  # noqa: F401
 from numpy_surface.row import rows
 
 
@@ -23,7 +24,18 @@ def unsigned(u, s, vh):
     return abs(u) ** 2, s, abs(vh) ** 2, (u[..., : s.shape[-1]] @ vh[..., : s.shape[-1], :])
 
 
-NAMES = {"firm": firm, "spread": spread, "unsigned": unsigned}
+def z(a):
+    """Complex, with an imaginary part that varies by itself."""
+    return a + 0.5j * dnp.sin(3 * a[..., ::-1])
+
+
+def by_value(w, v):
+    """What ``eig`` gives, in an order and a dtype that do not depend on the library."""
+    order = dnp.argsort(w.real)
+    return (w + 0j)[order], abs(v[:, order]) ** 2
+
+
+NAMES = {function.__name__: function for function in (firm, spread, unsigned, z, by_value)}
 
 ROWS = [
     *rows(
@@ -45,6 +57,11 @@ np.linalg.tensorsolve(firm(q)[None], v[None]), np.linalg.tensorinv(firm(q)[..., 
 np.linalg.cond(spread(t)), np.linalg.cond(spread(q), -2), np.linalg.cond(spread(b), "fro")
 [np.linalg.matrix_norm(spread(t), ord=p) for p in (2, -2, "nuc")]
 np.linalg.matrix_power(firm(b) / 9, -3), np.linalg.pinv(spread(q), hermitian=True)
+by_value(*np.linalg.eig(spread(z(q)))), np.sum(np.linalg.eigvals(q) ** 3).real
+np.linalg.solve(firm(z(b)), v), np.linalg.inv(firm(z(q))), np.linalg.slogdet(firm(z(b)))
+np.linalg.det(z(q)), np.linalg.cholesky(spread(z(b)), upper=True), np.linalg.qr(firm(z(x)))
+np.linalg.eigh(spread(z(b)), "U").eigenvalues, abs(np.linalg.eigh(spread(z(q)))[1]) ** 2
+unsigned(*np.linalg.svd(spread(z(x)), False)), np.linalg.lstsq(firm(z(x.T)), z(v))
         """,
         names=NAMES,
         tolerance=1e3,
@@ -60,5 +77,18 @@ np.linalg.multi_dot([x, q, y.T]), np.linalg.multi_dot([u, x, q, v]), np.linalg.m
 np.linalg.matmul(t, v), np.linalg.vecdot(t, x), np.linalg.tensordot(t, x), np.linalg.outer(u, v)
 np.linalg.matrix_transpose(t), np.linalg.diagonal(t, offset=1), np.linalg.trace(t, offset=-1)
 np.linalg.cross(x, y, axis=0), np.linalg.matrix_rank(v)
+np.fft.fftshift(t, axes), np.fft.ifftshift(x), dnp.fft.fftfreq(n, s), dnp.fft.rfftfreq(n, d=s)
     """),
+    *rows(
+        """
+np.fft.fft(t, axis=axis), np.fft.ifft(z(x), 3, norm="ortho"), np.fft.fft(z(v), 7, 0, "forward")
+np.fft.rfft(t, axis=axis, norm="ortho"), np.fft.rfft(v, 5), np.fft.ihfft(x, 2, 0, "forward")
+np.fft.irfft(z(t), axis=axis), np.fft.irfft(z(v), 5, norm="forward"), np.fft.hfft(z(x), 8, 0)
+np.fft.fft2(x), np.fft.ifft2(z(t), (2, 5), (2, 0)), np.fft.rfft2(x), np.fft.irfft2(z(x), (4, 3))
+np.fft.fftn(t), np.fft.ifftn(x, (-1, 3), (0, 1)), np.fft.rfftn(t, axes=(1, 0)), np.fft.irfftn(z(x))
+        """,
+        names=NAMES,
+        tolerance=256,
+        unusual=False,
+    ),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -80,6 +81,28 @@ class CuPyBackend(workgroup.WorkGroupBackend):
             return result
 
         return matmul
+
+    def library(self, name: str) -> Callable[..., Any] | None:
+        from dualcast_cupy import _library
+
+        return functools.partial(_library.call, self, name) if name in _library.FUNCTIONS else None
+
+    def split_complex(self, array: workgroup.Strided) -> tuple[Any, Any]:
+        memory, card, half = array.memory, array.device, np.finfo(array.dtype).dtype
+        steps, start = tuple([2 * step for step in array.steps]), 2 * array.offset
+        real, imag = (
+            workgroup.Strided(memory, card, array.shape, half, steps, start + i) for i in (0, 1)
+        )
+        return real, imag
+
+    def join_complex(self, real: workgroup.Strided, imag: workgroup.Strided) -> workgroup.Strided:
+        card, dtype = real.device, np.promote_types(real.dtype, np.complex64)
+        if 0 in real.shape:
+            return self.empty(real.shape, dtype, card)
+        stack, halves = sys.modules["cupy"].stack, [self.wrap(real), self.wrap(imag)]
+        both = self.unwrap(card.run("stack", lambda: stack(halves, len(real.shape))))
+        dense = both if both.strides is None else self.copy(both)
+        return workgroup.Strided(dense.memory, card, real.shape, dtype)
 
     def allocate(self, size: int, device: Card) -> Any:
         return device.allocate(size)

@@ -139,6 +139,10 @@ class Card:
                 raise self._out_of_memory(error) from error
             raise self._failure("multiply matrices", error, _OTHER_FIX) from error
 
+    def run(self, what: str, function: Callable[[], T]) -> T:
+        """Queue the work of CuPy's own functions."""
+        return self._here(f"run {what}", self._in_order, function)
+
     def _here(self, doing: str, action: Callable[..., T], *args: Any) -> T:
         """Do something with this card as the thread's current device."""
         try:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError
-from dualcast._base.types import BOOL, INDEX, DType, Shape, Value
+from dualcast._base.types import BOOL, INDEX, DType, Shape, Value, complex_dtype
 from dualcast._ir.primitive import Primitive
 
 #: The standard's name for each primitive that it defines just as dualcast does.
@@ -95,6 +95,14 @@ class ArrayAPIBackend(Backend):
     def copy(self, array: Value) -> Value:
         return self._operations.copy(array)
 
+    def split_complex(self, array: Value) -> tuple[Value, Value]:
+        return self.xp.real(array), self.xp.imag(array)
+
+    def join_complex(self, real: Value, imag: Value) -> Value | None:
+        name = complex_dtype(self._operations.dtype_of(real)).name
+        dtype = self._info.dtypes(device=real.device).get(name)
+        return None if dtype is None else self._operations.joined(real, imag, dtype)
+
     def op(self, primitive: Primitive) -> Callable[..., Value] | None:
         name, operations = primitive.name, self._operations
         if name in _STANDARD:
@@ -172,6 +180,18 @@ class _Operations:
         # Through a vector, since a copy may otherwise keep the order of the original's axes.
         line = self.xp.reshape(x, (math.prod(x.shape),))
         return self.xp.reshape(self.xp.asarray(line, copy=True), x.shape)
+
+    def joined(self, real: Value, imag: Value, dtype: Any) -> Value:
+        """The standard has only ``real + 1j * imag``, which spoils infinities and -0.0."""
+        xp, finite = self.xp, self.xp.isfinite(imag)
+
+        def times_i(number: float) -> Value:
+            return xp.asarray(complex(-0.0, number), dtype=dtype, device=real.device)
+
+        # Each term has -0.0 for its other part, and adding that changes nothing.
+        size = xp.astype(xp.where(finite, xp.abs(imag), self.number(0, imag)), dtype) * times_i(1)
+        size = xp.where(finite, size, xp.where(xp.isnan(imag), *map(times_i, (np.nan, np.inf))))
+        return xp.conj(xp.astype(real, dtype)) + xp.where(xp.signbit(imag), xp.conj(size), size)
 
     def on_numbers(self, function: Callable[..., Value], *args: Value) -> Value:
         return NotImplemented if self.kind(args[0]) == "b" else function(*args)

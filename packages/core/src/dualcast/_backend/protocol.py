@@ -99,6 +99,17 @@ class Backend(ABC):
         """The inverse of :meth:`unwrap`."""
         return array
 
+    def split_complex(self, array: Value) -> tuple[Value, Value]:
+        """The real and imaginary parts of a complex array that a user or :meth:`library` gave."""
+        raise NotImplementedError(f"the {self.name} backend has no split_complex")
+
+    def join_complex(self, real: Value, imag: Value) -> Value | None:
+        """The complex array with exactly these parts, infinities and -0.0 too.
+
+        With None, the backend has no such arrays, and users get a ``dualcast.DeviceArray``.
+        """
+        return None
+
     def copy(self, array: Value) -> Value:
         """A dense, writable copy that shares no memory with ``array``."""
         host = np.array(self.to_numpy(array), order="C")

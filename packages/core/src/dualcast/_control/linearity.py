@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from dualcast._base.errors import NoRuleError
 from dualcast._base.lists import split
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Primitive
 from dualcast._ops import higher, scalar
 from dualcast._ops.chain import add, convert, scale, select
 from dualcast._ops.reductions import matmul
@@ -33,6 +34,9 @@ class Degree(enum.Enum):
 
 _ADDITIVE = (add, scalar.subtract, scalar.negative, select, convert)
 _PRODUCTS = (scalar.multiply, scale, matmul)
+#: For a primitive that is linear in one operand, its position. The parameter ``pairs`` tells which
+#: operands are complex, and so take two places. Higher layers fill it.
+LINEAR_IN: dict[Primitive, int] = {}
 _INDEPENDENT = {Degree.ZERO, Degree.CONSTANT}
 
 
@@ -78,6 +82,11 @@ def _node_degrees(node: Node, args: list[Degree]) -> list[Degree]:
             if grown == carries
             else _node_degrees(node, invariants + grown + xs)
         )
+    if primitive in LINEAR_IN:
+        operands = split(args, *[1 + flag for flag in params["pairs"]])
+        own = operands.pop(LINEAR_IN[primitive])
+        if {degree for operand in operands for degree in operand} <= _INDEPENDENT:
+            return [_sum(own)] * len(node.outputs)
     if floats and indices <= _INDEPENDENT and all(var.dtype.kind == "f" for var in node.outputs):
         if isinstance(primitive, Linear) or primitive in _ADDITIVE:
             return [_sum(floats)]

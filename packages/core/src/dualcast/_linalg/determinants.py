@@ -7,9 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualcast._backend.places import Resident
-from dualcast._base.types import ArrayType, Value
-from dualcast._ir.primitive import Params
-from dualcast._linalg.library import Linearized
+from dualcast._base.types import ArrayType, Value, is_complex, real_dtype
+from dualcast._linalg.calls import Linearized
 from dualcast._linalg.matrices import (
     MatrixCall,
     adjoint,
@@ -23,16 +22,14 @@ from dualcast._linalg.matrices import (
     nowhere,
     on_diagonal,
     product,
-    real,
-    real_dtype,
     summed,
     swapped,
     undefined,
-    weighted,
 )
 from dualcast._linalg.spectra import svd
 from dualcast._linalg.systems import inv
 from dualcast._ops.chain import cast, select
+from dualcast._ops.complexes import imag, real, scaled
 from dualcast._ops.scalar import absolute, equal, isfinite, less
 from dualcast._ops.structure import broadcast_to, concat, flipped
 
@@ -43,14 +40,14 @@ def inverse_unless(singular: Value, a: Value) -> Value:
 
 
 def _trace_of_product(a: Value, tangent: Value) -> Value:
-    return summed(weighted(tangent, swapped(a)), -2, -1)
+    return summed(scaled(tangent, swapped(a)), -2, -1)
 
 
 class Determinant(MatrixCall):
     """``det(a)``."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return [ArrayType(types[0].shape[:-2], types[0].dtype)]
+    def types(self, a: ArrayType) -> list[ArrayType]:
+        return [ArrayType(a.shape[:-2], a.dtype)]
 
     def linearize(self, a: Value) -> Linearized:
         return self(a), lambda da: [_trace_of_product(adjugate(a)[0], da)]
@@ -59,12 +56,12 @@ class Determinant(MatrixCall):
 class LogDeterminant(MatrixCall):
     """``slogdet(a)``: the sign, and the logarithm of the magnitude."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        shape, dtype = types[0]
+    def types(self, a: ArrayType) -> list[ArrayType]:
+        shape, dtype = a
         return [ArrayType(shape[:-2], dtype), ArrayType(shape[:-2], real_dtype(dtype))]
 
     def smooth(self, outs: Sequence[Value]) -> list[bool]:
-        return [outs[0].dtype.kind == "c", True]
+        return [is_complex(outs[0]), True]
 
     def linearize(self, a: Value) -> Linearized:
         sign, logarithm = self(a)
@@ -72,9 +69,9 @@ class LogDeterminant(MatrixCall):
         def push(da: Value) -> list[Value | None]:
             singular = equal(sign, 0)
             change = undefined(_trace_of_product(inverse_unless(singular, a), da), singular, da)
-            if a.dtype.kind != "c":
+            if not is_complex(a):
                 return [None, change]
-            return [weighted(change - cast(real(change), a.dtype), sign), real(change)]
+            return [scaled(imag(change), sign * 1j), real(change)]
 
         return [sign, logarithm], push
 
@@ -137,9 +134,9 @@ class Adjugate(MatrixCall):
             same = on_diagonal(a)
             minors = select(same, 0.0, _products_of_others(select(same, 1.0, as_row(s))))
             change = product(adjoint(u), da, v)
-            own = summed(weighted(as_row(diagonal(change)), minors), -1)
-            inner = select(same, as_column(own), -weighted(change, minors))
-            return [weighted(product(v, inner, adjoint(u)), phase)]
+            own = summed(scaled(as_row(diagonal(change)), minors), -1)
+            inner = select(same, as_column(own), -scaled(change, minors))
+            return [scaled(product(v, inner, adjoint(u)), phase)]
 
         return self(a), push
 

@@ -2,12 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from dualcast._base.types import ArrayType, Value
-from dualcast._ir.primitive import Params
+from dualcast._linalg.calls import Linearized
 from dualcast._linalg.determinants import inverse_unless
-from dualcast._linalg.library import Linearized
 from dualcast._linalg.matrices import (
     MatrixCall,
     adjoint,
@@ -17,33 +14,36 @@ from dualcast._linalg.matrices import (
     diagonal,
     largest,
     on_diagonal,
+    only,
     product,
     rows,
     undefined,
+    unmoved,
 )
 from dualcast._linalg.spectra import has_one_further_column, with_further_columns
 from dualcast._linalg.systems import inv
 from dualcast._linalg.ties import resolution
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import absolute, less_equal
-from dualcast._ops.structure import concat, zeros
+from dualcast._ops.structure import concat
 
 
 def _lower_half(x: Value) -> Value:
     """The lower triangle with half the diagonal, which its adjoint completes."""
-    return select(below_diagonal(x), x, select(on_diagonal(x), x * 0.5, -0.0))
+    return select(below_diagonal(x), x, only(on_diagonal(x), x * 0.5))
 
 
 class Cholesky(MatrixCall):
     """``cholesky(a)`` of a whole Hermitian matrix: the lower factor. Raises if there is none."""
+
+    effect = True  # code calls it only to see whether it raises
 
     def linearize(self, a: Value) -> Linearized:
         (lower,) = self(a)
 
         def push(da: Value) -> list[Value]:
             inverse = adjoint(inv(adjoint(lower))[0])  # an upper triangle needs no pivoting
-            change = product(lower, _lower_half(product(inverse, da, adjoint(inverse))))
-            return [select(below_diagonal(a) | on_diagonal(a), change, -0.0)]
+            return [product(lower, _lower_half(product(inverse, da, adjoint(inverse))))]
 
         return [lower], push
 
@@ -51,9 +51,9 @@ class Cholesky(MatrixCall):
 class QR(MatrixCall):
     """``qr(a, mode=)``, "reduced" or "complete". The diagonal of ``r`` is real."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        (*lead, m, n), dtype = types[0]
-        k = m if params["mode"] == "complete" else min(m, n)
+    def types(self, a: ArrayType, mode: str) -> list[ArrayType]:
+        (*lead, m, n), dtype = a
+        k = m if mode == "complete" else min(m, n)
         return [ArrayType((*lead, m, k), dtype), ArrayType((*lead, k, n), dtype)]
 
     def linearize(self, a: Value, mode: str) -> Linearized:
@@ -72,14 +72,13 @@ class QR(MatrixCall):
             dq = product(q, turn - inner) + moved if m > n else product(q, turn)
             dr = product(adjoint(q), da) - product(turn, r)
             dq, dr = (undefined(x, as_matrix(deficient), da) for x in (dq, dr))
-            dr = select(below_diagonal(dr), -0.0, dr)
             if mode != "complete" or m <= n:
                 return [dq, dr]
             further = None
             if has_one_further_column(a):
                 further = -product(q, product(adjoint(moved), columns(basis, range(n, m))))
                 further = undefined(further, as_matrix(deficient), da)
-            dr = concat(dr, zeros(ArrayType((*lead, m - n, n), a.dtype)), axis=len(lead))
+            dr = concat(dr, unmoved((*lead, m - n, n), a), axis=len(lead))
             return [with_further_columns(dq, basis, further, da), dr]
 
         return [basis, triangle], push

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._base.types import ArrayType, DType, Value
-from dualcast._ir.primitive import Params
-from dualcast._linalg.library import LibraryCall
+from dualcast._base.types import Shape, Value, is_complex
+from dualcast._linalg.calls import LibraryCall, Values
 from dualcast._ops.chain import add, cast, scale, select
+from dualcast._ops.complexes import conj, real
 from dualcast._ops.reductions import matmul, max_
 from dualcast._ops.scalar import equal, less
 from dualcast._ops.structure import (
@@ -20,19 +21,7 @@ from dualcast._ops.structure import (
     slice_axis,
     sum_,
 )
-from dualcast._trace.levels import bind
-
-
-def conj(x: Value) -> Value:
-    return x
-
-
-def real(x: Value) -> Value:
-    return x
-
-
-def real_dtype(dtype: DType) -> DType:
-    return np.finfo(dtype).dtype
+from dualcast._trace.pairs import flat_parts, partwise
 
 
 def epsilon(x: Value) -> float:
@@ -108,17 +97,12 @@ def hermitian(a: Value, upper: bool = False) -> Value:
     """The Hermitian matrix that one triangle of ``a`` stands for."""
     lower, mirror = (adjoint(a), a) if upper else (a, adjoint(a))
     full = select(below_diagonal(a), lower, mirror)
-    return select(on_diagonal(a), cast(real(a), a.dtype), full) if a.dtype.kind == "c" else full
+    return select(on_diagonal(a), cast(real(a), a.dtype), full) if is_complex(a) else full
 
 
 def nowhere(flags: Value) -> bool:
     """Whether it is known already, at no cost, that no flag is set."""
     return isinstance(flags, (np.ndarray, np.generic)) and not flags.any()
-
-
-def weighted(tangent: Value, weights: Value) -> Value:
-    """A product of the chain rule, which keeps the tangent's selection zeros."""
-    return scale(tangent, add(cast(weights, tangent.dtype), 0.0))
 
 
 def undefined(tangent: Value, where: Value, source: Value) -> Value:
@@ -129,20 +113,26 @@ def undefined(tangent: Value, where: Value, source: Value) -> Value:
     """
     if nowhere(where):
         return tangent
-    moved = summed(source, -2, -1)
-    moved = cast(moved if tangent.dtype.kind == "c" else real(moved), tangent.dtype)
+    moved = functools.reduce(add, [summed(part, -2, -1) for part in flat_parts([source])])
     moved = reshape_to(moved, moved.shape + (1,) * (len(tangent.shape) - len(moved.shape)))
-    return add(tangent, scale(moved, select(where, tangent.dtype.type(np.nan), -0.0)))
+    spoilt = scale(moved, select(where, moved.dtype.type(np.nan), -0.0))
+    return partwise(lambda part: add(part, spoilt), tangent)
+
+
+def unmoved(shape: Shape, like: Value) -> Value:
+    """A tangent of selection zeros."""
+    return broadcast_to(like.dtype.type(complex(-0.0, -0.0) if is_complex(like) else -0.0), shape)
+
+
+def only(where: Value, tangent: Value) -> Value:
+    """``tangent``, with selection zeros elsewhere."""
+    return partwise(lambda part: select(where, part, -0.0), tangent)
 
 
 class MatrixCall(LibraryCall):
     """A library call whose first operand is a stack of matrices."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return [types[0]]
-
-    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+    def harmless(self, mask: Value, args: Sequence[Value]) -> Values:
         # No library fails on the identity, and the select wipes out whatever its derivative is.
         a, *others = args
-        harmless = select(mask, a, broadcast_to(identity(a), a.shape))
-        return bind(self, [harmless, *[select(mask, x, 0.0) for x in others]], params)
+        return [select(mask, a, identity(a)), *[select(mask, x, 0.0) for x in others]]

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from dualcast._backend.places import place_of
-from dualcast._base.types import BOOL, ArrayType, Value
-from dualcast._ir.primitive import Params
-from dualcast._linalg.library import Linearized
+from dualcast._base.types import BOOL, ArrayType, Value, real_dtype
+from dualcast._linalg.calls import Linearized
 from dualcast._linalg.matrices import (
     MatrixCall,
     adjoint,
@@ -20,11 +17,11 @@ from dualcast._linalg.matrices import (
     nowhere,
     product,
     undefined,
-    weighted,
 )
 from dualcast._linalg.spectra import svd
 from dualcast._linalg.ties import over, resolution
 from dualcast._ops.chain import cast, select
+from dualcast._ops.complexes import scaled
 from dualcast._ops.scalar import absolute, less, less_equal, stop_gradient
 
 
@@ -34,14 +31,14 @@ class Pseudoinverse(MatrixCall):
     It keeps those above ``cutoff`` times the largest. The derivative holds that choice fixed.
     """
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        (*lead, m, n), dtype = types[0]
+    def types(self, a: ArrayType, cutoff: ArrayType) -> list[ArrayType]:
+        (*lead, m, n), dtype = a
         return [ArrayType((*lead, n, m), dtype), ArrayType((*lead, min(m, n)), BOOL)]
 
     def compute(self, a: Value, cutoff: Value) -> list[Value]:
         # NumPy's usual cutoffs suit the rounding of double precision, in which it always works.
         wide, place = np.promote_types(a.dtype, np.float64), place_of([a])
-        wide = wide if place is None or wide in place.dtypes(None) else a.dtype
+        wide = wide if place is None or real_dtype(wide) in place.dtypes(None) else a.dtype
         u, s, vh = svd(cast(a, wide), mode="reduced")
         kept = less(as_column(largest(s) * cast(cutoff, s.dtype)), s)
         inverse = product(adjoint(vh) * cast(as_row(over(s, ~kept)), wide), adjoint(u))
@@ -80,10 +77,10 @@ def _truncated(a: Value, kept: Value, da: Value) -> Value:
         both, -as_row(g) * as_column(g), (as_row(g) - as_column(g)) * over(gap, ~across)
     )
     rising = (as_row(g) + as_column(g)) * over(as_row(s) + as_column(s), ~(both | across))
-    change = weighted(inner + adjoint(inner), falling / 2)
-    change = product(change + weighted(inner - adjoint(inner), rising / 2), adjoint(u))
+    change = scaled(inner + adjoint(inner), falling / 2)
+    change = product(change + scaled(inner - adjoint(inner), rising / 2), adjoint(u))
     if a.shape[-2] > a.shape[-1]:
-        change = change + weighted(moved - product(inner, adjoint(u)), as_column(g * g))
+        change = change + scaled(moved - product(inner, adjoint(u)), as_column(g * g))
     split = across & less_equal(absolute(gap), as_row(s) * resolution(s))  # a tie, cut in two
     return undefined(product(adjoint(vh), change), as_matrix(largest(largest(split))), da)
 

@@ -5,13 +5,12 @@ A vector whose value ties with another has no derivative, and gets NaN. The othe
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from dualcast._base.types import ArrayType, Value
-from dualcast._ir.primitive import Params
-from dualcast._linalg.library import Linearized, library
+from dualcast._base.types import ArrayType, Value, is_complex, real_dtype
+from dualcast._linalg import phases
+from dualcast._linalg.calls import Linearized
+from dualcast._linalg.library import library
 from dualcast._linalg.matrices import (
     MatrixCall,
     adjoint,
@@ -19,21 +18,26 @@ from dualcast._linalg.matrices import (
     as_matrix,
     as_row,
     columns,
-    conj,
     epsilon,
     largest,
     nowhere,
     product,
-    real,
-    real_dtype,
+    rows,
     summed,
     undefined,
-    weighted,
+    unmoved,
 )
 from dualcast._linalg.ties import gaps, negligible, over, shared
 from dualcast._ops.chain import select
+from dualcast._ops.complexes import conj, real, scaled
 from dualcast._ops.scalar import absolute, less_equal, sqrt, stop_gradient
-from dualcast._ops.structure import concat, replaced, zeros
+from dualcast._ops.structure import concat
+
+
+def _anchor(v: Value, last: bool = False) -> Value:
+    """The row in which LAPACK's complex vectors are real."""
+    n = v.shape[-2]
+    return rows(v, range(n)[-1:] if last else range(n)[:1])
 
 
 class HermitianEigen(MatrixCall):
@@ -42,23 +46,28 @@ class HermitianEigen(MatrixCall):
     ``upper`` only makes NumPy choose the vectors' signs as it does with ``UPLO="U"``.
     """
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        values = ArrayType(types[0].shape[:-1], real_dtype(types[0].dtype))
-        return [values, types[0]] if params["vectors"] else [values]
+    def types(self, a: ArrayType, vectors: bool, upper: bool) -> list[ArrayType]:
+        values = ArrayType(a.shape[:-1], real_dtype(a.dtype))
+        return [values, a] if vectors else [values]
 
     def compute(self, a: Value, vectors: bool, upper: bool) -> list[Value]:
-        return library("linalg.eigh" if vectors else "linalg.eigvalsh", a, UPLO="LU"[upper])
+        if not vectors:
+            return library("linalg.eigvalsh", a, UPLO="LU"[upper])
+        w, v = library("linalg.eigh", a, UPLO="LU"[upper])
+        return [w, v * phases.to_real(_anchor(v, upper)) if phases.are_open(v) else v]
 
     def linearize(self, a: Value, vectors: bool, upper: bool) -> Linearized:
         w, v = self(a, vectors=True, upper=upper)
 
         def push(da: Value) -> list[Value]:
             moved = product(da, v)
-            dw = shared(real(summed(weighted(moved, conj(v)), -2)), w)
+            dw = shared(real(summed(scaled(moved, conj(v)), -2)), w)
             if not vectors:
                 return [dw]
             factors, tied = gaps(w)
-            dv = product(v, weighted(product(adjoint(v), moved), factors))
+            dv = product(v, scaled(product(adjoint(v), moved), factors))
+            if is_complex(a):
+                dv = dv + phases.held(v, _anchor(v, upper), _anchor(dv, upper))
             return [dw, undefined(dv, as_row(tied), da)]
 
         return [w, v] if vectors else [w], push
@@ -71,30 +80,33 @@ def with_further_columns(tangent: Value, basis: Value, further: Value | None, da
     """
     count = basis.shape[-1] - tangent.shape[-1]
     if further is None:
-        further = zeros(ArrayType(replaced(basis.shape, len(basis.shape) - 1, count), da.dtype))
-        further = undefined(further, np.True_, da)
+        further = undefined(unmoved((*basis.shape[:-1], count), basis), np.True_, da)
     return concat(tangent, further, axis=len(basis.shape) - 1)
 
 
 def has_one_further_column(a: Value) -> bool:
     """Whether the space beside a tall matrix's columns is a real line, which fixes its vector."""
-    return bool(a.shape[-2] == a.shape[-1] + 1 and a.dtype.kind == "f")
+    return bool(a.shape[-2] == a.shape[-1] + 1 and not is_complex(a))
 
 
 class SingularValues(MatrixCall):
     """``svd(a, mode=)``: ``u, s, vh`` if "reduced" or "complete", and ``s`` if "values"."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        (*lead, m, n), dtype = types[0]
+    def types(self, a: ArrayType, mode: str) -> list[ArrayType]:
+        (*lead, m, n), dtype = a
         s = ArrayType((*lead, min(m, n)), real_dtype(dtype))
-        left, right = (m, n) if params["mode"] == "complete" else (min(m, n),) * 2
+        left, right = (m, n) if mode == "complete" else (min(m, n),) * 2
         u, vh = ArrayType((*lead, m, left), dtype), ArrayType((*lead, right, n), dtype)
-        return [s] if params["mode"] == "values" else [u, s, vh]
+        return [s] if mode == "values" else [u, s, vh]
 
     def compute(self, a: Value, mode: str) -> list[Value]:
         if mode == "values":
             return library("linalg.svdvals", a)
-        return library("linalg.svd", a, full_matrices=mode == "complete")
+        u, s, vh = library("linalg.svd", a, full_matrices=mode == "complete")
+        if phases.are_open(u):
+            turn = phases.to_real(_anchor(adjoint(vh) if a.shape[-2] >= a.shape[-1] else u))
+            u, vh = phases.turned(u, turn), adjoint(phases.turned(adjoint(vh), turn))
+        return [u, s, vh]
 
     def linearize(self, a: Value, mode: str) -> Linearized:
         u, s, vh = self(a, mode="reduced" if mode == "values" else mode)
@@ -113,26 +125,28 @@ def _of_tall(
     """The SVD's tangents, in the order of its outputs. With ``turned``, those of the adjoint's."""
     m, n = a.shape[-2:]
     u, moved = columns(basis, range(n)), product(da, v)
-    ds, lost = shared(real(summed(weighted(moved, conj(u)), -2)), s), negligible(s, s)
+    ds, lost = shared(real(summed(scaled(moved, conj(u)), -2)), s), negligible(s, s)
     if mode == "values":
         return [_flat_at_zero(ds, lost, a, u, s, v)]
     inner, (factors, tied) = product(adjoint(u), moved), gaps(s)
     # A real square matrix's one zero value passes smoothly through 0, together with its vectors.
-    loose = tied if m == n and a.dtype.kind == "f" else tied | lost
+    loose = tied if m == n and not is_complex(a) else tied | lost
     ds = _flat_at_zero(ds, lost & loose, a, u, s, v)
     sums = as_row(s) + as_column(s)
-    stretch = weighted(inner + adjoint(inner), factors / 2)
-    twist = weighted(inner - adjoint(inner), over(2 * sums, negligible(sums, s)))
+    stretch = scaled(inner + adjoint(inner), factors / 2)
+    twist = scaled(inner - adjoint(inner), over(2 * sums, negligible(sums, s)))
     du, dv = product(u, stretch + twist), product(v, stretch - twist)
     if m > n:
-        du = du + weighted(moved - product(u, inner), as_row(over(s, lost)))
+        du = du + scaled(moved - product(u, inner), as_row(over(s, lost)))
+    if is_complex(a):
+        du, dv = (dx + phases.held(x, _anchor(v), _anchor(dv)) for x, dx in ((u, du), (v, dv)))
     du = undefined(du, as_row(loose), da)
     dv = undefined(dv, as_row(tied), da)
     if mode == "complete" and m > n:
         further = None
         if has_one_further_column(a):
             along = product(adjoint(moved), columns(basis, range(n, m)))
-            further = -product(u, weighted(along, as_column(over(s, lost))))
+            further = -product(u, scaled(along, as_column(over(s, lost))))
             further = undefined(further, as_matrix(largest(lost)), da)
         du = with_further_columns(du, basis, further, da)
     return [dv, ds, adjoint(du)] if turned else [du, ds, adjoint(dv)]
@@ -145,7 +159,7 @@ def _flat_at_zero(ds: Value, among: Value, a: Value, u: Value, s: Value, v: Valu
     rounding = summed(absolute(u) * product(absolute(a), absolute(v)), -2) * (4 * epsilon(s))
     # This 0 has an infinite slope, so a second derivative is NaN rather than short of a term.
     zero = sqrt(s - stop_gradient(s))
-    return weighted(ds, select(among & less_equal(s, rounding), zero, 1.0))
+    return scaled(ds, select(among & less_equal(s, rounding), zero, 1.0))
 
 
 eigh, svd = HermitianEigen("eigh"), SingularValues("svd")

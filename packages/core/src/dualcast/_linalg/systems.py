@@ -4,19 +4,20 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from dualcast._base.types import ArrayType, Value, broadcast_shapes
-from dualcast._ir.primitive import Params, Pullback
-from dualcast._linalg.library import Linearized
+from dualcast._control.linearity import LINEAR_IN
+from dualcast._linalg.calls import Linearized, Reversed, Values
 from dualcast._linalg.matrices import MatrixCall, adjoint, product
-from dualcast._ops.structure import Batched, broadcast_to, move_axis, reshape_to
+from dualcast._ops.structure import broadcast_to, move_axis, reshape_to
 
 
 class Solve(MatrixCall):
     """``solve(a, b)``, where ``b`` is a stack of matrices too. A singular ``a`` raises."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return [types[1]]
+    def types(self, a: ArrayType, b: ArrayType) -> list[ArrayType]:
+        return [b]
 
     def linearize(self, a: Value, b: Value) -> Linearized:
         (x,) = self(a, b)
@@ -28,20 +29,17 @@ class Solve(MatrixCall):
 
         return [x], push
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
-        # Transposing the rule would need this very pullback.
-        a, (x,) = primals[0], self(*primals)
+    def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
+        a, (x,) = args[0], self(*args)
 
         def pullback(cts: Sequence[Value]) -> list[Value | None]:
             (of_b,) = self(adjoint(a), cts[0])
             return [product(-of_b, adjoint(x)) if active[0] else None, of_b]
 
-        return [x], [True], pullback
+        return [x], pullback
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [solution(*args)], [True]
+    def on_lanes(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
+        return [solution(*args)]
 
 
 class Inverse(MatrixCall):
@@ -53,6 +51,7 @@ class Inverse(MatrixCall):
 
 
 solve, inv = Solve("solve"), Inverse("inv")
+LINEAR_IN[solve] = 1
 
 
 def solution(a: Value, b: Value) -> Value:

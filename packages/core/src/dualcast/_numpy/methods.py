@@ -15,6 +15,7 @@ from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
+from dualcast._numpy.linalg.sparse import for_scipy
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
@@ -102,6 +103,8 @@ class _Methods:
         return np.array, (untraced(self, "pickling"),)
 
     def __array__(self: Any, dtype: Any = None, copy: bool | None = None) -> Any:
+        if (declined := for_scipy(self._now)) is not None:
+            return declined
         if type(self._now) is Resident and self.shape:
             return self._now.__array__()
         array = np.asarray(untraced(self, "conversion to a plain ndarray"), dtype)
@@ -177,7 +180,8 @@ def _of_contents(name: str) -> property:
 
 
 def _cell_as_array(self: State, dtype: Any = None, copy: bool | None = None) -> Any:
-    return np.array(self.value, dtype, copy=copy)
+    declined = for_scipy(None)
+    return np.array(self.value, dtype, copy=copy) if declined is None else declined
 
 
 def install() -> None:

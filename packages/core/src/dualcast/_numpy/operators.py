@@ -15,6 +15,7 @@ from dualcast._base.types import is_complex
 from dualcast._control.host import no_rule
 from dualcast._interp.tape import TapeValue
 from dualcast._numpy import complexes, dispatch, ufuncs
+from dualcast._numpy.linalg.sparse import beside_sparse
 from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import operand
@@ -22,7 +23,7 @@ from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
 from dualcast._ops.chain import Scalar
-from dualcast._trace.boundary import lower
+from dualcast._trace.boundary import is_sparse, lower
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import staging
@@ -125,6 +126,8 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
             return _beside_no_number(ufunc, self)
         if getattr(other, "__array_ufunc__", 1) is None:
             return NotImplemented  # the other operand has asked to handle operators itself
+        if is_sparse(other):
+            return beside_sparse(ufunc, self, other, reflected)
         operands = (other, self) if reflected else (self, other)
         try:
             return _apply_operator(ufunc, *operands)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,12 @@ def is_array(x: Any) -> bool:
     return isinstance(x, (np.ndarray, np.generic, Traced, Resident)) or bool(owner_of(type(x)))
 
 
+def is_sparse(x: Any) -> bool:
+    """Whether ``x`` is one of SciPy's sparse arrays or matrices. Only the user imports SciPy."""
+    module = hasattr(type(x), "tocsr") and sys.modules.get("scipy.sparse")
+    return bool(module and module.issparse(x))
+
+
 def is_numeric(x: Any) -> bool:
     return type(x) in PYTHON_NUMBERS or is_array(x)
 
@@ -69,6 +76,11 @@ def lower(x: Any) -> Value:
             raise DTypeError(
                 f"a {type(x).__name__} has its own arithmetic, which dualcast does not follow",
                 "pass np.asarray(x), or x.filled(...) and a boolean mask for np.where",
+            )
+        if is_sparse(x):
+            raise DTypeError(
+                f"a {type(x).__name__} is not an array that NumPy's functions take",
+                "write A @ x, A.dot(x) or x @ A for a product; for anything else use A.toarray()",
             )
         if not isinstance(x, (np.ndarray, *PYTHON_NUMBERS)) and (owner := owner_of(type(x))):
             return _from_device(adopted(x, owner))

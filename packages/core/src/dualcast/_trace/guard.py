@@ -101,8 +101,9 @@ class Guard:
         return changed and self.reach.surplus[slot.name] <= allowed
 
     def compared(self) -> dict[str, int]:
-        """The bytes that each check compares, by the name of the array."""
-        return {name: copy.nbytes for name, _, copy in self._arrays}
+        """The bytes that each check compares, by name, of arrays that could be arguments."""
+        parts = self.reach.sparse_parts
+        return {name: copy.nbytes for name, array, copy in self._arrays if id(array) not in parts}
 
     def change(self) -> str | None:
         """The name of something that has changed, if anything has."""

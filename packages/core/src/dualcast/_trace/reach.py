@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.trees import Opaque, flatten
-from dualcast._trace.boundary import is_array
+from dualcast._trace.boundary import is_array, is_sparse
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced
 from dualcast._trace.mentions import mentions
@@ -76,6 +76,8 @@ class Reach:
         self.containers: list[tuple[str, Any, tuple[Any, ...]]] = []
         self.arrays: list[tuple[str, Any]] = []
         self.generators: list[tuple[str, Any]] = []
+        #: The ids of the arrays inside sparse matrices.
+        self.sparse_parts: set[int] = set()
         self.cells: set[State] = set()
         self.handles: list[Traced] = []
         #: The names of iterators that the code may advance with ``next``.
@@ -123,7 +125,11 @@ class Reach:
             self._add(Context(value, name))
         else:
             self._follow(name, _wrapped(value))
-            self._container(name, value)
+            if is_sparse(value):
+                # Its attributes hold all, even if it poses as a dict.
+                self.sparse_parts.update(map(id, flatten([*vars(value).values()])[0]))
+            else:
+                self._container(name, value)
             self._instance(name, value)
             if hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
                 self._when_named("next()", lambda: self.iterators.append(name))

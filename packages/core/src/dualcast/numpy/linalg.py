@@ -1,4 +1,4 @@
-"""``numpy.linalg``, where ``norm`` also takes a list of traced values."""
+"""``numpy.linalg``, whose functions also take lists of traced values."""
 
 from typing import Any as _Any
 

@@ -1,5 +1,9 @@
-"""``numpy.linalg`` on traced arrays."""
+"""``numpy.linalg`` and ``numpy.fft`` on traced arrays."""
 
-from dualcast._numpy.linalg import decompositions, norms, products, systems
-
-__all__ = ["decompositions", "norms", "products", "systems"]  # they register their functions
+from dualcast._numpy.linalg import (  # noqa: F401  (they register their functions)
+    decompositions,
+    fourier,
+    norms,
+    products,
+    systems,
+)

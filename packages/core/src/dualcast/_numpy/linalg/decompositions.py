@@ -6,18 +6,28 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.types import Value
-from dualcast._linalg import factors, spectra
-from dualcast._linalg.matrices import adjoint
+from dualcast._base.types import Value, is_complex
+from dualcast._linalg import factors, general, spectra
+from dualcast._linalg.matrices import adjoint, below_diagonal, swapped
 from dualcast._linalg.matrices import hermitian as completed
 from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
 from dualcast._numpy.linalg.operands import matrices, named, require_matrices, result
-from dualcast._numpy.promotion import value_of
+from dualcast._numpy.promotion import truth, value_of
+from dualcast._ops.chain import select
+from dualcast._ops.complexes import imag, real
+from dualcast._ops.reductions import any_
+from dualcast._trace.levels import known
+
+
+def _triangle(factor: Value, where: Value) -> Value:
+    """The same factor, whose zeros the transforms now know to be constant."""
+    return select(where, factor, 0.0)
 
 
 @implements(np.linalg.cholesky)
 def cholesky(a: Any, /, *, upper: bool = False) -> Any:
     (lower,) = factors.cholesky(completed(matrices(a, square=True), upper))
+    lower = _triangle(lower, ~swapped(below_diagonal(lower)))
     return result(adjoint(lower) if upper else lower)
 
 
@@ -27,6 +37,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
         raise unsupported_argument(np.linalg.qr, f"mode={mode!r}")
     require_choice("mode", mode, ("reduced", "complete", "r"))
     q, r = factors.qr(matrices(a), mode="reduced" if mode == "r" else mode)
+    r = _triangle(r, ~below_diagonal(r))
     return result(r) if mode == "r" else named(np.linalg.qr, [q, r])
 
 
@@ -44,6 +55,26 @@ def eigh(a: Any, UPLO: str = "L") -> Any:
 @implements(np.linalg.eigvalsh)
 def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return result(*_hermitian_eigen(a, UPLO, vectors=False))
+
+
+def _general_eigen(a: Any) -> list[Value]:
+    """NumPy may give real arrays where it can. Where no dtype can depend on that, they are not."""
+    a = matrices(a, square=True)
+    w, v = general.eig(a)
+    narrows = not is_complex(a) and not is_complex(np.linalg.eigvals([[1.0]]))
+    if narrows and (parts := known(imag(w))) is not None and not any_(truth(parts)):
+        return [real(w), real(v)]
+    return [w, v]
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    return named(np.linalg.eig, _general_eigen(a))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    return result(_general_eigen(a)[0])
 
 
 def singular_values(a: Value, hermitian: bool = False) -> Value:

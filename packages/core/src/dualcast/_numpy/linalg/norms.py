@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ArgumentError
-from dualcast._base.types import Value
+from dualcast._base.types import Value, real_dtype
 from dualcast._linalg.determinants import inverse_unless, slogdet
 from dualcast._linalg.library import LinAlgError
-from dualcast._linalg.matrices import conj, real, real_dtype
+from dualcast._numpy import statistics  # noqa: F401  (its norm must be registered before this one)
 from dualcast._numpy.dispatch import implements, known_argument, require_choice
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.linalg.decompositions import svdvals
-from dualcast._numpy.linalg.operands import matrices
+from dualcast._numpy.linalg.operands import matrices, squared_magnitude
 from dualcast._numpy.promotion import inexact, value_of
 from dualcast._numpy.views import moveaxis
 from dualcast._ops.scalar import equal, stop_gradient
@@ -40,7 +40,7 @@ def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
             f"Invalid norm order {order!r} for vectors", "give a number, or two axes for matrices"
         )
     if order is None or order == 2:
-        squares = np.sum(handle(real(x * conj(x))), axes)
+        squares = np.sum(handle(squared_magnitude(x)), axes)
         return np.where(squares == 0, 0, np.sqrt(squares))[()]
     if order == 0:
         return np.sum(handle(x) != 0, axes, real_dtype(x.dtype))

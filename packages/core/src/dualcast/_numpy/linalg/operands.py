@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 from typing import Any
 
@@ -11,8 +12,10 @@ from dualcast._base.errors import DTypeError
 from dualcast._base.types import Value
 from dualcast._linalg.library import LinAlgError
 from dualcast._numpy.promotion import value_of
-from dualcast._ops.chain import cast
+from dualcast._ops.chain import add, cast
+from dualcast._ops.scalar import square
 from dualcast._trace.boundary import as_result
+from dualcast._trace.pairs import flat_parts
 
 
 def floating(*items: Any) -> list[Value]:
@@ -47,6 +50,10 @@ def require_matrices(a: Value, *, square: bool = False, stacked: bool = True) ->
 
 def matrices(a: Any, *, square: bool = False) -> Value:
     return require_matrices(floating(a)[0], square=square)
+
+
+def squared_magnitude(x: Value) -> Value:
+    return functools.reduce(add, map(square, flat_parts([x])))
 
 
 def result(value: Value) -> Any:

@@ -9,25 +9,29 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError
-from dualcast._base.types import Value
+from dualcast._base.types import Value, real_dtype
 from dualcast._linalg import determinants, pseudoinverse, spectra, systems
 from dualcast._linalg.library import LinAlgError
 from dualcast._linalg.matrices import (
     as_column,
     columns,
-    conj,
     epsilon,
     largest,
     product,
-    real,
-    real_dtype,
     summed,
 )
 from dualcast._linalg.matrices import hermitian as completed
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.linalg.decompositions import singular_values
-from dualcast._numpy.linalg.operands import floating, matrices, named, require_matrices, result
+from dualcast._numpy.linalg.operands import (
+    floating,
+    matrices,
+    named,
+    require_matrices,
+    result,
+    squared_magnitude,
+)
 from dualcast._numpy.promotion import as_dtype, operand, truth, value_of
 from dualcast._ops.chain import cast, select
 from dualcast._ops.reductions import any_
@@ -140,7 +144,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 def _residuals(a: Value, x: Value, b: Value, full_rank: Value) -> Value:
     """NumPy gives none for a deficient rank. Where no shape can depend on that, they are NaN."""
     misses = product(a, x) - b
-    squares, decided = summed(real(misses * conj(misses)), -2), known(full_rank)
+    squares, decided = summed(squared_magnitude(misses), -2), known(full_rank)
     if a.shape[0] <= a.shape[1] or (decided is not None and not decided):
         return columns(squares, range(0))
     return squares * select(full_rank, squares.dtype.type(1), np.nan)
