@@ -1,21 +1,23 @@
-"""Fit the vector math's polynomials, and write them to ``_compiler/math/coefficients.py``.
+"""Fit the polynomials of the vector math and the special functions, and write their tables.
 
-Run ``python tools/fit_coefficients.py`` after changing a row of ``FITS``; it needs mpmath.
+Run ``python tools/fit_coefficients.py [folder]`` after changing a row; it needs mpmath.
 Each polynomial is a weighted minimax fit, by Remez's exchange on a grid. The leading
 coefficients are rounded one at a time, and the rest fitted again to make up for it.
 """
 
 from __future__ import annotations
 
+import functools
 import itertools
+import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import mpmath as mp
 
 mp.mp.dps = 80
-TARGET = Path(__file__).parents[1] / "packages/core/src/dualcast/_compiler/math/coefficients.py"
+CORE = Path(__file__).parents[1] / "packages/core/src/dualcast"
 PRECISIONS = {"float32": 24, "float64": 53}
 GRID = 400
 ROUNDED_IN_TURN = 4
@@ -69,15 +71,52 @@ def horner(coefficients: list[mp.mpf], x: mp.mpf) -> mp.mpf:
     return total
 
 
+def stretched(q: mp.mpf, middle: int = 3) -> mp.mpf:
+    """The x for which q is ``(x - middle) / (x + middle)``."""
+    return middle * (1 + q) / (1 - q)
+
+
+def erfcx(x: mp.mpf) -> mp.mpf:
+    return mp.exp(x * x) * mp.erfc(x)
+
+
 def scaled_erfc(q: mp.mpf) -> mp.mpf:
-    x = 3 * (1 + q) / (1 - q)
-    return (1 + 2 * x) * mp.exp(x * x) * mp.erfc(x)
+    return (1 + 2 * stretched(q)) * erfcx(stretched(q))
+
+
+def scaled_erfcx_slope(q: mp.mpf) -> mp.mpf:
+    x = stretched(q)
+    return (1 + x) ** 2 * (1 / mp.sqrt(mp.pi) - x * erfcx(x))
+
+
+@functools.cache
+def inverse_erf_ratio(w: mp.mpf) -> mp.mpf:
+    """``erfinv(x) / x``, for ``w = -log(1 - x^2)``."""
+    x = mp.sqrt(-mp.expm1(-w))
+    return mp.findroot(lambda z: mp.log(mp.erfc(z) * (1 + x)) + w, mp.sqrt(w)) / x
+
+
+DIGAMMA_ZERO = mp.findroot(mp.digamma, 1.46)
+
+
+def digamma_excess(q: mp.mpf) -> mp.mpf:
+    x = stretched(q, 2)
+    return (mp.digamma(x) - mp.log((1 + x) / (1 + DIGAMMA_ZERO))) * x / (x - DIGAMMA_ZERO)
+
+
+def log_gamma_excess(t: mp.mpf) -> mp.mpf:
+    d = stretched(2 * t)
+    return (mp.loggamma(2 + d) - (d + 1.5) * mp.log1p(d / 2)) / d
+
+
+def relative(name: str, formula: str, target: Function, *rest: Any) -> Fit:
+    return Fit(name, formula, target, lambda x: 1 / target(x), *rest)
 
 
 # A little wider than the exact reductions give, since the quotient is itself rounded.
 HALF_LN2, QUARTER_PI, LOG_RATIO = 0.3467, 0.7925, 0.1716
 
-FITS = [
+VECTOR_MATH = [
     Fit(
         "EXP",
         "exp(x) = 1 + x p(x)",
@@ -117,7 +156,7 @@ FITS = [
     ),
     odd("TAN", named("tan"), QUARTER_PI, (7, 15)),
     odd("ASIN", named("asin"), 0.5, (5, 12)),
-    odd("ATAN", named("atan"), 1, (8, 20)),
+    odd("ATAN", named("atan"), 1, (10, 22)),
     Fit(
         "CBRT",
         "cbrt(1 + x) = p(x), to half the precision",
@@ -153,6 +192,60 @@ FITS = [
         single_interval=(-1, 0.56),
     ),
 ]
+SPECIAL = [
+    Fit(
+        "ERFCX",
+        "erfcx(x) = (1/2 + s p(2 s - 1)) / (1/2 + x), with s = x / (x + 3)",
+        lambda q: (scaled_erfc(q) - 1) / (1 + q),
+        lambda q: (1 + q) / scaled_erfc(q),
+        (-1, 1),
+        (11, 23),
+    ),
+    relative(
+        "ERFCX_SLOPE",
+        "erfcx'(x) = -2 p((x - 3) / (x + 3)) / (1 + x)^2",
+        scaled_erfcx_slope,
+        (-1, 1),
+        (13, 26),
+    ),
+    relative(
+        "ERFINV",
+        "erfinv(x) = x p(w - 5/2), with w = -log(1 - x^2) below 5",
+        lambda t: inverse_erf_ratio(t + 2.5),
+        (-2.5, 2.5),
+        (10, 22),
+    ),
+    relative(
+        "ERFINV_TAIL",
+        "erfinv(x) = x p(sqrt(w) - 7/2), for w from 5 to 25",
+        lambda t: inverse_erf_ratio((t + 3.5) ** 2),
+        (-1.264, 1.5),
+        (11, 26),
+    ),
+    relative(
+        "ERFINV_END",
+        "erfinv(x) = x sqrt(w) p(w^(-1/4) - 5/16), for w from 25 on",
+        lambda t: inverse_erf_ratio((t + 0.3125) ** -4) * (t + 0.3125) ** 2,
+        (-0.1212, 0.1348),
+        (5, 21),
+        (0, 0.1348),
+    ),
+    relative(
+        "LGAMMA",
+        "lgamma(2 + d) = (d + 3/2) log(1 + d / 2) + d p(d / (d + 3) - 1/2), for d from -1/2 on",
+        log_gamma_excess,
+        (-0.7, 0.5),
+        (8, 18),
+    ),
+    relative(
+        "DIGAMMA",
+        "digamma(x) = log((1 + x) / (1 + z)) + (1 - z / x) p((x - 2) / (x + 2)), z being its zero",
+        digamma_excess,
+        (-1, 1),
+        (10, 22),
+    ),
+]
+FITS = {"_compiler/math": VECTOR_MATH, "_ops/special": SPECIAL}
 
 
 def alternating_peaks(errors: list[mp.mpf], level: mp.mpf, count: int) -> list[int]:
@@ -217,4 +310,6 @@ float32 and 2^-53 for float64.
 """'''
 
 if __name__ == "__main__":
-    TARGET.write_text("\n".join([HEADER, *(line for row in FITS for line in table(row)), ""]))
+    for folder in sys.argv[1:] or FITS:
+        lines = [HEADER, *(line for row in FITS[folder] for line in table(row)), ""]
+        (CORE / folder / "coefficients.py").write_text("\n".join(lines))

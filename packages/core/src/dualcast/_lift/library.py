@@ -317,6 +317,7 @@ _ELEMENTWISE = {
     np.round,
     np.around,
     np.sinc,
+    np.i0,
     np.nan_to_num,
     np.isclose,
     np.angle,

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import DTypeError
 from dualcast._base.types import DType, Value, broadcast_shapes
 from dualcast._numpy.indexing import axis_indices
-from dualcast._numpy.promotion import as_dtype, operand, result_dtype
 from dualcast._numpy.reductions import Axes, count_of, total
+from dualcast._numpy.special import real_operands
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, cast, scale, select
 from dualcast._ops.reductions import max_
@@ -22,12 +21,7 @@ from dualcast._trace.placement import placing
 
 def _floats(who: str, *arrays: Any) -> tuple[list[Value], DType]:
     """The values in one shape and dtype to work in, and the dtype of the result."""
-    operands = [operand(x) for x in arrays]
-    dtype = result_dtype(operands)
-    if dtype.kind not in "biuf":
-        raise DTypeError(f"{who} got {dtype} values", "pass real numbers")
-    dtype = dtype if dtype.kind == "f" else np.dtype(np.float64)
-    values = [as_dtype(x, np.promote_types(dtype, np.float32)) for x in operands]
+    values, dtype = real_operands(who, arrays)
     shape = broadcast_shapes([x.shape for x in values], who)
     return [broadcast_to(x, shape) for x in values], dtype
 

@@ -13,6 +13,7 @@ import numpy as np
 from dualcast._backend.places import Resident
 from dualcast._base.types import BOOL, Value
 from dualcast._ops.chain import MINUS_ONE, ONE, Scalar, Selecting, add, select
+from dualcast._ops.composite import Composite
 from dualcast._trace.levels import Tracer
 
 _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
@@ -48,19 +49,10 @@ def _over_squared_length(x: Value, a: Value, b: Value) -> Value:
     return x / length / length
 
 
-def digamma(x: Value) -> Value:
-    """The slope of ``lgamma``: reflection, ten steps of recurrence, then Stirling's series."""
-    reflected = less(x, 0)
-    z = select(reflected, 1 - x, x)
-    steps = sum(1 / (z + k) for k in range(10))
-    z = z + 10
-    w = 1 / (z * z)
-    series: Value = 0.0
-    for coefficient in (1 / 12, -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12):
-        series = (series + coefficient) * w
-    value = log(z) - 0.5 / z - series - steps
-    return select(reflected, value - math.pi / tan(math.pi * (x - rint(x))), value)
-
+# The slopes that need formulas of their own, which are in the package ``special``.
+gaussian = Composite("gaussian")
+digamma = Composite("digamma")
+logistic_slope = Composite("logistic_slope")
 
 stop_gradient = Scalar("stop_gradient", None)
 stop_gradient.keeps_operands = True  # its output is its operand
@@ -119,7 +111,7 @@ log = Scalar("log", lambda y, x: 1 / x)
 log2 = Scalar("log2", lambda y, x: 1 / (x * _LN2))
 log10 = Scalar("log10", lambda y, x: 1 / (x * _LN10))
 log1p = Scalar("log1p", lambda y, x: 1 / (1 + x))
-logistic = Scalar("logistic", lambda y, x: y * (1 - y))
+logistic = Scalar("logistic", lambda y, x: logistic_slope(x))
 logaddexp = Scalar("logaddexp", lambda y, a, b: logistic(a - b), lambda y, a, b: logistic(b - a))
 
 sin = Scalar("sin", lambda y, x: cos(x))
@@ -139,8 +131,8 @@ tanh = Scalar("tanh", lambda y, x: 1 - y * y)
 arcsinh = Scalar("arcsinh", lambda y, x: 1 / hypot(x, 1))
 arccosh = Scalar("arccosh", lambda y, x: 1 / (sqrt(x - 1) * sqrt(x + 1)))
 arctanh = Scalar("arctanh", lambda y, x: 1 / ((1 - x) * (1 + x)))
-erf = Scalar("erf", lambda y, x: _ERF_SLOPE * exp(-x * x))
-erfc = Scalar("erfc", lambda y, x: -_ERF_SLOPE * exp(-x * x))
+erf = Scalar("erf", lambda y, x: _ERF_SLOPE * gaussian(x))
+erfc = Scalar("erfc", lambda y, x: -_ERF_SLOPE * gaussian(x))
 lgamma = Scalar("lgamma", lambda y, x: digamma(x))
 gamma = Scalar("gamma", lambda y, x: y * digamma(x))
 

@@ -21,10 +21,20 @@ from dualcast._compiler.math import (
     powers,
     trigonometric,
 )
-from dualcast._compiler.math.primitives import libm
+from dualcast._compiler.math.primitives import fma, libm
 from dualcast._interp.stage import trace_closed
 from dualcast._ir.graph import Graph
 from dualcast._ops import scalar
+from dualcast._ops.chain import select
+from dualcast._ops.composite import COMPOSITES
+from dualcast._ops.special.error import GAUSSIANS
+from dualcast._ops.special.gamma import log_gamma_of_positive
+from dualcast._ops.special.steps import multiply_add
+
+
+def _lgamma(x: Value) -> Value:
+    return select(scalar.less(0, x), log_gamma_of_positive(x), libm(x, function="lgamma"))
+
 
 _DEFINITIONS: dict[str, Callable[..., Value]] = {
     "exp": exponential.exp,
@@ -57,8 +67,14 @@ _DEFINITIONS: dict[str, Callable[..., Value]] = {
     "fmod": division.fmod,
     "remainder": division.remainder,
     "floor_divide": division.floor_divide,
-    "lgamma": functools.partial(libm, function="lgamma"),
+    "lgamma": _lgamma,
     "gamma": functools.partial(libm, function="tgamma"),
+    # The composites that a kernel can do better than by their formulas.
+    multiply_add.name: fma,
+    **{
+        row.name: functools.partial(error_function.exp_of_square, rate=rate)
+        for row, rate in GAUSSIANS.items()
+    },
 }
 
 
@@ -66,10 +82,12 @@ _DEFINITIONS: dict[str, Callable[..., Value]] = {
 def definition(name: str, dtype: DType) -> Graph | None:
     """The scalar graph of the row ``name`` in float32 or float64; None if it is a basic one.
 
-    The graph holds only basic primitives and those of :mod:`.primitives`.
+    The graph holds only basic primitives and those of :mod:`.primitives`, except that the
+    special functions may hold any other row.
     """
     dtype = np.dtype(dtype)
-    if name not in _DEFINITIONS or dtype not in (np.float32, np.float64):
+    if not (name in _DEFINITIONS or name in COMPOSITES) or dtype not in (np.float32, np.float64):
         return None
-    types = [ArrayType((), dtype)] * len(getattr(scalar, name).slopes)
-    return trace_closed(lambda *args: [_DEFINITIONS[name](*args)], types)
+    row = COMPOSITES.get(name) or getattr(scalar, name)
+    formula = _DEFINITIONS.get(name) or row.formula
+    return trace_closed(lambda *args: [formula(*args)], [ArrayType((), dtype)] * len(row.slopes))

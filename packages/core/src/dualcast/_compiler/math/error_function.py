@@ -5,10 +5,11 @@ from __future__ import annotations
 from dualcast._base.types import Value
 from dualcast._compiler.math import coefficients
 from dualcast._compiler.math.exponential import exp_in_range, exp_of_sum, rescale
-from dualcast._compiler.math.floats import at_most, by_width, polynomial
+from dualcast._compiler.math.floats import polynomial
 from dualcast._compiler.math.primitives import fma
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import absolute, copysign, less
+from dualcast._ops.special.steps import at_most, by_width
 
 
 def erf(x: Value) -> Value:
@@ -18,11 +19,21 @@ def erf(x: Value) -> Value:
     return copysign(select(less(a, 1), near_zero, near_one), x)
 
 
+def _gaussian_parts(x: Value, rate: float) -> tuple[Value, Value, Value]:
+    """The size of x, and ``exp(rate * x^2)`` as operands for ``rescale``."""
+    a = at_most(absolute(x), by_width(x, 10.5, 28) / abs(rate) ** 0.5)  # beyond, it is 0 or inf
+    scaled = a * rate
+    exponent = scaled * a
+    return a, *exp_of_sum(exponent, fma(scaled, a, -exponent))
+
+
+def exp_of_square(x: Value, rate: float) -> Value:
+    return rescale(*_gaussian_parts(x, rate)[1:])
+
+
 def erfc(x: Value) -> Value:
     """exp(-x^2) / (1 + 2 x), times a factor near 1 that is smooth in (x - 3) / (x + 3)."""
-    a = at_most(absolute(x), by_width(x, 10.5, 28))  # from there on it rounds to 0
-    square = a * a
-    gaussian, bits = exp_of_sum(-square, fma(-a, a, square))
+    a, gaussian, bits = _gaussian_parts(x, -1)
     excess = polynomial(fma(a / (a + 3), 2, -1), coefficients.ERFC)
     # A second look at the quotient removes the roundings of the numerator and the denominator.
     inverse = 1 / fma(a, 2, 1)

@@ -10,9 +10,6 @@ import math
 from dualcast._base.types import Value
 from dualcast._compiler.math import coefficients
 from dualcast._compiler.math.floats import (
-    at_most,
-    by_width,
-    clamp,
     exponent_bias,
     fraction_bits,
     from_bits,
@@ -24,6 +21,7 @@ from dualcast._compiler.math.floats import (
 from dualcast._compiler.math.primitives import fma
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import absolute, copysign, left_shift, less
+from dualcast._ops.special.steps import at_most, by_width, clamp
 
 LN2, LOG2_E = math.log(2), 1 / math.log(2)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -11,9 +11,7 @@ from dualcast._base.types import Value
 from dualcast._compiler.math.primitives import bitcast, fma
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import left_shift, less, right_shift
-
-#: Constants for each dtype, by its name.
-Table = Mapping[str, Sequence[float]]
+from dualcast._ops.special import steps
 
 
 def fraction_bits(x: Value) -> int:
@@ -22,10 +20,6 @@ def fraction_bits(x: Value) -> int:
 
 def exponent_bias(x: Value) -> int:
     return np.finfo(x.dtype).maxexp - 1
-
-
-def by_width(x: Value, single: float, double: float) -> float:
-    return single if x.dtype.itemsize == 4 else double
 
 
 def to_bits(x: Value) -> Value:
@@ -42,29 +36,11 @@ def choose(condition: Value, a: float, b: float, like: Value) -> Value:
     return select(condition, like.dtype.type(a), b)
 
 
-# These keep a NaN as ``minimum`` and ``maximum`` do, but each is one instruction.
-def at_most(x: Value, high: float) -> Value:
-    return select(less(high, x), high, x)
-
-
-def clamp(x: Value, low: float, high: float) -> Value:
-    return at_most(select(less(x, low), low, x), high)
-
-
 def horner(x: Value, coefficients: Sequence[Value]) -> Value:
-    """The polynomial with these coefficients, lowest power first."""
-    if len(coefficients) > 9:
-        # A long chain waits on latency, so its small tail runs as two chains side by side.
-        square = x * x
-        even, odd = horner(square, coefficients[3::2]), horner(square, coefficients[4::2])
-        coefficients = [*coefficients[:3], fma(odd, x, even)]
-    total = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = fma(total, x, coefficient)
-    return total
+    return steps.horner(x, coefficients, fma)
 
 
-def polynomial(x: Value, table: Table, *leading: float) -> Value:
+def polynomial(x: Value, table: steps.Table, *leading: float) -> Value:
     """The table's polynomial, after any ``leading`` coefficients."""
     return horner(x, [*leading, *table[x.dtype.name]])
 

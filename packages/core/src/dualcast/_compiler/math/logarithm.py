@@ -17,10 +17,11 @@ from dualcast._compiler.math.exponential import (
     exp_of_sum,
     rescale,
 )
-from dualcast._compiler.math.floats import at_most, choose, fraction_bits, horner, polynomial, split
+from dualcast._compiler.math.floats import choose, fraction_bits, horner, polynomial, split
 from dualcast._compiler.math.primitives import fma
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import absolute, copysign, equal, less, sqrt
+from dualcast._ops.special.steps import at_most
 
 _LOG10_2_PARTS = {
     "float32": (0.3010300099849701, -1.432098888e-08),

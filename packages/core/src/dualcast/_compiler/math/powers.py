@@ -8,9 +8,7 @@ from dualcast._base.types import Value
 from dualcast._compiler.math import coefficients
 from dualcast._compiler.math.exponential import exp_limit, exp_of_sum, rescale
 from dualcast._compiler.math.floats import (
-    by_width,
     choose,
-    clamp,
     exponent_bias,
     horner,
     nearest,
@@ -22,6 +20,7 @@ from dualcast._compiler.math.logarithm import log_as_sum, with_edges
 from dualcast._compiler.math.primitives import fma
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import absolute, copysign, equal, isinf, less, not_equal, rint, sqrt
+from dualcast._ops.special.steps import by_width, clamp
 
 
 def _power_of_magnitude(a: Value, p: Value) -> Value:

@@ -8,29 +8,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Sequence
 
 from dualcast._base.types import Value
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, select
 from dualcast._ops.composed.table import composes
-
-#: The Bernoulli numbers B2, B4, ...
-_BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)
-#: From here on, Stirling's series with those terms is exact in float64.
-_LARGE = 9.5
-
-
-def _by_width(x: Value, single: int, double: int) -> int:
-    return single if x.dtype.itemsize == 4 else double
-
-
-def _horner(x: Value, coefficients: Sequence[float]) -> Value:
-    """The polynomial with these coefficients, lowest power first."""
-    total: Value = coefficients[-1]
-    for coefficient in reversed(coefficients[:-1]):
-        total = add(s.multiply(total, x), coefficient)
-    return total
+from dualcast._ops.special.gamma import BERNOULLI, LARGE, stirling
+from dualcast._ops.special.steps import by_width, horner
 
 
 def _product(*factors: Value) -> Value:
@@ -56,9 +40,9 @@ def _cbrt(x: Value) -> Value:
 
 def _erf_near_zero(x: Value) -> Value:
     """Taylor's series, for ``abs(x) <= 1/2``."""
-    terms = range(_by_width(x, 6, 13))
+    terms = range(by_width(x, 6, 13))
     series = [2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1)) for k in terms]
-    return add(x, s.multiply(x, _horner(s.square(x), [series[0] - 1, *series[1:]])))
+    return add(x, s.multiply(x, horner(s.square(x), [series[0] - 1, *series[1:]])))
 
 
 def _erfc_far_out(size: Value) -> Value:
@@ -66,13 +50,13 @@ def _erfc_far_out(size: Value) -> Value:
 
     The integral is ``erfc(x) = x exp(-x^2) / pi * integral of exp(-t^2) / (t^2 + x^2) dt``.
     """
-    x = s.minimum(size, _by_width(size, 11, 28))  # from there on it rounds to 0
+    x = s.minimum(size, by_width(size, 11, 28))  # from there on it rounds to 0
     square, total = s.square(x), 0.0
-    for k in range(_by_width(x, 8, 13), 0, -1):
+    for k in range(by_width(x, 8, 13), 0, -1):
         total = add(total, s.divide(math.exp(-k * k / 4) / math.pi, add(square, k * k / 4)))
     total = add(s.multiply(total, x), s.divide(0.5 / math.pi, x))
     # The exponential magnifies any rounding of x^2, so x is cut into a part whose square is exact.
-    grid = _by_width(x, 1 << 8, 1 << 20)
+    grid = by_width(x, 1 << 8, 1 << 20)
     high = s.divide(s.floor(s.multiply(x, grid)), grid)
     total = add(total, s.multiply(total, s.expm1(s.multiply(s.subtract(high, x), add(high, x)))))
     total = s.multiply(total, s.exp(s.negative(s.square(high))))
@@ -102,7 +86,7 @@ def _log_gamma_series() -> list[float]:
     def zeta_less_one(k: int, n: int = 30) -> float:
         """The sum up to ``n``, and Euler and Maclaurin's formula for the rest."""
         terms = [*(i**-k for i in range(2, n)), n ** (1 - k) / (k - 1), n**-k / 2]
-        for j, number in enumerate(_BERNOULLI, 1):
+        for j, number in enumerate(BERNOULLI, 1):
             rising = math.prod(range(k, k + 2 * j - 1))
             terms.append(number / math.factorial(2 * j) * rising * n ** (1 - k - 2 * j))
         return math.fsum(terms)
@@ -112,19 +96,13 @@ def _log_gamma_series() -> list[float]:
 
 
 def _near_two(x: Value) -> tuple[Value, Value, Value]:
-    """``(g, up, down)`` with ``gamma(x) = exp(g) * up / down``, from -1/2 to ``_LARGE``."""
+    """``(g, up, down)`` with ``gamma(x) = exp(g) * up / down``, from -1/2 to ``LARGE``."""
     whole = s.rint(x)
     t = s.subtract(x, whole)
-    g = s.multiply(t, _horner(t, _log_gamma_series()[: _by_width(x, 12, 27)]))
-    up = _product(*[select(s.less(k, whole), add(t, k), 1.0) for k in range(2, math.ceil(_LARGE))])
+    g = s.multiply(t, horner(t, _log_gamma_series()[: by_width(x, 12, 27)]))
+    up = _product(*[select(s.less(k, whole), add(t, k), 1.0) for k in range(2, math.ceil(LARGE))])
     down = select(s.less(whole, 1), s.multiply(x, add(x, 1)), select(s.less(whole, 2), x, 1.0))
     return g, up, down
-
-
-def _stirling(x: Value) -> Value:
-    """What ``lgamma(x)`` has beyond ``(x - 1/2) log(x) - x + log(2 pi) / 2``."""
-    series = [number / (2 * j * (2 * j - 1)) for j, number in enumerate(_BERNOULLI, 1)]
-    return s.divide(_horner(s.divide(1, s.square(x)), series[: _by_width(x, 3, 8)]), x)
 
 
 def _reflection(x: Value) -> tuple[Value, Value, Value]:
@@ -139,12 +117,12 @@ def _reflection(x: Value) -> tuple[Value, Value, Value]:
 @composes(s.gamma, "f")
 def _gamma(x: Value) -> Value:
     reflected, a, sine = _reflection(x)
-    a = s.minimum(a, _by_width(x, 45, 200))  # from there on it is infinite, or 0 when reflected
+    a = s.minimum(a, by_width(x, 45, 200))  # from there on it is infinite, or 0 when reflected
     g, up, down = _near_two(a)
     # The result is the product of two parts, each of which is finite where the whole is not.
-    small, root = s.less(a, _LARGE), s.power(a, s.multiply(s.subtract(a, 0.5), 0.5))
+    small, root = s.less(a, LARGE), s.power(a, s.multiply(s.subtract(a, 0.5), 0.5))
     large = _product(root, s.exp(s.negative(a)), math.sqrt(2 * math.pi))
-    large = add(large, s.multiply(large, s.expm1(_stirling(a))))
+    large = add(large, s.multiply(large, s.expm1(stirling(a))))
     first = select(small, s.divide(s.multiply(s.exp(g), up), down), large)
     second = select(small, 1.0, root)
     mirror = s.divide(s.divide(math.pi, _product(a, sine, first)), second)
@@ -158,8 +136,8 @@ def _lgamma(x: Value) -> Value:
     g, up, down = _near_two(a)
     small = add(g, s.subtract(s.log(up), s.log(s.absolute(down))))
     large = s.multiply(s.subtract(a, 0.5), s.subtract(s.log(a), 1))
-    large = add(large, add(_stirling(a), (math.log(2 * math.pi) - 1) / 2))
-    value = select(s.less(a, _LARGE), small, large)
+    large = add(large, add(stirling(a), (math.log(2 * math.pi) - 1) / 2))
+    value = select(s.less(a, LARGE), small, large)
     mirror = s.subtract(s.log(s.divide(math.pi, s.absolute(s.multiply(a, sine)))), value)
     is_pole = s.bitwise_and(reflected, s.equal(x, s.floor(x)))
     return select(is_pole, math.inf, select(reflected, mirror, value))
