@@ -10,6 +10,7 @@ from dualcast._api.derivatives import grad, hessian, hvp, jacobian, jvp, value_a
 from dualcast._api.duals import Dual
 from dualcast._api.flow import cond, scan, while_loop
 from dualcast._api.module import Module
+from dualcast._api.roots import root
 from dualcast._api.scalar_rules import scalar_rule
 from dualcast._api.sparse import sparse_jacobian
 from dualcast._api.streams import seed
@@ -78,6 +79,7 @@ __all__ = [
     "load",
     "no_commit",
     "random",
+    "root",
     "save",
     "scalar_rule",
     "scan",

@@ -1,0 +1,114 @@
+"""``root``: a solution of equations, with the derivative that the equations give it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from dualcast._api.staging import Template, stage_function, with_cells_read
+from dualcast._api.wrapper import call_user, liftable, require_callable
+from dualcast._base.errors import DTypeError, NoRuleError, ShapeError, StateError
+from dualcast._base.trees import map_leaves
+from dualcast._base.types import is_complex, is_inexact
+from dualcast._ir.graph import Graph
+from dualcast._lift import differentiable_math
+from dualcast._lift.foreign import Lent
+from dualcast._linalg.implicit import implicit
+from dualcast._ops.higher import all_sum
+from dualcast._trace.boundary import Signature
+from dualcast._trace.cells import Frame
+from dualcast._trace.levels import innermost, top_level
+from dualcast._trace.pairs import flat_parts, regrouped
+from dualcast._trace.placement import placing
+
+
+def root(residual: Callable[..., Any], x: Any, *args: Any) -> Any:
+    """``x``, with the implicit derivative that ``residual(x, *args) == 0`` gives it.
+
+    It does not solve the equations, nor test that ``x`` does. However ``x`` was found, that has no
+    part in the derivative, which is in ``args`` and in all that ``residual`` captures, to any
+    order. Where the Jacobian in ``x`` is singular, the derivative is NaN or infinite.
+
+    Args:
+        residual: a pure function, whose result has as many numbers as ``x``.
+        x: a number, an array or a tree of them.
+    """
+    # The lifter reads this line too. In a closure, the arguments may be anything that it models.
+    return _root(lambda unknowns: residual(unknowns, *args), x, residual)
+
+
+@liftable
+@placing
+def _root(equations: Callable[[Any], Any], x: Any, residual: Any) -> Any:
+    require_callable(residual, "root")
+    template, values = Template.of(_as_floats(x), lambda leaf: True)
+    _require_floats(template.signatures, "x")
+    if innermost.get() is None and top_level(values) is None:
+        with Frame() as frame:
+            misses = _as_floats(call_user(equations, template.build(values)))
+            result, outs = Template.of(misses, lambda leaf: True)
+        _require_system(template, result, bool(frame.writes().keys() - frame.born))
+        if top_level(outs) is None:  # a Dual made by hand needs no transform
+            return template.build(values)
+    with contextlib.nullcontext() if type(residual) is Lent else differentiable_math(residual):
+        staged = stage_function(
+            lambda unknowns: _as_floats(equations(unknowns)),
+            template,
+            "root",
+            examples=values,
+            is_traced=lambda leaf: True,
+        )
+    _require_system(template, staged.result, bool(staged.writes))
+    _require_one_process(staged.graph)
+    unknowns = flat_parts(values)
+    if _count(template.signatures):
+        unknowns = implicit(staged.graph, unknowns, staged.operands(values)[len(unknowns) :])
+    return template.build(regrouped(unknowns, values))
+
+
+def _as_floats(tree: Any) -> Any:
+    return map_leaves(lambda x: float(x) if type(x) is int else x, with_cells_read(tree))
+
+
+def _count(leaves: Sequence[Signature]) -> int:
+    return sum(math.prod(leaf.shape) * (1 + is_complex(leaf)) for leaf in leaves)
+
+
+def _require_floats(leaves: Sequence[Signature], what: str) -> None:
+    for leaf in leaves:
+        if not is_inexact(leaf):
+            raise DTypeError(
+                f"root needs floats, but {what} holds {leaf.dtype}",
+                "write an equation a == b as a - b, and convert x with x.astype(float)",
+            )
+
+
+def _require_system(unknowns: Template, result: Template, writes: bool) -> None:
+    if writes:
+        raise StateError(
+            "the residual of a root writes to a cell or draws random numbers",
+            "draw the numbers first and pass them in, and put modules in eval() mode",
+        )
+    _require_floats(result.signatures, "the residual's result")
+    counts = _count(result.signatures), _count(unknowns.signatures)
+    if counts[0] != counts[1]:
+        found, wanted = (
+            ", ".join(str(leaf.type) for leaf in tree.signatures) or "nothing"
+            for tree in (result, unknowns)
+        )
+        raise ShapeError(
+            f"root got {counts[0]} real equations for {counts[1]} real unknowns: the residual "
+            f"returned {found}, and x is {wanted}",
+            "return one number for each in x, without summing them; if x is the same for all "
+            "elements of the arguments, pass np.broadcast_to(x, shape)",
+        )
+
+
+def _require_one_process(residual: Graph) -> None:
+    if all_sum in residual.primitives:
+        raise NoRuleError(
+            "the residual of a root takes a sum over processes, so no process has its Jacobian",
+            "take the sums before root, and pass them in",
+        )
