@@ -34,6 +34,7 @@ class Normalising(Maker):
 def test_random_graphs(monkeypatch):
     monkeypatch.setattr(passes, "_LARGE_BYTES", 64)
     monkeypatch.setattr(passes, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(passes, "_PAGE_BYTES", 16)
     in_blocks = 0
     for seed in SEEDS:
         (_, args), spy = random_case(seed, lengths=(3, 7, 13, 17, 33)), Spy()

@@ -1,4 +1,4 @@
-"""Products that are merged, cut into tiles or done directly give the interpreter's results.
+"""Products that are summed first, merged, tiled or done directly give the interpreter's results.
 
 ``DUALCAST_TEST_SEEDS=start:stop`` runs another range of seeds.
 """
@@ -16,7 +16,7 @@ from compiler.graphs import Maker, Spy, assert_same, graph_of, in_some_layout, r
 from dualcast._compiler import direct, merging, unfolding
 from dualcast._compiler.program import compile_graph
 from dualcast._ops import structure as st
-from dualcast._ops.chain import cast
+from dualcast._ops.chain import cast, scale
 from dualcast._ops.reductions import matmul
 from dualcast._trace.handles import handle
 from dualcast.extend import routine
@@ -140,6 +140,16 @@ def test_a_direct_product_gives_no_selection_zero(terms):
         return [matmul(st.windows(x, axis=0, size=terms), w)]
 
     assert_same(function, np.zeros(50), -np.ones((terms, 1)), zeros_too=True)
+
+
+@pytest.mark.parametrize("axes", [(1,), (2,), (0, 1), (1, 2), (0, 1, 2)])
+@pytest.mark.parametrize("sign", [lambda y: y, lambda y: scale(y, -1.0)])
+@pytest.mark.parametrize("shapes", [[(3, 9, 5), (3, 5, 7)], [(9, 5), (3, 5, 7)]])
+def test_a_product_that_is_only_summed_is_never_made(axes, sign, shapes):
+    function = lambda a, b: [st.sum_(sign(matmul(a, b)), axes=axes)]
+    args, spy = [whole_numbers(random.Random(0), shape) for shape in shapes], Spy()
+    assert_same(function, *args, backend=spy, zeros_too=True)
+    assert all(1 in product.shape[-2:] for product in spy.steps(routine.Product))
 
 
 def test_the_thread_count_changes_no_bit(monkeypatch):

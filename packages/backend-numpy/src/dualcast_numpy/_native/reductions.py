@@ -22,11 +22,6 @@ COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 VECTORS_IN_A_RUN = 16
 
 
-def accumulator_dtype(op: str, dtype: DType) -> DType:
-    """Sums of float32 run in float64, so that they do not drift."""
-    return np.dtype(np.float64) if op == "sum" and dtype.kind == "f" else dtype
-
-
 def neutral(op: str, dtype: DType) -> np.generic:
     if op == "sum":
         return dtype.type(-0.0)
@@ -47,11 +42,14 @@ class Totals:
     def __init__(self, tile: Tile, statement: kernel.Reduce) -> None:
         self.tile, self.b, self.op = tile, tile.b, statement.op
         self.dtype = statement.value.dtype
-        self.wide = accumulator_dtype(self.op, self.dtype)
         self.place = tile.place(statement.at, reduced=True)
         self.origin = tile.origin(statement.buffer, self.dtype, self.place)
         self.along = self.place.along.number == 0
         self.down = self.place.down.number == 0
+        is_one_run = not self.down and tile.tiling.shape[-1] <= VECTORS_IN_A_RUN * tile.lanes
+        drifts = self.op == "sum" and self.dtype.kind == "f" and not is_one_run
+        #: Long sums of float32 run in float64.
+        self.wide = np.dtype(np.float64) if drifts else self.dtype
         self.start = operations.literal(neutral(self.op, self.wide), tile.lanes)
         self.total = self.b.variable(self.start)
         self.nothing = operations.literal(neutral(self.op, self.dtype), tile.lanes)

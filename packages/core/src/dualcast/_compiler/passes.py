@@ -5,6 +5,7 @@ Cut into blocks that fit a core's cache, it reads and writes main memory only on
 
 from __future__ import annotations
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -23,6 +24,8 @@ from dualcast._ops.reductions import matmul
 _LARGE_BYTES = 1 << 19
 #: The size of one array's block, if rows are that short; and the longest row.
 _BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 16, 1 << 18
+#: A block is in pieces unless its axis is the first. Shorter ones than this defeat prefetching.
+_PAGE_BYTES = 4096
 #: Each family takes a walk over the graph.
 _MOST_FAMILIES = 256
 
@@ -71,7 +74,8 @@ def with_passes_joined(graph: Graph, dtypes: Collection[DType], workers: int) ->
 def _block_size(thread: Thread, workers: int) -> int | None:
     var, axis = thread.axes[0]
     row = bytes_of([var]) // var.shape[axis]
-    size = max(_BLOCK_BYTES // row, 1)
+    run = math.prod(var.shape[axis + 1 :]) * var.dtype.itemsize
+    size = max(_BLOCK_BYTES // row, min(_PAGE_BYTES // run, _LONGEST_ROW_BYTES // row), 1)
     suits = row <= _LONGEST_ROW_BYTES and var.shape[axis] >= 2 * workers * size
     return size if suits and axis < len(var.shape) - 1 else None
 

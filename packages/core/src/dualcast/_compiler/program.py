@@ -24,6 +24,7 @@ from dualcast._compiler.merging import with_batches_merged
 from dualcast._compiler.passes import with_passes_joined
 from dualcast._compiler.rewrite import simplify
 from dualcast._compiler.stepping import Attempt
+from dualcast._compiler.summing import with_sums_ahead
 from dualcast._compiler.unfolding import with_products_in_tiles
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
@@ -95,7 +96,7 @@ def _checked(
 
 def _simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
     graph = trimmed(simplify(graph, dtypes))
-    for rewrite in (with_direct_products, with_batches_merged):
+    for rewrite in (with_sums_ahead, with_direct_products, with_batches_merged):
         if (rewritten := rewrite(graph)) != graph:
             graph = simplify(rewritten, dtypes)
     return graph
