@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-from dualcast._numpy import dispatch, special, ufuncs
+from dualcast._numpy import dispatch, series, special, ufuncs  # noqa: F401  (series registers)
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 HEAD = """\
@@ -20,7 +20,9 @@ These work on traced arrays. [NumPy on traced arrays](numpy.md) says how they be
 
 def registered():
     """Each supported function, by its full name."""
-    found = {dispatch.name_of(f): f for f in (*dispatch.FUNCTIONS, *ufuncs._FORMULAS)}
+    found = {
+        dispatch.name_of(f): f for f in (*dispatch.FUNCTIONS, *dispatch.BY_VALUE, *ufuncs._FORMULAS)
+    }
     return found | {f"scipy.special.{n}": getattr(scipy.special, n) for n in special._FORMULAS}
 
 

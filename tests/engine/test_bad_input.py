@@ -28,7 +28,7 @@ MISTAKES = {
     "tuple loss": (lambda x: (x[0], x[1]), dc.ShapeError, r"scalar loss[\s\S]*has_aux"),
     "no loss": (lambda x: None, dc.ShapeError, "scalar loss.*None"),
     "counted loss": (lambda x: np.sum(x > 0), dc.DTypeError, "floating-point loss"),
-    "function": (lambda x: np.unwrap(x).sum(), dc.NoRuleError, r"unwrap[\s\S]*custom_jvp"),
+    "function": (lambda x: np.emath.log(x).sum(), dc.NoRuleError, r"log[\s\S]*custom_jvp"),
     "ufunc": (lambda x: scipy.special.zeta(x + 1, 1).sum(), dc.NoRuleError, r"[\s\S]*scalar_rule"),
     "escaped": (lambda x: x[0] * escaped(), dc.EscapedTracerError, r"escaped[\s\S]*dc\.State"),
     "escaped result": (lambda x: escaped(), dc.EscapedTracerError, "escaped"),

@@ -93,6 +93,7 @@ class Row:
         static: false if shapes depend on the data, so that ``jit`` and ``vmap`` must refuse.
         devices: whether it also runs on a device.
         unusual: whether it also runs on integers, ties, NaN, empty arrays and the like.
+        same_poles: false if it may give infinity there where NumPy gives NaN, or the reverse.
     """
 
     expressions: tuple[str, ...]
@@ -103,6 +104,7 @@ class Row:
     static: bool = True
     devices: bool = True
     unusual: bool = True
+    same_poles: bool = True
 
     def __str__(self):
         return ", ".join(self.expressions)

@@ -126,9 +126,9 @@ def test_a_long_chain_of_views():
 def test_a_view_made_by_a_function_without_a_rule_is_never_stale():
     def f(x):
         z = dnp.zeros((2, 2, 2))
-        rolled = np.rollaxis(z, 2)
+        view = np.ravel(z, "K")
         z[0] = x
-        return rolled.sum()
+        return view.sum()
 
     with pytest.raises(dc.TracingError, match="memory layout"):
         dc.grad(f)(1.0)

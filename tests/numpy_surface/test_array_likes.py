@@ -83,7 +83,7 @@ def test_every_name_is_numpys_own_or_wraps_it():
     names = {}
     exec("from dualcast.numpy import *", names)
     assert names.keys() >= {name for name in np.__all__ if not name.startswith("__")}
-    for name in set(dnp.__all__) - {"linalg", "fft"}:
+    for name in set(dnp.__all__) - {"linalg", "fft", "polynomial", "vectorize"}:
         ours = names[name]
         assert ours is getattr(np, name) or ours.__wrapped__ is getattr(np, name), name
     assert (dnp.__version__, dnp.ndarray, dnp.sin) == (np.__version__, np.ndarray, np.sin)
@@ -91,7 +91,7 @@ def test_every_name_is_numpys_own_or_wraps_it():
     assert not hasattr(dnp, "no_such_function")
 
 
-@pytest.mark.parametrize("name", ["random", "lib.stride_tricks", "polynomial.legendre"])
+@pytest.mark.parametrize("name", ["random", "lib.stride_tricks", "polynomial.polyutils"])
 def test_submodules_are_numpys(name):
     ours = importlib.import_module(f"dualcast.numpy.{name}")
     assert ours is importlib.import_module(f"numpy.{name}")

@@ -64,22 +64,18 @@ def test_whatever_would_drop_a_derivative(f, fix, transform):
 
 
 WITHOUT_RULE = [
-    (lambda x: np.einsum("ij->j", x), "numpy.einsum"),
-    (lambda x: np.unique(x), "numpy.unique"),
-    (lambda x: np.nextafter(x, 0), "numpy.nextafter"),
+    (lambda x: np.emath.sqrt(x), "sqrt"),
+    (lambda x: np.shares_memory(x, X), "numpy.shares_memory"),
     (lambda x: scipy.special.j0(x), "j0"),
-    (lambda x: np.add.reduceat(x, [0]), "numpy.add.reduceat"),
-    (lambda x: np.multiply.at(x.copy(), 0, 2), "numpy.multiply.at"),
+    (lambda x: scipy.special.hyp0f1.reduce(x), "hyp0f1"),
     (lambda x: x.view(np.int64), "ndarray.view"),
     (lambda x: np.sin(x, where=x > 1, out=None), "where="),
-    (lambda x: np.add(x, 1, casting="no"), "casting"),
-    (lambda x: np.matmul(x, x.T, dtype=np.float32), "dtype"),
-    (lambda x: np.quantile(x, 0.5, method="lower"), "method"),
-    (lambda x: np.pad(x, 1, "mean"), "mean"),
+    (lambda x: np.add(x, 1, signature="dd->d"), "signature"),
+    (lambda x: np.matmul(x, x, axes=[(0, 1), (1, 0), (0, 1)]), "axes"),
+    (lambda x: np.sort(x, order="field"), "order"),
     (lambda x: np.pad(x, 1, "edge", constant_values=1), "constant_values"),
     (lambda x: x.reshape(-1, order="A"), "order"),
     (lambda x: np.mean(x, dtype=int), "dtype"),
-    (lambda x: np.nan_to_num(x.copy(), copy=False), "copy"),
 ]
 
 

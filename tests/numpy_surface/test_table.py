@@ -1,6 +1,7 @@
 """Every supported function and method, against plain NumPy and finite differences.
 
-``DUALCAST_TEST_EXAMPLES=50`` draws more shapes, axes and layouts for each row.
+``DUALCAST_TEST_EXAMPLES=50`` draws more shapes, axes and layouts for each row, checks second
+derivatives at each, and compiles every row.
 """
 
 import os
@@ -16,7 +17,8 @@ from numpy_surface.row import FIRST, all_rows, cases
 from tools.list_functions import PAGE, page, registered
 
 ROWS = all_rows()
-REFUSALS = (ArithmeticError, IndexError, TypeError, ValueError)
+EXAMPLES = int(os.environ.get("DUALCAST_TEST_EXAMPLES", "0"))
+REFUSALS = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 every_row = pytest.mark.parametrize("row", ROWS, ids=str)
 
 
@@ -43,7 +45,8 @@ def check_values(row, case):
 
 def check_derivatives(row, case):
     if row.order:
-        dc.testing.check_grads(row.function(case), case.laid_out(row.arguments(case)), row.order)
+        order = row.order if case is FIRST or EXAMPLES else 1
+        dc.testing.check_grads(row.function(case), case.laid_out(row.arguments(case)), order)
 
 
 def is_regular(row, case):
@@ -55,7 +58,7 @@ def is_regular(row, case):
 
 @every_row
 @settings(
-    max_examples=int(os.environ.get("DUALCAST_TEST_EXAMPLES", "3")),
+    max_examples=EXAMPLES or 2,
     derandomize=True,
     database=None,
     deadline=None,
@@ -93,9 +96,10 @@ def gradient(row):
 STATIC = [row for row in ROWS if row.static]
 
 
-@pytest.mark.parametrize("start", range(0, len(STATIC), 6))
+# Compiling is slow. On a mock device every row is staged, and its graph interpreted.
+@pytest.mark.parametrize("start", range(0, len(STATIC), 6 if EXAMPLES else 48))
 def test_under_jit(start):
-    group = STATIC[start : start + 6]  # in one compilation
+    group = STATIC[start : start + 6] if EXAMPLES else STATIC[start : start + 48 : 8]
     both = lambda row, args: (row.function()(*args), gradient(row)(*args))
     found = dc.jit(lambda *args: list(map(both, group, args)))(*[r.arguments() for r in group])
     for row, result in zip(group, found):
@@ -141,6 +145,8 @@ UNUSUAL = {
 def test_unusual_arguments(row):
     """What NumPy accepts gives NumPy's result."""
     for kind, change in UNUSUAL.items():
+        if "int" in kind and not row.static:
+            continue  # only jit and vmap trace integers
         args = [change(x) for x in row.arguments()]
         accepted, _ = sorted_by_numpy(row, FIRST, args)
         for part in accepted.parts() if accepted else ():
@@ -150,7 +156,25 @@ def test_unusual_arguments(row):
                 if kind == "empty":
                     continue  # for a median, say, NumPy warns and gives NaN
                 raise
-            assert_same(found, part.reference()(*args), (kind, str(part)), row.tolerance)
+            both = found, part.reference()(*args)
+            both = both if row.same_poles else dc.tree_map(lambda x: x + 0 * x, both)
+            assert_same(*both, (kind, str(part)), row.tolerance)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("row", [row for row in ROWS if row.unusual], ids=str)
+def test_complex_arguments(row):
+    """NumPy's result and the right derivative, or a refusal."""
+    args = [x + 0.7j * np.cos(3 * x) for x in row.arguments()]
+    accepted, _ = sorted_by_numpy(row, FIRST, args)
+    for part in accepted.parts() if accepted else ():
+        try:
+            found = reverse(part.function())(*args)
+        except (dc.DTypeError, dc.NoRuleError):
+            continue
+        assert_same(found, part.reference()(*args), str(part), 4 * row.tolerance)
+        if row.order and all(np.isfinite(x).all() for x in leaves(found)):
+            dc.testing.check_grads(part.function(), args, 1, modes=["reverse"])
 
 
 def test_every_registered_function_has_a_row():

@@ -268,7 +268,7 @@ def test_a_device_array_never_reaches_the_host_unasked():
     with pytest.raises(dc.BackendError, match="to_numpy"):
         np.asarray(x)
     with pytest.raises(dc.NoRuleError, match="to_numpy"):
-        np.histogram(x)
+        np.emath.sqrt(x)
     with pytest.raises(dc.TracingError, match="derivative would be lost"):
         dc.grad(lambda t: x.fill(t))(1.0)
     assert_close(dc.to_numpy(x), X)

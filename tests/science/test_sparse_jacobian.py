@@ -306,7 +306,7 @@ def test_on_a_device(device):
         (lambda: dc.sparse_jacobian(np.sin, sparsity=X), dc.ShapeError, "give a matrix"),
         (lambda: dc.sparse_jacobian(np.sin, sparsity=np.eye(3))(X), dc.ShapeError, r"\(12, 12\)"),
         (lambda: dc.jit(dc.sparse_jacobian(np.sin))(X), dc.TracingError, "another transform"),
-        (lambda: dc.sparse_jacobian(np.spacing)(X), dc.NoRuleError, "no derivative rule"),
+        (lambda: dc.sparse_jacobian(np.emath.sqrt)(X), dc.NoRuleError, "no derivative rule"),
     ],
 )
 def test_bad_input(call, error, words):

@@ -1,17 +1,24 @@
 """NumPy's interface on traced arrays, composed from primitives."""
 
-from dualcast._numpy import elementwise, methods, operators, products, samples, statistics
-
-# isort: split
-from dualcast._numpy import linalg
-
-__all__ = [
-    "elementwise",
-    "linalg",
-    "products",
-    "samples",
-    "statistics",
-]  # they register their functions
+from dualcast._numpy import (  # noqa: F401  (they register their functions)
+    applying,
+    einsum,
+    elementwise,
+    float_parts,
+    histograms,
+    linalg,
+    methods,
+    missing,
+    operators,
+    polynomials,
+    products,
+    quantiles,
+    questions,
+    samples,
+    standard,
+    statistics,
+)
 
 operators.install()
 methods.install()
+standard.install()

@@ -10,66 +10,74 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import placed
-from dualcast._base.errors import ShapeError
+from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._base.trees import flatten
-from dualcast._base.types import Value
+from dualcast._base.types import Shape, Value
+from dualcast._control.checks import Failure, require_none
 from dualcast._numpy import views
 from dualcast._numpy.creating import as_array
 from dualcast._numpy.dispatch import (
     implements,
     known_argument,
     require_choice,
-    unsupported_argument,
 )
 from dualcast._numpy.indexing import axis_index, index_value
 from dualcast._numpy.promotion import (
     as_dtype,
-    checked_dtype,
     equally_shaped,
     operand,
     promoted,
     result_dtype,
     value_of,
 )
-from dualcast._numpy.views import as_handle, as_lengths
+from dualcast._numpy.views import as_handle, as_lengths, cast_as
 from dualcast._ops import structure
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import broadcast_to, kept, replaced, reshape_to
-from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import handle
+from dualcast._trace.boundary import as_result, is_weak
+from dualcast._trace.handles import Traced, handle
+from dualcast._trace.levels import known
 
 
 @implements(np.concatenate)
-def concatenate(arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None) -> Any:
-    arrays = list(arrays)
-    parts = promoted(arrays)
+def concatenate(
+    arrays: Sequence[Any], /, axis: int | None = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    given = [operand(x) for x in arrays]
     if axis is None:
         # Only here does NumPy treat Python numbers as weak.
-        weakest = result_dtype([operand(x) for x in arrays])
-        parts = [as_dtype(operand(x), weakest) for x in arrays]
-        parts, axis = [reshape_to(part, (math.prod(part.shape),)) for part in parts], 0
-    result = structure.concat(*parts, axis=axis_index(axis, len(parts[0].shape)))
-    return as_result(result if dtype is None else cast(result, checked_dtype(dtype)), fresh=True)
+        weakest = result_dtype(given)
+        given = [handle(as_dtype(x, weakest)) if is_weak(x) else x for x in given]
+    parts = promoted(given)
+    if dtype is not None or casting != "same_kind":
+        parts = [cast_as(x, parts[0].dtype if dtype is None else dtype, casting) for x in given]
+    if axis is None:
+        return as_result(_in_a_row(parts), fresh=True)
+    along = axis_index(axis, len(parts[0].shape))
+    return as_result(structure.concat(*parts, axis=along), fresh=True)
 
 
 @implements(np.stack)
-def stack(arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None) -> Any:
-    parts = equally_shaped(list(arrays))
-    shape = parts[0].shape
+def stack(
+    arrays: Sequence[Any], axis: int = 0, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    values = [value_of(x) for x in arrays]
+    shape = equally_shaped([*map(handle, values)])[0].shape
     axis = axis_index(axis, len(shape) + 1)
     shape = (*shape[:axis], 1, *shape[axis:])
-    return concatenate([handle(reshape_to(part, shape)) for part in parts], axis, dtype=dtype)
+    parts = [handle(reshape_to(value, shape)) for value in values]
+    return concatenate(parts, axis, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
-def hstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
+def hstack(tup: Sequence[Any], *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     parts = [views.at_least(x, 1) for x in tup]
-    return concatenate(parts, 0 if len(parts[0].shape) == 1 else 1, dtype=dtype)
+    return concatenate(parts, 0 if parts[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
 @implements(np.vstack)
-def vstack(tup: Sequence[Any], *, dtype: Any = None) -> Any:
-    return concatenate([views.at_least(x, 2) for x in tup], dtype=dtype)
+def vstack(tup: Sequence[Any], *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return concatenate([views.at_least(x, 2) for x in tup], dtype=dtype, casting=casting)
 
 
 @implements(np.dstack)
@@ -88,13 +96,14 @@ def append(arr: Any, values: Any, axis: int | None = None) -> Any:
 
 
 @implements(np.meshgrid)
-def meshgrid(*xi: Any, indexing: str = "xy", sparse: bool = False) -> tuple[Any, ...]:
+def meshgrid(*xi: Any, copy: bool = True, indexing: str = "xy", sparse: bool = False) -> Any:
     require_choice("indexing", indexing, ("xy", "ij"))
     axes = list(range(len(xi)))
     if indexing == "xy":
         axes[:2] = axes[:2][::-1]
     grids = [views.reshape(x, replaced((1,) * len(xi), axis, -1)) for x, axis in zip(xi, axes)]
-    return tuple(grid.copy() for grid in (grids if sparse else views.broadcast_arrays(*grids)))
+    shaped = grids if sparse else views.broadcast_arrays(*grids)
+    return tuple(grid.copy() for grid in shaped) if copy else shaped
 
 
 def flat_or_axis(a: Any, axis: int | None) -> tuple[Value, int]:
@@ -112,14 +121,39 @@ def _taken(x: Value, axis: int, item: Any) -> Value:
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
     x, along = flat_or_axis(a, axis)
-    if np.result_type(operand(indices)) == np.bool_:
-        indices = operand(indices) * 1
+    return as_result(_taken(x, along, bounded(indices, x.shape[along], mode)))
+
+
+def bounded(indices: Any, length: int, mode: str) -> Any:
+    """Indices as the ``mode`` of ``take`` or ``put`` reads them."""
     require_choice("mode", mode, ("raise", "wrap", "clip"))
+    if value_of(indices).dtype == np.bool_:
+        indices = operand(indices) * 1
+    if mode == "raise" or 0 in value_of(indices).shape:
+        return indices
     if mode == "wrap":
-        indices = operand(indices) % max(x.shape[along], 1)
-    elif mode == "clip":
-        indices = np.clip(operand(indices), 0, x.shape[along] - 1)
-    return as_result(_taken(x, along, indices))
+        return operand(indices) % max(length, 1)
+    return np.clip(operand(indices), 0, length - 1)
+
+
+@implements(np.choose)
+def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
+    options = [operand(choice) for choice in choices]
+    dtype, count = result_dtype(options), len(options)
+    index, *options = views.broadcast_arrays(
+        bounded(a, count, mode), *[handle(as_dtype(option, dtype)) for option in options]
+    )
+    failure = Failure(ArgumentError, "choose got the index {}", "use no negative one, or mode=")
+    require_none(value_of(index < 0), failure, index._now)
+    return take_along_axis(stack(options), index[None], 0)[0]
+
+
+@implements(np.resize)
+def resize(a: Any, new_shape: Any) -> Any:
+    x, shape = as_handle(a), as_lengths(new_shape)
+    if not x.size:
+        return np.zeros_like(x, shape=shape)
+    return take(x, np.arange(math.prod(shape)).reshape(shape) % x.size)
 
 
 @implements(np.delete)
@@ -145,6 +179,16 @@ def block(arrays: Any) -> Any:
     return as_array(structure.gather(_in_a_row(parts), placed(order)))
 
 
+def joined_by(joiner: Any, items: Sequence[Any]) -> Any:
+    """``np.r_[items]`` or ``np.c_[items]``. The first item may be a directive."""
+    directive = [items[0]] if isinstance(items[0], str) else []
+    given = [np.r_[x] if type(x) is slice else x for x in items[len(directive) :]]
+    operands = [operand(x) for x in given]
+    parts = [placed(as_dtype(x, result_dtype(operands))) for x in operands]
+    order = joiner[(*directive, *_serial_numbers(parts))]
+    return as_result(structure.gather(_in_a_row(parts), placed(value_of(order))))
+
+
 def _serial_numbers(parts: Sequence[Value]) -> list[Any]:
     ends = itertools.accumulate(math.prod(part.shape) for part in parts)
     return [
@@ -159,14 +203,18 @@ def _in_a_row(parts: Sequence[Value]) -> Value:
 @implements(np.take_along_axis)
 def take_along_axis(arr: Any, indices: Any, axis: int | None = -1) -> Any:
     x, along = flat_or_axis(arr, axis)
-    indices = value_of(indices)
-    if len(indices.shape) != len(x.shape):
+    return as_result(index_value(x, index_along(x.shape, value_of(indices), along)))
+
+
+def index_along(shape: Shape, indices: Value, axis: int) -> tuple[Any, ...]:
+    """The index that takes ``indices`` along one axis, and keeps its place along the others."""
+    if len(indices.shape) != len(shape):
         raise ShapeError(
-            f"indices of shape {indices.shape} do not match an array of shape {x.shape}",
+            f"indices of shape {indices.shape} do not match an array of shape {shape}",
             "give them as many axes as the array, with keepdims=True or indices[..., None]",
         )
-    grid = np.ix_(*map(np.arange, x.shape))
-    return as_result(index_value(x, (*grid[:along], handle(indices), *grid[along + 1 :])))
+    grid = np.ix_(*map(np.arange, shape))
+    return (*grid[:axis], handle(indices), *grid[axis + 1 :])
 
 
 @implements(np.repeat)
@@ -195,45 +243,17 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     x = value_of(a)
     if axis is None:
         return as_array(reshape_to(value_of(roll(views.reshape(a, -1), shift, 0)), x.shape))
+    if isinstance(shift, Traced) and not shift.shape and known(shift._now) is None:
+        for along in [axis_index(which, len(x.shape)) for which in views.as_shape(axis)]:
+            length = x.shape[along]
+            x = _taken(x, along, (views.constant(np.arange(length)) - shift) % max(length, 1))
+        return as_result(x)
     for steps, which in np.broadcast(known_argument(shift), axis):
         along = axis_index(which, len(x.shape))
         cut = -int(steps) % max(x.shape[along], 1)
         halves = _taken(x, along, slice(cut, None)), _taken(x, along, slice(cut))
         x = structure.concat(*halves, axis=along)
     return as_result(x)
-
-
-@implements(np.pad)
-def pad(array: Any, pad_width: Any, mode: Any = "constant", *, constant_values: Any = None) -> Any:
-    x = value_of(array)
-    widths = np.broadcast_to(pad_width, (len(x.shape), 2)).tolist()
-    if np.min(pad_width) < 0:
-        raise ShapeError(f"cannot pad by {pad_width}", "use widths of 0 or more; slice to trim")
-    if mode == "constant":
-        fill = as_dtype(operand(0 if constant_values is None else constant_values), x.dtype)
-        return as_result(_padded(x, widths, fill))
-    if mode not in ("edge", "reflect", "symmetric", "wrap"):
-        raise unsupported_argument(np.pad, f"mode={mode!r}")
-    if constant_values is not None:
-        raise unsupported_argument(np.pad, f"constant_values with mode={mode!r}")
-    for axis, width in enumerate(widths):
-        x = _taken(x, axis, np.pad(np.arange(x.shape[axis]), width, mode))
-    return as_result(x)
-
-
-def _padded(x: Value, widths: list[list[int]], fill: Value) -> Value:
-    if not fill.shape:
-        shape = tuple(before + n + after for n, (before, after) in zip(x.shape, widths))
-        key = tuple(range(before, before + n) for n, (before, _) in zip(x.shape, widths))
-        return structure.update(broadcast_to(fill, shape), x, key=key)
-    fills = broadcast_to(fill, (len(widths), 2))
-    for axis, pair in enumerate(widths):
-        before, after = (
-            broadcast_to(structure.slice_(fills, key=(axis, side)), replaced(x.shape, axis, width))
-            for side, width in enumerate(pair)
-        )
-        x = structure.concat(before, x, after, axis=axis)
-    return x
 
 
 def _lower_triangle(x: Value, k: int) -> Value:
@@ -266,3 +286,8 @@ def diag(v: Any, k: int = 0) -> Any:
     key = (range(start, start + x.shape[0] * (size + 1), size + 1),)
     flat = structure.update(broadcast_to(x.dtype.type(0), (size * size,)), x, key=key)
     return as_result(reshape_to(flat, (size, size)))
+
+
+@implements(np.diagflat)
+def diagflat(v: Any, k: int = 0) -> Any:
+    return diag(views.reshape(v, -1), k)

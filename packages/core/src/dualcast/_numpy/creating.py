@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import Resident, here, placed
+from dualcast._backend.places import Resident, here
+from dualcast._base.errors import ArgumentError
 from dualcast._base.types import Value
+from dualcast._control.checks import Failure, require_none
 from dualcast._numpy import views
 from dualcast._numpy.dispatch import (
     implements,
@@ -18,7 +21,6 @@ from dualcast._numpy.promotion import (
     checked_dtype,
     operand,
     promotion_kinds,
-    result_dtype,
     value_of,
 )
 from dualcast._numpy.views import as_handle, as_lengths
@@ -41,34 +43,69 @@ def as_array(value: Value, *, fresh: bool = False) -> Any:
     return as_result(value, fresh=fresh) if value.shape else new_array(private(value))
 
 
-def array(object: Any, dtype: Any = None, *, copy: bool | None = True, ndmin: int = 0) -> Any:
+def _laid_out(value: Value, order: Any, *, was_dense: bool) -> Traced:
+    """A new array. Its order decides only which reshapes of it are known to be views."""
+    require_choice("order", order, views.ORDERS)
+    return new_array(value, dense=order == "C" or (order != "F" and was_dense))
+
+
+# A traced array has no subclasses, so ``subok`` gives the same either way.
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: Any = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+) -> Any:
     x = operand(object)
     is_array = isinstance(object, Traced) and not object._is_scalar()
     if not copy and is_array and (dtype is None or x.dtype == dtype):
-        return views.at_least(x, ndmin)
+        require_choice("order", order, views.ORDERS)
+        either_way = order == "F" or (order == "C" and not x._dense)
+        return views.at_least(maybe_view(x, x._now) if either_way else x, ndmin)
+    if copy is not None and not copy:
+        raise ArgumentError("copy=False, but this conversion needs a copy", "use copy=None")
     value = value_of(x) if dtype is None else as_dtype(x, checked_dtype(dtype))
-    return views.at_least(new_array(private(value), dense=x is not object), ndmin)
+    dense = x is not object or getattr(x, "_dense", False)
+    return views.at_least(_laid_out(private(value), order, was_dense=dense), ndmin)
 
 
-def asarray(a: Any, dtype: Any = None, *, copy: bool | None = None) -> Any:
-    return array(a, dtype, copy=copy)
+@implements(np.asarray, np.asanyarray)
+def asarray(a: Any, dtype: Any = None, order: Any = None, *, copy: bool | None = None) -> Any:
+    return array(a, dtype, copy=copy, order=order)
 
 
 @implements(np.ascontiguousarray)
 def ascontiguousarray(a: Any, dtype: Any = None) -> Any:
-    x = views.at_least(asarray(a, dtype), 1)
-    return x if x._dense else maybe_view(x, x._now)
+    return array(a, dtype, copy=None, order="C", ndmin=1)
 
 
-implements(np.array)(array)
-implements(np.asarray, np.asanyarray)(asarray)
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    x = asarray(a, dtype, order)
+    failure = Failure(ArgumentError, "the array holds infinity or NaN", "mask those elements")
+    require_none(value_of(~np.isfinite(x)), failure)
+    return x
+
+
+@implements(np.from_dlpack)
+def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Any:
+    """An array of our own needs no export, and so keeps its derivative."""
+    return array(x, copy=copy)
 
 
 @implements(np.copy)
-def copy(a: Any, order: str = "K") -> Any:
-    require_choice("order", order, ("C", "F", "A", "K"))
+def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     x = as_handle(a)
-    return new_array(private(x._now), dense=order == "C" or (order == "K" and x._dense))
+    return _laid_out(private(x._now), order, was_dense=x._dense)
 
 
 @implements(np.astype)
@@ -80,48 +117,43 @@ def astype(x: Any, dtype: Any, /, *, copy: bool = True) -> Any:
 
 
 @implements(np.full)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> Any:
     fill = operand(fill_value)
     value = value_of(fill) if dtype is None else as_dtype(fill, checked_dtype(dtype))
-    if (
-        isinstance(value, np.generic) and here.get() is None
-    ):  # stays known under jit, and takes no memory
-        return new_array(np.broadcast_to(value, as_lengths(shape)))
-    return new_array(broadcast_to(private(value), as_lengths(shape)))
+    # A number on the host stays known under jit, and takes no memory.
+    plain = isinstance(value, np.generic) and here.get() is None
+    spread: Any = np.broadcast_to if plain else broadcast_to
+    return _laid_out(spread(private(value), as_lengths(shape)), order, was_dense=True)
 
 
 @implements(np.full_like)
-def full_like(a: Any, fill_value: Any, dtype: Any = None, *, shape: Any = None) -> Any:
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: Any = "K",
+    subok: bool = True,
+    shape: Any = None,
+) -> Any:
     like = value_of(a)
     dtype = like.dtype if dtype is None else checked_dtype(dtype)
-    result = full(like.shape if shape is None else shape, fill_value, dtype)
-    if type(like) is Resident and isinstance(result._now, np.generic):
-        return new_array(like.place.put(result._now))
-    result._dense = result.ndim < 2 or getattr(
-        a, "_dense", False
-    )  # NumPy copies the layout of ``a``
-    return result
+    value = full(like.shape if shape is None else shape, fill_value, dtype)._now
+    if type(like) is Resident and isinstance(value, np.generic):
+        value = like.place.put(value)
+    return _laid_out(value, order, was_dense=getattr(a, "_dense", False))
 
 
-@implements(np.zeros_like, np.empty_like)
-def zeros_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return full_like(a, 0, dtype, shape=shape)
+def _filled_like(fill: int) -> Callable[..., Any]:
+    def function(
+        a: Any, dtype: Any = None, order: Any = "K", subok: bool = True, shape: Any = None
+    ) -> Any:
+        return full_like(a, fill, dtype, order, subok, shape)
+
+    return function
 
 
-@implements(np.ones_like)
-def ones_like(a: Any, dtype: Any = None, *, shape: Any = None) -> Any:
-    return full_like(a, 1, dtype, shape=shape)
-
-
-@implements(np.linspace)
-def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True) -> Any:
-    start, stop = operand(start), operand(stop)
-    dtype = np.result_type(result_dtype([start, stop]), 1.0)
-    start, stop = handle(as_dtype(start, dtype)), handle(as_dtype(stop, dtype))
-    span = stop - start
-    shares = np.linspace(0, 1, num, endpoint, dtype=dtype)
-    steps = handle(placed(shares.reshape((num,) + (1,) * np.ndim(span))))
-    return np.where(steps == 1, stop, start + steps * span)
+zeros_like = implements(np.zeros_like, np.empty_like)(_filled_like(0))
+implements(np.ones_like)(_filled_like(1))
 
 
 @implements(np.result_type)
@@ -129,3 +161,13 @@ def result_type(*items: Any) -> Any:
     kinds = [promotion_kinds([x, np.False_])[0] if isinstance(x, Traced) else x for x in items]
     weak = [isinstance(x, Traced) and isinstance(kind, type) for x, kind in zip(items, kinds)]
     return np.result_type(*[kind() if flag else kind for kind, flag in zip(kinds, weak)])
+
+
+@implements(np.can_cast)
+def can_cast(from_: Any, to: Any, casting: Any = "safe") -> bool:
+    return np.can_cast(value_of(from_).dtype, to, casting)
+
+
+@implements(np.common_type)
+def common_type(*arrays: Any) -> Any:
+    return np.common_type(*[np.empty(0, value_of(x).dtype) for x in arrays])

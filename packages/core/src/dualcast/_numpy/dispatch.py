@@ -4,31 +4,32 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
 from dualcast._backend.places import on_host, place_of, warn_via_host
+from dualcast._backend.registry import find_place
 from dualcast._base.errors import (
     ArgumentError,
     DTypeError,
     DualcastError,
     HostOnlyError,
     NoRuleError,
-    ShapeError,
     TracingError,
     UnknownValueError,
 )
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
-from dualcast._numpy.outputs import store_into
+from dualcast._numpy.outputs import returned_in
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, maybe_view
 from dualcast._trace.levels import Tracer, concrete
-from dualcast._trace.placement import placing
+from dualcast._trace.placement import place_for, placing
 from dualcast._trace.snapshots import private
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,12 +38,10 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 _NO_VALUE = np._NoValue
 
-#: Their results are integers or booleans, so they may look at values and lose no derivative.
-_PIECEWISE_CONSTANT: set[Any] = {
-    *(np.nonzero, np.flatnonzero, np.argwhere, np.digitize, np.isin),
-    *(np.array_equal, np.array_equiv, np.argpartition, np.nanargmax, np.nanargmin),
-    *(np.isreal, np.iscomplex, np.isposinf, np.isneginf, np.array2string, np.array_str),
-    *(np.triu_indices_from, np.tril_indices_from, np.diag_indices_from),
+#: Their results are integers or text, so they may look at values and lose no derivative.
+BY_VALUE: set[Any] = {
+    *(np.nonzero, np.flatnonzero, np.argwhere, np.ravel_multi_index, np.ix_),
+    *(np.array2string, np.array_str, np.array_repr),
 }
 
 
@@ -57,7 +56,7 @@ def implements(*functions: Any) -> Callable[[F], F]:
 
 
 def name_of(function: Any) -> str:
-    ours = getattr(np, function.__name__, None) is function
+    ours = vars(np).get(function.__name__) is function
     module = "numpy" if ours else getattr(function, "__module__", None)
     return f"{module}.{function.__name__}" if module else function.__name__
 
@@ -149,19 +148,22 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     implementation = FUNCTIONS.get(function)
     if implementation is None or not any(map(_holds_handle, (*args, *kwargs.values()))):
         return call_on_plain_arrays(function, args, kwargs)
+    if "device" in kwargs and "device" in _parameters(function):
+        device = kwargs.pop("device")
+        return to_device(call_numpy(function, args, kwargs), device)
     out = kwargs.pop("out", None)
     try:
         result = call_implementation(function, implementation, args, kwargs)
     except (NoRuleError, DTypeError) as refusal:
         result = numpy_instead(refusal, function, args, kwargs)
-    if out is None:
-        return result
-    if out.shape != result.shape:
-        raise ShapeError(
-            f"{name_of(function)} gives shape {result.shape}, and out= has shape {out.shape}",
-            "give out= the result's shape",
-        )
-    return store_into(out, result, f"{function.__name__}(out=)")
+    return result if out is None else returned_in(out, result, name_of(function))
+
+
+def to_device(x: Any, device: Any) -> Any:
+    """``x`` itself if it is on the device already. A traced value cannot move."""
+    if device is None or place_for([x]) is find_place(device):
+        return x
+    return sys.modules["dualcast"].to_device(x, device)
 
 
 def call_implementation(
@@ -238,9 +240,9 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     handles = [leaf for leaf in leaves if isinstance(leaf, Traced)]
     if not handles:
         return function(*args, **kwargs)
-    if function not in _PIECEWISE_CONSTANT and any(isinstance(h._now, Tracer) for h in handles):
+    if function not in BY_VALUE and any(isinstance(h._now, Tracer) for h in handles):
         raise no_rule(name_of(function))
-    if function not in _PIECEWISE_CONSTANT and place_of(h._now for h in handles):
+    if function not in BY_VALUE and place_of(h._now for h in handles):
         raise _not_on_device(function)
     frozen = {id(x): _frozen(x) for x in handles}
     args, kwargs = structure.build([frozen.get(id(x), x) for x in leaves])

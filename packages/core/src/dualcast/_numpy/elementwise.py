@@ -11,6 +11,7 @@ from dualcast._base.errors import ArgumentError
 from dualcast._base.types import is_complex
 from dualcast._numpy.creating import as_array
 from dualcast._numpy.dispatch import call_on_plain_arrays, implements
+from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import (
     as_dtype,
     inexact,
@@ -94,7 +95,11 @@ def round_(a: Any, decimals: int = 0) -> Any:
 
 
 @implements(np.nan_to_num)
-def nan_to_num(x: Any, *, nan: Any = 0.0, posinf: Any = None, neginf: Any = None) -> Any:
+def nan_to_num(
+    x: Any, copy: bool = True, nan: Any = 0.0, posinf: Any = None, neginf: Any = None
+) -> Any:
+    if not copy and np.ndim(x) and not isinstance(x, (list, tuple)):
+        return store_into(x, nan_to_num(x, True, nan, posinf, neginf), "nan_to_num(copy=False)")
     x = as_handle(x)
     if is_complex(x):
         return _on_each_part(lambda p: nan_to_num(p, nan=nan, posinf=posinf, neginf=neginf), x)

@@ -18,12 +18,14 @@ from dualcast._ops.chain import add, cast, select
 from dualcast._ops.structure import (
     Key,
     broadcast_to,
+    cumsum,
     gather,
     iota,
     key_shape,
     reshape_to,
     scatter,
     slice_,
+    sum_,
     transpose,
     update,
 )
@@ -65,16 +67,20 @@ class _Selection(NamedTuple):
         if not self.arrays:
             part = reshape_to(fitted(part, self.shape), key_shape(self.key))
             return part if self.key == tuple(map(range, x.shape)) else update(x, part, key=self.key)
-        size, places = math.prod(x.shape), self.places(x.shape)
-        count = math.prod(places.shape)
-        part = reshape_to(fitted(part, places.shape), (count,))
-        if not count:
-            return x
-        # Where an index repeats, the last write wins, and only it gets a derivative.
-        places = reshape_to(places, (count,))
-        winners = scatter(iota(size=count), places, shape=(size,), combine="max")
-        winners = reshape_to(winners, x.shape)
-        return select(scalar.less(winners, 0), x, gather(part, winners))
+        return overwritten(x, self.places(x.shape), part)
+
+
+def overwritten(x: Value, places: Value, part: Value) -> Value:
+    """``x`` with ``part`` at some positions of the flattened array."""
+    count = math.prod(places.shape)
+    part = reshape_to(fitted(part, places.shape), (count,))
+    if not count:
+        return x
+    # Where an index repeats, the last write wins, and only it gets a derivative.
+    places = reshape_to(places, (count,))
+    winners = scatter(iota(size=count), places, shape=(math.prod(x.shape),), combine="max")
+    winners = reshape_to(winners, x.shape)
+    return select(scalar.less(winners, 0), x, gather(part, winners))
 
 
 def _permuted(x: Value, axes: tuple[int, ...]) -> Value:
@@ -242,15 +248,46 @@ def getitem(x: Traced, index: Any) -> Any:
 @placing
 def setitem(x: Traced, index: Any, new: Any) -> None:
     value, part = x._now, private(as_dtype(operand(new), x.dtype))
-    mask = index._now if isinstance(index, Traced) and index.dtype == BOOL else None
-    if isinstance(mask, (Tracer, Resident)) and mask.shape == value.shape[: len(mask.shape)]:
-        rest = value.shape[len(mask.shape) :]
-        if math.prod(part.shape[: max(len(part.shape) - len(rest), 0)]) == 1:
-            # The same values go to every selected place, so their number need not be known.
-            mask = reshape_to(mask, mask.shape + (1,) * len(rest))
-            x._assign(select(mask, fitted(part, rest), value))
-            return
-    x._assign(_parse(index, value.shape).write(value, part))
+    written = _write_through_mask(value, index if isinstance(index, tuple) else (index,), part)
+    x._assign(_parse(index, value.shape).write(value, part) if written is None else written)
+
+
+def _write_through_mask(x: Value, items: tuple[Any, ...], part: Value) -> Value | None:
+    """An assignment by one mask and slices, without a look at the mask. None if it is not that."""
+    found = [i for i, item in enumerate(items) if isinstance(item, Traced) and item.dtype == BOOL]
+    if len(found) != 1 or not isinstance(mask := items[found[0]]._now, (Tracer, Resident)):
+        return None
+    before, after, rank = items[: found[0]], items[found[0] + 1 :], len(mask.shape)
+    if not all(item is Ellipsis or type(item) in (int, slice) for item in before + after):
+        return None
+    at_end = any(item is Ellipsis for item in before)
+    start = len(x.shape) - len(after) - rank if at_end else len(before)
+    if start < 0 or mask.shape != x.shape[start : start + rank]:
+        return None
+    rest = x.shape[start + rank :]
+    chosen = reshape_to(mask, mask.shape + (1,) * len(rest))
+    if len(items) > 1:
+        if math.prod(part.shape) != 1:
+            return None
+        whole = _parse((*before, *[slice(None)] * rank, *after), x.shape)
+        return select(chosen, whole.write(x, reshape_to(part, ())), x)
+    if math.prod(part.shape[: max(len(part.shape) - len(rest), 0)]) == 1:
+        # The same values go to every selected place, so their number need not be known.
+        return select(chosen, fitted(part, rest), x)
+    if known(mask) is not None:
+        return None
+    count, ranks = part.shape[-len(rest) - 1], selected_before(mask)
+    selected = sum_(cast(mask, INDEX), axes=tuple(range(rank)))
+    cause = f"cannot assign {count} values to the {{}} places that a mask selects"
+    failure = Failure(ShapeError, cause, "give one value, or one for each place")
+    require_none(scalar.not_equal(selected, count), failure, selected)
+    return select(chosen, gather(fitted(part, (count, *rest)), ranks), x) if count else x
+
+
+def selected_before(mask: Value) -> Value:
+    """For each element that a mask selects, how many it has selected before, in C order."""
+    counts = cumsum(reshape_to(cast(mask, INDEX), (math.prod(mask.shape),)), axis=0)
+    return reshape_to(scalar.subtract(counts, 1), mask.shape)
 
 
 def index_value(x: Value, index: Any) -> Value:

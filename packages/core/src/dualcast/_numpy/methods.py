@@ -26,7 +26,8 @@ from dualcast._trace.placement import place_for
 _FUNCTIONS = (
     *("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin"),
     *("cumsum", "cumprod", "argsort", "clip", "round", "dot", "trace", "diagonal", "nonzero"),
-    *("ravel", "squeeze", "swapaxes", "repeat", "take", "astype", "searchsorted"),
+    *("ravel", "squeeze", "swapaxes", "repeat", "take", "searchsorted", "choose", "put"),
+    "argpartition",
 )
 
 
@@ -64,8 +65,24 @@ class _Methods:
     device = property(_device_name)
     flat = property(writing.FlatIterator)
 
-    def reshape(self: Any, *shape: Any, order: str = "C") -> Any:
-        return views.reshape(self, _spread(shape), order)
+    def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
+        return views.reshape(self, _spread(shape), order, copy=copy)
+
+    def astype(
+        self: Any,
+        dtype: Any,
+        order: str = "K",
+        casting: str = "unsafe",
+        subok: bool = True,
+        copy: bool = True,
+    ) -> Any:
+        if casting != "unsafe":
+            views.require_castable(self.dtype, dtype, casting)
+        result = call_numpy(np.astype, (self, dtype), {"copy": copy})
+        return result if order == "K" or not self.shape else creating.asarray(result, order=order)
+
+    def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
+        return call_numpy(np.compress, (condition, self, *args), kwargs)
 
     def transpose(self: Any, *axes: Any) -> Any:
         return views.transpose(self, _spread(axes) if axes else None)
@@ -84,8 +101,11 @@ class _Methods:
     def fill(self: Any, value: Any) -> None:
         self[...] = value
 
-    def sort(self: Any, axis: int = -1, kind: Any = None, *, stable: Any = None) -> None:
-        self[...] = np.sort(self, axis, kind, stable=stable)
+    def sort(self: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.sort(self, *args, **kwargs)
+
+    def partition(self: Any, *args: Any, **kwargs: Any) -> None:
+        self[...] = np.partition(self, *args, **kwargs)
 
     def item(self: Any, *index: Any) -> Any:
         return untraced(self, ".item()").item(*index)
@@ -195,5 +215,5 @@ def install() -> None:
         if not name.startswith("_"):
             setattr(State, name, _of_contents(name))
     State.__array__ = _cell_as_array  # type: ignore[attr-defined]
-    for name in ("view", "compress", "choose", "put", "partition", "resize", "tobytes"):
+    for name in ("view", "resize", "tobytes"):
         setattr(Traced, name, _without_rule(name))

@@ -15,9 +15,11 @@ import numpy as np
 from dualcast._backend.places import Resident, at, here, moved_to
 from dualcast._backend.registry import devices_may_appear, find_place, owner_of
 from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._numpy.building import joined_by
 from dualcast._numpy.creating import new_array
-from dualcast._numpy.dispatch import FUNCTIONS, call_numpy
+from dualcast._numpy.dispatch import BY_VALUE, FUNCTIONS, call_implementation, call_numpy, to_device
 from dualcast._numpy.promotion import holds_traced
+from dualcast._numpy.standard import NamespaceInfo
 from dualcast._trace.boundary import as_result, is_array, lower, public
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, innermost
@@ -34,6 +36,9 @@ _TABLES: set[Any] = {
     *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
 }
 _OWN_MODULES = ("dualcast.numpy.linalg", "dualcast.numpy.fft")
+#: These are NumPy's modules but for the functions that ``series.py`` has.
+_FAMILIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
+_WIDENED_MODULES = ("numpy.polynomial", *[f"numpy.polynomial.{name}" for name in _FAMILIES])
 
 
 def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,17 +66,23 @@ def _holds(x: Any, wanted: Callable[[Any], Any]) -> bool:
 
 def _moved_here(x: Any) -> Any:
     """An argument of a function that was told its device."""
-    if not is_array(x) or isinstance(lower(x), Tracer):
+    if not is_array(x):
         return x
+    if isinstance(lower(x), Tracer):
+        return to_device(x, NamespaceInfo().default_device())
     value = moved_to(lower(x), here.get())
+    if value is lower(x) and isinstance(x, Traced):
+        return x
     return handle(value) if type(value) is Resident else value
 
 
 def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     if holds_traced((*args, *kwargs.values())):
         return call_numpy(function, args, kwargs)
+    if function in (np.sort, np.argsort):
+        return _sorted_as_standard(function, args, dict(kwargs))
     result, place = function(*args, **kwargs), here.get()
-    if place is None:
+    if place is None or function in BY_VALUE:
         return result
 
     def put(x: Any) -> Any:
@@ -79,6 +90,16 @@ def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return as_result(place.put(x)) if made else x
 
     return type(result)(map(put, result)) if type(result) in (list, tuple) else put(result)
+
+
+def _sorted_as_standard(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The Array API sorts stably by default, and can sort downwards, which NumPy cannot."""
+    if kwargs.get("descending"):
+        return call_implementation(function, FUNCTIONS[function], args, kwargs)
+    kwargs.pop("descending", None)
+    if function is np.argsort and len(args) < 3 and kwargs.get("kind") is None:
+        kwargs.setdefault("stable", True)
+    return function(*args, **kwargs)
 
 
 def create(
@@ -131,14 +152,28 @@ def _is_new_array(function: Any, result: Any, arguments: tuple[Any, ...]) -> boo
 
 def lookup(module: str, name: str) -> Any:
     """What ``dualcast.<module>.<name>`` is, for ``module`` ``numpy`` or one inside it."""
+    if f"{module}.{name}" in _WIDENED_MODULES or f"dualcast.{module}.{name}" in _OWN_MODULES:
+        return importlib.import_module(f"dualcast.{module}.{name}")
     value = getattr(importlib.import_module(module), name)
     if not callable(value) or isinstance(value, np.ufunc):
         return value
-    if not any(value in table for table in (FUNCTIONS, CREATORS, _TABLES)):
+    if not any(value in table for table in (FUNCTIONS, BY_VALUE, CREATORS, _TABLES)):
         return value
     wrapper = _widened(value)
     wrapper.__module__, wrapper.__qualname__ = f"dualcast.{module}", name  # for pickle
     return wrapper
+
+
+class Joiner:
+    """``r_`` or ``c_``, which also take traced values."""
+
+    def __init__(self, original: Any) -> None:
+        self.__wrapped__ = original
+
+    @portable
+    def __getitem__(self, key: Any) -> Any:
+        items = key if isinstance(key, tuple) else (key,)
+        return joined_by(self.__wrapped__, items) if holds_traced(items) else self.__wrapped__[key]
 
 
 class Submodules:
@@ -151,8 +186,15 @@ class Submodules:
         return None if found is None else ModuleSpec(fullname, self)  # type: ignore[arg-type]
 
     def create_module(self, spec: ModuleSpec) -> None:
-        """Python's usual empty module will do, since it is replaced at once."""
+        """Python's usual empty module will do."""
 
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
-        sys.modules[name] = importlib.import_module(name.removeprefix("dualcast."))
+        theirs = importlib.import_module(name.removeprefix("dualcast."))
+        if theirs.__name__ not in _WIDENED_MODULES:
+            sys.modules[name] = theirs
+            return
+        importlib.import_module("dualcast._numpy.series")
+        names = vars(module)
+        names |= {"__all__": theirs.__all__, "__doc__": theirs.__doc__, "__path__": []}
+        names["__getattr__"] = lambda key: names.setdefault(key, lookup(theirs.__name__, key))

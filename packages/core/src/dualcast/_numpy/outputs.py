@@ -45,3 +45,15 @@ def store_into(target: Any, result: Any, what: str, where: Any = True) -> Any:
     else:
         np.copyto(target, value)
     return target
+
+
+def returned_in(out: Any, result: Any, name: str) -> Any:
+    """What a function gives for ``out=``, which unlike a ufunc's must have the result's shape."""
+    if out is None:
+        return result
+    if out.shape != result.shape:
+        raise ShapeError(
+            f"{name} gives shape {result.shape}, and out= has shape {out.shape}",
+            "give out= the result's shape",
+        )
+    return store_into(out, result, f"{name}(out=)")

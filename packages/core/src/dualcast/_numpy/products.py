@@ -13,6 +13,7 @@ from dualcast._numpy.creating import as_array
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.promotion import promoted, value_of
+from dualcast._numpy.views import cast_as
 from dualcast._ops import reductions
 from dualcast._ops.structure import reshape_to, transpose, without
 from dualcast._trace.boundary import as_result
@@ -20,8 +21,9 @@ from dualcast._trace.handles import handle
 
 
 @implements(np.matmul)
-def matmul(x1: Any, x2: Any, /) -> Any:
-    a, b = promoted([x1, x2])
+def matmul(x1: Any, x2: Any, /, *, dtype: Any = None) -> Any:
+    given = [x1, x2]
+    a, b = promoted(given) if dtype is None else (cast_as(x, dtype, "same_kind") for x in given)
     left, right = a.shape, b.shape
     if not left or not right or left[-1] != right[-2 if len(right) > 1 else 0]:
         raise reductions.matmul_mismatch(left, right)
@@ -72,13 +74,29 @@ def inner(a: Any, b: Any, /) -> Any:
 
 @implements(np.vdot)
 def vdot(a: Any, b: Any, /) -> Any:
-    return matmul(views.reshape(a, -1), views.reshape(b, -1))
+    return matmul(views.reshape(a, -1).conj(), views.reshape(b, -1))
 
 
 @implements(np.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     a, b = views.moveaxis(x1, axis, -1), views.moveaxis(x2, axis, -1)
-    return matmul(a[..., None, :], b[..., None])[..., 0, 0][()]
+    return matmul(a[..., None, :].conj(), b[..., None])[..., 0, 0][()]
+
+
+def matvec(x1: Any, x2: Any, /) -> Any:
+    matrices, vectors = views.as_handle(x1), views.as_handle(x2)
+    if matrices.ndim < 2 or not vectors.ndim:
+        raise reductions.matmul_mismatch(matrices.shape, vectors.shape)
+    return as_result(value_of(matmul(matrices, vectors[..., None])[..., 0]), fresh=True)
+
+
+def vecmat(x1: Any, x2: Any, /) -> Any:
+    return matvec(views.matrix_transpose(x2), views.as_handle(x1).conj())
+
+
+if hasattr(np, "matvec"):  # since NumPy 2.2
+    implements(np.matvec)(matvec)
+    implements(np.vecmat)(vecmat)
 
 
 @implements(np.kron)
@@ -92,15 +110,20 @@ def kron(a: Any, b: Any) -> Any:
 
 
 @implements(np.cross)
-def cross(a: Any, b: Any, *, axis: int = -1) -> Any:
-    a, b = (views.moveaxis(handle(x), axis, -1) for x in promoted([a, b]))
-    if a.shape[-1] != 3 or b.shape[-1] != 3:
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: int | None = None
+) -> Any:
+    axisa, axisb, axisc = (axisa, axisb, axisc) if axis is None else (axis,) * 3
+    a, b = (views.moveaxis(handle(x), i, 0) for x, i in zip(promoted([a, b]), (axisa, axisb)))
+    if not {len(a), len(b)} <= {2, 3}:
         raise ShapeError(
-            f"cross needs vectors of length 3, not {a.shape[-1]} and {b.shape[-1]}",
-            "in the plane, write a[..., 0] * b[..., 1] - a[..., 1] * b[..., 0]",
+            f"cross needs vectors of length 2 or 3, not {len(a)} and {len(b)}",
+            "say with axis= which axis holds the vectors",
         )
-    pairs = ((1, 2), (2, 0), (0, 1))
-    return np.stack([a[..., i] * b[..., j] - a[..., j] * b[..., i] for i, j in pairs], axis)
+    if len(a) == len(b) == 2:
+        return a[0] * b[1] - a[1] * b[0]
+    a, b = ([*x, np.zeros_like(x[0])] for x in (a, b))  # a vector in the plane has no height
+    return np.stack([a[i] * b[j] - a[j] * b[i] for i, j in ((1, 2), (2, 0), (0, 1))], axisc)
 
 
 @implements(np.outer)

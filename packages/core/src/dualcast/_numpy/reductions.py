@@ -1,4 +1,4 @@
-"""NumPy's reductions, running totals and sorting."""
+"""NumPy's reductions and running totals."""
 
 from __future__ import annotations
 
@@ -10,12 +10,11 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError
 from dualcast._base.types import BOOL, DType, Value
-from dualcast._numpy import building
 from dualcast._numpy.building import flat_or_axis
-from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
-from dualcast._numpy.indexing import axis_indices
+from dualcast._numpy.dispatch import implements, unsupported_argument
+from dualcast._numpy.indexing import axis_index, axis_indices
 from dualcast._numpy.promotion import as_dtype, checked_dtype, mask_of, operand, truth, value_of
-from dualcast._numpy.views import diagonal
+from dualcast._numpy.views import at_least, diagonal
 from dualcast._ops import reductions, scalar, structure
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.structure import broadcast_to, concat, kept, reshape_to, slice_axis, without
@@ -92,13 +91,13 @@ def _any(x: Value, axes: Axes) -> Value:
     return _extreme(reductions.max_)(x, axes)
 
 
-def _masked(x: Value, where: Any, fill: Any) -> Value:
+def masked(x: Value, where: Any, fill: Any) -> Value:
     if where is True:
         return x
     return select(broadcast_to(mask_of(where), x.shape), x, as_dtype(operand(fill), x.dtype))
 
 
-def _starting(reduce: Reduction, combine: Pairing, initial: Any) -> Reduction:
+def starting(reduce: Reduction, combine: Pairing, initial: Any) -> Reduction:
     """A reduction that takes in one more element, ``initial``, unless that is None."""
 
     def with_initial(x: Value, axes: Axes) -> Value:
@@ -120,8 +119,8 @@ def _totalling(reduce: Reduction, combine: Pairing, identity: int) -> Callable[.
         initial: Any = None,
         where: Any = True,
     ) -> Any:
-        x = _for_totals(_masked(value_of(a), where, identity), dtype)
-        return reduced(x, axis, keepdims, _starting(reduce, combine, initial))
+        x = _for_totals(masked(value_of(a), where, identity), dtype)
+        return reduced(x, axis, keepdims, starting(reduce, combine, initial))
 
     return function
 
@@ -135,8 +134,8 @@ def _choosing(primitive: reductions.Extreme, combine: Pairing) -> Callable[..., 
                 f"{primitive} has no value where its mask selects nothing",
                 "give initial= together with where=",
             )
-        x = _masked(value_of(a), where, initial)
-        return reduced(x, axis, keepdims, _starting(_extreme(primitive), combine, initial))
+        x = masked(value_of(a), where, initial)
+        return reduced(x, axis, keepdims, starting(_extreme(primitive), combine, initial))
 
     return function
 
@@ -162,7 +161,7 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @implements(np.any)
 def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
-    return reduced(_masked(truth(value_of(a)), where, False), axis, keepdims, _any)
+    return reduced(masked(truth(value_of(a)), where, False), axis, keepdims, _any)
 
 
 @implements(np.all)
@@ -195,19 +194,6 @@ implements(np.argmax)(_position_of(reductions.argmax))
 implements(np.argmin)(_position_of(reductions.argmin))
 
 
-@implements(np.argsort)
-def argsort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    """Always stable, which is a valid answer for every ``kind``."""
-    require_choice("kind", kind, (None, "quicksort", "mergesort", "heapsort", "stable"))
-    x, along = flat_or_axis(a, axis)
-    return as_result(reductions.argsort(x, axis=along), fresh=True)
-
-
-@implements(np.sort)
-def sort(a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None) -> Any:
-    return building.take_along_axis(a, argsort(a, axis, kind), axis)
-
-
 @implements(np.cumsum)
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     x, along = flat_or_axis(a, axis)
@@ -218,3 +204,24 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     x, along = flat_or_axis(a, axis)
     return as_result(running(scalar.multiply, _for_totals(x, dtype), along))
+
+
+def _cumulative(accumulate: Callable[..., Any], identity: int) -> Callable[..., Any]:
+    def function(
+        x: Any, /, *, axis: int | None = None, dtype: Any = None, include_initial: bool = False
+    ) -> Any:
+        array = at_least(x, 1)
+        if axis is None and array.ndim > 1:
+            raise ArgumentError(f"an array of shape {array.shape} needs an axis", "give axis=")
+        along = axis_index(axis or 0, array.ndim)
+        result = value_of(accumulate(array, along, dtype))
+        if include_initial:
+            start = broadcast_to(result.dtype.type(identity), kept(result.shape, [along]))
+            result = concat(start, result, axis=along)
+        return as_result(result, fresh=True)
+
+    return function
+
+
+implements(np.cumulative_sum)(_cumulative(cumsum, 0))
+implements(np.cumulative_prod)(_cumulative(cumprod, 1))

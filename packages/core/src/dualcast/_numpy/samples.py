@@ -1,4 +1,4 @@
-"""NumPy's functions of sampled curves: differences, integrals, look-ups and filters."""
+"""NumPy's functions of sampled curves: differences, integrals and look-ups."""
 
 from __future__ import annotations
 
@@ -6,20 +6,20 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import place_of, placed
-from dualcast._base.errors import ShapeError
-from dualcast._base.types import BOOL, Value
-from dualcast._numpy import building, products, views
-from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
+from dualcast._base.errors import ArgumentError, ShapeError
+from dualcast._base.types import BOOL
+from dualcast._control.checks import Failure, require_none
+from dualcast._numpy import building, views
+from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.indexing import axis_index, axis_indices
-from dualcast._numpy.promotion import inexact, promoted, value_of
-from dualcast._numpy.views import along, as_handle
-from dualcast._ops import scalar
-from dualcast._ops.chain import cast, select
-from dualcast._ops.structure import broadcast_to, gather, replaced
+from dualcast._numpy.padding import pad
+from dualcast._numpy.promotion import inexact, operand, value_of
+from dualcast._numpy.sorting import argsort, searchsorted
+from dualcast._numpy.views import along, as_handle, require_vectors
+from dualcast._ops.chain import cast
+from dualcast._ops.structure import replaced
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import Traced, handle
-from dualcast._trace.levels import known
 
 _FLOAT64 = np.dtype(np.float64)
 
@@ -44,23 +44,63 @@ def diff(a: Any, n: int = 1, axis: int = -1, prepend: Any = None, append: Any = 
     return x
 
 
+@implements(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    earlier, later = _neighbours(views.reshape(ary, -1), 0)
+    parts = [views.reshape(x, -1) for x in (to_begin, later - earlier, to_end) if x is not None]
+    return building.concatenate(parts, dtype=later.dtype)
+
+
+@implements(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
+    x = as_handle(p)
+    steps = diff(x, axis=axis)
+    whole = np.result_type(steps, operand(period)).kind in "iu"
+    half = period // 2 if whole else period / 2
+    wrapped = (steps + half) % period - half
+    tied = (wrapped == -half) & (steps > 0) & (not whole or period % 2 == 0)
+    jumps = abs(steps) >= (period / 2 if discont is None else discont)
+    turns = np.where(jumps, np.where(tied, half, wrapped) - steps, 0)
+    rest = along(x, axis, slice(1, None)) + np.cumsum(turns, axis).astype(turns.dtype)
+    return building.concatenate([along(x, axis, slice(1)), rest], axis)
+
+
 @implements(np.gradient)
-def gradient(f: Any, *spacings: Any, axis: Any = None) -> Any:
+def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
     x = handle(inexact(value_of(f)))
     axes = axis_indices(axis, x.ndim)
-    steps = spacings if len(spacings) > 1 else (spacings or (1.0,)) * len(axes)
-    if len(steps) != len(axes) or any(value_of(step).shape for step in steps):
-        raise unsupported_argument(np.gradient, "anything but one even spacing for each axis")
-    results = tuple(map(_slopes, [x] * len(axes), axes, steps))
+    require_choice("edge_order", edge_order, (1, 2))
+    steps = [operand(step) for step in spacings or (1.0,)]
+    steps = steps * len(axes) if len(steps) == 1 and not np.ndim(steps[0]) else steps
+    if len(steps) != len(axes):
+        raise ArgumentError(
+            f"gradient got {len(steps)} spacings for {len(axes)} axes",
+            "give one number for all, or a number or the coordinates for each",
+        )
+    results = tuple(_slopes(x, axis, step, edge_order) for axis, step in zip(axes, steps))
     return results[0] if len(results) == 1 else results
 
 
-def _slopes(x: Traced, axis: int, step: Any) -> Any:
-    if x.shape[axis] < 2:
-        raise ShapeError(f"axis {axis} of shape {x.shape} has no slope", "give two samples or more")
-    first, last = (diff(along(x, axis, end), axis=axis) for end in (slice(2), slice(-2, None)))
-    middle = (along(x, axis, slice(2, None)) - along(x, axis, slice(-2))) / 2
-    return (building.concatenate([first, middle, last], axis) / step).astype(x.dtype, copy=False)
+def _slopes(x: Traced, axis: int, step: Any, edge_order: int) -> Any:
+    """The slope of the parabola through each sample and its neighbours."""
+    y, count = views.moveaxis(x, axis, 0), x.shape[axis]
+    if count <= edge_order or np.shape(step) not in ((), (count,)):
+        raise ShapeError(
+            f"axis {axis} of shape {x.shape} has no slope with spacing of shape {np.shape(step)}",
+            f"give {edge_order + 1} samples or more, and one spacing or a coordinate for each",
+        )
+    if np.ndim(step):
+        gaps = diff(handle(inexact(value_of(step)))).reshape(count - 1, *[1] * (x.ndim - 1))
+        chords, share = diff(y, axis=0) / gaps, gaps[:-1] / (gaps[:-1] + gaps[1:])
+        middle = chords[:-1] * (1 - share) + chords[1:] * share
+        first, last = chords[:1], chords[-1:]
+    else:
+        middle = (y[2:] - y[:-2]) / (2.0 * step)
+        first, last = (y[1:2] - y[:1]) / step, (y[-1:] - y[-2:-1]) / step
+    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
+        first, last = 2 * first - middle[:1], 2 * last - middle[-1:]
+    slopes = building.concatenate([first, middle, last], dtype=x.dtype)
+    return as_result(value_of(views.moveaxis(slopes, 0, axis)))
 
 
 @implements(np.trapezoid)
@@ -74,44 +114,19 @@ def trapezoid(y: Any, x: Any = None, dx: Any = 1.0, axis: int = -1) -> Any:
     return np.sum(dx * (later + earlier) / 2.0, axis)
 
 
-def _require_vectors(name: str, *values: Value) -> None:
-    if any(len(value.shape) != 1 or not value.shape[0] for value in values):
-        raise ShapeError(
-            f"{name} got arrays of shapes {' and '.join(str(value.shape) for value in values)}",
-            "pass vectors with one element or more; dc.vmap applies it to each row",
-        )
-
-
-@implements(np.searchsorted)
-def searchsorted(a: Any, v: Any, side: Any = "left") -> Any:
-    grid, x = promoted([a, v])
-    require_choice("side", side, ("left", "right"))
-    points, values = known(grid), known(x)
-    if points is not None and values is not None and not place_of([points, values]):
-        return as_result(np.searchsorted(points, values, side), fresh=True)
-    if grid.shape != (0,):
-        _require_vectors("searchsorted", grid)
-    # A binary search that takes the same steps for every value. NaN sorts last.
-    count, length = broadcast_to(np.int64(0), x.shape), grid.shape[0]
-    for bit in reversed(range(length.bit_length())):
-        probe = count + (1 << bit)
-        point = gather(grid, probe - 1)
-        if side == "left":
-            passed = scalar.equal(point, point) & ~scalar.less_equal(x, point)
-        else:
-            passed = scalar.less_equal(point, x) | scalar.not_equal(x, x)
-        count = select(passed & scalar.less_equal(probe, length), probe, count)
-    return as_result(count)
-
-
 @implements(np.interp)
-def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any:
-    x, xp, fp = (handle(cast(value_of(array), _FLOAT64)) for array in (x, xp, fp))
-    _require_vectors("interp", xp, fp)
+def interp(
+    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
+) -> Any:
+    x, xp = (handle(views.cast_as(array, _FLOAT64, "same_kind")) for array in (x, xp))
+    fp = handle(cast(value_of(fp), np.promote_types(value_of(fp).dtype, _FLOAT64)))
+    require_vectors("interp", xp, fp)
     if xp.shape != fp.shape:
         raise ShapeError(
             f"interp got {len(xp)} positions and {len(fp)} values", "give as many of each"
         )
+    if period is not None:
+        x, xp, fp = _periodic(x, xp, fp, abs(operand(period)))
     after = np.minimum(np.maximum(searchsorted(xp, x, "right"), 1), len(xp) - 1)
     before = np.maximum(after - 1, 0)
     x0, x1, f0, f1 = xp[before], xp[after], fp[before], fp[after]
@@ -126,44 +141,11 @@ def interp(x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None) -> Any
     return np.where(x > xp[-1], fp[-1] if right is None else right, y)[()]
 
 
-@implements(np.polyval)
-def polyval(p: Any, x: Any) -> Any:
-    x = handle(value_of(x))
-    y = np.zeros_like(x)
-    for coefficient in as_handle(p):
-        y = y * x + coefficient
-    return y
-
-
-@implements(np.convolve)
-def convolve(a: Any, v: Any, mode: str = "full") -> Any:
-    signal, taps = promoted([views.at_least(x, 1) for x in (a, v)])
-    _require_vectors("convolve", signal, taps)
-    if taps.shape > signal.shape:
-        signal, taps = taps, signal
-    size = taps.shape[0]
-    margins = {"full": (size - 1,) * 2, "same": (size // 2, (size - 1) // 2), "valid": (0, 0)}
-    require_choice("mode", mode, margins)
-    before, after = margins[mode]
-    windows = views.sliding_window_view(building.pad(handle(signal), (before, after)), size)
-    weights = handle(taps)[::-1]
-    if mode == "valid" or taps.dtype.kind != "f":
-        return products.matmul(windows, weights)
-    # Taps that hang over an end are left out, since an infinite one times the padding is NaN.
-    inside = np.pad(np.ones(signal.shape, bool), (before, after))
-    inside = np.lib.stride_tricks.sliding_window_view(inside, size)
-    stop = len(windows) - after
-    head, tail = (
-        np.sum(windows[rows] * np.where(placed(inside[rows]), weights, 0), 1)
-        for rows in (slice(before), slice(stop, None))
-    )
-    return building.concatenate([head, products.matmul(windows[before:stop], weights), tail])
-
-
-@implements(np.correlate)
-def correlate(a: Any, v: Any, mode: str = "valid") -> Any:
-    a, v = as_handle(a), as_handle(v)
-    _require_vectors("correlate", a, v)
-    if len(v) > len(a):
-        return convolve(v, a[::-1], mode)[::-1]
-    return convolve(a, v[::-1], mode)
+def _periodic(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Traced, Traced, Traced]:
+    """The same look-up within one period, with one more node at either end."""
+    failure = Failure(ArgumentError, "interp got a period of 0", "use None for no period")
+    require_none(value_of(period == 0), failure)
+    order = argsort(xp % period)
+    xp, fp = building.take(xp % period, order), building.take(fp, order)
+    nodes = building.concatenate([xp[-1:] - period, xp, xp[:1] + period])
+    return as_handle(x % period), as_handle(nodes), as_handle(pad(fp, 1, "wrap"))

@@ -1,30 +1,27 @@
-"""The keywords and methods of ufuncs: ``out``, ``where``, ``reduce``, ``outer``, ``at``."""
+"""Calls of ufuncs, with their keywords: ``out``, ``where``, ``dtype`` and ``casting``."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dualcast._base.errors import DTypeError, NoRuleError
-from dualcast._control.host import no_rule
-from dualcast._numpy import indexing, reductions
-from dualcast._numpy.creating import new_array
 from dualcast._numpy.dispatch import (
     call_implementation,
     call_numpy,
     name_of,
     numpy_instead,
+    require_choice,
     unsupported_argument,
 )
-from dualcast._numpy.outputs import store_into
-from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, value_of
+from dualcast._numpy.outputs import returned_in, store_into
+from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, promotion_kinds, value_of
+from dualcast._numpy.ufunc_methods import METHODS
 from dualcast._numpy.ufuncs import apply_ufunc
-from dualcast._ops.chain import cast
-from dualcast._ops.structure import reshape_to, scatter
-from dualcast._trace.boundary import as_result
+from dualcast._numpy.views import ORDERS, cast_as
+from dualcast._ops.structure import reshape_to
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.placement import placing
@@ -49,10 +46,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     out = tuple(map(_contents, kwargs.pop("out", ())))
     if not any(isinstance(x, Traced) for x in (*inputs, *out, *kwargs.values())):
         return getattr(ufunc, method)(*inputs, **kwargs, **({"out": out} if out else {}))
-    if len(out) > 1:
-        raise unsupported_argument(ufunc, "out= with several outputs")
     if out:
-        kwargs["out"] = out[0]
+        kwargs["out"] = out[0] if ufunc.nout == 1 else out
     if (ufunc, method) in _AS_FUNCTIONS:
         return call_numpy(_AS_FUNCTIONS[ufunc, method], inputs, {"axis": 0} | kwargs)
     if ufunc.signature is not None:
@@ -70,9 +65,9 @@ def _call_method(ufunc: np.ufunc, method: str, inputs: list[Any], kwargs: dict[s
         return _call(ufunc, inputs, **kwargs)
     if method == "outer":
         return _call(ufunc, _crossed(*inputs), **kwargs)
-    if (ufunc, method) in _METHODS:
-        return call_implementation(ufunc, _METHODS[ufunc, method], [ufunc, *inputs], kwargs)
-    raise no_rule(f"{name_of(ufunc)}.{method}")
+    options = {key: value for key, value in kwargs.items() if key != "out"}
+    result = call_implementation(ufunc, METHODS[method], [ufunc, *inputs], options)
+    return returned_in(kwargs.get("out"), result, f"{name_of(ufunc)}.{method}")
 
 
 def _contents(x: Any) -> Any:
@@ -85,64 +80,50 @@ def _call(
     out: Any = None,
     where: Any = True,
     dtype: Any = None,
+    casting: Any = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
     **others: Any,
 ) -> Any:
+    """No value depends on ``order``, and a traced array has no subclass for ``subok`` to keep."""
     if others:
         raise unsupported_argument(ufunc, f"the keyword {next(iter(others))!r}")
-    if dtype is not None:
-        if checked_dtype(dtype).kind != "f":
-            raise unsupported_argument(ufunc, f"dtype={np.dtype(dtype)}")
-        inputs = [as_result(as_dtype(operand(x), checked_dtype(dtype))) for x in inputs]
+    require_choice("order", order, ORDERS)
+    if dtype is not None or casting != "same_kind":
+        inputs = _in_chosen_loop(ufunc, inputs, dtype, casting)
+    targets = out if isinstance(out, tuple) else (out,) * ufunc.nout
     if where is True:
         result = apply_ufunc(ufunc, *inputs)
-    elif out is None:
+    elif any(target is None for target in targets):
         raise unsupported_argument(ufunc, "where= without out= leaves elements undefined")
     else:
         with np.errstate(all="ignore"):  # the elements that are left out must not warn
             result = apply_ufunc(ufunc, *inputs)
-    return result if out is None else store_into(out, result, f"{ufunc.__name__}(out=)", where)
+    if out is None:
+        return result
+
+    def stored(target: Any, value: Any) -> Any:
+        if target is None:
+            return value
+        if casting != "same_kind":
+            value = handle(cast_as(value, target.dtype, casting))
+        return store_into(target, value, f"{ufunc.__name__}(out=)", where)
+
+    return stored(out, result) if ufunc.nout == 1 else tuple(map(stored, targets, result))
+
+
+def _in_chosen_loop(ufunc: np.ufunc, inputs: Sequence[Any], dtype: Any, casting: Any) -> list[Any]:
+    """The operands in the dtypes of the loop that NumPy picks for ``dtype=`` and ``casting=``."""
+    operands = [operand(x) for x in inputs]
+    wanted = (None,) * ufunc.nin + (None if dtype is None else checked_dtype(dtype),) * ufunc.nout
+    kinds = promotion_kinds(operands) + (None,) * ufunc.nout
+    try:
+        loop = ufunc.resolve_dtypes(kinds, signature=wanted, casting=casting)
+    except TypeError as error:
+        raise DTypeError(str(error), "convert an operand with .astype(...)") from None
+    return [handle(as_dtype(x, each)) for x, each in zip(operands, loop)]
 
 
 def _crossed(a: Any, b: Any) -> list[Traced]:
     a, b = value_of(a), value_of(b)
     return [handle(reshape_to(a, a.shape + (1,) * len(b.shape))), handle(b)]
-
-
-def _at(ufunc: np.ufunc, target: Any, index: Any, amounts: Any) -> None:
-    x, amounts = value_of(target), value_of(amounts)
-    places = indexing.flat_places(index, x.shape)
-    amounts = indexing.fitted(cast(amounts, np.result_type(x.dtype, amounts.dtype)), places.shape)
-    totals = scatter(amounts, places, shape=(math.prod(x.shape),), combine="add")
-    result = apply_ufunc(ufunc, new_array(x), new_array(reshape_to(totals, x.shape)))
-    store_into(target, result, f"{ufunc.__name__}.at")
-
-
-def _accumulate(ufunc: np.ufunc, array: Any, axis: int = 0) -> Any:
-    x = value_of(array)
-    along = indexing.axis_index(axis, len(x.shape))
-    return as_result(reductions.running(_on_values(ufunc), _in_result_dtype(ufunc, x), along))
-
-
-def _reduce(ufunc: np.ufunc, array: Any, axis: Any = 0, keepdims: bool = False) -> Any:
-    x = _in_result_dtype(ufunc, value_of(array))
-    return reductions.reduced(
-        x, axis, keepdims, reductions.halving(_on_values(ufunc), ufunc.identity)
-    )
-
-
-def _in_result_dtype(ufunc: np.ufunc, x: Any) -> Any:
-    return cast(x, ufunc.resolve_dtypes((x.dtype, x.dtype, None))[-1])
-
-
-def _on_values(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    return lambda a, b: value_of(apply_ufunc(ufunc, handle(a), handle(b)))
-
-
-_METHODS: dict[tuple[np.ufunc, str], Callable[..., Any]] = {
-    (np.add, "at"): _at,
-    (np.subtract, "at"): _at,
-    (np.maximum, "accumulate"): _accumulate,
-    (np.minimum, "accumulate"): _accumulate,
-    (np.logaddexp, "accumulate"): _accumulate,
-    (np.logaddexp, "reduce"): _reduce,
-}

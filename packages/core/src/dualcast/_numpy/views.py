@@ -10,21 +10,54 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import ShapeError
+from dualcast._backend.places import placed
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import Shape, Value, broadcast_shapes
-from dualcast._numpy.dispatch import implements, unsupported_argument
+from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
 from dualcast._numpy.indexing import axis_index, axis_indices
-from dualcast._numpy.promotion import value_of
+from dualcast._numpy.promotion import checked_dtype, value_of
 from dualcast._ops import structure
+from dualcast._ops.chain import cast
 from dualcast._ops.structure import reshape_to
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle, maybe_view
 from dualcast._trace.snapshots import private
 
+ORDERS = ("C", "F", "A", "K", None)
+
 
 def as_handle(x: Any) -> Traced:
     x = x.value if isinstance(x, State) else x
     return x if isinstance(x, Traced) else handle(private(value_of(x)))
+
+
+def constant(value: Value) -> Traced:
+    """A handle on a table that was made on the host, beside the arrays that it will meet."""
+    return handle(placed(value))
+
+
+def require_castable(source: Any, target: Any, casting: Any) -> None:
+    require_choice("casting", casting, ("no", "equiv", "safe", "same_kind", "unsafe"))
+    if not np.can_cast(source, target, casting):
+        raise DTypeError(
+            f"casting={casting!r} does not allow turning {source} into {np.dtype(target)}",
+            "convert the array with .astype(...) first",
+        )
+
+
+def cast_as(x: Any, dtype: Any, casting: Any) -> Value:
+    value = value_of(x)
+    require_castable(value.dtype, dtype, casting)
+    return cast(value, checked_dtype(dtype))
+
+
+def require_vectors(name: str, *values: Value, empty: bool = False) -> None:
+    if any(len(value.shape) != 1 or not (empty or value.shape[0]) for value in values):
+        raise ShapeError(
+            f"{name} got arrays of shapes {' and '.join(str(value.shape) for value in values)}",
+            f"pass vectors{'' if empty else ' with one element or more'}; dc.vmap applies it to "
+            "each row",
+        )
 
 
 def as_shape(shape: Any) -> Shape:
@@ -54,7 +87,7 @@ def _only_splits_axes(old: Shape, new: Shape) -> bool:
 
 
 @implements(np.reshape)
-def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
+def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None) -> Any:
     x, shape = as_handle(a), as_shape(shape)
     old = x.shape
     rest = math.prod(n for n in shape if n >= 0)
@@ -66,12 +99,19 @@ def reshape(a: Any, /, shape: Any, order: str = "C") -> Any:
             f"give a shape with {math.prod(old)} elements; one length may be -1",
         )
     if order == "F":
-        return transpose(reshape(transpose(x), shape[::-1]))
+        return transpose(reshape(transpose(x), shape[::-1], copy=copy))
     if order != "C":
         raise unsupported_argument(np.reshape, f"order={order!r} depends on memory layout")
+    if copy:
+        return reshape(x.copy(), shape)
     if x._is_scalar():
         return handle(reshape_to(x._now, shape))
     if not (x._dense or _only_splits_axes(old, shape)):
+        if copy is not None:
+            raise ArgumentError(
+                "with copy=False, whether this reshape is possible depends on memory layout",
+                "leave copy= out, or reshape x.copy()",
+            )
         return maybe_view(x, reshape_to(x._now, shape))
     view = x._view_type(x, lambda v: reshape_to(v, shape), lambda _, v: reshape_to(v, old))
     view._dense = x._dense
@@ -129,6 +169,13 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     for target, axis in sorted(zip(targets, sources)):
         order.insert(target, axis)
     return transpose(x, order)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    rank = as_handle(a).ndim
+    source, before = axis_index(axis, rank), rank if start == rank else axis_index(start, rank)
+    return moveaxis(a, source, before - (source < before))
 
 
 @implements(np.squeeze)
@@ -196,7 +243,7 @@ def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
 
 
 @implements(np.broadcast_to)
-def broadcast_to(array: Any, shape: Any) -> Any:
+def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Any:
     target = as_lengths(shape)
     return _read_only_view(
         as_handle(array), lambda v: structure.broadcast_to(v, target), "broadcast_to"
@@ -204,7 +251,7 @@ def broadcast_to(array: Any, shape: Any) -> Any:
 
 
 @implements(np.broadcast_arrays)
-def broadcast_arrays(*args: Any) -> Any:
+def broadcast_arrays(*args: Any, subok: bool = False) -> Any:
     handles = [as_handle(x) for x in args]
     shape = broadcast_shapes([x.shape for x in handles], "broadcast_arrays")
     return tuple(x if x.shape == shape else broadcast_to(x, shape) for x in handles)
@@ -279,6 +326,11 @@ def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 @implements(np.vsplit)
 def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
     return split(ary, indices_or_sections, 0)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return split(ary, indices_or_sections, 2)
 
 
 @implements(np.unstack)

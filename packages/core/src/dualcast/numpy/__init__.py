@@ -3,6 +3,7 @@
 Every name is NumPy's, and gives real ndarrays when nothing is traced. What this module adds is
 what NumPy never hands over to a traced array: building one from a list, ``np.array([t, u])``;
 assigning into a new one, ``np.zeros(n)[i] = t``; and indexing a constant, ``np.take(table, i)``.
+It is also the Array API namespace of traced arrays, and its ``vectorize`` is ``dc.elementwise``.
 """
 
 import importlib as _importlib
@@ -12,15 +13,20 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from dualcast._numpy import namespace as _namespace
+from dualcast._numpy import standard as _standard
+from dualcast.numpy._vectorize import vectorize as vectorize
 
 __all__ = [name for name in _numpy.__all__ if not name.startswith("__")]
 
 _sys.meta_path.insert(0, _namespace.Submodules())
 
+__array_namespace_info__ = _standard.NamespaceInfo
+r_, c_ = _namespace.Joiner(_numpy.r_), _namespace.Joiner(_numpy.c_)
+
 
 def __getattr__(name: str) -> _Any:
-    if name == "linalg":
-        return _importlib.import_module("dualcast.numpy.linalg")
+    if name == "special" and "scipy.special" in _sys.modules:
+        return _importlib.import_module("dualcast.numpy._special")
     return globals().setdefault(name, _namespace.lookup("numpy", name))
 
 

@@ -1,0 +1,72 @@
+"""The sums of ``numpy.polynomial``: powers, Chebyshev, Legendre, Laguerre and Hermite.
+
+NumPy does not hand these over to traced arrays, so they are reached through ``dualcast.numpy``,
+which imports this module when it is asked for one.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy import polynomial
+
+from dualcast._numpy import views
+from dualcast._numpy.building import stack
+from dualcast._numpy.dispatch import implements
+from dualcast._numpy.promotion import inexact, operand, value_of
+from dualcast._numpy.views import as_lengths
+from dualcast._trace.handles import handle
+
+#: For a degree ``n``: the (a, b, c) for which ``P[n + 1] = (a x + b) P[n] - c P[n - 1]``.
+Recurrence = Callable[[int], tuple[float, float, float]]
+
+_FAMILIES: dict[tuple[Any, str], Recurrence] = {
+    (polynomial.polynomial, "poly"): lambda n: (1, 0, 0),
+    (polynomial.chebyshev, "cheb"): lambda n: (2 if n else 1, 0, 1),
+    (polynomial.legendre, "leg"): lambda n: ((2 * n + 1) / (n + 1), 0, n / (n + 1)),
+    (polynomial.laguerre, "lag"): lambda n: (-1 / (n + 1), (2 * n + 1) / (n + 1), n / (n + 1)),
+    (polynomial.hermite, "herm"): lambda n: (2, 0, 2 * n),
+    (polynomial.hermite_e, "herme"): lambda n: (1, 0, n),
+}
+
+
+def _value(recurrence: Recurrence) -> Callable[..., Any]:
+    def value(x: Any, c: Any, tensor: bool = True) -> Any:
+        """By Clenshaw's method, which for plain powers is Horner's."""
+        x, terms = operand(x), views.at_least(handle(inexact(value_of(c))), 1)
+        terms = terms.reshape(terms.shape + (1,) * np.ndim(x)) if tensor else terms
+        current, previous = terms[-1] + x * 0, None
+        for n in reversed(range(len(terms) - 1)):
+            (a, b, _), (_, _, weight) = recurrence(n), recurrence(n + 1)
+            following = terms[n] + (a * x + b) * current
+            if weight and previous is not None:
+                following = following - weight * previous
+            current, previous = following, current
+        return current
+
+    return value
+
+
+def _members(recurrence: Recurrence, x: Any) -> Iterator[Any]:
+    a, b, _ = recurrence(0)
+    current, previous = a * x + b, x * 0 + 1
+    yield previous
+    for a, b, c in map(recurrence, itertools.count(1)):
+        yield current
+        current, previous = (a * x + b) * current - (c and c * previous), current
+
+
+def _vander(recurrence: Recurrence) -> Callable[..., Any]:
+    def vander(x: Any, deg: int) -> Any:
+        members = _members(recurrence, views.at_least(handle(inexact(value_of(x))), 1))
+        return stack(list(itertools.islice(members, as_lengths(deg)[0] + 1)), -1)
+
+    return vander
+
+
+for (_module, _prefix), _recurrence in _FAMILIES.items():
+    implements(getattr(_module, f"{_prefix}val"))(_value(_recurrence))
+    implements(getattr(_module, f"{_prefix}vander"))(_vander(_recurrence))
