@@ -121,6 +121,7 @@ class Families:
 
     def __init__(self, nodes: Iterable[Node], *, scaled: bool = False) -> None:
         self._parents: dict[Axis, Axis] = {}
+        self._lengths: dict[Axis, int] = {}
         self.threads = [(node, [t for t in threads_of(node, scaled) if t.axes]) for node in nodes]
         for _, threads in self.threads:
             for thread in threads:
@@ -128,6 +129,8 @@ class Families:
 
     def of(self, axis: Axis) -> Axis:
         """The one axis that stands for this one's family."""
+        if axis not in self._parents:
+            return axis
         path = []
         while axis in self._parents:
             path.append(axis)
@@ -138,6 +141,8 @@ class Families:
     def join(self, axes: Sequence[Axis]) -> None:
         roots = list(dict.fromkeys(map(self.of, axes)))
         self._parents.update(itertools.pairwise(roots))
+        if len(roots) > 1:
+            self._lengths[roots[-1]] = math.gcd(*map(self.length, roots))
 
     def cuts(self, node: Node, threads: Sequence[Thread]) -> dict[Axis, Thread | None]:
         """For each family that a node touches, how it is cut along that; None if it cannot be."""
@@ -151,8 +156,7 @@ class Families:
 
     def length(self, family: Axis) -> int:
         """The most equal pieces that all axes of a family can be cut into."""
-        axes = [axis for axis in [family, *self._parents] if self.of(axis) == family]
-        return math.gcd(*(var.shape[i] for var, i in axes))
+        return self._lengths.get(family, family[0].shape[family[1]])
 
     def axis_in(self, atom: Atom, family: Axis) -> int | None:
         if not isinstance(atom, Var):

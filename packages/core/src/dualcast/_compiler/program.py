@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Callable, Collection, Container, Sequence
 from typing import Any
 
@@ -97,7 +98,8 @@ def _checked(
 def _simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
     graph = trimmed(simplify(graph, dtypes))
     for rewrite in (with_sums_ahead, with_direct_products, with_batches_merged):
-        if (rewritten := rewrite(graph)) != graph:
+        rewritten = rewrite(graph)
+        if not all(map(operator.is_, rewritten.nodes, graph.nodes)):
             graph = simplify(rewritten, dtypes)
     return graph
 
