@@ -14,6 +14,7 @@ from dualcast._api.roots import root
 from dualcast._api.scalar_rules import scalar_rule
 from dualcast._api.sparse import sparse_jacobian
 from dualcast._api.streams import seed
+from dualcast._api.strictness import strict
 from dualcast._api.tree_tools import (
     destructure,
     stop_gradient,
@@ -35,6 +36,7 @@ from dualcast._base.errors import (
     PerformanceWarning,
     ShapeError,
     StateError,
+    StrictError,
     TracingError,
 )
 from dualcast._files import load, save
@@ -59,6 +61,7 @@ __all__ = [
     "ShapeError",
     "State",
     "StateError",
+    "StrictError",
     "TracingError",
     "adapt",
     "backends",
@@ -87,6 +90,7 @@ __all__ = [
     "sparse_jacobian",
     "special",
     "stop_gradient",
+    "strict",
     "synchronize",
     "testing",
     "to_device",

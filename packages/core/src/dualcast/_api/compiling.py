@@ -19,6 +19,7 @@ from dualcast._base.trees import flatten
 from dualcast._base.types import Value
 from dualcast._control.calls import bind_call
 from dualcast._numpy.ufuncs import UFUNC_RULES
+from dualcast._strict.watching import is_strict
 from dualcast._trace.cells import store
 from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost
@@ -83,7 +84,7 @@ class _Jitted(Wrapper):
         if self._static:
             args = tuple(Static(x) if i in self._static else x for i, x in enumerate(args))
             kwargs = {k: Static(x) if k in self._static else x for k, x in kwargs.items()}
-        parts: list[Any] = [*kwargs]
+        parts: list[Any] = [is_strict.get(), *kwargs]
         values: list[Value] = []
         describe((*args, *kwargs.values()) if kwargs else args, parts, values)
         key = tuple(parts)

@@ -14,6 +14,7 @@ from dualcast._numpy.promotion import value_of
 from dualcast._ops.chain import cast
 from dualcast._ops.scalar import as_seed
 from dualcast._ops.structure import broadcast_to, zeros
+from dualcast._strict.auditing import audit_step
 from dualcast._trace.boundary import as_result, is_weak
 from dualcast._trace.handles import Traced, View
 from dualcast._trace.levels import Level, Tracer, innermost, top_level
@@ -84,12 +85,14 @@ class _HandMade(DualLevel):
         self.number, self.name = outer.number + 1, outer.name
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        outs = super().process(primitive, args, params)
+        audit_step(self, primitive, args, params, outs)
         # A result that does not depend on its operands, such as floor(d), is still a Dual.
         return [
             self.join(out, zeros(type_of(out)))
             if out.dtype.kind == "f" and not self.owns(out)
             else out
-            for out in super().process(primitive, args, params)
+            for out in outs
         ]
 
 

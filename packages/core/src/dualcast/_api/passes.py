@@ -27,6 +27,8 @@ from dualcast._ops import structure
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.scalar import equal
 from dualcast._ops.structure import iota, reshape_to, slice_axis, zeros
+from dualcast._strict.auditing import recording
+from dualcast._strict.watching import without_new_nan
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import Traced, handle
@@ -59,12 +61,14 @@ class Pass:
 
 
 def _run(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Flat, Any, Frame]:
-    with Frame() as frame:
+    with Frame() as frame, recording(tracers) as record:
         result, aux = call_user(function, inputs.enter(tracers, frame))
         outputs = flat_outputs(result)
     for value in outputs.values:
         if isinstance(value, Tracer) and not value.level.active:
             raise value.level.escaped()
+    if record is not None:
+        record.audit(outputs.values)
     return outputs, aux, frame
 
 
@@ -87,7 +91,7 @@ def forward_pass(
         outputs, aux, frame = _run(function, inputs, list(map(level.join, inputs.values, tangents)))
     run = _cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
     run.communicated = level.communicated
-    return run, level.split(outputs.values)[1]
+    return run, without_new_nan(level.split(outputs.values)[1], run.values, tangents)
 
 
 def reverse_pass(
@@ -97,9 +101,9 @@ def reverse_pass(
     with TapeLevel() as level:
         tracers = [level.input(value) for value in inputs.values]
         outputs, aux, frame = _run(function, inputs, tracers)
-    return _cleared(outputs, aux, frame, level.primal), lambda cts: level.pull(
-        outputs.values, cts, tracers
-    )
+    run = _cleared(outputs, aux, frame, level.primal)
+    values = run.values
+    return run, lambda cts: without_new_nan(level.pull(outputs.values, cts, tracers), values, cts)
 
 
 def _offsets(values: Sequence[Value]) -> list[int]:

@@ -14,7 +14,7 @@ _LIBRARIES = {
 }
 
 
-def _user_frame() -> tuple[FrameType | None, int]:
+def user_frame() -> tuple[FrameType | None, int]:
     """The innermost frame that belongs to the user, and its distance from our caller."""
     frame: FrameType | None = sys._getframe(1)
     depth = 0
@@ -31,7 +31,7 @@ def describe_line(filename: str, line: int) -> str:
 
 def user_line() -> str:
     """The line of the user's code that is running now."""
-    frame, _ = _user_frame()
+    frame, _ = user_frame()
     return describe_line(frame.f_code.co_filename, frame.f_lineno) if frame else "an unknown line"
 
 
@@ -82,6 +82,10 @@ class StateError(DualcastError, RuntimeError):
     """State was read or written in a way that has no single meaning."""
 
 
+class StrictError(DualcastError, FloatingPointError):
+    """Inside ``strict()``, an operation made a NaN, or its derivative is only a convention."""
+
+
 class BackendError(DualcastError, RuntimeError):
     """A backend is missing or failed, or arrays are on different devices."""
 
@@ -96,5 +100,5 @@ class PerformanceWarning(UserWarning):
 
 def warn_slow(message: str) -> None:
     """Issue a :class:`PerformanceWarning` that points at the user's line."""
-    _, depth = _user_frame()
+    _, depth = user_frame()
     warnings.warn(message, PerformanceWarning, stacklevel=depth + 1)

@@ -77,8 +77,8 @@ def _flattened(kernel: Graph) -> Graph:
     def inline(primitive: Primitive, args: Sequence[Value], params: Params) -> Sequence[Value]:
         if primitive is while_:
             return bind_while(_flattened(params["test"]), _flattened(params["body"]), args)
-        if isinstance(primitive, Holomorphic):
-            return primitive.expand(args, params)
+        if isinstance(primitive, Holomorphic) or primitive.transparent:
+            return primitive.expand(args, params) or []
         if primitive is cond:
             inner = derive(lambda *xs: both_branches(xs, params), [type_of(x) for x in args])
         elif primitive is map_ and _shape(args, params) == ():

@@ -31,6 +31,8 @@ class Primitive:
     keeps_operands = True
     #: Evaluated by a backend's ``op``. If not, by :meth:`evaluate`.
     on_backend = True
+    #: Only annotates a graph, and computes nothing: :meth:`expand` removes it.
+    transparent = False
 
     def __init__(self, name: str) -> None:
         self.name = name

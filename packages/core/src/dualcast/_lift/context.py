@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
+from pathlib import PurePath
 from types import CodeType
 from typing import Any, NamedTuple, NoReturn
 
@@ -19,6 +20,7 @@ from dualcast._lift.paths import ALWAYS, NEVER, Path, Paths
 from dualcast._lift.reads import Reads
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import bitwise_and, bitwise_or, invert
+from dualcast._strict.watching import lines_from
 
 #: The type of a site's number. Zero means that nothing failed.
 CODE = np.int32
@@ -112,9 +114,17 @@ class Context:
         self.sites: list[Site] = []
         #: The innermost of the user's code that is being lifted, and the line in it.
         self.location: tuple[CodeType, int] | None = None
+        #: What that was before each of the calls that are being lifted.
+        self.callers: list[tuple[CodeType, int] | None] = []
 
     def where(self) -> str | None:
         return self.location and describe_line(self.location[0].co_filename, self.location[1])
+
+    def _where_outside_layers(self) -> str | None:
+        for code, line in filter(None, [self.location, *reversed(self.callers)]):
+            if "dualcast_layers" not in PurePath(code.co_filename).parts:
+                return describe_line(code.co_filename, line)
+        return None
 
     def facts(self) -> list[tuple[Value, bool]]:
         return [*self.scope.facts, *self.scope.paths.facts(self.path)]
@@ -155,7 +165,8 @@ class Context:
         scope, path = self.scope, self.path
         outer, scope.level.mask = scope.level.mask, lambda: scope.alive(path)
         try:
-            yield
+            with lines_from(self._where_outside_layers):
+                yield
         finally:
             scope.level.mask = outer
 

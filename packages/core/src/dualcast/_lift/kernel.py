@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._base.errors import describe_line
+from dualcast._base.errors import describe_line, user_line
 from dualcast._base.trees import Structure
 from dualcast._base.types import ArrayType, DType, Value, is_complex, type_of
 from dualcast._ir.graph import Graph, Var
@@ -25,6 +25,7 @@ from dualcast._lift.reads import Reads, Step, replay_reads
 from dualcast._lift.states import State, merged
 from dualcast._lift.tidy import tidied, used_inputs
 from dualcast._ops.higher import map_
+from dualcast._strict.watching import is_strict
 from dualcast._trace.boundary import lower
 from dualcast._trace.levels import Tracer, bind
 from dualcast._trace.pairs import flat_parts, parts, regrouped, width
@@ -83,7 +84,8 @@ def lift(
         names: the keywords of the last arguments.
     """
     root = function, *args
-    key = _family(function), dtypes, names
+    # Under strict, the kernel of a library's function has the line of its caller.
+    key = _family(function), dtypes, names, is_strict.get() and user_line()
     known = _cache.get(key, ())
     for lifting in known:
         found = replay_reads(lifting.steps, root)

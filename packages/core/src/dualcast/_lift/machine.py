@@ -73,7 +73,8 @@ class Machine:
         module = str(owner.object.__globals__.get("__name__"))
         users = module.partition(".")[0] not in _LIBRARIES
         frame = Frame(decode(code), owner, users, step, frozenset(caller.cells))
-        location, self._depth = self.cx.location, self._depth + 1
+        self.cx.callers.append(self.cx.location)
+        self._depth += 1
         try:
             return self._run_frame(
                 frame, State(caller.path, 0, list(variables), [], {**caller.cells})
@@ -85,7 +86,7 @@ class Machine:
                 refusal.reason = f"it calls {module}.{code.co_qualname}, which cannot be fused"
             raise
         finally:
-            self.cx.location, self._depth = location, self._depth - 1
+            self.cx.location, self._depth = self.cx.callers.pop(), self._depth - 1
 
     def _run_frame(self, frame: Frame, start: State) -> list[State]:
         program = frame.program

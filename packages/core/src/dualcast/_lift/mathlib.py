@@ -16,6 +16,7 @@ from dualcast._lift.kinds import float_storage, number, value_in
 from dualcast._lift.models import CannotLift, Item, Number
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import cast
+from dualcast._strict.watching import watch_formula
 
 Formula = Callable[..., Value]
 
@@ -143,4 +144,5 @@ def call_math(cx: Context, function: Any, args: Sequence[Item]) -> Item:
         cx.fail(overflows(*values), OverflowError, "math range error")
     if function is math.log and len(values) == 2:
         cx.fail(s.equal(values[1], 1), ZeroDivisionError, "division by zero")
-    return number(formula(*values), python=True)
+    with cx.masking():
+        return number(watch_formula(function.__name__, formula, *values), python=True)

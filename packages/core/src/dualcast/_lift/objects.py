@@ -37,6 +37,7 @@ from dualcast._lift.models import (
     is_number,
 )
 from dualcast._lift.sequences import is_sequence, unboxed
+from dualcast._strict.watching import watch_truth
 
 
 def _entry(mapping: Any, key: Any) -> Any:
@@ -123,6 +124,8 @@ def contains(cx: Context, container: Item, item: Item, negated: bool) -> Item:
 def truth(cx: Context, item: Item) -> Value:
     item = unboxed(cx, item)
     if is_number(item):
+        with cx.masking():
+            watch_truth(getattr(item, "value", None))
         return arithmetic.truth_of(item)
     if isinstance(item, Dict) or holds(item, (*DICTS, set, frozenset)):
         item = sequences.iterable(cx, keys_of(cx, item))

@@ -25,6 +25,7 @@ from dualcast._lift.foreign import precision_of
 from dualcast._lift.kernel import lift_call
 from dualcast._lift.reads import StandIn
 from dualcast._numpy.promotion import as_dtype, operand
+from dualcast._strict.watching import watch_formula
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import Tracer, known
@@ -81,7 +82,8 @@ def _apply(function: Any, args: tuple[Any, ...]) -> Any:
     if function in cmathlib.FUNCTIONS:
         dtype = cmathlib.argument_dtype(function, dtype)
     with np.errstate(all="ignore"):
-        result = _FORMULAS[function].formula(*[as_dtype(x, dtype) for x in args])
+        values = [as_dtype(x, dtype) for x in args]
+        result = watch_formula(function.__name__, _FORMULAS[function].formula, *values)
     return map_leaves(lambda value: as_result(value, weak=True), result)
 
 

@@ -32,6 +32,7 @@ from dualcast._ops import structure as st
 from dualcast._ops.chain import add, cast, scale, select
 from dualcast._ops.higher import custom
 from dualcast._ops.scalar import equal, stop_gradient
+from dualcast._strict.watching import mark_solved
 from dualcast._trace.levels import bind
 
 #: Up to this many scalar unknowns are solved for entry by entry, which fits in a kernel.
@@ -46,7 +47,9 @@ Linear: TypeAlias = Callable[[Derivatives], Derivatives]
 
 def implicit(residual: Graph, unknowns: Sequence[Value], args: Sequence[Value]) -> list[Value]:
     """``unknowns``, with their derivative in ``args``. The graph takes both, in that order."""
-    return _Implicit(residual, len(unknowns)).apply([*map(stop_gradient, unknowns), *args])
+    solutions = _Implicit(residual, len(unknowns)).apply([*map(stop_gradient, unknowns), *args])
+    mark_solved(solutions)
+    return solutions
 
 
 class _Layout(NamedTuple):

@@ -25,6 +25,7 @@ from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
 from dualcast._numpy.outputs import returned_in
+from dualcast._strict.watching import watched
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, maybe_view
@@ -135,6 +136,7 @@ def _with_out_named(
 
 
 @placing
+@watched(elementwise=lambda *_: False)
 def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """Call a NumPy function on arguments among which are handles or cells."""
     if len(args) > 1:

@@ -16,6 +16,7 @@ from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
 from dualcast._numpy.linalg.sparse import for_scipy
+from dualcast._strict.watching import watch_truth
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
@@ -140,6 +141,7 @@ class _Methods:
 
     # These results are constant between their jumps, so there is no derivative to lose.
     def __bool__(self: Any) -> bool:
+        watch_truth(self._now)
         return bool(concrete(self._now))
 
     def __int__(self: Any) -> int:

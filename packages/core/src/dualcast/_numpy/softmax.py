@@ -15,6 +15,7 @@ from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, cast, scale, select
 from dualcast._ops.reductions import max_
 from dualcast._ops.structure import broadcast_to, kept, reshape_to, without
+from dualcast._strict.watching import as_operation
 from dualcast._trace.boundary import as_result
 from dualcast._trace.placement import placing
 
@@ -80,6 +81,7 @@ def _weighted(x: Value, weights: Value, axes: Axes) -> tuple[Value, Value]:
 
 
 @placing
+@as_operation
 def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: bool = False, return_sign: bool = False
 ) -> Any:
@@ -106,6 +108,7 @@ def logsumexp(
 
 
 @placing
+@as_operation
 def softmax(x: Any, axis: Any = None) -> Any:
     """``exp(x)`` over its sum along ``axis``, which by default is all axes. -inf gives 0."""
     (x,), dtype = _floats("softmax", x)
@@ -116,6 +119,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 
 
 @placing
+@as_operation
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """The logarithm of :func:`softmax`, finite even where that rounds to 0."""
     (x,), dtype = _floats("log_softmax", x)

@@ -16,6 +16,7 @@ from dualcast._ops import scalar as s
 from dualcast._ops.chain import cast
 from dualcast._ops.composite import Formula
 from dualcast._ops.special import bessel, error, gamma, logarithmic
+from dualcast._strict.watching import as_operation
 from dualcast._trace.boundary import as_result
 from dualcast._trace.placement import F, placing
 
@@ -77,7 +78,7 @@ def _apply(name: str, *arrays: Any) -> Any:
 def _published(function: F, name: str, summary: str) -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "dualcast.special", summary
-    return placing(function)
+    return placing(as_operation(function, elementwise=True))
 
 
 def of_one(name: str, summary: str) -> Callable[[Any], Any]:

@@ -22,6 +22,7 @@ from dualcast._numpy.ufunc_methods import METHODS
 from dualcast._numpy.ufuncs import apply_ufunc
 from dualcast._numpy.views import ORDERS, cast_as
 from dualcast._ops.structure import reshape_to
+from dualcast._strict.watching import watched
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.placement import placing
@@ -39,6 +40,7 @@ _AS_FUNCTIONS: dict[tuple[np.ufunc, str], Any] = {
 
 
 @placing
+@watched(elementwise=lambda ufunc, method, *_: method == "__call__" and ufunc.signature is None)
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What ``__array_ufunc__`` does."""
     inputs = [_contents(x) for x in inputs]

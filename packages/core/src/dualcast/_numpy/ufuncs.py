@@ -20,6 +20,7 @@ from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
 from dualcast._ops.complexes import conj, reciprocal
 from dualcast._ops.structure import broadcast_to
+from dualcast._strict.watching import watched
 from dualcast._trace.boundary import as_result, is_weak, lower, require_traceable
 from dualcast._trace.handles import Traced
 
@@ -174,6 +175,7 @@ def without_declared_rule(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Valu
     return list(outs) if ufunc.nout > 1 else [outs]
 
 
+@watched(elementwise=lambda ufunc, *_: ufunc.signature is None)
 def apply_ufunc(ufunc: np.ufunc, *operands: Any, weak: bool = False) -> Any:
     """``ufunc(*operands)``. With ``weak``, the result stands for a Python number."""
     if ufunc in UFUNC_RULES:

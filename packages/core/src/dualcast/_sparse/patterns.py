@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -21,7 +21,7 @@ from dualcast._base.errors import NoRuleError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.types import INDEX, Shape, Value, is_float, type_of
 from dualcast._control.holomorphic import Holomorphic
-from dualcast._control.kernels import as_array_operations
+from dualcast._control.stepwise import STEPS, scan_steps
 from dualcast._interp.interpreter import replay
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
@@ -78,6 +78,8 @@ class _Dependence(Level):
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         if primitive in _STEPS:
             return _STEPS[primitive](args, params)
+        if primitive.transparent:
+            return primitive.expand(args, params) or []
         if primitive is higher.custom and (declared := self._by_rule(args, params)) is not None:
             return declared
         active = [self.owns(arg) for arg in args]
@@ -213,29 +215,6 @@ def _through(pattern: Pattern, left: Positions, right: Positions, out: Positions
     return _merged(pattern, targets, sources, out.size)
 
 
-def _cond(args: Sequence[Value], params: Params) -> list[Value]:
-    return replay(params["if_true" if concrete(args[0]) else "if_false"], args[1:])
-
-
-def _while(args: Sequence[Value], params: Params) -> list[Value]:
-    invariants, carries = split(args, len(args) - len(params["body"].outputs))
-    while replay(params["test"], [*map(concrete, invariants + carries)])[0]:
-        carries = replay(params["body"], invariants + carries)
-    return carries
-
-
-def _scan(args: Sequence[Value], params: Params) -> list[Value]:
-    invariants, carries, xs = split(args, params["invariants"], params["carries"])
-    if not params["length"]:
-        return carries + higher.scan.evaluate([*map(concrete, args)], params)[len(carries) :]
-    order, ys = slice(None, None, -1 if params["reverse"] else 1), []
-    for i in range(params["length"])[order]:
-        rows = [_row(x, i) for x in xs]
-        carries, y = split(replay(params["body"], invariants + carries + rows), len(carries))
-        ys.append(y)
-    return carries + [structure.stacked(column[order]) for column in zip(*ys)]
-
-
 def _row(x: Value, i: int) -> Value:
     """As a slice would give it, in a time that does not grow with the number of rows."""
     row = structure.slice_axis(concrete(x), 0, i)
@@ -245,12 +224,4 @@ def _row(x: Value, i: int) -> Value:
     return _Dependent(x.level, row, x.pattern[i * size : (i + 1) * size])
 
 
-#: The primitives that hold graphs are followed through the steps that they take.
-_STEPS: dict[Primitive, Callable[[Sequence[Value], Params], list[Value]]] = {
-    higher.map_: as_array_operations,
-    higher.call: lambda args, params: replay(params["graph"], args),
-    higher.bounded: lambda args, params: replay(params["family"](int(args[0].item())), args[1:]),
-    higher.cond: _cond,
-    higher.while_: _while,
-    higher.scan: _scan,
-}
+_STEPS = STEPS | {higher.scan: functools.partial(scan_steps, row=_row)}

@@ -28,6 +28,8 @@ innermost: ContextVar[Level | None] = ContextVar("innermost", default=None)
 #: The innermost level that builds a graph. It also takes the operations on outer levels' tracers,
 #: because those belong in the loop body or branch where they were written.
 staging: ContextVar[Level | None] = ContextVar("staging", default=None)
+#: While ``strict`` watches one of the user's operations: what binds its primitives for it.
+observer: ContextVar[Callable[..., list[Value]] | None] = ContextVar("observer", default=None)
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -110,6 +112,8 @@ class Tracer:
 
 def bind(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
     """Apply a primitive under whatever transforms its operands belong to."""
+    if (observe := observer.get()) is not None:
+        return observe(primitive, args, params)
     top = None
     for arg in args:
         if arg.dtype.kind == "c":

@@ -19,6 +19,7 @@ from dualcast._numpy.promotion import inexact, value_of
 from dualcast._numpy.views import moveaxis
 from dualcast._ops.scalar import equal, stop_gradient
 from dualcast._ops.structure import kept
+from dualcast._strict.watching import with_kink_at_zero
 from dualcast._trace.handles import handle
 
 Axes = tuple[int, ...]
@@ -41,7 +42,7 @@ def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
         )
     if order is None or order == 2:
         squares = np.sum(handle(squared_magnitude(x)), axes)
-        return np.where(squares == 0, 0, np.sqrt(squares))[()]
+        return with_kink_at_zero(np.where(squares == 0, 0, np.sqrt(squares))[()], x, axes)
     if order == 0:
         return np.sum(handle(x) != 0, axes, real_dtype(x.dtype))
     magnitudes, order = abs(handle(x)), float(order)
@@ -50,7 +51,8 @@ def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
     if order == 1:
         return np.sum(magnitudes, axes)
     powers = np.sum(magnitudes**order, axes)
-    return np.where(powers == (0 if order > 0 else np.inf), 0, powers ** (1 / order))[()]
+    norms = np.where(powers == (0 if order > 0 else np.inf), 0, powers ** (1 / order))[()]
+    return with_kink_at_zero(norms, x, axes)
 
 
 def _of_matrices(x: Value, order: Any, axes: Axes) -> Any:

@@ -1,0 +1,55 @@
+"""The primitives that hold graphs, as the steps that they take on known values.
+
+A level that studies one run of a function uses these, and then needs no rule for a graph.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from dualcast._base.lists import split
+from dualcast._base.types import Value
+from dualcast._control.kernels import as_array_operations
+from dualcast._interp.interpreter import replay
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops import higher, structure
+from dualcast._trace.levels import concrete
+
+
+def _cond(args: Sequence[Value], params: Params) -> list[Value]:
+    return replay(params["if_true" if concrete(args[0]) else "if_false"], args[1:])
+
+
+def _while(args: Sequence[Value], params: Params) -> list[Value]:
+    invariants, carries = split(args, len(args) - len(params["body"].outputs))
+    while replay(params["test"], invariants + carries)[0]:
+        carries = replay(params["body"], invariants + carries)
+    return carries
+
+
+def _row(x: Value, i: int) -> Value:
+    return structure.slice_axis(x, 0, i)
+
+
+def scan_steps(
+    args: Sequence[Value], params: Params, row: Callable[[Value, int], Value] = _row
+) -> list[Value]:
+    invariants, carries, xs = split(args, params["invariants"], params["carries"])
+    if not params["length"]:
+        return carries + higher.scan.evaluate([*map(concrete, args)], params)[len(carries) :]
+    order, ys = slice(None, None, -1 if params["reverse"] else 1), []
+    for i in range(params["length"])[order]:
+        rows = [row(x, i) for x in xs]
+        carries, y = split(replay(params["body"], invariants + carries + rows), len(carries))
+        ys.append(y)
+    return carries + [structure.stacked(column[order]) for column in zip(*ys)]
+
+
+STEPS: dict[Primitive, Callable[[Sequence[Value], Params], list[Value]]] = {
+    higher.map_: as_array_operations,
+    higher.call: lambda args, params: replay(params["graph"], args),
+    higher.bounded: lambda args, params: replay(params["family"](int(args[0].item())), args[1:]),
+    higher.cond: _cond,
+    higher.while_: _while,
+    higher.scan: scan_steps,
+}
