@@ -14,6 +14,7 @@ from .workload import Workload
 TOLERANCE = 1e-10
 #: The fewest steps that bring every option within the tolerance.
 STEPS = 6
+_BLOCK = 4000
 _ROOT_TWO_PI = math.sqrt(2 * math.pi)
 
 
@@ -90,6 +91,20 @@ def _jax_solvers():
     return jax.lax.stop_gradient, [until_converged, counted, _Calls.unrolled]
 
 
+def _in_blocks(loss):
+    """Value and gradient a block at a time: each stays in the cache, and stops when it is done."""
+    import jax
+
+    def forward(*options):
+        blocks = [x.reshape(-1, math.gcd(len(x), _BLOCK)) for x in options]
+        values, slopes = jax.lax.map(jax.value_and_grad(lambda xs: loss(*xs)), blocks)
+        return values.sum(), slopes
+
+    blocked = jax.custom_vjp(lambda *options: forward(*options)[0])
+    blocked.defvjp(forward, lambda slopes, weight: tuple(weight * x.ravel() for x in slopes))
+    return blocked
+
+
 def peer(xp):
     def through_the_steps(*options):
         return _Calls(xp, *options).unrolled().sum()
@@ -108,7 +123,8 @@ def peer(xp):
 
         return loss
 
-    return [*map(implicit, solvers), through_the_steps]
+    forms = [*map(implicit, solvers), through_the_steps]
+    return [*forms, _in_blocks(forms[0])] if is_jax(xp) else forms
 
 
 def inputs(rng, options):
