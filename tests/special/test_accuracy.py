@@ -9,7 +9,16 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import dualcast as dc
 from cuda.support import require_tools
-from special.exact import FUNCTIONS, SECTIONS, function_named, jet_of, slope_of, table, ulps
+from special.exact import (
+    FUNCTIONS,
+    SECTIONS,
+    function_named,
+    jet_of,
+    polygammas,
+    slope_of,
+    table,
+    ulps,
+)
 
 in_both_dtypes = pytest.mark.parametrize("dtype", [np.float32, np.float64])
 #: In ULP, for the value, the slope and the second derivative.
@@ -69,6 +78,20 @@ def test_in_kernels(device, dtype):
         )
         for name, jet in zip(names, found):
             assert_accurate(name, dtype, jet)
+
+
+@in_both_dtypes
+@pytest.mark.parametrize("how", [lambda f: f, dc.jit], ids=["eager", "jit"])
+def test_gamma_functions_between_their_poles(dtype, how):
+    """They have a zero between each two poles, so the error is measured against 1 at least."""
+    near = np.arange(-3, 1)[:, None] - 10.0 ** np.arange(-5, 0, 2)
+    x = np.append(np.random.default_rng(0).uniform(-40, 0, 30), [*near.flat, -1e5 - 0.25])
+    x = x.astype(dtype)
+    found = how(lambda x: [dc.special.gammaln(x), *jet_of(dc.special.digamma)(x)])(x)
+    with mp.workdps(40):
+        exact = [[float(y) for y in polygammas(mp.mpf(point), -1)] for point in x.tolist()]
+    bound = 16 * np.finfo(dtype).eps
+    assert_allclose(np.transpose(found[:3]), exact, bound, bound)
 
 
 def edges(dtype):

@@ -75,6 +75,22 @@ def test_bad_input():
         dc.special.ndtr(X, out=X)
 
 
+@pytest.mark.parametrize(
+    ("f", "message"),
+    [
+        (scipy.special.j0, "(?s)j0 has no derivative rule.*scalar_rule"),
+        (lambda x: scipy.special.erf(x * 1j), "erf of complex values has no derivative rule"),
+        (lambda x: scipy.special.polygamma(1, x), "(?s)scipy.special.polygamma.*scalar_rule"),
+        (scipy.special.logsumexp, "use dualcast.special.logsumexp"),
+        (scipy.special.softmax, "use dualcast.special.softmax"),
+    ],
+)
+@pytest.mark.parametrize("how", [lambda f: f, dc.jit], ids=["eager", "jit"])
+def test_scipys_other_functions_are_refused_by_name(f, message, how):
+    with pytest.raises(dc.DualcastError, match=message):
+        how(dc.jacobian(f))(X)
+
+
 def test_pickling():
     for name in dc.special.__all__:
         assert pickle.loads(pickle.dumps(getattr(dc.special, name))) is getattr(dc.special, name)

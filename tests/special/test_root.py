@@ -77,6 +77,13 @@ def test_scipys_solver_and_a_residual_in_plain_python(mode):
     assert_close(second, -(w**2) * (w + 2) / (9 * (1 + w) ** 3))
 
 
+def test_math_works_in_a_function_that_is_an_argument():
+    f = lambda a: dc.root(lambda x, g: g(x) - a, math.log(2), lambda x: math.exp(x))
+    assert_close(dc.grad(f)(2.0), 0.5)
+    with pytest.raises(dc.TracingError, match=r"(?s)math\.exp.*elementwise"):
+        dc.jacobian(lambda a: dc.root(lambda x: math.exp(x) - a, np.log(a)))(A)
+
+
 def test_without_a_transform_the_residual_may_be_opaque_and_x_is_copied():
     found = dc.root(lambda x: np.asarray(x) - A, A)
     assert_close(found, A)
@@ -317,6 +324,12 @@ def test_what_the_residual_raises_is_raised(strategy):
     f = dc.elementwise(lambda a: dc.root(lambda x: x - math.log(a), 0.0), strategy=strategy)
     with pytest.raises(ValueError, match=r"math domain|positive input"):
         f(np.array([1.0, -1.0]))
+
+
+@strategies
+def test_a_bad_shape_is_named_in_a_kernel(strategy):
+    with pytest.raises(dc.DualcastError, match="2 real equations for 1 real unknowns"):
+        dc.broadcast(lambda a: dc.root(lambda x: (x, a), a), A, strategy=strategy)
 
 
 # Singular Jacobians, and bad input.

@@ -84,6 +84,8 @@ class Machine:
                 refusal.where = self.cx.where()
             elif refusal.where is None and module != prelude.__name__:
                 refusal.reason = f"it calls {module}.{code.co_qualname}, which cannot be fused"
+                if isinstance(refusal.__cause__, DualcastError):
+                    refusal.reason += f": {refusal.__cause__.cause}"
             raise
         finally:
             self.cx.location, self._depth = self.cx.callers.pop(), self._depth - 1

@@ -19,10 +19,12 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.errors import TracingError
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._lift import cmathlib, library, mathlib
 from dualcast._lift.foreign import precision_of
 from dualcast._lift.kernel import lift_call
+from dualcast._lift.models import CannotLift
 from dualcast._lift.reads import StandIn
 from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._strict.watching import watch_formula
@@ -55,7 +57,7 @@ class _Function(StandIn):
         args, kwargs = structure.build(leaves)
         values = [_known(leaf) if isinstance(leaf, Traced) else leaf for leaf in leaves]
         if any(value is None for value in values):
-            return lift_call(function, *args, **kwargs)
+            return _lifted(function, args, kwargs)
         plain_args, plain_kwargs = structure.build(values)
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
         if isinstance(result, int) or not any(map(_is_followed, leaves)):
@@ -66,6 +68,16 @@ class _Function(StandIn):
 
     def __repr__(self) -> str:
         return repr(self.original)
+
+
+def _lifted(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    try:
+        return lift_call(function, *args, **kwargs)
+    except CannotLift as refusal:
+        raise TracingError(
+            f"the call of {function.__module__}.{function.__name__} cannot be traced: {refusal}",
+            "use NumPy's function on arrays, or put the scalar code in a @dc.elementwise function",
+        ) from None
 
 
 def _known(x: Traced) -> Any:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -82,6 +83,13 @@ def untraced(x: Traced, conversion: str) -> Value:
     value = x._now
     if not isinstance(value, Tracer) or value.dtype.kind not in "fc":
         return private(on_host(concrete(value)))
+    if name := _running_special_function():
+        raise TracingError(
+            f"scipy.special.{name} takes plain arrays, which would drop the derivative",
+            f"use dualcast.special.{name}"
+            if hasattr(sys.modules["dualcast.special"], name)
+            else no_rule(name).fix,
+        )
     try:
         concrete(value)
     except UnknownValueError as unknown:
@@ -92,6 +100,17 @@ def untraced(x: Traced, conversion: str) -> Value:
         f"{_staying_traced(value)}; use dc.scalar_rule or dc.custom_jvp for code that needs plain "
         "values, and dc.stop_gradient(t) if no derivative is wanted",
     )
+
+
+def _running_special_function() -> str | None:
+    """The function of ``scipy.special`` that was called last, of those that are not ufuncs."""
+    special = sys.modules.get("scipy.special")
+    for frame, _ in traceback.walk_stack(None):
+        name = frame.f_code.co_name
+        inside = str(frame.f_globals.get("__name__")).startswith("scipy.special")
+        if inside and name in getattr(special, "__all__", ()):
+            return name
+    return None
 
 
 def _staying_traced(value: Value) -> str:

@@ -168,7 +168,7 @@ def without_declared_rule(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Valu
         return [_compare_integers(_FORMULAS[ufunc], *operands)]
     values = [as_dtype(x, dtype) for x, dtype in zip(operands, inputs)]
     if formula is None:
-        name = dispatch.name_of(ufunc)
+        name = dispatch.name_of(ufunc) + (" of complex values" if special_formula(ufunc) else "")
         function = HostFunction(ufunc, name, dtypes[ufunc.nin :], None, user_line())
         return call_host(function, values)
     outs = formula(*values)
