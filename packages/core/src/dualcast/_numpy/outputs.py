@@ -51,9 +51,9 @@ def returned_in(out: Any, result: Any, name: str) -> Any:
     """What a function gives for ``out=``, which unlike a ufunc's must have the result's shape."""
     if out is None:
         return result
-    if out.shape != result.shape:
+    if np.shape(out) != result.shape:
         raise ShapeError(
-            f"{name} gives shape {result.shape}, and out= has shape {out.shape}",
+            f"{name} gives shape {result.shape}, and out= has shape {np.shape(out)}",
             "give out= the result's shape",
         )
     return store_into(out, result, f"{name}(out=)")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import sys
+from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
@@ -13,6 +15,7 @@ from dualcast._backend.registry import HOST, find_place, survey
 from dualcast._base.errors import ArgumentError
 from dualcast._numpy import dispatch
 from dualcast._numpy.promotion import operand
+from dualcast._trace.boundary import is_array
 from dualcast._trace.handles import ArrayLike
 from dualcast._trace.levels import innermost
 from dualcast._trace.placement import place_for
@@ -52,6 +55,16 @@ class NamespaceInfo:
         """NumPy's on every device, since that is what the functions give."""
         self.dtypes(device=device)  # which checks the name
         return dict(np.__array_namespace_info__().default_dtypes())
+
+
+def of_dtype(limits: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """``finfo`` or ``iinfo``, which in the standard also take an array."""
+
+    @functools.wraps(limits, updated=())
+    def function(dtype: Any) -> Any:
+        return limits(dtype.dtype if is_array(dtype) else dtype)
+
+    return function
 
 
 def _admit_ndarrays(caller: FrameType) -> None:

@@ -75,6 +75,7 @@ def var(
     # Two passes: the mean of squares less the squared mean would cancel.
     centre = _mean_of(x, axis, keepdims=True, where=where) if mean is None else operand(mean)
     squares = value_of(squared_size(x - centre))
+    squares = squares if dtype is None else cast(squares, np.finfo(x.dtype).dtype)
     return reduced(squares, axis, keepdims, lambda x, axes: _mean(x, axes, where, lost))
 
 

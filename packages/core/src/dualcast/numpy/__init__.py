@@ -21,6 +21,7 @@ __all__ = [name for name in _numpy.__all__ if not name.startswith("__")]
 _sys.meta_path.insert(0, _namespace.Submodules())
 
 __array_namespace_info__ = _standard.NamespaceInfo
+finfo, iinfo = _standard.of_dtype(_numpy.finfo), _standard.of_dtype(_numpy.iinfo)
 r_, c_ = _namespace.Joiner(_numpy.r_), _namespace.Joiner(_numpy.c_)
 
 
