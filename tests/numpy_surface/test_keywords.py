@@ -135,7 +135,7 @@ def test_every_keyword_of_every_function(calls):
                 except Exception as error:
                     failures.append(f"{name_of(function)}({name}={value!r}): {error!r:.200}")
     assert not failures, "\n".join(failures)
-    assert len(calls) > 0.85 * len(REGISTERED) and tried > 1000
+    assert len(calls) > 0.85 * len(REGISTERED) and tried > 2 * len(calls)
 
 
 def test_a_keyword_that_an_implementation_takes_is_read():
@@ -154,5 +154,5 @@ def test_an_unknown_keyword_is_an_error(calls):
     for function, (args, kwargs) in calls.items():
         if function not in (np.apply_along_axis, np.piecewise):  # they pass keywords on
             ours = functools.reduce(getattr, name_of(function).split(".")[1:], dnp)
-            with pytest.raises(TypeError, match="keyword|no_such"):
+            with pytest.raises(TypeError, match=r"keyword|no_such"):
                 observed(ours, args, kwargs | {"no_such": 1}, trace=True)

@@ -72,13 +72,24 @@ def halving(combine: Pairing, identity: Any) -> Reduction:
 
 
 def running(combine: Pairing, x: Value, axis: int) -> Value:
-    """Every partial reduction along an axis, by doubling."""
-    length, step = x.shape[axis], 1
-    while step < length:
-        done, rest = slice_axis(x, axis, range(step)), slice_axis(x, axis, range(step, length))
-        x = concat(done, combine(slice_axis(x, axis, range(length - step)), rest), axis=axis)
-        step *= 2
-    return x
+    """Every partial reduction along an axis, in linear work and logarithmic depth."""
+    places = range(x.shape[axis])
+    if len(places) < 2:
+        return x
+
+    def written(x: Value, part: Value, where: range) -> Value:
+        key = tuple(where if i == axis else range(n) for i, n in enumerate(x.shape))
+        return structure.update(x, part, key=key)
+
+    # The results at the odd places are those of the pairs. Each even place adds one element.
+    odd, even = places[1::2], places[2::2]
+    pairs = combine(slice_axis(x, axis, places[:-1:2]), slice_axis(x, axis, odd))
+    partial = running(combine, pairs, axis)
+    result = written(x, partial, odd)
+    if not even:
+        return result
+    before = slice_axis(partial, axis, range(len(even)))
+    return written(result, combine(before, slice_axis(x, axis, even)), even)
 
 
 def _extreme(primitive: reductions.Extreme) -> Reduction:

@@ -188,7 +188,9 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         order = argsort(places, axis=0)
         places, ordered = gather(places, order), gather(amounts[0], order)
         # The last of each run holds all of it, and the last write wins.
-        partial = _running_within(_pairing(ufunc), ordered, places, places.shape[0])
+        seen = known(places)
+        longest = np.bincount(seen).max() if isinstance(seen, np.ndarray) else places.shape[0]
+        partial = _running_within(_pairing(ufunc), ordered, places, longest)
         x = overwritten(x, places, applied(gather(x, places), partial))
     else:
         for turn in map(placed, _turns(places, indices, a.shape)):
