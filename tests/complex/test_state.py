@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
+import dualcast_layers as nn
 from complex.support import both_precisions, numeric_gradient, sample
 from gradients import assert_close, both_modes, eager_and_jit
 
@@ -55,3 +56,39 @@ def test_saving_and_loading(dtype, tmp_path):
     other, into = dc.load(tmp_path / "file", into=(Filter(dtype, seed=1), dc.State(0j)))
     assert other.taps.value.tobytes() == model.taps.value.tobytes()
     assert repr(into.value) == repr(cell.value)
+
+
+@eager_and_jit
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda p: nn.SGD(p, 0.1, momentum=0.9, weight_decay=0.1),
+        lambda p: nn.AdamW(p, 0.1, amsgrad=True),
+        lambda p: nn.RMSprop(p, 0.1, centered=True),
+    ],
+)
+def test_a_complex_parameter_is_trained_as_its_two_parts(make, run):
+    start = sample(3, dtype=np.complex64)
+    whole, parts = dc.Parameter(start), [dc.Parameter(start.real), dc.Parameter(start.imag)]
+    step, step_parts = run(make(whole).step), make(parts).step
+    for seed in range(3):
+        g = sample(3, seed=seed + 1)
+        step(g)
+        step_parts([g.real, g.imag])
+    assert whole.dtype == np.complex64
+    assert_close(whole.value, parts[0].value + 1j * parts[1].value, rtol=1e-5)
+
+
+def test_a_real_parameter_takes_no_complex_gradient():
+    with pytest.raises(dc.DTypeError, match="needs real numbers"):
+        nn.SGD(dc.Parameter(np.ones(3))).step(sample(3))
+
+
+@pytest.mark.parametrize("order", [1, 2, np.inf])
+def test_clipping_measures_lengths(order):
+    g = sample(4)
+    (clipped,), norm = nn.clip_grad_norm([g], 0.5, order)
+    assert_close(norm, np.linalg.norm(g, order))
+    assert_close(clipped, g * 0.5 / norm, rtol=1e-5)
+    with pytest.raises(dc.DTypeError, match="needs real numbers"):
+        nn.clip_grad_value([g], 0.5)

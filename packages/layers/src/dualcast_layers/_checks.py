@@ -20,11 +20,11 @@ Array: TypeAlias = Any
 Shape: TypeAlias = tuple[int, ...]
 
 
-def as_array(x: Any, who: str, what: str = "input") -> Array:
+def as_array(x: Any, who: str, what: str = "input", *, or_complex: bool = False) -> Array:
     """``x`` as an array of real numbers. One that is on a device, or traced, stays so."""
     if type(x) is not np.ndarray:
         x = _converted(x.value if isinstance(x, dc.State) else x, who, what)
-    if x.dtype.kind not in "biuf":
+    if x.dtype.kind not in ("biufc" if or_complex else "biuf"):
         raise dc.DTypeError(
             f"{who} needs real numbers, and its {what} has dtype {x.dtype}",
             "pass an array of floats",
@@ -61,7 +61,12 @@ def described(x: Any, who: str, what: str) -> tuple[Array, Shape, np.dtype[Any]]
 
 
 def as_floats(x: Array) -> Array:
-    return x if x.dtype.kind == "f" else x.astype(np.float64)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def side_by_side(x: Array) -> Array:
+    """A real array as it is, and a complex one with its two parts along a new last axis."""
+    return dc.numpy.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
 
 
 def widened(x: Array) -> Array:

@@ -9,7 +9,7 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
-from dualcast_layers._checks import Array, as_array, as_floats, widened
+from dualcast_layers._checks import Array, as_array, as_floats, side_by_side, widened
 from dualcast_layers._named import gradients_by_name
 from dualcast_layers._options import limit, positive
 
@@ -27,9 +27,11 @@ def _finite(norm: Any) -> Any:
     return norm
 
 
-def _arrays(grads: Any, who: str) -> list[Array]:
+def _arrays(grads: Any, who: str, *, or_complex: bool = False) -> list[Array]:
     named = gradients_by_name(grads, who).items()
-    return [as_array(leaf, who, f"gradient {name!r}") for name, leaf in named]
+    return [
+        as_array(leaf, who, f"gradient {name!r}", or_complex=or_complex) for name, leaf in named
+    ]
 
 
 def _norm(arrays: list[Array], order: float) -> Array:
@@ -42,7 +44,8 @@ def _norm(arrays: list[Array], order: float) -> Array:
         return largest
     # In units of the largest entry, or the powers of an exploding gradient would overflow.
     unit = dc.stop_gradient(np.where((largest > 0) & (largest < math.inf), largest, 1))
-    bases = arrays if order == 2 else sizes  # abs would lose the curvature at an entry of 0
+    # abs would lose the curvature at an entry of 0.
+    bases = map(side_by_side, arrays) if order == 2 else sizes
     total = sum(np.sum((base / unit) ** order) for base in bases)
     return unit * np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))
 
@@ -59,13 +62,13 @@ def clip_grad_norm(
     """
     largest = isinstance(norm_type, float | str) and norm_type in (math.inf, "inf")
     order = math.inf if largest else positive(norm_type, _WHO, "norm_type")
-    norm = _norm(_arrays(grads, _WHO), order)
+    norm = _norm(_arrays(grads, _WHO, or_complex=True), order)
     norm = _finite(norm) if error_if_nonfinite else norm
     max_norm = limit.or_traced(max_norm, norm.dtype, _WHO, "max_norm")
     factor = np.minimum(max_norm / (norm + 1e-6), 1)
 
     def scaled(leaf: Any) -> Array:
-        gradient = as_floats(as_array(leaf, _WHO))
+        gradient = as_floats(as_array(leaf, _WHO, or_complex=True))
         return (gradient * factor).astype(gradient.dtype, copy=False)
 
     return dc.tree_map(scaled, grads), norm

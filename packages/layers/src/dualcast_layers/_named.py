@@ -104,7 +104,9 @@ class Targets:
         return {name: self._fitted(name, given[name]) for name in wanted}
 
     def _fitted(self, name: str, leaf: Any) -> Array:
-        gradient, parameter = as_array(leaf, self.who, f"gradient {name!r}"), self.all[name]
+        parameter = self.all[name]
+        is_complex = parameter.dtype.kind == "c"
+        gradient = as_array(leaf, self.who, f"gradient {name!r}", or_complex=is_complex)
         if gradient.shape != parameter.shape:
             raise dc.ShapeError(
                 f"{self.who} got a gradient of shape {gradient.shape} for the parameter {name!r} "

@@ -11,7 +11,7 @@ import numpy as np
 
 import dualcast as dc
 from dualcast.extend import portable
-from dualcast_layers._checks import Array, as_array, widened
+from dualcast_layers._checks import Array, as_array, side_by_side, widened
 from dualcast_layers._layer import Layer
 from dualcast_layers._named import Targets
 from dualcast_layers._options import number
@@ -57,7 +57,8 @@ class Optimizer(Layer, abc.ABC):
 
     @portable
     def _start(self, parameter: Array) -> Memory:
-        wide = widened(parameter)  # in float16, eps and the square of a small gradient would be 0
+        # In float16, eps and the square of a small gradient would be 0.
+        wide = side_by_side(widened(parameter))
         # The step is counted for each parameter, since a frozen one sits some out.
         return {"step": 0} | {name: dc.numpy.zeros_like(wide) for name in self._averages()}
 
@@ -118,8 +119,10 @@ class Optimizer(Layer, abc.ABC):
             parameter, memory = self._targets.distinct[name], self._memory(name)
             gradient = -gradient if self.maximize else gradient
             value, gradient = self._decayed(widened(parameter.value), gradient, lr)
-            moved = value - self._movement(gradient, memory, lr)
-            writes[parameter] = moved.astype(parameter.dtype, copy=False)
+            movement = self._movement(side_by_side(gradient), memory, lr)
+            if value.dtype.kind == "c":  # its parts move as two real parameters would
+                movement = movement[..., 0] + 1j * movement[..., 1]
+            writes[parameter] = (value - movement).astype(parameter.dtype, copy=False)
             writes |= {self.state[name][key]: new for key, new in memory.items()}
         for cell, value in writes.items():
             cell.value = value
