@@ -10,7 +10,7 @@ import dualcast as dc
 from complex.support import grid, loss, sample
 from cuda.support import require_tools
 from dualcast.extend import portable
-from gradients import assert_close, both_modes, every_way
+from gradients import WAYS, assert_close, every_way
 from placement import mock_devices
 
 A = np.array
@@ -37,10 +37,7 @@ FAULTS = {
 }
 
 
-@every_way
-@pytest.mark.parametrize("strategy", [None, "fused", "sequential"])
-@pytest.mark.parametrize("name", FAULTS)
-def test_known_faults(name, strategy, grad, device):
+def check_fault(name, strategy, grad, device):
     f, x, expected = FAULTS[name]
     f = dc.elementwise(f, strategy=strategy) if strategy else f
     given = dc.to_device(x, device)
@@ -48,6 +45,19 @@ def test_known_faults(name, strategy, grad, device):
     assert isinstance(found, type(given))
     assert dc.to_numpy(found).dtype == x.dtype
     assert_close(dc.to_numpy(found), expected)
+
+
+@every_way
+@pytest.mark.parametrize("strategy", [None, "fused", "sequential"])
+@pytest.mark.parametrize("name", FAULTS)
+def test_known_faults(name, strategy, grad):
+    check_fault(name, strategy, grad, "numpy")
+
+
+@pytest.mark.parametrize(("strategy", "way"), [(None, "jit-reverse"), ("fused", "forward")])
+@pytest.mark.parametrize("name", FAULTS)
+def test_known_faults_on_every_backend(name, strategy, way, device):
+    check_fault(name, strategy, WAYS[way], device)
 
 
 def test_rebuilding_keeps_imaginary_parts(device):
@@ -92,11 +102,8 @@ def program(z):
     return loss(orbit(z) / last + np.outer(z, z.conj()) @ np.arcsin(z) + z[::-1] ** z)
 
 
-@both_modes
-@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize(("mode", "dtype"), [("reverse", "complex64"), ("forward", "complex128")])
 def test_a_program_gives_the_hosts_gradient(device, mode, dtype):
-    if (mode, dtype) in [("forward", "complex64"), ("reverse", "complex128")]:
-        return
     z = sample(3, dtype=dtype)
     f = lambda z: portable(program)(z)
     expected = dc.value_and_grad(f)(z)

@@ -1,5 +1,7 @@
 """Complex values through every transform, against NumPy and finite differences."""
 
+import cmath
+
 import numpy as np
 import pytest
 
@@ -223,3 +225,25 @@ def test_aux_and_cells_leave_as_plain_complex_arrays(run, mode):
     _, aux = run(dc.grad(f, has_aux=True, mode=mode, chunk=2))(Z)
     assert type(aux) is type(seen.value) is np.ndarray
     assert_close(A([aux, seen.value]), A([1j * Z, Z * Z + 1j * Z.real]))
+
+
+def impedance(x):
+    """Written for plain numbers."""
+    z = np.zeros(4, complex)
+    z[0] = complex(x[0], x[1]) * complex(imag=x[2]) + complex(imag=1, real=x[0])
+    z[1] = cmath.exp(1j * x[2]) + np.complex128(x[1]) + cmath.rect(*cmath.polar(z[0]))
+    z[2] = z[1].item() * complex(z[0]) + W[np.argmax(x)]
+    rest = W.copy()
+    rest[0] = z[2]
+    return abs(1j * z.sum() + W.dot(rest))
+
+
+@every_way
+def test_adapted_code_may_use_complex_and_cmath(grad):
+    x = Z.real.copy()
+    assert_close(grad(dc.adapt(impedance))(x), numeric_gradient(impedance, x), rtol=1e-6)
+
+
+def test_a_python_complex_is_refused_with_the_way_round():
+    with pytest.raises(dc.TracingError, match=r"t \+ 1j \* u, not complex"):
+        dc.grad(lambda x: abs(complex(x, 1)))(1.0)

@@ -8,7 +8,6 @@ from __future__ import annotations
 import functools
 import importlib
 import itertools
-import math
 import sys
 from collections.abc import Callable
 from types import BuiltinFunctionType
@@ -16,6 +15,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualcast._base.types import NUMERIC
+from dualcast._lift.cmathlib import from_parts, is_from_math
 from dualcast._lift.standins import math_stand_in
 from dualcast._numpy import creating
 from dualcast._numpy.namespace import create
@@ -45,7 +46,7 @@ def of(callee: Any, adapt: Adapt) -> Function | None:
     kind = type(callee)
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
         return _array_method(callee)
-    if kind is BuiltinFunctionType and callee.__self__ is math:
+    if is_from_math(callee):
         return math_stand_in(callee)
     if kind is np.ufunc:
         return functools.partial(_call_ufunc, callee)
@@ -84,6 +85,16 @@ def _float(*args: Any) -> Any:
     return handle(as_dtype(args[0], np.dtype(float)), weak=True)
 
 
+def _complex(*args: Any, **kwargs: Any) -> Any:
+    given = [*args, *kwargs.values()]
+    if not any(map(is_followed, given)) or any(map(np.shape, given)):
+        return complex(*args, **kwargs)
+    complex(*map(_as_plain, args), **{k: _as_plain(x) for k, x in kwargs.items()})  # may refuse
+    named = {"real": 0} | dict(zip(("real", "imag"), args)) | kwargs
+    values = [as_dtype(x, np.result_type(x, np.float64)) for x in named.values()]
+    return handle(from_parts(*values), weak=True)
+
+
 def _scalar_type(kind: type[np.generic], *args: Any) -> Any:
     if len(args) != 1 or not holds_traced(args[0]):
         return kind(*args)
@@ -94,6 +105,8 @@ def _item(x: Traced, *index: Any) -> Any:
     element = x.reshape(-1)[index[0]] if len(index) == 1 and np.ndim(index[0]) == 0 else None
     if element is None:
         element = x[index[0] if len(index) == 1 else index] if index else x.reshape(())[()]
+    if x.dtype.kind == "c":
+        return _complex(element)
     return _float(element) if x.dtype.kind == "f" else element.item()
 
 
@@ -103,9 +116,11 @@ def _to_list(x: Traced) -> Any:
 
 _BUILT_INS: dict[Any, Function] = {
     float: _float,
+    complex: _complex,
     isinstance: lambda x, kinds, /: isinstance(x, kinds) or isinstance(_as_plain(x), kinds),
     np.isscalar: lambda element: np.isscalar(_as_plain(element)),
     **{k: functools.partial(_scalar_type, k) for k in (np.float16, np.float32, np.float64)},
+    **{k: functools.partial(_scalar_type, k) for k in (np.complex64, np.complex128)},
 }
 
 
@@ -138,7 +153,7 @@ def _array_method(method: BuiltinFunctionType) -> Function | None:
     """A plain array's methods never hand over to a traced argument, as NumPy's functions do."""
     array: Any = method.__self__
     name = method.__name__
-    if innermost.get() is None or array.dtype.kind != "f":
+    if innermost.get() is None or array.dtype.kind not in "fc":
         return None
     if name == "copy":  # which is made in order to be assigned to
         return lambda order="C": create(np.copy, (array, order), {})
@@ -150,7 +165,7 @@ def _array_method(method: BuiltinFunctionType) -> Function | None:
 def subscript(container: Any, index: Any) -> Any:
     """``container[index]``, where the index may be traced and the container not."""
     if holds_traced(index):
-        if type(container) is np.ndarray and container.dtype.kind in "biuf":
+        if type(container) is np.ndarray and container.dtype.kind in NUMERIC:
             return handle(container)[index]
         if container is np.r_ or container is np.c_:
             name = "r_" if container is np.r_ else "c_"

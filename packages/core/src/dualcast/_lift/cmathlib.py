@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from types import BuiltinFunctionType
 from typing import Any
 
-from dualcast._base.types import DType, Value, complex_dtype
+from dualcast._base.types import DType, Value, complex_dtype, is_complex
 from dualcast._lift.arithmetic import all_constant, require_finite_length
 from dualcast._lift.context import Context
 from dualcast._lift.kinds import float_storage, letter, number, value_in
 from dualcast._lift.mathlib import MathFunction
 from dualcast._lift.models import CannotLift, Item, Number
 from dualcast._ops import scalar as s
-from dualcast._ops.chain import Scalar, select
+from dualcast._ops.chain import Scalar, add, select
 from dualcast._ops.complexes import imag, real
 from dualcast._trace.pairs import paired
 
@@ -118,10 +118,13 @@ def to_complex(cx: Context, first: Item, second: Item | None) -> Item:
     args = [first] if second is None else [first, second]
     if all_constant(args):
         return cx.folded(complex, *args)
-    z = value_in(first, complex_dtype(cx.double))
+    dtypes = [complex_dtype(cx.double) if letter(x) == "c" else cx.double for x in args]
+    return number(from_parts(*map(value_in, args, dtypes)), python=True)
+
+
+def from_parts(first: Value, second: Value | None = None) -> Value:
+    """``complex(first, second)`` of values at one precision. Either may itself be complex."""
     if second is None:
-        return number(z, python=True)
-    w = value_in(second, z.dtype)
-    x = s.subtract(real(z), imag(w)) if letter(second) == "c" else real(z)
-    y = imag(z) + real(w) if letter(first) == "c" else real(w)
-    return number(paired(x, y), python=True)
+        return paired(real(first), imag(first))
+    x = s.subtract(real(first), imag(second)) if is_complex(second) else real(first)
+    return paired(x, add(imag(first), real(second)) if is_complex(first) else real(second))

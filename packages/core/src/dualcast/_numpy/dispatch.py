@@ -117,7 +117,8 @@ def _staying_traced(value: Value) -> str:
     spelling = (
         "np.dot(a, t), not a.dot(t); a.to_numpy() for pandas, a.filled(...) for a masked array"
         if value.shape
-        else "np.sin(t), not math.sin(t), outside dc.elementwise; t.astype(d), not np.float32(t)"
+        else "np.sin(t), not math.sin(t) or cmath.sin(t), and t + 1j * u, not complex(t, u), "
+        "outside dc.elementwise; t.astype(d), not np.float32(t)"
     )
     return (
         f"write {spelling}; 'import dualcast.numpy as np' for np.array([t, u]), np.asarray(t) and "
