@@ -20,6 +20,7 @@ lint: $(VENV)/.has-lint
 
 compare: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.sparse)
 
 scaling: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.scaling

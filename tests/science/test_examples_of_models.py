@@ -30,3 +30,11 @@ def test_the_stiff_solver_gets_the_jacobian_that_was_derived_by_hand():
     assert "2000 states, 7996 entries, 4 colours" in text
     differences = [float(x) for x in re.findall(r"difference .*: (\S+)", text)]
     assert len(differences) == 2 and max(differences) < 1e-7
+
+
+def test_the_benchmark_of_sparse_jacobians_agrees_with_finite_differences(capsys):
+    from benchmarks import sparse
+
+    assert sparse.main(["20", "100"]) == 0
+    rows = [line.split()[:3] for line in capsys.readouterr().out.splitlines()[-2:]]
+    assert rows == [["20", "4", "1"], ["100", "4", "1"]]

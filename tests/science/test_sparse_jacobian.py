@@ -63,6 +63,13 @@ CASES = {
     "sorted": (np.sort, N),
     "matrix": (lambda x: BAND @ np.exp(x), 3 * N - 2),
     "matrix_on_the_right": (lambda x: x.reshape(3, 4) @ BAND[:4, :4], 30),
+    "sparse_matrix": (lambda x: sparse.csr_array(np.triu(BAND)) @ np.exp(x), 2 * N - 1),
+    "sparse_on_the_right": (lambda x: x.reshape(3, 4) @ sparse.csc_matrix(BAND[1:5, :4]), 27),
+    "sparse_and_complex": (lambda x: abs(sparse.csr_array(1j * BAND) @ (x + 1j)), 3 * N - 2),
+    "stacked_systems": (lambda x: np.linalg.inv(x.reshape(3, 2, 2) + np.eye(2)), 48),
+    "spectra": (lambda x: abs(np.fft.rfft(x.reshape(4, 3), axis=0)), 36),
+    "special": (lambda x: dc.special.xlogy(x, dc.special.ndtr(np.roll(x, 1))), 2 * N),
+    "roots": (lambda x: dc.root(lambda y, a: y * y - a, np.sqrt(X), x), N),
     "two_matrices": (lambda x: x.reshape(3, 2, 2) @ x.reshape(3, 2, 2), 36),
     "row_sums": (lambda x: x.reshape(4, 3).sum(1), N),
     "maxima": (lambda x: x.reshape(4, 3).max(0), N),
@@ -113,6 +120,8 @@ def test_entries_and_pattern(name):
     [
         lambda x: np.linalg.solve(BAND[:3, :3] + np.diag(x[:3]), x[3:6]),
         lambda x: np.linalg.eigh(np.diag(x[:3]) + 1)[0],
+        lambda x: np.fft.irfft(np.fft.rfft(x[:4]) ** 2),
+        lambda x: abs(np.fft.fftn(x[:6].reshape(3, 1, 2) ** 2)),
     ],
 )
 def test_library_calls_depend_on_all_their_operands(f):
@@ -186,6 +195,20 @@ def test_constants_that_change(wrap):
     np.testing.assert_array_equal(jacobian(2.0, X).toarray(), 2 * np.roll(matrix, -2, axis=1))
 
 
+def test_the_same_steps_with_other_numbers_and_indices():
+    def f(t, x, order):
+        out = np.zeros(len(x))
+        for i in range(len(x)):
+            out[i] = (t if i % 2 else 2.0) * x[order[i]] ** t + np.where(t > 1, x[i], 0.0)
+        return out * x[order]
+
+    jacobian, x = dc.sparse_jacobian(dc.adapt(f), 1), np.linspace(1, 2, 40)
+    for t, shift in ((0.0, 1), (3.0, 1), (0.5, 1), (0.5, 2)):
+        order = np.roll(np.arange(40), shift)
+        expected = dc.jacobian(dc.adapt(f), 1)(t, x, order)
+        np.testing.assert_allclose(jacobian(t, x, order).toarray(), expected)
+
+
 def test_an_infinite_slope_stays_in_its_entry():
     def f(x):
         return np.array([5 * x[i] + np.sqrt(x[i - 1]) for i in range(len(x))])
@@ -215,9 +238,9 @@ def test_the_work_is_set_by_the_colours_and_not_the_size(monkeypatch, wrap):
         return one_pass(self, vectors)
 
     def counted_finish(*args):
-        graph, operands = finish(*args)
-        operations.append(len(graph.nodes))
-        return graph, operands
+        found, operands = finish(*args)
+        operations.append(len(found.graph.nodes))
+        return found, operands
 
     monkeypatch.setattr(compressing.Products, "_in_one_pass", counted_pass)
     monkeypatch.setattr(recording.Recorder, "finish", counted_finish)

@@ -18,7 +18,7 @@ from dualcast._base.trees import flatten
 from dualcast._base.types import Value
 from dualcast._control.linearity import NotLinearError
 from dualcast._ir.graph import Graph
-from dualcast._sparse.recording import Recorder
+from dualcast._sparse.recording import Recorder, Recording
 from dualcast._trace.cells import no_commit
 from dualcast._trace.levels import Tracer, innermost
 
@@ -42,6 +42,8 @@ class _SparseJacobian(_Derivative):
         from dualcast._sparse import colouring, compressing
 
         self._given = sparsity is not None
+        #: Kept for as long as the function takes the same steps.
+        self._recording: Recording | None = None
         #: Kept for as long as the pattern stays the same.
         self._colouring: Colouring | None = None
         if self._given:
@@ -60,9 +62,11 @@ class _SparseJacobian(_Derivative):
                 outputs, aux, frame = passes._run(function, inputs, tracers)
             run = passes._cleared(outputs, aux, frame, level.primal)
             _require_real(inputs, outputs)
-            graph, operands = level.finish(tracers, [outputs.values[i] for i in outputs.indices])
+            results = [outputs.values[i] for i in outputs.indices]
+            recording, operands = level.finish(tracers, results, self._recording)
+            self._recording = recording
             with no_commit(), np.errstate(all="ignore"):
-                matrix = self._matrix(graph, operands, inputs)
+                matrix = self._matrix(recording.graph, operands, inputs)
         run.commit()
         if self._single:
             return _columns_of(matrix, inputs, inputs.indices)

@@ -35,6 +35,8 @@ from dualcast._trace.levels import Tracer, concrete, known
 from dualcast._trace.placement import placing
 from dualcast._trace.snapshots import private
 
+_INTEGERS = frozenset({int, np.int32, np.int64})
+
 
 class _Selection(NamedTuple):
     """A parsed index: first a slice, then a reshape for new axes, then a gather."""
@@ -225,13 +227,27 @@ def _position(index: int, axis: int, length: int) -> int:
     return index % length
 
 
-@placing
+def _element_key(index: Any, shape: Shape) -> Key | None:
+    """The key, if an index picks one element by integers: the commonest case in loops."""
+    if type(index) is int:
+        return (_position(index, 0, shape[0]),) if len(shape) == 1 else None
+    items = index if isinstance(index, tuple) else (index,)
+    if not shape or len(items) != len(shape) or not _INTEGERS.issuperset(map(type, items)):
+        return None
+    return tuple(map(_position, map(int, items), range(len(shape)), shape))
+
+
 def getitem(x: Traced, index: Any) -> Any:
     value = x._now
+    if (key := _element_key(index, value.shape)) is not None:
+        return as_result(slice_(value, key=key))
+    return _get_selection(x, index)
+
+
+@placing
+def _get_selection(x: Traced, index: Any) -> Any:
+    value = x._now
     items = index if isinstance(index, tuple) else (index,)
-    if items and len(items) == len(value.shape) and all(type(item) is int for item in items):
-        key = tuple(map(_position, items, range(len(items)), value.shape))
-        return as_result(slice_(value, key=key))  # one element: the commonest case in loops
     selection = _parse(index, value.shape)
     is_element = len(selection.shape) == len(selection.arrays) and not any(
         item is Ellipsis for item in items
@@ -248,6 +264,9 @@ def getitem(x: Traced, index: Any) -> Any:
 @placing
 def setitem(x: Traced, index: Any, new: Any) -> None:
     value, part = x._now, private(as_dtype(operand(new), x.dtype))
+    if not part.shape and (key := _element_key(index, value.shape)) is not None:
+        x._assign(update(value, part, key=key))
+        return
     written = _write_through_mask(value, index if isinstance(index, tuple) else (index,), part)
     x._assign(_parse(index, value.shape).write(value, part) if written is None else written)
 

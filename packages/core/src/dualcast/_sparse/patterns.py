@@ -25,6 +25,9 @@ from dualcast._control.stepwise import STEPS, scan_steps
 from dualcast._interp.interpreter import replay
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
+from dualcast._linalg.fourier import Fourier
+from dualcast._linalg.matrices import MatrixCall
+from dualcast._linalg.sparse import SparseProduct
 from dualcast._ops import higher, structure
 from dualcast._ops.chain import Scalar, select
 from dualcast._ops.reductions import Extreme, matmul
@@ -129,8 +132,7 @@ class _Dependence(Level):
             return _accumulated(args[0].pattern, shape, params["axis"])
         if primitive is matmul:
             return self._product(args[0], args[1], shape)
-        whole = _stacked([x.pattern for x in followed])
-        return _spread(_reduced(whole, (whole.shape[0],), 0), (1,), (math.prod(shape),))
+        return _of_library_call(primitive, args, followed, params, shape)
 
     def _moved(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Pattern:
         """The primitive itself, applied to the numbers of the rows."""
@@ -194,6 +196,40 @@ def _merged(pattern: Pattern, targets: Positions, sources: Positions, size: int)
 def _reduced(pattern: Pattern, shape: Shape, axis: int) -> Pattern:
     kept = structure.kept(shape, [axis])
     return _merged(pattern, _positions(kept), _positions(shape), math.prod(kept))
+
+
+def _of_library_call(
+    primitive: Primitive,
+    args: Sequence[Value],
+    followed: Sequence[Value],
+    params: Params,
+    shape: Shape,
+) -> Pattern:
+    """Or of any other primitive that has no rule here."""
+    if isinstance(primitive, SparseProduct):
+        return _through_sparse(_union([x.pattern for x in followed]), args, params)
+    if isinstance(primitive, Fourier):
+        axis, source = params["axis"], args[0].shape
+        lines = _reduced(_union([x.pattern for x in followed]), source, axis)
+        return _spread(lines, structure.kept(source, [axis]), shape)
+    stack = args[0].shape[:-2] if isinstance(primitive, MatrixCall) else ()
+    alike = all(x[: len(stack)] == stack for x in (shape, *(x.shape for x in args)))
+    return _everything(followed, shape, math.prod(stack) if alike else 1)
+
+
+def _everything(operands: Sequence[Value], shape: Shape, items: int) -> Pattern:
+    """Each element depends on all of the operands' that are in the same item of a stack."""
+    shapes = [(items, math.prod(x.shape) // items) for x in operands]
+    totals = _union([_reduced(x.pattern, each, 1) for x, each in zip(operands, shapes)])
+    return _spread(totals, (items, 1), (items, math.prod(shape) // items))
+
+
+def _through_sparse(pattern: Pattern, args: Sequence[Value], params: Params) -> Pattern:
+    x, *_, indices, starts = args
+    kind = sparse.csc_array if params["turned"] else sparse.csr_array
+    links = kind((np.ones(len(indices), bool), indices, starts), (params["length"], x.shape[0]))
+    columns = sparse.eye_array(math.prod(x.shape[1:]), dtype=bool)
+    return sparse.kron(links, columns, "csr").astype(bool) @ pattern
 
 
 def _accumulated(pattern: Pattern, shape: Shape, axis: int) -> Pattern:

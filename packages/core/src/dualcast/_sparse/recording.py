@@ -6,19 +6,23 @@ constants of the graph, which holds for this one input.
 
 from __future__ import annotations
 
+import itertools
+from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from dualcast._base.errors import NoRuleError
-from dualcast._base.types import Value, is_float, type_of
+from dualcast._base.types import ArrayType, Value, is_float, type_of
 from dualcast._control.linearity import NotLinearError
 from dualcast._interp.interpreter import replay
 from dualcast._interp.tape import TapeLevel, TapeValue
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import all_sum, call, custom
+from dualcast._ops.structure import as_index, slice_
 from dualcast._sparse.rolling import rolled
 from dualcast._trace.levels import Tracer, bind
 from dualcast._trace.snapshots import private
@@ -46,35 +50,61 @@ def passing(primitive: Primitive, active: Sequence[bool]) -> list[bool]:
     return [flag and slope is not None for flag, slope in zip(active, primitive.slopes)]
 
 
+#: A primitive, its operands, its parameters and the types of its outputs. An operand is the slot
+#: of an earlier value, or for a number only its type: the numbers are listed apart, in order.
+Step: TypeAlias = tuple[Primitive | None, tuple[Any, ...], Params, tuple[Any, ...]]
+
+
+class Recording(NamedTuple):
+    """What a function did, and that as a graph. Other numbers and arrays give the same steps."""
+
+    steps: list[Step]
+    outputs: list[Any]
+    #: It takes the inputs, the constant arrays, and a vector of the numbers of each type.
+    graph: Graph
+
+
 class Recorder(TapeLevel):
-    """A tape whose entries are a graph's variables. It shares the tape's short cuts."""
+    """A tape that keeps steps in place of pullbacks. It shares the tape's short cuts."""
 
     name = "sparse_jacobian"
 
     def __init__(self) -> None:
         super().__init__()
-        self._nodes: list[Node] = []
-        self._constants: dict[int, tuple[Var, Value]] = {}
+        self._steps: list[Step] = []
+        self._numbers: defaultdict[type, list[np.generic]] = defaultdict(list)
+        #: The slot of each constant array, by its identity.
+        self._constants: dict[int, tuple[int, Value]] = {}
+
+    def _given(self, value: Value) -> TapeValue:
+        self._steps.append((None, (), _NO_PARAMS, (type_of(value),)))
+        return self._record(value, None)
 
     def input(self, value: Value) -> TapeValue:
-        return self._record(private(value), Var(type_of(value)))
+        return self._given(private(value))
 
-    def _atom(self, value: Value) -> Atom:
+    def _reference(self, value: Value) -> Any:
+        if type(value) is TapeValue and value.level is self:
+            return value.slot
+        if isinstance(value, np.ndarray) and not value.shape:
+            value = value.flat[0]
         if isinstance(value, np.generic):
-            return value
-        if self.owns(value):
-            return self.entries[value.slot]
+            self._numbers[type(value)].append(value)
+            return type(value)
         if isinstance(value, Tracer):
             raise NoRuleError(
                 "the result of sparse_jacobian is a SciPy array, which cannot hold a Dual",
                 "use dc.jacobian for a derivative of the Jacobian",
             )
-        if isinstance(value, np.ndarray) and not value.shape:
-            return value.flat[0]
         value = self._snapshots.take(value)
-        return self._constants.setdefault(id(value), (Var(type_of(value)), value))[0]
+        if id(value) not in self._constants:
+            self._constants[id(value)] = self._given(value).slot, value
+        return self._constants[id(value)][0]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        if primitive is slice_ and self.direct:
+            out = args[0].primal[as_index(params["key"])]
+            return [self._quickly(slice_, (args[0].slot,), out, params)]
         active = tuple([self.owns(arg) for arg in args])
         if primitive is call:
             with np.errstate(all="ignore"):
@@ -84,37 +114,71 @@ class Recorder(TapeLevel):
         outs = outputs_of(primitive, [self.primal(arg) for arg in args], active, params)
         if not any(passing(primitive, active)) or not any(map(is_float, outs)):
             return list(outs)
-        variables = tuple([Var(type_of(out)) for out in outs])
-        self._nodes.append(Node(primitive, tuple(map(self._atom, args)), variables, params))
-        return [self._record(x, var) if is_float(x) else x for x, var in zip(outs, variables)]
+        operands = tuple(map(self._reference, args))
+        self._steps.append((primitive, operands, params, tuple(map(type_of, outs))))
+        traced = [self._record(out, None) for out in outs]
+        return [x if is_float(x) else x.primal for x in traced]
 
-    def _quickly(self, row: Scalar, atoms: tuple[Atom, ...], out: Value) -> TapeValue:
-        entries, var = self.entries, Var((out.shape, out.dtype))  # type: ignore[arg-type]
-        self._nodes.append(Node(row, atoms, (var,), _NO_PARAMS))
-        entries.append(var)
-        return TapeValue(self, out, len(entries) - 1)
+    def _quickly(
+        self,
+        primitive: Primitive,
+        operands: tuple[Any, ...],
+        out: Value,
+        params: Params = _NO_PARAMS,
+    ) -> TapeValue:
+        self._steps.append((primitive, operands, params, ((out.shape, out.dtype),)))
+        self.entries.append(None)
+        return TapeValue(self, out, len(self.entries) - 1)
 
     def unary(self, row: Scalar, a: TapeValue) -> TapeValue:
-        out = (self._ufuncs.get(row) or self._ufunc(row))(a.primal)
-        return self._quickly(row, (self.entries[a.slot],), out)
+        return self._quickly(row, (a.slot,), (self._ufuncs.get(row) or self._ufunc(row))(a.primal))
 
     def binary(self, row: Scalar, a: Value, b: Value) -> TapeValue:
-        entries = self.entries
-        first, x = (entries[a.slot], a.primal) if type(a) is TapeValue else (a, a)
-        second, y = (entries[b.slot], b.primal) if type(b) is TapeValue else (b, b)
+        first, x = (a.slot, a.primal) if type(a) is TapeValue else (self._reference(a), a)
+        second, y = (b.slot, b.primal) if type(b) is TapeValue else (self._reference(b), b)
         out = (self._ufuncs.get(row) or self._ufunc(row))(x, y)
         return self._quickly(row, (first, second), out)
 
     def finish(
-        self, inputs: Sequence[TapeValue], outs: Sequence[Value]
-    ) -> tuple[Graph, list[Value]]:
-        """The graph and its operands: the inputs, and then its constants."""
-        outputs = [self._atom(out) for out in outs]
-        constants = self._constants.values()
-        variables = [*(self.entries[x.slot] for x in inputs), *(var for var, _ in constants)]
-        graph = Graph(variables, self._nodes, outputs).pruned(effects=False)
-        active = (True,) * len(inputs) + (False,) * len(constants)
-        return rolled(graph, active), [*(x.primal for x in inputs), *(x for _, x in constants)]
+        self, inputs: Sequence[TapeValue], outs: Sequence[Value], previous: Recording | None
+    ) -> tuple[Recording, list[Value]]:
+        """The recording, which is the previous one if the steps were the same, and its operands."""
+        outputs = [self._reference(out) for out in outs]
+        numbers = [np.array(values) for values in self._numbers.values()]
+        operands = [
+            *(x.primal for x in inputs),
+            *(x for _, x in self._constants.values()),
+            *numbers,
+        ]
+        if previous is None or (previous.steps, previous.outputs) != (self._steps, outputs):
+            previous = Recording(self._steps, outputs, self._graph(outputs, len(inputs)))
+        return previous, operands
+
+    def _graph(self, outputs: Sequence[Any], differentiated: int) -> Graph:
+        vectors = {t: Var(ArrayType((len(xs),), np.dtype(t))) for t, xs in self._numbers.items()}
+        positions = {kind: itertools.count() for kind in vectors}
+        inputs: list[Var] = []
+        slots: list[Var] = []
+        nodes: list[Node] = []
+
+        def variable(operand: Any) -> Var:
+            if type(operand) is int:
+                return slots[operand]
+            var, key = Var(ArrayType((), vectors[operand].dtype)), (next(positions[operand]),)
+            nodes.append(Node(slice_, (vectors[operand],), (var,), {"key": key}))
+            return var
+
+        for primitive, operands, params, types in self._steps:
+            results = tuple(map(Var, types))
+            if primitive is None:
+                inputs += results
+            else:
+                nodes.append(Node(primitive, tuple(map(variable, operands)), results, params))
+            slots += results
+        inputs += vectors.values()
+        atoms = [variable(out) for out in outputs]
+        graph = Graph(inputs, nodes, atoms).pruned(effects=False)
+        return rolled(graph, [i < differentiated for i in range(len(inputs))])
 
 
 def _rolled_once(graph: Graph, active: tuple[bool, ...]) -> Graph:

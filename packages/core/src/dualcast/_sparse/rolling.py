@@ -94,7 +94,13 @@ class _Plan:
 
     def _add(self, node: Node) -> None:
         operands = [self._read(atom) for atom in node.inputs]
-        if node.primitive is add and not node.outputs[0].shape:
+        if (
+            node.primitive is slice_
+            and len(node.inputs[0].shape) == 1
+            and not node.outputs[0].shape
+        ):
+            self._addresses[node.outputs[0]] = operands[0].item(*node.params["key"])
+        elif node.primitive is add and not node.outputs[0].shape:
             self._add_terms(node, *operands)
         elif node.primitive in MOVING:
             self._addresses[node.outputs[0]] = _moved(node, operands)
