@@ -78,7 +78,7 @@ def _edges(x: Any, bins: Any, limits: Any, *dtypes: Any) -> Any:
     ordered = np.isfinite(low) & np.isfinite(high) & (low <= high)
     _require(ordered, "has no finite range", "give range=(low, high), or leave out NaN")
     dtype = inexact(np.result_type(low, high, *dtypes).type(0)).dtype
-    margin = np.where(low == high, 0.5, 0).astype(dtype)
+    margin = np.where(low == high, dtype.type(0.5), 0)
     return linspace(low - margin, high + margin, bins + 1, dtype=dtype)
 
 
@@ -125,7 +125,7 @@ def histogramdd(
 ) -> tuple[Any, list[Any]]:
     points = as_handle(sample)
     columns = list(points.T if hasattr(sample, "ndim") else points) if points.ndim > 1 else [points]
-    each = bins if np.iterable(bins) else [bins] * len(columns)
+    each = list(bins) if np.iterable(bins) else [bins] * len(columns)
     limits = [None] * len(columns) if range is None else range
     if not len(each) == len(limits) == len(columns):
         raise ShapeError(
@@ -141,6 +141,6 @@ def histogramdd(
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> tuple[Any, ...]:
-    each = [bins, bins] if np.iterable(bins) and len(bins) != 2 else bins
+    each = [bins, bins] if np.iterable(bins) and len(list(bins)) != 2 else bins
     totals, edges = histogramdd([x, y], each, range, density, weights)
     return totals, *edges

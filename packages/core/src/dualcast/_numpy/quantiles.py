@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import here
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._control.checks import Failure, require_none
 from dualcast._numpy import views
@@ -135,7 +136,10 @@ def _quantile(skip_nan: bool, whole: int) -> Callable[..., Any]:
         column, given = _in_a_column(a, axis, keepdims), operand(q)
         if column.dtype.kind == "c":
             raise DTypeError("complex numbers have no quantiles", "pass x.real or abs(x)")
-        levels = _levels(given if whole == 1 else given / whole, column.ndim)
+        shares = given if whole == 1 else given / whole
+        if type(shares) is float and method == "linear" and _only_single():
+            shares = np.float32(shares)  # only here does a rounded level pick no other element
+        levels = _levels(shares, column.ndim)
         if weights is None:
             result = _unweighted(column, levels, method, skip_nan, is_weak(given))
         else:
@@ -144,6 +148,11 @@ def _quantile(skip_nan: bool, whole: int) -> Callable[..., Any]:
         return as_result(value_of(result.reshape(np.shape(given) + column.shape[1:])))
 
     return quantile
+
+
+def _only_single() -> bool:
+    place = here.get()
+    return place is not None and np.dtype(float) not in place.dtypes(None)
 
 
 def _levels(q: Any, rank: int) -> Any:

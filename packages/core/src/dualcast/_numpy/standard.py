@@ -16,7 +16,7 @@ from dualcast._base.errors import ArgumentError
 from dualcast._numpy import dispatch
 from dualcast._numpy.promotion import operand
 from dualcast._trace.boundary import is_array
-from dualcast._trace.handles import ArrayLike
+from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import innermost
 from dualcast._trace.placement import place_for
 
@@ -101,7 +101,7 @@ def _dlpack_device(self: ArrayLike) -> tuple[int, int]:
 def _dlpack(self: ArrayLike, /, *, dl_device: Any = None, copy: Any = None, **options: Any) -> Any:
     """A copy on the host, since a consumer's writes could not be followed."""
     x = operand(self)
-    value = dispatch.untraced(x, "export by DLPack") if isinstance(x, ArrayLike) else x
+    value = dispatch.untraced(x, "export by DLPack") if isinstance(x, Traced) else x
     if copy is False or tuple(dl_device or _dlpack_device(self)) != _ON_HOST:
         raise BufferError(
             "this array is exported only as a copy on the host: pass device='cpu', and not "

@@ -40,6 +40,9 @@ class ArrayLike:
         __abs__: Any
         __eq__: Any
         __ne__: Any
+        __lt__: Any
+        __ge__: Any
+        __invert__: Any
 
 
 class Traced(ArrayLike):

@@ -43,9 +43,9 @@ def vectorize(
         return lambda function: vectorize(function, otypes, doc, excluded, cache, signature)
     dtypes = None if otypes is None else [np.dtype(code) for code in otypes]
     if any(dtype.kind not in "biufc" for dtype in dtypes or ()):
-        return np.vectorize(pyfunc, otypes, doc, excluded, cache, signature)  # type: ignore[arg-type]
+        return np.vectorize(pyfunc, otypes, doc, excluded, cache, signature)
     spread: Any = elementwise if signature is None else _over_cores(signature)
-    result = _excluding(pyfunc, excluded, spread) if excluded else spread(pyfunc)
+    result: Any = _excluding(pyfunc, excluded, spread) if excluded else spread(pyfunc)
     if dtypes is not None:
         result = _converting(result, dtypes)
     result.pyfunc, result.__doc__ = pyfunc, doc or pyfunc.__doc__
