@@ -7,6 +7,7 @@ from unittest import mock
 import cupy
 import numpy as np
 
+from cuda import solvers
 from cuda.blas import Blas
 from cuda.machine import NVRTC, Machine, at
 from dualcast._backend import registry as known
@@ -23,7 +24,8 @@ def simulated():
     """The machine alone. Whoever installed the plugin finds GPUs inside this."""
     with contextlib.ExitStack() as stack:
         libraries = (cupy.cuda, {"cublas": BLAS}), (cupy, _FUNCTIONS)
-        for module, names in [*MACHINE.replacements(), *libraries]:
+        functions = solvers.replacements(MACHINE, on_gpu, memory_of)
+        for module, names in [*MACHINE.replacements(), *libraries, *functions]:
             stack.enter_context(mock.patch.dict(vars(module), names))
         for name, method in _METHODS.items():
             stack.enter_context(mock.patch.object(cupy.ndarray, name, method, create=True))

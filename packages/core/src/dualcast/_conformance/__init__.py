@@ -9,6 +9,7 @@ from dualcast._conformance import (
     contract,
     elementwise,
     known_faults,
+    libraries,
     programs,
     random_programs,
     structure,
@@ -18,5 +19,5 @@ from dualcast._conformance.case import Case
 
 def all_cases() -> list[Case]:
     """From the simplest to the most involved, so that the first failure is the nearest cause."""
-    groups = (contract, elementwise, structure, programs, known_faults, random_programs)
+    groups = (contract, elementwise, structure, programs, libraries, known_faults, random_programs)
     return [case for group in groups for case in group.CASES]

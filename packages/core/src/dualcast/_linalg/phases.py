@@ -36,6 +36,6 @@ def turned(vectors: Value, factors: Value) -> Value:
 def held(vectors: Value, anchors: Value, moved: Value) -> Value:
     """The tangent that turns unit vectors back, when their anchors have ``moved``."""
     if 0 in anchors.shape:
-        return moved
+        return vectors
     angle = imag(scaled(moved, over(anchors, less_equal(absolute(anchors), resolution(anchors)))))
     return scaled(angle, vectors * -1j)

@@ -1,4 +1,4 @@
-"""The pseudoinverse. Unlike the SVD that computes it, it is smooth where singular values tie."""
+"""The pseudoinverse and least squares. Unlike their SVD, they are smooth where its values tie."""
 
 from __future__ import annotations
 
@@ -36,23 +36,69 @@ class Pseudoinverse(MatrixCall):
         return [ArrayType((*lead, n, m), dtype), ArrayType((*lead, min(m, n)), BOOL)]
 
     def compute(self, a: Value, cutoff: Value) -> list[Value]:
-        # NumPy's usual cutoffs suit the rounding of double precision, in which it always works.
-        wide, place = np.promote_types(a.dtype, np.float64), place_of([a])
-        wide = wide if place is None or real_dtype(wide) in place.dtypes(None) else a.dtype
-        u, s, vh = svd(cast(a, wide), mode="reduced")
-        kept = less(as_column(largest(s) * cast(cutoff, s.dtype)), s)
-        inverse = product(adjoint(vh) * cast(as_row(over(s, ~kept)), wide), adjoint(u))
-        return [cast(inverse, a.dtype), kept]
+        left, right, kept = _factors(a, cutoff)
+        return [cast(product(left, right), a.dtype), kept]
 
     def linearize(self, a: Value, cutoff: Value) -> Linearized:
         x, kept = self(a, cutoff)
+        return [x, kept], lambda da, _: [_tangent(a, x, kept, da), None]
 
-        def push(da: Value, _: None) -> list[Value | None]:
-            if a.shape[-2] >= a.shape[-1]:
-                return [_of_tall(a, x, kept, da), None]
-            return [adjoint(_of_tall(adjoint(a), adjoint(x), kept, adjoint(da))), None]
 
-        return [x, kept], push
+class LeastSquares(Pseudoinverse):
+    """``lstsq(a, cutoff, b)``: what ``pinv`` gives, and then its product with ``b``.
+
+    Multiplying by the finished inverse would leave a residual that grows with the condition number.
+    """
+
+    def types(self, a: ArrayType, cutoff: ArrayType, *b: ArrayType) -> list[ArrayType]:
+        solution = ArrayType((*a.shape[:-2], a.shape[-1], b[0].shape[-1]), a.dtype)
+        return [*super().types(a, cutoff), solution]
+
+    def compute(self, a: Value, cutoff: Value, *b: Value) -> list[Value]:
+        left, right, kept = _factors(a, cutoff)
+        x = product(left, product(right, cast(b[0], right.dtype)))
+        return [cast(product(left, right), a.dtype), kept, cast(x, a.dtype)]
+
+    def linearize(self, a: Value, cutoff: Value, *b: Value) -> Linearized:
+        inverse, kept, x = self(a, cutoff, *b)
+
+        def push(da: Value | None, _: None, db: Value | None) -> list[Value | None]:
+            if da is None:
+                return [None, None, product(inverse, db)]
+            moved, dx = _tangent(a, inverse, kept, da), _of_solution(a, inverse, x, b[0], da)
+            if not nowhere(deficient := as_matrix(largest(~kept))):
+                dx = select(deficient, product(moved, b[0]), dx)
+            return [moved, None, dx if db is None else dx + product(inverse, db)]
+
+        return [inverse, kept, x], push
+
+
+def _factors(a: Value, cutoff: Value) -> tuple[Value, Value, Value]:
+    """Two matrices whose product is the pseudoinverse, and which singular values it keeps."""
+    # NumPy's usual cutoffs suit the rounding of double precision, in which it always works.
+    wide, place = np.promote_types(a.dtype, np.float64), place_of([a])
+    wide = wide if place is None or real_dtype(wide) in place.dtypes(None) else a.dtype
+    u, s, vh = svd(cast(a, wide), mode="reduced")
+    kept = less(as_column(largest(s) * cast(cutoff, s.dtype)), s)
+    return adjoint(vh) * cast(as_row(over(s, ~kept)), wide), adjoint(u), kept
+
+
+def _of_solution(a: Value, inverse: Value, x: Value, b: Value, da: Value) -> Value:
+    """The solution's tangent at full rank. It is more accurate than the inverse's, times ``b``."""
+    dx = -product(inverse, product(da, x))
+    if a.shape[-2] > a.shape[-1]:
+        pull = product(adjoint(da), b - product(a, x))
+        return dx + product(inverse, product(adjoint(inverse), pull))
+    if a.shape[-2] < a.shape[-1]:
+        pull = product(adjoint(da), product(adjoint(inverse), x))
+        return dx + pull - product(inverse, product(a, pull))
+    return dx
+
+
+def _tangent(a: Value, x: Value, kept: Value, da: Value) -> Value:
+    if a.shape[-2] >= a.shape[-1]:
+        return _of_tall(a, x, kept, da)
+    return adjoint(_of_tall(adjoint(a), adjoint(x), kept, adjoint(da)))
 
 
 def _of_tall(a: Value, x: Value, kept: Value, da: Value) -> Value:
@@ -85,4 +131,4 @@ def _truncated(a: Value, kept: Value, da: Value) -> Value:
     return undefined(product(adjoint(vh), change), as_matrix(largest(largest(split))), da)
 
 
-pinv = Pseudoinverse("pinv")
+pinv, lstsq = Pseudoinverse("pinv"), LeastSquares("lstsq")

@@ -10,7 +10,7 @@ from dualcast._base.errors import ArgumentError
 from dualcast._base.types import Value, real_dtype
 from dualcast._linalg.determinants import inverse_unless, slogdet
 from dualcast._linalg.library import LinAlgError
-from dualcast._numpy import statistics  # noqa: F401  (its norm must be registered before this one)
+from dualcast._linalg.matrices import nowhere
 from dualcast._numpy.dispatch import implements, known_argument, require_choice
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.linalg.decompositions import svdvals
@@ -35,6 +35,17 @@ def _extreme(magnitudes: Any, axis: Any, order: float) -> Any:
     return np.max(magnitudes, axis) if magnitudes.size else np.sum(magnitudes, axis)
 
 
+def _flat_at_zero(root: Any, total: Any) -> Any:
+    """The root of a total, with slope 0 where that is 0.
+
+    A constant there would give ``norm(x) ** 2`` the second derivative 0. This power gives NaN.
+    """
+    zero = total == 0
+    if nowhere(value_of(zero)):
+        return root
+    return np.where(zero, np.where(zero, total, 0) ** 1.5, root)[()]
+
+
 def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
     if isinstance(order, str):
         raise ArgumentError(
@@ -42,7 +53,7 @@ def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
         )
     if order is None or order == 2:
         squares = np.sum(handle(squared_magnitude(x)), axes)
-        return with_kink_at_zero(np.where(squares == 0, 0, np.sqrt(squares))[()], x, axes)
+        return with_kink_at_zero(_flat_at_zero(np.sqrt(squares), squares), x, axes)
     if order == 0:
         return np.sum(handle(x) != 0, axes, real_dtype(x.dtype))
     magnitudes, order = abs(handle(x)), float(order)
@@ -51,7 +62,10 @@ def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
     if order == 1:
         return np.sum(magnitudes, axes)
     powers = np.sum(magnitudes**order, axes)
-    norms = np.where(powers == (0 if order > 0 else np.inf), 0, powers ** (1 / order))[()]
+    if order < 1:  # the powers have infinite slopes at 0
+        norms = np.where(powers == (0 if order > 0 else np.inf), 0, powers ** (1 / order))[()]
+    else:
+        norms = _flat_at_zero(powers ** (1 / order), powers)
     return with_kink_at_zero(norms, x, axes)
 
 

@@ -135,8 +135,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         )
     cutoff = _threshold(_DOUBLE_EPSILON * max(m, n) if rcond is None else rcond, a)
     cutoff = select(less(0, cutoff) & less(cutoff, 1), cutoff, _DOUBLE_EPSILON / 2)  # as LAPACK
-    inverse, kept = pseudoinverse.pinv(a, cutoff)
-    x, rank = product(inverse, b), summed(cast(kept, np.dtype(np.int32)), -1)
+    _, kept, x = pseudoinverse.lstsq(a, cutoff, b)
+    rank = summed(cast(kept, np.dtype(np.int32)), -1)
     outs = reshape_to(x, (n, *given.shape[1:])), _residuals(a, x, b, equal(rank, n)), rank
     return *map(result, outs), result(*spectra.svd(a, mode="values"))
 

@@ -1,0 +1,41 @@
+"""Linear algebra and FFTs go to CuPy's functions, or to the host if their libraries are missing."""
+
+import warnings
+from unittest import mock
+
+import numpy as np
+import pytest
+
+import dualcast as dc
+from cuda.support import require_tools
+
+require_tools()
+
+import cupy
+
+from cuda.stand_in import on_gpu
+
+A = np.array([[4.0, 1.0], [2.0, 3.0]])
+
+
+def test_a_gradient_stays_on_its_card(gpu):
+    with gpu.using(card=1):
+        a = on_gpu(A)
+    with warnings.catch_warnings(action="error"):
+        found = dc.jit(dc.grad(lambda a: np.linalg.slogdet(a).logabsdet))(a)
+    assert {("slogdet", 1, 0), ("inv", 1, 0)} <= set(gpu.log)
+    np.testing.assert_allclose(found.get(), np.linalg.inv(A).T)
+
+
+def test_complex_vectors_are_turned_to_the_phases_that_their_derivative_keeps(gpu):
+    z = A + 1j * A.T
+    vectors = dc.jit(lambda z: np.linalg.eigh(z).eigenvectors)(on_gpu(z))
+    assert type(vectors) is cupy.ndarray
+    np.testing.assert_allclose(vectors.get()[0].imag, 0, atol=1e-15)
+    np.testing.assert_allclose(abs(vectors.get()), abs(np.linalg.eigh(z).eigenvectors))
+
+
+def test_a_missing_library_leaves_the_work_to_the_host(gpu):
+    missing = mock.patch.object(cupy.linalg, "inv", side_effect=ImportError("libcusolver.so"))
+    with missing, pytest.warns(dc.PerformanceWarning, match="linalg.inv"):
+        np.testing.assert_allclose(dc.jit(np.linalg.inv)(on_gpu(A)).get(), np.linalg.inv(A))
