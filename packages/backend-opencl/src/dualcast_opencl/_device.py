@@ -55,8 +55,16 @@ def _limits(device: cl.Device) -> workgroup.Limits:
         argument_bytes=device.max_parameter_size,
         local_bytes=device.local_mem_size,
         float64="cl_khr_fp64" in device.extensions.split(),
-        vector_lanes=min(max(device.native_vector_width_float, 8), 16) if is_cpu else 0,
+        vector_lanes=_vector_lanes(device) if is_cpu else 0,
     )
+
+
+def _vector_lanes(device: cl.Device) -> int:
+    # PoCL 3.0 builds for Zen 3 on Zen 4, but reports the AVX-512 that the processor has. Its LLVM
+    # then loops for ever on vectors of that width.
+    if is_pocl(device) and device.version.endswith("-znver3"):
+        return 8
+    return min(max(device.native_vector_width_float, 8), 16)
 
 
 def _size_text(size: int) -> str:
