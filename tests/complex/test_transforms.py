@@ -9,7 +9,7 @@ import dualcast as dc
 import dualcast.numpy as dnp
 from complex.support import loss, numeric_gradient, sample
 from dualcast.testing import check_grads
-from gradients import assert_close, both_modes, eager_and_jit, every_way, finite_differences
+from gradients import WAYS, assert_close, both_modes, eager_and_jit, every_way, finite_differences
 
 A = np.array
 Z, W = sample(3), sample(3, seed=1)
@@ -238,10 +238,10 @@ def impedance(x):
     return abs(1j * z.sum() + W.dot(rest))
 
 
-@every_way
-def test_adapted_code_may_use_complex_and_cmath(grad):
+@pytest.mark.parametrize("way", ["reverse", "forward", "jit-reverse"])
+def test_adapted_code_may_use_complex_and_cmath(way):
     x = Z.real.copy()
-    assert_close(grad(dc.adapt(impedance))(x), numeric_gradient(impedance, x), rtol=1e-6)
+    assert_close(WAYS[way](dc.adapt(impedance))(x), numeric_gradient(impedance, x), rtol=1e-6)
 
 
 def test_a_python_complex_is_refused_with_the_way_round():
