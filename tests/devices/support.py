@@ -44,11 +44,14 @@ class Watched(OpenCLBackend):
 
 def fresh(geometry="cpu", name="opencl", **masks):
     """A backend that has built nothing yet."""
-    backend = Watched(name, **{**GEOMETRIES[geometry], **masks})
     try:
-        backend.devices()
+        own = OpenCLBackend().devices()[0].limits
     except BackendError as error:
         pytest.skip(error.cause)
+    if geometry == "cpu" and own.vector_lanes:  # a compiler may hang on wider vectors than its own
+        masks = {"vector_lanes": own.vector_lanes, **masks}
+    backend = Watched(name, **{**GEOMETRIES[geometry], **masks})
+    backend.devices()
     return backend
 
 
