@@ -30,6 +30,7 @@ dnp.full((2, 3), s), dnp.full((2, 4), v), np.full_like(x, s), np.full_like(x, 2,
 np.zeros_like(x, float, "F", False, (2, 1)), dnp.full(2, s, float, "F"), np.copy(x, "F", True)
 dnp.array(x, float, copy=None, order="F", subok=True), dnp.asarray(x, None, "C", copy=True)
 dnp.asfortranarray(x, float), dnp.asarray_chkfinite(x, float, "C"), dnp.from_dlpack(x + 0)
+dnp.require(x, float, "CW"), dnp.require(s), dnp.fromiter((a * a for a in v), float, 1)
 x.astype(float, "C", "safe", False, False), np.can_cast(x, int), np.common_type(x)(1).itemsize
 np.zeros_like(x), np.ones_like(v, bool), np.empty_like(t).shape, np.imag(x), x.imag
 np.linspace(s, 2, 5), np.linspace(0, v, 3, endpoint=False), np.linspace(s, 3, 1)
@@ -269,8 +270,21 @@ np.interp(5 * x, v, w, period=3), np.interp(x, np.sort(v), v + 1j * w)
 dnp.polynomial.chebyshev.chebval(v, t), dnp.polynomial.legendre.legval([1, 2], v)
 dnp.polynomial.laguerre.lagval(s / 1, v), dnp.polynomial.hermite.hermval(x, [1, 2, 3, 4])
 """
+_CALCULUS = """
+dnp.polynomial.polynomial.polyder(t, 1, 2, axis), dnp.polynomial.chebyshev.chebder(v, 2)
+dnp.polynomial.legendre.legder(v), dnp.polynomial.laguerre.lagder(x)
+dnp.polynomial.hermite.hermder(s)
+dnp.polynomial.hermite_e.hermeder(v), dnp.polynomial.polynomial.polyint(t, 2, [1, 2], 0.5, 3, axis)
+dnp.polynomial.chebyshev.chebint(v), dnp.polynomial.legendre.legint(x, 1, 2, -1)
+dnp.polynomial.laguerre.lagint(v), dnp.polynomial.hermite.hermint(v)
+dnp.polynomial.hermite_e.hermeint(v)
+"""
 _FITS = """
-np.polyfit(np.append(v, [3, 4, 5]), np.append(w, [1, 2, 0]), 2, cov=True)
+dnp.polynomial.polynomial.polyfit(nodes(v), nodes(w), [2, 0])
+dnp.polynomial.chebyshev.chebfit(nodes(v), nodes(w), 2, full=True, w=nodes(v))
+dnp.polynomial.legendre.legfit(nodes(v), nodes(w), 2), dnp.polynomial.laguerre.lagfit(v, x.T, 0)
+dnp.polynomial.hermite.hermfit(nodes(v), nodes(w), 1), dnp.polynomial.hermite_e.hermefit(v, w, 0)
+np.polyfit(nodes(v), nodes(w), 2, cov=True)
 np.polyfit(np.append(v, 3), np.vstack([x.T, u]), 1, 1e-5, w=np.append(w, 2), cov="unscaled")
 """
 _VECTORIZED = """
@@ -297,11 +311,14 @@ if hasattr(np, "matvec"):
 _NAMES = {"changed": changed, "fill_ends": fill_ends, "METHODS": METHODS, "scipy": scipy}
 _NAMES["whole"] = lambda x: (9 * np.nan_to_num(np.real(x), posinf=1)).astype(int)
 _NAMES["coordinates"] = lambda x: np.cumsum(1.5 + np.tanh(x / 1.0))
+_NAMES["nodes"] = lambda x: np.append(x, [3, 4, 5])
 _TABLES = (_UFUNCS, _BUILDING, _VIEWS, _REDUCTIONS, _PRODUCTS, _SAMPLES, _ELEMENTWISE, _WRITES)
 ROWS = [
     *[row for table in (*_TABLES, _SERIES) for row in rows(table, names=_NAMES)],
     *rows(_REARRANGED, names=_NAMES, same_poles=False),
-    *rows(_FITS, tolerance=1e4, unusual=False),
+    *rows(_CALCULUS, unusual=False),
+    *rows("np.sort_complex(np.roots(np.append(v, 1)))", tolerance=1e4, unusual=False),
+    *rows(_FITS, names=_NAMES, tolerance=1e4, unusual=False),
     *rows(_VECTORIZED, unusual=False),
     *rows(_BY_VALUE, names=_NAMES, static=False),
 ]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -94,6 +95,28 @@ def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     failure = Failure(ArgumentError, "the array holds infinity or NaN", "mask those elements")
     require_none(value_of(~np.isfinite(x)), failure)
     return x
+
+
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None) -> Any:
+    """Any requirement is met by a copy, but whether NumPy makes one depends on memory layout."""
+    x = asarray(a, dtype)
+    letters = {name[0].upper() for name in requirements or ()}
+    for letter in letters:
+        require_choice("requirements", letter, tuple("CFAWOE"))
+    if letters - {"A", "E"} == {"C"} and x._dense:
+        return x
+    if "W" in letters and x._read_only:
+        return copy(x)
+    return maybe_view(x, x._now) if letters & {"C", "F", "O"} else x
+
+
+@implements(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if len(items) < count:
+        raise ArgumentError(f"fromiter got {len(items)} of {count} items", "leave count= out")
+    return array(items, dtype)
 
 
 @implements(np.from_dlpack)

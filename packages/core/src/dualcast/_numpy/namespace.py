@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import importlib.util
+import itertools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from importlib.machinery import ModuleSpec
@@ -77,6 +78,9 @@ def _moved_here(x: Any) -> Any:
 
 
 def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    if function is np.fromiter and args and innermost.get() is not None:
+        count = args[2] if len(args) > 2 else kwargs.get("count", -1)
+        args = [list(itertools.islice(args[0], None if count < 0 else count)), *args[1:]]
     if holds_traced((*args, *kwargs.values())):
         return call_numpy(function, args, kwargs)
     if function in (np.sort, np.argsort):

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError
+from dualcast._control.checks import Failure, require_none
 from dualcast._numpy import views
 from dualcast._numpy.building import concatenate, stack
 from dualcast._numpy.dispatch import implements, unsupported_argument
 from dualcast._numpy.filters import convolve
 from dualcast._numpy.padding import pad
 from dualcast._numpy.promotion import value_of
+from dualcast._numpy.statistics import squared_size
 from dualcast._numpy.views import as_handle, as_lengths, constant, require_vectors
 from dualcast._trace.handles import handle
 
@@ -88,6 +91,20 @@ def poly(seq_of_zeros: Any) -> Any:
     return x if len(roots) else 1.0
 
 
+@implements(np.roots)
+def roots(p: Any) -> Any:
+    """The eigenvalues of the companion matrix."""
+    x = _coefficients(np.roots, p) * 1.0
+    # NumPy drops such zeros before it computes, and so the derivatives in them would be lost.
+    cause = "roots got a polynomial whose first or last coefficient is 0"
+    failure = Failure(ArgumentError, cause, "leave that coefficient out")
+    require_none(value_of(x[:: max(len(x) - 1, 1)] == 0), failure)
+    if len(x) < 2:
+        return np.zeros_like(x, float, shape=0)
+    below = constant(np.eye(len(x) - 2, len(x) - 1, dtype=x.dtype))
+    return np.linalg.eigvals(concatenate([(-x[1:] / x[0])[None], below]))
+
+
 @implements(np.vander)
 def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
     points = handle(value_of(x))
@@ -103,28 +120,40 @@ def vander(x: Any, N: int | None = None, increasing: bool = False) -> Any:
 def polyfit(
     x: Any, y: Any, deg: int, rcond: Any = None, full: bool = False, w: Any = None, cov: Any = False
 ) -> Any:
-    points, values = as_handle(x) + 0.0, as_handle(y) + 0.0
-    require_vectors("polyfit", points)
-    if values.ndim not in (1, 2) or len(values) != len(points):
-        raise ShapeError(
-            f"polyfit got {len(points)} points and values of shape {values.shape}",
-            "give one value, or one row of values, for each point",
-        )
-    rcond = len(points) * np.finfo(points.dtype).eps if rcond is None else rcond
-    design, column = vander(points, as_lengths(deg)[0] + 1), (-1, *[1] * (values.ndim - 1))
-    if w is not None:
-        design, values = design * as_handle(w)[:, None], values * as_handle(w).reshape(column)
-    # Columns of equal length keep the problem well conditioned.
-    scale = np.sqrt(np.sum(design * design, 0))
-    design = design / scale
-    solution, *diagnosis = np.linalg.lstsq(design, values, rcond)
-    coefficients = solution / scale.reshape(column)
+    fit = Fit(lambda points: vander(points, as_lengths(deg)[0] + 1), x, y, rcond, w)
     if full or not cov:
-        return (coefficients, *diagnosis, rcond) if full else coefficients
-    covariance = np.linalg.inv(design.T @ design) / np.outer(scale, scale)
-    covariance = covariance if values.ndim == 1 else covariance[..., None]
-    if cov == "unscaled":
-        return coefficients, covariance
-    if (freedom := len(points) - len(scale)) < 1:
-        raise ShapeError("polyfit has too few points to scale the covariance", "lower the degree")
-    return coefficients, covariance * np.sum(abs(design @ solution - values) ** 2, 0) / freedom
+        return (fit.coefficients, *fit.diagnosis) if full else fit.coefficients
+    return fit.coefficients, fit.covariance(scaled=cov != "unscaled")
+
+
+class Fit:
+    """A weighted least-squares fit of the columns that ``basis`` gives at the points ``x``."""
+
+    def __init__(self, basis: Callable[[Any], Any], x: Any, y: Any, rcond: Any, w: Any) -> None:
+        points, values = as_handle(x) + 0.0, as_handle(y) + 0.0
+        require_vectors("a fit", points)
+        if values.ndim not in (1, 2) or len(values) != len(points):
+            raise ShapeError(
+                f"a fit got {len(points)} points and values of shape {values.shape}",
+                "give one value, or one row of values, for each point",
+            )
+        rcond = len(points) * np.finfo(points.dtype).eps if rcond is None else rcond
+        design, column = basis(points), (-1, *[1] * (values.ndim - 1))
+        if w is not None:
+            design, values = design * as_handle(w)[:, None], values * as_handle(w).reshape(column)
+        # Columns of equal length keep the problem well conditioned.
+        squares = np.sum(squared_size(design), 0)
+        self.scale = np.sqrt(np.where(squares == 0, 1, squares))
+        self.design, self.values = design / self.scale, values
+        self.solution, *diagnosis = np.linalg.lstsq(self.design, values, rcond)
+        self.coefficients = self.solution / self.scale.reshape(column)
+        self.diagnosis = [*diagnosis, rcond]
+
+    def covariance(self, *, scaled: bool) -> Any:
+        result = np.linalg.inv(self.design.T @ self.design) / np.outer(self.scale, self.scale)
+        result = result if self.values.ndim == 1 else result[..., None]
+        if not scaled:
+            return result
+        if (freedom := len(self.design) - len(self.scale)) < 1:
+            raise ShapeError("too few points to scale the covariance", "lower the degree")
+        return result * np.sum(squared_size(self.design @ self.solution - self.values), 0) / freedom

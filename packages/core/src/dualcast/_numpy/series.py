@@ -1,4 +1,4 @@
-"""The sums of ``numpy.polynomial``: powers, Chebyshev, Legendre, Laguerre and Hermite.
+"""The series of ``numpy.polynomial``: powers, Chebyshev, Legendre, Laguerre and Hermite.
 
 NumPy does not hand these over to traced arrays, so they are reached through ``dualcast.numpy``,
 which imports this module when it is asked for one.
@@ -15,9 +15,10 @@ from numpy import polynomial
 
 from dualcast._numpy import views
 from dualcast._numpy.building import stack
-from dualcast._numpy.dispatch import implements
+from dualcast._numpy.dispatch import implements, known_argument
+from dualcast._numpy.polynomials import Fit
 from dualcast._numpy.promotion import inexact, operand, value_of
-from dualcast._numpy.views import as_lengths
+from dualcast._numpy.views import as_handle, as_lengths, constant
 from dualcast._trace.handles import handle
 
 #: For a degree ``n``: the (a, b, c) for which ``P[n + 1] = (a x + b) P[n] - c P[n - 1]``.
@@ -67,6 +68,49 @@ def _vander(recurrence: Recurrence) -> Callable[..., Any]:
     return vander
 
 
+def _fit(recurrence: Recurrence) -> Callable[..., Any]:
+    def fit(x: Any, y: Any, deg: Any, rcond: Any = None, full: bool = False, w: Any = None) -> Any:
+        """``deg`` is the highest degree, or a list of the only ones to use."""
+        top = max(as_lengths(deg))
+        columns = sorted(as_lengths(deg)) if np.iterable(deg) else list(range(top + 1))
+        found = Fit(lambda points: _vander(recurrence)(points, top)[:, columns], x, y, rcond, w)
+        used = as_handle(found.coefficients)
+        result = np.zeros_like(used, shape=(top + 1, *used.shape[1:]))
+        result[columns] = used
+        return (result, found.diagnosis) if full else result
+
+    return fit
+
+
+def _mapped(function: Any, c: Any, axis: int, *options: Any) -> Any:
+    """NumPy's ``function`` is linear in the coefficients, so it can give its own matrix."""
+    terms = views.moveaxis(views.at_least(handle(inexact(value_of(c))), 1), axis, -1)
+    matrix = function(np.eye(terms.shape[-1], dtype=terms.dtype), *map(known_argument, options))
+    return views.moveaxis(terms @ constant(matrix.T), -1, axis)
+
+
+def _derivative(function: Any) -> Callable[..., Any]:
+    def derivative(c: Any, m: int = 1, scl: Any = 1, axis: int = 0) -> Any:
+        return _mapped(function, c, axis, m, scl)
+
+    return derivative
+
+
+def _integral(function: Any) -> Callable[..., Any]:
+    def integral(
+        c: Any, m: int = 1, k: Any = (), lbnd: Any = 0, scl: Any = 1, axis: int = 0
+    ) -> Any:
+        result = _mapped(function, c, axis, m, (), lbnd, scl)
+        lowest = function([0], m, known_argument(k), lbnd, scl)  # what the constants add
+        added = np.pad(lowest, (0, result.shape[axis] - len(lowest))).astype(result.dtype)
+        return result + views.moveaxis(views.at_least(constant(added), result.ndim), -1, axis)
+
+    return integral
+
+
 for (_module, _prefix), _recurrence in _FAMILIES.items():
-    implements(getattr(_module, f"{_prefix}val"))(_value(_recurrence))
-    implements(getattr(_module, f"{_prefix}vander"))(_vander(_recurrence))
+    for _suffix, _make in {"val": _value, "vander": _vander, "fit": _fit}.items():
+        implements(getattr(_module, _prefix + _suffix))(_make(_recurrence))
+    for _suffix, _make in {"der": _derivative, "int": _integral}.items():
+        _function = getattr(_module, _prefix + _suffix)
+        implements(_function)(_make(_function))
