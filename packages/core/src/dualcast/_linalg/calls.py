@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.places import Place, at, place_of
+from dualcast._backend.places import Place, at, here, place_of
 from dualcast._base.errors import BackendError
 from dualcast._base.lists import compact, pick, split, spread
 from dualcast._base.types import (
@@ -24,7 +24,7 @@ from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._linalg.library import library
 from dualcast._ops.chain import add
 from dualcast._ops.structure import Batched, all_batched, zeros
-from dualcast._trace.levels import bind, outside_transforms
+from dualcast._trace.levels import bind, innermost, outside_transforms
 from dualcast._trace.pairs import flat_parts, paired, regrouped, width
 
 #: Maps the operands' tangents to the outputs', linearly. None stands for zero on both sides.
@@ -95,9 +95,11 @@ class LibraryCall(Primitive):
         return _flat_types(self.types(*whole, **_options(params)))
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        place = place_of(args)
+        place, operands, options = place_of(args), _operands(args, params), _options(params)
+        if place is here.get() is innermost.get() is None:  # as for each step of a compiled loop
+            return flat_parts(self.compute(*operands, **options))
         with outside_transforms(), at(place):
-            outs = flat_parts(self.compute(*_operands(args, params), **_options(params)))
+            outs = flat_parts(self.compute(*operands, **options))
         if place is not None:  # kernels will trust these types
             self._require(outs, self.infer([*map(type_of, args)], params), place)
         return outs
@@ -157,6 +159,8 @@ def _groups(flat: Sequence[Any], pairs: Iterable[bool]) -> list[list[Any]]:
 
 
 def _operands(flat: Sequence[Value], params: Params) -> list[Value]:
+    if len(flat) == len(params["pairs"]):
+        return list(flat)
     return [paired(*group) if group[1:] else group[0] for group in _groups(flat, params["pairs"])]
 
 
