@@ -9,6 +9,7 @@ import importlib.util
 import multiprocessing
 import os
 import re
+import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
@@ -94,6 +95,22 @@ def training_drift(steps=10_000):
     return sizes[1] - sizes[0]
 
 
+def program_time(operations, compiled):
+    """The seconds for the first gradient of a long unrolled loop."""
+    import dualcast as dc
+
+    def loss(x, operations):
+        for _ in range(operations // 4):
+            x = x + np.tanh(x * 0.5) * 1e-6
+        return np.sum(x)
+
+    gradient, x = dc.jit(dc.grad(loss)) if compiled else dc.grad(loss), np.linspace(0, 1, 8)
+    gradient(x, 4)
+    start = time.perf_counter()
+    gradient(x, operations)
+    return time.perf_counter() - start
+
+
 def alone(function, *args):
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *args).result()
@@ -115,6 +132,8 @@ def growth_row(name, size, axis, with_torch):
 
 def main():
     argparse.ArgumentParser("python -m benchmarks.scaling", description=__doc__).parse_args()
+    cache = tempfile.TemporaryDirectory()
+    os.environ["DUALCAST_CACHE_DIR"] = cache.name
     for name in ("DUALCAST", "OMP"):
         os.environ[f"{name}_NUM_THREADS"] = "2"
     print(
@@ -128,6 +147,10 @@ def main():
     for steps in (100, 400, 1600):
         plain, saving = (alone(recurrence_memory, steps, flag) for flag in (False, True))
         print(f"{steps:6}{plain:8.0f}{saving:12.0f}", flush=True)
+    print("\nSeconds for the first gradient of an unrolled loop, and at ten times the length.\n")
+    for name, operations, compiled in (("tape", 100_000, False), ("jit", 4000, True)):
+        short, long = (alone(program_time, n, compiled) for n in (operations, 10 * operations))
+        print(f"{name:6}{operations:8} operations{short:8.2f}{long:8.2f}{long / short:7.1f}x")
     print(f"\nFrom training step 1,000 to 10,000, memory grew by {alone(training_drift):.1f} MiB.")
 
 

@@ -12,6 +12,8 @@ import dualcast as dc
 from dualcast.extend import keep_beside
 from dualcast_layers._checks import Array, as_array
 
+_DEEPEST = 200
+
 
 def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(node, dc.Module):
@@ -27,6 +29,11 @@ def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
 
 def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
     children = _children(node)
+    if len(path) > _DEEPEST:
+        raise dc.ArgumentError(
+            f"a tree of parameters or gradients is more than {_DEEPEST} deep, or contains itself",
+            "keep its items side by side in one list or dict",
+        )
     if children is None and node is not None:
         yield ".".join(path) or "0", node
     for key, child in children or ():

@@ -12,6 +12,8 @@ from dualcast_numpy._native.tasks import LINE, Loop, Step, Task
 
 #: Arrays that are whole pages long get this much more, so that they do not share cache sets.
 _PAGE, _STAGGER = 4096, 5 * LINE
+#: Keeps the planning of a very long routine linear.
+_GAPS_TRIED = 256
 
 
 def _arrays(step: Step) -> Iterator[Var]:
@@ -26,24 +28,37 @@ def _arrays(step: Step) -> Iterator[Var]:
 
 
 class _Space:
-    """Memory that is handed out from the lowest gap that fits."""
+    """Memory that is handed out from the first of its lowest gaps that fits, or else the top."""
 
     def __init__(self) -> None:
-        self.size = 0
-        self._taken: list[tuple[int, int]] = []
+        self.size = self._top = 0
+        #: In order. None touches another, or the top.
+        self._gaps: list[tuple[int, int]] = []
 
     def take(self, size: int) -> tuple[int, int]:
-        size, start = -(-size // LINE) * LINE + _STAGGER * (size >= _PAGE), 0
-        for first, end in self._taken:
-            if first - start >= size:
-                break
-            start = end
-        bisect.insort(self._taken, (start, start + size))
-        self.size = max(self.size, start + size)
-        return start, start + size
+        size = -(-size // LINE) * LINE + _STAGGER * (size >= _PAGE)
+        for index, (start, end) in enumerate(self._gaps[:_GAPS_TRIED]):
+            if end - start >= size:
+                self._gaps[index : index + 1] = [(start + size, end)] * (start + size < end)
+                return start, start + size
+        self._top += size
+        self.size = max(self.size, self._top)
+        return self._top - size, self._top
 
     def give_back(self, span: tuple[int, int]) -> None:
-        del self._taken[bisect.bisect_left(self._taken, span)]
+        (start, end), gaps = span, self._gaps
+        if start == end:
+            return
+        index = bisect.bisect_left(gaps, span)
+        if index < len(gaps) and gaps[index][0] == end:
+            end = gaps.pop(index)[1]
+        if index and gaps[index - 1][1] == start:
+            index -= 1
+            start = gaps.pop(index)[0]
+        if end == self._top:
+            self._top = start
+        else:
+            gaps.insert(index, (start, end))
 
 
 class Arena:
@@ -66,7 +81,7 @@ class Arena:
                 spans[array] = space.take(math.prod(array.shape) * array.dtype.itemsize)
                 self.offsets[array] = spans[array][0]
             if isinstance(step, Loop):
-                outer = visible.union(cursor.array for cursor in step.cursors)
+                outer = visible.intersection(_arrays(step)) | {c.array for c in step.cursors}
                 # One thread runs all of a parallel loop's trip, and any loops in it.
                 arenas = [Arena(b, outer, 1 if step.parallel else threads) for b in step.bodies]
                 size = max(arena.size for arena in arenas)

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._api.devices import homes
 from dualcast._api.staging import Template, is_traced_argument
-from dualcast._base.trees import LEAF, Opaque, flatten
+from dualcast._base.trees import DEEPEST, LEAF, Opaque, flatten, too_deep
 from dualcast._base.types import Value
 from dualcast._trace.boundary import HOST_TYPES, PLAIN_DTYPES, Signature
 
@@ -52,7 +52,7 @@ class Static:
         return isinstance(other, Static) and self._key == other._key
 
 
-def describe(trees: Iterable[Any], key: list[Any], values: list[Value]) -> None:
+def describe(trees: Iterable[Any], key: list[Any], values: list[Value], depth: int = 0) -> None:
     """Add the trees' types to ``key``, and the values that ``Template.of`` finds to ``values``.
 
     This runs on every call, so it takes the common kinds of argument itself.
@@ -65,12 +65,14 @@ def describe(trees: Iterable[Any], key: list[Any], values: list[Value]) -> None:
         elif kind is float:
             key.append(_FLOAT)
             values.append(np.float64(tree))
+        elif depth > DEEPEST:
+            raise too_deep("an argument")
         elif kind is tuple or kind is list:
             key.append((kind, len(tree)))
-            describe(tree, key, values)
+            describe(tree, key, values, depth + 1)
         elif kind is dict:
             key.append((kind, tuple(tree), *map(type, tree)))
-            describe(tree.values(), key, values)
+            describe(tree.values(), key, values, depth + 1)
         elif kind in _PLAIN_KEYS or kind is Static:
             key.append((kind, tree))
         elif isinstance(tree, Opaque) and not hasattr(kind, "to_numpy"):

@@ -13,7 +13,7 @@ import numpy as np
 
 from dualcast._api.devices import moved, placed_like
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
-from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves, too_deep
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
@@ -54,6 +54,8 @@ def members(node: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[
     """Every cell and module in ``node``, under each dotted name that leads to it."""
     if id(node) in above:
         return
+    if len(above) > DEEPEST:
+        raise too_deep("a module, with the modules and containers in it,")
     if isinstance(node, (State, Module)):
         yield name, node
     for key, child in children(node):
@@ -141,12 +143,12 @@ class Module(Opaque):
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call ``fn`` once on each module in this one, and then on this one."""
-        seen = {id(self)}
+        left = set(map(id, self.modules()[1:]))
 
         def visit(module: Module) -> None:
             for child in list(_submodules(module)):
-                if id(child) not in seen:
-                    seen.add(id(child))
+                if id(child) in left:
+                    left.remove(id(child))
                     visit(child)
             fn(module)
 
@@ -205,6 +207,8 @@ class Module(Opaque):
         """Put this module and those in it in training mode, each through its own ``train``."""
         if not isinstance(mode, int | np.integer | np.bool_):
             raise ArgumentError(f"train got mode={mode!r}", "give True or False, or call eval()")
+        if not _switching.get():
+            self.modules()  # refuses one that is too deep, before anything has changed
         object.__setattr__(self, "training", bool(mode))
         token = _switching.set(_switching.get() | {id(self)})
         try:

@@ -9,7 +9,10 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dualcast._base.errors import ShapeError
+from dualcast._base.errors import ArgumentError, ShapeError
+
+#: Trees are walked by recursion, so this leaves room under Python's default limit.
+DEEPEST = 200
 
 
 class Opaque:
@@ -116,12 +119,21 @@ def _open(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     return None
 
 
-def _flatten(tree: Any, leaves: list[Any]) -> Structure:
+def too_deep(what: str) -> ArgumentError:
+    return ArgumentError(
+        f"{what} is nested more than {DEEPEST} deep, or contains itself",
+        "keep its items side by side in one list or dict",
+    )
+
+
+def _flatten(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
     opened = _open(tree)
     if opened is None:
         leaves.append(tree)
         return LEAF
-    children = tuple([_flatten(child, leaves) for child in opened[1]])
+    if depth == DEEPEST:
+        raise too_deep(f"a tree with a {type(tree).__name__} in it")
+    children = tuple([_flatten(child, leaves, depth + 1) for child in opened[1]])
     factory = tree.default_factory if type(tree) is defaultdict else None
     return Structure(type(tree), opened[0], children, factory, tuple(map(type, opened[0])))
 

@@ -15,6 +15,7 @@ import numpy as np
 
 from dualcast._backend.places import Resident, at, here, moved_to
 from dualcast._backend.registry import devices_may_appear, find_place, owner_of
+from dualcast._base.trees import DEEPEST, too_deep
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._numpy.building import joined_by
 from dualcast._numpy.creating import new_array
@@ -59,9 +60,11 @@ def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
     return wrapper
 
 
-def _holds(x: Any, wanted: Callable[[Any], Any]) -> bool:
+def _holds(x: Any, wanted: Callable[[Any], Any], depth: int = 0) -> bool:
     if type(x) in (list, tuple):
-        return any(_holds(item, wanted) for item in x)
+        if depth == DEEPEST:
+            raise too_deep("a list")
+        return any(_holds(item, wanted, depth + 1) for item in x)
     return type(x) not in PYTHON_NUMBERS and bool(wanted(x))
 
 

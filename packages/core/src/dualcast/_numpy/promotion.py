@@ -13,6 +13,7 @@ import numpy as np
 
 from dualcast._backend.places import Resident, placed
 from dualcast._base.errors import DTypeError, ShapeError
+from dualcast._base.trees import DEEPEST, too_deep
 from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes, is_inexact
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
@@ -24,12 +25,14 @@ from dualcast._trace.handles import ArrayLike, Traced, handle
 _WEAK_KINDS = {"i": int, "u": int, "f": float, "c": complex}
 
 
-def holds_traced(x: Any) -> bool:
+def holds_traced(x: Any, depth: int = 0) -> bool:
     """Whether ``x`` is a traced array or a cell, or nested lists with one inside."""
     if isinstance(x, (list, tuple)):
+        if depth == DEEPEST:
+            raise too_deep("a list")
         # By the types first, which keeps a long list of numbers quick.
         nested = any(issubclass(kind, (list, tuple, ArrayLike)) for kind in set(map(type, x)))
-        return nested and any(map(holds_traced, x))
+        return nested and any(holds_traced(item, depth + 1) for item in x)
     return isinstance(x, ArrayLike)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, goes_along, here, is_uniform
 from dualcast._backend.registry import HOST, devices_may_appear, owner_of, registry
-from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
 from dualcast._trace.cells import State, current_frame, transaction
@@ -26,7 +26,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _LONGEST_SEARCHED = 256
 
 
-def stored_values(items: Iterable[Any]) -> Iterator[Value | None]:
+def stored_values(items: Iterable[Any], depth: int = 0) -> Iterator[Value | None]:
     """The plain arrays in some trees. None stands for one that is being staged."""
     for item in items:
         if type(item) in PYTHON_NUMBERS:
@@ -42,8 +42,8 @@ def stored_values(items: Iterable[Any]) -> Iterator[Value | None]:
             while isinstance(value, Tracer):
                 value = value.stored()
             yield value
-        elif type(item) in (list, tuple):
-            yield from stored_values(item)
+        elif type(item) in (list, tuple) and depth < DEEPEST:  # else flatten refuses it
+            yield from stored_values(item, depth + 1)
         elif owner_of(type(item)):
             yield lower(item)
         elif (tree := flatten(item))[1].kind is not None:
