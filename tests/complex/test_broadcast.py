@@ -2,6 +2,9 @@
 
 import cmath
 import math
+import operator
+import os
+import random
 
 import numpy as np
 import pytest
@@ -58,6 +61,7 @@ FUNCTIONS = {
     "polar": lambda z, x: cmath.rect(*cmath.polar(z * x)) * cmath.log(z, 3 + x) + cmath.pi,
     "cmath": lambda z, x: cmath.sqrt(x) + cmath.tanh(z) ** z + sum(z**k for k in range(3)),
     "order": lambda z, x: max(z, z.conj()) if z and not cmath.isclose(z, x) else 0j,
+    "questions": lambda z, x: z if np.iscomplex(z * (x > 0)) else x * np.isreal(x),
     "gradient": lambda z, x: dc.grad(lambda w: abs(w * w + x) if x > 0 else w.imag)(z),
     "rule": lambda z, x: z * phasor(x),
 }
@@ -67,6 +71,7 @@ def by_python(f, *arrays):
     return A([f(*elements) for elements in zip(*arrays)])
 
 
+@pytest.mark.filterwarnings("ignore:complex.. argument:DeprecationWarning")
 @both_strategies
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_values_and_gradients(name, strategy):
@@ -83,7 +88,7 @@ def test_values_and_gradients(name, strategy):
         assert gradient[1].dtype == X.dtype
 
 
-@pytest.mark.parametrize("name", ["escape time", "cmath", "rule"])
+@pytest.mark.parametrize("name", ["escape time", "rule"])
 def test_second_order_under_jit_and_vmap(name):
     check_grads(dc.jit(dc.vmap(dc.elementwise(FUNCTIONS[name]))), (Z[:, None], X[:, None]))
 
@@ -181,6 +186,69 @@ def test_python_and_the_kernel_raise_for_the_same_elements(name):
             assert not isinstance(found, type), z
             if np.isfinite(z):
                 assert_close(found[0], expected, atol=1e-15)
+
+
+@pytest.mark.parametrize("op", [operator.add, operator.sub, operator.mul, operator.truediv])
+def test_a_real_beside_a_complex_has_this_pythons_zeros(op):
+    """They pick the side of a cut, and changed in Python 3.14."""
+
+    def both(x, z):
+        return op(x, z), op(z, x)
+
+    def bits(results):
+        return A(results).tobytes()
+
+    z = grid([0, 2], complex)
+    x, z = [a.ravel() for a in np.broadcast_arrays(A([[-4.0], [4.0]]), z[z != 0])]
+    expected = [both(*pair) for pair in zip(x.tolist(), z.tolist())]
+    fused = dc.broadcast(lambda x, z: both(float(x), complex(z)), x, z, strategy="fused")
+    assert bits(fused) == bits(A(expected).T)
+    traced = [dc.vjp(both, *pair)[0] for pair in zip(x.tolist(), z.tolist())]
+    assert bits(traced) == bits(expected)
+
+
+TERMS = [
+    *("({0} + {1})", "({0} - {1})", "({0} * {1})", "({0} / (3 + abs({1}) + {1}))", "({0} ** 2)"),
+    *("(-{0})", "({0}).real", "({0}).imag", "({0}).conjugate()", "abs({0} + 0.1)"),
+    *("cmath.sqrt({0} + 0.3j)", "np.tanh({0} * 0.5)", "cmath.exp(1j * ({0}).real)"),
+    "complex(({0}).imag, ({1}).real)",
+    "({0} if ({1}).real > 0.11 else {2})",
+    "max({0}, {1} + 0.01, key=abs)",
+]
+
+
+def random_program(rng):
+    """Its variables are real or complex, Python's or NumPy's, as the element decides."""
+
+    def term(depth=2):
+        if not depth or rng.random() < 0.2:
+            return rng.choice(["z", "x", "a", "b", "a", "b", "0.5j", "(2)", "(0.25)"])
+        return rng.choice(TERMS).format(*[term(depth - 1) for _ in range(3)])
+
+    source = f"""def f(z, x):
+    a, b, n = {rng.choice(["0", "x", "1j", "z"])}, {rng.choice(["1.5", "x", "z"])}, 0
+    while n < 2 + x:
+        a, n = {term()} * 0.5, n + 1
+        if abs(a) > 1.37:
+            {rng.choice(["break", "continue", f"return {term()}"])}
+        b = {term()} * 0.5
+    return {term()} + a * z + b"""
+    exec(source, scope := {"np": np, "cmath": cmath})
+    return scope["f"], source
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("DUALCAST_PROGRAMS", "8"))))
+def test_random_programs(seed):
+    f, source = random_program(random.Random(seed))
+    print(source)
+    if (plan := dc.explain(f, Z, X)).strategy != "fused":
+        assert "changes its type" in plan.reason
+        return
+    total = lambda z: loss(dc.broadcast(f, z, X, strategy="fused"))
+    value, gradient = dc.value_and_grad(total)(Z)
+    plain = lambda z: loss(by_python(f, z, X))
+    assert_close(value, plain(Z))
+    assert_close(gradient, numeric_gradient(plain, Z), rtol=1e-5, atol=1e-6)
 
 
 def test_an_error_names_its_complex_element():

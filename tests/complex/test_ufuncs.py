@@ -117,9 +117,14 @@ def test_dtypes_promote_as_in_numpy():
     dtypes = ["bool", "int8", "int64", "float32", "float64", *both_precisions]
     operands = [*[np.ones(2, dtype) for dtype in dtypes], 2.0, 2j, np.complex64(1j)]
     pairs = [p for p in itertools.product(operands, repeat=2) if any(map(np.iscomplexobj, p))]
-    f = lambda pairs: [(a * b, np.where(True, a, b), abs(a / b)) for a, b in pairs]
-    for found, expected in zip(dc.jit(f)(pairs), f(pairs)):
-        assert [np.result_type(x) for x in found] == [np.result_type(x) for x in expected]
+
+    def dtypes_of(pairs):
+        results = [(a * b, np.where(True, a, b), abs(a / b)) for a, b in pairs]
+        return [[np.result_type(x) for x in row] for row in results]
+
+    found = []
+    dc.jit(lambda pairs: found.extend(dtypes_of(pairs)))(pairs)
+    assert found == dtypes_of(pairs)
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.types import BOOL, INDEX, DType, Value, complex_dtype, is_complex
+from dualcast._base.types import BOOL, INDEX, DType, Value, complex_dtype, is_complex, real_dtype
 from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.kinds import (
     INT_LIMIT,
@@ -30,6 +30,7 @@ from dualcast._lift.models import CannotLift, Item, Number, Outside
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_ufunc
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import cast, select
+from dualcast._ops.complexes.mixed import is_mixed, mixed
 from dualcast._trace.boundary import lower
 from dualcast._trace.handles import handle
 from dualcast._trace.pairs import parts
@@ -179,9 +180,9 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         cx.fail(python, TypeError, f"'{symbol}' is not supported for Python's complex numbers")
     if python is np.True_:
         # Python compares an int with a float exactly, which float32 would not.
-        mixed = any(isinstance(x, Number) and letter(x) == "i" for x in (a, b))
+        has_int = any(isinstance(x, Number) and letter(x) == "i" for x in (a, b))
         dtype = _python_dtype(cx, a, b)
-        dtype = FLOAT64 if mixed and dtype.kind == "f" else dtype
+        dtype = FLOAT64 if has_int and dtype.kind == "f" else dtype
         a, b = _stored_as(a, dtype), _stored_as(b, dtype)
     (value,) = ufunc_values(cx, ufunc, [a, b])
     return number(value, python, isinstance(python, np.bool_))
@@ -225,6 +226,8 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     if python is np.True_:
         dtype = _python_operand_dtype(cx, symbol, a, b)
         exact &= symbol != "**" or dtype == _python_dtype(cx, a, b) or all_constant([b])
+        if is_mixed(ufunc, [letter(a), letter(b)]):
+            return _real_beside_complex(cx, symbol, a, b, dtype, exact)
         a, b = _stored_as(a, dtype), _stored_as(b, dtype)
     elif symbol == "**" and python is not np.False_ and not {letter(a), letter(b)} & {"f", "c"}:
         _refuse_negative_exponent(cx, b)
@@ -233,6 +236,15 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         x, y = value_in(a, value.dtype), value_in(b, value.dtype)
         _raise_as_python(cx, symbol, python, x, y, value)
     return number(value, python, exact)
+
+
+def _real_beside_complex(
+    cx: Context, symbol: str, a: Item, b: Item, dtype: DType, exact: bool
+) -> Item:
+    x, y = [value_in(z, dtype if letter(z) == "c" else real_dtype(dtype)) for z in (a, b)]
+    value = mixed(OPERATORS[symbol][1], x, y, dtype)
+    _raise_as_python(cx, symbol, np.True_, x, y, value)
+    return number(value, True, exact)
 
 
 def _may_be_negative(cx: Context, x: Item) -> bool:

@@ -321,6 +321,8 @@ _ELEMENTWISE = {
     np.nan_to_num,
     np.isclose,
     np.angle,
+    np.isreal,
+    np.iscomplex,
 }
 
 

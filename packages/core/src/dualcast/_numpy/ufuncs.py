@@ -19,6 +19,7 @@ from dualcast._numpy.special import special_formula
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
 from dualcast._ops.complexes import conj, reciprocal
+from dualcast._ops.complexes.mixed import is_mixed, mixed
 from dualcast._ops.structure import broadcast_to
 from dualcast._strict.watching import watched
 from dualcast._trace.boundary import as_result, is_weak, lower, require_traceable
@@ -198,7 +199,12 @@ def apply_operator(ufunc: np.ufunc, *operands: Any) -> Any:
         return apply_ufunc(ufunc, *operands)
     if ufunc not in _LOGICAL:
         operands = tuple(_bool_as_int(x) for x in operands)
-    return apply_ufunc(ufunc, *operands, weak=True)
+    result = apply_ufunc(ufunc, *operands, weak=True)
+    if isinstance(result, Traced) and result.dtype.kind == "c" and len(operands) == 2:
+        a, b = map(lower, operands)
+        if is_mixed(ufunc, [a.dtype.kind, b.dtype.kind]):
+            return as_result(mixed(ufunc, a, b, result.dtype), weak=True)
+    return result
 
 
 def _bool_as_int(x: Any) -> Any:
