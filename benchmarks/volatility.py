@@ -74,21 +74,26 @@ class _Calls:
         return volatility
 
 
-def _jax_solvers():
+def _until_converged(calls):
     import jax
 
-    def until_converged(calls):
-        def step(state):
-            volatility = state[0] - state[1] / state[2]
-            return volatility, *calls.miss_and_vega(volatility)
+    def step(state):
+        volatility = state[0] - state[1] / state[2]
+        return volatility, *calls.miss_and_vega(volatility)
 
-        first = calls.start, *calls.miss_and_vega(calls.start)
-        return jax.lax.while_loop(lambda s: abs(s[1]).max() > TOLERANCE, step, first)[0]
+    first = calls.start, *calls.miss_and_vega(calls.start)
+    return jax.lax.while_loop(lambda state: abs(state[1]).max() > TOLERANCE, step, first)[0]
 
-    def counted(calls):
-        return jax.lax.fori_loop(0, STEPS, lambda _, v: calls.stepped(v), calls.start)
 
-    return jax.lax.stop_gradient, [until_converged, counted, _Calls.unrolled]
+def _implicit(xp, solve, constant):
+    """The solver is not differentiated. One more step, from the solution, has the right slope."""
+
+    def loss(*options):
+        volatility = solve(_Calls(xp, *map(constant, options)))
+        miss, vega = _Calls(xp, *options).miss_and_vega(volatility)
+        return (volatility - (miss - constant(miss)) / constant(vega)).sum()
+
+    return loss
 
 
 def _in_blocks(loss):
@@ -111,20 +116,14 @@ def peer(xp):
 
     if xp is np:
         return through_the_steps
-    constant, solvers = _jax_solvers() if is_jax(xp) else (xp.Tensor.detach, [_Calls.unrolled])
+    if is_torch(xp):
+        return _implicit(xp, _Calls.unrolled, xp.Tensor.detach)
+    from jax.lax import stop_gradient
 
-    def implicit(solve):
-        """The derivative of one more step at the solution is the implicit one."""
-
-        def loss(*options):
-            volatility = solve(_Calls(xp, *map(constant, options)))
-            miss, vega = _Calls(xp, *options).miss_and_vega(volatility)
-            return (volatility - (miss - constant(miss)) / constant(vega)).sum()
-
-        return loss
-
-    forms = [*map(implicit, solvers), through_the_steps]
-    return [*forms, _in_blocks(forms[0])] if is_jax(xp) else forms
+    looped, unrolled = (
+        _implicit(xp, solve, stop_gradient) for solve in (_until_converged, _Calls.unrolled)
+    )
+    return [looped, _in_blocks(looped), unrolled, through_the_steps]
 
 
 def inputs(rng, options):

@@ -9,6 +9,7 @@ import scipy.optimize
 import scipy.special
 
 import dualcast as dc
+from dualcast.extend import sum_over_processes
 from gradients import assert_close, both_modes, eager_and_jit, every_way, finite_differences
 from special.exact import slope_of
 
@@ -393,3 +394,24 @@ def test_bad_input(call, error, message, how):
     with pytest.raises(error, match=message) as caught:
         how(call)(A)
     assert "test_root.py" in str(caught.value)
+
+
+@both_modes
+def test_strict_objects_to_a_singular_system_only(mode):
+    slope = dc.grad(lambda b, m: dc.root(lambda x: m @ (x - b), A).sum(), mode=mode)
+    with dc.strict():
+        assert_close(slope(A, M), np.ones(3))
+        with pytest.raises(dc.StrictError, match="NaN"):
+            slope(A, np.ones((3, 3)))
+
+
+def test_a_large_dense_system_warns(monkeypatch):
+    monkeypatch.setattr("dualcast._linalg.implicit._SIZE_TO_WARN", 3)
+    with pytest.warns(dc.PerformanceWarning, match="dense Jacobian for 3 unknowns"):
+        dc.jacobian(lambda b: dc.root(lambda x: M @ (x - b), A))(A)
+
+
+def test_a_sum_over_processes_is_refused():
+    total = lambda x: sum_over_processes([x], lambda arrays, order: [a + a for a in arrays])[0]
+    with pytest.raises(dc.NoRuleError, match="sum over processes"):
+        dc.grad(lambda a: dc.root(lambda x: total(x - a), 1.0))(1.0)
