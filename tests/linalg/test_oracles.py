@@ -55,7 +55,6 @@ PHASES += [(4, 4, np.linalg.eig)]
 def test_the_phases_of_complex_vectors_move_as_numpys_do(m, n, f):
     a = drawn(complex, m, n)
     step = np.cos(5 * a.real) + 1j * np.cos(7 * a.imag)
-    for found, above, below in zip(
-        dc.jvp(f, (a,), (step,))[1], *map(f, a + [1e-7 * step, -1e-7 * step])
-    ):
+    slopes = dc.jvp(f, (a,), (step,))[1]
+    for found, above, below in zip(slopes, f(a + 1e-7 * step), f(a - 1e-7 * step)):
         np.testing.assert_allclose(found, (above - below) / 2e-7, atol=1e-5)

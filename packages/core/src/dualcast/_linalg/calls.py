@@ -67,7 +67,11 @@ class LibraryCall(Primitive):
         return [*map(is_inexact, outs)]
 
     def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
-        """The outputs and the pullback. A rule that calls its own primitive must override it."""
+        """The outputs and the pullback.
+
+        A rule that calls its own primitive must override it. Another may, to spare eager code the
+        products with zeros that are recorded here.
+        """
         outs, push = self.linearize(*args, **options)
         types = pick(map(type_of, args), active)
 

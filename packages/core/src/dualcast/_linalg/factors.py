@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from typing import Any
+
 from dualcast._base.types import ArrayType, Value
-from dualcast._linalg.calls import Linearized
+from dualcast._linalg.calls import Linearized, Reversed
 from dualcast._linalg.determinants import inverse_unless
 from dualcast._linalg.matrices import (
     MatrixCall,
@@ -42,10 +45,19 @@ class Cholesky(MatrixCall):
         (lower,) = self(a)
 
         def push(da: Value) -> list[Value]:
-            inverse = adjoint(inv(adjoint(lower))[0])  # an upper triangle needs no pivoting
-            return [product(lower, _lower_half(product(inverse, da, adjoint(inverse))))]
+            (inverse,) = inv(adjoint(lower))  # an upper triangle needs no pivoting
+            return [product(lower, _lower_half(product(adjoint(inverse), da, inverse)))]
 
         return [lower], push
+
+    def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
+        (lower,) = self(*args)
+
+        def pullback(cts: Sequence[Value]) -> list[Value]:
+            (inverse,), inner = inv(adjoint(lower)), product(adjoint(lower), cts[0])
+            return [product(inverse, _lower_half(inner), adjoint(inverse))]
+
+        return [lower], pullback
 
 
 class QR(MatrixCall):

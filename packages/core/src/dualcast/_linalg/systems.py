@@ -49,6 +49,10 @@ class Inverse(MatrixCall):
         (x,) = self(a)
         return [x], lambda da: [-product(x, da, x)]
 
+    def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
+        (x,) = self(*args)
+        return [x], lambda cts: [-product(adjoint(x), cts[0], adjoint(x))]
+
 
 solve, inv = Solve("solve"), Inverse("inv")
 LINEAR_IN[solve] = 1
