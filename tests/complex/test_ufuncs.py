@@ -134,6 +134,9 @@ def test_dtypes_promote_as_in_numpy():
         lambda z: np.argsort(z, 1, kind="stable"),
         lambda z: np.argmax(z, 1) + 10 * np.argmin(z, 1),
         lambda z: np.max(z[:2], 0) + np.min(z[:2]),
+        lambda z: np.searchsorted(np.sort(z, None), z),
+        lambda z: np.searchsorted(np.sort(z, None), z, "right"),
+        lambda z: np.piecewise(z[:2], [z[:2].imag > 0], [np.sin, lambda w: w.imag * 2j]),
         lambda z: np.round(z / 3, 1),
         lambda z: np.nan_to_num(z, nan=5),
         lambda z: np.isclose(z, z[0] + 1e-9j),
@@ -149,3 +152,9 @@ def test_functions_that_order_or_take_parts(f):
     found, expected = dc.jit(f)(z), f(z)
     assert found.dtype == expected.dtype
     assert_close(found, expected)
+
+
+def test_a_piece_may_not_mix_imaginary_parts_under_jit():
+    f = lambda z: np.piecewise(z, [z.real > 0], [lambda w: w - w.imag.mean()])
+    with pytest.raises(dc.TracingError, match="element by element"):
+        dc.jit(f)(sample(4))

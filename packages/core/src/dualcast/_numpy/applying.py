@@ -9,6 +9,7 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError, UnknownValueError
 from dualcast._base.types import type_of
+from dualcast._control.holomorphic import Holomorphic
 from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import trace
 from dualcast._ir.graph import Graph, Node
@@ -23,6 +24,7 @@ from dualcast._ops import higher, structure
 from dualcast._ops.chain import Scalar
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import known
+from dualcast._trace.pairs import flat_parts, regrouped, width
 
 
 @implements(np.apply_along_axis)
@@ -89,19 +91,19 @@ def _everywhere(piece: Callable[[Any], Any], x: Any, mask: Any) -> Any:
     graph, captured = trace(
         lambda part: [as_dtype(operand(piece(handle(part))), x.dtype)], [type_of(given)], "jit"
     )
-    if not _is_elementwise(graph):
+    if not _is_elementwise(graph, width([given])):
         raise UnknownValueError(
             "under jit and vmap the pieces of piecewise must work element by element, since the "
             "number of elements that each gets is not known",
             "use np.where or np.select, with where= on any reduction",
         )
-    (values,) = replay(graph, [given, *captured])
+    (values,) = regrouped(replay(graph, [*flat_parts([given]), *captured]), [given])
     return handle(structure.broadcast_to(values, given.shape)).reshape(x.shape)
 
 
-def _is_elementwise(graph: Graph) -> bool:
-    """Whether every step that depends on the first input keeps its elements apart."""
-    reached: set[Any] = {graph.inputs[0]}
+def _is_elementwise(graph: Graph, count: int) -> bool:
+    """Whether every step that depends on the first ``count`` inputs keeps their elements apart."""
+    reached: set[Any] = set(graph.inputs[:count])
     for node in graph.nodes:
         if not reached.isdisjoint(node.inputs):
             if not _keeps_apart(node):
@@ -116,4 +118,4 @@ def _keeps_apart(node: Node) -> bool:
     if node.primitive is higher.host:
         return node.params["function"].shapes is None
     plain = (higher.map_, higher.check, structure.broadcast)
-    return isinstance(node.primitive, Scalar) or node.primitive in plain
+    return isinstance(node.primitive, (Scalar, Holomorphic)) or node.primitive in plain

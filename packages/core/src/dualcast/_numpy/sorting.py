@@ -17,6 +17,7 @@ from dualcast._numpy.promotion import equally_shaped, promoted, value_of
 from dualcast._numpy.views import as_handle, require_vectors
 from dualcast._ops import reductions, scalar
 from dualcast._ops.chain import select
+from dualcast._ops.complexes.ordering import sorts_before
 from dualcast._ops.structure import broadcast_to, flipped, gather
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import handle
@@ -93,10 +94,7 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
     for bit in reversed(range(length.bit_length())):
         probe = count + (1 << bit)
         point = gather(grid, probe - 1)
-        if side == "left":
-            passed = scalar.equal(point, point) & ~scalar.less_equal(x, point)
-        else:
-            passed = scalar.less_equal(point, x) | scalar.not_equal(x, x)
+        passed = sorts_before(point, x) if side == "left" else ~sorts_before(x, point)
         count = select(passed & scalar.less_equal(probe, length), probe, count)
     return as_result(count)
 

@@ -5,9 +5,10 @@ from __future__ import annotations
 import functools
 import math
 
-from dualcast._base.types import INDEX, Value
+from dualcast._base.types import INDEX, Value, is_complex
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
+from dualcast._ops.complexes.arithmetic import imag, real
 from dualcast._ops.reductions import Extreme, argmax, argmin, argsort, max_, min_
 from dualcast._ops.structure import gather, iota, kept, replaced, reshape_to
 from dualcast._trace.levels import on_complex
@@ -17,6 +18,17 @@ from dualcast._trace.pairs import paired, parts, partwise
 def _compare(row: Scalar, z: Value, w: Value) -> Value:
     (a, b), (c, d) = parts(z), parts(w)
     return (s.less(a, c) & s.invert(s.isnan(b) | s.isnan(d))) | (s.equal(a, c) & row(b, d))
+
+
+def sorts_before(a: Value, b: Value) -> Value:
+    """The strict order of ``np.sort``, for real values too. Unlike ``<``, it puts NaN last."""
+    if not is_complex(a):
+        return s.equal(a, a) & s.invert(s.less_equal(b, a))
+    result = sorts_before(imag(a), imag(b))
+    for key in (real, lambda z: cast(s.isnan(z), INDEX)):
+        x, y = key(a), key(b)
+        result = sorts_before(x, y) | (result & s.invert(sorts_before(y, x)))
+    return result
 
 
 def _choose(row: Scalar, z: Value, w: Value) -> Value:
