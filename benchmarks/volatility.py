@@ -1,10 +1,12 @@
 """The implied volatility of examples/implied_volatility.py, with its slope in all five inputs.
 
 All forms start Newton's method at the same point, and go on until the price is within the same
-tolerance. The peers' forms have all that does not depend on the volatility taken out of the loop.
+tolerance. Ours uses ``ndtr`` and an automatic vega. The peers get the cheaper ``erf``, vega in
+closed form, and all that does not depend on the volatility taken out of the loop.
 """
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -30,11 +32,12 @@ def ours():
     def implied_volatility(price, spot, strike, rate, expiry):
         option = price, spot, strike, rate, expiry
         volatility = max(math.sqrt(2 * abs(math.log(spot / strike) / expiry + rate)), 0.1)
-        while True:
+        for _ in range(100):
             miss, vega = dc.value_and_grad(mispricing)(volatility, *option)
-            if not abs(miss) > TOLERANCE:
-                return dc.root(mispricing, volatility, *option)
+            if abs(miss) <= TOLERANCE:
+                break
             volatility -= miss / vega
+        return dc.root(mispricing, volatility, *option)
 
     return lambda *options: np.sum(dc.broadcast(implied_volatility, *options))
 
@@ -133,4 +136,8 @@ def inputs(rng, options):
     return [price, *market], []
 
 
-WORKLOADS = [Workload("volatility", 2, (1_000_000,), inputs, ours, peer)]
+_VOLATILITY = Workload("volatility", 2, (1_000_000,), inputs, ours, peer, ("jax",))
+WORKLOADS = [
+    _VOLATILITY,
+    replace(_VOLATILITY, name="volatility_torch", target=None, peers=("torch", "torch.compile")),
+]
