@@ -10,10 +10,11 @@ from numpy.linalg import LinAlgError, cholesky, eigh, inv, lstsq, norm, slogdet,
 import dualcast as dc
 import dualcast.numpy as dnp
 from dualcast.extend import ArrayAPIBackend
+from dualcast.testing import conformance_cases
 from gradients import assert_close, both_modes, eager_and_jit, finite_differences
 from linalg.support import gradients, hessians, normal, with_eigenvalues
 from placement import mock_devices
-from plugins.support import registered
+from plugins.support import first_failure, registered
 
 DEFINITE, INDEFINITE = with_eigenvalues(1, 2, 4), with_eigenvalues(-1, 2, 4)
 SINGULAR = np.array([[1.0, 2, 3], [2, 4, 6], [1, 0, 1]])
@@ -205,3 +206,22 @@ def test_a_device_with_a_library_uses_it():
     with registered(backend) as name, warnings.catch_warnings(action="error"):
         found = dc.to_numpy(dc.grad(spectral)(dc.to_device(SINGULAR, name)))
     assert_close(found, finite_differences(spectral, SINGULAR), 1e-6, 1e-7)
+
+
+WRONG = {
+    "linalg.inv": np.linalg.pinv,  # which does not raise
+    "linalg.cholesky": lambda a: np.linalg.cholesky(a, upper=True),
+    "linalg.eigh": lambda a: (eigh(a)[0], eigh(a)[1].mT),
+    "fft.irfft": lambda x, n, axis, norm: np.fft.irfft(x, n, axis),
+}
+
+
+@pytest.mark.parametrize("name", WRONG)
+def test_the_conformance_suite_notices_a_wrong_library_call(name):
+    class Planted(ArrayAPIBackend):
+        def library(self, asked):
+            return WRONG[name] if asked == name else super().library(asked)
+
+    cases = [case for case in conformance_cases(quick=True) if case.name.startswith("library/")]
+    assert first_failure(cases, ArrayAPIBackend("", np)) is None
+    assert name.partition(".")[2] in first_failure(cases, Planted("", np))

@@ -19,7 +19,6 @@ from dualcast._conformance import samples
 from dualcast._conformance.case import Array, Case, Group, Target, compare, require
 from dualcast._conformance.judging import judge, raises
 from dualcast._linalg.library import library
-from dualcast._trace.boundary import lower
 
 CASES = Group("library")
 
@@ -151,8 +150,9 @@ def complex_arrays(target: Target) -> None:
     edges = samples.edges(np.dtype(np.float32))
     z = host_complex(*np.meshgrid(edges, edges))
     if target.place is not None and (own := target.place.unbox(_put(target, z))) is not None:
+        found = target.get(target.place.box(target.backend.unwrap(own)))
         for part in (np.real, np.imag):
-            compare("a complex array's part", part(target.get(lower(own))), part(z))
+            compare("a complex array's part", part(found), part(z))
 
 
 @CASES.case()

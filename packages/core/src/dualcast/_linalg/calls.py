@@ -100,7 +100,7 @@ class LibraryCall(Primitive):
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         place, operands, options = place_of(args), _operands(args, params), _options(params)
-        if place is here.get() is innermost.get() is None:  # as for each step of a compiled loop
+        if not (place or here.get() or innermost.get()):  # as for each step of a compiled loop
             return flat_parts(self.compute(*operands, **options))
         with outside_transforms(), at(place):
             outs = flat_parts(self.compute(*operands, **options))
