@@ -1,7 +1,6 @@
 """Complex values on every backend, with the faults that others have met."""
 
 import cmath
-import pickle
 
 import numpy as np
 import pytest
@@ -73,20 +72,6 @@ def test_every_bit_survives_the_trip_and_a_file(device, tmp_path):
     other = dc.load(tmp_path / "file", into=dc.State(dc.to_device(np.zeros_like(z), device)))
     assert type(other.value) is type(cell.value)
     assert dc.to_numpy(other.value).tobytes() == z.tobytes()
-
-
-def test_a_device_array_acts_as_numpys():
-    with mock_devices.registered():
-        z = sample(3)
-        y = pickle.loads(pickle.dumps(dc.to_device(z, "mock-kernels")))
-        for x in (y, z):
-            x.imag[1:] = abs(np.exp(x[:2] * 1j))
-        assert (y.device, y.dtype, complex(y[0])) == ("mock-kernels", z.dtype, z[0])
-        assert_close(dc.to_numpy(y), z)
-        with pytest.raises(dc.DTypeError, match="complex128"):
-            dc.to_device(z, "mock-single")
-        with pytest.raises(dc.BackendError, match="different devices"):
-            y + z
 
 
 @dc.elementwise

@@ -1,4 +1,6 @@
-"""Complex parameters: in modules, flat vectors and files."""
+"""Complex arrays that are kept: in modules, flat vectors, files, optimisers and devices."""
+
+import pickle
 
 import numpy as np
 import pytest
@@ -7,6 +9,7 @@ import dualcast as dc
 import dualcast_layers as nn
 from complex.support import both_precisions, numeric_gradient, sample
 from gradients import assert_close, both_modes, eager_and_jit
+from placement import mock_devices
 
 
 class Filter(dc.Module):
@@ -92,3 +95,17 @@ def test_clipping_measures_lengths(order):
     assert_close(clipped, g * 0.5 / norm, rtol=1e-5)
     with pytest.raises(dc.DTypeError, match="needs real numbers"):
         nn.clip_grad_value([g], 0.5)
+
+
+def test_a_device_array_acts_as_numpys():
+    with mock_devices.registered():
+        z = sample(3)
+        y = pickle.loads(pickle.dumps(dc.to_device(z, "mock-kernels")))
+        for x in (y, z):
+            x.imag[1:] = abs(np.exp(x[:2] * 1j))
+        assert (y.device, y.dtype, complex(y[0])) == ("mock-kernels", z.dtype, z[0])
+        assert_close(dc.to_numpy(y), z)
+        with pytest.raises(dc.DTypeError, match="complex128"):
+            dc.to_device(z, "mock-single")
+        with pytest.raises(dc.BackendError, match="different devices"):
+            y + z
