@@ -34,3 +34,16 @@ def test_each_function(row):
         for mode in ("reverse", "forward") if row.static else ("reverse",):
             found = dc.grad(total(f), positions, mode=mode)(*move(args))
             assert_same(dc.to_numpy(found), expected, mode, row.tolerance)
+
+
+def analysis(x):
+    smooth = np.convolve(x, x[:20], "same")
+    bins = np.bincount((x > 0) * 1, np.interp(x, np.sort(smooth), x), 2)
+    return np.einsum("i,i", np.cumprod(x[:5]), smooth[:5]) * np.median(x) + np.sum(bins**2)
+
+
+def test_a_compiled_gradient_on_opencl():
+    if "opencl" not in dc.backends():
+        pytest.skip("there is no OpenCL device")
+    x, both = np.cos(np.arange(50.0)), dc.value_and_grad(analysis)
+    assert_same(dc.to_numpy(dc.jit(both)(dc.to_device(x, "opencl"))), both(x), tolerance=1e4)
