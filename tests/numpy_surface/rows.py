@@ -289,6 +289,7 @@ np.polyfit(np.append(v, 3), np.vstack([x.T, u]), 1, 1e-5, w=np.append(w, 2), cov
 """
 _VECTORIZED = """
 dnp.vectorize(lambda a, b: a * b if a > 0 else b)(x, v), dnp.vectorize(divmod, [int, float])(x, 0.7)
+dnp.vectorize(lambda a, b: a * b)([v, w], b=(s,)), dnp.vectorize(abs)([x, C])
 dnp.vectorize(lambda a, p: p[0] * a + p[1], excluded={1})(x, (s, 2.0))
 dnp.vectorize(lambda a, p: a if a > 0 else p[0], excluded=["p"])(x, p=v)
 dnp.vectorize(lambda a, b: (a @ b, b.sum()), signature="(m,n),(n)->(m),()")(t, v)

@@ -170,3 +170,22 @@ def test_like_takes_a_traced_array_before_any_device_is_used(monkeypatch):
     monkeypatch.setattr("dualcast._backend.places.Place.in_use", False)
     f = lambda x: np.sum(x * dc.numpy.asarray(np.arange(2), like=x) + dc.numpy.ones(2, like=x))
     assert dc.grad(f)(np.ones(2)).tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("f", "x"),
+    [(len, ["a", "bb"]), (str.upper, ["a"]), (lambda a: "big" if a > 1 else "small", [1.0, 2.0])],
+)
+def test_vectorize_takes_and_gives_text_outside_transforms(f, x):
+    np.testing.assert_array_equal(dnp.vectorize(f)(x), np.vectorize(f)(x), strict=True)
+
+
+def test_vectorize_fuses_and_its_dtype_does_not_follow_the_first_element():
+    f = dnp.vectorize(lambda a: 0 if a < 1 else a / 4)
+    assert dc.explain(f, np.arange(3.0)).strategy == "fused"
+    assert f(np.arange(3.0)).tolist() == [0, 0.25, 0.5]
+
+
+def test_the_copy_mode_that_scipy_passes():
+    f = lambda x: dnp.array(x, copy=np._CopyMode.IF_NEEDED).sum()
+    assert dc.grad(f)(np.ones(2)).tolist() == [1, 1]

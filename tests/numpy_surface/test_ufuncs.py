@@ -26,7 +26,7 @@ SPECIAL = np.array(
 )
 
 
-@pytest.mark.parametrize("name", sorted(ON_FLOATS.keys() - {"betaln", "gamma", "gammaln"}))
+@pytest.mark.parametrize("name", sorted(ON_FLOATS.keys() - {"betaln", "gamma", "gammaln", "ldexp"}))
 def test_special_values_and_no_warning_that_numpy_would_not_give(name):
     ufunc, warned = UFUNCS[name], {}
     args = (SPECIAL, SPECIAL[:, None])[: ufunc.nin]

@@ -63,6 +63,8 @@ def array(
 ) -> Any:
     x = operand(object)
     is_array = isinstance(object, Traced) and not object._is_scalar()
+    if getattr(copy, "name", None) == "IF_NEEDED":  # NumPy's enum, which SciPy passes
+        copy = None
     if not copy and is_array and (dtype is None or x.dtype == dtype):
         require_choice("order", order, views.ORDERS)
         either_way = order == "F" or (order == "C" and not x._dense)

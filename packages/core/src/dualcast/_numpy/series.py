@@ -111,6 +111,6 @@ def _integral(function: Any) -> Callable[..., Any]:
 for (_module, _prefix), _recurrence in _FAMILIES.items():
     for _suffix, _make in {"val": _value, "vander": _vander, "fit": _fit}.items():
         implements(getattr(_module, _prefix + _suffix))(_make(_recurrence))
-    for _suffix, _make in {"der": _derivative, "int": _integral}.items():
+    for _suffix, _map in {"der": _derivative, "int": _integral}.items():
         _function = getattr(_module, _prefix + _suffix)
-        implements(_function)(_make(_function))
+        implements(_function)(_map(_function))

@@ -119,6 +119,8 @@ def average(
         w = aligned_weights(weights, x, axis)
         weighted = x * w
         scale = sum_(w, axis, weighted.dtype, keepdims=keepdims)
+        failure = Failure(ArgumentError, "the weights add up to 0", "leave out such a slice")
+        require_none(value_of(scale == 0), failure)
         result = sum_(weighted, axis, keepdims=keepdims) / scale
     return (result, np.full_like(as_handle(result), scale)[()]) if returned else result
 

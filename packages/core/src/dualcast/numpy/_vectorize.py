@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._api.broadcast import elementwise
-from dualcast._base.errors import ArgumentError, ShapeError
+from dualcast._api.broadcast import Elementwise
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import broadcast_shapes
 from dualcast._numpy.building import stack
-from dualcast._numpy.promotion import value_of
+from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._numpy.views import broadcast_to
 from dualcast._trace.boundary import as_result
+from dualcast._trace.levels import innermost
 from dualcast._trace.placement import portable
 
 Function = Callable[..., Any]
@@ -35,7 +36,7 @@ def vectorize(
     Args:
         otypes: the dtypes of the results. By default all return sites promote together.
         excluded: the positions and names of the arguments that every call gets whole.
-        cache: saves NumPy a second call for the first element, which is never made here.
+        cache: saves NumPy a second call for the first element, which numbers never need here.
         signature: such as ``"(m,n),(n)->(m)"``, for a function of arrays, which is then called
             in a Python loop.
     """
@@ -44,12 +45,35 @@ def vectorize(
     dtypes = None if otypes is None else [np.dtype(code) for code in otypes]
     if any(dtype.kind not in "biufc" for dtype in dtypes or ()):
         return np.vectorize(pyfunc, otypes, doc, excluded, cache, signature)
-    spread: Any = elementwise if signature is None else _over_cores(signature)
+    spread: Any = _Vectorized if signature is None else _over_cores(signature)
     result: Any = _excluding(pyfunc, excluded, spread) if excluded else spread(pyfunc)
     if dtypes is not None:
         result = _converting(result, dtypes)
     result.pyfunc, result.__doc__ = pyfunc, doc or pyfunc.__doc__
     return result
+
+
+class _Vectorized(Elementwise):
+    """As in NumPy, a list is an array, and outside transforms elements may be any objects."""
+
+    def __init__(self, function: Function, strategy: Any = "auto") -> None:
+        super().__init__(function, strategy)
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        args, kwargs = tuple(map(_as_array, args)), {k: _as_array(x) for k, x in kwargs.items()}
+        try:
+            return super().__call__(*args, **kwargs)
+        except DTypeError as error:
+            if innermost.get() is not None or "not a number" not in error.cause:
+                raise
+        # Like NumPy's, this calls the function twice for the first element.
+        return np.vectorize(self.function, cache=True)(*args, **kwargs)
+
+
+def _as_array(x: Any) -> Any:
+    if not isinstance(x, (list, tuple)):
+        return x
+    return as_result(value_of(x)) if holds_traced(x) else np.array(x)
 
 
 def _excluding(function: Function, excluded: Collection[Any], spread: Function) -> Function:
