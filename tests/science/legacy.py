@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import math
 import numbers
+import statistics
 from collections import namedtuple
 from math import exp
 from math import sqrt as root
@@ -304,3 +305,88 @@ def operators_and_properties(x):
     total = pair.first
     total += 2.0 * pair.second
     return total.length * total[1]
+
+
+@model
+def arrays_computed_from_constants(x):
+    scaled = TABLE[0] * 2
+    scaled[0] = x[0] ** 2
+    total = TABLE @ TABLE[1]
+    total += x
+    tiled = np.tile(TABLE[2], (2, 1))
+    tiled[1][1:] = x[:2]
+    raw = np.ndarray(2)
+    raw[:] = np.fromiter((exp(v) for v in x), float, 2)
+    return scaled @ total + tiled.prod() + raw.sum()
+
+
+@model
+def constants_that_share_memory(x):
+    first = TABLE * 1
+    alias, row = first, first[1]
+    alias += 1
+    row[0] = 7
+    both = again = TABLE[0] + 1
+    both *= 2
+    return (first @ x) @ again
+
+
+@model
+def more_questions_about_types(x):
+    match x[0]:
+        case np.ndarray():
+            matched = 1
+        case float() as number:
+            matched = number
+    answers = [
+        type(x) is np.ndarray,
+        type(x[0]) is np.float64,
+        float(x[0]).__class__ is float,
+        hasattr(x[0], "__len__"),
+        hasattr(x, "__len__"),
+        type("Made", (), {}).__module__ == __name__,
+    ]
+    return matched * sum(2**i for i, answer in enumerate(answers) if answer)
+
+
+class Reservoir:
+    def __init__(self):
+        self.levels = {}
+
+    def __setitem__(self, key, level):
+        self.levels[key] = exp(level)
+
+    def __iter__(self):
+        yield from map(math.log1p, self.levels.values())
+
+    def __neg__(self):
+        return -root(self.levels["upper"])
+
+    @property
+    def lower(self):
+        return self.levels["lower"]
+
+    @lower.setter
+    def lower(self, level):
+        self.levels["lower"] = float(level)
+
+    @functools.cached_property
+    def head(self):
+        return math.sin(self.lower)
+
+
+@model
+def special_methods(x):
+    reservoir = Reservoir()
+    reservoir["upper"], reservoir.lower = x[0], x[1]
+    return sum(level for level in reservoir) * -reservoir + reservoir.head
+
+
+@model
+def more_libraries(x):
+    return statistics.fmean(x) * np.polynomial.polynomial.polyval(0.5, x)
+
+
+@model
+def printing(x):
+    return len("%.3f and %g" % (x[0], float(x[1]))) * x[2]  # noqa: UP031

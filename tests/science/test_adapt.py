@@ -15,7 +15,7 @@ import dualcast as dc
 from science import legacy
 
 X = np.array([0.7, 1.3, 2.1])
-BRANCHING = {"callbacks", "exceptions"}
+BRANCHING = {"callbacks", "exceptions", "printing"}
 models = pytest.mark.parametrize("f", legacy.MODELS, ids=lambda f: f.__name__)
 
 
@@ -192,13 +192,18 @@ def test_code_without_source_that_needs_long_jumps_and_many_constants():
 
 def test_functions_of_scipy():
     pytest.importorskip("scipy")
-    from scipy import integrate, optimize, special
+    from scipy import integrate, linalg, optimize, special
 
     for f in (
         lambda x: special.logsumexp([x[0], 2 * x[1]]) + special.softmax(x)[2],
         lambda x: integrate.trapezoid(x**2, x),
         optimize.rosen,
+        lambda x: linalg.norm(linalg.solve(np.diag(x) + 1, x)) * linalg.det(linalg.inv(np.diag(x))),
     ):
         np.testing.assert_allclose(dc.grad(dc.adapt(f))(X), differences(f, X), rtol=1e-6)
+    with pytest.raises(dc.NoRuleError, match="solve with options"):
+        dc.grad(dc.adapt(lambda x: linalg.solve(np.diag(x), x, assume_a="pos")[0]))(X)
+    with pytest.raises(dc.DualcastError):
+        dc.grad(dc.adapt(lambda x: linalg.solve_triangular(np.diag(x), x)[0]))(X)
     with pytest.raises(dc.TracingError):
         dc.grad(dc.adapt(lambda x: integrate.quad(lambda t: math.exp(t * x), 0, 1)[0]))(1.0)

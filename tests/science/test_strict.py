@@ -28,6 +28,10 @@ def truth(a, b):
     return a * b if a else b  # here
 
 
+def close(a, b):
+    return b if math.isclose(a, b) else a  # here
+
+
 def threshold(a, b):
     return a * a if a > b else a  # here
 
@@ -103,6 +107,7 @@ SCALAR = [
     (nan_slope, (0, 2), (1, 0), "derivative of multiply is NaN"),
     (newton, (4, 2), (4, 3), "starts converged"),
     (newton, (2, math.sqrt(2)), (2, 1), "starts converged"),
+    (close, (2, 2), (2, 1), "tie"),
     (first_of_two, (0, 0), (1, 0), "absolute"),
 ]
 
@@ -283,6 +288,8 @@ SOUND = {
     "smooth_compositions": lambda x: np.sinc(x).sum() + dc.special.logsumexp(x) + x.std(),
     "square": lambda x: (x**2).sum() + (x**3).sum() + np.linalg.norm(x),
     "complex": lambda x: abs(1 / (x + 1j * x[::-1])).sum() + (x * 1j + 1 == 0).sum(),
+    "smooth_activations": lambda x: (nn.sigmoid(x) + nn.softplus(x) + nn.silu(-x)).sum(),
+    "logistic_loss": lambda x: nn.binary_cross_entropy_with_logits(x, X / 2),
     "cross_entropy": lambda x: nn.cross_entropy(x[None], A([1])),
     "linalg": lambda x: np.linalg.solve(np.eye(4) + np.outer(x, x), x).sum(),
 }

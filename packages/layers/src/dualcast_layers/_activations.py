@@ -114,13 +114,16 @@ def tanh(input: Array) -> Array:
 
 
 def _decayed(x: Array) -> Array:
-    """``exp(-|x|)``. The sign is selected, since ``abs`` has no slope at 0."""
-    return np.exp(np.where(x < 0, x, x * -1.0))
+    """``exp(-|x|)``. The sign is selected, since ``abs`` has no slope at 0.
+
+    Either side is right there, so the bit decides: ``dc.strict`` would report ``x < 0`` as a tie.
+    """
+    return np.exp(np.where(np.signbit(x), x, x * -1.0))
 
 
 def _sigmoid(x: Array) -> Array:
     small = _decayed(x)
-    return np.where(x < 0, small, 1) / (1 + small)
+    return np.where(np.signbit(x), small, 1) / (1 + small)
 
 
 @portable
@@ -130,7 +133,7 @@ def sigmoid(input: Array) -> Array:
 
 
 def _logsigmoid(x: Array) -> Array:
-    return np.where(x < 0, x, 0) - np.log1p(_decayed(x))
+    return np.where(np.signbit(x), x, 0) - np.log1p(_decayed(x))
 
 
 @portable

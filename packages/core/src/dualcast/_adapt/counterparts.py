@@ -15,7 +15,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualcast._backend.places import on_host
 from dualcast._base.types import NUMERIC
+from dualcast._control.host import no_rule
 from dualcast._lift.cmathlib import from_parts, is_from_math
 from dualcast._lift.standins import math_stand_in
 from dualcast._numpy import creating
@@ -23,13 +25,19 @@ from dualcast._numpy.namespace import create
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import Traced, handle
-from dualcast._trace.levels import Tracer, innermost
+from dualcast._trace.levels import Tracer, innermost, known
 
 Function: TypeAlias = Callable[..., Any]
 #: Gives what to call in place of an object.
 Adapt: TypeAlias = Callable[[Any], Any]
 
 _NUMPY_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
+_SERIES_MODULES = {
+    f"numpy.polynomial.{name}"
+    for name in ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
+}
+#: SciPy's functions of matrices that mean what NumPy's do, given so many arguments and no more.
+_LIKE_NUMPY = {"solve": 2, "inv": 1, "det": 1, "norm": 2}
 #: These call the functions that they are given.
 _CALLERS: set[Any] = {
     *(map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap),
@@ -44,6 +52,8 @@ _TRANSFORMS = {
 def of(callee: Any, adapt: Adapt) -> Function | None:
     """The counterpart of a library's callable, if it has one."""
     kind = type(callee)
+    if callee is type:
+        return _type
     if kind is BuiltinFunctionType and type(callee.__self__) is np.ndarray:
         return _array_method(callee)
     if is_from_math(callee):
@@ -70,13 +80,20 @@ def is_followed(x: Any) -> bool:
     return isinstance(x, Traced) and isinstance(x._now, Tracer)
 
 
-def _as_plain(x: Any) -> Any:
+def as_plain(x: Any) -> Any:
     """An object of the class that a traced value would have if it were not traced."""
     if not isinstance(x, Traced):
         return x
     if not x._is_scalar():
         return np.empty(0, x.dtype)
     return x.dtype.type().item() if x._weak else x.dtype.type()
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    if len(args) == 3:  # a new class, whose module Python reads from the caller's frame
+        caller = sys._getframe(1).f_globals.get("__name__")
+        return type(args[0], args[1], {"__module__": caller, **args[2]}, **kwargs)
+    return type(*map(as_plain, args), **kwargs)
 
 
 def _float(*args: Any) -> Any:
@@ -89,7 +106,7 @@ def _complex(*args: Any, **kwargs: Any) -> Any:
     given = [*args, *kwargs.values()]
     if not any(map(is_followed, given)) or any(map(np.shape, given)):
         return complex(*args, **kwargs)
-    complex(*map(_as_plain, args), **{k: _as_plain(x) for k, x in kwargs.items()})  # may refuse
+    complex(*map(as_plain, args), **{k: as_plain(x) for k, x in kwargs.items()})  # may refuse
     named = {"real": 0} | dict(zip(("real", "imag"), args)) | kwargs
     values = [as_dtype(x, np.result_type(x, np.float64)) for x in named.values()]
     return handle(from_parts(*values), weak=True)
@@ -114,11 +131,62 @@ def _to_list(x: Traced) -> Any:
     return [_to_list(row) for row in x] if x.shape else _item(x)
 
 
+def _uninitialised(shape: Any, dtype: Any = float, *args: Any, **kwargs: Any) -> Any:
+    if args or kwargs:
+        return np.ndarray(shape, dtype, *args, **kwargs)
+    return create(np.empty, (shape, dtype), {})
+
+
+def _from_iterable(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(iter if count < 0 else itertools.islice(iter, count))
+    if not holds_traced(items) or len(items) < count:
+        return np.fromiter(items, dtype, count)
+    return creating.array(items, dtype)
+
+
+def writable(array: np.ndarray[Any, Any]) -> Any:
+    """An array that nothing else refers to, as one into which traced values can be assigned."""
+    if innermost.get() is None or array.dtype.char not in "efdFD" or not array.dtype.isnative:
+        return array
+    # A view will do if it is all that is left of its base, as after a reshape.
+    alone = array.flags.owndata or (
+        type(array.base) is np.ndarray
+        and array.base.flags.owndata
+        and sys.getrefcount(array.base) == 2
+    )
+    if not (alone and array.flags.writeable and array.flags.forc):
+        return array
+    return creating.new_array(array, dense=array.flags.c_contiguous)
+
+
+def class_pattern(operands: tuple[Any, Any, Any]) -> tuple[Any, Any, Any]:
+    """``case float():`` matches a traced value as it would the plain one."""
+    subject, kind, names = operands
+    if (
+        isinstance(subject, Traced)
+        and isinstance(kind, type)
+        and isinstance(as_plain(subject), kind)
+    ):
+        kind = Traced
+    return names, kind, subject
+
+
+def for_printing(x: Any) -> Any:
+    """The right side of ``"%g" % x``, with the values of traced numbers where they are known."""
+    if type(x) is tuple:
+        return tuple(map(for_printing, x))
+    value = known(x._now) if isinstance(x, Traced) else None
+    return x if value is None else on_host(value).item() if x._weak else on_host(value)[()]
+
+
 _BUILT_INS: dict[Any, Function] = {
     float: _float,
     complex: _complex,
-    isinstance: lambda x, kinds, /: isinstance(x, kinds) or isinstance(_as_plain(x), kinds),
-    np.isscalar: lambda element: np.isscalar(_as_plain(element)),
+    isinstance: lambda x, kinds, /: isinstance(x, kinds) or isinstance(as_plain(x), kinds),
+    hasattr: lambda x, name, /: hasattr(as_plain(x), name),
+    np.ndarray: _uninitialised,
+    np.fromiter: _from_iterable,
+    np.isscalar: lambda element: np.isscalar(as_plain(element)),
     **{k: functools.partial(_scalar_type, k) for k in (np.float16, np.float32, np.float64)},
     **{k: functools.partial(_scalar_type, k) for k in (np.complex64, np.complex128)},
 }
@@ -126,17 +194,27 @@ _BUILT_INS: dict[Any, Function] = {
 
 def _from_numpy(callee: Any, module: str) -> Function | None:
     name = getattr(callee, "__name__", "")
-    if module not in _NUMPY_MODULES or getattr(sys.modules[module], name, None) is not callee:
+    if module not in _NUMPY_MODULES and module not in _SERIES_MODULES:
+        return None
+    if getattr(sys.modules[module], name, None) is not callee:
         return None
     # These modules are above this one in the import order.
     return getattr(importlib.import_module(f"dualcast.{module}"), name)
 
 
 def _from_scipy(callee: Any, module: str) -> Function | None:
+    if module.startswith("scipy.linalg") and callee.__name__ in _LIKE_NUMPY:
+        return functools.partial(_if_traced, functools.partial(_by_numpy, callee.__name__), callee)
     if not module.startswith("scipy.special"):
         return None
     ours = getattr(importlib.import_module("dualcast.special"), callee.__name__, None)
     return ours and functools.partial(_if_traced, ours, callee)
+
+
+def _by_numpy(name: str, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs or len(args) > _LIKE_NUMPY[name]:
+        raise no_rule(f"scipy.linalg.{name} with options")
+    return getattr(np.linalg, name)(*map(creating.asarray, args[:1]), *args[1:])
 
 
 def _if_traced(ours: Function, original: Function, /, *args: Any, **kwargs: Any) -> Any:

@@ -19,6 +19,7 @@ _MATRIX_MULTIPLY = 4
 #: A call has two slots under its arguments. For a plain function, one of them is empty.
 _EMPTY_SLOT_IS_ON_TOP = _VERSION >= (3, 13)
 _SPARE_STACK = 2
+_STORES = ("STORE_FAST", "STORE_DEREF", "STORE_FAST_LOAD_FAST")
 
 
 class Hooks(NamedTuple):
@@ -28,6 +29,17 @@ class Hooks(NamedTuple):
     attribute: Callable[[str], Callable[[Any], Any]]
     #: Given an operator's symbol, the function that applies it to a pair.
     operator: Callable[[str], Callable[[Any], Any]]
+    #: Given an attribute's name, the function that takes (value, object) and assigns.
+    assignment: Callable[[str], Callable[[Any], Any]]
+    #: Takes (value, container, index) and assigns.
+    set_item: Callable[[Any], Any]
+    negative: Callable[[Any], Any]
+    #: Gives what to keep in a variable that the code writes into, as by ``x[i] = v`` or ``x += v``.
+    writable: Callable[[Any], Any]
+    #: Gives what to iterate over in place of an object.
+    iterable: Callable[[Any], Any]
+    #: Gives the operands of a class pattern in place of these, in reverse order.
+    pattern: Callable[[Any], Any]
 
 
 class _Hook:
@@ -41,8 +53,8 @@ class _Hook:
 
 
 def rewritten(code: CodeType, hooks: Hooks) -> CodeType:
-    rewriter, rows = _Rewriter(code, hooks), []
     originals = disassembled(code)
+    rewriter, rows = _Rewriter(code, hooks, _written_into(originals)), []
     for i, row in enumerate(originals):
         label, row.label = row.label, None
         new = rewriter.before_call(originals, i) + rewriter.in_place_of(row)
@@ -52,6 +64,30 @@ def rewritten(code: CodeType, hooks: Hooks) -> CodeType:
         rows += new
     stack = code.co_stacksize + _SPARE_STACK
     return assembled(code, rows, co_consts=tuple(rewriter.constants), co_stacksize=stack)
+
+
+def _names(row: Instruction) -> tuple[str, ...]:
+    """The variables of a load or a store. From Python 3.13 on, one instruction may have two."""
+    return row.meaning if type(row.meaning) is tuple else (row.meaning,)
+
+
+def _written_into(rows: list[Instruction]) -> set[str]:
+    """The variables whose objects are changed in place. Such a target starts with the variable."""
+
+    def start(row: Instruction) -> tuple[int | None, int | None]:
+        return (row.position.lineno, row.position.col_offset) if row.position else (None, None)
+
+    in_place = [r for r in rows if r.name == "BINARY_OP" and r.meaning.endswith("=")]
+    targets = {start(r) for r in rows if r.name in ("STORE_SUBSCR", "STORE_SLICE")}
+    targets |= set(map(start, in_place))
+    lines = {line for line, _ in targets}
+    return {
+        name
+        for row in rows
+        if "LOAD_FAST" in row.name or row.name == "LOAD_DEREF"
+        if start(row) in targets or (len(_names(row)) > 1 and start(row)[0] in lines)
+        for name in _names(row)
+    }
 
 
 def _swap(depth: int) -> Instruction:
@@ -83,8 +119,8 @@ def _callee_depth(rows: list[Instruction], i: int) -> int | None:
 
 
 class _Rewriter:
-    def __init__(self, code: CodeType, hooks: Hooks) -> None:
-        self.constants, self._hooks = list(code.co_consts), hooks
+    def __init__(self, code: CodeType, hooks: Hooks, written: set[str]) -> None:
+        self.constants, self._hooks, self._written = list(code.co_consts), hooks, written
         self._indices: dict[Callable[[Any], Any], int] = {}
 
     def _applying(self, function: Callable[[Any], Any]) -> list[Instruction]:
@@ -111,5 +147,24 @@ class _Rewriter:
             return [Instruction(row.name, row.arg & ~1), *_empty_slot()]
         if row.name in ("BINARY_OP", "BINARY_SUBSCR"):
             apply = self._hooks.operator(row.meaning or "[]")
-            return [Instruction("BUILD_TUPLE", 2), *self._applying(apply)]
+            return self._on_tuple(2, apply)
+        return self._in_place_of_other(row)
+
+    def _on_tuple(self, count: int, function: Callable[[Any], Any]) -> list[Instruction]:
+        return [Instruction("BUILD_TUPLE", count), *self._applying(function)]
+
+    def _in_place_of_other(self, row: Instruction) -> list[Instruction]:
+        hooks, name = self._hooks, row.name
+        if name == "STORE_ATTR":
+            return [*self._on_tuple(2, hooks.assignment(row.meaning)), Instruction("POP_TOP")]
+        if name == "STORE_SUBSCR":
+            return [*self._on_tuple(3, hooks.set_item), Instruction("POP_TOP")]
+        if name == "UNARY_NEGATIVE":
+            return self._applying(hooks.negative)
+        if name == "GET_ITER":
+            return [*self._applying(hooks.iterable), row]
+        if name == "MATCH_CLASS":
+            return [*self._on_tuple(3, hooks.pattern), Instruction("UNPACK_SEQUENCE", 3), row]
+        if name in _STORES and _names(row)[0] in self._written:
+            return [*self._applying(hooks.writable), row]
         return [row]

@@ -7,7 +7,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -17,10 +17,11 @@ from dualcast._adapt import counterparts
 from dualcast._adapt.rewriting import SUPPORTED, Hooks, rewritten
 from dualcast._base.errors import NoRuleError
 from dualcast._base.trees import flatten
+from dualcast._control.host import no_rule
 from dualcast._trace.handles import ArrayLike
 
 #: Code that calls nothing that needs adapting, or that takes traced values as it is.
-_LEFT_ALONE = sys.stdlib_module_names | {
+_LEFT_ALONE = sys.stdlib_module_names - {"statistics"} | {
     *("dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"),
     *("numpy", "pandas", "matplotlib", "torch", "jax", "cupy", "pytest", "_pytest"),
 }
@@ -116,7 +117,14 @@ def _function(function: FunctionType) -> Any:
 def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Much of SciPy is NumPy code too. It is adapted only when it has something traced to do."""
     traced = any(map(counterparts.is_followed, flatten((args, kwargs))[0]))
-    return (_copy(function) if traced else function)(*args, **kwargs)
+    if not traced:
+        return function(*args, **kwargs)
+    try:
+        return _copy(function)(*args, **kwargs)
+    except AttributeError as error:  # it prepares an array for compiled code
+        if not isinstance(error.obj, ArrayLike):
+            raise
+        raise no_rule(f"SciPy's {function.__name__}") from error
 
 
 def _inherited(kind: type, name: str) -> Any:
@@ -144,9 +152,14 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 
 @cache
 def _attribute(name: str) -> Callable[[Any], Any]:
+    if name == "__class__":
+        return lambda x: counterparts.as_plain(x).__class__
+
     def read(x: Any) -> Any:
         kind = type(x)
         found = None if kind in _SIMPLE else _inherited(kind, name)
+        if type(found) is cached_property and _is_users(found.func) and name not in vars(x):
+            return vars(x).setdefault(name, adapted(found.func)(x))
         if (
             type(found) is not property
             or not _is_users(found.fget)
@@ -170,6 +183,8 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
 
     def apply(pair: tuple[Any, Any]) -> Any:
         a, b = pair
+        if name == "mod" and type(a) is str:
+            return a % counterparts.for_printing(b)
         if type(a) in _SIMPLE and type(b) in _SIMPLE:
             return plain(a, b)
         _SIMPLE.update(type(x) for x in pair if isinstance(x, ArrayLike) and _is_ours(type(x)))
@@ -211,4 +226,68 @@ def _by_methods(name: str, in_place: bool, a: Any, b: Any) -> Any:
     return NotImplemented
 
 
-_HOOKS = Hooks(adapted, _attribute, _operator)
+def _users_method(x: Any, name: str) -> Callable[..., Any] | None:
+    method = None if type(x) in _SIMPLE else _inherited(type(x), name)
+    return _copy(method) if _is_users(method) else None
+
+
+@cache
+def _assignment(name: str) -> Callable[[tuple[Any, Any]], None]:
+    def assign(pair: tuple[Any, Any]) -> None:
+        value, x = pair
+        found = _inherited(type(x), name)
+        if (method := _users_method(x, "__setattr__")) is not None:
+            method(x, name, value)
+        elif type(found) is property and _is_users(found.fset):
+            adapted(found.fset)(x, value)
+        else:
+            setattr(x, name, value)
+
+    return assign
+
+
+def _set_item(operands: tuple[Any, Any, Any]) -> None:
+    value, container, index = operands
+    (_users_method(container, "__setitem__") or operator.setitem)(container, index, value)
+
+
+def _negative(x: Any) -> Any:
+    return (_users_method(x, "__neg__") or operator.neg)(x)
+
+
+def _iterable(x: Any) -> Any:
+    method = _users_method(x, "__iter__")
+    return method(x) if method and method.__code__.co_flags & inspect.CO_GENERATOR else x
+
+
+def _hooks(writable: Callable[[Any], Any]) -> Hooks:
+    basic = adapted, _attribute, _operator, _assignment, _set_item, _negative
+    return Hooks(*basic, writable, _iterable, counterparts.class_pattern)
+
+
+def _references(x: Any) -> int:
+    return sys.getrefcount(x)
+
+
+def _writable(x: Any) -> Any:
+    """A plain array that nothing else refers to can be swapped for one that takes traced values."""
+    if type(x) is not np.ndarray or sys.getrefcount(x) != _references_when_new():
+        return x
+    return counterparts.writable(x)
+
+
+@cache
+def _references_when_new() -> int:
+    """How many references :func:`_writable` sees to a new object. It varies with Python."""
+
+    def sample(write: bool) -> Any:
+        x: Any = object()  # the hook puts the count in its place
+        if write:
+            x[0] = 0
+        return x
+
+    code = rewritten(sample.__code__, _hooks(_references))
+    return int(FunctionType(code, globals())(False))
+
+
+_HOOKS = _hooks(_writable)

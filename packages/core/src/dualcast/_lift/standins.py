@@ -27,7 +27,7 @@ from dualcast._lift.kernel import lift_call
 from dualcast._lift.models import CannotLift
 from dualcast._lift.reads import StandIn
 from dualcast._numpy.promotion import as_dtype, operand
-from dualcast._strict.watching import watch_formula
+from dualcast._strict.watching import is_strict, watch_formula
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import ArrayLike, Traced
 from dualcast._trace.levels import Tracer, known
@@ -60,6 +60,8 @@ class _Function(StandIn):
             return _lifted(function, args, kwargs)
         plain_args, plain_kwargs = structure.build(values)
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
+        if function is math.isclose and is_strict.get():  # which must see its comparisons
+            lift_call(function, *args, **kwargs)
         if isinstance(result, int) or not any(map(_is_followed, leaves)):
             return result
         if function in _FORMULAS:
