@@ -23,9 +23,9 @@ def milliseconds(call, calls):
     """The time of each call, and the last result."""
     times = []
     for _ in range(calls):
-        start = time.perf_counter()
+        start = time.process_time()
         result = call()
-        times.append(1000 * (time.perf_counter() - start))
+        times.append(1000 * (time.process_time() - start))
     return times, result
 
 
@@ -63,9 +63,8 @@ def main(argv=None):
     if any(n < 6 or n % 2 for n in sizes):
         parser.error("the number of states is even, and 6 or more")
     print(
-        "\nA sparse Jacobian of an unedited loop, in ms. Each colour is a lane of one pass, and "
-        "runs are\nthose of the Python function. The last two columns are SciPy's finite "
-        "differences.\n"
+        "\nA sparse Jacobian of an unedited loop, in ms of CPU time. Each colour is a lane of one\n"
+        "pass, and runs are those of the loop. The last two columns are SciPy's differences.\n"
     )
     print("".join(f"{name:>12}" for name in _COLUMNS))
     agreed = []

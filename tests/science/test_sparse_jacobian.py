@@ -1,6 +1,7 @@
 """``sparse_jacobian`` against the dense Jacobian and finite differences, and the work it takes."""
 
 import math
+import pickle
 import subprocess
 import sys
 
@@ -284,6 +285,12 @@ def test_each_entry_that_a_given_sparsity_misses_is_loud(f):
         holed[tuple(place)] = False
         with pytest.raises(dc.ArgumentError, match="misses an entry"):
             dc.sparse_jacobian(f, sparsity=holed)(X)
+
+
+def test_it_can_be_pickled_after_a_call():
+    jacobian = dc.sparse_jacobian(np.cumsum)
+    expected = jacobian(X).toarray()
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(jacobian))(X).toarray(), expected)
 
 
 def test_trees_and_several_arguments():

@@ -227,7 +227,7 @@ def _by_methods(name: str, in_place: bool, a: Any, b: Any) -> Any:
 
 
 def _users_method(x: Any, name: str) -> Callable[..., Any] | None:
-    method = None if type(x) in _SIMPLE else _inherited(type(x), name)
+    method: Any = None if type(x) in _SIMPLE else _inherited(type(x), name)
     return _copy(method) if _is_users(method) else None
 
 

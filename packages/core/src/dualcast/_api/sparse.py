@@ -49,6 +49,9 @@ class _SparseJacobian(_Derivative):
         if self._given:
             self._colouring = colouring.Colouring(compressing.given_pattern(sparsity))
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_recording": None}  # primitives cannot be pickled
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, inputs = self._problem(self._function, args, kwargs)
         if innermost.get() is not None or any(isinstance(x, Tracer) for x in inputs.values):
