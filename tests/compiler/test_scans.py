@@ -196,3 +196,30 @@ def test_a_cheap_kernel_is_run_again_and_its_partials_are_not_kept(loops, most_s
     forward = next(node for node in graph.nodes if node.primitive.name == "scan")
     stacks = len(forward.outputs) - forward.params["carries"]
     assert (stacks > most_stacks) if loops else (stacks == most_stacks)
+
+
+def looked_up_in_itself(carry, _):
+    def walk(v):
+        total, i = v, 0
+        while total < 3:
+            total, i = total + v * carry[i] + 0.1, i + 1
+        return np.sin(total) ** 2 / 8 + v / 2
+
+    return dc.broadcast(walk, carry), None
+
+
+@pytest.mark.parametrize(
+    ("step", "shape"),
+    [
+        (lambda x: lambda carry, row: (np.sin(carry + row), None), (12, 40)),
+        (lambda x: lambda carry, row: (np.sin(carry * x + row), None), (40,)),
+        (lambda x: looked_up_in_itself, (40,)),
+    ],
+    ids=["carry and xs", "invariant and xs", "elements and table"],
+)
+def test_an_array_in_two_roles_is_not_cut_where_one_needs_it_whole(step, shape, small_blocks):
+    x = expected = np.random.default_rng(0).uniform(size=shape)
+    for row in x:
+        expected, _ = step(x)(expected, row)
+    found = dc.jit(lambda x: dc.scan(step(x), x, x)[0])(x)
+    np.testing.assert_allclose(found, expected, rtol=1e-9)

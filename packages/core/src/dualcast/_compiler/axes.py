@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType
 from dualcast._compiler.stepping import groups
 from dualcast._compiler.views import runs_of_axes
@@ -53,6 +54,15 @@ def _aligned(atoms: Sequence[Atom], skipped: int = 0) -> list[Thread]:
     return [_thread(*[(a, len(a.shape) - k) for a in atoms]) for k in range(skipped + 1, rank + 1)]
 
 
+def _all_axes(atom: Atom) -> list[Axis]:
+    return [(atom, axis) for axis in range(len(atom.shape))] if isinstance(atom, Var) else []
+
+
+def _apart_from(threads: Sequence[Thread], whole: Sequence[Axis]) -> list[Thread]:
+    """An axis that one operand needs whole cannot be cut where the same array is another one."""
+    return [thread for thread in threads if set(whole).isdisjoint(thread.axes)]
+
+
 def _sliced(node: Node, wholes: Sequence[Atom], part: Atom) -> list[Thread]:
     kept = [(axis, item) for axis, item in enumerate(node.params["key"]) if isinstance(item, range)]
     return [
@@ -70,10 +80,13 @@ def threads_of(node: Node, scaled: bool = False) -> list[Thread]:
     """
     primitive, inputs, params = node.primitive, node.inputs, node.params
     if isinstance(primitive, Scalar) or primitive in (lanewise, fail_if, broadcast):
-        elements = [atom for atom, is_table in zip(inputs, table_flags(node)) if not is_table]
-        return _aligned([*elements, *node.outputs])
+        flags = table_flags(node)
+        elements = [atom for atom, is_table in zip(inputs, flags) if not is_table]
+        tables = [axis for atom in pick(inputs, flags) for axis in _all_axes(atom)]
+        return _apart_from(_aligned([*elements, *node.outputs]), tables)
     if primitive is scan:
-        return _scan_threads(node)
+        times = [(xs, 0) for xs in groups(inputs, params)[2] if isinstance(xs, Var)]
+        return _apart_from(_scan_threads(node), times)
     if len(node.outputs) != 1 or not inputs:
         return []
     x, out, axes = inputs[0], node.outputs[0], range(len(inputs[0].shape))
@@ -101,13 +114,14 @@ def threads_of(node: Node, scaled: bool = False) -> list[Thread]:
     if primitive is gather:
         whole = len(x.shape) - len(inputs) + 1
         rank = len(out.shape) - whole
-        return [
+        threads = [
             *[_thread((out, rank + i), (x, len(inputs) - 1 + i)) for i in range(whole)],
             *[
                 _thread((out, i), *[(a, len(a.shape) - rank + i) for a in inputs[1:]])
                 for i in range(rank)
             ],
         ]
+        return _apart_from(threads, _all_axes(x)[: len(inputs) - 1])
     return []
 
 
