@@ -162,3 +162,27 @@ def test_steps_without_a_derivative_may_look_at_values():
         return count * x[0, 0] if x[0, 0] else x.sum()
 
     assert dc.grad(f)(X)[0].tolist() == [7, 0, 0]
+
+
+@pytest.mark.parametrize("axis", [0, -1, 1, (0,)])
+@pytest.mark.parametrize(
+    "f",
+    [
+        *[np.sum, np.prod, np.max, np.any, np.ptp, np.argmin, np.cumsum, np.cumprod, np.argsort],
+        *[np.nansum, np.nanmean, np.nanvar, np.squeeze, np.add.reduce],
+        *[np.mean, np.var, np.sort, np.flip, np.median],
+        lambda x, axis: np.take(x, [0], axis),
+        lambda x, axis: np.repeat(x, 2, axis),
+        lambda x, axis: np.argmax(x, axis, keepdims=True),
+    ],
+)
+def test_a_scalar_takes_an_axis_just_where_it_does_in_numpy(f, axis):
+    x = np.float64(0.5)
+    try:
+        expected = f(x, axis=axis)
+    except (TypeError, IndexError):
+        with pytest.raises((TypeError, IndexError)):
+            dc.vjp(lambda x: f(x, axis=axis), x)
+    else:
+        found, _ = dc.vjp(lambda x: f(x, axis=axis), x)
+        np.testing.assert_array_equal(found, expected, strict=True)

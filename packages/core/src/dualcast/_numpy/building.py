@@ -21,7 +21,7 @@ from dualcast._numpy.dispatch import (
     known_argument,
     require_choice,
 )
-from dualcast._numpy.indexing import axis_index, index_value
+from dualcast._numpy.indexing import axis_index, index_value, unless_scalar
 from dualcast._numpy.promotion import (
     as_dtype,
     equally_shaped,
@@ -106,10 +106,13 @@ def meshgrid(*xi: Any, copy: bool = True, indexing: str = "xy", sparse: bool = F
     return tuple(grid.copy() for grid in shaped) if copy else shaped
 
 
-def flat_or_axis(a: Any, axis: int | None) -> tuple[Value, int]:
-    """The value and the axis for functions where ``axis=None`` means "flattened"."""
+def flat_or_axis(a: Any, axis: int | None, *, scalars: bool = False) -> tuple[Value, int]:
+    """The value and the axis for functions where ``axis=None`` means "flattened".
+
+    With ``scalars``, a scalar counts as a vector of one element.
+    """
     x = value_of(a)
-    if axis is None:
+    if axis is None or (scalars and unless_scalar(axis, len(x.shape)) is None):
         return reshape_to(x, (math.prod(x.shape),)), 0
     return x, axis_index(axis, len(x.shape))
 
@@ -120,7 +123,7 @@ def _taken(x: Value, axis: int, item: Any) -> Value:
 
 @implements(np.take)
 def take(a: Any, indices: Any, axis: int | None = None, *, mode: str = "raise") -> Any:
-    x, along = flat_or_axis(a, axis)
+    x, along = flat_or_axis(a, axis, scalars=True)
     return as_result(_taken(x, along, bounded(indices, x.shape[along], mode)))
 
 
@@ -219,7 +222,7 @@ def index_along(shape: Shape, indices: Value, axis: int) -> tuple[Any, ...]:
 
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
-    (x, along), repeats = flat_or_axis(a, axis), known_argument(repeats)
+    (x, along), repeats = flat_or_axis(a, axis, scalars=True), known_argument(repeats)
     if np.ndim(repeats) or repeats < 0:
         return as_result(_taken(x, along, np.repeat(np.arange(x.shape[along]), repeats)))
     (count,) = as_lengths(repeats)

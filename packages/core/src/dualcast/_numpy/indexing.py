@@ -328,6 +328,11 @@ def axis_index(axis: Any, rank: int) -> int:
     return int(axis % rank)
 
 
+def unless_scalar(axis: Any, rank: int) -> Any:
+    """None for axis 0 or -1 of a scalar, which NumPy's reductions and a few others allow."""
+    return None if not rank and isinstance(axis, int | np.integer) and axis in (0, -1) else axis
+
+
 def axis_indices(axes: Any, rank: int) -> tuple[int, ...]:
     """One axis, several, or None for all, as numbers from 0 in the order given."""
     if axes is None:

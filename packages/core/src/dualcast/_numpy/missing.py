@@ -11,6 +11,7 @@ from dualcast._base.errors import ArgumentError
 from dualcast._control.checks import Failure, require_none
 from dualcast._numpy import reductions, statistics
 from dualcast._numpy.dispatch import implements
+from dualcast._numpy.indexing import unless_scalar
 from dualcast._numpy.promotion import mask_of, value_of
 from dualcast._numpy.reductions import masked
 from dualcast._numpy.views import as_handle
@@ -86,6 +87,7 @@ implements(np.nanargmin)(_position(np.argmin, np.inf))
 def nanmean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Any:
+    axis = unless_scalar(axis, np.ndim(a))
     return statistics.mean(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
 
 
@@ -101,6 +103,7 @@ def nanvar(
     mean: Any = None,
     correction: float | None = None,
 ) -> Any:
+    axis = unless_scalar(axis, np.ndim(a))
     present, lost = _present(a, where), statistics.freedom_lost(ddof, correction)
     result = statistics.var(a, axis, dtype, ddof=lost, keepdims=keepdims, where=present, mean=mean)
     return np.where(np.sum(present, axis, keepdims=keepdims) > lost, result, np.nan)[()]

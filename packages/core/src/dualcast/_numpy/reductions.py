@@ -12,7 +12,7 @@ from dualcast._base.errors import ArgumentError
 from dualcast._base.types import BOOL, DType, Value
 from dualcast._numpy.building import flat_or_axis
 from dualcast._numpy.dispatch import implements, unsupported_argument
-from dualcast._numpy.indexing import axis_index, axis_indices
+from dualcast._numpy.indexing import axis_index, axis_indices, unless_scalar
 from dualcast._numpy.promotion import as_dtype, checked_dtype, mask_of, operand, truth, value_of
 from dualcast._numpy.views import at_least, diagonal
 from dualcast._ops import reductions, scalar, structure
@@ -27,7 +27,7 @@ Pairing = Callable[[Value, Value], Value]
 
 
 def reduced(x: Value, axis: Any, keepdims: bool, reduce: Reduction) -> Any:
-    axes = tuple(sorted(axis_indices(axis, len(x.shape))))
+    axes = tuple(sorted(axis_indices(unless_scalar(axis, len(x.shape)), len(x.shape))))
     result = reduce(x, axes)
     return as_result(reshape_to(result, kept(x.shape, axes)) if keepdims else result)
 
@@ -192,9 +192,9 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
 
 def _position_of(primitive: reductions.Position) -> Callable[..., Any]:
     def position(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
-        x, along = flat_or_axis(a, axis)
+        x, along = flat_or_axis(a, axis, scalars=True)
         result, shape = primitive(x, axis=along), value_of(a).shape
-        if keepdims:
+        if keepdims and shape:
             result = reshape_to(result, kept(shape, axis_indices(axis, len(shape))))
         return as_result(result)
 
@@ -207,13 +207,13 @@ implements(np.argmin)(_position_of(reductions.argmin))
 
 @implements(np.cumsum)
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    x, along = flat_or_axis(a, axis)
+    x, along = flat_or_axis(a, axis, scalars=True)
     return as_result(structure.cumsum(_for_totals(x, dtype), axis=along), fresh=True)
 
 
 @implements(np.cumprod)
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
-    x, along = flat_or_axis(a, axis)
+    x, along = flat_or_axis(a, axis, scalars=True)
     return as_result(running(scalar.multiply, _for_totals(x, dtype), along))
 
 

@@ -31,7 +31,7 @@ def argsort(
     """Always stable, which is a valid answer for every ``kind``."""
     require_choice("kind", kind, (None, "quicksort", "mergesort", "heapsort", "stable"))
     require_choice("stable", stable, (None, False, True))
-    x, along = flat_or_axis(a, axis)
+    x, along = flat_or_axis(a, axis, scalars=True)
     if not descending:
         return as_result(reductions.argsort(x, axis=along), fresh=True)
     # Reversed before and after, so that equal elements keep their order.
@@ -55,7 +55,7 @@ def sort_complex(a: Any) -> Any:
 @implements(np.argpartition)
 def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
     """A full sort, which is a partition at every ``kth``."""
-    x, along = flat_or_axis(a, axis)
+    x, along = flat_or_axis(a, axis, scalars=True)
     length = x.shape[along]
     if length and not all(-length <= k < length for k in views.as_shape(known_argument(kth))):
         raise ArgumentError(

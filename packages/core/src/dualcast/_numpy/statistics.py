@@ -49,6 +49,7 @@ def mean(
     a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
 ) -> Any:
     x = _as_floats(np.mean, a, dtype)
+    axis = axis_indices(axis, len(x.shape))  # unlike a sum, a scalar's mean takes no axis
     return reduced(x, axis, keepdims, lambda x, axes: _mean(x, axes, where))
 
 

@@ -14,7 +14,7 @@ from dualcast._backend.places import placed
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import Shape, Value, broadcast_shapes
 from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
-from dualcast._numpy.indexing import axis_index, axis_indices
+from dualcast._numpy.indexing import axis_index, axis_indices, unless_scalar
 from dualcast._numpy.promotion import checked_dtype, value_of
 from dualcast._ops import structure
 from dualcast._ops.chain import cast
@@ -182,7 +182,7 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
 def squeeze(a: Any, axis: Any = None) -> Any:
     x = as_handle(a)
     units = [i for i, n in enumerate(x.shape) if n == 1]
-    axes = units if axis is None else axis_indices(axis, len(x.shape))
+    axes = units if unless_scalar(axis, x.ndim) is None else axis_indices(axis, len(x.shape))
     if not set(axes) <= set(units):
         raise ShapeError(
             f"cannot squeeze axis {axis} of shape {x.shape}", "squeeze only axes of length 1"
