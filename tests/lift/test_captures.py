@@ -255,3 +255,14 @@ def test_an_error_under_an_inner_gradient_keeps_to_its_branch():
     np.testing.assert_array_equal(fused(lambda x: slope(x) if x > 0 else 0, X), [0, 2, 0.4])
     with pytest.raises(ValueError, match="at index 0"):
         fused(slope, X)
+
+
+@pytest.mark.parametrize("run", [lambda f: f, dc.jit])
+def test_an_empty_index_takes_the_number_from_an_array_without_axes(run):
+    def f(gain):
+        return np.sum(fused(lambda x: x * gain[()] if x > 0 else x, X))
+
+    assert run(f)(np.array(2.0)) == 4.5
+    assert run(dc.grad(f))(np.array(2.0)) == 3.0
+    with pytest.raises(TypeError, match="subscriptable"):
+        dc.broadcast(lambda x: float(x)[()], X)

@@ -14,7 +14,7 @@ from dualcast._base.types import Value
 from dualcast._lift import arithmetic, prelude, sequences
 from dualcast._lift.attributes import DICTS, holds, special_method, type_attribute
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import is_python, letter, number
+from dualcast._lift.kinds import is_python, letter, number, python_flag, value_of
 from dualcast._lift.models import (
     MISSING,
     Call,
@@ -80,6 +80,8 @@ def subscript(cx: Context, item: Item, key: Item) -> Item:
         if len(key) > len(item.shape) or not all(map(is_number, key)):
             raise CannotLift("it indexes an array by something other than integers")
         return functools.reduce(lambda row, index: subscript(cx, row, index), key, item)
+    if type(key) is tuple and not key and is_number(item) and python_flag(item) is np.False_:
+        return number(value_of(cx, item))  # x[()] takes the number from an array without axes
     fail_on_none(cx, "a subscript", item)
     if not is_sequence(item):
         method = special_method(cx, item, "__getitem__")
