@@ -260,3 +260,16 @@ def test_the_automatic_mode_takes_whichever_works():
     clipped = dc.custom_jvp(lambda x: x)
     clipped.defjvp(lambda xs, ts: (xs[0], np.minimum(ts[0], 0.5)))
     assert dc.jacobian(clipped)(1.0) == 0.5
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_arrays_in_aux_are_new_even_if_they_were_never_traced(mode):
+    table = np.arange(3.0)
+
+    def f(x):
+        order = np.argsort(x)
+        return np.sum(x), [order, order, table[::-1], "label"]
+
+    _, (first, second, view, label) = dc.grad(f, has_aux=True, mode=mode)(np.array([2.0, 1.0]))
+    first[:], view[:] = 7, 7
+    assert (second.tolist(), table.tolist(), label) == ([1, 0], [0, 1, 2], "label")

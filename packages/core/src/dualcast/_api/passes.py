@@ -15,7 +15,7 @@ from dualcast._api.wrapper import call_user
 from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
 from dualcast._base.lists import split
-from dualcast._base.trees import flatten
+from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import INDEX, ArrayType, Value, type_of
 from dualcast._control.scans import bind_scan
 from dualcast._interp.batch import BatchLevel
@@ -55,9 +55,14 @@ class Pass:
     def commit(self) -> Any:
         """Write the cells, and give the function's result. From now on ``aux`` is for the user."""
         result = self.outputs.rebuild(self.values, as_result)
-        self.aux = map_handles(as_result, self.aux)
+        self.aux = map_handles(as_result, map_leaves(_unshared, self.aux))
         self.frame.commit(self.writes)
         return result
+
+
+def _unshared(leaf: Any) -> Any:
+    """An array that was never traced, such as one of integers, is a new result like the others."""
+    return leaf.copy() if type(leaf) is np.ndarray else leaf
 
 
 def _run(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Flat, Any, Frame]:
