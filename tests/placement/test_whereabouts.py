@@ -165,3 +165,12 @@ def test_bernoulli_needs_no_float64_on_the_device(run, p):
     x = dc.to_device(np.ones(1000, np.float32), "mock-single")
     found = run(portable(lambda x, p: x * dc.random.bernoulli(x.shape, p)))(x, p)
     assert dc.to_numpy(found).tolist() == expected.tolist()
+
+
+@every_mock
+@pytest.mark.parametrize("wrapped", [dc.checkpoint, dc.custom_jvp, dc.custom_vjp, dc.adapt])
+def test_a_wrapped_function_stays_on_the_device_outside_any_transform(device, wrapped):
+    f = lambda x: np.sin(x).reshape(2, 2).sum(0)
+    found = wrapped(f)(dc.to_device(X, device))
+    assert device_of(found) == device
+    assert_close(dc.to_numpy(found), f(X))

@@ -7,6 +7,7 @@ from typing import Any
 
 from dualcast._adapt import adapted, require_supported_python
 from dualcast._api.wrapper import Wrapper, call_user
+from dualcast._trace.placement import portable
 
 
 class _Adapted(Wrapper):
@@ -14,7 +15,7 @@ class _Adapted(Wrapper):
     _lift_through = "_function"
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return call_user(adapted(self._function), *args, **kwargs)
+        return portable(call_user)(adapted(self._function), *args, **kwargs)
 
 
 def adapt(f: Callable[..., Any]) -> Callable[..., Any]:

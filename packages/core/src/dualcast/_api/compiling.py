@@ -23,7 +23,7 @@ from dualcast._strict.watching import is_strict
 from dualcast._trace.cells import store
 from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost
-from dualcast._trace.placement import place_for, placing
+from dualcast._trace.placement import place_for, placing, portable
 from dualcast._trace.reach import Reach
 from dualcast._trace.snapshots import private
 
@@ -195,7 +195,7 @@ class _Checkpointed(Wrapper):
     @placing
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if innermost.get() is None:
-            return self._function(*args, **kwargs)
+            return portable(self._function)(*args, **kwargs)
         arguments, values = Template.of((args, kwargs), is_traced_argument)
         staged = stage_function(
             lambda call: self._function(*call[0], **call[1]),

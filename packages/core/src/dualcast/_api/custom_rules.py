@@ -38,6 +38,7 @@ from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Tracer, top_level
 from dualcast._trace.pairs import width
+from dualcast._trace.placement import portable
 from dualcast._trace.snapshots import private
 
 
@@ -197,7 +198,7 @@ class _Declared(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = flatten((args, kwargs))[0]
         if not any(isinstance(leaf, (Traced, State, Module)) for leaf in leaves):
-            return self._function(*args, **kwargs)
+            return portable(self._function)(*args, **kwargs)
         args = tuple(self._positional(args, kwargs))
         if not all(-len(args) <= i < len(args) for i in self._nondiff):
             raise ArgumentError(
