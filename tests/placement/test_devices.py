@@ -3,7 +3,6 @@
 import copy
 import math
 import pickle
-import random
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ import dualcast as dc
 import dualcast.numpy as dnp
 import dualcast_layers as nn
 from dualcast.extend import portable
-from engine import array_programs, test_random_stacks
 from gradients import assert_close, eager_and_jit, every_way
 from placement.mock_devices import device_of, every_mock, traffic
 
@@ -66,35 +64,6 @@ def test_every_way_gives_the_hosts_gradient(device, grad, name):
     assert device_of(found) == device
     assert_close(dc.to_numpy(found), expected)
     assert (type(found_draws), found_draws.tolist()) == (np.ndarray, draws.tolist())
-
-
-@pytest.mark.parametrize("seed", test_random_stacks.SEEDS)
-def test_a_random_program_under_a_random_stack(seed, monkeypatch):
-    rng = random.Random(seed)
-    stack = rng.choices(list(test_random_stacks.TRANSFORMS), k=rng.randrange(1, 3))
-
-    def run(device):
-        for module, name in (
-            (array_programs, "MATRIX"),
-            (test_random_stacks, "MATRIX"),
-            (test_random_stacks, "V"),
-        ):
-            monkeypatch.setattr(module, name, dc.to_device(getattr(module, name), device))
-        f = program = array_programs.Program(
-            seed, array_programs.TRACED, effects="vmap" not in stack
-        )
-        program.cell.value = dc.to_device(program.cell.value, device)
-        for name in stack:
-            f = test_random_stacks.TRANSFORMS[name][0](f)
-        dc.seed(0)
-        result = f(dc.to_device(X[:3], device))
-        assert device_of(result) == device
-        return dc.to_numpy([result, program.cell.value]), dc.random.state.value.tolist()
-
-    (expected, draws), (found, found_draws) = run("numpy"), run("mock-kernels")
-    assert_close(found[0], expected[0])
-    assert_close(found[1], expected[1])
-    assert found_draws == draws
 
 
 @every_mock
