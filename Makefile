@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint compare scaling clean
+.PHONY: demo test lint docs compare scaling clean
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-demo $(if $(findstring opencl,$(ARGS)),$(VENV)/.has-pocl)
@@ -18,6 +18,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+docs: $(VENV)/.has-docs
+	$(BIN)/sphinx-build --quiet --fail-on-warning --fresh-env docs build/manual
+
 compare: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.compare $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.sparse)
@@ -26,7 +29,7 @@ scaling: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks.scaling
 
 clean:
-	rm -rf $(VENV) .asv co2_forecast.png
+	rm -rf $(VENV) .asv build co2_forecast.png
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \

@@ -1,13 +1,17 @@
-"""The samples in the manual run as they stand. Those of one page share a namespace."""
+"""The samples in the manual run as they stand. Those of one page share a process.
+
+Samples marked ``py`` need MPI or CUDA, and are run by the tests of those.
+"""
 
 import re
-import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -17,7 +21,15 @@ SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 def test_samples_run(page, tmp_path):
     script = tmp_path / "samples.py"
     script.write_text("\n".join(SAMPLE.findall(page.read_text())))
-    runpy.run_path(str(script))
+    result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+def test_no_other_sample_is_left_out():
+    assert [page.name for page in PAGES if "```py\n" in page.read_text()] == [
+        "cuda.md",
+        "distributed.md",
+    ]
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -20,7 +20,7 @@ from dualcast.testing import conformance_cases
 from plugins.interpreted import Interpreted
 from plugins.support import Library, primitives, registered
 
-GUIDE = (Path(__file__).parents[2] / "docs/backends.md").read_text().partition("## Primitives")[2]
+GUIDE = (Path(__file__).parents[2] / "docs/primitives.md").read_text()
 #: What the guide says that a library must have.
 BASIC = re.findall(r"`(\w+)`", re.search(r"^\| basic \|.*", GUIDE, re.M)[0])
 BASIC += re.findall(r"^\| `(\w+)\(.*\| yes \|", GUIDE, re.M)

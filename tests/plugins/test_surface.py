@@ -7,7 +7,8 @@ import pytest
 
 from dualcast import extend, testing
 
-GUIDE = (Path(__file__).parents[2] / "docs" / "backends.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+GUIDE = "".join((DOCS / page).read_text() for page in ("backends.md", "protocol.md"))
 
 
 @pytest.mark.parametrize("module", [extend, extend.workgroup, extend.disk_cache, testing])

@@ -176,8 +176,8 @@ def _require_partial(partial: Callable[..., Any], count: int) -> None:
 def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[..., Any]], Any]:
     """Declare the derivative of an elementwise function, for every mode, strategy and backend.
 
-    Give one partial derivative for each argument, as a scalar function of (output, *inputs), or
-    None for an argument that may not be differentiated. The decorated function broadcasts over
+    Give one partial derivative for each argument, as a scalar function of ``(output, *inputs)``,
+    or None for an argument that may not be differentiated. The decorated function broadcasts over
     arrays, and its body may be opaque. Given a ufunc, the rule also covers direct calls of it.
     For a complex argument the function must be holomorphic, and the rule gives its derivative.
     """
