@@ -1,5 +1,7 @@
 """Bad input names the layer, and leaves the model and its optimiser as they were."""
 
+import math
+
 import numpy as np
 import pytest
 
@@ -157,3 +159,11 @@ def test_a_float_option_may_be_traced_and_is_still_checked(run, call, good, bad,
 def test_a_bad_argument_is_named(call, error, message):
     with refused(error, message):
         call()
+
+
+@pytest.mark.parametrize("activation", [nn.relu, nn.gelu, nn.sigmoid, nn.tanh, nn.softplus])
+def test_an_activation_refuses_complex_arrays_and_still_fuses(activation):
+    with pytest.raises(dc.DTypeError, match="real numbers"):
+        activation(np.array([1j, 2]))
+    plan = dc.explain(lambda x: activation(x) + activation(math.sin(x)), np.ones(2))
+    assert plan.strategy == "fused"

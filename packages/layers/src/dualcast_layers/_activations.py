@@ -21,7 +21,9 @@ _WORTH_A_KERNEL = 1 << 15
 
 
 def _unlisted(x: Any) -> Array:
-    return as_array(x, "an activation") if x is None or isinstance(x, (list, tuple, str)) else x
+    """A scalar as it is, so that a kernel can hold the call, and anything else as a real array."""
+    is_scalar = isinstance(x, (int, float)) or getattr(x, "ndim", None) == 0
+    return x if is_scalar else as_array(x, "an activation")
 
 
 def _each_element(formula: Callable[..., Array], x: Array, *options: Any) -> Array:
