@@ -10,6 +10,5 @@ add_module_names = False
 autodoc_default_options = {"members": True, "undoc-members": True}
 # Arrays are duck-typed, so most annotations would only say Any.
 autodoc_typehints = "none"
-autodoc_mock_imports = ["mpi4py"]  # which would need an MPI library
 autodoc_inherit_docstrings = False
 napoleon_use_ivar = True
