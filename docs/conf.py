@@ -7,7 +7,7 @@ html_theme = "furo"
 html_show_copyright = False
 add_module_names = False
 
-autodoc_default_options = {"members": True, "undoc-members": True}
+autodoc_default_options = {"members": True}
 # Arrays are duck-typed, so most annotations would only say Any.
 autodoc_typehints = "none"
 autodoc_inherit_docstrings = False
