@@ -13,7 +13,7 @@ NAMES = sorted(primitives())
 
 
 def covering(name, cases=ALL):
-    return [case for case in cases if name in case.covers]
+    return [case for case in cases if name in case._covers]
 
 
 def planting(name, spoil):

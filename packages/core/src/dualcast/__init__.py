@@ -39,6 +39,7 @@ from dualcast._base.errors import (
     StrictError,
     TracingError,
 )
+from dualcast._base.publishing import publish as _publish
 from dualcast._files import load, save
 from dualcast._trace.cells import Parameter, State, no_commit
 from dualcast._trace.handles import DeviceArray
@@ -101,3 +102,5 @@ __all__ = [
     "vmap",
     "while_loop",
 ]
+
+_publish(globals())

@@ -7,5 +7,8 @@ cell to save with a model.
 
 from dualcast._api.sampling import bernoulli, integers, normal, uniform
 from dualcast._api.streams import state
+from dualcast._base.publishing import publish as _publish
 
 __all__ = ["bernoulli", "integers", "normal", "state", "uniform"]
+
+_publish(globals())

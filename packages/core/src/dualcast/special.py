@@ -4,6 +4,7 @@ They take real arrays on any device, traced or not, and numbers inside a fused k
 """
 
 from dualcast._api.wrapper import liftable as _liftable
+from dualcast._base.publishing import publish as _publish
 from dualcast._numpy import softmax as _sums
 from dualcast._numpy.special import of_one as _of_one
 from dualcast._numpy.special import of_two as _of_two
@@ -67,3 +68,5 @@ i1e = _liftable(_of_one("i1e", "``exp(-abs(x)) * i1(x)``."))
 logsumexp = _liftable(_sums.logsumexp)
 softmax = _liftable(_sums.softmax)
 log_softmax = _liftable(_sums.log_softmax)
+
+_publish(globals())

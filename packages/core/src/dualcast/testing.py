@@ -1,18 +1,17 @@
 """Checks for your own functions, custom rules and backends."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from dualcast._api.checking import check_grads
+from dualcast._base.publishing import publish as _publish
 
-if TYPE_CHECKING:
+if _TYPE_CHECKING:
     from dualcast._conformance.case import Case
 
 __all__ = ["check_grads", "conformance_cases"]
 
 
-def conformance_cases(*, quick: bool = False) -> list[Case]:
+def conformance_cases(*, quick: bool = False) -> "list[Case]":
     """The conformance suite, which every backend must pass.
 
     Each case has a ``name``. Called with the name of a device, it raises ``AssertionError`` for a
@@ -27,4 +26,7 @@ def conformance_cases(*, quick: bool = False) -> list[Case]:
     """
     from dualcast._conformance import all_cases  # only a backend's authors need it
 
-    return [case for case in all_cases() if case.quick or not quick]
+    return [case for case in all_cases() if case._quick or not quick]
+
+
+_publish(globals())

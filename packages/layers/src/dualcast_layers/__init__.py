@@ -84,6 +84,7 @@ from dualcast_layers._pooling import (
     MaxPool1d,
     MaxPool2d,
 )
+from dualcast_layers._publishing import publish as _publish
 from dualcast_layers._recurrent import Recurrent, Stateful
 from dualcast_layers._shaping import Flatten, Identity
 from dualcast_layers._softmax import LogSoftmax, Softmax, log_softmax, softmax
@@ -189,6 +190,8 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+_publish(globals())
 
 if _mpi_launch.is_launched():
     _mpi_launch.end_job_on_exception()

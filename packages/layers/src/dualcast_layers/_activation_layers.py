@@ -7,7 +7,7 @@ from typing import Any
 import dualcast as dc
 from dualcast_layers import _activations
 from dualcast_layers._checks import Array, as_array, wrong_input
-from dualcast_layers._initial import Factory
+from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, positive, real, require_ordered
 

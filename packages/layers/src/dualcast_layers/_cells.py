@@ -9,9 +9,9 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._activations import sigmoid
 from dualcast_layers._checks import Array, as_array, wrong_input
+from dualcast_layers._factory import Factory
 from dualcast_layers._feature_norms import LayerNorm
 from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step, split
-from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, number
 

@@ -176,10 +176,13 @@ class ModuleDict(_Container):
         return iter(self._names)
 
     def keys(self) -> Iterable[str]:
+        """The names, in the order in which they were added."""
         return self._names
 
     def values(self) -> Iterable[Any]:
+        """The layers, in that order."""
         return self._layers(self._names).values()
 
     def items(self) -> Iterable[tuple[str, Any]]:
+        """The pairs of a name and its layer."""
         return self._layers(self._names).items()

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._checks import Array, Shape, channels_first
-from dualcast_layers._initial import Factory
+from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, counts
 from dualcast_layers._windows import Window, patches

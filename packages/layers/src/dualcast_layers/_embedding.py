@@ -7,7 +7,7 @@ from typing import Any, Self
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._checks import Array, as_integers, beside, described
-from dualcast_layers._initial import Factory
+from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count, integer, unsupported
 

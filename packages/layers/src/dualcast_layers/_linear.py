@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from dualcast_layers._checks import Array, as_array, wrong_input
-from dualcast_layers._initial import Factory
+from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count
 

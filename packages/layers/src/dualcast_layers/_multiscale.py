@@ -10,8 +10,8 @@ import dualcast.numpy as np
 from dualcast_layers._activations import hardtanh, sigmoid
 from dualcast_layers._cells import CellBase, state_parts
 from dualcast_layers._checks import Array, as_array, beside
+from dualcast_layers._factory import Factory
 from dualcast_layers._gates import split
-from dualcast_layers._initial import Factory
 from dualcast_layers._linear import affine
 from dualcast_layers._options import count, positive
 

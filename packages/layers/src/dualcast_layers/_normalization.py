@@ -16,7 +16,7 @@ from dualcast_layers._checks import (
     widened,
     wrong_input,
 )
-from dualcast_layers._initial import Factory
+from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count, fraction, number, unsupported
 from dualcast_layers._standardizing import mean_over, moments, rescaled, standardized

@@ -8,7 +8,7 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
 from dualcast_layers._checks import Array, as_array, axis_of, narrowed, widened
-from dualcast_layers._initial import float_dtype
+from dualcast_layers._factory import float_dtype
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import integer
 

@@ -11,8 +11,8 @@ import dualcast.numpy as np
 from dualcast_layers._cells import state_parts
 from dualcast_layers._checks import Array, Shape, as_array, wrong_input
 from dualcast_layers._dropout import dropout
+from dualcast_layers._factory import Factory
 from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step
-from dualcast_layers._initial import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, fraction
 from dualcast_layers._unrolling import unpadded, unrolled, valid_steps

@@ -198,7 +198,7 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
 
 
 def _is_ours(kind: type) -> bool:
-    return kind.__module__.startswith("dualcast.")
+    return kind.__module__.partition(".")[0] == "dualcast"
 
 
 def _by_methods(name: str, in_place: bool, a: Any, b: Any) -> Any:

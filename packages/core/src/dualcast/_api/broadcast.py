@@ -56,28 +56,28 @@ class Elementwise:
     """A scalar function that broadcasts itself over its arguments."""
 
     #: Tells the lifter where the scalar function is.
-    _lift_inline = "function"
+    _lift_inline = "_function"
 
     def __init__(self, function: Callable[..., Any], strategy: Strategy) -> None:
         functools.update_wrapper(self, function, updated=())
-        self.function, self.strategy = _callable(function), _checked(strategy)
+        self._function, self._strategy = _callable(function), _checked(strategy)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _run(self.function, args, kwargs, self.strategy)
+        return _run(self._function, args, kwargs, self._strategy)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Elementwise:
         if instance is None:
             return self
-        return Elementwise(types.MethodType(self.function, instance), self.strategy)
+        return Elementwise(types.MethodType(self._function, instance), self._strategy)
 
     def __reduce__(self) -> str | tuple[Any, ...]:
         # A decorated function has taken over its name, so it is pickled by that name.
-        module = getattr(self.function, "__globals__", {})
+        module = getattr(self._function, "__globals__", {})
         name = getattr(self, "__qualname__", "")
-        return name if module.get(name) is self else (Elementwise, (self.function, self.strategy))
+        return name if module.get(name) is self else (Elementwise, (self._function, self._strategy))
 
     def __repr__(self) -> str:
-        return f"elementwise({self.function!r})"
+        return f"elementwise({self._function!r})"
 
 
 @overload
@@ -150,7 +150,7 @@ def _callable(f: Any) -> Callable[..., Any]:
 
 def _unwrapped(f: Any, strategy: Strategy) -> tuple[Callable[..., Any], Strategy]:
     while isinstance(f, Elementwise):
-        f, strategy = f.function, f.strategy if strategy == "auto" else strategy
+        f, strategy = f._function, f._strategy if strategy == "auto" else strategy
     return _callable(f), strategy
 
 

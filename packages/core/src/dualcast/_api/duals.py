@@ -58,10 +58,12 @@ class Dual(Traced):
 
     @property
     def value(self) -> Any:
+        """The number or array itself."""
         return as_result(self._parts()[0], self._weak)
 
     @property
     def tangent(self) -> Any:
+        """The derivative of the value, along the tangents of the duals that it came from."""
         return settled(self._parts()[1])
 
     def __repr__(self) -> str:

@@ -73,9 +73,9 @@ class Case:
         #: The group and the case, as in ``"elementwise/float32"``.
         self.name = self.__name__ = name  # pytest takes its ids from the second
         #: Whether the quick subset has it.
-        self.quick = quick
+        self._quick = quick
         #: The names of the primitives that it checks one by one.
-        self.covers = frozenset(covers)
+        self._covers = frozenset(covers)
         self._body = body
 
     def __repr__(self) -> str:

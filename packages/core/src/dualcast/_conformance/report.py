@@ -17,7 +17,7 @@ _MOST_LINES = 40
 
 def matching(cases: Sequence[Case], pattern: str) -> list[Case]:
     """The cases whose name has the pattern in it, or which check the primitive of that name."""
-    return [c for c in cases if fnmatch.fnmatchcase(c.name, f"*{pattern}*") or pattern in c.covers]
+    return [c for c in cases if fnmatch.fnmatchcase(c.name, f"*{pattern}*") or pattern in c._covers]
 
 
 def _explanation(error: Exception) -> str:

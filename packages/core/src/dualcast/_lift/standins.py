@@ -29,7 +29,8 @@ from dualcast._lift.reads import StandIn
 from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._strict.watching import is_strict, watch_formula
 from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import ArrayLike, Traced
+from dualcast._trace.cells import State
+from dualcast._trace.handles import ArrayLike, DeviceArray, Traced
 from dualcast._trace.levels import Tracer, known
 from dualcast._trace.reach import Reach, slots
 from dualcast._trace.slots import MISSING, Slot
@@ -153,8 +154,10 @@ def reaches_transform(*roots: Any) -> bool:
 def _is_transform(value: Any) -> bool:
     if type(value) is types.ModuleType:
         return value.__name__ == "dualcast"
-    owner = value if type(value) is types.FunctionType else type(value)
-    return str(owner.__module__).startswith("dualcast._api")
+    if issubclass(type(value), (State, DeviceArray)):
+        return False
+    module = str((value if type(value) is types.FunctionType else type(value)).__module__)
+    return module in ("dualcast", "dualcast.testing") or module.startswith("dualcast._api")
 
 
 @contextlib.contextmanager

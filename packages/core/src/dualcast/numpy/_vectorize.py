@@ -67,7 +67,7 @@ class _Vectorized(Elementwise):
             if innermost.get() is not None or "not a number" not in error.cause:
                 raise
         # Like NumPy's, this calls the function twice for the first element.
-        return np.vectorize(self.function, cache=True)(*args, **kwargs)
+        return np.vectorize(self._function, cache=True)(*args, **kwargs)
 
 
 def _as_array(x: Any) -> Any:
