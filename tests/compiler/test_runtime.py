@@ -85,13 +85,13 @@ def test_a_pooled_array_can_be_frozen_and_thawed():
 
 
 def test_the_pool_recycles_up_to_its_cap():
-    pool, dtype = _pool.Pool(most_idle_bytes=3 << 20), np.dtype(np.uint8)
+    pool, dtype = _pool.Pool(most_bytes=3 << 20), np.dtype(np.uint8)
     address = pool.empty((1 << 20,), dtype).ctypes.data
     assert pool.empty((1000, 1040), dtype).ctypes.data == address
     arrays = [pool.empty((size << 18,), dtype) for size in (1, 2, 3, 4, 5, 6, 40)]
     assert all(array.flags.writeable and array.ctypes.data % 64 == 0 for array in arrays)
     del arrays
-    assert 0 < pool.idle_bytes <= 3 << 20
+    assert 0 < pool.kept_bytes <= 3 << 20
 
 
 @pytest.fixture

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import sys
-import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast.extend import BackendError, Primitive, workgroup
+from dualcast.extend import BackendError, Primitive, fork_lock, workgroup
 from dualcast_cupy._products import product
 
 if TYPE_CHECKING:
@@ -26,7 +25,6 @@ class CuPyBackend(workgroup.WorkGroupBackend):
     def __init__(self) -> None:
         super().__init__()
         self._cards: tuple[Card, ...] | None = None
-        self._lock = threading.Lock()
 
     @property
     def array_types(self) -> tuple[type, ...]:
@@ -36,7 +34,7 @@ class CuPyBackend(workgroup.WorkGroupBackend):
 
     def devices(self) -> Sequence[Card]:
         if self._cards is None:
-            with self._lock:
+            with fork_lock:
                 self._cards = self._cards or _search()
         return self._cards
 

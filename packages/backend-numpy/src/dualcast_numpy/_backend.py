@@ -17,6 +17,7 @@ from dualcast.extend import (
     Primitive,
     Var,
     compiled_op,
+    fork_lock,
     routine,
 )
 from dualcast_numpy import _pool, _threads
@@ -115,7 +116,8 @@ class NumpyBackend(KernelBackend):
     def compile_program(self, routines: Sequence[routine.Routine], device: str) -> list[Launch]:
         if not routines:
             return []
-        from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
-
         _threads.count()  # so that a bad setting shows at once, and not on the first large array
-        return compile_all(routines, self._target)
+        with fork_lock:
+            from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
+
+            return compile_all(routines, self._target)

@@ -6,8 +6,8 @@ import contextlib
 import itertools
 import math
 import os
-import threading
-from collections import deque
+import weakref
+from collections import OrderedDict, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,10 +29,10 @@ class _Block(NamedTuple):
 class _Lease:
     """The base of a pooled array and so of all its views. When it dies, nothing uses the block."""
 
-    __slots__ = ("__array_interface__", "block", "pool")
+    __slots__ = ("__array_interface__", "__weakref__", "block")
 
-    def __init__(self, pool: Pool, block: _Block, shape: tuple[int, ...], dtype: Any) -> None:
-        self.pool, self.block = pool, block
+    def __init__(self, block: _Block, shape: tuple[int, ...], dtype: Any) -> None:
+        self.block = block
         data = (block.address, False)
         self.__array_interface__ = {
             "version": 3,
@@ -41,17 +41,21 @@ class _Lease:
             "data": data,
         }
 
-    def __del__(self) -> None:
-        self.pool.give_back(self.block)
-
 
 class Pool:
-    def __init__(self, most_idle_bytes: int) -> None:
-        self.most_idle_bytes, self.idle_bytes = most_idle_bytes, 0
-        #: The idle blocks of each size. The size that was returned last comes last.
-        self._idle: dict[int, list[_Block]] = {}
-        self._returned: deque[_Block] = deque()
-        self._lock = threading.Lock()
+    """Keeps the blocks that it lent most recently, up to ``most_bytes`` in use or idle.
+
+    A block comes back by a weak reference's built-in callback. Python code there would swallow a
+    Ctrl-C. Each step on the containers is atomic, so there is no lock for a signal handler to wait
+    on, or for an interrupt or a fork to leave held.
+    """
+
+    def __init__(self, most_bytes: int) -> None:
+        self.most_bytes, self.kept_bytes = most_bytes, 0
+        #: By a weak reference to its lease. The one that was lent last comes last.
+        self._kept: OrderedDict[weakref.ref[_Lease], _Block] = OrderedDict()
+        #: For each size, the references whose leases have died.
+        self._idle: defaultdict[int, list[weakref.ref[_Lease]]] = defaultdict(list)
         self._offsets = itertools.count(0, 5 * _LINE)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
@@ -60,77 +64,64 @@ class Pool:
             return np.empty(shape, dtype)
         step = 1 << size.bit_length() - 4  # eight sizes to an octave, so that near ones share
         size = -(-size // step) * step
-        lease = _Lease(self, self._take(size) or self._allocate(size), shape, dtype)
+        lease = _Lease(self._take(size) or self._allocate(size), shape, dtype)
+        if size <= self.most_bytes:
+            self._kept[weakref.ref(lease, self._idle[size].append)] = lease.block
+            self.kept_bytes += size
         # NumPy would refuse to make the lease's own array writable again, but not a view of it.
         return np.asarray(lease)[...]
 
-    def give_back(self, block: _Block) -> None:
-        # The garbage collector can call this at any moment, even while this thread has the lock.
-        self._returned.append(block)
-        if self._lock.acquire(blocking=False):
-            try:
-                self._shelve()
-            finally:
-                self._lock.release()
-
-    def after_fork(self) -> None:
-        self._lock, self._idle, self.idle_bytes = threading.Lock(), {}, 0
-
     def _take(self, size: int) -> _Block | None:
-        if not self._lock.acquire(blocking=False):  # a signal handler must not wait for itself
-            return None
+        idle = self._idle[size]
+        while idle:
+            try:
+                block = self._kept.pop(idle.pop())
+            except LookupError:  # it was let go, or another thread was quicker
+                continue
+            self.kept_bytes -= size
+            return block
+        return None
+
+    def _shrink_to(self, most_bytes: int) -> None:
+        """Let the oldest blocks go. One that is in use is freed with its last view."""
         try:
-            self._shelve()
-            return self._pop(size) if size in self._idle else None
-        finally:
-            self._lock.release()
-
-    def _shelve(self) -> None:
-        while self._returned:
-            block = self._returned.popleft()
-            if block.size <= self.most_idle_bytes:
-                blocks = self._idle[block.size] = self._idle.pop(block.size, [])
-                blocks.append(block)
-                self.idle_bytes += block.size
-        while self.idle_bytes > self.most_idle_bytes:
-            self._pop(next(iter(self._idle)))
-
-    def _empty_shelves(self) -> None:
-        if self._lock.acquire(blocking=False):
-            self._idle, self.idle_bytes = {}, 0
-            self._lock.release()
-
-    def _pop(self, size: int) -> _Block:
-        block = self._idle[size].pop()
-        if not self._idle[size]:
-            del self._idle[size]
-        self.idle_bytes -= size
-        return block
+            while self.kept_bytes > most_bytes:
+                size = self._kept.popitem(last=False)[1].size
+                self.kept_bytes -= size
+        except KeyError:
+            self.kept_bytes = 0
 
     def _allocate(self, size: int) -> _Block:
+        if size <= self.most_bytes:
+            self._shrink_to(self.most_bytes - size)
         # NumPy asks for huge pages, but gets only those that lie wholly inside its allocation.
         page = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
         try:
             memory = np.empty(size + _PAGE + page, np.uint8)
         except MemoryError:
-            self._empty_shelves()
+            self._shrink_to(-1)
             memory = np.empty(size + _PAGE + page, np.uint8)
         start = memory.ctypes.data + -memory.ctypes.data % page
         # Blocks start on different lines of a page, so that streams do not fight for cache sets.
         return _Block(size, start + next(self._offsets) % _PAGE, memory)
 
 
-def _most_idle_bytes() -> int:
-    """What is kept while no array uses it: an eighth of the memory that the process may have."""
+def _most_bytes() -> int:
+    """What the pool keeps: an eighth of the memory that the process may have."""
     limits = []
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
     with contextlib.suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
         limits.append(int(file.read()))  # a container's own
+    with contextlib.suppress(ImportError):
+        import resource
+
+        caps = (resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        limits += [cap for cap in caps if cap > 0]  # as ulimit and batch systems set them
     return min(limits, default=4 << 30) // 8
 
 
-_pool = Pool(_most_idle_bytes())
+_pool = Pool(_most_bytes())
 empty = _pool.empty
 
 
@@ -139,7 +130,3 @@ def aligned(size: int) -> Any:
     if size > _WORTH_ALIGNING:
         return empty((max(size, SMALLEST_BYTES),), _BYTE)
     return np.empty(size, _BYTE)
-
-
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_pool.after_fork)

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast.extend import BackendError, workgroup
+from dualcast.extend import BackendError, fork_lock, workgroup
 from dualcast_opencl._folders import avoid_unwritable_caches
 
 if TYPE_CHECKING:
@@ -25,11 +24,10 @@ class OpenCLBackend(workgroup.WorkGroupBackend):
         super().__init__()
         self._masks = masks
         self._devices: tuple[Device, ...] | None = None
-        self._lock = threading.Lock()
 
     def devices(self) -> Sequence[Device]:
         if self._devices is None:
-            with self._lock:
+            with fork_lock:
                 self._devices = self._devices or self._search()
         return self._devices
 

@@ -7,6 +7,7 @@ from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import register_backend
 from dualcast._base.errors import ArgumentError, BackendError
+from dualcast._base.scopes import fork_lock
 from dualcast._base.types import ArrayType
 from dualcast._compiler.program import compiled_op
 from dualcast._control.collectives import sum_over_processes
@@ -16,6 +17,7 @@ from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import Key, as_index
 from dualcast._trace.placement import portable
+from dualcast._trace.undoing import all_or_nothing
 from dualcast._workgroup import public as workgroup
 
 __all__ = [
@@ -32,9 +34,11 @@ __all__ = [
     "Launch",
     "Primitive",
     "Var",
+    "all_or_nothing",
     "as_index",
     "compiled_op",
     "disk_cache",
+    "fork_lock",
     "hookimpl",
     "keep_beside",
     "kernel",

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dualcast as dc
-from dualcast.extend import portable
+from dualcast.extend import all_or_nothing, portable
 from dualcast_layers._checks import Array, as_array, side_by_side, widened
 from dualcast_layers._layer import Layer
 from dualcast_layers._named import Targets
@@ -27,6 +27,13 @@ def _checked_rate(rate: Any) -> Any:
     if not 0 <= rate < math.inf:
         raise dc.ArgumentError(f"the learning rate is {rate}", "give a finite number of 0 or more")
     return rate
+
+
+@all_or_nothing
+def _write(writes: dict[dc.State, Any]) -> None:
+    """Memory can run out, or Ctrl-C come, between two of these."""
+    for cell, value in writes.items():
+        cell.value = value
 
 
 class Optimizer(Layer, abc.ABC):
@@ -124,8 +131,7 @@ class Optimizer(Layer, abc.ABC):
                 movement = movement[..., 0] + 1j * movement[..., 1]
             writes[parameter] = (value - movement).astype(parameter.dtype, copy=False)
             writes |= {self.state[name][key]: new for key, new in memory.items()}
-        for cell, value in writes.items():
-            cell.value = value
+        _write(writes)
 
     def _memory(self, name: str) -> Memory:
         memory = {key: cell.value for key, cell in self.state[name].items()}

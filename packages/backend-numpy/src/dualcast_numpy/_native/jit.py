@@ -6,8 +6,6 @@ import ctypes
 import functools
 import hashlib
 import itertools
-import os
-import threading
 from collections import OrderedDict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -15,7 +13,7 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from dualcast.extend import disk_cache
+from dualcast.extend import disk_cache, fork_lock
 from dualcast_numpy import _threads
 from dualcast_numpy._native import runtime
 from dualcast_numpy._native.builder import Function, module
@@ -25,13 +23,8 @@ TRIPLE: str = llvm.get_process_triple()
 _FUNCTIONS_KEPT, _MOST_MODULES = 2048, 8
 
 #: Guards LLVM and everything that is built once.
-lock = threading.RLock()
+lock = fork_lock
 _names = itertools.count()
-if hasattr(os, "register_at_fork"):
-    # A child must not inherit LLVM in the middle of another thread's work.
-    os.register_at_fork(
-        before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
-    )
 
 
 class Target(NamedTuple):

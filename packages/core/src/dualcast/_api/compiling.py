@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import collections
 import inspect
-import threading
 from collections.abc import Callable, Hashable, Sequence
+from contextvars import copy_context
 from typing import Any
 
 from dualcast._api.effects import HostDraws
@@ -15,6 +15,7 @@ from dualcast._api.traces import STALE, DrawsTakenError, Trace
 from dualcast._api.wrapper import Wrapper, liftable, require_callable
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, warn_slow
+from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
 from dualcast._control.calls import bind_call
@@ -25,6 +26,7 @@ from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.placement import place_for, placing, portable
 from dualcast._trace.reach import Reach
+from dualcast._trace.recovery import recover, recovering
 from dualcast._trace.snapshots import private
 
 #: Traces kept for one function, and of those, for one set of argument types.
@@ -32,6 +34,7 @@ MAX_TRACES, MAX_TRACES_A_KEY = 64, 8
 #: A function "keeps retracing" once its misses, less a quarter of its hits, reach this.
 RETRACES_TO_WARN = 8
 BYTES_TO_WARN = 1 << 20
+_keeping = lock_before_fork()
 _NEW_ARGUMENTS = "the type of an argument, or the value of one that is not an array or a float,"
 
 
@@ -70,7 +73,6 @@ class _Jitted(Wrapper):
         super().__init__(function, "jit")
         self._static = static
         self._traces: collections.OrderedDict[Hashable, list[Trace]] = collections.OrderedDict()
-        self._lock = threading.RLock()
         self._misses = 0.0
         self._warned: set[str] = set()
 
@@ -87,7 +89,7 @@ class _Jitted(Wrapper):
         parts: list[Any] = [is_strict.get(), *kwargs]
         values: list[Value] = []
         describe((*args, *kwargs.values()) if kwargs else args, parts, values)
-        key = tuple(parts)
+        key, before = tuple(parts), copy_context()
         while True:
             cause = _NEW_ARGUMENTS
             try:
@@ -104,6 +106,9 @@ class _Jitted(Wrapper):
                 return trace.first_run(values)
             except DrawsTakenError:  # a graph is pure, so it can run again on the next draws
                 continue
+            except BaseException as error:
+                recover(before, error)
+                raise
 
     def _call(self, call: tuple[Sequence[Any], dict[str, Any]]) -> Any:
         args, kwargs = call
@@ -146,7 +151,7 @@ class _Jitted(Wrapper):
         return trace
 
     def _keep(self, key: Hashable, trace: Trace) -> None:
-        with self._lock:
+        with _keeping:
             self._traces[key] = [trace, *self._traces.pop(key, ())][:MAX_TRACES_A_KEY]
             while sum(map(len, self._traces.values())) > MAX_TRACES:
                 self._traces.popitem(last=False)
@@ -192,6 +197,7 @@ class _Checkpointed(Wrapper):
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return call(self._function, *args, **kwargs)
 
+    @recovering
     @placing
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if innermost.get() is None:

@@ -21,6 +21,7 @@ from dualcast._trace.boundary import lower_argument
 from dualcast._trace.cells import State
 from dualcast._trace.pairs import paired
 from dualcast._trace.placement import lent, place_for
+from dualcast._trace.recovery import recovering
 
 Argnums = int | Sequence[int]
 Mode = Literal["forward", "reverse"]
@@ -128,6 +129,7 @@ class _Gradient(_Derivative):
             )
         return result
 
+    @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, inputs = self._problem(self._function, args, kwargs)
         with self._beside(inputs, args, kwargs):
@@ -180,6 +182,7 @@ class _Gradient(_Derivative):
 class _Jacobian(_Derivative):
     modes = ("auto", "reverse", "forward")
 
+    @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, inputs = self._problem(self._function, args, kwargs)
         with self._beside(inputs, args, kwargs):
@@ -293,6 +296,7 @@ def hessian(
 
 
 @liftable
+@recovering
 def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> tuple[Any, ...]:
@@ -314,6 +318,7 @@ def jvp(
     return (result, tangent, run.aux) if has_aux else (result, tangent)
 
 
+@recovering
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """``f(*primals)`` and its pullback, and then aux with ``has_aux``.
 
@@ -326,6 +331,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     with at(place):
         run, pull = passes.reverse_pass(lambda args: _with_aux(f(*args), has_aux), inputs)
 
+    @recovering
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         with at(place):
             return inputs.derivative(pull(run.outputs.seeds(cotangent, "the cotangent")))

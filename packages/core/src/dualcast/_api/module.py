@@ -13,17 +13,19 @@ import numpy as np
 
 from dualcast._api.devices import moved, placed_like
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
+from dualcast._base.scopes import scoped
 from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves, too_deep
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
 from dualcast._trace.placement import portable
+from dualcast._trace.recovery import recovering
 from dualcast._trace.snapshots import private
 from dualcast._trace.undoing import all_or_nothing
 
 #: The modules that the running call of ``train`` has entered, since they may form a cycle.
-_switching: ContextVar[frozenset[int]] = ContextVar("switching", default=frozenset())
+_switching: ContextVar[frozenset[int]] = scoped("switching", frozenset())
 
 
 class IncompatibleKeys(NamedTuple):
@@ -203,6 +205,7 @@ class Module(Opaque):
         store(writes)
         return IncompatibleKeys(missing, unexpected)
 
+    @recovering
     def train(self, mode: bool = True) -> Self:
         """Put this module and those in it in training mode, each through its own ``train``."""
         if not isinstance(mode, int | np.integer | np.bool_):

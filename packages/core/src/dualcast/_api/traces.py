@@ -22,7 +22,7 @@ from dualcast._compiler.program import Program
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import runner
 from dualcast._trace.boundary import HOST_TYPES, Signature, as_result, is_weak, lower
-from dualcast._trace.cells import State, current_frame, peek, require_visible, store
+from dualcast._trace.cells import State, current_frame, is_only_staged, peek, require_visible, store
 from dualcast._trace.guard import Guard
 from dualcast._trace.levels import Tracer, innermost, staging
 from dualcast._trace.pairs import flat_parts
@@ -49,7 +49,7 @@ def _commit(writes: dict[State, Any], versions: dict[State, int]) -> None:
 
 def _read(cell: State, kind: TreeType, values: list[Value]) -> bool:
     """Add a cell's values to a list. False if it has changed its type."""
-    if False in cell._watchers:
+    if not is_only_staged(cell):
         require_visible(cell, current_frame.get())
     leaves, structure = flatten(peek(cell))
     if structure != kind.structure:

@@ -25,6 +25,7 @@ from dualcast._trace.handles import handle
 from dualcast._trace.pairs import flat_parts, partwise, regrouped
 from dualcast._trace.placement import lent, place_for
 from dualcast._trace.reach import Reach
+from dualcast._trace.recovery import recovering
 from dualcast._trace.snapshots import private
 
 
@@ -61,6 +62,7 @@ class _Vectorized(Wrapper):
         super().__init__(function, "vmap")
         self._in_axes, self._out_axes = in_axes, out_axes
 
+    @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         mapped = self._mapped(leaves, _axis_per_leaf((self._in_axes, 0), structure, "in_axes"))

@@ -20,11 +20,12 @@ import numpy as np
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError, DTypeError, HostOnlyError, warn_slow
+from dualcast._base.scopes import scoped
 from dualcast._base.types import ArrayType, DType, Shape, Value, complex_dtype, real_dtype
 from dualcast._ir.primitive import Primitive
 
 #: The device of the running transform, module or NumPy function. None is the host.
-here: ContextVar[Place | None] = ContextVar("here", default=None)
+here: ContextVar[Place | None] = scoped("here", None)
 
 #: For a backend that lacks a primitive: the same in other primitives. Higher layers fill it.
 COMPOSED: dict[Primitive, Callable[..., Value]] = {}

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +12,12 @@ from dualcast._backend import plugins
 from dualcast._backend.places import Place, Resident, here, is_uniform, place_of
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError
+from dualcast._base.scopes import lock_before_fork
 from dualcast._base.types import Value
 from dualcast._ir.primitive import Primitive
 
 HOST = "numpy"
+_lock = lock_before_fork()
 
 
 class Plugin(NamedTuple):
@@ -40,7 +41,7 @@ class _Registry:
         self.searched = False
         #: How many modules were loaded when the backends were last asked for their array types.
         self.modules = 0
-        self.lock = threading.RLock()
+        self.lock = _lock
 
     def add(self, backend: Backend) -> None:
         has_arrays = backend.name != HOST and bool(backend.array_types)

@@ -7,6 +7,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
+from dualcast._base.scopes import scoped
 from dualcast._base.types import Value
 from dualcast._ir.graph import Graph, Var
 from dualcast._ir.primitive import Params, Primitive
@@ -15,7 +16,7 @@ from dualcast._trace.levels import bind, evaluate
 Apply = Callable[[Primitive, Sequence[Value], Params], Sequence[Value]]
 
 #: Set while :func:`interpret` runs, so that the graphs inside its graph are not compiled either.
-interpreting: ContextVar[bool] = ContextVar("interpreting", default=False)
+interpreting: ContextVar[bool] = scoped("interpreting", False)
 
 
 def _last_reads(graph: Graph) -> list[list[Var]]:

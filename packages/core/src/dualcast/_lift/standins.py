@@ -12,7 +12,6 @@ import cmath
 import contextlib
 import functools
 import math
-import threading
 import types
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
@@ -20,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import TracingError
+from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._lift import cmathlib, library, mathlib
 from dualcast._lift.foreign import precision_of
@@ -140,9 +140,9 @@ def _stand_in_for(slot: Slot) -> StandIn | None:
 
 
 _MODULES, _IS_INSTANCE = {module: _Module(module) for module in (math, cmath)}, _IsInstance()
-_lock = threading.Lock()
-#: How many running calls need each place to hold its stand-in.
-_users: dict[Hashable, int] = {}
+_lock = lock_before_fork()
+#: The running calls that need each place to hold its stand-in.
+_users: dict[Hashable, set[object]] = {}
 
 
 def reaches_transform(*roots: Any) -> bool:
@@ -165,23 +165,32 @@ def differentiable_math(*roots: Any) -> Iterator[None]:
     """Let the ``math`` that these callables can reach take traced numbers, inside the block."""
     found = [(slot, _stand_in_for(slot)) for slot in slots(roots)]
     places = [(slot, stand_in) for slot, stand_in in found if stand_in is not None]
-    with _lock:
-        for slot, stand_in in places:
-            _users[slot.place] = _users.get(slot.place, 0) + 1
-            if slot.get() is stand_in.original or slot.get() is MISSING:
-                slot.put(stand_in)
+    call = object()
     try:
-        yield
-    finally:
         with _lock:
             for slot, stand_in in places:
-                _release(slot, stand_in)
+                _users.setdefault(slot.place, set()).add(call)
+                if slot.get() is stand_in.original or slot.get() is MISSING:
+                    slot.put(stand_in)
+        yield
+    finally:
+        try:
+            _release(call, places)
+        except BaseException:  # Ctrl-C waits until the user's names are their own again
+            _release(call, places)
+            raise
 
 
-def _release(slot: Slot, stand_in: StandIn) -> None:
-    _users[slot.place] -= 1
-    if not _users[slot.place]:
-        del _users[slot.place]
+def _release(call: object, places: list[tuple[Slot, StandIn]]) -> None:
+    with _lock:
+        for slot, stand_in in places:
+            _users.get(slot.place, set()).discard(call)
+            _put_back(slot, stand_in)
+
+
+def _put_back(slot: Slot, stand_in: StandIn) -> None:
+    if not _users.get(slot.place):
+        _users.pop(slot.place, None)
         if slot.get() is not stand_in:  # the function has rebound the name itself
             return
         if stand_in is _IS_INSTANCE:

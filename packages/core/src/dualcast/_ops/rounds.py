@@ -12,8 +12,10 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from dualcast._base.scopes import scoped
+
 #: Set during work whose values may be thrown away, and so must not reach another process.
-tentative: ContextVar[bool] = ContextVar("tentative", default=False)
+tentative: ContextVar[bool] = scoped("tentative", False)
 
 
 class NotTentatively(BaseException):
@@ -28,7 +30,7 @@ class _Journal:
         self.position = 0
 
 
-_journal: ContextVar[_Journal | None] = ContextVar("journal", default=None)
+_journal: ContextVar[_Journal | None] = scoped("journal", None)
 
 
 @contextlib.contextmanager

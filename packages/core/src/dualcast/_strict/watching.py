@@ -17,6 +17,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from dualcast._base.errors import StrictError, user_frame, user_line
+from dualcast._base.scopes import scoped
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value, is_complex, is_inexact
 from dualcast._control.checks import Failure
@@ -36,9 +37,9 @@ from dualcast._trace.pairs import flat_parts, partwise
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-is_strict: ContextVar[bool] = ContextVar("is_strict", default=False)
+is_strict: ContextVar[bool] = scoped("is_strict", False)
 #: Tells the user's line while their code is being lifted, and so is not running.
-_lifted_line: ContextVar[Callable[[], str | None] | None] = ContextVar("line", default=None)
+_lifted_line: ContextVar[Callable[[], str | None] | None] = scoped("line", None)
 
 NAN_FIX = (
     "keep its input in range; np.where computes both sides, so guard the input, as in "

@@ -13,6 +13,7 @@ import numpy as np
 
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DTypeError, StateError
+from dualcast._base.scopes import lock_before_fork, scoped
 from dualcast._base.trees import Opaque, Structure, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value, is_inexact
 from dualcast._trace.boundary import is_weak, lower, lower_argument, public
@@ -21,15 +22,11 @@ from dualcast._trace.levels import Tracer, innermost, staging
 from dualcast._trace.snapshots import private, same_bits
 
 #: The ``UndoLog`` of the innermost call of a module.
-current_log: ContextVar[Any] = ContextVar("current_log", default=None)
-current_frame: ContextVar[Frame | None] = ContextVar("current_frame", default=None)
-commit_lock = threading.RLock()
-if hasattr(os, "register_at_fork"):  # a child must not inherit a lock that another thread holds
-    os.register_at_fork(
-        before=commit_lock.acquire,
-        after_in_parent=commit_lock.release,
-        after_in_child=commit_lock.release,
-    )
+current_log: ContextVar[Any] = scoped("current_log", None)
+current_frame: ContextVar[Frame | None] = scoped("current_frame", None)
+commit_lock = lock_before_fork()
+#: The frames that are differentiating cells, each with its thread.
+_watching: dict[Frame, int] = {}
 
 
 class State(ArrayLike, Opaque):
@@ -40,9 +37,8 @@ class State(ArrayLike, Opaque):
         persistent: whether a module lists the cell in its ``state_dict``.
     """
 
-    #: One entry for each transform, in any thread, that is differentiating this cell; the entry
-    #: tells whether that transform is only being staged.
-    _watchers: tuple[bool, ...] = ()
+    #: The frame of each transform, in any thread, that is differentiating this cell.
+    _watchers: tuple[Frame, ...] = ()
     #: Counts commits, so that a transform can tell that another thread got in first.
     _version = 0
     #: Belongs to the transforms, and is not something that the user's code depends on.
@@ -194,10 +190,15 @@ class Frame:
 
     def __exit__(self, *exception: object) -> None:
         current_frame.reset(self._outer)
+        if self.watched:
+            self.release()
+
+    def release(self) -> None:
+        """Let other threads read the watched cells again. It may be repeated."""
         with commit_lock:
             for cell in self.watched:
-                index = cell._watchers.index(self._staged)
-                cell._watchers = cell._watchers[:index] + cell._watchers[index + 1 :]
+                cell._watchers = tuple([frame for frame in cell._watchers if frame is not self])
+            _watching.pop(self, None)
 
     def read(self, cell: State) -> Any:
         if cell not in self._contents:
@@ -229,10 +230,11 @@ class Frame:
     def watch(self, cell: State, contents: Traced) -> None:
         """Shadow a cell with the tracer that differentiates it, and bar other threads from it."""
         self.shadow(cell, contents)
-        self._staged = staging.get() is not None
-        self.watched.add(cell)
+        self.staged = staging.get() is not None
         with commit_lock:
-            cell._watchers += (self._staged,)
+            _watching[self] = threading.get_ident()
+            self.watched.add(cell)
+            cell._watchers += (self,)
 
     def write(self, cell: State, contents: Any) -> None:
         self.shadow(cell, contents)
@@ -285,11 +287,46 @@ def store(writes: dict[State, Any], versions: dict[State, int] | None = None) ->
                 "give each thread its own copy.deepcopy(model), hold a lock around the call, or "
                 "drop the writes with dc.no_commit()",
             )
-        for cell, contents in writes.items():
+        steps = [
+            (cell, map_leaves(_on_host, new) if cell._stays_on_host else new, cell._version + 1)
+            for cell, new in writes.items()
+        ]
+        try:
+            _assign(steps, log)
+        except BaseException:  # Ctrl-C waits until the commit is whole
+            _assign(steps, log)
+            raise
+
+
+def _assign(steps: list[tuple[State, Any, int]], log: Any) -> None:
+    for cell, contents, version in steps:
+        if cell._version != version:
             if log is not None:
                 log.note(cell, commits=1)
-            cell._value = map_leaves(_on_host, contents) if cell._stays_on_host else contents
-            cell._version += 1
+            cell._value, cell._version = contents, version
+
+
+def _open_frames() -> Iterator[Frame]:
+    frame = current_frame.get()
+    while frame is not None:
+        yield frame
+        frame = frame.parent
+
+
+def release_abandoned(*, forked: bool = False) -> None:
+    """Release the frames that will never end: this thread's, or after a fork any thread's."""
+    for frame, thread in _watching.copy().items():
+        if (forked or thread == threading.get_ident()) and frame not in _open_frames():
+            frame.release()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: release_abandoned(forked=True))
+
+
+def is_only_staged(cell: State) -> bool:
+    """Whether all the transforms that are differentiating a cell are only being traced."""
+    return all(frame.staged for frame in cell._watchers)
 
 
 def peek(cell: State) -> Any:
@@ -301,7 +338,7 @@ def peek(cell: State) -> Any:
 def require_visible(cell: State, frame: Frame | None) -> None:
     """Refuse to read a cell whose derivative is being taken somewhere that cannot be seen."""
     # Threads may trace the same model at once: a trace takes the cell as an input of its own.
-    only_staged = all(cell._watchers)
+    only_staged = is_only_staged(cell)
     while frame is not None:
         if cell in frame.watched or (only_staged and frame._load is not None):
             return

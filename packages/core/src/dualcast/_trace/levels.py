@@ -18,18 +18,19 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 from dualcast._backend.places import grows, here, place_of
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.errors import DTypeError, DualcastError, EscapedTracerError, UnknownValueError
+from dualcast._base.scopes import scoped
 from dualcast._base.types import DType, Shape, Value, type_of
 from dualcast._ir.primitive import Params, Primitive
 
 # The gaps leave room for the levels of hand-made dual numbers, just inside each transform.
 _numbers = itertools.count(1 << 10, 1 << 10)
 
-innermost: ContextVar[Level | None] = ContextVar("innermost", default=None)
+innermost: ContextVar[Level | None] = scoped("innermost", None)
 #: The innermost level that builds a graph. It also takes the operations on outer levels' tracers,
 #: because those belong in the loop body or branch where they were written.
-staging: ContextVar[Level | None] = ContextVar("staging", default=None)
+staging: ContextVar[Level | None] = scoped("staging", None)
 #: While ``strict`` watches one of the user's operations: what binds its primitives for it.
-observer: ContextVar[Callable[..., list[Value]] | None] = ContextVar("observer", default=None)
+observer: ContextVar[Callable[..., list[Value]] | None] = scoped("observer", None)
 
 F = TypeVar("F", bound=Callable[..., Any])
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from contextvars import copy_context
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,6 +19,7 @@ from dualcast._trace.cells import State, current_frame, transaction
 from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Level, Tracer, innermost, known
 from dualcast._trace.reach import Reach
+from dualcast._trace.recovery import recover
 from dualcast._trace.snapshots import private
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -97,8 +99,13 @@ def placing(function: F) -> F:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not Place.in_use:
             return function(*args, **kwargs)
-        with at(_search((*args, *kwargs.values()))[1]):
-            return function(*args, **kwargs)
+        before = copy_context()
+        try:
+            with at(_search((*args, *kwargs.values()))[1]):
+                return function(*args, **kwargs)
+        except BaseException as error:
+            recover(before, error)
+            raise
 
     return cast(F, wrapper)
 
@@ -128,23 +135,32 @@ def portable(function: F) -> F:
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
-        if not devices_may_appear():
-            return function(*args, **kwargs)
-        place = place_for((args, kwargs))
-        if place is None and innermost.get() is None and registry.has_native_place():
-            # Host data for a module on a device: NumPy must not get at the backend's own arrays.
-            place = _search(cells_of(args))[1]
-        with at(place):
-            if place is None or not place.native:
+        before = copy_context()
+        try:
+            if not devices_may_appear():
                 return function(*args, **kwargs)
-            outermost = innermost.get() is None
-            # Under any level, arrays and the values of cells are given out as handles.
-            with Level() if outermost else contextlib.nullcontext(), transaction():
-                args, kwargs = lent((args, kwargs))
-                result = function(*args, **kwargs)
-            return _returned(result) if outermost else result
+            return _on_their_device(function, args, kwargs)
+        except BaseException as error:
+            recover(before, error)
+            raise
 
     return cast(F, wrapper)
+
+
+def _on_their_device(function: Callable[..., Any], args: Any, kwargs: dict[str, Any]) -> Any:
+    place = place_for((args, kwargs))
+    if place is None and innermost.get() is None and registry.has_native_place():
+        # Host data for a module on a device: NumPy must not get at the backend's own arrays.
+        place = _search(cells_of(args))[1]
+    with at(place):
+        if place is None or not place.native:
+            return function(*args, **kwargs)
+        outermost = innermost.get() is None
+        # Under any level, arrays and the values of cells are given out as handles.
+        with Level() if outermost else contextlib.nullcontext(), transaction():
+            args, kwargs = lent((args, kwargs))
+            result = function(*args, **kwargs)
+        return _returned(result) if outermost else result
 
 
 def _returned(result: Any) -> Any:

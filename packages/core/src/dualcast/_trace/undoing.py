@@ -57,7 +57,7 @@ class UndoLog(dict[State, tuple[Any, int, int]]):
         if current_frame.get() is not self.frame or cell._ambient:
             return
         version, entry = cell._version, self.get(cell)
-        if entry is None or (self.frame is None and entry[2] != version):
+        if entry is None or (self.frame is None and entry[2] < version):
             contents = peek(cell)
             kept = _kept(contents) if type(contents) is np.ndarray else map_leaves(_kept, contents)
             self[cell] = kept, version, version + commits
@@ -65,10 +65,10 @@ class UndoLog(dict[State, tuple[Any, int, int]]):
             self[cell] = entry[0], entry[1], version + commits
 
     def extend(self, inner: UndoLog) -> None:
-        """Take over the entries of a call inside this one."""
+        """Take over the entries of a call inside this one. It may be repeated."""
         for cell, (kept, before, after) in list(inner.items()):
             entry = self.get(cell)
-            follows = entry is not None and (self.frame is not None or entry[2] == before)
+            follows = entry is not None and (self.frame is not None or entry[2] >= before)
             self[cell] = (entry[0], entry[1], after) if entry and follows else (kept, before, after)
 
     def undo(self) -> None:
@@ -90,15 +90,19 @@ def all_or_nothing(function: F) -> F:
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         outer, log = current_log.get(), UndoLog()
         log.frame = current_frame.get()
-        token = current_log.set(log)
+        is_nested = outer is not None and outer.frame is log.frame
         try:
-            return function(*args, **kwargs)
+            current_log.set(log)
+            result = function(*args, **kwargs)
+            if is_nested and log:
+                outer.extend(log)
+            return result
         except BaseException:
             log.undo()
+            if is_nested:
+                outer.extend(log)
             raise
         finally:
-            current_log.reset(token)
-            if log and outer is not None and outer.frame is log.frame:
-                outer.extend(log)
+            current_log.set(outer)
 
     return cast(F, wrapper)

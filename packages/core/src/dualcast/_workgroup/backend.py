@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast._backend.protocol import KernelBackend, Launch
+from dualcast._base.scopes import fork_lock
 from dualcast._base.types import DType, Shape, type_of
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
@@ -79,7 +80,8 @@ class WorkGroupBackend(KernelBackend):
 
     def programs(self, device: Any) -> Programs:
         if device not in self._programs:
-            from dualcast._workgroup.programs import Programs  # this loads the printer
+            with fork_lock:
+                from dualcast._workgroup.programs import Programs  # this loads the printer
 
             self._programs.setdefault(device, Programs(self, device))
         return self._programs[device]
