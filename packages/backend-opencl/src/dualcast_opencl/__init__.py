@@ -1,11 +1,12 @@
 """The OpenCL backend of dualcast. It is found as a plugin, and has no interface of its own."""
 
-from dualcast.extend import Backend, hookimpl
-from dualcast_opencl._backend import OpenCLBackend
+from dualcast import extend as _extend
+from dualcast_opencl import _backend
 
 __all__ = ["dualcast_backend"]
 
 
-@hookimpl
-def dualcast_backend() -> Backend:
-    return OpenCLBackend()
+@_extend.hookimpl
+def dualcast_backend() -> _extend.Backend:
+    """The hook that dualcast calls, once in a process."""
+    return _backend.OpenCLBackend()

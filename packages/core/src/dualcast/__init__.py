@@ -3,6 +3,7 @@
 from dualcast import numpy as numpy
 from dualcast import random, special, testing
 from dualcast._api.adapting import adapt
+from dualcast._api.batching import vmap
 from dualcast._api.broadcast import broadcast, elementwise, explain
 from dualcast._api.compiling import checkpoint, jit
 from dualcast._api.custom_rules import custom_jvp, custom_vjp
@@ -23,7 +24,6 @@ from dualcast._api.tree_tools import (
     to_numpy,
     tree_map,
 )
-from dualcast._api.vectorize import vmap
 from dualcast._backend.registry import backends
 from dualcast._base.errors import (
     ArgumentError,

@@ -66,7 +66,7 @@ def _check(device: str, pattern: str, quick: bool) -> int:
     return 0 if report.run(cases, device) else 1
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m dualcast")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("info", help="list versions, backends and devices, and why any is unusable")
@@ -79,7 +79,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         help="only the cases with this in their name (* is a wildcard), or for this primitive",
     )
     check.add_argument("--quick", action="store_true", help="few dtypes, and small arrays")
-    args = parser.parse_args(argv)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    args = _parser().parse_args(argv)
     return _info() if args.command == "info" else _check(args.backend, args.pattern, args.quick)
 
 

@@ -50,7 +50,7 @@ def _inputs(tree: Any, what: str) -> Flat:
 class _Derivative(Wrapper):
     """What gradients and Jacobians share: their options, and the choice of arguments."""
 
-    modes: tuple[str, ...]
+    _modes: tuple[str, ...]
 
     def __init__(
         self,
@@ -62,8 +62,8 @@ class _Derivative(Wrapper):
         chunk: int | None,
     ) -> None:
         super().__init__(function, who)
-        if mode not in self.modes:
-            raise ArgumentError(f"{who} has no mode {mode!r}", f"use one of {self.modes}")
+        if mode not in self._modes:
+            raise ArgumentError(f"{who} has no mode {mode!r}", f"use one of {self._modes}")
         if chunk is not None and (not isinstance(chunk, int | np.integer) or chunk < 1):
             raise ArgumentError(f"chunk is {chunk!r}", "give a positive integer, or None")
         self._single = isinstance(argnums, int | np.integer)
@@ -102,7 +102,7 @@ class _Derivative(Wrapper):
 
 
 class _Gradient(_Derivative):
-    modes = ("reverse", "forward")
+    _modes = ("reverse", "forward")
 
     def _checked(self, result: Any) -> Any:
         if type(result) is int:  # a constant branch, such as "return 0"
@@ -180,7 +180,7 @@ class _Gradient(_Derivative):
 
 
 class _Jacobian(_Derivative):
-    modes = ("auto", "reverse", "forward")
+    _modes = ("auto", "reverse", "forward")
 
     @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -89,12 +89,15 @@ class Module(Opaque):
     is a dict by dotted name. Assigning an array to an attribute that holds a cell writes to that
     cell. Calling ``super().__init__()`` is optional. A call that raises leaves the cells as they
     were.
+
+    Attributes:
+        training: True at first. Set by :meth:`train` and :meth:`eval`, and by nothing else.
     """
 
-    #: Set by :meth:`train` and :meth:`eval`, and by nothing else.
     training = True
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """What a call of the module computes. Define it in a subclass, and call the module."""
         raise NotImplementedError(f"{type(self).__name__} must define forward(self, ...)")
 
     @portable

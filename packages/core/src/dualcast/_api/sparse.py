@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 
 class _SparseJacobian(_Derivative):
-    modes = ("auto",)
+    _modes = ("auto",)
     #: The mode and the number of colours of the latest call.
     mode: Mode | None = None
     colours: int | None = None

@@ -8,8 +8,6 @@ import os
 import sys
 import threading
 
-__all__ = ["read", "write"]
-
 _DIGEST_BYTES = hashlib.sha256().digest_size
 #: Past this size the oldest entries go. One write in so many looks.
 _MOST_BYTES, _WRITES_PER_SWEEP = 256 << 20, 128
@@ -30,6 +28,7 @@ def _checksum(key: str, code: bytes) -> bytes:
 
 
 def read(key: str) -> bytes | None:
+    """What any process wrote under this key. None if it is absent or damaged."""
     try:
         with open(os.path.join(directory(), key + _SUFFIX), "rb") as file:
             checksum, code = file.read(_DIGEST_BYTES), file.read()
@@ -39,6 +38,7 @@ def read(key: str) -> bytes | None:
 
 
 def write(key: str, code: bytes) -> None:
+    """Keep ``code`` if that is possible. The key must cover all that the code depends on."""
     folder = directory()
     # Readers see a whole entry or none, because it gets its name only when it is complete.
     draft = os.path.join(folder, f"{key}.{os.getpid()}.{threading.get_ident()}{_SUFFIX}")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._api.batching import vmap
 from dualcast._api.broadcast import broadcast
 from dualcast._api.compiling import checkpoint, jit
 from dualcast._api.derivatives import jvp, vjp
 from dualcast._api.flow import cond, scan, while_loop
-from dualcast._api.vectorize import vmap
 from dualcast._conformance import samples
 from dualcast._conformance.case import Array, Target, compare, require
 

@@ -1,8 +1,6 @@
 """A routine: kernels, matrix products and loops over them, for a backend to run in one call.
 
-An array is named by a variable. It is an argument of the routine, a cursor of a loop, or else a
-temporary: dense memory of the variable's type, which the backend provides. A temporary that only
-a loop's body uses carries nothing from one trip to the next. Offsets and strides count elements.
+What it means is in the docstring of ``dualcast.extend.routine``, which is how backends see it.
 """
 
 from __future__ import annotations
@@ -13,20 +11,6 @@ from typing import NamedTuple, TypeAlias
 from dualcast._base.types import Shape
 from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Kernel
-
-__all__ = [
-    "Address",
-    "Call",
-    "Cursor",
-    "Loop",
-    "Product",
-    "Routine",
-    "Step",
-    "Steps",
-    "addresses",
-    "walk",
-    "written",
-]
 
 
 class Address(NamedTuple):

@@ -8,7 +8,7 @@ from dualcast._numpy import (  # noqa: F401  (they register their functions)
     histograms,
     linalg,
     methods,
-    missing,
+    nan_reductions,
     operators,
     polynomials,
     products,

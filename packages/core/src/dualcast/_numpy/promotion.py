@@ -14,11 +14,11 @@ import numpy as np
 from dualcast._backend.places import Resident, placed
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import DEEPEST, too_deep
-from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, broadcast_shapes, is_inexact
+from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, is_inexact
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import stacked
-from dualcast._trace.boundary import Signature, is_weak, lower, require_traceable
+from dualcast._trace.boundary import is_weak, lower, require_traceable
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle
 
@@ -70,12 +70,6 @@ def promotion_kinds(operands: Sequence[Any]) -> tuple[Any, ...]:
 
 def result_dtype(operands: Sequence[Any]) -> DType:
     return np.result_type(*[k() if isinstance(k, type) else k for k in promotion_kinds(operands)])
-
-
-def result_signature(*operands: Any) -> Signature:
-    """The type of something that may be any of the operands, as after ``where``."""
-    shape = broadcast_shapes([getattr(x, "shape", ()) for x in operands], "promotion")
-    return Signature(shape, result_dtype(operands), all(map(is_weak, operands)))
 
 
 def checked_dtype(dtype: Any) -> DType:

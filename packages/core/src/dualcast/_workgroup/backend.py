@@ -78,7 +78,7 @@ class WorkGroupBackend(KernelBackend):
         by value as one struct that is aligned to 8 bytes.
         """
 
-    def programs(self, device: Any) -> Programs:
+    def _programs_of(self, device: Any) -> Programs:
         if device not in self._programs:
             with fork_lock:
                 from dualcast._workgroup.programs import Programs  # this loads the printer
@@ -110,7 +110,7 @@ class WorkGroupBackend(KernelBackend):
         return host
 
     def copy(self, array: Strided) -> Strided:
-        return self.programs(array.device).library("copy", type_of(array), array)
+        return self._programs_of(array.device).library("copy", type_of(array), array)
 
     def op(self, primitive: Primitive) -> Callable[..., Any] | None:
         if primitive not in _LIBRARY:
@@ -118,7 +118,7 @@ class WorkGroupBackend(KernelBackend):
 
         def function(*arrays: Strided, **params: Any) -> Strided:
             (result,) = primitive.infer([type_of(array) for array in arrays], params)
-            programs = self.programs(arrays[0].device)
+            programs = self._programs_of(arrays[0].device)
             return programs.library(primitive.name, result, *arrays, **params)
 
         return function
@@ -133,14 +133,14 @@ class WorkGroupBackend(KernelBackend):
         return self.compile_all([kernel], device)[0]
 
     def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
-        return self.programs(device).launches(kernels)
+        return self._programs_of(device).launches(kernels)
 
     def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
-        return self.programs(device).loop(routine)
+        return self._programs_of(device).loop(routine)
 
     def workers(self, device: Any) -> int:
         limits = self.limits(device)
         return limits.compute_units * (1 if limits.vector_lanes else _GROUPS_PER_UNIT)
 
     def source(self, kernel: Kernel, device: Any) -> str:
-        return self.programs(device).source(kernel)
+        return self._programs_of(device).source(kernel)

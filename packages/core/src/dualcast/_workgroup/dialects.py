@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Dialect(NamedTuple):
+    """The words of one kernel language: ``CUDA`` or ``OPENCL``."""
+
     name: str
     #: What the compiler must be told, so that arithmetic is IEEE's, as written.
     options: tuple[str, ...]

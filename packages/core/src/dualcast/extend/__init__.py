@@ -1,7 +1,6 @@
 """What a backend or a library of layers needs from core."""
 
 from dualcast._api.module import keep_beside
-from dualcast._backend import disk_cache
 from dualcast._backend.array_api import ArrayAPIBackend
 from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
@@ -11,14 +10,13 @@ from dualcast._base.scopes import fork_lock
 from dualcast._base.types import ArrayType
 from dualcast._compiler.program import compiled_op
 from dualcast._control.collectives import sum_over_processes
-from dualcast._ir import kernel, routine
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import Key, as_index
 from dualcast._trace.placement import portable
 from dualcast._trace.undoing import all_or_nothing
-from dualcast._workgroup import public as workgroup
+from dualcast.extend import disk_cache, kernel, routine, workgroup
 
 __all__ = [
     "API_VERSION",

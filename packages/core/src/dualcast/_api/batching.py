@@ -57,7 +57,7 @@ def _shared(leaf: Any) -> Any:
     return lent(leaf)
 
 
-class _Vectorized(Wrapper):
+class _Batched(Wrapper):
     def __init__(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
         super().__init__(function, "vmap")
         self._in_axes, self._out_axes = in_axes, out_axes
@@ -145,4 +145,4 @@ def vmap(f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0) -> Callable
             tree) of those, one for each argument. Keyword arguments are mapped over axis 0.
         out_axes: where the mapped axis goes in the results, in the same form.
     """
-    return _Vectorized(f, in_axes, out_axes)
+    return _Batched(f, in_axes, out_axes)

@@ -1,4 +1,4 @@
-"""What a backend for a work-group device needs: ``dualcast.extend.workgroup``."""
+"""What a backend needs for a device that runs CUDA C or OpenCL C in work-groups."""
 
 from dualcast._workgroup.backend import WorkGroupBackend
 from dualcast._workgroup.device import Geometry, Limits, Strided
