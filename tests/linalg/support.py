@@ -24,13 +24,6 @@ def with_singular_values(m, n, *values):
     return orthogonal(m, 1)[:, :k] * values @ orthogonal(n, 2)[:k]
 
 
-def differences(f, x, step=1e-6):
-    """The Jacobian by central differences, entry by entry, with the axes of ``x`` last."""
-    steps = step * np.eye(x.size).reshape(-1, *x.shape)
-    slopes = np.array([(f(x + h) - f(x - h)) / (2 * step) for h in steps])
-    return np.moveaxis(slopes, 0, -1).reshape(slopes.shape[1:] + x.shape)
-
-
 def gradients(f, x, compiled=True):
     """The gradient of ``f`` by each path, with the path's name."""
     yield "reverse", dc.grad(f)(x)

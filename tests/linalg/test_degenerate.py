@@ -8,8 +8,8 @@ from numpy.linalg import cholesky, cond, det, eigh, eigvalsh, lstsq, norm, pinv,
 from numpy.linalg import svdvals as sigma
 
 import dualcast as dc
+from gradients import finite_differences
 from linalg.support import (
-    differences,
     gradients,
     hessians,
     normal,
@@ -104,13 +104,13 @@ TWICE = ["pinv with equal singular values", "the one further column of q", "a fu
 def test_a_true_gradient_is_found(name):
     f, a = SMOOTH[name]
     for path, found in gradients(f, a):
-        np.testing.assert_allclose(found, differences(f, a), atol=1e-6, err_msg=path)
+        np.testing.assert_allclose(found, finite_differences(f, a), atol=1e-6, err_msg=path)
 
 
 @pytest.mark.parametrize("name", SMOOTH)
 def test_a_second_derivative_is_right_or_nan(name):
     f, a = SMOOTH[name]
-    expected = differences(dc.grad(f), a, 1e-5)
+    expected = finite_differences(dc.grad(f), a, 1e-5)
     for path, found in hessians(f, a):
         given = ~np.isnan(found) | (name in TWICE)
         np.testing.assert_allclose(found[given], expected[given], atol=1e-4, err_msg=path)
@@ -186,7 +186,7 @@ def test_the_other_triangle_is_never_read(upper):
     spoilt = np.where(unread if upper else unread.T, np.nan, a)
     assert dc.jit(f)(spoilt) == pytest.approx(f(a))
     for path, found in gradients(f, spoilt):
-        np.testing.assert_allclose(found, differences(f, a), atol=1e-7, err_msg=path)
+        np.testing.assert_allclose(found, finite_differences(f, a), atol=1e-7, err_msg=path)
 
 
 def test_lstsq_has_no_residuals_for_a_deficient_rank():

@@ -25,13 +25,13 @@ def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
             offset = b.binary("add", b.binary("mul", within, source.along.value), row)
             vectors.append(tile.read_run(b.offset(origin, kind.element, offset), kind, span))
         corner = b.binary("add", b.binary("mul", row, TURNED_SIDE), column)
-        for lane, line in enumerate(_transposed(b, vectors)):
+        for lane, line in enumerate(transposed(b, vectors)):
             b.store(line, b.offset(copy, kind.element, b.binary("add", corner, lane * TURNED_SIDE)))
     down, along = (Stride(number, constant(I64, number)) for number in (TURNED_SIDE, 1))
     return copy, Place(constant(I64, 0), down, along)
 
 
-def _transposed(b: Builder, vectors: list[Value]) -> list[Value]:
+def transposed(b: Builder, vectors: list[Value]) -> list[Value]:
     """Interleaving the two halves of the list, once for each bit of an index, transposes it."""
     count, half = len(vectors), len(vectors) // 2
     picks = [[start + i // 2 + i % 2 * count for i in range(count)] for start in (0, half)]

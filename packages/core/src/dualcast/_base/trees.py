@@ -104,7 +104,7 @@ def _attributes(record: Any) -> tuple[str, ...]:
     return (*fields, *others)
 
 
-def _open(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
+def one_level(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     """The keys and children of a container, or None for a leaf."""
     kind = type(tree)
     if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
@@ -127,7 +127,7 @@ def too_deep(what: str) -> ArgumentError:
 
 
 def _flatten(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
-    opened = _open(tree)
+    opened = one_level(tree)
     if opened is None:
         leaves.append(tree)
         return LEAF
@@ -174,7 +174,7 @@ def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:
     if kind is None:
         leaves.append(tree)
         return True
-    opened = _open(tree)
+    opened = one_level(tree)
     if opened is None:
         return False
     keys, children = opened[0], list(opened[1])

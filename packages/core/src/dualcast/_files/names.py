@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcast._api.module import Module
 from dualcast._base.errors import ArgumentError
-from dualcast._base.trees import _open, map_leaves
+from dualcast._base.trees import map_leaves, one_level
 from dualcast._trace.cells import State
 
 #: Far beyond any real tree, and well within what Python's recursion can read back.
@@ -48,7 +48,7 @@ def parts(node: Any, place: Place) -> list[tuple[Any, Place]] | None:
     if isinstance(node, Module | SavedModule):
         cells = node._persistent() if isinstance(node, Module) else node.items()
         return [(cell, Place((*place.path, name), True)) for name, cell in cells]
-    opened = None if node is None else _open(node)
+    opened = None if node is None else one_level(node)
     if opened is None:
         return None
     keys, children = opened
@@ -70,7 +70,7 @@ def walk(node: Any, place: Place = ROOT) -> Iterator[tuple[Place, Any]]:
 
 def is_blank(node: Any) -> bool:
     """Whether this is None or an empty container: state that has yet to be made."""
-    opened = _open(node)
+    opened = one_level(node)
     return opened is not None and not list(opened[1])
 
 

@@ -12,7 +12,7 @@ from dualcast._base.types import DType, Value, complex_dtype, is_complex
 from dualcast._lift.arithmetic import all_constant, require_finite_length
 from dualcast._lift.context import Context
 from dualcast._lift.kinds import float_storage, letter, number, value_in
-from dualcast._lift.mathlib import MathFunction
+from dualcast._lift.mathlib import MathFunction, log_to_base
 from dualcast._lift.models import CannotLift, Item, Number
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, add, select
@@ -38,10 +38,6 @@ def _growing(row: Scalar, *, circular: bool = False) -> MathFunction:
     return MathFunction(row, undefined, overflows)
 
 
-def _log(z: Value, base: Value | None = None) -> Value:
-    return s.log(z) if base is None else s.divide(s.log(z), s.log(base))
-
-
 def _log_undefined(z: Value, base: Value | None = None) -> Value:
     return s.equal(z, 0) if base is None else s.equal(z, 0) | s.equal(base, 0) | s.equal(base, 1)
 
@@ -61,7 +57,7 @@ def _rect(r: Value, phi: Value) -> Value:
 FUNCTIONS: dict[Any, MathFunction] = {
     cmath.sqrt: MathFunction(s.sqrt),
     cmath.exp: _growing(s.exp),
-    cmath.log: MathFunction(_log, _log_undefined),
+    cmath.log: MathFunction(log_to_base, _log_undefined),
     cmath.log10: MathFunction(s.log10, _log_undefined),
     cmath.sin: _growing(s.sin, circular=True),
     cmath.cos: _growing(s.cos, circular=True),

@@ -16,6 +16,7 @@ from dualcast._lift.kinds import float_storage, number, value_in
 from dualcast._lift.models import CannotLift, Item, Number
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import cast
+from dualcast._ops.special.gamma import is_pole
 from dualcast._strict.watching import watch_formula
 
 Formula = Callable[..., Value]
@@ -46,10 +47,6 @@ def _above_one(x: Value) -> Value:
     return s.less(1, s.absolute(x))
 
 
-def _is_pole(x: Value) -> Value:
-    return s.less_equal(x, 0) & s.equal(s.floor(x), x)
-
-
 def _gamma_overflows(x: Value) -> Value:
     tiny = s.less(s.absolute(cast(x, FLOAT64)), 5.562684646268003e-309)
     return _beyond(171.6243769563027)(x) | tiny
@@ -64,7 +61,7 @@ def _fmod_undefined(x: Value, y: Value) -> Value:
     return (s.isinf(x) | s.equal(y, 0)) & s.invert(s.isnan(x) | s.isnan(y))
 
 
-def _log(x: Value, base: Value | None = None) -> Value:
+def log_to_base(x: Value, base: Value | None = None) -> Value:
     return s.log(x) if base is None else s.divide(s.log(x), s.log(base))
 
 
@@ -84,7 +81,7 @@ FUNCTIONS: dict[Any, MathFunction] = {
     math.exp: MathFunction(s.exp, None, _beyond(_EXP_LIMIT)),
     math.exp2: MathFunction(s.exp2, None, lambda x: s.less_equal(1024, x) & s.isfinite(x)),
     math.expm1: MathFunction(s.expm1, None, _beyond(_EXP_LIMIT)),
-    math.log: MathFunction(_log, _log_undefined),
+    math.log: MathFunction(log_to_base, _log_undefined),
     math.log2: MathFunction(s.log2, _not_positive),
     math.log10: MathFunction(s.log10, _not_positive),
     math.log1p: MathFunction(s.log1p, lambda x: s.less_equal(x, -1)),
@@ -106,9 +103,9 @@ FUNCTIONS: dict[Any, MathFunction] = {
     math.atanh: MathFunction(s.arctanh, lambda x: s.less_equal(1, s.absolute(x))),
     math.erf: MathFunction(s.erf),
     math.erfc: MathFunction(s.erfc),
-    math.gamma: MathFunction(s.gamma, _is_pole, _gamma_overflows),
+    math.gamma: MathFunction(s.gamma, is_pole, _gamma_overflows),
     math.lgamma: MathFunction(
-        s.lgamma, lambda x: _is_pole(x) & s.isfinite(x), _beyond(2.5599833278516383e305)
+        s.lgamma, lambda x: is_pole(x) & s.isfinite(x), _beyond(2.5599833278516383e305)
     ),
     math.fabs: MathFunction(s.absolute),
     math.copysign: MathFunction(s.copysign),

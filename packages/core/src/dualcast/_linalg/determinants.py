@@ -23,7 +23,6 @@ from dualcast._linalg.matrices import (
     on_diagonal,
     product,
     summed,
-    swapped,
     undefined,
 )
 from dualcast._linalg.spectra import svd
@@ -31,7 +30,7 @@ from dualcast._linalg.systems import inv
 from dualcast._ops.chain import cast, select
 from dualcast._ops.complexes import imag, real, scaled
 from dualcast._ops.scalar import absolute, equal, isfinite, less
-from dualcast._ops.structure import broadcast_to, concat, flipped
+from dualcast._ops.structure import broadcast_to, concat, flipped, swapped
 
 
 def inverse_unless(singular: Value, a: Value) -> Value:

@@ -27,11 +27,12 @@ from dualcast._interp.batch import BatchLevel
 from dualcast._interp.stage import trace
 from dualcast._ir.graph import Graph
 from dualcast._linalg.inverses import inverse_by_entries, inverse_or_nan
-from dualcast._linalg.matrices import as_column, columns, product, swapped
+from dualcast._linalg.matrices import as_column, columns, product
 from dualcast._ops import structure as st
 from dualcast._ops.chain import add, cast, scale, select
 from dualcast._ops.higher import custom
 from dualcast._ops.scalar import equal, stop_gradient
+from dualcast._ops.structure import swapped
 from dualcast._strict.watching import mark_solved
 from dualcast._trace.levels import bind
 

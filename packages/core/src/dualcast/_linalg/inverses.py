@@ -9,9 +9,10 @@ import numpy as np
 
 from dualcast._base.types import Value
 from dualcast._linalg.determinants import inverse_unless, slogdet
-from dualcast._linalg.matrices import as_matrix, epsilon, summed, swapped
+from dualcast._linalg.matrices import as_matrix, epsilon, summed
 from dualcast._ops.chain import add, select
 from dualcast._ops.scalar import absolute, equal, less, stop_gradient
+from dualcast._ops.structure import swapped
 
 
 def _one_unless_singular(sensitivity: Value) -> Value:

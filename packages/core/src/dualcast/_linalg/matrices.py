@@ -16,20 +16,16 @@ from dualcast._ops.scalar import equal, less
 from dualcast._ops.structure import (
     broadcast_to,
     iota,
-    move_axis,
     reshape_to,
     slice_axis,
     sum_,
+    swapped,
 )
 from dualcast._trace.pairs import flat_parts, partwise
 
 
 def epsilon(x: Value) -> float:
     return float(np.finfo(x.dtype).eps)
-
-
-def swapped(x: Value) -> Value:
-    return move_axis(x, len(x.shape) - 1, len(x.shape) - 2)
 
 
 def adjoint(x: Value) -> Value:

@@ -3,12 +3,8 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import itertools
-import sys
 from collections.abc import Callable, Mapping, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,13 +33,16 @@ _TABLES: set[Any] = {
     *(np.tri, np.logspace, np.geomspace, np.indices, np.fromfunction, np.fromiter, np.vander),
     *(np.bartlett, np.blackman, np.hamming, np.hanning, np.kaiser),
 }
-_OWN_MODULES = ("dualcast.numpy.linalg", "dualcast.numpy.fft")
-#: These are NumPy's modules but for the functions that ``series.py`` has.
-_FAMILIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
-_WIDENED_MODULES = ("numpy.polynomial", *[f"numpy.polynomial.{name}" for name in _FAMILIES])
 
 
-def _widened(function: Callable[..., Any]) -> Callable[..., Any]:
+def needs_widening(value: Any) -> bool:
+    """Whether one of NumPy's objects is a function that :func:`widened` improves on."""
+    if not callable(value) or isinstance(value, np.ufunc):
+        return False
+    return any(value in table for table in (FUNCTIONS, BY_VALUE, CREATORS, _TABLES))
+
+
+def widened(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not devices_may_appear() and "device" not in kwargs and "like" not in kwargs:
@@ -157,20 +156,6 @@ def _is_new_array(function: Any, result: Any, arguments: tuple[Any, ...]) -> boo
     return not any(x is result or np.may_share_memory(result, x) for x in sources)
 
 
-def lookup(module: str, name: str) -> Any:
-    """What ``dualcast.<module>.<name>`` is, for ``module`` ``numpy`` or one inside it."""
-    if f"{module}.{name}" in _WIDENED_MODULES or f"dualcast.{module}.{name}" in _OWN_MODULES:
-        return importlib.import_module(f"dualcast.{module}.{name}")
-    value = getattr(importlib.import_module(module), name)
-    if not callable(value) or isinstance(value, np.ufunc):
-        return value
-    if not any(value in table for table in (FUNCTIONS, BY_VALUE, CREATORS, _TABLES)):
-        return value
-    wrapper = _widened(value)
-    wrapper.__module__, wrapper.__qualname__ = f"dualcast.{module}", name  # for pickle
-    return wrapper
-
-
 class Joiner:
     """``r_`` or ``c_``, which also take traced values."""
 
@@ -181,27 +166,3 @@ class Joiner:
     def __getitem__(self, key: Any) -> Any:
         items = key if isinstance(key, tuple) else (key,)
         return joined_by(self.__wrapped__, items) if holds_traced(items) else self.__wrapped__[key]
-
-
-class Submodules:
-    """Makes ``import dualcast.numpy.random`` give ``numpy.random``, and likewise the others."""
-
-    def find_spec(self, fullname: str, path: Any, target: Any = None) -> ModuleSpec | None:
-        if not fullname.startswith("dualcast.numpy.") or fullname in _OWN_MODULES:
-            return None
-        found = importlib.util.find_spec(fullname.removeprefix("dualcast."))
-        return None if found is None else ModuleSpec(fullname, self)  # type: ignore[arg-type]
-
-    def create_module(self, spec: ModuleSpec) -> None:
-        """Python's usual empty module will do."""
-
-    def exec_module(self, module: ModuleType) -> None:
-        name = module.__name__
-        theirs = importlib.import_module(name.removeprefix("dualcast."))
-        if theirs.__name__ not in _WIDENED_MODULES:
-            sys.modules[name] = theirs
-            return
-        importlib.import_module("dualcast._numpy.series")
-        names = vars(module)
-        names |= {"__all__": theirs.__all__, "__doc__": theirs.__doc__, "__path__": []}
-        names["__getattr__"] = lambda key: names.setdefault(key, lookup(theirs.__name__, key))

@@ -16,10 +16,10 @@ from dualcast._ops.structure import (
     Batched,
     aligned,
     kept,
-    move_axis,
     reshape_to,
     shifted,
     sum_,
+    swapped,
     unbroadcast,
     without,
 )
@@ -112,8 +112,8 @@ class Matmul(Op):
 
         def pullback(cts: Sequence[Value]) -> list[Value | None]:
             return [
-                unbroadcast(self(cts[0], _swapped(b)), a.shape) if active[0] else None,
-                unbroadcast(self(_swapped(a), cts[0]), b.shape) if active[1] else None,
+                unbroadcast(self(cts[0], swapped(b)), a.shape) if active[0] else None,
+                unbroadcast(self(swapped(a), cts[0]), b.shape) if active[1] else None,
             ]
 
         return bind(self, primals, params), [True], pullback
@@ -125,7 +125,7 @@ class Matmul(Op):
             rows = self(reshape_to(a, (a.shape[0] * a.shape[1], a.shape[2])), b)
             return [reshape_to(rows, (*a.shape[:2], b.shape[1]))], [True]
         if not batched[0] and len(a.shape) == 2 and b.shape[2:] == (1,):
-            rows = self(reshape_to(b, b.shape[:2]), _swapped(a))
+            rows = self(reshape_to(b, b.shape[:2]), swapped(a))
             return [reshape_to(rows, (*rows.shape, 1))], [True]
         return [self(*aligned(args, batched))], [True]
 
@@ -136,11 +136,6 @@ def matmul_mismatch(a: Sequence[int], b: Sequence[int]) -> ShapeError:
         "the last axis of the first must be as long as the rows of the second; transpose one "
         "with .T, or use * for an elementwise product",
     )
-
-
-def _swapped(x: Value) -> Value:
-    rank = len(x.shape)
-    return move_axis(x, rank - 1, rank - 2)
 
 
 max_ = Extreme("max")

@@ -366,6 +366,11 @@ def move_axis(x: Value, source: int, target: int) -> Value:
     return transpose(x, axes=(*axes[:target], source, *axes[target:]))
 
 
+def swapped(x: Value) -> Value:
+    """The transpose of each matrix in a stack."""
+    return move_axis(x, len(x.shape) - 1, len(x.shape) - 2)
+
+
 def slice_axis(x: Value, axis: int, item: int | range) -> Value:
     return slice_(x, key=tuple(item if a == axis else range(n) for a, n in enumerate(x.shape)))
 

@@ -6,14 +6,14 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from dualcast._base.errors import DTypeError as _DTypeError
-from dualcast._numpy import namespace as _namespace
+from dualcast.numpy import _modules
 
 __all__ = list(_numpy.fft.__all__)
 
 
 def _with_dtype(name: str) -> _Any:
     """The Array API gives these functions a ``dtype``, which NumPy's lack."""
-    function, astype = _namespace.lookup("numpy.fft", name), _namespace.lookup("numpy", "astype")
+    function, astype = _modules.lookup("numpy.fft", name), _modules.lookup("numpy", "astype")
 
     @_functools.wraps(function)
     def frequencies(n: int, d: _Any = 1.0, device: _Any = None, *, dtype: _Any = None) -> _Any:
@@ -30,9 +30,7 @@ fftfreq, rfftfreq = _with_dtype("fftfreq"), _with_dtype("rfftfreq")
 
 
 def __getattr__(name: str) -> _Any:
-    if name.startswith("__"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, _namespace.lookup("numpy.fft", name))
+    return _modules.forwarded(globals(), name)
 
 
 def __dir__() -> list[str]:

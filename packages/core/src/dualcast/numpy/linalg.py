@@ -4,15 +4,13 @@ from typing import Any as _Any
 
 import numpy as _numpy
 
-from dualcast._numpy import namespace as _namespace
+from dualcast.numpy import _modules
 
 __all__ = list(_numpy.linalg.__all__)
 
 
 def __getattr__(name: str) -> _Any:
-    if name.startswith("__"):
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return globals().setdefault(name, _namespace.lookup("numpy.linalg", name))
+    return _modules.forwarded(globals(), name)
 
 
 def __dir__() -> list[str]:

@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, zero
 from dualcast_numpy._native.products.code import Coder, Registers, Routine, number
-from dualcast_numpy._native.transposing import _transposed
+from dualcast_numpy._native.transposing import transposed
 
 #: What is contiguous in the source.
 Layout = Literal["rows", "columns", "nothing"]
@@ -68,7 +68,7 @@ def _turned(b: Coder, s: Block, source: Value, panel: Value, columns: Value, wid
         lines = b.lines(corner, s.column_stride, count, lanes)
         with b.blocks(whole, lanes) as (i, rows):
             mask = b.first_lanes(rows) if has_masks else None
-            square = _transposed(b, [b.read(b.step(line, i), mask) for line in lines])
+            square = transposed(b, [b.read(b.step(line, i), mask) for line in lines])
             place = b.step(panel, b.add(b.mul(i, width), j))
             for row, value in enumerate(square):
                 b.store(value, b.step(place, row * width))

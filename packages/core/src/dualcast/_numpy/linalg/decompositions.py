@@ -8,7 +8,7 @@ import numpy as np
 
 from dualcast._base.types import Value, is_complex
 from dualcast._linalg import factors, general, spectra
-from dualcast._linalg.matrices import adjoint, below_diagonal, swapped
+from dualcast._linalg.matrices import adjoint, below_diagonal
 from dualcast._linalg.matrices import hermitian as completed
 from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
 from dualcast._numpy.linalg.operands import matrices, named, require_matrices, result
@@ -16,6 +16,7 @@ from dualcast._numpy.promotion import truth, value_of
 from dualcast._ops.chain import select
 from dualcast._ops.complexes import imag, real
 from dualcast._ops.reductions import any_
+from dualcast._ops.structure import swapped
 from dualcast._trace.levels import known
 
 

@@ -29,7 +29,7 @@ def stirling(x: Value) -> Value:
     return horner(inverse * inverse, series[: by_width(x, 3, 8)]) * inverse
 
 
-def _is_pole(x: Value) -> Value:
+def is_pole(x: Value) -> Value:
     return s.less_equal(x, 0) & s.equal(s.floor(x), x)
 
 
@@ -70,7 +70,7 @@ def _polygamma(n: int) -> Composite:
         reflected = s.less(x, 0)
         size = float(math.factorial(n)) * _hurwitz(n, select(reflected, 1 - x, x))
         waves = math.pi ** (n + 1) * horner(_cotangent(x), _cotangent_derivative(n))
-        mirror = select(_is_pole(x), math.inf if n % 2 else math.nan, -size - waves)
+        mirror = select(is_pole(x), math.inf if n % 2 else math.nan, -size - waves)
         return select(reflected, mirror, size if n % 2 else -size)
 
     return row
@@ -85,7 +85,7 @@ def _digamma(x: Value) -> Value:
     finite = at_most(z, HUGE)
     fit = fitted(multiply_add(finite / (finite + 2), 2, -1), coefficients.DIGAMMA)
     value = s.log1p((z - high - low) * (1 / (1 + high))) + (finite - high - low) * fit / finite
-    mirror = select(_is_pole(x), math.nan, value - math.pi * _cotangent(x))
+    mirror = select(is_pole(x), math.nan, value - math.pi * _cotangent(x))
     return select(reflected, mirror, value)
 
 
@@ -120,9 +120,9 @@ def _log_beta(a: Value, b: Value) -> Value:
 
 def betaln(a: Value, b: Value) -> Value:
     """At a pole it is infinite, unless the sum is at one too. Either way it has no slope there."""
-    total, at_pole = a + b, _is_pole(a) | _is_pole(b)
-    other = select(_is_pole(a), b, a)
-    cancels = _is_pole(-other) & _is_pole(total) & s.isfinite(total) & s.less(0, other)
+    total, at_pole = a + b, is_pole(a) | is_pole(b)
+    other = select(is_pole(a), b, a)
+    cancels = is_pole(-other) & is_pole(total) & s.isfinite(total) & s.less(0, other)
     value = _log_beta(select(at_pole, 1 - total, a), select(at_pole, other, b))
     return select(at_pole, _isolated(select(cancels, value, math.inf), total), value)
 
