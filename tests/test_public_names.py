@@ -3,12 +3,17 @@
 After adding a name, run ``python tools/list_public_names.py > tests/public_names.txt``.
 """
 
+import pickle
 import pkgutil
 import subprocess
 import sys
+import traceback
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+import dualcast as dc
 
 TESTS = Path(__file__).parent
 PINNED = (TESTS / "public_names.txt").read_text().splitlines()
@@ -32,3 +37,19 @@ def test_each_has_a_docstring_and_a_public_module():
 def test_no_public_module_is_left_out(package):
     found = pkgutil.iter_modules(pkgutil.resolve_name(package).__path__)
     assert {f"{package}.{m.name}" for m in found if not m.name.startswith("_")} <= set(PINNED)
+
+
+@pytest.mark.parametrize(
+    ("name", "call"),
+    [
+        ("dualcast.ShapeError", lambda: dc.jit(np.add)(np.ones(2), np.ones(3))),
+        ("dualcast.TracingError", lambda: dc.jit(lambda x: x if x > 0 else -x)(1.0)),
+        ("numpy.linalg.LinAlgError", lambda: dc.vjp(np.linalg.inv, np.zeros((2, 2)))),
+    ],
+)
+def test_a_traceback_names_a_class_that_catches_the_error(name, call):
+    with pytest.raises(pkgutil.resolve_name(name)) as raised:
+        call()
+    assert traceback.format_exception_only(raised.value)[0].startswith(f"{name}: ")
+    twin = pickle.loads(pickle.dumps(raised.value))
+    assert (type(twin), str(twin)) == (raised.type, str(raised.value))

@@ -25,6 +25,7 @@ from dualcast._api.tree_tools import (
     tree_map,
 )
 from dualcast._backend.registry import backends
+from dualcast._base import publishing as _publishing
 from dualcast._base.errors import (
     ArgumentError,
     BackendError,
@@ -39,7 +40,6 @@ from dualcast._base.errors import (
     StrictError,
     TracingError,
 )
-from dualcast._base.publishing import publish as _publish
 from dualcast._files import load, save
 from dualcast._trace.cells import Parameter, State, no_commit
 from dualcast._trace.handles import DeviceArray
@@ -103,4 +103,5 @@ __all__ = [
     "while_loop",
 ]
 
-_publish(globals())
+_publishing.publish(globals())
+_publishing.rename_private_errors()
