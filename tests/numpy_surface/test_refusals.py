@@ -5,7 +5,7 @@ import pickle
 
 import numpy as np
 import pytest
-import scipy.special
+import scipy
 
 import dualcast as dc
 from numpy_surface.oracle import TRANSFORMS
@@ -44,6 +44,8 @@ DROPS = [
     (lambda x: assign(np.zeros(3), 0, x[0, 0]), "dualcast.numpy"),
     (lambda x: assign(np.zeros(3), slice(None), x[0]), "dualcast.numpy"),
     (lambda x: assign(np.zeros(3), [0, 1], x[0, :2]), "dualcast.numpy"),
+    (lambda x: assign(np.sin(X), 0, x[0]), "np.array(a)"),
+    (lambda x: np.log([x[0, 0], x[0, 1]]), "a list needs"),
     (lambda x: np.zeros(3).fill(x[0, 0]), "dualcast.numpy"),
     (lambda x: np.ma.array(X, mask=X > 1) * x, "a.filled"),
     (lambda x: np.zeros(3).dot(x[0]), "np.dot"),
@@ -61,6 +63,53 @@ def test_whatever_would_drop_a_derivative(f, fix, transform):
     error = refusal(f, dc.TracingError, TRANSFORMS[transform])
     # Without a value, stop_gradient would not help.
     assert (fix in error.fix) != (fix == "stop_gradient" and transform in ("vmap", "jit"))
+
+
+SPLINE = scipy.interpolate.CubicSpline([0, 1, 2, 3], [0.0, 1.0, 4.0, 2.0])
+#: By the name of the call that the error must give.
+IN_LIBRARIES = {
+    "scipy.linalg.cho_factor": (lambda x: scipy.linalg.cho_factor(x @ x.T), "dc.adapt"),
+    "scipy.stats.norm.logpdf": (lambda x: scipy.stats.norm.logpdf(1.0, x), "dc.adapt"),
+    "scipy.fft.rfft": (lambda x: scipy.fft.rfft(x), "np.fft"),
+    "scipy.integrate.quad": (lambda x: scipy.integrate.quad(lambda t: x[0, 0], 0, 1), "nodes"),
+    "scipy.integrate.odeint": (
+        lambda x: scipy.integrate.odeint(lambda y, t: x[0] * y, X[0], [0, 1]),
+        "dc.scan",
+    ),
+    "scipy.integrate.simpson": (lambda x: scipy.integrate.simpson(x), "dc.adapt"),
+    "scipy.interpolate.CubicSpline": (lambda x: SPLINE(x), "scalar_rule"),
+    "scipy.spatial.distance.pdist": (lambda x: scipy.spatial.distance.pdist(x), "np.linalg.norm"),
+    "scipy.ndimage.laplace": (lambda x: scipy.ndimage.laplace(x), "custom_jvp"),
+    "numpy.polynomial.Polynomial": (lambda x: np.polynomial.Polynomial([1, 2])(x), "polyval"),
+}
+
+
+@pytest.mark.parametrize("transform", ["vjp", "jit"])
+@pytest.mark.parametrize("name", IN_LIBRARIES)
+def test_a_library_that_needs_plain_arrays_is_named(name, transform):
+    f, fix = IN_LIBRARIES[name]
+    error = refusal(f, dc.TracingError, TRANSFORMS[transform])
+    assert error.cause.startswith(f"{name} takes plain arrays") and fix in error.fix
+
+
+def test_the_ways_round_a_library_work():
+    spline = dc.scalar_rule(lambda y, x: SPLINE(x, 1))(lambda x: SPLINE(x))
+    matrix = scipy.sparse.csc_array(np.diag([1.0, 2.0, 4.0]))
+
+    def solved(b):
+        x = scipy.sparse.linalg.spsolve(matrix, dc.stop_gradient(b))
+        return dc.root(lambda x, b: matrix @ x - b, x, b).sum()
+
+    for transform in (dc.grad, lambda f: dc.jit(dc.grad(f))):
+        np.testing.assert_allclose(transform(lambda x: spline(x).sum())(X), SPLINE(X, 1))
+    np.testing.assert_allclose(dc.grad(solved)(X[0]), [1, 0.5, 0.25])
+
+
+def test_a_solver_is_named_only_when_it_is_inside_the_transform():
+    error = refusal(lambda x: scipy.optimize.brentq(lambda t: t - x[0, 0], 0, 1), dc.TracingError)
+    assert "scipy.optimize.brentq" in error.cause and "dc.root" in error.fix
+    with pytest.raises(dc.TracingError, match="conversion to a Python float"):
+        scipy.optimize.brentq(dc.grad(math.sin), 0, 2)
 
 
 WITHOUT_RULE = [

@@ -190,6 +190,37 @@ def test_code_without_source_that_needs_long_jumps_and_many_constants():
     np.testing.assert_allclose(dc.grad(dc.adapt(module.f))(X), differences(module.f, X), rtol=1e-5)
 
 
+def test_a_matrix_of_integers_takes_a_traced_vector():
+    def observed(x):
+        return np.array([[1, 0, 2]]).dot(x)[0]
+
+    assert dc.grad(dc.adapt(observed))(X).tolist() == [1, 0, 2]
+
+
+@pytest.mark.parametrize("lower", [False, True])
+@pytest.mark.parametrize("unit", [1, 1 + 0.5j])
+def test_scipys_triangular_and_cholesky_solvers(lower, unit):
+    linalg = pytest.importorskip("scipy.linalg")
+    spread = np.random.default_rng(0).normal(size=(3, 3)) * unit
+
+    def solutions(x):
+        a = spread * x + 3 * np.eye(3)  # neither symmetric nor triangular: one half is unread
+        kernel = a @ a.conj().T + (np.triu(a, 1) if lower else np.tril(a, -1))
+        parts = [
+            linalg.cholesky(kernel, lower=lower),
+            linalg.cho_solve(linalg.cho_factor(kernel, lower), x, check_finite=False),
+            linalg.solve_triangular(a, a, lower=lower, unit_diagonal=True),
+            *[linalg.solve_triangular(a, x, trans, lower) for trans in (0, "T", 2)],
+        ]
+        return np.concatenate([np.ravel(part) for part in parts])
+
+    def loss(x):
+        return np.sum(np.abs(solutions(x) + 1) ** 2)
+
+    np.testing.assert_allclose(dc.jit(dc.adapt(solutions))(X), solutions(X), atol=1e-12)
+    np.testing.assert_allclose(dc.grad(dc.adapt(loss))(X), differences(loss, X), rtol=1e-6)
+
+
 def test_functions_of_scipy():
     pytest.importorskip("scipy")
     from scipy import integrate, linalg, optimize, special
@@ -203,7 +234,7 @@ def test_functions_of_scipy():
         np.testing.assert_allclose(dc.grad(dc.adapt(f))(X), differences(f, X), rtol=1e-6)
     with pytest.raises(dc.NoRuleError, match="solve with options"):
         dc.grad(dc.adapt(lambda x: linalg.solve(np.diag(x), x, assume_a="pos")[0]))(X)
-    with pytest.raises(dc.DualcastError):
-        dc.grad(dc.adapt(lambda x: linalg.solve_triangular(np.diag(x), x)[0]))(X)
+    with pytest.raises(dc.TracingError, match=r"scipy\.linalg\.expm"):
+        dc.grad(dc.adapt(lambda x: linalg.expm(np.diag(x))[0, 0]))(X)
     with pytest.raises(dc.TracingError):
         dc.grad(dc.adapt(lambda x: integrate.quad(lambda t: math.exp(t * x), 0, 1)[0]))(1.0)

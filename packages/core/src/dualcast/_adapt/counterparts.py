@@ -15,9 +15,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualcast._adapt import matrices
 from dualcast._backend.places import on_host
 from dualcast._base.types import NUMERIC
-from dualcast._control.host import no_rule
 from dualcast._lift.cmathlib import from_parts, is_from_math
 from dualcast._lift.standins import math_stand_in
 from dualcast._numpy import creating
@@ -36,8 +36,6 @@ _SERIES_MODULES = {
     f"numpy.polynomial.{name}"
     for name in ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 }
-#: SciPy's functions of matrices that mean what NumPy's do, given so many arguments and no more.
-_LIKE_NUMPY = {"solve": 2, "inv": 1, "det": 1, "norm": 2}
 #: These call the functions that they are given.
 _CALLERS: set[Any] = {
     *(map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap),
@@ -203,18 +201,12 @@ def _from_numpy(callee: Any, module: str) -> Function | None:
 
 
 def _from_scipy(callee: Any, module: str) -> Function | None:
-    if module.startswith("scipy.linalg") and callee.__name__ in _LIKE_NUMPY:
-        return functools.partial(_if_traced, functools.partial(_by_numpy, callee.__name__), callee)
+    if module.startswith("scipy.linalg") and callee.__name__ in matrices.FUNCTIONS:
+        return functools.partial(_if_traced, matrices.FUNCTIONS[callee.__name__], callee)
     if not module.startswith("scipy.special"):
         return None
     ours = getattr(importlib.import_module("dualcast.special"), callee.__name__, None)
     return ours and functools.partial(_if_traced, ours, callee)
-
-
-def _by_numpy(name: str, /, *args: Any, **kwargs: Any) -> Any:
-    if kwargs or len(args) > _LIKE_NUMPY[name]:
-        raise no_rule(f"scipy.linalg.{name} with options")
-    return getattr(np.linalg, name)(*map(creating.asarray, args[:1]), *args[1:])
 
 
 def _if_traced(ours: Function, original: Function, /, *args: Any, **kwargs: Any) -> Any:
@@ -231,9 +223,9 @@ def _array_method(method: BuiltinFunctionType) -> Function | None:
     """A plain array's methods never hand over to a traced argument, as NumPy's functions do."""
     array: Any = method.__self__
     name = method.__name__
-    if innermost.get() is None or array.dtype.kind not in "fc":
+    if innermost.get() is None or array.dtype.kind not in NUMERIC:
         return None
-    if name == "copy":  # which is made in order to be assigned to
+    if name == "copy" and array.dtype.kind in "fc":  # which is made in order to be assigned to
         return lambda order="C": create(np.copy, (array, order), {})
     if name in ("dot", "take", "clip", "searchsorted"):
         return functools.partial(_if_traced, functools.partial(getattr(np, name), array), method)

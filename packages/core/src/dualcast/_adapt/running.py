@@ -18,6 +18,7 @@ from dualcast._adapt.rewriting import SUPPORTED, Hooks, rewritten
 from dualcast._base.errors import NoRuleError
 from dualcast._base.trees import flatten
 from dualcast._control.host import no_rule
+from dualcast._numpy.dropping import library_refusal
 from dualcast._trace.handles import ArrayLike
 
 #: Code that calls nothing that needs adapting, or that takes traced values as it is.
@@ -124,7 +125,7 @@ def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     except AttributeError as error:  # it prepares an array for compiled code
         if not isinstance(error.obj, ArrayLike):
             raise
-        raise no_rule(f"SciPy's {function.__name__}") from error
+        raise library_refusal() or no_rule(f"SciPy's {function.__name__}") from None
 
 
 def _inherited(kind: type, name: str) -> Any:

@@ -63,7 +63,16 @@ def call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     except ValueError as error:
         # For ndarray[i] = t, NumPy replaces our error with one about sequences.
-        cause = error.__cause__
-        if isinstance(cause, DualcastError) and "with a sequence" in str(error):
-            raise cause.with_traceback(error.__traceback__) from None
+        if isinstance(error.__cause__, DualcastError) and "with a sequence" in str(error):
+            raise _taken_out(error) from None
         raise
+    except SystemError as error:  # compiled code, such as SciPy's brentq, ran on past our error
+        if isinstance(error.__cause__, DualcastError):
+            raise _taken_out(error) from None
+        raise
+
+
+def _taken_out(error: Any) -> BaseException:
+    """The cause, which will have ``error`` as its context, and must not form a cycle with it."""
+    cause, error.__cause__ = error.__cause__, None
+    return cause.with_traceback(error.__traceback__)

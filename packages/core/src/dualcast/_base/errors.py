@@ -8,17 +8,19 @@ import warnings
 from types import FrameType
 from typing import Any
 
-_LIBRARIES = {
-    *("dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"),
-    *("numpy", "scipy", "pandas", "contextlib"),
-}
+OWN_PACKAGES = {"dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"}
+_LIBRARIES = OWN_PACKAGES | {"numpy", "scipy", "pandas", "contextlib"}
+
+
+def package_of(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def user_frame() -> tuple[FrameType | None, int]:
     """The innermost frame that belongs to the user, and its distance from our caller."""
     frame: FrameType | None = sys._getframe(1)
     depth = 0
-    while frame and str(frame.f_globals.get("__name__")).partition(".")[0] in _LIBRARIES:
+    while frame and package_of(frame) in _LIBRARIES:
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import sys
-import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -25,6 +24,7 @@ from dualcast._base.errors import (
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
+from dualcast._numpy.dropping import library_refusal, staying_traced
 from dualcast._numpy.outputs import returned_in
 from dualcast._strict.watching import watched
 from dualcast._trace.boundary import as_result
@@ -83,46 +83,17 @@ def untraced(x: Traced, conversion: str) -> Value:
     value = x._now
     if not isinstance(value, Tracer) or value.dtype.kind not in "fc":
         return private(on_host(concrete(value)))
-    if name := _running_special_function():
-        raise TracingError(
-            f"scipy.special.{name} takes plain arrays, which would drop the derivative",
-            f"use dualcast.special.{name}"
-            if hasattr(sys.modules["dualcast.special"], name)
-            else no_rule(name).fix,
-        )
+    if refusal := library_refusal():
+        raise refusal
     try:
         concrete(value)
     except UnknownValueError as unknown:
-        fix = f"{_staying_traced(value)}; for a decision, {unknown.fix}"
+        fix = f"{staying_traced(value)}; for a decision, {unknown.fix}"
         raise UnknownValueError(unknown.cause, fix) from None
     raise TracingError(
         f"{conversion} would drop the derivative of a traced value",
-        f"{_staying_traced(value)}; use dc.scalar_rule or dc.custom_jvp for code that needs plain "
+        f"{staying_traced(value)}; use dc.scalar_rule or dc.custom_jvp for code that needs plain "
         "values, and dc.stop_gradient(t) if no derivative is wanted",
-    )
-
-
-def _running_special_function() -> str | None:
-    """The function of ``scipy.special`` that was called last, of those that are not ufuncs."""
-    special = sys.modules.get("scipy.special")
-    for frame, _ in traceback.walk_stack(None):
-        name = frame.f_code.co_name
-        inside = str(frame.f_globals.get("__name__")).startswith("scipy.special")
-        if inside and name in getattr(special, "__all__", ()):
-            return name
-    return None
-
-
-def _staying_traced(value: Value) -> str:
-    spelling = (
-        "np.dot(a, t), not a.dot(t); a.to_numpy() for pandas, a.filled(...) for a masked array"
-        if value.shape
-        else "np.sin(t), not math.sin(t) or cmath.sin(t), and t + 1j * u, not complex(t, u), "
-        "outside dc.elementwise; t.astype(d), not np.float32(t)"
-    )
-    return (
-        f"write {spelling}; 'import dualcast.numpy as np' for np.array([t, u]), np.asarray(t) and "
-        "np.zeros(n)[i] = t"
     )
 
 
