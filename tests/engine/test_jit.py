@@ -118,6 +118,31 @@ def test_globals_closures_defaults_and_slots_are_guarded(monkeypatch):
     assert f(1.0) == 24
 
 
+def test_the_data_of_scipys_objects_is_guarded():
+    scipy = pytest.importorskip("scipy")
+    spline = scipy.interpolate.CubicSpline([0, 1, 2], [0.0, 1.0, 4.0])
+    density, prior = scipy.stats.gaussian_kde([0.0, 1.0, 3.0]), scipy.stats.norm(scale=1.0)
+    series, traces = np.polynomial.Polynomial([1.0, 2.0]), []
+
+    def f(x):
+        traces.append(None)
+        return x * (spline(0.5) + density.pdf(0.5)[0] + prior.pdf(0.5) + series.deriv()(0.5))
+
+    jitted = dc.jit(f)
+    for change in (
+        lambda: None,
+        lambda: spline.c.__imul__(2),
+        lambda: density.set_bandwidth(0.3),
+        lambda: prior.kwds.update(scale=2.0),
+        lambda: series.coef.__imul__(3),
+    ):
+        change()
+        assert jitted(2.0) == pytest.approx(f(2.0))
+    traces.clear()
+    jitted(2.0)
+    assert not traces
+
+
 def test_a_changed_rule_retraces():
     @dc.custom_jvp
     def g(x):

@@ -51,7 +51,7 @@ _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 #: Libraries whose objects are data, all of which their methods may read.
-_DATA_MODULES = ("collections", "scipy.sparse")
+_DATA_MODULES = ("collections", "scipy.", "numpy.polynomial")
 #: Objects that forward attribute access to a namespace that is not their own.
 _FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
 
@@ -246,11 +246,12 @@ class Reach:
         namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(namespace, dict):
             self._attributes(name, value, namespace)
-        for base in _own_bases(kind):
+        is_data = str(kind.__module__).startswith(_DATA_MODULES)
+        for base in kind.__mro__ if is_data else _own_bases(kind):
             if "__slots__" in vars(base):
                 for key, member in vars(base).items():
                     if isinstance(member, types.MemberDescriptorType):
-                        self._add_when_named(Attribute(value, key))
+                        (self._add if is_data else self._add_when_named)(Attribute(value, key))
 
     def _attributes(self, name: str, value: Any, namespace: dict[str, Any]) -> None:
         kind = type(value)
