@@ -8,12 +8,14 @@ from typing import Any
 from dualcast._adapt import adapted, require_supported_python
 from dualcast._api.wrapper import Wrapper, call_user
 from dualcast._trace.placement import portable
+from dualcast._trace.recovery import recovering
 
 
 class _Adapted(Wrapper):
     #: The lifter models ``math`` and NumPy itself, so it reads the original.
     _lift_through = "_function"
 
+    @recovering
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return portable(call_user)(adapted(self._function), *args, **kwargs)
 

@@ -20,6 +20,7 @@ from dualcast._base.errors import (
     TracingError,
     warn_slow,
 )
+from dualcast._base.tracebacks import shorten
 from dualcast._base.types import NUMERIC, Value, type_of
 from dualcast._compiler.program import kernel_source
 from dualcast._interp.stage import trace_closed
@@ -28,6 +29,7 @@ from dualcast._lift.failures import NoResultError, take_failure, with_index
 from dualcast._trace.boundary import as_result
 from dualcast._trace.levels import Tracer, known
 from dualcast._trace.placement import portable
+from dualcast._trace.recovery import recovering
 
 Strategy: TypeAlias = Literal["auto", "fused", "sequential"]
 
@@ -46,7 +48,11 @@ def broadcast(f: Callable[..., Any], *args: Any, strategy: Strategy = "auto") ->
         strategy: ``"fused"`` compiles a pure ``f`` to one kernel, and raises if it cannot.
             ``"sequential"`` calls ``f`` in Python. ``"auto"`` fuses where it can.
     """
-    return _run(f, args, {}, _checked(strategy))
+    try:
+        return _run(f, args, {}, _checked(strategy))
+    except Exception as error:
+        shorten(error)
+        raise
 
 
 broadcast._lift_inline = True  # type: ignore[attr-defined]
@@ -63,7 +69,11 @@ class Elementwise:
         self._function, self._strategy = _callable(function), _checked(strategy)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return _run(self._function, args, kwargs, self._strategy)
+        try:
+            return _run(self._function, args, kwargs, self._strategy)
+        except Exception as error:
+            shorten(error)
+            raise
 
     def __get__(self, instance: Any, owner: type | None = None) -> Elementwise:
         if instance is None:
@@ -119,6 +129,7 @@ class Plan:
         return f"{self.strategy}: {self.reason}\n{self.source}".rstrip()
 
 
+@recovering
 def explain(f: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Plan:
     """The plan for ``broadcast(f, *args)``. It does not call ``f``."""
     function, strategy = _unwrapped(f, "auto")

@@ -12,17 +12,20 @@ from dualcast._api.arguments import Flat, flat_outputs
 from dualcast._api.derivatives import jvp, vjp
 from dualcast._backend.places import Place, at, moved_to, on_host
 from dualcast._base.errors import ArgumentError
+from dualcast._base.tracebacks import on_purpose
 from dualcast._base.types import DType, Value
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import concat, reshape_to, slice_axis
 from dualcast._trace.boundary import as_result, lower
 from dualcast._trace.cells import Frame
 from dualcast._trace.placement import place_for, portable
+from dualcast._trace.recovery import recovering
 
 Vector = np.ndarray[Any, Any]
 VectorFunction = Callable[[Any], Any]
 
 
+@recovering
 def check_grads(
     f: Callable[..., Any],
     args: Sequence[Any],
@@ -144,7 +147,8 @@ class _Checker:
             if error <= self.rtol * np.max(size, initial=0) + noise:
                 return
             attempts.append(expected)
-        raise AssertionError(
+        message = (
             f"the derivative in {name} mode differs from finite differences along a random "
             f"direction:\n  found    {found}\n  expected {attempts[0]}"
         )
+        raise on_purpose(AssertionError(message))

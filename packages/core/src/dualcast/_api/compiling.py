@@ -83,32 +83,34 @@ class _Jitted(Wrapper):
         return call(self._function, *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if self._static:
-            args = tuple(Static(x) if i in self._static else x for i, x in enumerate(args))
-            kwargs = {k: Static(x) if k in self._static else x for k, x in kwargs.items()}
-        parts: list[Any] = [is_strict.get(), *kwargs]
-        values: list[Value] = []
-        describe((*args, *kwargs.values()) if kwargs else args, parts, values)
-        key, before = tuple(parts), copy_context()
-        while True:
-            cause = _NEW_ARGUMENTS
-            try:
-                for trace in self._traces.get(key, ()):
-                    change = trace.guard.change()
-                    if change is None and (result := trace.replay(values)) is not STALE:
-                        if self._misses:
-                            self._misses = max(self._misses - 0.25, 0)
-                        return result
-                    cause = repr(change) if change else "the shape, dtype or device of a cell"
-                arguments = Template.of((args, kwargs), is_traced_argument)[0]
-                with at(place_for([*values, *arguments.static], self._function)):
-                    trace = self._trace(arguments, values, key, cause)
-                return trace.first_run(values)
-            except DrawsTakenError:  # a graph is pure, so it can run again on the next draws
-                continue
-            except BaseException as error:
-                recover(before, error)
-                raise
+        before = copy_context()
+        try:  # and not @recovering, which would be a second call
+            if self._static:
+                args = tuple(Static(x) if i in self._static else x for i, x in enumerate(args))
+                kwargs = {k: Static(x) if k in self._static else x for k, x in kwargs.items()}
+            parts: list[Any] = [is_strict.get(), *kwargs]
+            values: list[Value] = []
+            describe((*args, *kwargs.values()) if kwargs else args, parts, values)
+            key = tuple(parts)
+            while True:
+                cause = _NEW_ARGUMENTS
+                try:
+                    for trace in self._traces.get(key, ()):
+                        change = trace.guard.change()
+                        if change is None and (result := trace.replay(values)) is not STALE:
+                            if self._misses:
+                                self._misses = max(self._misses - 0.25, 0)
+                            return result
+                        cause = repr(change) if change else "the shape, dtype or device of a cell"
+                    arguments = Template.of((args, kwargs), is_traced_argument)[0]
+                    with at(place_for([*values, *arguments.static], self._function)):
+                        trace = self._trace(arguments, values, key, cause)
+                    return trace.first_run(values)
+                except DrawsTakenError:  # a graph is pure, so it can run again on the next draws
+                    continue
+        except BaseException as error:
+            recover(before, error)
+            raise
 
     def _call(self, call: tuple[Sequence[Any], dict[str, Any]]) -> Any:
         args, kwargs = call

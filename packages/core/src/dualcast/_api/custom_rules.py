@@ -39,6 +39,7 @@ from dualcast._trace.handles import Traced
 from dualcast._trace.levels import Tracer, top_level
 from dualcast._trace.pairs import width
 from dualcast._trace.placement import portable
+from dualcast._trace.recovery import recovering
 from dualcast._trace.snapshots import private
 
 
@@ -195,6 +196,7 @@ class _Declared(Wrapper):
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs)
 
+    @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves = flatten((args, kwargs))[0]
         if not any(isinstance(leaf, (Traced, State, Module)) for leaf in leaves):

@@ -340,6 +340,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     return (result, pullback, run.aux) if has_aux else (result, pullback)
 
 
+@recovering
 def hvp(f: Callable[..., Any], x: Any, v: Any) -> Any:
     """The Hessian of a scalar function at ``x`` times ``v``, without forming the Hessian."""
     return jvp(grad(f), (x,), (v,))[1]

@@ -14,6 +14,7 @@ import numpy as np
 from dualcast._api.devices import moved, placed_like
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
+from dualcast._base.tracebacks import on_purpose
 from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves, too_deep
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
@@ -98,7 +99,8 @@ class Module(Opaque):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes. Define it in a subclass, and call the module."""
-        raise NotImplementedError(f"{type(self).__name__} must define forward(self, ...)")
+        message = f"{type(self).__name__} must define forward(self, ...)"
+        raise on_purpose(NotImplementedError(message))
 
     @portable
     @all_or_nothing
@@ -176,6 +178,7 @@ class Module(Opaque):
             for key, leaf in zip(_dotted(cell.value, name), flatten(cell.value)[0])
         }
 
+    @recovering
     def load_state_dict(
         self, state_dict: Mapping[str, Any], strict: bool = True
     ) -> IncompatibleKeys:
@@ -235,6 +238,7 @@ class Module(Opaque):
             parameter.requires_grad_(flag)
         return self
 
+    @recovering
     def to(self, device: Any = None, dtype: Any = None) -> Self:
         """Move every cell to ``device``, and convert the floating-point ones to ``dtype``.
 

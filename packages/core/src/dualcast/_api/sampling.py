@@ -23,6 +23,7 @@ from dualcast._ops.chain import add, cast
 from dualcast._ops.structure import broadcast
 from dualcast._trace.boundary import as_result
 from dualcast._trace.placement import place_for
+from dualcast._trace.recovery import recovering
 
 
 def _dtype(dtype: Any, kinds: str) -> DType:
@@ -62,6 +63,7 @@ def _beside(device: str | None, *parameters: Any) -> at:
     return at(place_for(parameters) if device is None else find_place(device))
 
 
+@recovering
 def uniform(
     shape: Any = (),
     low: Any = 0.0,
@@ -77,6 +79,7 @@ def uniform(
         return as_result(low + (high - low) * _unit(streams.draw(shape), dtype), fresh=True)
 
 
+@recovering
 def normal(
     shape: Any = (),
     loc: Any = 0.0,
@@ -95,6 +98,7 @@ def normal(
         return as_result(loc + scale * cast(standard, dtype), fresh=True)
 
 
+@recovering
 def bernoulli(shape: Any = (), p: Any = 0.5, *, device: str | None = None) -> Any:
     """Booleans that are True with probability ``p``."""
     with _beside(device, p):
@@ -108,6 +112,7 @@ def bernoulli(shape: Any = (), p: Any = 0.5, *, device: str | None = None) -> An
         return as_result(scalar.less(whole, bound), fresh=True)
 
 
+@recovering
 def integers(
     shape: Any, low: Any, high: Any = None, *, dtype: Any = np.int64, device: str | None = None
 ) -> Any:

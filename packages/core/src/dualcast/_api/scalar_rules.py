@@ -36,6 +36,7 @@ from dualcast._trace.boundary import as_result, lower
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import Tracer, top_level
 from dualcast._trace.pairs import flat_parts, paired, regrouped, width
+from dualcast._trace.recovery import recovering
 
 
 def _at_precision(result: Value, values: Sequence[Value]) -> Value:
@@ -135,6 +136,7 @@ class _ScalarFunction(Wrapper):
     def _lift_call(self, call: Callable[..., Any], *args: Any) -> Any:
         return self(*args)
 
+    @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._partials):
             raise ArgumentError(

@@ -21,6 +21,7 @@ from dualcast._ir.graph import Graph
 from dualcast._sparse.recording import Recorder, Recording
 from dualcast._trace.cells import no_commit
 from dualcast._trace.levels import Tracer, innermost
+from dualcast._trace.recovery import recovering
 
 if TYPE_CHECKING:
     from dualcast._sparse.colouring import Colouring, Mode
@@ -52,6 +53,7 @@ class _SparseJacobian(_Derivative):
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_recording": None}  # primitives cannot be pickled
 
+    @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         function, inputs = self._problem(self._function, args, kwargs)
         if innermost.get() is not None or any(isinstance(x, Tracer) for x in inputs.values):

@@ -30,9 +30,11 @@ from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
 from dualcast._trace.pairs import parts
 from dualcast._trace.placement import cells_of, place_for, stored_values
+from dualcast._trace.recovery import recovering
 from dualcast._trace.snapshots import private
 
 
+@recovering
 def tree_map(f: Callable[..., Any], tree: Any, /, *trees: Any) -> Any:
     """``f`` applied to the matching leaves of trees with one structure.
 
@@ -79,6 +81,7 @@ def stop_gradient(tree: Any) -> Any:
     return map_leaves(_stopped, tree)
 
 
+@recovering
 def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """All trainable values of a tree as one new vector, and the function that puts them back.
 
@@ -98,6 +101,7 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     ends = list(itertools.accumulate([piece.shape[0] for piece in pieces], initial=0))
     spans, size = dict(zip(leaves, itertools.pairwise(ends))), ends[-1]
 
+    @recovering
     def rebuild(v: Any) -> Any:
         vector = value_of(v)
         if vector.shape != (size,):
@@ -131,6 +135,7 @@ def _real_leaf(z: Value) -> Value:
     return real
 
 
+@recovering
 def to_device(tree: Any, device: str) -> Any:
     """A copy of a tree with its arrays and cells on a device, such as "numpy" or "name:1"."""
     find_place(device)

@@ -11,8 +11,10 @@ from dualcast._files.filling import filled
 from dualcast._files.names import with_state_dicts
 from dualcast._trace.cells import commit_lock
 from dualcast._trace.levels import innermost
+from dualcast._trace.recovery import recovering
 
 
+@recovering
 def save(path: str | os.PathLike[str], tree: Any) -> None:
     """Write a tree of modules, optimisers, cells, arrays, numbers and strings to one file.
 
@@ -25,6 +27,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     storage.write(path, tensors, metadata)
 
 
+@recovering
 def load(path: str | os.PathLike[str], into: Any = None) -> Any:
     """The tree in a file from :func:`save`, or the dict of arrays in any other safetensors file.
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._base.errors import DualcastError, ShapeError
+from dualcast._base.tracebacks import on_purpose
 from dualcast._base.types import ArrayType
 from dualcast._trace.pairs import regrouped
 
@@ -86,7 +87,7 @@ class Report:
             error = _made(site.kind, args)
             error.add_note(f"raised in a fused kernel, at {site.where}")
         error.__dict__["_kernel_failure"] = Failure(self, index, numbers[: self.elements])
-        return with_index(error, index)
+        return on_purpose(with_index(error, index))
 
     def __repr__(self) -> str:
         return " | ".join(dict.fromkeys(site.kind.__name__ for site in self.sites))

@@ -10,6 +10,7 @@ import numpy as np
 
 from dualcast._backend.places import Resident, at, here, on_host, placed
 from dualcast._base.errors import IndexingError, ShapeError, UnknownValueError
+from dualcast._base.tracebacks import shorten
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from dualcast._control.checks import Failure, require_none
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand, value_of
@@ -239,9 +240,13 @@ def _element_key(index: Any, shape: Shape) -> Key | None:
 
 def getitem(x: Traced, index: Any) -> Any:
     value = x._now
-    if (key := _element_key(index, value.shape)) is not None:
-        return as_result(slice_(value, key=key))
-    return _get_selection(x, index)
+    try:
+        if (key := _element_key(index, value.shape)) is not None:
+            return as_result(slice_(value, key=key))
+        return _get_selection(x, index)
+    except Exception as error:
+        shorten(error)
+        raise
 
 
 @placing

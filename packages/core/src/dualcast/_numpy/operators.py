@@ -11,6 +11,7 @@ import numpy as np
 from dualcast._backend.places import Place, at
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError
+from dualcast._base.tracebacks import shorten
 from dualcast._base.types import is_complex
 from dualcast._control.host import no_rule
 from dualcast._interp.tape import TapeValue
@@ -130,10 +131,14 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
             return beside_sparse(ufunc, self, other, reflected)
         operands = (other, self) if reflected else (self, other)
         try:
-            return _apply_operator(ufunc, *operands)
-        except DTypeError as refusal:
-            contents = [x.value if isinstance(x, State) else x for x in operands]
-            return dispatch.numpy_instead(refusal, ufunc, contents, {})
+            try:
+                return _apply_operator(ufunc, *operands)
+            except DTypeError as refusal:
+                contents = [x.value if isinstance(x, State) else x for x in operands]
+                return dispatch.numpy_instead(refusal, ufunc, contents, {})
+        except Exception as error:
+            shorten(error)
+            raise
 
     return method
 
@@ -177,14 +182,22 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
             result = _short_cut(row, self, None, False, False)
             if result is not None:
                 return result
-    return call_ufunc(ufunc, method, inputs, kwargs)
+    try:
+        return call_ufunc(ufunc, method, inputs, kwargs)
+    except Exception as error:
+        shorten(error)
+        raise
 
 
 def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
-    if function in CREATORS and Place.in_use:  # this array may be only the call's like=
-        with at(place_for([self])):
-            return create(function, args, kwargs, told=True)
-    return dispatch.call_numpy(function, args, kwargs)
+    try:
+        if function in CREATORS and Place.in_use:  # this array may be only the call's like=
+            with at(place_for([self])):
+                return create(function, args, kwargs, told=True)
+        return dispatch.call_numpy(function, args, kwargs)
+    except Exception as error:
+        shorten(error)
+        raise
 
 
 def _cupy_kernel(self: ArrayLike, kernel: Any, *args: Any, **kwargs: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, goes_along, here, is_uniform
 from dualcast._backend.registry import HOST, devices_may_appear, owner_of, registry
+from dualcast._base.tracebacks import shorten
 from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
@@ -98,7 +99,11 @@ def placing(function: F) -> F:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not Place.in_use:
-            return function(*args, **kwargs)
+            try:
+                return function(*args, **kwargs)
+            except Exception as error:
+                shorten(error)
+                raise
         before = copy_context()
         try:
             with at(_search((*args, *kwargs.values()))[1]):

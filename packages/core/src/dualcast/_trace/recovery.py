@@ -15,13 +15,17 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from dualcast._base.scopes import SCOPED
+from dualcast._base.tracebacks import shorten
 from dualcast._trace.cells import release_abandoned
 
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def recovering(function: F) -> F:
-    """Decorator for where users enter: however it fails, no transform is left running."""
+    """Decorator for where users enter: however it fails, no transform is left running.
+
+    The traceback is cut down to the user's frames, too.
+    """
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -36,7 +40,7 @@ def recovering(function: F) -> F:
 
 
 def recover(before: Context, error: BaseException) -> None:
-    """Go back to the context in which a call began that has now raised."""
+    """Go back to the context in which a call began that has now raised, and tidy its traceback."""
     _close_blocks(error)
     for variable in SCOPED:
         if (value := before.run(variable.get)) is not variable.get():
@@ -44,6 +48,7 @@ def recover(before: Context, error: BaseException) -> None:
     if isinstance(error, KeyboardInterrupt):  # np.errstate has the same gap
         np.seterr(**before.run(np.geterr))
     release_abandoned()
+    shorten(error)
 
 
 def _close_blocks(error: BaseException) -> None:

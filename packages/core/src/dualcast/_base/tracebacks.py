@@ -1,0 +1,143 @@
+"""Takes dualcast's own frames out of the traceback of an error that is about the user's code.
+
+Entry points call :func:`shorten` in an ``except`` block that ends in a bare ``raise``. Such a block
+costs nothing until it is entered, and a bare ``raise`` does not put its own frame back.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import os
+import re
+import sys
+from collections.abc import Sequence
+from types import FrameType, TracebackType
+from typing import TypeVar
+
+from dualcast._base.errors import OWN_PACKAGES, DualcastError, package_of
+
+E = TypeVar("E", bound=BaseException)
+
+#: What our code calls. An error in one of these is ours unless the user's code made the call.
+_HELPERS = sys.stdlib_module_names | {
+    *("numpy", "scipy", "llvmlite", "pyopencl", "pytools", "cupy", "cupyx", "cupy_backends"),
+    *("safetensors", "pluggy", "mpi4py"),
+}
+#: These modules stand in for a function that the user called, and pass its errors on.
+_RELAYS = ("dualcast._adapt.", "dualcast._lift.standins", "dualcast._numpy.namespace")
+#: These come from the user's files and settings: ``np.errstate``, or warnings that are errors.
+_EXPECTED = (DualcastError, Warning, FloatingPointError, OSError)
+_WRONG_CALL = re.compile(r"(\S+)\(\) (takes|missing|got) ")
+
+
+def on_purpose(error: E) -> E:
+    """Mark an exception that is no ``DualcastError``, and yet is no fault of ours."""
+    vars(error)["_on_purpose"] = True
+    return error
+
+
+def shorten(error: BaseException) -> None:
+    """Leave the user's frames in the traceback, unless ``error`` may be a fault in dualcast."""
+    try:
+        if os.environ.get("DUALCAST_FULL_TRACEBACKS", "") in ("", "0"):
+            _shorten(error, set())
+    except RecursionError:  # the stack has no room for this, and the error matters more
+        pass
+
+
+def _shorten(error: BaseException, seen: set[int]) -> None:
+    entries = _entries(error)
+    if id(error) in seen or not _is_expected(error, [entry.tb_frame for entry in entries]):
+        return
+    seen.add(id(error))
+    # These setters, since the user's class may be frozen.
+    object.__setattr__(error, "__traceback__", _linked(_shown(entries)))
+    object.__setattr__(error, "__context__", _context(error))
+    _clear([entry.tb_frame for entry in entries if _is_ours(entry.tb_frame)])
+    for earlier in (error.__cause__, error.__context__):
+        if earlier is not None:
+            _shorten(earlier, seen)
+
+
+def _entries(error: BaseException) -> list[TracebackType]:
+    entries, entry = [], error.__traceback__
+    while entry is not None:
+        entries.append(entry)
+        entry = entry.tb_next
+    return entries
+
+
+def _is_ours(frame: FrameType) -> bool:
+    return package_of(frame) in OWN_PACKAGES
+
+
+def _is_helper(frame: FrameType) -> bool:
+    return package_of(frame) in _HELPERS
+
+
+def _raised_by_user(frames: Sequence[FrameType]) -> bool:
+    for frame in reversed(frames):
+        if not (_is_helper(frame) or str(frame.f_globals.get("__name__")).startswith(_RELAYS)):
+            return not _is_ours(frame)
+    return False
+
+
+def _is_expected(error: BaseException, frames: Sequence[FrameType]) -> bool:
+    if isinstance(error, _EXPECTED) or "_on_purpose" in vars(error):
+        return True
+    return _raised_by_user(frames) or _is_wrong_call(error, frames)
+
+
+def _is_wrong_call(error: BaseException, frames: Sequence[FrameType]) -> bool:
+    """Whether the user's function does not take the arguments that we passed on to it."""
+    found = type(error) is TypeError and _WRONG_CALL.match(str(error))
+    if not found:
+        return False
+    held = [x for frame in filter(_is_ours, frames) for x in frame.f_locals.values() if callable(x)]
+    return any(
+        getattr(function, "__qualname__", None) == found[1]
+        and str(function.__module__).partition(".")[0] not in OWN_PACKAGES
+        for x in held
+        for function in (x, getattr(type(x), "forward", None))
+    )
+
+
+def _shown(entries: Sequence[TracebackType]) -> list[TracebackType]:
+    """All but our frames and those of the helpers that we called. SciPy's may be the user's f."""
+    shown, hidden = [], False
+    for entry in entries:
+        frame = entry.tb_frame
+        if not _is_helper(frame) or package_of(frame) == "scipy":
+            hidden = _is_ours(frame)
+        if not hidden:
+            shown.append(entry)
+    return shown
+
+
+def _linked(entries: Sequence[TracebackType]) -> TracebackType | None:
+    """A new chain, since a debugger or another thread may hold the old one."""
+    first = None
+    for entry in reversed(entries):
+        first = TracebackType(first, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return first
+
+
+def _clear(frames: Sequence[FrameType]) -> None:
+    """The user's frames still refer to these, which would keep a tape or the error alive."""
+    for frame in frames:
+        if not frame.f_code.co_flags & inspect.CO_GENERATOR:  # which clearing would close
+            with contextlib.suppress(RuntimeError):  # it is still running
+                frame.clear()
+
+
+def _context(error: BaseException) -> BaseException | None:
+    """What was being handled when ``error`` was raised, past the attempts that we gave up."""
+    earlier, seen = error.__context__, {id(error)}
+    while earlier is not None and id(earlier) not in seen:
+        frames = [entry.tb_frame for entry in _entries(earlier)]
+        if not frames or not _is_ours(frames[0]) or earlier is error.__cause__:
+            return earlier
+        seen.add(id(earlier))
+        earlier = earlier.__context__
+    return None
