@@ -56,8 +56,6 @@ REVERSE = ["grad", "vmap of grad", "jit of grad", "grad of jit", "checkpoint", "
 
 
 class Switch:
-    """Raises where it is told to. Being callable, it is no part of what a trace depends on."""
-
     def __init__(self, error):
         self.error = error
 
@@ -72,11 +70,15 @@ def in_the_function(fail):
 
 
 def in_a_jvp_rule(fail):
-    return dc.custom_jvp(np.sin, lambda xs, vs: (np.sin(xs[0]), np.cos(xs[0]) * fail(vs[0])))
+    sine = dc.custom_jvp(lambda x: np.sin(x))
+    sine.defjvp(lambda xs, vs: (np.sin(xs[0]), np.cos(xs[0]) * fail(vs[0])))
+    return sine
 
 
 def in_a_pullback(fail):
-    return dc.custom_vjp(np.sin, lambda x: (np.sin(x), lambda ct: (fail(ct) * np.cos(x),)))
+    sine = dc.custom_vjp(lambda x: np.sin(x))
+    sine.defvjp(lambda x: (np.sin(x), x), lambda x, ct: (fail(ct) * np.cos(x),))
+    return sine
 
 
 CASES = [
@@ -91,7 +93,7 @@ CASES = [
 def test_the_call_can_be_made_again(part, name, kind):
     training, fail = Training(), Switch(kind("the user's own"))
 
-    def using(sine, note=training.note):  # noqa: B008
+    def using(sine, note=training.note):
         return TRANSFORMS[name](lambda x: sine(note(x) + dc.random.uniform(())))
 
     function, start = using(part(fail)), training.state_dict()

@@ -67,6 +67,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_from_the_first_call(name):
     def calls(f, k):
@@ -80,6 +81,7 @@ def test_from_the_first_call(name):
     assert_same(found, [calls(alone, k) for k in range(THREADS)])
 
 
+@pytest.mark.filterwarnings("ignore:.*keeps retracing")  # each copy is a key
 @pytest.mark.parametrize("transform", [lambda f: f, dc.jit], ids=["eager", "jit"])
 def test_each_trains_its_own_copy(transform):
     first, step = network()[:2], transform(lambda m, o: o.step(dc.grad(loss)(m)))

@@ -20,7 +20,7 @@ from dualcast.extend import (
     fork_lock,
     routine,
 )
-from dualcast_numpy import _pool, _threads
+from dualcast_numpy import _pool, _room, _threads
 from dualcast_numpy._eager import FROM_MATH, Array, find_op
 
 if TYPE_CHECKING:
@@ -118,6 +118,9 @@ class NumpyBackend(KernelBackend):
             return []
         _threads.count()  # so that a bad setting shows at once, and not on the first large array
         with fork_lock:
-            from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
-
+            try:
+                from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
+            except (ImportError, OSError):
+                _room.require(_room.FOR_LLVM, "loading the compiler")
+                raise
             return compile_all(routines, self._target)

@@ -6,7 +6,8 @@ import ctypes
 import functools
 import hashlib
 import itertools
-from collections import OrderedDict
+import sys
+from collections import OrderedDict, defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -14,13 +15,15 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from dualcast.extend import disk_cache, fork_lock
-from dualcast_numpy import _threads
+from dualcast_numpy import _room, _threads
 from dualcast_numpy._native import runtime
 from dualcast_numpy._native.builder import Function, module
 from dualcast_numpy._native.codegen import object_code, shares, side_by_side
 
 TRIPLE: str = llvm.get_process_triple()
 _FUNCTIONS_KEPT, _MOST_MODULES = 2048, 8
+#: Several times the memory that LLVM takes for a text.
+_LEAST_BYTES, _BYTES_A_CHARACTER = 32 << 20, 128
 
 #: Guards LLVM and everything that is built once.
 lock = fork_lock
@@ -58,23 +61,31 @@ class Code(NamedTuple):
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # JITLink keeps a module's code and constants together. The older linker maps them separately,
+    # and ends the process if large arrays have left them over 2 GiB apart. Windows has only that.
+    return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
-@functools.cache
-def _machine(target: Target, effort: int, thread: int) -> Any:
-    _linker()
-    return llvm.Target.from_triple(TRIPLE).create_target_machine(
-        target.cpu, target.features, opt=effort, reloc="pic", codemodel="small"
-    )
+#: Those that no thread is using. After a Ctrl-C, a thread may still be at work with one.
+_machines: defaultdict[tuple[Target, int], list[Any]] = defaultdict(list)
 
 
-def _object_file(text: str, target: Target, effort: int, machine: Any) -> bytes:
+def _machine(target: Target, effort: int) -> Any:
+    try:
+        return _machines[target, effort].pop()
+    except IndexError:
+        return llvm.Target.from_triple(TRIPLE).create_target_machine(
+            target.cpu, target.features, opt=effort, reloc="pic", codemodel="small"
+        )
+
+
+def _object_file(text: str, target: Target, effort: int) -> bytes:
     versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
     key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     code = disk_cache.read(key)
     if code is None:
-        code = object_code(text, machine)
+        code = object_code(text, machine := _machine(target, effort))
+        _machines[target, effort].append(machine)
         disk_cache.write(key, code)
     return code
 
@@ -87,13 +98,14 @@ def link(
     ``effort`` is the code generator's optimisation level.
     """
     with lock:
-        jobs = [
-            functools.partial(
-                _object_file, module(each), target, effort, _machine(target, effort, i)
-            )
-            for i, each in enumerate(modules)
-        ]
-        libraries = map(_library, side_by_side(jobs), modules)
+        texts = [module(each) for each in modules]
+        needed = _LEAST_BYTES + _BYTES_A_CHARACTER * sum(map(len, texts))
+        _room.require(needed, "compiling")
+        _linker()
+        jobs = [functools.partial(_object_file, text, target, effort) for text in texts]
+        has_room = _room.exists(needed + _room.FOR_A_THREAD * (len(jobs) - 1))
+        codes = side_by_side(jobs) if has_room else [job() for job in jobs]
+        libraries = map(_library, codes, modules)
         return {
             name: Code(lib[name], lib) for lib, each in zip(libraries, modules) for name in each
         }

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from dualcast.extend import BackendError
+from dualcast_numpy import _room
 from dualcast_numpy._native import driver, jit, runtime
 from dualcast_numpy._native.runtime import Crew, Mailbox
 
@@ -64,11 +65,13 @@ class Team:
         if crew is None:
             # Where no more threads can be had, as at shutdown, callers work with those there are.
             with self._lock, contextlib.suppress(RuntimeError):
-                while len(self._mailboxes) < size:
+                while len(self._mailboxes) < size and _room.exists(_room.FOR_A_THREAD):
                     self._mailboxes.append(self._start_helper())
             addresses = [mailbox.ctypes.data for mailbox in self._mailboxes[:size]]
             words = [len(addresses), self._pillow, *addresses]
-            crew = self._crews[size] = np.array(words, np.uint64)
+            crew = np.array(words, np.uint64)
+            if len(addresses) == size:  # or else the next call tries again
+                self._crews[size] = crew
         return crew
 
     def _start_helper(self) -> Any:

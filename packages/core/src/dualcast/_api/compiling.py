@@ -118,7 +118,7 @@ class _Jitted(Wrapper):
 
     def _trace(self, arguments: Template, values: list[Value], key: Hashable, cause: str) -> Trace:
         roots = [self._function, UFUNC_RULES, *map(_unwrapped, arguments.static)]
-        guard = Guard(roots)
+        guard, known = Guard(roots), self._traces.get(key)
         draws = HostDraws(guard.reach)
         staged = stage_function(
             self._call,
@@ -132,9 +132,9 @@ class _Jitted(Wrapper):
         guard.forget_effects()
         trace = Trace(staged, guard, arguments)
         obstacle = _obstacle_to_reuse(staged, guard)
+        self._misses += self._traces.get(key) is known  # threads that race count as one
         if obstacle is None:
             self._keep(key, trace)
-        self._misses += 1
         if self._misses >= RETRACES_TO_WARN:
             why = obstacle or f"{cause} keeps changing"
             self._warn(

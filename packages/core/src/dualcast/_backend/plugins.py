@@ -78,5 +78,7 @@ def installed() -> Iterator[tuple[str, Backend | str]]:
     for entry in sorted(entries.values(), key=_precedence):
         try:
             yield entry.name, _backend_of(entry)
+        except MemoryError:  # no fault of the plugin's, so the next use searches again
+            raise
         except (Exception, SystemExit) as error:
             yield entry.name, reason(error)
