@@ -1,17 +1,9 @@
-"""The forms in which users hold an array. Each makes one from a clean 4 x 4 matrix."""
-
-import tempfile
-from pathlib import Path
+"""The forms in which users hold an array. Each makes one from a clean matrix."""
 
 import numpy as np
 import pytest
 
 CLEAN = np.random.default_rng(0).uniform(0.5, 2, (4, 4)) + 3 * np.eye(4)
-_folder = tempfile.TemporaryDirectory(prefix="dualcast-forms-")
-
-
-def new_path(suffix):
-    return Path(tempfile.mkdtemp(dir=_folder.name)) / f"array{suffix}"
 
 
 def unaligned(x):
@@ -29,14 +21,14 @@ def swapped(x):
 
 
 def mapped(x):
-    result = np.memmap(new_path(".bin"), x.dtype, "w+", offset=3, shape=x.shape, order="F")
+    result = np.memmap("x.bin", x.dtype, "w+", offset=3, shape=x.shape, order="F")
     result[...] = x
     return result
 
 
 def loaded(x):
-    np.save(path := new_path(".npy"), x)
-    return np.load(path, mmap_mode="r")
+    np.save("x.npy", x)
+    return np.load("x.npy", mmap_mode="r")
 
 
 def field(x, before):

@@ -62,7 +62,9 @@ def eager(rooms=(1, 14, 30, 600)):
 def compiled(rooms=(1, 9, 13, 40)):
     """The result must be allocated, and the helper threads started."""
     function = dc.jit(dc.grad(wave))
-    held = [function(X) for _ in range(6)]  # these use up what the allocators have ready
+    os.environ["DUALCAST_NUM_THREADS"] = "1"  # a thread's heap would be a reserve
+    held = [function(X) for _ in range(4)]  # these use up what the allocators have ready
+    del os.environ["DUALCAST_NUM_THREADS"]
     each_room(rooms, function)
     del held
 

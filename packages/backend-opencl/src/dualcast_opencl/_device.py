@@ -18,6 +18,7 @@ import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from dualcast.extend import BackendError, workgroup
+from dualcast_opencl._folders import pocl_cache, pyopencl_cache
 from dualcast_opencl._search import is_pocl, kind_of
 
 T = TypeVar("T")
@@ -69,6 +70,13 @@ def _vector_lanes(device: cl.Device) -> int:
 
 def _size_text(size: int) -> str:
     return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size:,} bytes"
+
+
+def _damaged(whose: str, folder: str, error: Exception) -> BackendError:
+    return BackendError(
+        f"{whose}'s own cache seems damaged, as by a build that was killed or a full disk: {error}",
+        f"delete {folder}, and start the program again",
+    )
 
 
 class _Connection:
@@ -183,7 +191,13 @@ class Device:
                 program = self._built(cl.Program(context, binary.decode(errors="replace")))
             return [cl.Kernel(program, name) for name in names]
         except cl.Error as error:
+            if is_pocl(self._device) and error.code == cl.status_code.INVALID_KERNEL_NAME:
+                raise _damaged("PoCL", pocl_cache(), error) from error
             raise self._failure("load a program", error) from error
+        except Exception as error:
+            if type(error).__module__ == "sqlite3":  # which some builds of Python cannot import
+                raise _damaged("pyopencl", pyopencl_cache(), error) from error
+            raise
 
     def _built(self, program: cl.Program) -> Any:
         with warnings.catch_warnings():

@@ -6,15 +6,29 @@ import atexit
 import contextlib
 import os
 import shutil
+import sys
 import tempfile
+
+
+def _user_caches() -> str:
+    return os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+
+
+def pocl_cache() -> str:
+    return os.environ.get("POCL_CACHE_DIR") or os.path.join(_user_caches(), "pocl")
+
+
+def pyopencl_cache() -> str:
+    if sys.platform != "linux":
+        return "the folder pytools in your cache folder"
+    return os.path.join(_user_caches(), "pytools")
 
 
 def avoid_unwritable_caches() -> None:
     """Call this before pyopencl is imported."""
-    base = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    if not _is_writable(base):
+    if not _is_writable(_user_caches()):
         os.environ.setdefault("PYOPENCL_NO_CACHE", "1")
-    if not _is_writable(os.environ.get("POCL_CACHE_DIR") or os.path.join(base, "pocl")):
+    if not _is_writable(pocl_cache()):
         with contextlib.suppress(OSError):
             os.environ["POCL_CACHE_DIR"] = folder = tempfile.mkdtemp(prefix="dualcast-pocl-")
             atexit.register(_remove, folder, os.getpid())

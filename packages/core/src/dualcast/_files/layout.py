@@ -114,7 +114,9 @@ def _literal(x: Any, what: str) -> Any:
         return x
     raise DTypeError(
         f"cannot save {what}, which is a {type(x).__name__}",
-        "keep arrays, numbers, strings, None, cells and modules, in tuples, lists, dicts and "
+        "save x.to_numpy()"
+        if hasattr(x, "to_numpy")
+        else "keep arrays, numbers, strings, None, cells and modules, in tuples, lists, dicts and "
         "dataclasses; of a NumPy generator, save rng.bit_generator.state",
     )
 
@@ -129,7 +131,9 @@ def _on_host(x: Any, place: Place) -> np.ndarray[Any, Any]:
     if hasattr(x, "mask") or dtype not in (*DTYPES.values(), np.complex128):
         raise DTypeError(
             f"cannot save {place}, which is a {type(x).__name__} of dtype {dtype}",
-            "convert it to a plain array of booleans, or of numbers up to 64 bits wide",
+            "save x.filled(...), and x.mask beside it"
+            if hasattr(x, "mask")
+            else "convert it to a plain array of booleans, or of numbers up to 64 bits wide",
         )
     # safetensors writes the memory as it lies, whatever the strides.
     return np.asarray(x, dtype, order="C")
