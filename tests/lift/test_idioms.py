@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
+import dualcast_layers as nn
 from dualcast._lift import kernel
 from lift.programs import impure
 
@@ -219,3 +220,27 @@ def test_a_choice_of_constants_leaves_a_float32_kernel_narrow():
     x = X.astype(np.float32)
     assert "convert" not in dc.explain(f, x).source
     np.testing.assert_array_equal(fused(f, x), in_python(f, x))
+
+
+def by_pattern(x):
+    match x, x > 1:
+        case float(u), np.bool_():
+            return 2 * u
+        case _:
+            return 0
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        by_pattern,
+        lambda x: 1 if isinstance(0.5 if x > 1 else x, (list, tuple, str)) else x,
+        lambda x: x * np.size(x) + np.ndim(x) + len(np.shape(x)),
+        lambda x: x * (int(x) in range(1, 10**12, 2)),
+        lambda x: nn.relu(0.5 if x > 1 else x),
+        lambda x: nn.relu(nn.relu(x) - 1),
+    ],
+)
+def test_questions_with_one_answer_for_every_element_fuse(f):
+    x = np.array([-1.5, 0.25, 1.5, 2.5])
+    np.testing.assert_array_equal(dc.broadcast(f, x, strategy="fused"), [f(v) for v in x])

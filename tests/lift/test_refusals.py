@@ -19,6 +19,14 @@ class Box:
     total = 0.0
 
 
+class Strict:
+    def __getattr__(self, name):
+        raise AttributeError(name)
+
+
+STRICT = Strict()
+
+
 def assigns_a_global(x):
     global seen
     seen = x
@@ -120,6 +128,7 @@ REFUSED = {
     "Python's bool or NumPy's": lambda x: (b := x > 2 or x < 1 or False) + b,
     "complex number as a real": lambda x: np.interp(x, [0, 1], [1j, 2j]).imag,
     "too large": lambda x: (int(x) + 2**70) % 3,
+    "Python itself may catch": lambda x: getattr(STRICT, "gain", 1) * x,
     "sorted": lambda x: sorted([x, 1])[0],
 }
 

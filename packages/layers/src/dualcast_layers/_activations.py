@@ -20,15 +20,21 @@ from dualcast_layers._options import choice, positive, require_ordered
 _WORTH_A_KERNEL = 1 << 15
 
 
+def _is_scalar(x: Any) -> bool:
+    # In a kernel, which of these types x has may depend on the element.
+    if isinstance(x, (int, float, np.generic, np.ndarray)):
+        return np.ndim(x) == 0
+    return getattr(x, "ndim", None) == 0
+
+
 def _unlisted(x: Any) -> Array:
     """A scalar as it is, so that a kernel can hold the call, and anything else as a real array."""
-    is_scalar = isinstance(x, (int, float)) or getattr(x, "ndim", None) == 0
-    return x if is_scalar else as_array(x, "an activation")
+    return x if _is_scalar(x) else as_array(x, "an activation")
 
 
 def _each_element(formula: Callable[..., Array], x: Array, *options: Any) -> Array:
     x = _unlisted(x)
-    large = not isinstance(x, (int, float)) and x.size >= _WORTH_A_KERNEL
+    large = not _is_scalar(x) and x.size >= _WORTH_A_KERNEL
     if large and dc.explain(formula, x, *options).strategy == "fused":
         return dc.broadcast(formula, x, *options)
     return formula(x, *options)

@@ -35,6 +35,7 @@ Strategy: TypeAlias = Literal["auto", "fused", "sequential"]
 
 #: From this many elements on, a Python call for each is slow enough to warn about.
 LARGE = 1000
+_MOST_WARNED = 1024
 _warned: set[tuple[Any, str, str | None]] = set()
 
 
@@ -252,6 +253,8 @@ def _warn_once(arguments: Arguments, refusal: CannotLift) -> None:
     size, function = math.prod(arguments.shape), arguments.function
     key = getattr(function, "__code__", type(function)), refusal.reason, refusal.where
     if size >= LARGE and key not in _warned:
+        if len(_warned) >= _MOST_WARNED:
+            _warned.clear()
         _warned.add(key)
         warn_slow(
             f"broadcast is calling a function {size} times in Python, because {refusal}. Make it "

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -16,7 +18,7 @@ from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import LEAF, Structure, flatten
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_complex
-from dualcast._lift import Bound, differentiable_math, reaches_transform
+from dualcast._lift import Bound, as_python, differentiable_math, reaches_transform
 from dualcast._lift.failures import with_index
 from dualcast._lift.results import result_dtype
 from dualcast._numpy.promotion import as_dtype
@@ -47,7 +49,13 @@ def _math_for(
     traced = innermost.get() is not None or any(isinstance(x, (Tracer, Traced)) for x in values)
     if not traced and not (no_kernel and reaches_transform(arguments.function, *whole)):
         return contextlib.nullcontext()
-    return differentiable_math(arguments.function, *whole)
+    return _on_traced(inspect.currentframe().f_back, arguments.function, *whole)  # type: ignore[union-attr]
+
+
+@contextlib.contextmanager
+def _on_traced(caller: FrameType | None, *roots: Any) -> Iterator[None]:
+    with differentiable_math(*roots), as_python(caller):
+        yield
 
 
 def _calls(arguments: Arguments, streams: dict[int, Iterator[Any]], shape: Shape) -> Iterator[Any]:

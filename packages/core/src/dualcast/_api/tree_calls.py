@@ -88,7 +88,7 @@ def _run_part(function: Callable[..., Any], *args: Any) -> Any:
         if staging.get() is None:
             raise
         try:
-            return lift_call(function, *args)
+            return lift_call(function, args, {})
         except CannotLift:
             raise error from None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import linecache
 import sys
 import warnings
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
@@ -16,11 +17,15 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def is_users(frame: FrameType) -> bool:
+    return package_of(frame) not in _LIBRARIES
+
+
 def user_frame() -> tuple[FrameType | None, int]:
     """The innermost frame that belongs to the user, and its distance from our caller."""
     frame: FrameType | None = sys._getframe(1)
     depth = 0
-    while frame and package_of(frame) in _LIBRARIES:
+    while frame and not is_users(frame):
         frame, depth = frame.f_back, depth + 1
     return frame, depth
 
@@ -43,9 +48,15 @@ class DualcastError(Exception):
     def __init__(self, cause: str, fix: str, where: str | None = None) -> None:
         self.cause, self.fix, self.where = cause, fix, where or user_line()
         super().__init__(f"{cause}\n  at {self.where}\n  Fix: {fix}")
+        if isinstance(self, (TracingError, NoRuleError)) and (made := refusals.get()) is not None:
+            made.append(self)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.cause, self.fix, self.where), self.__dict__
+
+
+#: Where set, it collects the errors that plain numbers would not have caused.
+refusals: ContextVar[list[DualcastError] | None] = ContextVar("refusals", default=None)
 
 
 class ArgumentError(DualcastError, ValueError):

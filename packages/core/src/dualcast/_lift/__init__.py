@@ -12,11 +12,13 @@ from dualcast._lift.failures import KernelLimitError
 from dualcast._lift.kernel import Bound, lift, lift_call
 from dualcast._lift.models import CannotLift
 from dualcast._lift.standins import differentiable_math, reaches_transform
+from dualcast._lift.unfused import as_python
 
 __all__ = [
     "Bound",
     "CannotLift",
     "KernelLimitError",
+    "as_python",
     "differentiable_math",
     "lift",
     "lift_call",

@@ -69,6 +69,8 @@ _LOGICAL = ("&", "|", "^")
 _COMPARING = {ufunc for _, ufunc in COMPARISONS.values()}
 #: A counter that moves by no more than this cannot get from INT_LIMIT to an overflow in a lifetime.
 _SMALL_STEP = 1024
+#: Of a constant. It is computed during the lift, even if no element gets there.
+_MOST_BITS = 1 << 16
 
 
 def as_operand(x: Item) -> Any:
@@ -180,10 +182,14 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         cx.fail(python, TypeError, f"'{symbol}' is not supported for Python's complex numbers")
     if python is np.True_:
         # Python compares an int with a float exactly, which float32 would not.
-        has_int = any(isinstance(x, Number) and letter(x) == "i" for x in (a, b))
+        has_int = any(letter(x) == "i" and (type(x) is Number or abs(x) > 2**24) for x in (a, b))
         dtype = _python_dtype(cx, a, b)
         dtype = FLOAT64 if has_int and dtype.kind == "f" else dtype
         a, b = _stored_as(a, dtype), _stored_as(b, dtype)
+        if has_int and dtype == FLOAT64:
+            large = [s.less_equal(2.0**53, s.absolute(x.value)) for x in (a, b)]
+            tie = large[0] & large[1] & s.equal(a.value, b.value)
+            cx.limit(tie, "a Python integer of more than 53 bits as a float, to compare it")
     (value,) = ufunc_values(cx, ufunc, [a, b])
     return number(value, python, isinstance(python, np.bool_))
 
@@ -216,7 +222,7 @@ def _refuse_ambiguous_booleans(cx: Context, *operands: Item) -> None:
 def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     function, ufunc = OPERATORS[symbol]
     if all_constant([a, b]):
-        if symbol in ("**", "<<") and type(a) is type(b) is int and b > 1 << 16:
+        if type(a) is type(b) is int and _bits(symbol, a, b) > _MOST_BITS:
             raise CannotLift("it computes with an integer that is too large for a kernel")
         return cx.folded(function, a, b)
     python = _is_pythons(a, b)
@@ -236,6 +242,12 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         x, y = value_in(a, value.dtype), value_in(b, value.dtype)
         _raise_as_python(cx, symbol, python, x, y, value)
     return number(value, python, exact)
+
+
+def _bits(symbol: str, a: int, b: int) -> int:
+    """About how many bits the result of an operator on constants has."""
+    sizes = {"**": (a.bit_length() - 1) * b, "<<": a.bit_length() + b}
+    return sizes.get(symbol, a.bit_length() + b.bit_length())
 
 
 def _real_beside_complex(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import cmath
 import collections
 import enum
@@ -30,7 +29,8 @@ from dualcast._lift.models import (
     describe,
     is_number,
 )
-from dualcast._lift.reads import cell_contents
+from dualcast._lift.reads import acting_type, cell_contents
+from dualcast._lift.sequences import SEQUENCE_METHODS
 from dualcast._ops import complexes
 from dualcast._trace.cells import State
 
@@ -46,7 +46,7 @@ STRING_METHODS = {
     name: getattr(str, name) for name in ("lower", "upper", "strip", "startswith", "endswith")
 }
 #: A named tuple that has one of these of its own does not act as a tuple.
-_TUPLE_BEHAVIOUR = {"__getitem__", "__iter__", "__len__", "__contains__", "__bool__", "__init__"}
+_TUPLE_BEHAVIOUR = {*SEQUENCE_METHODS, "__init__"}
 _CONSTANT_MODULES = (math, cmath, np)
 _LAZY_PACKAGES = ("numpy", "scipy", "dualcast")
 
@@ -64,7 +64,7 @@ class Builtin(enum.Enum):
 
 def global_variable(function: types.FunctionType, name: str) -> Any:
     value = function.__globals__.get(name, MISSING)
-    return vars(builtins).get(name, MISSING) if value is MISSING else value
+    return function.__builtins__.get(name, MISSING) if value is MISSING else value
 
 
 def free_variable(function: types.FunctionType, name: str) -> Any:
@@ -113,7 +113,7 @@ def _field(instance: Any, name: str) -> Any:
 def holds(item: Item, kinds: type | tuple[type, ...]) -> bool:
     """Whether an item is an outside object of one of these very types."""
     kinds = kinds if isinstance(kinds, tuple) else (kinds,)
-    return isinstance(item, Outside) and type(item.object) in kinds
+    return isinstance(item, Outside) and acting_type(item.object) in kinds
 
 
 def attribute(cx: Context, item: Item, name: str) -> Item:
@@ -129,6 +129,8 @@ def find_attribute(cx: Context, item: Item, name: str) -> Item:
             return getattr(item, name, MISSING)
         return cx.reads.read(cx.reads.opened(item), _module_attribute, name)
     if isinstance(item, type):
+        if _is_intercepted(type(item), name):
+            return MISSING
         found = cx.reads.read(cx.reads.opened(item), _class_attribute, name)
         return _bound(cx, found, None, item)
     if isinstance(item, Dict) or holds(item, DICTS):
@@ -150,6 +152,16 @@ def find_attribute(cx: Context, item: Item, name: str) -> Item:
             return Method(STRING_METHODS[name], item)
         return Method(Builtin.FORMAT, item) if name == "format" else MISSING
     return _number_attribute(cx, item, name) if is_number(item) else MISSING
+
+
+def _is_intercepted(metaclass: type, name: str) -> bool:
+    """Whether a metaclass has its say on an attribute before the class does."""
+    plain = metaclass.__getattribute__ is type.__getattribute__
+    return not plain or _takes_precedence(_class_attribute(metaclass, name))
+
+
+def _takes_precedence(descriptor: Any) -> bool:
+    return hasattr(type(descriptor), "__set__") or hasattr(type(descriptor), "__delete__")
 
 
 def is_named_tuple(kind: Item) -> bool:
@@ -207,14 +219,14 @@ def _instance_attribute(cx: Context, item: Outside, name: str) -> Item:
         return contents if name == "value" else find_attribute(cx, contents, name)
     if kind is np.finfo and name in ("eps", "tiny", "smallest_normal", "max", "min", "resolution"):
         return getattr(cx.reads.fix(item), name)
-    if issubclass(kind, enum.Enum) and name in ("name", "value"):
-        return read(item, own_attribute, f"_{name}_")
     inherited = read(item, type_attribute, name)
+    if name in ("name", "value") and getattr(inherited, "object", None) is vars(enum.Enum)[name]:
+        return read(item, own_attribute, f"_{name}_")
     if holds(inherited, property):
         return Call(read(inherited, getattr, "fget"), (item,))
     if holds(inherited, _FIELD_TYPES):
         return read(item, _field, name)
-    if isinstance(inherited, Outside) and hasattr(type(inherited.object), "__set__"):
+    if isinstance(inherited, Outside) and _takes_precedence(inherited.object):
         return MISSING
     own = read(item, own_attribute, name)
     if own is not MISSING:

@@ -73,6 +73,8 @@ def _call_function(machine: Machine, state: State, call: Call) -> Item:
     cx, function = machine.cx, call.function
     if function.object is prelude.fold:
         return _fold(machine, state, call)
+    if function.object in library.INTRINSICS:
+        return library.INTRINSICS[function.object](cx, *call.args)
     package = str(function.object.__globals__.get("__name__")).partition(".")[0]
     # functools.wraps copies the marks, so they count only on the library's own code.
     mark = cx.reads.read(function, _mark) if package == "dualcast" and function.register else None

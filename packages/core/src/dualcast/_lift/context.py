@@ -13,9 +13,9 @@ import numpy as np
 from dualcast._base.errors import DualcastError, describe_line
 from dualcast._base.types import DType, Value
 from dualcast._lift.bounds import Bounds, Interval
-from dualcast._lift.failures import KernelLimitError, Site
+from dualcast._lift.failures import KernelLimitError, Site, TooLateError
 from dualcast._lift.level import KernelLevel
-from dualcast._lift.models import Item
+from dualcast._lift.models import CannotLift, Item
 from dualcast._lift.paths import ALWAYS, NEVER, Path, Paths
 from dualcast._lift.reads import Reads
 from dualcast._ops.chain import select
@@ -25,6 +25,8 @@ from dualcast._strict.watching import lines_from
 #: The type of a site's number. Zero means that nothing failed.
 CODE = np.int32
 _LOOK_BACK = 32
+#: With no ``try`` in sight: by ``getattr``, on the way to ``__getattr__``, and by iterators.
+_CAUGHT_BY_PYTHON = AttributeError, StopIteration
 
 
 class PathEnded(Exception):
@@ -109,6 +111,8 @@ class Context:
         #: clock such as ``t += 0.1`` must keep its bits, or its loop could take another trip.
         self.precision: DType = np.promote_types(float_dtype, np.float32)
         self.double: DType = np.promote_types(float_dtype, np.float64)
+        #: Whether the code is called from a function that has a ``try`` or a ``with``.
+        self.handled = False
         self.path = ALWAYS
         #: Their ``args`` are still models.
         self.sites: list[Site] = []
@@ -138,6 +142,10 @@ class Context:
 
     def fail(self, condition: Value, kind: type[BaseException], *args: Item) -> None:
         """Raise ``kind(*args)`` for the elements on this path where the condition holds."""
+        if issubclass(kind, _CAUGHT_BY_PYTHON):
+            raise CannotLift(f"it raises {kind.__name__}, which Python itself may catch")
+        if self.handled and kind is not KernelLimitError:
+            kind, args = TooLateError, (kind.__name__,)
         code = CODE(len(self.sites) + 1)
         if self.possible(condition) and self.scope.record(self.path, condition, code):
             self.sites.append(Site(kind, args, self.where() or "an unknown line"))

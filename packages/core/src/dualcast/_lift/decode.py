@@ -70,6 +70,8 @@ _RENAMED = {
     "RETURN_VALUE": "leave",
     "YIELD_VALUE": "produce",
     "RAISE_VARARGS": "throw",
+    "MATCH_CLASS": "match_class",
+    "MATCH_SEQUENCE": "match_sequence",
     "SET_FUNCTION_ATTRIBUTE": "set_function_part",
 }
 _UNARY = {
@@ -80,6 +82,7 @@ _UNARY = {
 }
 _FIXED: dict[str, list[tuple[str, Any]]] = {
     "BINARY_SLICE": [("build_slice", 2), ("subscript", None)],
+    "GET_LEN": [("null", None), ("constant", len), ("copy", 3), ("call", 1)],
     "INTRINSIC_LIST_TO_TUPLE": [("list_to_tuple", None)],
     "LOAD_ASSERTION_ERROR": [("constant", AssertionError)],
     "RETURN_GENERATOR": [("constant", None)],  # what a generator's first resumption sends
@@ -257,7 +260,9 @@ class Program:
         raises: dict[int, int | None] = {}
         for i in reversed(range(self.end)):
             reached = {raises.get(after) for after in self.successors(i)}
-            only = reached.pop() if len(reached) == 1 else None
+            # A generator may never be resumed.
+            certain = len(reached) == 1 and self.instructions[i].op != "produce"
+            only = reached.pop() if certain else None
             raises[i] = i if self.instructions[i].op == "throw" else only
         goal = raises[index]
         return [row for i, row in enumerate(self.instructions) if goal and raises[i] == goal]

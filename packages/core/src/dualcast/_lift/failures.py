@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._base.errors import DualcastError, ShapeError
+from dualcast._base.errors import DualcastError, ShapeError, TracingError
 from dualcast._base.tracebacks import on_purpose
 from dualcast._base.types import ArrayType
 from dualcast._trace.pairs import regrouped
@@ -20,6 +20,10 @@ class KernelLimitError(DualcastError, ArithmeticError):
 
 class NoResultError(ShapeError):
     """The function returns None for one element, and numbers on its other paths."""
+
+
+class TooLateError(TracingError):
+    """An element raises once the function has been traced, and its handlers are gone."""
 
 
 class Detail(NamedTuple):
@@ -83,6 +87,9 @@ class Report:
         elif site.kind is NoResultError:
             fix = "return a number on every path, and do not fall off the end"
             error = NoResultError("the broadcast function returned None", fix, site.where)
+        elif site.kind is TooLateError:
+            cause = f"an element raises {args[0]}, which no try or with can handle once traced"
+            error = TooLateError(cause, "test for that case with an if, and remove the handler")
         else:
             error = _made(site.kind, args)
             error.add_note(f"raised in a fused kernel, at {site.where}")

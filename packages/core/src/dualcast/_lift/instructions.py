@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast._base.types import Value
-from dualcast._lift import attributes, library, objects, prelude, sequences
+from dualcast._lift import attributes, classes, library, objects, prelude, sequences
 from dualcast._lift.decode import Instruction
 from dualcast._lift.kinds import number
 from dualcast._lift.models import (
@@ -27,6 +27,7 @@ from dualcast._lift.models import (
     Item,
     List,
     OuterCell,
+    Outside,
     Raisable,
     Slice,
     describe,
@@ -49,6 +50,7 @@ _EFFECTS = {
     "DELETE_ATTR": "it deletes an attribute",
     "DELETE_SUBSCR": "it deletes an item",
 }
+_MATCH_THEMSELVES = bool, int, float, str, tuple, list
 _FUNCTION_PARTS = {1: "defaults", 2: "keyword_defaults", 8: "cells"}
 _CONVERSIONS = {"s": str, "r": repr, "a": ascii}
 
@@ -140,7 +142,9 @@ class Block:
     def constant(self, value: Any) -> None:
         if isinstance(value, slice):
             value = Slice((value.start, value.stop, value.step))
-        self.stack.append(tuple(value) if isinstance(value, frozenset) else value)
+        if isinstance(value, frozenset):  # which can only be searched or looped over
+            value = Dict(tuple(value), (None,) * len(value))
+        self.stack.append(value)
 
     def null(self, _: None) -> None:
         self.stack.append(NULL)
@@ -243,6 +247,20 @@ class Block:
     def contains(self, negated: int) -> Next:
         item, container = self.state.pop(2)
         return self._push(objects.contains(self.cx, container, item, bool(negated)))
+
+    def match_class(self, count: int) -> None:
+        subject, kind, names = self.state.pop(3)
+        if names or count > (kind in _MATCH_THEMSELVES) or not isinstance(kind, type):
+            raise CannotLift("it matches the attributes of a class")
+        matches = classes.is_instance(self.cx, subject, kind)
+        self.stack.append((subject,) * count if matches else None)
+
+    def match_sequence(self, _: None) -> None:
+        subject = self.stack[-1]
+        matches = classes.is_instance(self.cx, subject, (tuple, list, range))
+        if isinstance(subject, Outside) and not matches:
+            raise CannotLift(f"it matches {describe(subject)} with a sequence")
+        self.stack.append(matches)
 
     # Containers and strings
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.failures import Report
 from dualcast._lift.kinds import value_of
 from dualcast._lift.level import KernelLevel
-from dualcast._lift.machine import Machine
+from dualcast._lift.machine import UNEXPECTED, Machine
 from dualcast._lift.models import Call, CannotLift, Number
 from dualcast._lift.paths import ALWAYS
 from dualcast._lift.reads import Reads, Step, replay_reads
@@ -146,7 +146,8 @@ def _lift(
     except MergedTooMuch:
         return _lift(root, dtypes, names, True)
     except RecursionError:
-        return Lifting(reads.steps, CannotLift("its calls or branches nest too deeply")), False
+        refused = CannotLift("its calls or branches nest too deeply", _definition(root[0]))
+        return Lifting(reads.steps, refused), False
     except CannotLift as refusal:
         # A copy, since the traceback holds the user's objects.
         copy = CannotLift(refusal.reason, refusal.where or _definition(root[0]))
@@ -171,7 +172,7 @@ def _build(
     call = Call(function, tuple(args[:count]), dict(zip(names, args[count:])))
     try:
         outcomes = Machine(cx).call(State(ALWAYS, 0, [], [], {}), call)
-    except TypeError as error:
+    except UNEXPECTED as error:
         raise CannotLift(f"it cannot be traced: {error}") from error
     # A missing result is reported at the function's definition.
     code = getattr(cx.reads.root.object[0], "__code__", None)
@@ -202,15 +203,21 @@ def _build(
     return Kernel(graph, tables, origins, structure, report, tuple(map(type_of, outs)))
 
 
-def lift_call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+def lift_call(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], handled: bool = False
+) -> Any:
     """Call a scalar function by lifting it, so that its branches and ``math`` work on any handles.
 
     Nothing is cached. Raises :class:`CannotLift`.
+
+    Args:
+        handled: the caller may mean to catch what it raises, which will be too late for that.
     """
 
     def attempt(careful: bool) -> Any:
         level = KernelLevel()  # never entered: the call gets a level of its own
         cx = Context(level, Reads(None, None), foreign.precision_of(args, kwargs), careful)
+        cx.handled = handled
         with np.errstate(all="ignore"):
             return foreign.Visit(Machine(cx), {}).call(function, *args, **kwargs)
 

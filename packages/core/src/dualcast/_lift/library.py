@@ -15,10 +15,19 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast._base.types import INDEX, NUMERIC
-from dualcast._lift import arithmetic, attributes, cmathlib, mathlib, objects, prelude, sequences
+from dualcast._lift import (
+    arithmetic,
+    attributes,
+    classes,
+    cmathlib,
+    mathlib,
+    objects,
+    prelude,
+    sequences,
+)
 from dualcast._lift.arithmetic import all_constant
 from dualcast._lift.attributes import Builtin
-from dualcast._lift.context import Context
+from dualcast._lift.context import Context, PathEnded
 from dualcast._lift.kinds import is_python, kind_of, letter, number, python_flag, value_in
 from dualcast._lift.level import literal
 from dualcast._lift.models import (
@@ -34,8 +43,10 @@ from dualcast._lift.models import (
     Raisable,
     Range,
     Record,
+    Row,
     Super,
     Ticket,
+    View,
     Zipped,
     describe,
     is_number,
@@ -52,6 +63,7 @@ if TYPE_CHECKING:
 
 #: No loop counts this far in a lifetime.
 _ENDLESS = 2**61
+_MOST_FACTORS = 10_000
 
 
 def all_items(machine: Machine, state: State, iterable: Item) -> tuple[Item, ...]:
@@ -71,9 +83,14 @@ def as_sequence(machine: Machine, state: State, iterable: Item) -> Item:
     for cell in state.cells_behind([source]):
         cell.frozen = True
     sites = len(machine.cx.sites)
-    items = all_items(machine, state, source)
-    if len(machine.cx.sites) > sites:
+    try:
+        items = all_items(machine, state, source)
+    except PathEnded:
+        items = None
+    if items is None or len(machine.cx.sites) > sites:
         raise CannotLift("it loops over a generator that may raise")
+    if not all(cell.frozen for cell in state.cells_behind(items)):
+        raise CannotLift("it loops over a generator of closures that share its variables")
     return items
 
 
@@ -229,16 +246,19 @@ def _super(cx: Context, after: Item, instance: Item, /) -> Super:
     return Super(after, instance)
 
 
-def _type(cx: Context, item: Item, /) -> type:
-    return objects.python_type(cx, item)
-
-
 def _finfo(cx: Context, kind: Item, /) -> Item:
     return cx.reads.pinned(
         np.finfo(
             kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, _number(cx, kind)).dtype
         )
     )
+
+
+def _shape(cx: Context, item: Item, /) -> Item:
+    item = sequences.unboxed(cx, item)
+    if not is_number(item) and not isinstance(item, Row):
+        raise CannotLift(f"it asks for the shape of {describe(item)}")
+    return item.shape if isinstance(item, Row) else ()
 
 
 def _record(cx: Context, kind: Item, items: Item, /) -> Record:
@@ -267,19 +287,22 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     getattr: _getattr,
     hasattr: _hasattr,
     int: _whole(int, s.trunc),
-    isinstance: objects.is_instance,
+    isinstance: classes.is_instance,
     len: _len,
     range: _range,
     round: _round,
     str: lambda cx, x, /: objects.text(str, [x]),
     repr: lambda cx, x, /: objects.text(repr, [x]),
     super: _super,
-    type: _type,
+    type: classes.python_type,
     tuple.__new__: _record,
     math.floor: _whole(math.floor, s.floor),
     math.ceil: _whole(math.ceil, s.ceil),
     math.trunc: _whole(math.trunc, s.trunc),
     np.finfo: _finfo,
+    np.ndim: lambda cx, x, /: len(_shape(cx, x)),
+    np.shape: _shape,
+    np.size: lambda cx, x, /: math.prod(_shape(cx, x)),
     operator.index: _index,
     operator.getitem: objects.subscript,
     Builtin.ASTYPE: _convert,
@@ -292,6 +315,12 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     **{f: _operator(objects.binary, name) for name, (f, _) in arithmetic.OPERATORS.items()},
     **{f: _operator(objects.compare, name) for name, (f, _) in arithmetic.COMPARISONS.items()},
     **{f: _operator(objects.unary, name) for name, (f, _) in arithmetic.UNARY.items()},
+}
+
+INTRINSICS: dict[Any, Callable[..., Item]] = {
+    prelude.same_item: objects.same_item,
+    prelude.same_key: objects.same_key,
+    prelude.view: lambda cx, contents: View(contents),
 }
 
 #: The functions that the prelude has in Python.
@@ -341,6 +370,8 @@ def _zip(machine: Machine, state: State, *iterables: Item, strict: Item = False)
 
 
 def _reversed(machine: Machine, state: State, sequence: Item, /) -> Item:
+    if isinstance(sequence, View):
+        sequence = as_sequence(machine, state, sequence)
     sequence = sequences.unboxed(machine.cx, sequence)
     if not sequences.is_sequence(sequence):
         raise CannotLift(f"it reverses {describe(sequence)}")
@@ -365,11 +396,7 @@ def call_builtin(machine: Machine, state: State, call: Call) -> Item:
     cx, (function, args, kwargs) = machine.cx, call
     if not callable(function) and not isinstance(function, Builtin):
         raise CannotLift(f"it calls {describe(function)}")
-    if (
-        getattr(function, "__self__", None) in (math, cmath)
-        and _are_constant_numbers(args)
-        and not kwargs
-    ):
+    if cmathlib.is_from_math(function) and _are_small_constants(function, args) and not kwargs:
         return cx.folded(function, *args)
     if function in _HANDLERS:
         return _HANDLERS[function](cx, *args, **kwargs)
@@ -388,8 +415,12 @@ def call_builtin(machine: Machine, state: State, call: Call) -> Item:
     raise CannotLift(f"it calls {_name_of(function)}, which has effects or is not modelled")
 
 
-def _are_constant_numbers(args: tuple[Item, ...]) -> bool:
-    return all(map(is_number, args)) and all_constant(args)
+def _are_small_constants(function: Any, args: tuple[Item, ...]) -> bool:
+    if not all(map(is_number, args)) or not all_constant(args):
+        return False
+    # The last argument counts the factors. No element may get to a product that takes hours.
+    counts = function in (math.factorial, math.comb, math.perm)
+    return not (counts and args and args[-1] > _MOST_FACTORS)
 
 
 def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item:

@@ -19,8 +19,10 @@ from dualcast._lift.instructions import Block
 from dualcast._lift.models import Call, CannotLift, Item, Outside
 from dualcast._lift.states import Frame, State, merged
 
-_DEEPEST_CALL = 40
+_DEEPEST_CALL = 64
 _MOST_BLOCKS = 50_000
+#: What an operation on models raises if Python's would, or if it is given what it never expected.
+UNEXPECTED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, DualcastError
 _LIBRARIES = sys.stdlib_module_names | {"dualcast", "numpy", "scipy"}
 
 
@@ -100,7 +102,7 @@ class Machine:
             raise CannotLift("it recurses too deeply, or to a depth that depends on the element")
         try:
             return merged(self.cx, self.run(frame, start, Loop(-1, program.end - 1)))
-        except (TypeError, DualcastError) as error:
+        except UNEXPECTED as error:
             # Python would most likely raise too, and the sequential strategy will show how.
             cause = error.cause if isinstance(error, DualcastError) else str(error)
             raise CannotLift(f"it cannot be traced: {cause}") from error

@@ -19,6 +19,8 @@ from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Value
 
 #: A constant or a model.
 Item: TypeAlias = Any
+#: ``t = t, t`` costs Python nothing, and doubles all that the lifter does with ``t``.
+_MOST_PARTS = 20_000
 
 
 class CannotLift(Exception):
@@ -138,6 +140,20 @@ class Dict(Compound):
 
 
 @dataclass(frozen=True, eq=False)
+class View(Compound):
+    """A dict's keys, as the dict itself, or its values or items, as a tuple."""
+
+    contents: Item
+
+
+@dataclass(frozen=True, eq=False)
+class Union(Compound):
+    """``int | float``, which only ``isinstance`` takes."""
+
+    options: tuple[Item, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Row(Compound):
     """A table with its first axes indexed, by int64 numbers that are in range."""
 
@@ -254,13 +270,20 @@ def _children(item: Item) -> tuple[Item, ...] | None:
     return None
 
 
+def _parts(item: Item) -> Iterator[tuple[Item, tuple[Item, ...] | None]]:
+    """An item and all that is in it, depth first, each with its children."""
+    pending = [item]
+    for _ in range(_MOST_PARTS):
+        children = _children(item := pending.pop())
+        yield item, children
+        pending += reversed(children or ())
+        if not pending:
+            return
+    raise CannotLift(f"it makes a value of more than {_MOST_PARTS:,} parts")
+
+
 def leaves(item: Item) -> Iterator[Item]:
-    children = _children(item)
-    if children is None:
-        yield item
-    else:
-        for child in children:
-            yield from leaves(child)
+    return (part for part, children in _parts(item) if children is None)
 
 
 def numbers_in(item: Item) -> list[Item]:
@@ -269,9 +292,12 @@ def numbers_in(item: Item) -> list[Item]:
 
 def skeleton(item: Item) -> Hashable:
     """Equal for items that differ only in their numbers."""
-    children = _children(item)
+    return tuple([_bone(*part) for part in _parts(item)])
+
+
+def _bone(item: Item, children: tuple[Item, ...] | None) -> Hashable:
     if children is not None:
-        return type(item), *map(skeleton, children)
+        return type(item), len(children)
     if is_number(item):
         return None
     return (item,) if type(item) is str else id(item)
@@ -293,6 +319,7 @@ _NOUNS: dict[type, str] = {
     Once: "an iterator",
     Closure: "a function",
     Text: "a string",
+    View: "a view of a dict",
     Raisable: "an exception",
 }
 

@@ -32,12 +32,17 @@ from dualcast._lift.models import (
     Row,
     Slice,
     Text,
+    Union,
+    View,
     describe,
     is_constant_number,
     is_number,
 )
 from dualcast._lift.sequences import is_sequence, unboxed
+from dualcast._ops.scalar import isnan
 from dualcast._strict.watching import watch_truth
+
+_HASHING = (*DICTS, set, frozenset)
 
 
 def _entry(mapping: Any, key: Any) -> Any:
@@ -54,7 +59,8 @@ def _has(container: Any, key: Any) -> bool:
 
 def keys_of(cx: Context, item: Item) -> Item:
     """The keys of a dict or a set from outside, as a sequence. Anything else as it is."""
-    return cx.reads.read(item, _keys) if holds(item, (*DICTS, set, frozenset)) else item
+    item = item.contents if isinstance(item, View) else item
+    return cx.reads.read(item, _keys) if holds(item, _HASHING) else item
 
 
 def as_dict(cx: Context, item: Item) -> Dict:
@@ -114,13 +120,41 @@ def _refuse_key(key: Item) -> Item:
 
 
 def contains(cx: Context, container: Item, item: Item, negated: bool) -> Item:
-    if holds(container, (*DICTS, set, frozenset)) and is_plain_key(item):
+    container = unboxed(cx, container.contents if isinstance(container, View) else container)
+    if holds(container, _HASHING) and is_plain_key(item):
         return cx.reads.read(container, _has, item) != negated
+    if isinstance(container, Dict) and is_plain_key((item, container.keys)):
+        return (item in set(container.keys)) != negated
     if type(container) is type(item) is str:
         return (item in container) != negated
     if isinstance(container, Row) and len(container.shape) > 1:
         raise CannotLift("it uses `in` on an array with several axes")
-    return Call(prelude.lacks if negated else prelude.contains, (item, container))
+    if isinstance(container, Range) and is_number(item) and letter(item) == "i":
+        span = container.start, container.stop, container.step
+        return Call(prelude.in_range, (item, *span, negated))
+    if isinstance(container, Dict) or holds(container, _HASHING):
+        return Call(prelude.contains, (prelude.same_key, item, container, negated))
+    same = operator.eq if sequences.is_array(container) else prelude.same_item
+    return Call(prelude.contains, (same, item, container, negated))
+
+
+def same_item(cx: Context, a: Item, b: Item) -> Item:
+    """Containers take an object to equal itself, even a NaN. A kernel has only its value."""
+    if all(is_number(x) and letter(x) in "fc" for x in (a, b)):
+        unsure = isnan(value_of(cx, a)) & isnan(value_of(cx, b))
+        cx.limit(unsure, "the identity of a NaN, which Python's containers compare by")
+    return compare(cx, "==", a, b)
+
+
+def same_key(cx: Context, a: Item, b: Item) -> Item:
+    """``np.float32(0.1) == 0.1``, but their hashes differ, and so they are different keys."""
+
+    def widened(x: Item) -> Item:
+        if type(x) is tuple:
+            return tuple(map(widened, x))
+        return arithmetic.to_float(cx, x) if is_number(x) and letter(x) == "f" else x
+
+    return same_item(cx, widened(a), widened(b))
 
 
 def truth(cx: Context, item: Item) -> Value:
@@ -129,13 +163,16 @@ def truth(cx: Context, item: Item) -> Value:
         with cx.masking():
             watch_truth(getattr(item, "value", None))
         return arithmetic.truth_of(item)
-    if isinstance(item, Dict) or holds(item, (*DICTS, set, frozenset)):
+    if isinstance(item, (Dict, View)) or holds(item, _HASHING):
         item = sequences.iterable(cx, keys_of(cx, item))
     if isinstance(item, (tuple, List, Range)) or sequences.is_outside_sequence(item):
         return arithmetic.truth_of(sequences.length(cx, item))
     if isinstance(item, Outside):
         names = ("__bool__", "__len__")
         if all(cx.reads.read(item, type_attribute, name) is MISSING for name in names):
+            return np.True_
+    elif isinstance(item, type):
+        if not hasattr(type(item), "__bool__") and not hasattr(type(item), "__len__"):
             return np.True_
     elif not isinstance(item, Compound):
         return np.bool_(bool(item))
@@ -176,8 +213,7 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         return arithmetic.compare(cx, symbol, a, b)
     if symbol not in ("==", "!="):
         fail_on_none(cx, symbol, a, b)
-    plain = (str, type(None), type, np.dtype)
-    if isinstance(a, plain) and isinstance(b, plain):
+    if _is_plain_operand(a) and _is_plain_operand(b):
         return arithmetic.COMPARISONS[symbol][0](a, b)
     if symbol in ("==", "!="):
         if type(a) is type(b) is tuple:
@@ -189,9 +225,15 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     raise CannotLift(f"it compares {describe(a)} with {describe(b)}")
 
 
+def _is_plain_operand(item: Item) -> bool:
+    if isinstance(item, type):
+        return _compares_by_identity(item)
+    return isinstance(item, (str, type(None), np.dtype))
+
+
 def _compares_by_identity(item: Item) -> bool:
-    if isinstance(item, Outside):
-        kind: Any = type(item.object)
+    if isinstance(item, (Outside, type)):
+        kind: Any = type(item.object if isinstance(item, Outside) else item)
         return kind.__eq__ is object.__eq__ and kind.__ne__ is object.__ne__
     return _has_identity(item)
 
@@ -212,8 +254,8 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         return a + b
     if symbol == "+" and type(a) is type(b) is List:
         return List(a.items + b.items)
-    if symbol == "|" and isinstance(a, (type, tuple)) and isinstance(b, type):
-        return (a, b)  # for isinstance, a union of classes is their tuple
+    if symbol == "|" and isinstance(a, (type, Union)) and isinstance(b, (type, Union)):
+        return Union((a, b))
     raise CannotLift(f"it applies {symbol} to {describe(a)} and {describe(b)}")
 
 
@@ -232,28 +274,20 @@ def _is_printable(item: Item) -> bool:
 
 
 def text(render: Callable[..., str], parts: Sequence[Item]) -> Item:
-    return render(*parts) if _is_printable(tuple(parts)) else Text(render, tuple(parts))
+    if _is_printable(tuple(parts)):
+        return render(*parts)
+    samples = _sample(tuple(parts))
+    if _is_printable(samples):
+        render(*samples)  # Python formats it here, so a bad format must not wait for a raise
+    return Text(render, tuple(parts))
 
 
-def python_type(cx: Context, item: Item) -> type:
+def _sample(item: Item) -> Item:
     if isinstance(item, Number):
-        if not item.exact or item.mutable:
-            raise CannotLift("it asks for the type of a value whose type depends on the element")
-        python: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
-        return python[letter(item)] if is_python(item) else item.dtype.type
-    modelled: dict[type, type] = {List: list, Dict: dict, Range: range, Text: str}
-    if isinstance(item, Compound) and type(item) not in modelled:
-        raise CannotLift(f"it asks for the type of {describe(item)}")
-    return type(item.object) if isinstance(item, Outside) else modelled.get(type(item), type(item))
-
-
-def is_instance(cx: Context, item: Item, classes: Item) -> bool:
-    if not isinstance(classes, type):
-        options = sequences.items_of(cx, classes)
-        return any(is_instance(cx, item, option) for option in options)
-    if type(classes).__module__ not in ("builtins", "abc", "enum"):
-        raise CannotLift(f"it tests for {classes.__name__}, which has a metaclass of its own")
-    return issubclass(python_type(cx, item), classes)
+        return number(item.dtype.type(1), is_python(item))
+    if type(item) is tuple:
+        return tuple(map(_sample, item))
+    return "" if isinstance(item, Text) else item
 
 
 def as_bool(cx: Context, item: Item) -> Item:

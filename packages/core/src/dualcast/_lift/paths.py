@@ -13,8 +13,12 @@ import numpy as np
 
 from dualcast._base.types import Value
 from dualcast._lift.level import origin
+from dualcast._lift.models import CannotLift
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import equal, invert, not_equal
+
+#: Conditions that are combined in an unlucky order make a diagram of exponential size.
+_MOST_STEPS = 200_000
 
 
 class Path:
@@ -39,6 +43,7 @@ class Paths:
     def __init__(self) -> None:
         self._conditions: list[Value] = []
         self._orders: dict[int, int] = {}
+        self._steps = 0
         self._node = functools.cache(Path)
         self._choose = functools.cache(self._choice)
         self._restrict = functools.cache(self._restricted)
@@ -86,6 +91,9 @@ class Paths:
             return b
         if a is ALWAYS and b is NEVER:
             return test
+        self._steps += 1
+        if self._steps > _MOST_STEPS:
+            raise CannotLift("its conditions combine in too many ways")
         order = max(test.order, a.order, b.order)
         high, low = zip(test.sides(order), a.sides(order), b.sides(order))
         return self._branch(order, self._choose(*high), self._choose(*low))

@@ -35,15 +35,28 @@ def fold(step: Step, total: Any, iterable: Any) -> Any:
     return total
 
 
+def same_item(a: Any, b: Any) -> Any:
+    """This and the next two have models of their own, in ``library.INTRINSICS``."""
+    return a is b or a == b
+
+
+def same_key(a: Any, b: Any) -> Any:
+    return hash(a) == hash(b) and same_item(a, b)
+
+
+def view(contents: Any) -> Any:
+    return contents
+
+
 def _append(items: Any, item: Any) -> Any:
     return (*items, item)
 
 
-def tuple_(iterable: Any = ()) -> Any:
+def tuple_(iterable: Any = (), /) -> Any:
     return fold(_append, (), iterable)
 
 
-def list_(iterable: Any = ()) -> Any:
+def list_(iterable: Any = (), /) -> Any:
     return [*tuple_(iterable)]
 
 
@@ -64,6 +77,8 @@ def _extreme(beats: Step, args: Any, key: Any, default: Any) -> Any:
         score = item if key is None else key(item)
         return (score, item) if best is NOTHING or beats(score, best[0]) else best
 
+    if len(args) != 1 and (not args or default is not NOTHING):
+        raise TypeError("min and max take one iterable, or else several values and no default")
     best = fold(step, NOTHING, args[0] if len(args) == 1 else args)
     if best is not NOTHING:
         return best[1]
@@ -80,7 +95,7 @@ def max_(*args: Any, key: Any = None, default: Any = NOTHING) -> Any:
     return _extreme(lambda a, b: a > b, args, key, default)
 
 
-def map_(function: Any, first: Any, *others: Any) -> Iterator[Any]:
+def map_(function: Any, first: Any, /, *others: Any) -> Iterator[Any]:
     if others:
         for items in zip(first, *others):
             yield function(*items)
@@ -89,7 +104,7 @@ def map_(function: Any, first: Any, *others: Any) -> Iterator[Any]:
             yield function(item)
 
 
-def filter_(test: Any, iterable: Any) -> Iterator[Any]:
+def filter_(test: Any, iterable: Any, /) -> Iterator[Any]:
     for item in iterable:
         if item if test is None else test(item):
             yield item
@@ -103,16 +118,19 @@ def pow_(base: Any, exp: Any) -> Any:
     return base**exp
 
 
-def contains(item: Any, sequence: Any) -> bool:
-    return fold(lambda _, other: STOP if other == item else None, None, sequence) is STOP
+def contains(same: Step, item: Any, sequence: Any, negated: bool) -> bool:
+    found = fold(lambda _, other: STOP if same(other, item) else None, None, sequence) is STOP
+    return found != negated
 
 
-def lacks(item: Any, sequence: Any) -> bool:
-    return not contains(item, sequence)
+def in_range(item: Any, start: Any, stop: Any, step: Any, negated: bool) -> bool:
+    n = item.__index__()
+    between = start <= n < stop if step > 0 else stop < n <= start
+    return (between and n % step == start % step) != negated
 
 
 def tuples_equal(a: Any, b: Any) -> bool:
-    return len(a) == len(b) and all(x == y for x, y in zip(a, b))
+    return len(a) == len(b) and all(same_item(x, y) for x, y in zip(a, b))
 
 
 def tuples_differ(a: Any, b: Any) -> bool:
@@ -127,29 +145,29 @@ def pick(items: Any, position: Any) -> Any:
 def look_up(mapping: Any, key: Any, default: Any = NOTHING) -> Any:
     for known in mapping:
         value = mapping[known]  # here, where the key is still a constant
-        if known == key:
+        if same_key(known, key):
             return value
     if default is NOTHING:
         raise KeyError(key)
     return default
 
 
-def dict_get(mapping: Any, key: Any, default: Any = None) -> Any:
+def dict_get(mapping: Any, key: Any, default: Any = None, /) -> Any:
     if isinstance(key, str):
         return mapping[key] if key in mapping else default  # noqa: SIM401
     return look_up(mapping, key, default)
 
 
 def dict_keys(mapping: Any) -> Any:
-    return tuple_(mapping)
+    return view(mapping)
 
 
 def dict_values(mapping: Any) -> Any:
-    return tuple_(mapping[key] for key in mapping)
+    return view(tuple_(mapping[key] for key in mapping))
 
 
 def dict_items(mapping: Any) -> Any:
-    return tuple_((key, mapping[key]) for key in mapping)
+    return view(tuple_((key, mapping[key]) for key in mapping))
 
 
 def prod(iterable: Any, /, *, start: Any = 1) -> Any:

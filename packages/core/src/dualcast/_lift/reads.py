@@ -9,9 +9,10 @@ closure made afresh for each call finds its kernel, and floats and arrays become
 from __future__ import annotations
 
 import contextvars
+import gc
 import operator
 from collections.abc import Callable, Hashable, Sequence
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, MappingProxyType, ModuleType
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -37,13 +38,26 @@ class StandIn:
 
 
 _BY_VALUE = (type(None), bool, int, str, range, Marker, type(...), BuiltinFunctionType)
-_BY_IDENTITY = (ModuleType, type, np.ufunc, np.dtype)
+_BY_IDENTITY = (ModuleType, np.ufunc, np.dtype)
 _PYTHON_OPERANDS = (float, complex)
+#: Without their subclasses, which may have arithmetic of their own.
+NUMPY_SCALARS = frozenset(np.sctypeDict.values())
 _fingerprinters: dict[type, Callable[[Any], Hashable]] = {}
 
 
 def _constant(value: Any) -> Any:
     return type(value), value
+
+
+def _class(value: type) -> Hashable:
+    return id(value), value  # the id first, since a metaclass may define equality
+
+
+def acting_type(value: Any) -> type:
+    """A value's type. A mapping proxy counts as one only if it stands for a plain dict."""
+    if type(value) is MappingProxyType and type(gc.get_referents(value)[0]) is not dict:
+        return object
+    return type(value)
 
 
 def _function(value: FunctionType) -> Hashable:
@@ -63,6 +77,10 @@ def _handle(value: Traced) -> Hashable:
 
 
 def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
+    if issubclass(kind, type):
+        return _class
+    if kind is MappingProxyType:
+        return acting_type
     if kind in _BY_VALUE or issubclass(kind, _BY_IDENTITY):
         return _constant
     if kind is FunctionType:
@@ -71,9 +89,9 @@ def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
         return _handle
     if issubclass(kind, np.ndarray):  # a subclass may have its own arithmetic
         return _array if kind in (np.ndarray, np.memmap) else type
-    if owner_of(kind):
-        return _native
-    return _array if issubclass(kind, np.generic) else type
+    if issubclass(kind, np.generic):
+        return _array if kind in NUMPY_SCALARS else type
+    return _native if owner_of(kind) else type
 
 
 def fingerprint(value: Any) -> Hashable:
@@ -197,7 +215,7 @@ class Reads:
         value = outside.object
         if type(value) is range:
             return Range(value.start, value.stop, value.step)
-        if _fingerprinter(type(value)) is _constant:
+        if _fingerprinter(type(value)) in (_constant, _class):
             return value
         if not _is_operand(value):
             return outside

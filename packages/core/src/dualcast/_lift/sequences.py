@@ -32,7 +32,7 @@ from dualcast._lift.models import (
     skeleton,
     with_numbers,
 )
-from dualcast._lift.reads import cell_contents
+from dualcast._lift.reads import NUMPY_SCALARS, cell_contents
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, select
 from dualcast._ops.structure import gather
@@ -41,6 +41,8 @@ from dualcast._trace.cells import State
 #: Longer sequences of numbers are looked up in a table, not by a chain of selects.
 _LONGEST_CHAIN = 8
 _LONGEST_UNPACKED = 1024
+#: A subclass with one of these of its own does not act as a list or a tuple.
+SEQUENCE_METHODS = "__getitem__", "__iter__", "__len__", "__contains__", "__reversed__", "__bool__"
 
 
 class Mixed(CannotLift):
@@ -59,8 +61,9 @@ def is_outside_sequence(item: Item) -> bool:
         return False
     kind = type(item.object)
     base = list if issubclass(kind, list) else tuple
-    methods = ("__getitem__", "__iter__", "__len__", "__contains__")
-    return issubclass(kind, base) and all(getattr(kind, m) is getattr(base, m) for m in methods)
+    return issubclass(kind, base) and all(
+        getattr(kind, name, None) is getattr(base, name, None) for name in SEQUENCE_METHODS
+    )
 
 
 def is_sequence(item: Item) -> bool:
@@ -96,7 +99,7 @@ def _item(sequence: Any, position: Any) -> Any:
 def _as_table(sequence: Sequence[Any], _: None) -> Any:
     """A list of numbers of one type as an array, and None for any other."""
     kinds = set(map(type, sequence))
-    if len(kinds) == 1 and issubclass(next(iter(kinds)), (*PYTHON_NUMBERS, np.generic)):
+    if len(kinds) == 1 and kinds <= {*PYTHON_NUMBERS, *NUMPY_SCALARS}:
         table = np.array(sequence)
         fits = int not in kinds or (table.dtype == INDEX and abs(table // 4).max() < 2**60)
         return table if fits and table.dtype.kind in NUMERIC else None
@@ -136,6 +139,8 @@ def length(cx: Context, sequence: Item) -> Item:
 
 
 def _range_length(span: Range) -> Item:
+    if type(span.start) is type(span.stop) is type(span.step) is int:
+        return max(-((span.start - span.stop) // span.step), 0)
     if isinstance(span.step, Number):
         start, stop, step = map(index_value, (span.start, span.stop, span.step))
         return _position(s.maximum(s.negative(s.floor_divide(s.subtract(start, stop), step)), 0))
@@ -230,9 +235,15 @@ def require_integer(item: Item, use: str) -> Item:
     return item
 
 
+def is_array(sequence: Item) -> bool:
+    return isinstance(sequence, Row) or (
+        isinstance(sequence, Sliced) and is_array(sequence.sequence)
+    )
+
+
 def checked_position(cx: Context, sequence: Item, index: Item) -> Item:
     """An index as Python takes it: from the end if it is negative, and an error out of range."""
-    if is_python(index) and letter(index) == "b" and not isinstance(sequence, Row):
+    if is_python(index) and letter(index) == "b" and not is_array(sequence):
         index = _position(index_value(index))
     require_integer(index, "an index")
     value, count = index_value(index), index_value(length(cx, sequence))

@@ -18,20 +18,18 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import TracingError
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._lift import cmathlib, library, mathlib
 from dualcast._lift.foreign import precision_of
-from dualcast._lift.kernel import lift_call
-from dualcast._lift.models import CannotLift
 from dualcast._lift.reads import StandIn
+from dualcast._lift.unfused import known_number, lifted
 from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._strict.watching import is_strict, watch_formula
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, DeviceArray, Traced
-from dualcast._trace.levels import Tracer, known
+from dualcast._trace.levels import Tracer
 from dualcast._trace.reach import Reach, slots
 from dualcast._trace.slots import MISSING, Slot
 
@@ -56,36 +54,21 @@ class _Function(StandIn):
             return function(*args, **kwargs)
         leaves = [operand(leaf) if isinstance(leaf, ArrayLike) else leaf for leaf in leaves]
         args, kwargs = structure.build(leaves)
-        values = [_known(leaf) if isinstance(leaf, Traced) else leaf for leaf in leaves]
+        values = [known_number(leaf) if isinstance(leaf, Traced) else leaf for leaf in leaves]
         if any(value is None for value in values):
-            return _lifted(function, args, kwargs)
+            return lifted(function, args, kwargs)
         plain_args, plain_kwargs = structure.build(values)
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
         if function is math.isclose and is_strict.get():  # which must see its comparisons
-            lift_call(function, *args, **kwargs)
+            lifted(function, args, kwargs)
         if isinstance(result, int) or not any(map(_is_followed, leaves)):
             return result
         if function in _FORMULAS:
             return _apply(function, args)
-        return lift_call(function, *args, **kwargs)
+        return lifted(function, args, kwargs)
 
     def __repr__(self) -> str:
         return repr(self.original)
-
-
-def _lifted(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    try:
-        return lift_call(function, *args, **kwargs)
-    except CannotLift as refusal:
-        raise TracingError(
-            f"the call of {function.__module__}.{function.__name__} cannot be traced: {refusal}",
-            "use NumPy's function on arrays, or put the scalar code in a @dc.elementwise function",
-        ) from None
-
-
-def _known(x: Traced) -> Any:
-    value = known(x._now)
-    return value.item() if value is not None and not value.shape else value
 
 
 def _is_followed(leaf: Any) -> bool:

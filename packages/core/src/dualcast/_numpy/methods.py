@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Resident, on_host
-from dualcast._base.errors import DTypeError
+from dualcast._base.errors import DTypeError, TracingError
 from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
@@ -133,6 +133,14 @@ class _Methods:
         array.flags.writeable = bool(copy)
         return array
 
+    def __hash__(self: Any) -> int:
+        if not self._is_scalar():
+            raise TypeError(f"unhashable type: {type(self).__name__!r}")  # as an ndarray is
+        raise TracingError(
+            "a traced number is unhashable: what was stored under it would keep a stale derivative",
+            "use int(x) or float(dc.stop_gradient(x)) as the key, or look in an array",
+        )
+
     def __float__(self: Any) -> float:
         return float(untraced(self, "conversion to a Python float"))
 
@@ -212,7 +220,6 @@ def install() -> None:
     members |= {n: member for n, member in vars(_Methods).items() if isinstance(member, property)}
     for name, member in members.items():
         setattr(Traced, name, member)
-    Traced.__hash__ = None  # type: ignore[assignment]
     for name in (*members, "shape", "dtype"):
         if not name.startswith("_"):
             setattr(State, name, _of_contents(name))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
 from dualcast._ops.chain import Scalar
-from dualcast._trace.boundary import is_sparse, lower
+from dualcast._trace.boundary import is_sparse, is_weak, lower
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import staging
@@ -70,6 +71,8 @@ _CONVERSIONS: dict[str, Any] = {
 
 #: The ufuncs that take floats to the same floats and have a slope in every operand.
 _SMOOTH = {ufunc: row for ufunc, row in ufuncs.ROWS.items() if all(row.slopes)}
+#: Set where traced Python numbers must raise as plain ones do. It gives a result, or None.
+python_operator: ContextVar[Callable[..., Any] | None] = ContextVar("python_operator", default=None)
 _new = object.__new__
 _apply_operator = placing(apply_operator)
 
@@ -119,6 +122,10 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
     row = _SMOOTH.get(ufunc)
 
     def method(self: Traced, other: Any) -> Any:
+        if self._weak and (exact := python_operator.get()) and is_weak(other):
+            result = exact(ufunc, other, self) if reflected else exact(ufunc, self, other)
+            if result is not None:
+                return result
         if row is not None and other is not None and ufunc not in UFUNC_RULES:
             result = _short_cut(row, self, other, reflected, self._weak)
             if result is not None:

@@ -1,0 +1,101 @@
+"""Keeps Python's meaning while a broadcast's function runs as ordinary code on traced elements.
+
+Its ``try`` statements were written for plain numbers. They must get the exceptions that those
+would raise, and must not hide the ones that only tracing does.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import DualcastError, TracingError, describe_line, is_users, refusals
+from dualcast._lift.arithmetic import COMPARISONS, OPERATORS
+from dualcast._lift.decode import decode
+from dualcast._lift.kernel import lift_call
+from dualcast._lift.models import CannotLift
+from dualcast._numpy.operators import python_operator
+from dualcast._trace.handles import Traced
+from dualcast._trace.levels import known
+
+_MAY_RAISE: dict[np.ufunc, Callable[..., Any]] = {
+    **{ufunc: f for f, ufunc in map(OPERATORS.__getitem__, ("/", "//", "%", "**", "<<", ">>"))},
+    np.divmod: divmod,
+}
+_COMPARING = {ufunc: f for f, ufunc in COMPARISONS.values()}
+#: The frame that calls the function on each element.
+_caller: ContextVar[FrameType | None] = ContextVar("caller", default=None)
+
+
+@contextlib.contextmanager
+def as_python(caller: FrameType | None) -> Iterator[None]:
+    """Run calls on traced elements, and raise afterwards if one has caught a refusal."""
+    made: list[DualcastError] = []
+    tokens = refusals.set(made), python_operator.set(_operator), _caller.set(caller)
+    try:
+        yield
+    except DualcastError:
+        raise
+    except Exception:
+        _require_uncaught(made)  # what follows a handler that should not have run
+        raise
+    finally:
+        for token in tokens:
+            token.var.reset(token)  # type: ignore[arg-type]
+    _require_uncaught(made)
+
+
+def _require_uncaught(errors: list[DualcastError]) -> None:
+    for error in errors:
+        catcher = error.__traceback__  # which starts at the frame that the error got to
+        if catcher is not None and is_users(catcher.tb_frame):
+            where = describe_line(catcher.tb_frame.f_code.co_filename, catcher.tb_lineno)
+            error.add_note(f"the function caught this, which plain numbers do not raise: {where}")
+            raise error
+
+
+def _has_handler() -> bool:
+    """Whether the broadcast's function is now in code that has a ``try`` or a ``with``."""
+    frame, caller = inspect.currentframe(), _caller.get()
+    while caller is not None and frame is not None and frame is not caller:
+        if is_users(frame) and decode(frame.f_code).handler_line is not None:
+            return True
+        frame = frame.f_back
+    return False
+
+
+def lifted(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A built-in's result for traced numbers, with a check for what it would raise."""
+    try:
+        return lift_call(function, args, kwargs, _has_handler())
+    except CannotLift as refusal:
+        raise TracingError(
+            f"the call of {function.__module__}.{function.__name__} cannot be traced: {refusal}",
+            "use NumPy's function on arrays, or put the scalar code in a @dc.elementwise function",
+        ) from None
+
+
+def known_number(x: Traced) -> Any:
+    value = known(x._now)
+    return value.item() if value is not None and not value.shape else value
+
+
+def _operator(ufunc: np.ufunc, a: Any, b: Any) -> Any:
+    """The result for two Python numbers, of which one is traced. None if NumPy's will do."""
+    inexact = ufunc in _COMPARING and any(type(x) is int and abs(x) > 2**53 for x in (a, b))
+    function = _COMPARING[ufunc] if inexact else _MAY_RAISE.get(ufunc)
+    if function is None:
+        return None
+    values = [known_number(x) if isinstance(x, Traced) else x for x in (a, b)]
+    if any(value is None for value in values):
+        return lifted(function, (a, b), {})
+    result = function(*values)  # raises what Python raises
+    if type(result) is complex and complex not in map(type, values):
+        return (a + 0j) ** b
+    return result if inexact else None
