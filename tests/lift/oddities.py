@@ -2,6 +2,9 @@
 
 In the tables, ``$A`` is any number, ``$I`` any integer and ``$C`` any condition. ``$B`` is a block
 of statements. Other names are from ``world``, or the program's ``x``, ``y``, ``a`` and ``b``.
+
+Not here, since the manual gives them as limits: the text of a traced element, and the type tests
+that can tell it from a plain one.
 """
 
 import re
@@ -192,6 +195,29 @@ eval("x + 1", {"x": x})
 locals()["x"]
 __import__("math").e
 undefined_name
+copy.deepcopy([$A])[0]
+len(str(x)) * 0
+float(Fraction($A))
+float.fromhex(float(x).hex())
+(2 ** -int($I))
+(math.floor($A) ** -1)
+(math.floor($A) << math.floor(y))
+(math.sin($A) // 0)
+divmod(math.sin($A), int($I) % 2)[1]
+(0 ** math.sin($A))
+math.sin($A).real
+round(math.sin($A))
+round(math.sin($A), 2)
+math.prod(twice($A))
+math.gcd(int($I), 6)
+math.comb(10**6, 10**5 if x > 9 else 2)
+[(1, 2.5), (3, 4.5)][$I % 2][1]
+MANY_PAIRS[$I % 12][1]
+sum(k * u for k, u in MANY_PAIRS * 3)
+np.size($A)
+np.ndim(TABLE)
+np.vectorize(abs)($A)
+np.float32($A).item() * 0
 (None + $A)
 """
 
@@ -246,9 +272,19 @@ isinstance(WEIGHTS, collections.abc.Sequence)
 isinstance(x, typing.SupportsFloat)
 type(WIDE) is np.float64
 callable(VECTOR)
+isinstance(x, numbers.Real)
+isinstance(x, collections.abc.Iterable)
+isinstance($A if $C else 1, (list, str))
+isinstance($A if $C else 1, int)
+isinstance(Point(x), tuple)
+hasattr(x, "__len__")
+hasattr(math.sin(x), "dtype")
+x.is_integer()
+(x, 1) in {(0.1, 1), (0.5, 1)}
+x in BY_NUMBER.values()
+("a", 0.5) in NAMES.items()
 hasattr(MODEL, "other")
 hasattr(SLOTTED, "empty")
-f"{$I}" == "1"
 str(1.0) < "2"
 int($I) + 2**60 == 2.0**60
 int($I) + 2**60 > 2.0**60
@@ -318,9 +354,25 @@ match (x, y > 0):
     case (u, *rest):
         a = -u
 
-match x:
-    case float(u):
-        a = 2 * u
+match [x, y] if $C else x:
+    case [u]:
+        a = -u
+    case [u, *_, v]:
+        a = u * v
+
+match WEIGHTS if $C else "abc":
+    case [u, *rest]:
+        a = u + len(rest)
+
+try:
+    a = len(x)
+except TypeError:
+    a = 2 * x
+
+try:
+    a = memoised(x)
+except TypeError:
+    a = 7
 
 match PAIR:
     case Pair(u, v=0.25):

@@ -234,6 +234,8 @@ def by_pattern(x):
     "f",
     [
         by_pattern,
+        lambda x: x * np.isscalar(x) + (type(x) is np.float64),
+        lambda x: getattr(x, "units", 2) * x + hasattr(x, "__len__") + hasattr(x, "dtype"),
         lambda x: 1 if isinstance(0.5 if x > 1 else x, (list, tuple, str)) else x,
         lambda x: x * np.size(x) + np.ndim(x) + len(np.shape(x)),
         lambda x: x * (int(x) in range(1, 10**12, 2)),

@@ -16,6 +16,7 @@ import pytest
 import dualcast as dc
 from dualcast._interp.interpreter import interpreting
 from lift.oddities import ODDITIES, alone, mixed
+from lift.programs import impure
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_PROGRAMS", "60").split(":")))
 WORLD = compile(Path(__file__).with_name("world.py").read_text(), "<world>", "exec")
@@ -56,6 +57,10 @@ def survivors(f, *arrays):
         return False
 
     return [survives(elements) for elements in zip(*arrays)]
+
+
+def unfused(f, x, y, n):
+    return reverse(impure(f), x, y, n)
 
 
 def forward(f, x, y, n):
@@ -133,6 +138,7 @@ def check(source, seed, special):
             if not any(kept) or not check_values(code, arrays, 1e-8):
                 return
         check_slopes(code, arrays, (forward, reverse)[seed % 2])
+        check_slopes(code, arrays, unfused)
         if special:
             x = np.float32([0.1, 0.5, 1, np.nan])
             check_values(code, (x, x[[1, 1, 0, 3]], np.arange(4)), 1e-4)
@@ -140,7 +146,8 @@ def check(source, seed, special):
 
 @pytest.mark.parametrize("position", range(len(ODDITIES)))
 def test_each_oddity(position):
-    check(alone(position), position, special=ODDITIES[position][0] != "statement")
+    kind, text = ODDITIES[position]
+    check(alone(position), position, special=kind != "statement" and "x" in text)
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -6,11 +6,13 @@ import bisect
 import cmath
 import collections
 import contextlib
+import copy
 import dataclasses
 import enum
 import functools
 import itertools
 import math
+import numbers
 import operator
 import random
 import statistics
@@ -342,6 +344,7 @@ class Slotted:
 METRES, ODD, WIDE, VECTOR = Metres(2.0), Odd(3), Wide(2.0), Vector(0.5)
 HOLLOW, FORWARDS, SHIFTED = Hollow((1.0, 2.0)), Forwards([1.0, 2.0]), Shifted((1.0, 2.0))
 MANY_METRES, MANY_LEVELS = [METRES] * 12, (Level.LOW, Level.HIGH) * 6
+MANY_PAIRS = [(k, 0.5 * k) for k in range(12)]
 MODEL, DISGUISED, SNEAKY, SLOTTED = Model(), Disguised(), Sneaky(), Slotted()
 LENIENT, PAIR, THIRD, TENTH = Lenient(a=1.0), Pair(0.5), Fraction(1, 3), Decimal("0.1")
 PROXY, MASKED = types.MappingProxyType(LENIENT), np.ma.array([1.0, 2.0], mask=[0, 1])

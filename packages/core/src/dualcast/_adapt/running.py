@@ -7,7 +7,7 @@ import operator
 import sys
 import weakref
 from collections.abc import Callable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -32,6 +32,7 @@ _OPERATORS = {
     **{"**": "pow", "@": "matmul", "&": "and", "|": "or", "^": "xor"},
     **{"<<": "lshift", ">>": "rshift", "[]": "getitem"},
 }
+_NAMES_KEPT = 4096
 #: Types that have no methods to adapt. Ours are added as they are met.
 _SIMPLE: set[type] = {bool, int, float, complex, list, tuple, dict, str, slice, np.float64}
 
@@ -151,7 +152,7 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
     return instance
 
 
-@cache
+@lru_cache(_NAMES_KEPT)
 def _attribute(name: str) -> Callable[[Any], Any]:
     if name == "__class__":
         return lambda x: counterparts.as_plain(x).__class__
@@ -232,7 +233,7 @@ def _users_method(x: Any, name: str) -> Callable[..., Any] | None:
     return _copy(method) if _is_users(method) else None
 
 
-@cache
+@lru_cache(_NAMES_KEPT)
 def _assignment(name: str) -> Callable[[tuple[Any, Any]], None]:
     def assign(pair: tuple[Any, Any]) -> None:
         value, x = pair

@@ -9,7 +9,9 @@ from __future__ import annotations
 import collections
 import functools
 import json
+import keyword
 import math
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -208,4 +210,7 @@ def _tensor(node: dict[str, Any], tensors: Tensors) -> Any:
 @functools.lru_cache(maxsize=256)
 def _namedtuple(name: str, fields: tuple[str, ...]) -> Any:
     """A class with the saved one's name and fields. Nothing that a file names is imported."""
-    return collections.namedtuple(name if str.isidentifier(name) else "Saved", fields, rename=True)
+    # The fields become source code, in which Python would take a wide letter for the plain one.
+    usable = [field if unicodedata.is_normalized("NFKC", field) else "" for field in fields]
+    is_name = str.isidentifier(name) and not keyword.iskeyword(name)
+    return collections.namedtuple(name if is_name else "Saved", usable, rename=True)

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import numbers
+from collections.abc import Callable
+
 import numpy as np
 
 from dualcast._lift import sequences
@@ -52,6 +55,21 @@ def _types(cx: Context, item: Item) -> set[type]:
     }
 
 
+def _answer(cx: Context, item: Item, question: Callable[[type], bool]) -> bool:
+    answer, *others = set(map(question, _types(cx, item)))
+    if others:
+        raise CannotLift(_VARIES)
+    return answer
+
+
+def number_has(cx: Context, x: Item, name: str) -> bool:
+    return _answer(cx, x, lambda kind: any(name in vars(base) for base in kind.__mro__))
+
+
+def is_scalar(cx: Context, item: Item, /) -> bool:
+    return is_instance(cx, item, (np.generic, numbers.Number, str, bytes, memoryview))
+
+
 def python_type(cx: Context, item: Item, /) -> type:
     kind, *others = _types(cx, item)
     if others:
@@ -74,7 +92,4 @@ def is_instance(cx: Context, item: Item, classes: Item, /) -> bool:
         if getattr(claimed, "object", None) is not vars(object)["__class__"]:
             raise CannotLift(f"it tests the type of {describe(item)}, which has its own __class__")
     options = tuple(_options(cx, classes))
-    answer, *others = {issubclass(kind, options) for kind in _types(cx, item)}
-    if others:
-        raise CannotLift(_VARIES)
-    return answer
+    return _answer(cx, item, lambda kind: issubclass(kind, options))

@@ -31,6 +31,7 @@ from dualcast._lift.models import (
     Raisable,
     Slice,
     describe,
+    not_too_large,
 )
 from dualcast._lift.paths import NEVER
 from dualcast._lift.states import Frame, State
@@ -265,10 +266,10 @@ class Block:
     # Containers and strings
 
     def build_tuple(self, count: int) -> Next:
-        return self._push(tuple(self.state.pop(count)))
+        return self._push(not_too_large(tuple(self.state.pop(count))))
 
     def build_list(self, count: int) -> Next:
-        return self._push(List(tuple(self.state.pop(count))))
+        return self._push(not_too_large(List(tuple(self.state.pop(count)))))
 
     def build_slice(self, count: int) -> Next:
         return self._push(Slice(tuple(self.state.pop(count))))

@@ -230,10 +230,14 @@ def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) ->
         raise CannotLift("it reads an attribute whose name is not a constant")
     if default is not MISSING and attributes.lacks_attribute(cx, item, name):
         return default
+    if default is not MISSING and is_number(item) and not classes.number_has(cx, item, name):
+        return default
     return attributes.attribute(cx, item, name)
 
 
 def _hasattr(cx: Context, item: Item, name: Item, /) -> bool:
+    if is_number(item) and type(name) is str:
+        return classes.number_has(cx, item, name)
     found = _getattr(cx, item, name, prelude.NOTHING)
     if isinstance(found, Call):
         raise CannotLift(f"it asks whether the computed attribute {name!r} exists")
@@ -300,6 +304,7 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
     math.ceil: _whole(math.ceil, s.ceil),
     math.trunc: _whole(math.trunc, s.trunc),
     np.finfo: _finfo,
+    np.isscalar: classes.is_scalar,
     np.ndim: lambda cx, x, /: len(_shape(cx, x)),
     np.shape: _shape,
     np.size: lambda cx, x, /: math.prod(_shape(cx, x)),

@@ -20,7 +20,7 @@ from dualcast._lift.models import Call, CannotLift, Item, Outside
 from dualcast._lift.states import Frame, State, merged
 
 _DEEPEST_CALL = 64
-_MOST_BLOCKS = 50_000
+_MOST_BLOCKS = 20_000
 #: What an operation on models raises if Python's would, or if it is given what it never expected.
 UNEXPECTED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, DualcastError
 _LIBRARIES = sys.stdlib_module_names | {"dualcast", "numpy", "scipy"}

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from types import CodeType, MappingProxyType
 from typing import Any, NamedTuple, TypeAlias
 
@@ -266,7 +266,7 @@ def _children(item: Item) -> tuple[Item, ...] | None:
     if type(item) is tuple:
         return item
     if isinstance(item, Compound):
-        return tuple([getattr(item, field.name) for field in fields(item)])  # type: ignore[arg-type]
+        return tuple(vars(item).values())  # its fields, in order
     return None
 
 
@@ -280,6 +280,12 @@ def _parts(item: Item) -> Iterator[tuple[Item, tuple[Item, ...] | None]]:
         if not pending:
             return
     raise CannotLift(f"it makes a value of more than {_MOST_PARTS:,} parts")
+
+
+def not_too_large(item: Item) -> Item:
+    for _ in _parts(item):
+        pass
+    return item
 
 
 def leaves(item: Item) -> Iterator[Item]:

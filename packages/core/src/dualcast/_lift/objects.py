@@ -37,12 +37,14 @@ from dualcast._lift.models import (
     describe,
     is_constant_number,
     is_number,
+    not_too_large,
 )
 from dualcast._lift.sequences import is_sequence, unboxed
 from dualcast._ops.scalar import isnan
 from dualcast._strict.watching import watch_truth
 
 _HASHING = (*DICTS, set, frozenset)
+_LONGEST_TEXT = 100_000
 
 
 def _entry(mapping: Any, key: Any) -> Any:
@@ -251,9 +253,9 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     if symbol == "+" and isinstance(a, (str, Text)) and isinstance(b, (str, Text)):
         return text(operator.add, (a, b))
     if symbol == "+" and type(a) is type(b) is tuple:
-        return a + b
+        return not_too_large(a + b)
     if symbol == "+" and type(a) is type(b) is List:
-        return List(a.items + b.items)
+        return not_too_large(List(a.items + b.items))
     if symbol == "|" and isinstance(a, (type, Union)) and isinstance(b, (type, Union)):
         return Union((a, b))
     raise CannotLift(f"it applies {symbol} to {describe(a)} and {describe(b)}")
@@ -275,8 +277,10 @@ def _is_printable(item: Item) -> bool:
 
 def text(render: Callable[..., str], parts: Sequence[Item]) -> Item:
     if _is_printable(tuple(parts)):
-        return render(*parts)
-    samples = _sample(tuple(parts))
+        if len(made := render(*parts)) > _LONGEST_TEXT:
+            raise CannotLift(f"it makes a string of more than {_LONGEST_TEXT:,} characters")
+        return made
+    samples = _sample(not_too_large(tuple(parts)))
     if _is_printable(samples):
         render(*samples)  # Python formats it here, so a bad format must not wait for a raise
     return Text(render, tuple(parts))

@@ -17,8 +17,8 @@ from dualcast._lift.models import CannotLift
 from dualcast._ops.chain import select
 from dualcast._ops.scalar import equal, invert, not_equal
 
-#: Conditions that are combined in an unlucky order make a diagram of exponential size.
-_MOST_STEPS = 200_000
+#: For one condition. Combined in an unlucky order, they make a diagram of exponential size.
+_MOST_STEPS = 50_000
 
 
 class Path:
@@ -62,6 +62,7 @@ class Paths:
         if id(condition) not in self._orders:
             self._orders[id(condition)] = len(self._conditions)
             self._conditions.append(condition)
+            self._steps = 0
         return self._node(self._orders[id(condition)], ALWAYS, NEVER)
 
     def both(self, a: Path, b: Path) -> Path:

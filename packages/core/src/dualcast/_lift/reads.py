@@ -42,6 +42,8 @@ _BY_IDENTITY = (ModuleType, np.ufunc, np.dtype)
 _PYTHON_OPERANDS = (float, complex)
 #: Without their subclasses, which may have arithmetic of their own.
 NUMPY_SCALARS = frozenset(np.sctypeDict.values())
+#: Classes that are made over and over must not pile up.
+_MOST_TYPES = 4096
 _fingerprinters: dict[type, Callable[[Any], Hashable]] = {}
 
 
@@ -97,7 +99,7 @@ def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
 def fingerprint(value: Any) -> Hashable:
     kind = type(value)
     if kind not in _fingerprinters:
-        if len(_fingerprinters) > 4096:  # classes that are made over and over must not pile up
+        if len(_fingerprinters) > _MOST_TYPES:
             _fingerprinters.clear()
         _fingerprinters[kind] = _fingerprinter(kind)
     return _fingerprinters[kind](value)

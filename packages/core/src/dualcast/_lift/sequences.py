@@ -106,6 +106,14 @@ def _as_table(sequence: Sequence[Any], _: None) -> Any:
     return None
 
 
+def _as_columns(rows: Sequence[Any], _: None) -> Any:
+    """A list of tuples as its columns, if each of them can be a table. None for any other."""
+    if set(map(type, rows)) != {tuple} or len(set(map(len, rows))) != 1:
+        return None
+    columns = tuple(zip(*rows))
+    return columns if all(_as_table(column, None) is not None for column in columns) else None
+
+
 def _first_type(sequence: Sequence[Any], _: None) -> type:
     return type(sequence[0])
 
@@ -190,16 +198,23 @@ def _row_item(cx: Context, row: Row) -> Item:
     return Number(element.value)
 
 
+def _from_table(cx: Context, sequence: Item, position: Value) -> Item | None:
+    if isinstance(sequence, tuple):
+        if _as_table(sequence, None) is None and _as_columns(sequence, None) is None:
+            return None
+        sequence = cx.reads.pinned(sequence)
+    if (table := cx.reads.read(sequence, _as_table)) is not None:
+        python = not issubclass(cx.reads.read(sequence, _first_type), np.generic)
+        return Number(gather(table.table.value, position), python)
+    if (columns := cx.reads.read(sequence, _as_columns)) is not None:
+        return tuple([_from_table(cx, column, position) for column in items_of(cx, columns)])
+    return None
+
+
 def _looked_up(cx: Context, sequence: Item, position: Value) -> Item:
     count = length(cx, sequence)
-    if count > _LONGEST_CHAIN:
-        source = sequence
-        if isinstance(sequence, tuple) and _as_table(sequence, None) is not None:
-            source = cx.reads.pinned(sequence)
-        table = cx.reads.read(source, _as_table) if isinstance(source, Outside) else None
-        if table is not None:
-            python = not issubclass(cx.reads.read(source, _first_type), np.generic)
-            return Number(gather(table.table.value, position), python)
+    if count > _LONGEST_CHAIN and (item := _from_table(cx, sequence, position)) is not None:
+        return item
     items = items_of(cx, sequence)
     if len({skeleton(item) for item in items}) != 1:
         raise Mixed("it picks among items of different types by a computed position")

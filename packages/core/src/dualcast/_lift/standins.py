@@ -3,7 +3,7 @@
 ``math.sin`` asks for a float, which would drop a derivative. So while such code runs, its own
 references to the module and to its functions are bound to stand-ins. The module itself is never
 changed, and a stand-in passes plain numbers straight on, so other threads notice nothing.
-``isinstance`` gets one too, or a traced element would take another branch than a plain one.
+``isinstance`` and ``hasattr`` get one too, or a traced element would take another branch.
 """
 
 from __future__ import annotations
@@ -106,23 +106,28 @@ class _Module(StandIn):
         return _replacement(value) or value
 
 
-class _IsInstance(StandIn):
-    original = staticmethod(isinstance)
+class _Question(StandIn):
+    """A built-in that asks about a type, and is shown the type that a traced value stands for."""
 
-    def __call__(self, x: Any, kind: Any) -> bool:
+    def __init__(self, original: Callable[[Any, Any], bool]) -> None:
+        self.original = original
+
+    def __call__(self, x: Any, about: Any) -> bool:
         if isinstance(x, Traced) and not x.shape:
-            x = x.dtype.type().item() if x._weak else x.dtype.type()
-        return isinstance(x, kind)
+            array = np.zeros((), x.dtype)
+            x = array.item() if x._weak else array[()] if x._is_scalar() else array
+        return self.original(x, about)
 
 
 def _stand_in_for(slot: Slot) -> StandIn | None:
     # A global that does not exist is a built-in, which the stand-in hides for a while.
-    if slot.key == "isinstance" and slot.value is MISSING:
-        return _IS_INSTANCE
+    if slot.value is MISSING and slot.key in _QUESTIONS:
+        return _QUESTIONS[slot.key]
     return _replacement(slot.value)
 
 
-_MODULES, _IS_INSTANCE = {module: _Module(module) for module in (math, cmath)}, _IsInstance()
+_MODULES = {module: _Module(module) for module in (math, cmath)}
+_QUESTIONS = {question.__name__: _Question(question) for question in (isinstance, hasattr)}
 _lock = lock_before_fork()
 #: The running calls that need each place to hold its stand-in.
 _users: dict[Hashable, set[object]] = {}
@@ -176,7 +181,7 @@ def _put_back(slot: Slot, stand_in: StandIn) -> None:
         _users.pop(slot.place, None)
         if slot.get() is not stand_in:  # the function has rebound the name itself
             return
-        if stand_in is _IS_INSTANCE:
+        if isinstance(stand_in, _Question):
             del slot.holder[slot.key]
         else:
             slot.put(stand_in.original)

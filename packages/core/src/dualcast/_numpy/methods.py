@@ -174,6 +174,9 @@ class _Methods:
             return round(_number(self)[()])
         return as_result(views.as_handle(np.round(self, digits))._now, self._weak)
 
+    def is_integer(self: Any) -> Any:
+        return np.isfinite(self) & (np.floor(self) == self)
+
     def __len__(self: Any) -> int:
         if not self.shape:
             raise DTypeError("a scalar has no length", "use np.atleast_1d(x)")
