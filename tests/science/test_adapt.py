@@ -190,6 +190,17 @@ def test_code_without_source_that_needs_long_jumps_and_many_constants():
     np.testing.assert_allclose(dc.grad(dc.adapt(module.f))(X), differences(module.f, X), rtol=1e-5)
 
 
+def test_a_dual_number_needs_no_transform():
+    def filled(t):
+        out, constant = np.zeros(2), np.ones(2)
+        out[0] = math.sin(t)
+        return out, constant
+
+    out, constant = dc.adapt(filled)(dc.Dual(1.0, 1.0))
+    np.testing.assert_allclose((2 * out).tangent, [2 * math.cos(1), 0])
+    assert type(constant) is np.ndarray
+
+
 def test_a_matrix_of_integers_takes_a_traced_vector():
     def observed(x):
         return np.array([[1, 0, 2]]).dot(x)[0]

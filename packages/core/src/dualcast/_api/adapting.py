@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from dualcast._adapt import adapted, require_supported_python
+from dualcast._api.duals import Dual
 from dualcast._api.wrapper import Wrapper, call_user
-from dualcast._trace.placement import portable
+from dualcast._base.trees import flatten
+from dualcast._trace.levels import Level, innermost
+from dualcast._trace.placement import portable, returned
 from dualcast._trace.recovery import recovering
 
 
@@ -17,7 +21,16 @@ class _Adapted(Wrapper):
 
     @recovering
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return portable(call_user)(adapted(self._function), *args, **kwargs)
+        run = functools.partial(portable(call_user), adapted(self._function), *args, **kwargs)
+        if innermost.get() is not None or not _holds_dual((args, kwargs)):
+            return run()
+        with Level():  # under which new arrays can take dual numbers
+            result = run()
+        return returned(result)
+
+
+def _holds_dual(tree: Any) -> bool:
+    return any(isinstance(leaf, Dual) for leaf in flatten(tree)[0])
 
 
 def adapt(f: Callable[..., Any]) -> Callable[..., Any]:

@@ -110,6 +110,8 @@ def _is_assigning() -> bool:
     """Whether the code that called on us is in the middle of ``a[i] = t``."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and package_of(frame) in OWN_PACKAGES:
+        if frame.f_code.co_name == "_set_item":  # as adapted code spells it
+            return True
         frame = frame.f_back
     step = "" if frame is None else dis.opname[frame.f_code.co_code[frame.f_lasti]]
     return step in ("STORE_SUBSCR", "STORE_SLICE")

@@ -165,10 +165,12 @@ def _on_their_device(function: Callable[..., Any], args: Any, kwargs: dict[str, 
         with Level() if outermost else contextlib.nullcontext(), transaction():
             args, kwargs = lent((args, kwargs))
             result = function(*args, **kwargs)
-        return _returned(result) if outermost else result
+        return returned(result) if outermost else result
 
 
-def _returned(result: Any) -> Any:
+def returned(result: Any) -> Any:
+    """A result from under a level that traces nothing, without the handles that it made."""
+
     def leaf_of(x: Any) -> Any:
         plain = isinstance(x, Traced) and not isinstance(x._now, Tracer)
         return as_result(x._now, x._weak) if plain else x
