@@ -158,6 +158,7 @@ CALLS = {
     "an argument of jit": lambda _: dc.jit(np.sin)(np.ma.array(X)),
     "a loss that is no scalar": lambda _: dc.jit(dc.grad(np.sin))(X),
     "an integer input": lambda _: dc.grad(np.sin)(1),
+    "the truth of an array": lambda _: dc.grad(lambda x: x[0] if x > 0 else x[1])(X),
     "a wrong cotangent": lambda _: dc.vjp(np.sin, X)[1](X[:2]),
     "a check in compiled code": lambda _: dc.jit(lambda x, i: x[i])(X, np.array(5)),
     "a singular matrix": lambda _: dc.jit(dc.grad(solved))(np.ones((3, 3))),

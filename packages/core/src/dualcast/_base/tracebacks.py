@@ -25,7 +25,10 @@ _HELPERS = sys.stdlib_module_names | {
     *("safetensors", "pluggy", "mpi4py"),
 }
 #: These modules stand in for a function that the user called, and pass its errors on.
-_RELAYS = ("dualcast._adapt.", "dualcast._lift.standins", "dualcast._numpy.namespace")
+_RELAYS = (
+    *("dualcast._adapt.", "dualcast._lift.standins"),
+    *("dualcast._numpy.namespace", "dualcast._numpy.methods"),
+)
 #: These come from the user's files and settings: ``np.errstate``, or warnings that are errors.
 _EXPECTED = (DualcastError, Warning, FloatingPointError, OSError)
 _WRONG_CALL = re.compile(r"(\S+)\(\) (takes|missing|got) ")

@@ -223,7 +223,9 @@ def index_along(shape: Shape, indices: Value, axis: int) -> tuple[Any, ...]:
 @implements(np.repeat)
 def repeat(a: Any, repeats: Any, axis: int | None = None) -> Any:
     (x, along), repeats = flat_or_axis(a, axis, scalars=True), known_argument(repeats)
-    if np.ndim(repeats) or repeats < 0:
+    if np.any(np.less(repeats, 0)):
+        raise ShapeError("a number of repeats is negative", "use counts of 0 or more")
+    if np.ndim(repeats):
         return as_result(_taken(x, along, np.repeat(np.arange(x.shape[along]), repeats)))
     (count,) = as_lengths(repeats)
     split = (*x.shape[: along + 1], count, *x.shape[along + 1 :])

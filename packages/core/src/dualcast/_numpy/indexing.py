@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from dualcast._base.errors import IndexingError, ShapeError, UnknownValueError
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from dualcast._control.checks import Failure, require_none
-from dualcast._numpy.promotion import as_dtype, holds_traced, operand, value_of
+from dualcast._numpy.promotion import as_dtype, as_integer, holds_traced, operand, value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.structure import (
@@ -324,7 +323,7 @@ def flat_places(index: Any, shape: Shape) -> Value:
 
 def axis_index(axis: Any, rank: int) -> int:
     """An axis as a number from 0."""
-    axis = operator.index(axis)
+    axis = as_integer(axis, "an axis")
     if not -rank <= axis < rank:
         raise IndexingError(
             f"axis {axis} is out of bounds for an array with {rank} axes",

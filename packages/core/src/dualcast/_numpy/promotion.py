@@ -6,13 +6,14 @@ for them, are weak: they take the dtype of what they meet.
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from dualcast._backend.places import Resident, placed
-from dualcast._base.errors import DTypeError, ShapeError
+from dualcast._base.errors import DTypeError, DualcastError, ShapeError
 from dualcast._base.trees import DEEPEST, too_deep
 from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, is_inexact
 from dualcast._ops import scalar
@@ -72,8 +73,23 @@ def result_dtype(operands: Sequence[Any]) -> DType:
     return np.result_type(*[k() if isinstance(k, type) else k for k in promotion_kinds(operands)])
 
 
+def as_integer(x: Any, what: str) -> int:
+    """An argument that counts or names a position."""
+    try:
+        return operator.index(x)
+    except DualcastError:
+        raise
+    except TypeError:
+        raise DTypeError(
+            f"{what} must be an integer, and is a {type(x).__name__}", "use // or int(...)"
+        ) from None
+
+
 def checked_dtype(dtype: Any) -> DType:
-    result: DType = np.dtype(dtype)
+    try:
+        result: DType = np.dtype(dtype)
+    except TypeError as error:
+        raise DTypeError(str(error), "give a dtype, such as float or np.float32") from None
     require_traceable(result)
     return result.newbyteorder("=")
 

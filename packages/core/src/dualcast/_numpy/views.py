@@ -15,7 +15,7 @@ from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import Shape, Value, broadcast_shapes
 from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
 from dualcast._numpy.indexing import axis_index, axis_indices, unless_scalar
-from dualcast._numpy.promotion import checked_dtype, value_of
+from dualcast._numpy.promotion import as_integer, checked_dtype, value_of
 from dualcast._ops import structure
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import reshape_to
@@ -61,7 +61,7 @@ def require_vectors(name: str, *values: Value, empty: bool = False) -> None:
 
 
 def as_shape(shape: Any) -> Shape:
-    return tuple(map(operator.index, shape if np.iterable(shape) else (shape,)))
+    return tuple([as_integer(n, "a length") for n in (shape if np.iterable(shape) else (shape,))])
 
 
 def as_lengths(shape: Any) -> Shape:
@@ -237,7 +237,7 @@ implements(np.fliplr)(lambda m: flip(m, 1))
 def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     x = as_handle(m)
     first, second = axis_indices(axes, x.ndim)
-    for _ in range(operator.index(k) % 4):
+    for _ in range(as_integer(k, "k") % 4):
         x = swapaxes(flip(x, second), first, second)
     return x
 

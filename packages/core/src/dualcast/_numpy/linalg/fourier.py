@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -14,7 +13,7 @@ from dualcast._base.types import Value, complex_dtype, is_complex, real_dtype
 from dualcast._linalg.fourier import OPPOSITE, Fourier, fft, ifft, irfft, rfft
 from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.indexing import axis_index
-from dualcast._numpy.promotion import inexact, operand, value_of
+from dualcast._numpy.promotion import as_integer, inexact, operand, value_of
 from dualcast._numpy.views import as_handle
 from dualcast._ops.chain import cast
 from dualcast._ops.complexes import conj
@@ -39,7 +38,7 @@ def _scaling(norm: str | None) -> str:
 def _along(transform: Fourier, x: Value, n: Any, axis: int, norm: str | None) -> Value:
     x, axis = inexact(x), axis_index(axis, len(x.shape))
     usual = 2 * (x.shape[axis] - 1) if transform is irfft else x.shape[axis]
-    n = usual if n is None else operator.index(n)
+    n = usual if n is None else as_integer(n, "n")
     if n < 1:
         raise ArgumentError(f"Invalid number of FFT data points ({n})", "give n of 1 or more")
     if transform is rfft and is_complex(x):

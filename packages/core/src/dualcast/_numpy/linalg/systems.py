@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 from typing import Any
 
 import numpy as np
@@ -32,7 +31,7 @@ from dualcast._numpy.linalg.operands import (
     result,
     squared_magnitude,
 )
-from dualcast._numpy.promotion import as_dtype, operand, truth, value_of
+from dualcast._numpy.promotion import as_dtype, as_integer, operand, truth, value_of
 from dualcast._ops.chain import cast, select
 from dualcast._ops.reductions import any_
 from dualcast._ops.scalar import equal, less, stop_gradient
@@ -96,7 +95,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
 
 @implements(np.linalg.tensorinv)
 def tensorinv(a: Any, ind: int = 2) -> Any:
-    if operator.index(ind) <= 0:
+    if as_integer(ind, "ind") <= 0:
         raise ArgumentError(f"ind={ind} is invalid", "give the number of leading axes, from 1")
     a = value_of(a)
     return inv(_as_square(a, ind)).reshape(a.shape[ind:] + a.shape[:ind])
