@@ -33,6 +33,8 @@ THRESHOLDS = {
     "dualcast._control.kernels._WORTH_FUSING": [0],
     "dualcast._api.arguments._WORTH_A_KERNEL": [0, 1 << 17],
     "dualcast_numpy._native.tiling._WORTH_PEELING": [0, 1 << 15],
+    "dualcast_numpy._native.launch._WORTH_A_THREAD": [1, 1 << 21],
+    "dualcast_numpy._threads.cores": [lambda: 2, lambda: 3],
     "dualcast_numpy._pool.SMALLEST_BYTES": [64, 1 << 16],
 }
 LAYOUTS = [

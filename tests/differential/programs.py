@@ -20,7 +20,7 @@ const = functools.partial(noise.noise, np)
 OF_PARAMETER = ["slopes.by_parameter({}, model)", 'slopes.by_parameter({}, model, mode="forward")']
 CURVATURES = ["slopes.by_hvp({})", "slopes.by_hessian({})", 'slopes.by_hessian({}, mode="forward")']
 #: What the compiler's passes for large arrays act on.
-FOR_THE_PASSES = {"scan": 8, "passes": 6, "product": 8, "reduction": 3, "elementwise": 4, "move": 3}
+FOR_THE_PASSES = {"scan": 6, "recurrence": 4, "passes": 5, "product": 10, "reduction": 3, "move": 3}
 
 
 class Program:

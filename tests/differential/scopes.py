@@ -354,6 +354,22 @@ class Scope:
             lines, rows = [f"{x} = {xs}[0]", *lines], f"length={self.rng.randint(1, 3)}"
         self.assign(f"dc.scan({self.define(['c', x], lines)}, 0.0, {rows})[0]")
 
+    def recurrence(self):
+        """A layer with a random cell. The compiler moves its products out of the loop."""
+        rows, width, inputs = self.length(), self.length(), self.length()
+        count = self.rng.randint(1, self.program.most_steps)
+        shapes = (rows, width), (count, rows, inputs), (width, width), (inputs, width), (width,)
+        init, xs, w, u, bias = [self.assign(self.shaped(shape))[0] for shape in shapes]
+        scope, (h, x) = self.inner([self.values[init], self.values[xs][0]])
+        scope.assign(f"{h} @ {w}{self.rng.choice(['', '.T'])} + {x} @ {u} + {bias}")
+        y = self.rng.choice([h, f"{h} @ {w}", scope.grow(self.rng.randint(0, 2)).names[-1]])
+        name = self.define([h, x], scope.returning(scope.gathered(h), y))
+        self.assign(f"dc.scan({name}, {init}, {xs}{self.scan_options()})", "{}, {}")
+
+    def scan_options(self):
+        names = [name for name in ("reverse", "checkpoint") if self.rng.random() < 0.25]
+        return "".join(f", {name}=True" for name in names)
+
     def scan(self):
         rng = self.rng
         inits, samples = self.arguments()
@@ -375,14 +391,13 @@ class Scope:
             text = rng.choice([carry, f"{carry} + {term}", f"np.sin({carry} * {term})"])
             new.append(scope.cast(text, self.values[carry].dtype))
         lines = [f"{', '.join(carries)}, = c", *scope.returning(f"({', '.join(new)},)", y)]
-        options = [f", {name}=True" for name in ("reverse", "checkpoint") if rng.random() < 0.25]
         call = f"dc.scan({self.define(['c', x], lines)}, ({', '.join(inits)},), {xs}"
-        self.assign(f"{call}{''.join(options)})", f"({'{}, ' * len(inits)}), {{}}")
+        self.assign(f"{call}{self.scan_options()})", f"({'{}, ' * len(inits)}), {{}}")
 
 
 #: The kinds of statement that hold a function, and then the others, with their usual weights.
 NESTING = {"scan": 3, "cond": 2, "while_loop": 1.5, "vmap": 2, "jit": 1, "checkpoint": 1.5}
-NESTING |= {"derivative": 2, "no_commit": 0.5, "fold": 1}
+NESTING |= {"derivative": 2, "no_commit": 0.5, "fold": 1, "recurrence": 0.5}
 FLAT = {"elementwise": 5, "reduction": 3, "passes": 1, "product": 3, "move": 5, "surface": 2}
 FLAT |= {"library": 0.5, "rule": 2, "draw": 1.5, "python": 1, "precision": 3, "write": 4}
 FLAT |= {"cell": 3, "kernel": 2, "again": 5}

@@ -47,7 +47,8 @@ PRODUCTS = table("""
     {a}[..., None] @ {a}[..., None, :] ;; np.einsum("...i,ij->j...", {a}, {right})
     np.tensordot({a}, {a}, ([{axis}], [{axis}])) ;; np.max({a} @ {right}, axis={axis})
     {windows} @ {taps} ;; {taps}.T @ {windows}.mT ;; {patches} @ {filters}
-    {filters}.T @ {patches}.mT ;; np.tanh({patches} @ {filters}).sum(-2)
+    {filters}.T @ {patches}.mT ;; np.tanh({patches} @ {filters}).sum(-2) ;; {left} @ {a}[..., :1]
+    np.sum({a}[..., :2, :].mT @ {same}[..., :2, :], axis=0) ;; {left} @ {a}[:, None, ..., ::4]
 """)
 VIEWS = table("""
     {a}[{slices}] ;; {a}[{slices}] ;; {a}[{slices}] ;; {a}.T ;; np.transpose({a}, {order})
