@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import re
 
 import numpy as np
 
@@ -48,6 +47,9 @@ class Program:
         self.most_steps, self.most_calls = 5, 40
         self.kinds = self.favourites()
         self.derivatives = DERIVATIVES + OF_PARAMETER * ("cell" in self.kinds)
+        if self.seems_large:  # a pass for each element would take too long
+            self.derivatives = [text for text in self.derivatives if "forward" not in text]
+            self.derivatives = [text for text in self.derivatives if "jacobian" not in text]
         self.header = HEADER.format(np=self.np)
         with np.errstate(all="ignore"):
             self.text = self.written()
@@ -77,13 +79,11 @@ class Program:
         rng, order = self.rng, self.rng.choices([0, 1, 2], [2, 7, 1])[0]
         stack = rng.choices(self.derivatives, k=order)
         if order == 2 and rng.random() < 0.3:
-            stack = [rng.choice(CURVATURES)]
+            stack = [CURVATURES[0] if self.seems_large else rng.choice(CURVATURES)]
         count = rng.choice([0, 0, 0, 1, 1, 1, 2]) or int(order == 0)
         stack += rng.choices(["dc.jit({})", "dc.checkpoint({})", "vmap"], k=count)
         rng.shuffle(stack)
-        if self.seems_large:  # forward mode would take too many passes over arguments of this size
-            stack = [re.sub(r"chunk=\d+", "chunk=200", layer) for layer in stack] + ["dc.jit({})"]
-        return stack, order
+        return stack + ["dc.jit({})"] * self.seems_large, order
 
     def layer(self, transform, inner, outer):
         if transform != "vmap":
@@ -112,7 +112,8 @@ class Program:
         eager = all(transform.startswith("slopes") for transform in self.transforms)
         writes = "vmap" not in self.transforms or self.writes_in_lanes
         scope = Scope(self, ["w", "x"], eager=eager, writes=writes, orders=int(order < 2))
-        results = scope.grow(self.rng.choice([2, 2, 3, 3, 4, 6])).results()
+        counts = [1, 2, 2, 3] if self.seems_large else [1, 2, 2, 3, 3, 4, 6]
+        results = scope.grow(self.rng.choice(counts)).results()
         results += self.rng.choices(scope.names, k=self.rng.random() < 0.2)  # may be an alias
         self.order = order + self.inner_order
         lines = ["def f0(x, w):", *[f"    {line}" for line in scope.returning(*results, "")]]
