@@ -31,6 +31,8 @@ def main():
             outcome = "fault"
             traceback.print_tb(fault.__cause__.__traceback__, limit=-4, file=sys.stdout)
             print(f"FAULT at seed {seed}: {fault}", flush=True)
+        if outcome not in ("right", "fault"):
+            print(f"seed {seed}: {outcome}", flush=True)
         counts[outcome] += 1
     print(f"{options.seeds} on {options.device} in {time.process_time():.0f} s: {dict(counts)}")
     return "fault" in counts
