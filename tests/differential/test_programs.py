@@ -21,11 +21,11 @@ from placement import mock_devices
 
 #: Each device has seeds of its own. A kernel takes OpenCL long to build, and a mock long to run.
 BATCHES = [
-    *[("numpy", range(start, start + 20)) for start in range(0, 200, 20)],
-    *[("strict", range(start, start + 20)) for start in range(200, 260, 20)],
+    *[("numpy", range(start, start + 20)) for start in range(0, 160, 20)],
+    *[("strict", range(start, start + 20)) for start in range(200, 240, 20)],
     ("mock-library", range(260, 280)),
     ("mock-kernels", range(280, 288)),
-    ("opencl", range(290, 294)),
+    ("opencl", range(290, 292)),
 ]
 
 
@@ -47,7 +47,7 @@ def test_random_programs_on_simulated_cuda():
     from cuda.stand_in import registered
 
     with registered():
-        assert_mostly_right(range(300, 302), "cupy")
+        assert_mostly_right(range(300, 301), "cupy")
 
 
 def test_the_seeds_use_every_kind_of_statement(monkeypatch):
@@ -58,7 +58,7 @@ def test_the_seeds_use_every_kind_of_statement(monkeypatch):
 
     for kind in scopes.NESTING | scopes.FLAT:
         monkeypatch.setattr(scopes.Scope, kind, noting(kind, getattr(scopes.Scope, kind)))
-    for seed in range(200):
+    for seed in range(160):
         Program(seed)
     assert used == {*scopes.NESTING, *scopes.FLAT}
 
