@@ -109,3 +109,26 @@ def test_a_device_array_acts_as_numpys():
             dc.to_device(z, "mock-single")
         with pytest.raises(dc.BackendError, match="different devices"):
             y + z
+
+
+@eager_and_jit
+@both_modes
+@pytest.mark.parametrize("loop", ["scan", "while_loop"])
+def test_a_real_cell_becomes_complex_in_a_loop(run, mode, loop):
+    total, x = dc.State(0.0), np.array([0.3, 0.7, 1.2])
+
+    def f(x):
+        def step(i):
+            total.value = total.value + np.exp(1j * x[i])
+            return i + 1
+
+        total.value = x[0]
+        if loop == "scan":
+            dc.scan(lambda i, _: (step(i), None), 0, x)
+        else:
+            dc.while_loop(lambda i: i < 3, step, 0)
+        return abs(total.value)
+
+    expected = dc.grad(lambda x: abs(x[0] + np.exp(1j * x).sum()))(x)
+    assert_close(run(dc.grad(f, mode=mode))(x), expected)
+    assert_close(total.value, x[0] + np.exp(1j * x).sum())

@@ -65,7 +65,9 @@ class StageLevel(Level):
         """A new input of the graph. A complex value is two of them."""
         if is_complex(array_type):
             half = array_type._replace(dtype=real_dtype(array_type.dtype))
-            examples = (None, None) if example is None else parts(example)
+            # A cell that a loop makes complex is still real before the first step.
+            whole = example is not None and is_complex(example)
+            examples = parts(example) if whole else (example, None)
             return paired(*[self.input(half, part) for part in examples])
         var = Var(array_type)
         self.inputs.append(var)
