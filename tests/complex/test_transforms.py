@@ -163,8 +163,9 @@ def test_dropping_an_imaginary_part_warns_as_in_numpy():
         y[:] = z
         return y.sum()
 
-    with pytest.warns(np.exceptions.ComplexWarning):
+    with pytest.warns(np.exceptions.ComplexWarning) as warned:
         assert_close(dc.grad(f)(Z), np.ones(3, complex))
+    assert warned[0].filename == __file__
 
 
 def test_dual_numbers():

@@ -273,3 +273,18 @@ def test_arrays_in_aux_are_new_even_if_they_were_never_traced(mode):
     _, (first, second, view, label) = dc.grad(f, has_aux=True, mode=mode)(np.array([2.0, 1.0]))
     first[:], view[:] = 7, 7
     assert (second.tolist(), table.tolist(), label) == ([1, 0], [0, 1, 2], "label")
+
+
+def test_a_leaf_that_is_no_array_is_named_by_its_path():
+    with pytest.raises(dc.DTypeError, match=r"the argument\['site'\]\[1\] is a str"):
+        dc.grad(lambda p: p["rate"])({"rate": 1.0, "site": (2.0, "north")})
+
+
+def test_dicts_keep_their_order_of_insertion():
+    tree = {"z": 1.0, "a": np.ones(2), 3: 2.0}
+    f = lambda p: p["z"] * p["a"].sum() * p[3]
+    for g in (dc.grad(f), dc.jit(dc.grad(f, mode="forward")), dc.hessian(f), dc.jit(lambda p: p)):
+        assert list(g(tree)) == ["z", "a", 3]
+    assert dc.destructure({"z": 1.0, "a": 2.0})[0].tolist() == [1, 2]
+    first = dc.jit(lambda p: next(iter(p.values())))
+    assert (first({"a": 1.0, "b": 2.0}), first({"b": 2.0, "a": 1.0})) == (1, 2)

@@ -28,6 +28,7 @@ def refusal(f, kind, transform=TRANSFORMS["vjp"]):
     return caught.value
 
 
+FORMAT = "loss %.3f"
 DROPS = [
     (lambda x: float(x[0, 0]), "stop_gradient"),
     (lambda x: math.sin(x[0, 0]), "np.sin"),
@@ -46,6 +47,7 @@ DROPS = [
     (lambda x: assign(np.zeros(3), [0, 1], x[0, :2]), "dualcast.numpy"),
     (lambda x: assign(np.sin(X), 0, x[0]), "np.array(a)"),
     (lambda x: np.log([x[0, 0], x[0, 1]]), "a list needs"),
+    (lambda x: FORMAT % x[0, 0], "to print it"),
     (lambda x: np.zeros(3).fill(x[0, 0]), "dualcast.numpy"),
     (lambda x: np.ma.array(X, mask=X > 1) * x, "a.filled"),
     (lambda x: np.zeros(3).dot(x[0]), "np.dot"),

@@ -49,7 +49,13 @@ class Flat:
         #: The indices of the complex leaves.
         self.complex: set[int] = set()
         self.cells: dict[State, int] = {}
-        self._places = [self._place(leaf) for leaf in self.leaves]
+        try:
+            self._places = [self._place(leaf) for leaf in self.leaves]
+        except DTypeError:  # again, with the paths, which take time to make
+            for leaf, path in zip(self.leaves, self.structure.paths()):
+                if not isinstance(leaf, (State, Module)):
+                    lower_argument(leaf, what + path)
+            raise
         #: For each leaf of the derivative, the index of its value.
         self.indices: list[int]
         self.derivative_structure: Structure

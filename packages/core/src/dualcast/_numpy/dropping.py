@@ -16,6 +16,8 @@ from dualcast._control.host import no_rule
 _ADAPT = "wrap your function in dc.adapt"
 _ARRAY_API = "set SCIPY_ARRAY_API=1 before SciPy is imported"
 _RULE = "give the call a derivative with dc.custom_jvp or dc.custom_vjp"
+#: The argument of BINARY_OP for %.
+_REMAINDER = 6
 #: For a module of a library, or some of its functions, the way to a derivative.
 _INSTEAD = {
     "scipy.linalg": f"use np.linalg, or {_ADAPT} for solve, solve_triangular, cholesky, "
@@ -106,20 +108,22 @@ def _public_name(frame: FrameType) -> str | None:
     return f"{module}.{name}" if public and name.isidentifier() else None
 
 
-def _is_assigning() -> bool:
-    """Whether the code that called on us is in the middle of ``a[i] = t``."""
+def _running_step() -> bytes:
+    """The instruction that has called on us, with its argument."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and package_of(frame) in OWN_PACKAGES:
         if frame.f_code.co_name == "_set_item":  # as adapted code spells it
-            return True
+            return bytes([dis.opmap["STORE_SUBSCR"], 0])
         frame = frame.f_back
-    step = "" if frame is None else dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return step in ("STORE_SUBSCR", "STORE_SLICE")
+    return bytes(2) if frame is None else frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
 
 
 def staying_traced(value: Value) -> str:
     """How to write what the user's code is doing now, so that ``value`` keeps its derivative."""
-    if _is_assigning():
+    operation, argument = _running_step()
+    if dis.opname[operation] == "BINARY_OP" and argument == _REMAINDER and not value.shape:
+        return 'to print it, write f"{t:.3g}", not "%.3g" % t'
+    if dis.opname[operation] in ("STORE_SUBSCR", "STORE_SLICE"):
         return (
             "a plain ndarray cannot hold one, so make the array inside the function with "
             f"'import dualcast.numpy as np', as np.zeros(n) or np.array(a), or {_ADAPT}"

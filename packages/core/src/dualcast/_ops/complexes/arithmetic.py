@@ -12,7 +12,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from dualcast._base.errors import user_line
+from dualcast._base.errors import user_frame
 from dualcast._base.types import BOOL, DType, Value, is_complex, real_dtype, type_of
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, cast, convert, scale, select
@@ -67,8 +67,8 @@ def _convert(z: Value, dtype: DType) -> Value:
         return paired(x, cast(imag(z), x.dtype) if is_complex(z) else imag(x))
     if dtype == BOOL:
         return s.not_equal(z, 0)
-    message = f"casting complex values to real discards the imaginary part, at {user_line()}"
-    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+    message = "casting complex values to real discards the imaginary part"
+    warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=user_frame()[1] + 1)
     return cast(real(z), dtype)
 
 
