@@ -19,13 +19,13 @@ from dualcast._adapt import matrices
 from dualcast._backend.places import on_host
 from dualcast._base.types import NUMERIC
 from dualcast._lift.cmathlib import from_parts, is_from_math
-from dualcast._lift.standins import math_stand_in
+from dualcast._lift.standins import is_followed, math_stand_in
 from dualcast._numpy import creating
 from dualcast._numpy.namespace import create
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import Traced, handle
-from dualcast._trace.levels import Tracer, innermost, known
+from dualcast._trace.levels import innermost, known
 
 Function: TypeAlias = Callable[..., Any]
 #: Gives what to call in place of an object.
@@ -72,10 +72,6 @@ def of(callee: Any, adapt: Adapt) -> Function | None:
 def _is_library_kind(kind: type) -> bool:
     """Whether its instances can be hashed and asked for their module without running user code."""
     return kind in (type, type(of), BuiltinFunctionType, type(np.sum))
-
-
-def is_followed(x: Any) -> bool:
-    return isinstance(x, Traced) and isinstance(x._now, Tracer)
 
 
 def as_plain(x: Any) -> Any:

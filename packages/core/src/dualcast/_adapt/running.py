@@ -18,6 +18,7 @@ from dualcast._adapt.rewriting import SUPPORTED, Hooks, rewritten
 from dualcast._base.errors import NoRuleError
 from dualcast._base.trees import flatten
 from dualcast._control.host import no_rule
+from dualcast._lift.standins import is_followed
 from dualcast._numpy.dropping import library_refusal
 from dualcast._trace.handles import ArrayLike
 
@@ -118,7 +119,7 @@ def _function(function: FunctionType) -> Any:
 
 def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Much of SciPy is NumPy code too. It is adapted only when it has something traced to do."""
-    traced = any(map(counterparts.is_followed, flatten((args, kwargs))[0]))
+    traced = any(map(is_followed, flatten((args, kwargs))[0]))
     if not traced:
         return function(*args, **kwargs)
     try:

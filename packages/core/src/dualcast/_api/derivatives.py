@@ -47,7 +47,7 @@ def _inputs(tree: Any, what: str) -> Flat:
     return inputs
 
 
-class _Derivative(Wrapper):
+class Derivative(Wrapper):
     """What gradients and Jacobians share: their options, and the choice of arguments."""
 
     _modes: tuple[str, ...]
@@ -101,7 +101,7 @@ class _Derivative(Wrapper):
         return chosen_only, _inputs(chosen[0] if self._single else chosen, "the argument")
 
 
-class _Gradient(_Derivative):
+class _Gradient(Derivative):
     _modes = ("reverse", "forward")
 
     def _checked(self, result: Any) -> Any:
@@ -179,7 +179,7 @@ class _Gradient(_Derivative):
         return ((value, run.aux) if self._has_aux else value), gradient
 
 
-class _Jacobian(_Derivative):
+class _Jacobian(Derivative):
     _modes = ("auto", "reverse", "forward")
 
     @recovering

@@ -65,7 +65,7 @@ def _unshared(leaf: Any) -> Any:
     return leaf.copy() if type(leaf) is np.ndarray else leaf
 
 
-def _run(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Flat, Any, Frame]:
+def run_on(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Flat, Any, Frame]:
     with Frame() as frame, recording(tracers) as record:
         result, aux = call_user(function, inputs.enter(tracers, frame))
         outputs = flat_outputs(result)
@@ -77,7 +77,7 @@ def _run(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Fl
     return outputs, aux, frame
 
 
-def _cleared(outputs: Flat, aux: Any, frame: Frame, strip: Callable[[Value], Value]) -> Pass:
+def cleared(outputs: Flat, aux: Any, frame: Frame, strip: Callable[[Value], Value]) -> Pass:
     values = [strip(value) for value in outputs.values]
     return Pass(
         outputs,
@@ -93,8 +93,10 @@ def forward_pass(
 ) -> tuple[Pass, list[Value | None]]:
     """Run on dual numbers. Gives the outputs' tangents too."""
     with DualLevel() as level:
-        outputs, aux, frame = _run(function, inputs, list(map(level.join, inputs.values, tangents)))
-    run = _cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
+        outputs, aux, frame = run_on(
+            function, inputs, list(map(level.join, inputs.values, tangents))
+        )
+    run = cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
     run.communicated = level.communicated
     return run, without_new_nan(level.split(outputs.values)[1], run.values, tangents)
 
@@ -105,8 +107,8 @@ def reverse_pass(
     """Run on a tape. Gives the pullback too."""
     with TapeLevel() as level:
         tracers = [level.input(value) for value in inputs.values]
-        outputs, aux, frame = _run(function, inputs, tracers)
-    run = _cleared(outputs, aux, frame, level.primal)
+        outputs, aux, frame = run_on(function, inputs, tracers)
+    run = cleared(outputs, aux, frame, level.primal)
     values = run.values
     return run, lambda cts: without_new_nan(level.pull(outputs.values, cts, tracers), values, cts)
 

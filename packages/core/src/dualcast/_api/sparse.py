@@ -12,7 +12,7 @@ import numpy as np
 
 from dualcast._api import passes
 from dualcast._api.arguments import Flat
-from dualcast._api.derivatives import DEFAULT_CHUNK, Argnums, _Derivative
+from dualcast._api.derivatives import DEFAULT_CHUNK, Argnums, Derivative
 from dualcast._base.errors import BackendError, DTypeError, ShapeError, TracingError
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from dualcast._sparse.colouring import Colouring, Mode
 
 
-class _SparseJacobian(_Derivative):
+class _SparseJacobian(Derivative):
     _modes = ("auto",)
     #: The mode and the number of colours of the latest call.
     mode: Mode | None = None
@@ -64,8 +64,8 @@ class _SparseJacobian(_Derivative):
         with self._beside(inputs, args, kwargs):
             with Recorder() as level:
                 tracers = [level.input(value) for value in inputs.values]
-                outputs, aux, frame = passes._run(function, inputs, tracers)
-            run = passes._cleared(outputs, aux, frame, level.primal)
+                outputs, aux, frame = passes.run_on(function, inputs, tracers)
+            run = passes.cleared(outputs, aux, frame, level.primal)
             _require_real(inputs, outputs)
             results = [outputs.values[i] for i in outputs.indices]
             recording, operands = level.finish(tracers, results, self._recording)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Collection, Sequence
 
 from dualcast._base.types import DType, Shape, type_of
@@ -21,8 +20,7 @@ Part = tuple[Atom, Key]
 
 def with_assemblies(graph: Graph, dtypes: Collection[DType]) -> Graph:
     """The graph with ``assemble`` nodes. Their ``waves`` order the parts that may overlap."""
-    read = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
-    uses = Counter(atom for atom in read if isinstance(atom, Var))
+    uses = graph.uses()
     parts: dict[Var, list[Part]] = {}
     absorbed: set[Var] = set()
     for node in graph.nodes:

@@ -111,7 +111,7 @@ def _trimmed_loop(node: Node, live: list[bool]) -> Node:
     live[0] |= not any(live)  # a loop that runs only for its checks still needs a shape
     while True:
         step = trimmed(Graph(body.inputs, body.nodes, pick(body.outputs, live)))
-        read = [a or b for a, b in zip(_inputs_read(test), _inputs_read(step))]
+        read = [a or b for a, b in zip(test.used_inputs(), step.used_inputs())]
         grown = [a or b for a, b in zip(live, read[invariants:])]
         if grown == live:
             break
@@ -128,7 +128,7 @@ def _trimmed_scan(node: Node, live: list[bool]) -> Node:
     body, first, count = (node.params[key] for key in ("body", "invariants", "carries"))
     while True:
         step = trimmed(Graph(body.inputs, body.nodes, pick(body.outputs, live)))
-        read = _inputs_read(step)
+        read = step.used_inputs()
         grown = [a or b for a, b in zip(live, read[first : first + count])]
         if grown == live[:count]:
             break
@@ -141,9 +141,3 @@ def _trimmed_scan(node: Node, live: list[bool]) -> Node:
         "body": Graph(pick(step.inputs, read), step.nodes, step.outputs),
     }
     return Node(scan, tuple(pick(node.inputs, read)), tuple(pick(node.outputs, live)), params)
-
-
-def _inputs_read(graph: Graph) -> list[bool]:
-    atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
-    read = {atom for atom in atoms if isinstance(atom, Var)}
-    return [var in read for var in graph.inputs]

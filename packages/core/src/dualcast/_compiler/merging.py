@@ -7,7 +7,6 @@ summed becomes terms, so no result is made for each of its matrices.
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from dualcast._base.types import Shape, Value
@@ -27,7 +26,7 @@ def with_batches_merged(graph: Graph) -> Graph:
     if matmul not in graph.primitives:
         return graph
     makers, nodes = makers_of(graph), []
-    uses = Counter(variables([*graph.outputs, *(a for node in graph.nodes for a in node.inputs)]))
+    uses = graph.uses()
     for node in graph.nodes:
         merged = None
         if _is_batched_product(node):

@@ -5,10 +5,7 @@ That is what the gradient of a shift ahead of a linear map comes to, as in ``(x 
 
 from __future__ import annotations
 
-from collections import Counter
-
 from dualcast._base.types import Value
-from dualcast._compiler.hoisting import variables
 from dualcast._compiler.operands import Makers, makers_of, nodes_for
 from dualcast._compiler.vocabulary import is_literal
 from dualcast._ir.graph import Atom, Graph, Node, Var
@@ -20,8 +17,7 @@ from dualcast._ops.structure import kept, reshape_to, sum_
 def with_sums_ahead(graph: Graph) -> Graph:
     if matmul not in graph.primitives:
         return graph
-    read = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
-    uses = Counter(variables(read))
+    uses = graph.uses()
     makers = {var: node for var, node in makers_of(graph).items() if uses[var] == 1}
     nodes = []
     for node in graph.nodes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
@@ -78,6 +79,15 @@ class Graph:
         """Every primitive in this graph and in those that it holds."""
         inner = [graph.primitives for node in self.nodes for graph in node.subgraphs()]
         return frozenset(node.primitive for node in self.nodes).union(*inner)
+
+    def uses(self) -> Counter[Var]:
+        """How often each variable is read, by a node or as an output."""
+        read = [*self.outputs, *(atom for node in self.nodes for atom in node.inputs)]
+        return Counter(atom for atom in read if isinstance(atom, Var))
+
+    def used_inputs(self) -> list[bool]:
+        uses = self.uses()
+        return [var in uses for var in self.inputs]
 
     def substituted(self, atoms: Mapping[Var, Atom]) -> Graph:
         """The graph with these atoms in place of some inputs, which it then no longer has."""

@@ -23,7 +23,7 @@ from dualcast._lift.models import Call, CannotLift, Number
 from dualcast._lift.paths import ALWAYS
 from dualcast._lift.reads import Reads, Step, replay_reads
 from dualcast._lift.states import State, merged
-from dualcast._lift.tidy import tidied, used_inputs
+from dualcast._lift.tidy import tidied
 from dualcast._ops.higher import map_
 from dualcast._strict.watching import is_strict
 from dualcast._trace.boundary import lower
@@ -192,7 +192,7 @@ def _build(
     }
     sources.update(zip(graph.inputs[len(level.inputs) :], constants))
     captured = [
-        var for var, used in zip(graph.inputs, used_inputs(graph)) if used and var in sources
+        var for var, used in zip(graph.inputs, graph.used_inputs()) if used and var in sources
     ]
     captured.sort(key=lambda var: not var.shape)
     graph = Graph(

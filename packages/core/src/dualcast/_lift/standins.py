@@ -61,7 +61,7 @@ class _Function(StandIn):
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
         if function is math.isclose and is_strict.get():  # which must see its comparisons
             lifted(function, args, kwargs)
-        if isinstance(result, int) or not any(map(_is_followed, leaves)):
+        if isinstance(result, int) or not any(map(is_followed, leaves)):
             return result
         if function in _FORMULAS:
             return _apply(function, args)
@@ -71,7 +71,7 @@ class _Function(StandIn):
         return repr(self.original)
 
 
-def _is_followed(leaf: Any) -> bool:
+def is_followed(leaf: Any) -> bool:
     return isinstance(leaf, Traced) and isinstance(leaf._now, Tracer)
 
 

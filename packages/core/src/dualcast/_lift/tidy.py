@@ -7,12 +7,6 @@ from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ops.higher import while_
 
 
-def used_inputs(graph: Graph) -> list[bool]:
-    read = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
-    used = {atom for atom in read if isinstance(atom, Var)}
-    return [var in used for var in graph.inputs]
-
-
 def tidied(graph: Graph, outputs: list[Atom] | None = None) -> Graph:
     """Like ``graph.pruned``, but also inside ``while`` nodes."""
     outputs = list(graph.outputs) if outputs is None else outputs
@@ -30,10 +24,10 @@ def tidied(graph: Graph, outputs: list[Atom] | None = None) -> Graph:
 def _tidied_loop(node: Node, wanted: list[bool]) -> Node:
     test, body = node.params["test"], node.params["body"]
     invariants = len(node.inputs) - len(wanted)
-    used = [a or b for a, b in zip(used_inputs(test), [False] * invariants + wanted)]
+    used = [a or b for a, b in zip(test.used_inputs(), [False] * invariants + wanted)]
     while True:
         smaller = tidied(body, pick(body.outputs, used[invariants:]))
-        before, used = used, [a or b for a, b in zip(used, used_inputs(smaller))]
+        before, used = used, [a or b for a, b in zip(used, smaller.used_inputs())]
         if used == before:
             break
     params = {
