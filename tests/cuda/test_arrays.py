@@ -98,12 +98,17 @@ def test_a_later_change_to_an_input_changes_no_gradient():
     assert pullback(on_gpu([1.0, 1.0]))[0].get().tolist() == [2, 4]
 
 
-@pytest.mark.parametrize("dtype", ["float16", "complex64", "complex128"])
-def test_other_dtypes_are_refused(dtype):
-    with pytest.raises(dc.DTypeError, match=dtype):
-        dc.jit(np.negative)(on_gpu(np.ones(3, dtype)))
-    with pytest.raises(dc.DTypeError, match=dtype):
-        dc.to_device(np.ones(3, dtype), "cupy")
+def test_float16_is_refused():
+    with pytest.raises(dc.DTypeError, match="float16"):
+        dc.jit(np.negative)(on_gpu(np.ones(3, np.float16)))
+    with pytest.raises(dc.DTypeError, match="float16"):
+        dc.to_device(np.ones(3, np.float16), "cupy")
+
+
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+def test_complex_arrays_are_cupys_own(dtype):
+    z = np.array([1 + 2j, -3j], dtype)
+    np.testing.assert_array_equal(dc.jit(np.negative)(on_gpu(z)).get(), -z, strict=True)
 
 
 def in_place(x, c):
