@@ -22,7 +22,7 @@ from dualcast._compiler.fuse import Group, Plan, fuse
 from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
 from dualcast._compiler.merging import with_batches_merged
-from dualcast._compiler.passes import with_passes_joined
+from dualcast._compiler.multipass import with_passes_joined
 from dualcast._compiler.rewrite import simplify
 from dualcast._compiler.stepping import Attempt
 from dualcast._compiler.summing import with_sums_ahead

@@ -10,7 +10,7 @@ import pytest
 
 import dualcast as dc
 from compiler.graphs import Maker, Spy, assert_same, graph_of, random_case
-from dualcast._compiler import passes
+from dualcast._compiler import multipass
 from dualcast._compiler.program import compile_graph
 from dualcast._interp.interpreter import interpret
 from dualcast._ops import structure as st
@@ -32,9 +32,9 @@ class Normalising(Maker):
 
 
 def test_random_graphs(monkeypatch):
-    monkeypatch.setattr(passes, "_LARGE_BYTES", 64)
-    monkeypatch.setattr(passes, "_BLOCK_BYTES", 100)
-    monkeypatch.setattr(passes, "_PAGE_BYTES", 16)
+    monkeypatch.setattr(multipass, "_LARGE_BYTES", 64)
+    monkeypatch.setattr(multipass, "_BLOCK_BYTES", 100)
+    monkeypatch.setattr(multipass, "_PAGE_BYTES", 16)
     in_blocks = 0
     for seed in SEEDS:
         (_, args), spy = random_case(seed, lengths=(3, 7, 13, 17, 33)), Spy()
