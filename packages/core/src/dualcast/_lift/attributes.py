@@ -64,7 +64,9 @@ class Builtin(enum.Enum):
 
 def global_variable(function: types.FunctionType, name: str) -> Any:
     value = function.__globals__.get(name, MISSING)
-    return function.__builtins__.get(name, MISSING) if value is MISSING else value
+    if value is not MISSING:
+        return value
+    return function.__builtins__.get(name, MISSING)  # type: ignore[attr-defined]
 
 
 def free_variable(function: types.FunctionType, name: str) -> Any:
@@ -156,7 +158,7 @@ def find_attribute(cx: Context, item: Item, name: str) -> Item:
 
 def _is_intercepted(metaclass: type, name: str) -> bool:
     """Whether a metaclass has its say on an attribute before the class does."""
-    plain = metaclass.__getattribute__ is type.__getattribute__
+    plain = metaclass.__getattribute__ is type.__getattribute__  # type: ignore[comparison-overlap]
     return not plain or _takes_precedence(_class_attribute(metaclass, name))
 
 

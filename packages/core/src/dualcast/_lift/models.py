@@ -301,7 +301,7 @@ def skeleton(item: Item) -> Hashable:
     return tuple([_bone(*part) for part in _parts(item)])
 
 
-def _bone(item: Item, children: tuple[Item, ...] | None) -> Hashable:
+def _bone(item: Item, children: tuple[Item, ...] | None) -> object:
     if children is not None:
         return type(item), len(children)
     if is_number(item):
