@@ -9,6 +9,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+from dualcast._base.scopes import scoped
+
 OWN_PACKAGES = {"dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"}
 _LIBRARIES = OWN_PACKAGES | {"numpy", "scipy", "pandas", "contextlib"}
 
@@ -56,7 +58,7 @@ class DualcastError(Exception):
 
 
 #: Where set, it collects the errors that plain numbers would not have caused.
-refusals: ContextVar[list[DualcastError] | None] = ContextVar("refusals", default=None)
+refusals: ContextVar[list[DualcastError] | None] = scoped("refusals", None)
 
 
 class ArgumentError(DualcastError, ValueError):

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import DualcastError, TracingError, describe_line, is_users, refusals
+from dualcast._base.scopes import scoped
 from dualcast._lift.arithmetic import COMPARISONS, OPERATORS
 from dualcast._lift.decode import decode
 from dualcast._lift.kernel import lift_call
@@ -30,7 +31,7 @@ _MAY_RAISE: dict[np.ufunc, Callable[..., Any]] = {
 }
 _COMPARING = {ufunc: f for f, ufunc in COMPARISONS.values()}
 #: The frame that calls the function on each element.
-_caller: ContextVar[FrameType | None] = ContextVar("caller", default=None)
+_caller: ContextVar[FrameType | None] = scoped("caller", None)
 
 
 @contextlib.contextmanager

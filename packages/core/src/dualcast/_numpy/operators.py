@@ -12,6 +12,7 @@ import numpy as np
 from dualcast._backend.places import Place, at
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError
+from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import is_complex
 from dualcast._control.host import no_rule
@@ -72,7 +73,7 @@ _CONVERSIONS: dict[str, Any] = {
 #: The ufuncs that take floats to the same floats and have a slope in every operand.
 _SMOOTH = {ufunc: row for ufunc, row in ufuncs.ROWS.items() if all(row.slopes)}
 #: Set where traced Python numbers must raise as plain ones do. It gives a result, or None.
-python_operator: ContextVar[Callable[..., Any] | None] = ContextVar("python_operator", default=None)
+python_operator: ContextVar[Callable[..., Any] | None] = scoped("python_operator", None)
 _new = object.__new__
 _apply_operator = placing(apply_operator)
 
