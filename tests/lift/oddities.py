@@ -315,6 +315,11 @@ except (TypeError, ValueError):
     a = 7
 
 try:
+    a = dc.broadcast(lambda u: noted(u) if u > 0 else -u, x)
+except Exception:
+    a = 7
+
+try:
     $B
 finally:
     LOG.append("finally")

@@ -23,6 +23,8 @@ from fractions import Fraction
 
 import numpy as np
 
+import dualcast as dc
+
 TABLE = np.array([0.5, -1.25, 2.0, 0.75, -0.3])
 WEIGHTS = [0.2, -0.4, 0.9]
 SCALE = 0.7

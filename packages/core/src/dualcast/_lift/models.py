@@ -303,7 +303,7 @@ def skeleton(item: Item) -> Hashable:
 
 def _bone(item: Item, children: tuple[Item, ...] | None) -> object:
     if children is not None:
-        return type(item), len(children)
+        return id(type(item)), len(children)
     if is_number(item):
         return None
     return (item,) if type(item) is str else id(item)

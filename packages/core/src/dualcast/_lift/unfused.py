@@ -37,6 +37,7 @@ _caller: ContextVar[FrameType | None] = scoped("caller", None)
 @contextlib.contextmanager
 def as_python(caller: FrameType | None) -> Iterator[None]:
     """Run calls on traced elements, and raise afterwards if one has caught a refusal."""
+    outer = refusals.get()
     made: list[DualcastError] = []
     tokens = refusals.set(made), python_operator.set(_operator), _caller.set(caller)
     try:
@@ -49,6 +50,8 @@ def as_python(caller: FrameType | None) -> Iterator[None]:
     finally:
         for token in tokens:
             token.var.reset(token)  # type: ignore[arg-type]
+        if outer is not None:  # an enclosing broadcast's function may yet catch one
+            outer += made
     _require_uncaught(made)
 
 
