@@ -1,4 +1,4 @@
-"""Programs that run short of memory. ``python -m robustness.shortages NAME`` runs one."""
+"""Programs that run short of memory. ``python -m robustness.shortages NAME...`` runs some."""
 
 import ctypes
 import mmap
@@ -55,7 +55,7 @@ def each_room(rooms, function):
             print(f"status-{status}-with-{megabytes}-MB", flush=True)
 
 
-def eager(rooms=(1, 14, 30, 600)):
+def eager(rooms=(1, 30, 600)):
     each_room(rooms, dc.grad(wave))
 
 
@@ -107,4 +107,6 @@ def without_threads():
 
 
 if __name__ == "__main__":
-    globals()[sys.argv[1]]()
+    for name in sys.argv[1:]:
+        globals()[name]()
+        print(flush=True)

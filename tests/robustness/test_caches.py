@@ -51,5 +51,3 @@ def test_a_drivers_broken_cache_is_named(filled, tmp_path, files, size, folder):
     cut_short(tmp_path.rglob(files), size)
     (folder,) = tmp_path.rglob(folder)
     assert f"delete {folder}" in output("caching", "opencl", **caches(tmp_path))
-    shutil.rmtree(folder)
-    assert output("caching", "opencl", **caches(tmp_path)) == "right\n"

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import dualcast as dc
+from devices.support import opencl
+from dualcast._backend.registry import registry
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs zeros that take no memory")
 
@@ -49,6 +51,12 @@ def test_compiled(x, name):
 def test_a_kernel_writes_to_the_end(x):
     found = dc.broadcast(lambda a: a if a > 2 else np.int8(-1), x[::-1])
     assert found[SIZE - 1 - PLACES].tolist() == [-1, 3, 5] and found[-1] == -1
+
+
+def test_the_kernels_of_a_gpu_count_that_far(monkeypatch):
+    monkeypatch.setattr(registry, "backends", dict(registry.all()))
+    column, row = (dc.to_device(np.ones(n, bool), opencl("gpu").name) for n in (ROWS, COLUMNS))
+    assert dc.to_numpy(dc.jit(lambda a, b: np.sum(a[:, None] & b))(column, row)) == SIZE
 
 
 def test_a_float32_mean_of_a_view():

@@ -183,7 +183,18 @@ def test_a_mapped_file_that_changes_is_seen_by_jit_and_not_by_a_pullback():
     assert_same([scaled(W), pullback(W)], [W * CLEAN * 2, W * CLEAN])
 
 
+class Kilometres(np.ndarray):
+    """Follows the libraries of units: it becomes metres in any operation."""
+
+    def __array_ufunc__(self, ufunc, method, *inputs, **options):
+        inputs = [np.asarray(x) * 1000 if type(x) is Kilometres else x for x in inputs]
+        return getattr(ufunc, method)(*inputs, **options)
+
+
+#: In a layer's ``x @ weight`` the subclass goes first, and converts itself.
+BESIDE_LAYERS = {name: use for name, use in AS_CONSTANT.items() if name != "layer"}
 REFUSED = {
+    "units": (lambda x: x.view(Kilometres), r"np\.asarray", BESIDE_LAYERS),
     "masked": (lambda x: np.ma.masked_greater(x, 3), r"x\.filled", AS_CONSTANT),
     "matrix": (lambda x: x.view(np.matrix), r"np\.asarray", AS_CONSTANT),
     "frame": (CONSTANTS["frame"], r"to_numpy\(\)", {}),

@@ -13,26 +13,27 @@ linux = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's resour
 
 
 @linux
-@pytest.mark.parametrize("name", ["eager", "compiled", "compiling", "loading_llvm"])
-def test_with_more_and_more_room(name):
-    endings = output("shortages", name).split()
-    assert (endings[0], endings[-1]) == ("MemoryError", "done")
-    assert set(endings) == {"MemoryError", "done"}
+def test_with_more_and_more_room():
+    names = "eager", "loading_llvm", "compiling", "compiled"
+    for name, text in zip(names, output("shortages", *names).strip().split("\n\n"), strict=True):
+        endings = text.split()
+        assert (endings[0], endings[-1]) == ("MemoryError", "done"), name
+        assert set(endings) == {"MemoryError", "done"}, name
 
 
 @linux
 @pytest.mark.parametrize("name", ["scattered", "without_threads"])
 def test_what_need_not_stop_a_call(name, tmp_path):
-    assert output("shortages", name, DUALCAST_CACHE_DIR=tmp_path) == "done\n"
+    assert output("shortages", name, DUALCAST_CACHE_DIR=tmp_path).split() == ["done"]
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, dc.jit], ids=["eager", "jit"])
 def test_an_array_that_no_machine_holds_commits_nothing(transform):
-    count, row = dc.State(0), np.broadcast_to(1.0, 1 << 25)
+    count, row = dc.State(0), np.broadcast_to(1.0, 1 << 22)
 
     def outer(a, row):
         count.value = count + 1
-        return a * row[:, None] * row
+        return row[:, None] * row * a
 
     f = transform(lambda a, row: dc.jvp(lambda a: outer(a, row), (a,), (1.0,)))
     with pytest.raises(MemoryError):

@@ -19,6 +19,7 @@ from dualcast._trace.snapshots import private
 PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 #: The classes of those arrays and of their scalars.
 HOST_TYPES = frozenset([np.ndarray, *(dtype.type for dtype in PLAIN_DTYPES)])
+_ARITHMETIC = ("__array_ufunc__", "__array_function__", "__add__", "__mul__", "__matmul__")
 
 
 class Signature(NamedTuple):
@@ -72,10 +73,12 @@ def lower(x: Any) -> Value:
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
         if type(x) is Resident:
             return x
-        if isinstance(x, (np.ma.MaskedArray, np.matrix) if hasattr(x, "mask") else np.matrix):
+        if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
             raise DTypeError(
                 f"a {type(x).__name__} has its own arithmetic, which dualcast does not follow",
-                "pass np.asarray(x), or x.filled(...) and a boolean mask for np.where",
+                "pass x.filled(...), and a boolean mask for np.where"
+                if hasattr(x, "filled")
+                else "pass np.asarray(x), which has the bare numbers",
             )
         if is_sparse(x):
             raise DTypeError(
@@ -89,6 +92,11 @@ def lower(x: Any) -> Value:
         x = np.asarray(x)[()] if isinstance(x, PYTHON_NUMBERS) else np.asarray(x)
     require_traceable(x.dtype)
     return x if x.dtype.isnative else x.astype(x.dtype.newbyteorder("="))
+
+
+def _has_own_arithmetic(kind: type) -> bool:
+    """Whether a subclass of ndarray computes in its own way, as with masks or units."""
+    return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
 
 
 def _from_device(value: Resident) -> Resident:
