@@ -185,3 +185,53 @@ def test_a_changed_constant_reaches_jit_and_no_pullback(f):
 def test_no_function_writes_to_an_input(write):
     with pytest.raises(dc.TracingError, match="input of a transform"):
         dc.vjp(write, A.copy())
+
+
+def grids(np):
+    x, y = np.meshgrid(np.linspace(0, 1, 3), np.linspace(1, 2, 3))
+    filled = np.zeros((3, 3))
+    filled[:, 1:] = 2.0
+    return x * y + filled + np.diag(np.linspace(1, 2, 3))
+
+
+ON_A_CONSTANT = {
+    "mask": lambda x, c: (x * c)[c > 2].sum(),
+    "branch": lambda x, c: x.sum() if c.max() > 3 else -x.sum(),
+    "conversion": lambda x, c: x[0] * math.sin(c[1, 1]) * abs(complex((c * 1j)[0, 1])),
+    "scipy": lambda x, c: (scipy.linalg.expm(c) @ x).sum(),
+    "ufunc without a rule": lambda x, c: (scipy.special.j0(c) * x).sum(),
+    "function without a rule": lambda x, c: (np.emath.sqrt(c) * x).sum(),
+    "sparse": lambda x, c: (scipy.sparse.csr_array(c) @ x).sum(),
+}
+
+
+@pytest.mark.parametrize("f", ON_A_CONSTANT.values(), ids=ON_A_CONSTANT)
+def test_what_the_drop_in_makes_of_constants_is_known_under_jit(f):
+    def in_a_loop(x):
+        grid = grids(dnp)
+        return dc.scan(lambda _, row: (f(row, grid * 1), None), 0.0, x[None])[0]
+
+    expected = dc.grad(f)(X, grids(np))
+    for g in (lambda x: f(x, grids(dnp)), in_a_loop):
+        np.testing.assert_allclose(dc.jit(dc.grad(g))(X), expected)
+
+
+def test_only_constants_are_known_under_jit_and_they_are_never_stale():
+    cell, table = dc.State(X), X.copy()
+    for source in (lambda x: x, lambda x: cell, lambda x: dc.random.normal(3)):
+        with pytest.raises(dc.TracingError, match="no single known value"):
+            dc.jit(lambda x, source=source: float((grids(dnp) + source(x)).sum()))(X)
+    total = dc.jit(lambda x: x * float((grids(dnp) + table).sum()))
+    for _ in range(2):
+        table += 1
+        assert total(1.0) == pytest.approx((grids(np) + table).sum())
+
+
+def test_a_value_that_a_branch_has_seen_is_no_constant():
+    @dc.checkpoint
+    def f(x):
+        y = 2 * x
+        return float((y + 1).sum()) if y.sum() > 0 else 0.0
+
+    with pytest.raises(dc.TracingError, match="drop the derivative"):
+        dc.grad(f)(X)

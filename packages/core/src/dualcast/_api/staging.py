@@ -172,7 +172,7 @@ def stage_function(
             handle(level.input(s.type, value), s.weak) for s, value in zip(kind.signatures, known)
         )
 
-    with StageLevel(name, one_off=examples is not None) as level, Frame(load) as frame:
+    with StageLevel(name, one_off=examples is not None, folds=True) as level, Frame(load) as frame:
         given = examples or first or [None] * len(arguments.signatures)
         tracers = [level.input(s.type, value) for s, value in zip(arguments.signatures, given)]
         result = call_user(function, arguments.build(tracers, as_input))

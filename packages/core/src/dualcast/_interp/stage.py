@@ -7,15 +7,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualcast._backend.places import on_host
+from dualcast._backend.places import at, on_host
 from dualcast._base.errors import TracingError
 from dualcast._base.types import ArrayType, Value, is_complex, real_dtype, type_of
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import constant
 from dualcast._ops.structure import broadcast
-from dualcast._trace.levels import Level, Tracer, concrete, evaluate, staging
-from dualcast._trace.pairs import flat_parts, paired, parts
+from dualcast._trace.levels import Level, Tracer, concrete, evaluate, outside_transforms, staging
+from dualcast._trace.pairs import flat_parts, paired, parts, partwise
 from dualcast._trace.snapshots import Snapshots, private, same_bits, unrepeated
 
 
@@ -27,7 +27,7 @@ class StageValue(Tracer):
         self.level, self.shape, self.dtype, self.var = level, var.shape, var.dtype, var
 
     def inner(self) -> Value:
-        value = self.level.example(self.var) if self.level.one_off else None
+        value = self.level.example(self.var) if self.level.one_off else self.level.fold(self.var)
         return super().inner() if value is None else value
 
 
@@ -38,17 +38,23 @@ class StageLevel(Level):
         name: the transform's name, for error messages.
         one_off: the graph is for these very inputs, so Python may look at a value, which is
             then computed on demand.
+        folds: the graph is for these very constants, so Python may look at what is made of them
+            alone. Such a value is in the graph only because a broadcast always is.
     """
 
-    def __init__(self, name: str, *, one_off: bool = False) -> None:
+    def __init__(self, name: str, *, one_off: bool = False, folds: bool = False) -> None:
         super().__init__()
-        self.name, self.one_off = name, one_off
+        self.name, self.one_off, self._folds = name, one_off, folds
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
         self._captured: dict[int, tuple[Var, Value]] = {}
         self._snapshots = Snapshots()
         self._examples: dict[Var, Value] = {}
         self._producers: dict[Var, Node] = {}
+        #: Among the first ``_searched`` nodes, those on constants alone, by their outputs.
+        self._constants: dict[Var, Node] = {}
+        self._searched = 0
+        self._folded: dict[Var, Value] = {}
 
     def __enter__(self) -> Self:
         self._outer_stage = staging.set(self)
@@ -60,6 +66,7 @@ class StageLevel(Level):
         del self._outer_stage
         # A tracer that outlives its level, as in a cached rule, must not keep arrays alive.
         self._examples, self._captured, self._snapshots = {}, {}, Snapshots()
+        self._folded = {}
 
     def input(self, array_type: ArrayType, example: Value | None = None) -> Value:
         """A new input of the graph. A complex value is two of them."""
@@ -106,20 +113,33 @@ class StageLevel(Level):
 
     def example(self, wanted: Var) -> Value | None:
         """The value that a variable has for this call, if its inputs have examples."""
-        values, pending = self._examples, [wanted]
-        while pending:
-            if pending[-1] in values:
-                pending.pop()
-                continue
-            node = self._producers.get(pending[-1])
-            if node is None:
-                return None
-            missing = [a for a in node.inputs if isinstance(a, Var) and a not in values]
-            pending += missing
-            if not missing:
-                args = [concrete(values[a]) if isinstance(a, Var) else a for a in node.inputs]
-                values.update(zip(node.outputs, evaluate(node.primitive, args, node.params)))
-        return values[wanted]
+        return _computed(wanted, self._examples, self._producers)
+
+    def fold(self, wanted: Var) -> Value | None:
+        """The value of a variable that is made of constants on the host alone."""
+        if not self._is_constant(wanted):
+            return None
+        with outside_transforms(), at(None):
+            return _computed(wanted, self._folded, self._constants)
+
+    def _is_constant(self, wanted: Var) -> bool:
+        if not (self._folds and self.active):
+            return False
+        if self._searched < len(self.nodes):
+            self._find_constants()
+        return wanted in self._constants
+
+    def _find_constants(self) -> None:
+        given = self._folded
+        for var, value in self._captured.values():
+            outer = isinstance(value, StageValue) and value.level._is_constant(value.var)
+            if outer or isinstance(value, np.ndarray):
+                given[var] = value
+        for node in self.nodes[self._searched :]:
+            others = [a for a in node.inputs if isinstance(a, Var) and a not in given]
+            if node.primitive.on_backend and all(var in self._constants for var in others):
+                self._constants.update(dict.fromkeys(node.outputs, node))
+        self._searched = len(self.nodes)
 
     def finish(self, outs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The graph, whose inputs are the declared ones and then the captured, and the captured."""
@@ -130,6 +150,34 @@ class StageLevel(Level):
         captured = [pair for pair in self._captured.values() if pair[0] in used]
         graph = Graph([*self.inputs, *(var for var, _ in captured)], body.nodes, atoms)
         return graph, [value for _, value in captured]
+
+
+def _computed(wanted: Var, values: dict[Var, Value], producers: dict[Var, Node]) -> Value | None:
+    """A variable's value, if it follows from ``values``, which gains what was computed."""
+    pending = [wanted]
+    while pending:
+        if pending[-1] in values:
+            pending.pop()
+            continue
+        node = producers.get(pending[-1])
+        if node is None:
+            return None
+        missing = [a for a in node.inputs if isinstance(a, Var) and a not in values]
+        pending += missing
+        if not missing:
+            args = [concrete(values[a]) if isinstance(a, Var) else a for a in node.inputs]
+            values.update(zip(node.outputs, evaluate(node.primitive, args, node.params)))
+    return values[wanted]
+
+
+def folded(value: Value) -> Value:
+    """The plain array for a staged value that is a constant. Any other value stands as it is."""
+
+    def plain(part: Value) -> Value:
+        array = part.level.fold(part.var) if isinstance(part, StageValue) else None
+        return part if array is None else array
+
+    return partwise(plain, value) if isinstance(value, Tracer) else value
 
 
 def trace(

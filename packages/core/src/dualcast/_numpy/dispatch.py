@@ -24,6 +24,7 @@ from dualcast._base.errors import (
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
+from dualcast._interp.stage import folded
 from dualcast._numpy.dropping import library_refusal, staying_traced
 from dualcast._numpy.outputs import returned_in
 from dualcast._strict.watching import watched
@@ -80,7 +81,7 @@ def require_choice(name: str, given: Any, choices: Collection[Any]) -> None:
 
 def untraced(x: Traced, conversion: str) -> Value:
     """A host copy of the array in a handle, provided that no derivative is left behind."""
-    value = x._now
+    value = folded(x._now)
     if not isinstance(value, Tracer) or value.dtype.kind not in "fc":
         return private(on_host(concrete(value)))
     if refusal := library_refusal():
@@ -209,7 +210,7 @@ def numpy_instead(
 ) -> Any:
     """What we cannot trace is still NumPy's to do on constants, such as ``1j * arange(3.0)``."""
     handles = [leaf for leaf in flatten((args, dict(kwargs)))[0] if isinstance(leaf, Traced)]
-    if not all(isinstance(x._now, (np.ndarray, np.generic)) for x in handles):
+    if not all(isinstance(folded(x._now), (np.ndarray, np.generic)) for x in handles):
         raise refusal
     try:
         return call_on_plain_arrays(function, args, kwargs)
@@ -233,7 +234,7 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     handles = [leaf for leaf in leaves if isinstance(leaf, Traced)]
     if not handles:
         return function(*args, **kwargs)
-    if function not in BY_VALUE and any(isinstance(h._now, Tracer) for h in handles):
+    if function not in BY_VALUE and any(isinstance(folded(h._now), Tracer) for h in handles):
         raise no_rule(name_of(function))
     if function not in BY_VALUE and place_of(h._now for h in handles):
         raise _not_on_device(function)

@@ -11,6 +11,7 @@ import numpy as np
 from dualcast._backend.places import here
 from dualcast._base.errors import NoRuleError
 from dualcast._base.types import Value, is_inexact
+from dualcast._interp.stage import folded
 from dualcast._linalg.sparse import by_indexing, by_scipy
 from dualcast._numpy.promotion import value_of
 from dualcast._ops.chain import cast
@@ -51,7 +52,7 @@ def for_scipy(value: Value | None) -> np.ndarray[Any, Any] | None:
         return np.empty(0)
     if name in ("_matmul_dispatch", "_mul_dispatch"):
         return np.empty((), object)
-    if isinstance(value, Tracer) and is_inexact(value):
+    if value is not None and isinstance(folded(value), Tracer) and is_inexact(value):
         raise _no_rule("this use of a traced value in scipy.sparse")
     return None
 
