@@ -174,3 +174,22 @@ def test_a_wrapped_function_stays_on_the_device_outside_any_transform(device, wr
     found = wrapped(f)(dc.to_device(X, device))
     assert device_of(found) == device
     assert_close(dc.to_numpy(found), f(X))
+
+
+@every_mock
+@pytest.mark.parametrize(
+    "made",
+    [
+        lambda: dc.random.uniform(4),
+        lambda: dnp.arange(4),
+        lambda: dnp.array([1.0, 2, 3, 4]),
+        lambda: dnp.eye(4)[1],
+    ],
+)
+def test_python_may_branch_on_what_a_checkpoint_makes(device, made):
+    def f(x):
+        noisy = x + made() / 100
+        return np.sum(dc.broadcast(lambda v: 3 * v if v > 0 else -v, noisy, strategy="sequential"))
+
+    found = dc.grad(dc.checkpoint(f))(dc.to_device(X, device))
+    assert dc.to_numpy(found).tolist() == [3, -1, 3, 3]

@@ -113,7 +113,8 @@ class StageLevel(Level):
 
     def example(self, wanted: Var) -> Value | None:
         """The value that a variable has for this call, if its inputs have examples."""
-        return _computed(wanted, self._examples, self._producers)
+        with outside_transforms():  # so that what is made from nothing is on the call's device
+            return _computed(wanted, self._examples, self._producers)
 
     def fold(self, wanted: Var) -> Value | None:
         """The value of a variable that is made of constants on the host alone."""
