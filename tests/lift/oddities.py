@@ -197,7 +197,8 @@ __import__("math").e
 undefined_name
 copy.deepcopy([$A])[0]
 len(str(x)) * 0
-float(Fraction($A))
+float(Decimal($A))
+float(f"{$A:.1f}") * 0
 float.fromhex(float(x).hex())
 (2 ** -int($I))
 (math.floor($A) ** -1)

@@ -3,6 +3,8 @@
 import math
 import random
 import warnings
+from decimal import Decimal
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -200,3 +202,13 @@ def test_a_branch_under_jit_says_why_it_did_not_fuse():
 
     with pytest.raises(dc.TracingError, match="because it calls print"):
         dc.jit(dc.elementwise(f))(X)
+
+
+def test_code_that_takes_only_plain_numbers_is_blamed_on_tracing():
+    def gradient(f):
+        return dc.grad(lambda x: dc.broadcast(f, x).sum())(X)
+
+    with pytest.raises(dc.TracingError, match="a traced element was refused"):
+        gradient(lambda x: x * float(Decimal(x)))
+    with pytest.raises(TypeError, match="because the elements are traced"):
+        gradient(lambda x: x * float(Fraction(x)))

@@ -30,6 +30,7 @@ _MAY_RAISE: dict[np.ufunc, Callable[..., Any]] = {
     np.divmod: divmod,
 }
 _COMPARING = {ufunc: f for f, ufunc in COMPARISONS.values()}
+_PLAIN_ONLY = "compute with operators, math or NumPy, or call that code outside the transform"
 #: The frame that calls the function on each element.
 _caller: ContextVar[FrameType | None] = scoped("caller", None)
 
@@ -44,8 +45,10 @@ def as_python(caller: FrameType | None) -> Iterator[None]:
         yield
     except DualcastError:
         raise
-    except Exception:
+    except Exception as error:
         _require_uncaught(made)  # what follows a handler that should not have run
+        if isinstance(error, (TypeError, ValueError, AttributeError)):
+            _blame_tracing(error)
         raise
     finally:
         for token in tokens:
@@ -62,6 +65,14 @@ def _require_uncaught(errors: list[DualcastError]) -> None:
             where = describe_line(catcher.tb_frame.f_code.co_filename, catcher.tb_lineno)
             error.add_note(f"the function caught this, which plain numbers do not raise: {where}")
             raise error
+
+
+def _blame_tracing(error: Exception) -> None:
+    """Code that is not ours, such as ``Fraction``, turns a traced number away in its own words."""
+    if Traced.__name__ in str(error):
+        raise TracingError(f"a traced element was refused: {error}", _PLAIN_ONLY) from error
+    if isinstance(error, TypeError):
+        error.add_note(f"if this is because the elements are traced, {_PLAIN_ONLY}")
 
 
 def _has_handler() -> bool:
