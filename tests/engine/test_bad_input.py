@@ -1,5 +1,7 @@
 """Each error names the cause, the user's line and the fix, and leaves all state as it was."""
 
+import contextlib
+import math
 import pickle
 import subprocess
 import sys
@@ -103,3 +105,50 @@ def test_with_no_backend_installed(tmp_path):
     assert done.stdout == "[]\n"
     for part in ("BackendError", "no backend is installed", f"at {script}:5", "dualcast-numpy"):
         assert part in done.stderr
+
+
+def forgiving(x):
+    try:
+        return np.sum(x) * math.log(x[0])
+    except Exception:
+        return np.sum(x)
+
+
+def forgiving_an_assignment(x):
+    y = np.zeros(3)
+    with contextlib.suppress(ValueError):
+        y[0] = x[0]
+    return np.sum(x * y)
+
+
+@pytest.mark.parametrize("f", [forgiving, forgiving_an_assignment])
+@pytest.mark.parametrize(
+    "transform",
+    [
+        dc.grad,
+        dc.jit,
+        lambda f: dc.grad(f, mode="forward"),
+        lambda f: lambda x: dc.vmap(f)(x[None]),
+        lambda f: dc.grad(lambda x: dc.scan(lambda c, row: (f(row), c), 0.0, x[None])[0]),
+    ],
+)
+def test_a_handler_cannot_hide_a_lost_derivative(f, transform):
+    with pytest.raises(dc.TracingError):
+        transform(f)(X)
+
+
+def test_a_refusal_may_be_caught_by_name_and_any_other_error_as_usual():
+    def f(x):
+        try:
+            return math.log(x)
+        except dc.TracingError:
+            return np.log(x)
+
+    def g(x):
+        try:
+            return x[5]
+        except Exception:
+            return x[0]
+
+    assert dc.grad(f)(2.0) == 0.5
+    assert dc.grad(g)(X).tolist() == [1, 0, 0]

@@ -8,6 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, SupportsIndex, TypeVar
 
+from dualcast._base.caught import hiding_nothing
 from dualcast._base.errors import ArgumentError, DualcastError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -57,10 +58,10 @@ def liftable(transform: F) -> F:
     return transform
 
 
-def call_user(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is being transformed."""
     try:
-        return function(*args, **kwargs)
+        return hiding_nothing(function, *args, **kwargs)
     except ValueError as error:
         # For ndarray[i] = t, NumPy replaces our error with one about sequences.
         if isinstance(error.__cause__, DualcastError) and "with a sequence" in str(error):
