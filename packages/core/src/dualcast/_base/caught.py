@@ -22,17 +22,17 @@ def hiding_nothing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -
     token = refusals.set(made)
     try:
         result = function(*args, **kwargs)
-    except DualcastError:
-        raise
-    except Exception:
-        require_uncaught(made)  # what follows a handler that should not have run
+        _require_uncaught(made)
+        return result
+    except Exception as error:
+        if not any(isinstance(each, DualcastError) for each in (error, error.__cause__)):
+            _require_uncaught(made)  # what follows a handler that should not have run
         raise
     finally:
         refusals.reset(token)
         if outer is not None:  # an enclosing function may yet catch one
             outer += made
-    require_uncaught(made)
-    return result
+        made.clear()  # their tracebacks lead back to this frame
 
 
 def _catcher(error: DualcastError) -> FrameType | None:
@@ -44,7 +44,7 @@ def _catcher(error: DualcastError) -> FrameType | None:
     return frame.f_back if frame.f_code.co_name == "__float__" else frame
 
 
-def require_uncaught(errors: list[DualcastError]) -> None:
+def _require_uncaught(errors: list[DualcastError]) -> None:
     for error in errors:
         frame = _catcher(error)
         if frame and is_users(frame) and _OUR_NAMES.isdisjoint(frame.f_code.co_names):
