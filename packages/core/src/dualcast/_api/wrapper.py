@@ -8,7 +8,7 @@ import types
 from collections.abc import Callable
 from typing import Any, SupportsIndex, TypeVar
 
-from dualcast._base.caught import hiding_nothing
+from dualcast._base.caught import HidingNothing
 from dualcast._base.errors import ArgumentError, DualcastError
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -61,7 +61,8 @@ def liftable(transform: F) -> F:
 def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is being transformed."""
     try:
-        return hiding_nothing(function, *args, **kwargs)
+        with HidingNothing():
+            return function(*args, **kwargs)
     except ValueError as error:
         # For ndarray[i] = t, NumPy replaces our error with one about sequences.
         if isinstance(error.__cause__, DualcastError) and "with a sequence" in str(error):

@@ -5,9 +5,7 @@ Its handler would give a result, and a derivative, of steps that NumPy never tak
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
 from dualcast._base.errors import DualcastError, is_users, refusals
 
@@ -15,24 +13,29 @@ from dualcast._base.errors import DualcastError, is_users, refusals
 _OUR_NAMES = frozenset({"DualcastError", "TracingError", "NoRuleError"})
 
 
-def hiding_nothing(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    """Call a function, and raise afterwards if the user's code has caught a refusal."""
-    outer = refusals.get()
-    made: list[DualcastError] = []
-    token = refusals.set(made)
-    try:
-        result = function(*args, **kwargs)
-        _require_uncaught(made)
-        return result
-    except Exception as error:
-        if not any(isinstance(each, DualcastError) for each in (error, error.__cause__)):
-            _require_uncaught(made)  # what follows a handler that should not have run
-        raise
-    finally:
-        refusals.reset(token)
-        if outer is not None:  # an enclosing function may yet catch one
-            outer += made
-        made.clear()  # their tracebacks lead back to this frame
+class HidingNothing:
+    """A block that raises at its end if the user's code has caught a refusal in it."""
+
+    def __enter__(self) -> None:
+        self._outer = refusals.get()
+        self._made: list[DualcastError] = []
+        self._token = refusals.set(self._made)
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        refusals.reset(self._token)
+        try:
+            # Another error may only follow from a handler that should not have run.
+            if error is None or _is_foreign(error):
+                _require_uncaught(self._made)
+        finally:
+            if self._outer is not None:  # an enclosing function may yet catch one
+                self._outer += self._made
+            self._made.clear()  # their tracebacks lead back to here
+
+
+def _is_foreign(error: BaseException) -> bool:
+    is_ours = isinstance(error, DualcastError) or isinstance(error.__cause__, DualcastError)
+    return isinstance(error, Exception) and not is_ours
 
 
 def _catcher(error: DualcastError) -> FrameType | None:

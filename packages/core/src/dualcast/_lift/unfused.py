@@ -15,7 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import DualcastError, TracingError, describe_line, is_users, refusals
+from dualcast._base.caught import HidingNothing
+from dualcast._base.errors import DualcastError, TracingError, is_users
 from dualcast._base.scopes import scoped
 from dualcast._lift.arithmetic import COMPARISONS, OPERATORS
 from dualcast._lift.decode import decode
@@ -38,33 +39,17 @@ _caller: ContextVar[FrameType | None] = scoped("caller", None)
 @contextlib.contextmanager
 def as_python(caller: FrameType | None) -> Iterator[None]:
     """Run calls on traced elements, and raise afterwards if one has caught a refusal."""
-    outer = refusals.get()
-    made: list[DualcastError] = []
-    tokens = refusals.set(made), python_operator.set(_operator), _caller.set(caller)
+    tokens = python_operator.set(_operator), _caller.set(caller)
     try:
-        yield
-    except DualcastError:
-        raise
-    except Exception as error:
-        _require_uncaught(made)  # what follows a handler that should not have run
-        if isinstance(error, (TypeError, ValueError, AttributeError)):
+        with HidingNothing():
+            yield
+    except (TypeError, ValueError, AttributeError) as error:
+        if not isinstance(error, DualcastError):
             _blame_tracing(error)
         raise
     finally:
         for token in tokens:
             token.var.reset(token)  # type: ignore[arg-type]
-        if outer is not None:  # an enclosing broadcast's function may yet catch one
-            outer += made
-    _require_uncaught(made)
-
-
-def _require_uncaught(errors: list[DualcastError]) -> None:
-    for error in errors:
-        catcher = error.__traceback__  # which starts at the frame that the error got to
-        if catcher is not None and is_users(catcher.tb_frame):
-            where = describe_line(catcher.tb_frame.f_code.co_filename, catcher.tb_lineno)
-            error.add_note(f"the function caught this, which plain numbers do not raise: {where}")
-            raise error
 
 
 def _blame_tracing(error: Exception) -> None:
