@@ -312,11 +312,15 @@ def test_an_opaque_body_works_through_its_rule(run, mode, how):
     assert_close(found, (np.sum(opaque_logerfcx(x)), slopes), 1e-7)
 
 
+def opaque_dawson(x):
+    return 2 * scipy.special.dawsn(x)
+
+
 @both_modes
 @pytest.mark.parametrize("how", ["direct", "auto", "fused", "sequential"])
 def test_an_opaque_function_without_a_rule_shows_how_to_add_one(run, mode, how):
     with pytest.raises(dc.NoRuleError) as caught:
-        run(dc.grad(applied(opaque_logerfcx, how), mode=mode))(POINTS)
-    assert "erfcx" in caught.value.cause
+        run(dc.grad(applied(opaque_dawson, how), mode=mode))(POINTS)
+    assert "dawsn" in caught.value.cause
     assert "dc.scalar_rule(" in caught.value.fix
     assert "test_founding_faults.py" in caught.value.where
