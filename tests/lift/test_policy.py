@@ -1,6 +1,7 @@
 """``broadcast``, ``elementwise`` and ``explain``: arguments, results, dtypes and state."""
 
 import copy
+import functools
 import math
 import pickle
 import threading
@@ -253,3 +254,33 @@ def test_isinstance_sees_the_type_of_a_traced_element(strategy, wrap):
     assert dc.grad(loss)(X).tolist() == [2] * len(X)
     assert dc.grad(loss)(X.astype(f4)).tolist() == [1] * len(X)
     assert "isinstance" not in globals()
+
+
+def matched(x):
+    match x:
+        case float():
+            return True
+
+
+@functools.singledispatch
+def dispatched(x):
+    return False
+
+
+dispatched.register(float, lambda x: True)
+
+
+@pytest.mark.parametrize(
+    "is_float", [lambda x: type(x) is np.float64, lambda x: np.isscalar(x), matched, dispatched]
+)
+@pytest.mark.parametrize("mode", ["forward", "reverse"])
+def test_an_impure_function_is_told_the_type_of_a_traced_element(is_float, mode):
+    seen = []
+
+    def f(x):
+        seen.append(1)
+        return math.sin(x) if is_float(x) else x
+
+    slopes = dc.grad(lambda x: dc.broadcast(f, x).sum(), mode=mode)(X)
+    np.testing.assert_allclose(slopes, np.cos(X))
+    assert len(seen) == len(X)

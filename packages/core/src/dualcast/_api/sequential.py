@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import inspect
 import itertools
 import math
@@ -12,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._adapt import adapted, require_supported_python
 from dualcast._api.elements import Arguments
 from dualcast._backend.places import Resident, on_host, placed
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import LEAF, Structure, flatten
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_complex
-from dualcast._lift import Bound, as_python, differentiable_math, reaches_transform
+from dualcast._lift import Bound, as_python, asks_for_types, differentiable_math, reaches_transform
 from dualcast._lift.failures import with_index
 from dualcast._lift.results import result_dtype
 from dualcast._numpy.promotion import as_dtype
@@ -41,21 +43,31 @@ def _stream(array: Value, shape: Shape) -> Iterator[Any]:
 
 def _math_for(
     arguments: Arguments, others: Iterable[Any], no_kernel: bool
-) -> contextlib.AbstractContextManager[None]:
-    """A function with a kernel can fall back on it, and is spared the search for transforms."""
+) -> contextlib.AbstractContextManager[Arguments]:
+    """A block that gives the call to make.
+
+    A function with a kernel can fall back on it, and is spared the search for transforms.
+    """
     values = [*arguments.given, *arguments.arrays.values(), *others]
     given = enumerate(arguments.given)
     whole = [x for i, x in given if i not in arguments.arrays and i not in arguments.lists]
     traced = innermost.get() is not None or any(isinstance(x, (Tracer, Traced)) for x in values)
     if not traced and not (no_kernel and reaches_transform(arguments.function, *whole)):
-        return contextlib.nullcontext()
-    return _on_traced(inspect.currentframe().f_back, arguments.function, *whole)  # type: ignore[union-attr]
+        return contextlib.nullcontext(arguments)
+    return _on_traced(inspect.currentframe().f_back, arguments, whole)  # type: ignore[union-attr]
 
 
 @contextlib.contextmanager
-def _on_traced(caller: FrameType | None, *roots: Any) -> Iterator[None]:
+def _on_traced(
+    caller: FrameType | None, arguments: Arguments, whole: Sequence[Any]
+) -> Iterator[Arguments]:
+    roots = arguments.function, *whole
+    if asks_for_types(*roots):  # adapted code is told the type that an element stands for
+        require_supported_python()
+        arguments = copy.copy(arguments)
+        arguments.function = adapted(arguments.function)
     with differentiable_math(*roots), as_python(caller):
-        yield
+        yield arguments
 
 
 def _calls(arguments: Arguments, streams: dict[int, Iterator[Any]], shape: Shape) -> Iterator[Any]:
@@ -85,8 +97,8 @@ def over_lists(arguments: Arguments) -> list[Any]:
         )
     streams = {position: iter(list(items)) for position, items in lists.items()}
     streams |= {position: _stream(x, shape) for position, x in arguments.arrays.items()}
-    with _math_for(arguments, itertools.chain(*lists.values()), True):
-        return list(_calls(arguments, streams, shape))
+    with _math_for(arguments, itertools.chain(*lists.values()), True) as call:
+        return list(_calls(call, streams, shape))
 
 
 def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
@@ -94,8 +106,8 @@ def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
     shape, rows = arguments.shape, []
     structure = lifted.kernel.structure if lifted else None
     streams = {position: _stream(x, shape) for position, x in arguments.arrays.items()}
-    with _math_for(arguments, lifted.captured if lifted else (), lifted is None):
-        for result in _calls(arguments, streams, shape):
+    with _math_for(arguments, lifted.captured if lifted else (), lifted is None) as call:
+        for result in _calls(call, streams, shape):
             leaves, structure = _leaves(result, structure)
             rows.append(list(map(_kept, leaves)))
     dtypes: Sequence[DType]

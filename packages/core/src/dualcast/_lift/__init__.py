@@ -11,7 +11,7 @@ elements at branches. ``reads`` logs all that comes from outside, for the cache 
 from dualcast._lift.failures import KernelLimitError
 from dualcast._lift.kernel import Bound, lift, lift_call
 from dualcast._lift.models import CannotLift
-from dualcast._lift.standins import differentiable_math, reaches_transform
+from dualcast._lift.standins import asks_for_types, differentiable_math, reaches_transform
 from dualcast._lift.unfused import as_python
 
 __all__ = [
@@ -19,6 +19,7 @@ __all__ = [
     "CannotLift",
     "KernelLimitError",
     "as_python",
+    "asks_for_types",
     "differentiable_math",
     "lift",
     "lift_call",

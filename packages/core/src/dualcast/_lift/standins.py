@@ -139,6 +139,21 @@ def reaches_transform(*roots: Any) -> bool:
     return any(map(_is_transform, [*roots, *found]))
 
 
+def asks_for_types(*roots: Any) -> bool:
+    """Whether these callables may branch on a type in a way that no stand-in can answer."""
+    reach = Reach(roots, _LONGEST_SEARCHED)
+    found = [*roots, *(slot.value for slot in reach.slots.values())]
+    return (
+        reach.has_name("isscalar")
+        or any(slot.value is MISSING and slot.key == "type" for slot in reach.slots.values())
+        or any(x is np.isscalar or _is_single_dispatch(x) for x in found)
+    )
+
+
+def _is_single_dispatch(value: Any) -> bool:
+    return type(value) is types.FunctionType and {"dispatch", "registry"} <= vars(value).keys()
+
+
 def _is_transform(value: Any) -> bool:
     if type(value) is types.ModuleType:
         return value.__name__ == "dualcast"

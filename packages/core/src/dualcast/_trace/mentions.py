@@ -42,6 +42,8 @@ def mentions(code: types.CodeType) -> Mentions:
         opname, name = instruction.opname, instruction.argval
         if opname in _GLOBAL_LOADS:
             loaded.add(name)
+        elif opname == "MATCH_CLASS":  # which asks the same question
+            loaded.add("type")
         elif opname == "IMPORT_NAME":
             imports.add(name)
             names.update(name.split("."))

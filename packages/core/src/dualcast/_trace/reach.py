@@ -96,6 +96,10 @@ class Reach:
                 self._visit(name, value)
         self._waiting.clear()  # its actions refer to this walk, which would be a cycle
 
+    def has_name(self, name: str) -> bool:
+        """Whether the code reads or calls an attribute of this name."""
+        return not self._names.isdisjoint((name, f"{name}()"))
+
     def _visit(self, name: str, value: Any) -> None:
         if issubclass(type(value), _FORWARDERS):
             self._forwarder(value)
