@@ -66,7 +66,7 @@ def global_variable(function: types.FunctionType, name: str) -> Any:
     value = function.__globals__.get(name, MISSING)
     if value is not MISSING:
         return value
-    return function.__builtins__.get(name, MISSING)  # type: ignore[attr-defined]
+    return function.__builtins__.get(name, MISSING)
 
 
 def free_variable(function: types.FunctionType, name: str) -> Any:
