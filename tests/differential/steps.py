@@ -78,7 +78,7 @@ SURFACE = table("""
     np.select([{m}, {c} > {k}], [{a}, {c}], {k}) ;; np.maximum.accumulate({a}, axis={axis})
     np.delete({a}, 0, {axis}) ;; np.append({a}, {any}) ;; np.rot90({a}) ;; np.resize({a}, ({n}, 3))
     np.linspace({a}, {same}, 3) ;; np.logaddexp.reduce({a}, axis={axis})
-    np.subtract.outer({a}, {any}) ;; np.diff({a}, axis={axis}) ;; np.full_like({a}, np.sum({any}))
+    np.subtract.outer({a}, {any}) ;; np.diff({a}, axis={axis}) ;; dnp.full_like({a}, np.sum({any}))
 """)
 #: What needs a backend's library.
 LIBRARY = table("""
