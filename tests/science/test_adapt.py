@@ -245,7 +245,8 @@ def test_functions_of_scipy():
         np.testing.assert_allclose(dc.grad(dc.adapt(f))(X), differences(f, X), rtol=1e-6)
     with pytest.raises(dc.NoRuleError, match="solve with options"):
         dc.grad(dc.adapt(lambda x: linalg.solve(np.diag(x), x, assume_a="pos")[0]))(X)
-    with pytest.raises(dc.TracingError, match=r"scipy\.linalg\.expm"):
+    # Which of the two depends on where this version of SciPy turns to compiled code.
+    with pytest.raises((dc.TracingError, dc.NoRuleError), match=r"(scipy\.linalg\.|SciPy's )expm"):
         dc.grad(dc.adapt(lambda x: linalg.expm(np.diag(x))[0, 0]))(X)
     with pytest.raises(dc.TracingError):
         dc.grad(dc.adapt(lambda x: integrate.quad(lambda t: math.exp(t * x), 0, 1)[0]))(1.0)

@@ -20,7 +20,7 @@ from dualcast._base.trees import flatten
 from dualcast._control.host import no_rule
 from dualcast._lift.standins import is_followed
 from dualcast._numpy.dropping import library_refusal
-from dualcast._trace.handles import ArrayLike
+from dualcast._trace.handles import ArrayLike, Traced
 
 #: Code that calls nothing that needs adapting, or that takes traced values as it is.
 _LEFT_ALONE = sys.stdlib_module_names - {"statistics"} | {
@@ -124,10 +124,17 @@ def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
         return function(*args, **kwargs)
     try:
         return _copy(function)(*args, **kwargs)
-    except AttributeError as error:  # it prepares an array for compiled code
-        if not isinstance(error.obj, ArrayLike):
+    except (AttributeError, TypeError) as error:
+        if not _reached_compiled_code(error):
             raise
         raise library_refusal() or no_rule(f"SciPy's {function.__name__}") from None
+
+
+def _reached_compiled_code(error: Exception) -> bool:
+    """Whether a traced array was being prepared for it, or was turned away by it."""
+    if isinstance(error, AttributeError):
+        return isinstance(error.obj, ArrayLike)
+    return type(error) is TypeError and Traced.__name__ in str(error)
 
 
 def _inherited(kind: type, name: str) -> Any:
