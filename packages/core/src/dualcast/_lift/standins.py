@@ -18,6 +18,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.errors import OWN_PACKAGES
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._lift import cmathlib, library, mathlib
@@ -145,9 +146,16 @@ def asks_for_types(*roots: Any) -> bool:
     found = [*roots, *(slot.value for slot in reach.slots.values())]
     return (
         reach.has_name("isscalar")
-        or any(slot.value is MISSING and slot.key == "type" for slot in reach.slots.values())
+        or any(map(_is_users_type, reach.slots.values()))
         or any(x is np.isscalar or _is_single_dispatch(x) for x in found)
     )
+
+
+def _is_users_type(slot: Slot) -> bool:
+    """Whether it is the built-in ``type``, outside our layers, which only name themselves by it."""
+    if slot.key != "type" or slot.value is not MISSING or type(slot.holder) is not dict:
+        return False
+    return str(slot.holder.get("__name__")).partition(".")[0] not in OWN_PACKAGES
 
 
 def _is_single_dispatch(value: Any) -> bool:
