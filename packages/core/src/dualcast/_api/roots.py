@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -22,6 +21,7 @@ from dualcast._trace.cells import Frame
 from dualcast._trace.levels import innermost, top_level
 from dualcast._trace.pairs import flat_parts, regrouped
 from dualcast._trace.placement import placing
+from dualcast._trace.reach import Reach
 
 
 def root(residual: Callable[..., Any], x: Any, *args: Any) -> Any:
@@ -52,7 +52,7 @@ def _root(equations: Callable[[Any], Any], x: Any, residual: Any) -> Any:
         _require_system(template, result, bool(frame.writes().keys() - frame.born))
         if top_level(outs) is None:  # a Dual made by hand needs no transform
             return template.build(values)
-    with contextlib.nullcontext() if type(residual) is Lent else differentiable_math(equations):
+    with differentiable_math(Reach([] if type(residual) is Lent else [equations])):
         staged = stage_function(
             lambda unknowns: _as_floats(equations(unknowns)),
             template,

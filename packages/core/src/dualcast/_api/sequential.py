@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._adapt import adapted, require_supported_python
 from dualcast._api.elements import Arguments
 from dualcast._backend.places import Resident, on_host, placed
 from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError, ShapeError
+from dualcast._base.scopes import fork_lock
 from dualcast._base.trees import LEAF, Structure, flatten
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_complex
 from dualcast._lift import Bound, as_python, asks_for_types, differentiable_math, reaches_transform
@@ -29,6 +29,7 @@ from dualcast._trace.boundary import as_result, is_array, is_weak, lower
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, innermost
+from dualcast._trace.reach import Reach
 
 _COMPLEX = (complex, np.complexfloating)
 
@@ -61,12 +62,14 @@ def _math_for(
 def _on_traced(
     caller: FrameType | None, arguments: Arguments, whole: Sequence[Any]
 ) -> Iterator[Arguments]:
-    roots = arguments.function, *whole
-    if asks_for_types(*roots):  # adapted code is told the type that an element stands for
+    reach = Reach([arguments.function, *whole])
+    if asks_for_types(reach):  # adapted code is told the type that an element stands for
+        with fork_lock:
+            from dualcast._adapt import adapted, require_supported_python
         require_supported_python()
         arguments = copy.copy(arguments)
         arguments.function = adapted(arguments.function)
-    with differentiable_math(*roots), as_python(caller):
+    with differentiable_math(reach), as_python(caller):
         yield arguments
 
 

@@ -35,7 +35,7 @@ from dualcast._trace.boundary import Signature, is_array, is_weak, lower, lower_
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known, staging, top_level
 from dualcast._trace.pairs import flat_parts, regrouped
-from dualcast._trace.reach import same
+from dualcast._trace.reach import Reach, same
 from dualcast._trace.snapshots import private
 
 _UNKNOWN = Template.of(None)[0]
@@ -82,7 +82,7 @@ def _run_part(function: Callable[..., Any], *args: Any) -> Any:
     if not traced or any(leaf.shape for leaf in traced):
         return call_user(function, *args)
     try:
-        with differentiable_math(function):
+        with differentiable_math(Reach([function])):
             return call_user(function, *args)
     except TracingError as error:
         if staging.get() is None:

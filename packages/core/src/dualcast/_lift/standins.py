@@ -31,7 +31,7 @@ from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, DeviceArray, Traced
 from dualcast._trace.levels import Tracer
-from dualcast._trace.reach import Reach, slots
+from dualcast._trace.reach import Reach
 from dualcast._trace.slots import MISSING, Slot
 
 #: A longer container holds data, such as a log that grows with each call, and not functions.
@@ -136,18 +136,15 @@ _users: dict[Hashable, set[object]] = {}
 
 def reaches_transform(*roots: Any) -> bool:
     """Whether these callables may trace numbers of their own, as by calling ``grad``."""
-    found = [slot.value for slot in Reach(roots, _LONGEST_SEARCHED).slots.values()]
-    return any(map(_is_transform, [*roots, *found]))
+    return any(map(_is_transform, Reach(roots, _LONGEST_SEARCHED).values()))
 
 
-def asks_for_types(*roots: Any) -> bool:
-    """Whether these callables may branch on a type in a way that no stand-in can answer."""
-    reach = Reach(roots, _LONGEST_SEARCHED)
-    found = [*roots, *(slot.value for slot in reach.slots.values())]
+def asks_for_types(reach: Reach) -> bool:
+    """Whether the code reached may branch on a type in a way that no stand-in can answer."""
     return (
         reach.has_name("isscalar")
         or any(map(_is_users_type, reach.slots.values()))
-        or any(x is np.isscalar or _is_single_dispatch(x) for x in found)
+        or any(x is np.isscalar or _is_single_dispatch(x) for x in reach.values())
     )
 
 
@@ -172,9 +169,9 @@ def _is_transform(value: Any) -> bool:
 
 
 @contextlib.contextmanager
-def differentiable_math(*roots: Any) -> Iterator[None]:
-    """Let the ``math`` that these callables can reach take traced numbers, inside the block."""
-    found = [(slot, _stand_in_for(slot)) for slot in slots(roots)]
+def differentiable_math(reach: Reach) -> Iterator[None]:
+    """Let the ``math`` of the code reached take traced numbers, inside the block."""
+    found = [(slot, _stand_in_for(slot)) for slot in reach.slots.values()]
     places = [(slot, stand_in) for slot, stand_in in found if stand_in is not None]
     call = object()
     try:

@@ -18,7 +18,7 @@ import sys
 import threading
 import types
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -70,7 +70,7 @@ class Reach:
     """One walk from some roots. It passes over containers of more than ``longest`` items."""
 
     def __init__(self, roots: Iterable[Any], longest: float = math.inf) -> None:
-        self._longest = longest
+        self._roots, self._longest = list(roots), longest
         self.slots: dict[tuple[int, Any], Slot] = {}
         #: Containers, arrays and host random generators, each with the name that led to it.
         self.containers: list[tuple[str, Any, tuple[Any, ...]]] = []
@@ -88,13 +88,17 @@ class Reach:
         self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
         self._classes: set[type] = set()
         self._seen: dict[int, Any] = {}
-        self._pending: list[tuple[str, Any]] = [("an argument", root) for root in roots]
+        self._pending: list[tuple[str, Any]] = [("an argument", root) for root in self._roots]
         while self._pending:
             name, value = self._pending.pop()
             if id(value) not in self._seen:
                 self._seen[id(value)] = value
                 self._visit(name, value)
         self._waiting.clear()  # its actions refer to this walk, which would be a cycle
+
+    def values(self) -> list[Any]:
+        """The roots, and what each global, closure variable, attribute and dict entry held."""
+        return [*self._roots, *(slot.value for slot in self.slots.values())]
 
     def has_name(self, name: str) -> bool:
         """Whether the code reads or calls an attribute of this name."""
@@ -338,8 +342,3 @@ def generator_state(generator: Any) -> list[Any]:
     else:
         state = getattr(generator, "bit_generator", generator).state
     return [np.asarray(leaf).tolist() for leaf in flatten(state)[0]]
-
-
-def slots(roots: Iterable[Any]) -> Iterator[Slot]:
-    """Every global, closure variable, attribute and dict entry that the roots can read."""
-    return iter(Reach(roots).slots.values())
