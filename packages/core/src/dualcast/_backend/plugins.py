@@ -7,6 +7,7 @@ from typing import Any
 
 import pluggy
 
+from dualcast._backend.entry_points import EntryPoint, entry_points
 from dualcast._backend.protocol import API_VERSION, Backend
 from dualcast._base.errors import BackendError, DualcastError
 
@@ -47,7 +48,7 @@ def require_valid(backend: Any) -> None:
         )
 
 
-def _backend_of(entry: Any) -> Backend:
+def _backend_of(entry: EntryPoint) -> Backend:
     # A manager for each plugin, so that nothing about one can reach another.
     manager = pluggy.PluginManager("dualcast")
     manager.add_hookspecs(_Hooks)
@@ -63,7 +64,7 @@ def _backend_of(entry: Any) -> Backend:
     return found[0]
 
 
-def _precedence(entry: Any) -> tuple[bool, str, str]:
+def _precedence(entry: EntryPoint) -> tuple[bool, str, str]:
     """Where names clash, the project's own backends win, whatever the order of installation."""
     ours = entry.value == f"dualcast_{entry.name}"
     return not ours, entry.name, entry.value
@@ -71,11 +72,7 @@ def _precedence(entry: Any) -> tuple[bool, str, str]:
 
 def installed() -> Iterator[tuple[str, Backend | str]]:
     """For each plugin its name, and its backend or the reason why it has none."""
-    from importlib.metadata import entry_points  # slow to import, and needed only here
-
-    # The bundle and a separate package may name the same module.
-    entries = {(e.name, e.value): e for e in entry_points(group="dualcast")}
-    for entry in sorted(entries.values(), key=_precedence):
+    for entry in sorted(entry_points("dualcast"), key=_precedence):
         try:
             yield entry.name, _backend_of(entry)
         except MemoryError:  # no fault of the plugin's, so the next use searches again
