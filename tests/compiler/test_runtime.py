@@ -103,7 +103,8 @@ def builds(monkeypatch, tmp_path):
 
     def build(target=None):
         calls.clear()
-        code = jit.link([{"poll": runtime.functions(jit.TRIPLE)["poll_job"]}], target or jit.host())
+        functions = {"poll": runtime.functions(jit.TRIPLE)["poll_job"]}
+        (code,) = jit.link([jit.Module(functions, target or jit.host(), effort=2)])
         assert code["poll"].address
         return bool(calls)
 

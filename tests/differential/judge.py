@@ -1,7 +1,6 @@
 """Runs a program on dualcast and on the oracle, and compares all that a user could see."""
 
 import contextlib
-import functools
 import importlib
 import random
 import warnings
@@ -100,9 +99,7 @@ def thresholds(program):
                 mock.patch.object(importlib.import_module(module), name, rng.choice(values))
             )
         if program.seed % 10:  # LLVM's optimiser would take half of all the time
-            stack.enter_context(
-                mock.patch.object(jit, "link", functools.partial(jit.link, effort=0))
-            )
+            stack.enter_context(mock.patch.object(jit, "_EFFORT", 0))
         yield
 
 

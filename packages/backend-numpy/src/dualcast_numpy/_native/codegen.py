@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import threading
+from collections import deque
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -66,23 +67,28 @@ def shares(functions: Sequence[Function], most: int) -> list[list[Function]]:
     return [group for group in groups if group]
 
 
-def side_by_side(jobs: Sequence[Callable[[], bytes]]) -> list[bytes]:
-    """The results of jobs, each but the first of which runs on a thread of its own."""
+def side_by_side(jobs: Sequence[Callable[[], bytes]], threads: int) -> list[bytes]:
+    """The results of jobs, which so many threads share, the calling one among them."""
     results: dict[int, bytes] = {}
+    waiting = deque(range(len(jobs)))
 
-    def run(index: int) -> None:
-        with contextlib.suppress(Exception):  # it is raised when the job is run again below
-            results[index] = jobs[index]()
+    def work() -> None:
+        # No job is left, or one has failed, and will fail again below.
+        with contextlib.suppress(Exception):
+            while True:
+                index = waiting.popleft()
+                results[index] = jobs[index]()
 
-    threads = []
+    helpers = []
     try:
         with contextlib.suppress(RuntimeError):  # no more threads can be had
-            for index in range(1, len(jobs)):
-                thread = threading.Thread(target=run, args=(index,), name="dualcast-llvm")
-                thread.start()
-                threads.append(thread)
-        results[0] = jobs[0]()
+            for _ in range(threads - 1):
+                helper = threading.Thread(target=work, name="dualcast-llvm")
+                helper.start()
+                helpers.append(helper)
+        work()
     finally:
-        for thread in threads:
-            thread.join()
+        waiting.clear()
+        for helper in helpers:
+            helper.join()
     return [results.get(index) or job() for index, job in enumerate(jobs)]

@@ -1,4 +1,7 @@
-"""From LLVM IR to addresses in this process. Importing this module loads LLVM."""
+"""From LLVM IR to addresses in this process. Importing this module loads LLVM.
+
+``fork_lock`` guards LLVM, and everything that is built once.
+"""
 
 from __future__ import annotations
 
@@ -8,7 +11,7 @@ import hashlib
 import itertools
 import sys
 from collections import OrderedDict, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -16,17 +19,16 @@ import llvmlite.binding as llvm
 
 from dualcast.extend import disk_cache, fork_lock
 from dualcast_numpy import _room, _threads
-from dualcast_numpy._native import runtime
+from dualcast_numpy._native import driver, runtime
 from dualcast_numpy._native.builder import Function, module
 from dualcast_numpy._native.codegen import object_code, shares, side_by_side
 
 TRIPLE: str = llvm.get_process_triple()
 _FUNCTIONS_KEPT, _MOST_MODULES = 2048, 8
+_EFFORT = 2
 #: Several times the memory that LLVM takes for a text.
 _LEAST_BYTES, _BYTES_A_CHARACTER = 32 << 20, 128
 
-#: Guards LLVM and everything that is built once.
-lock = fork_lock
 _names = itertools.count()
 
 
@@ -49,6 +51,13 @@ def host() -> Target:
         features = llvm.FeatureMap()
     wide = all(features.get(f"avx512{part}") for part in ("f", "bw", "dq", "vl"))
     return Target(llvm.get_host_cpu_name(), features.flatten(), 16 if wide else 8, wide)
+
+
+class Module(NamedTuple):
+    functions: dict[str, Function]
+    target: Target
+    #: The code generator's optimisation level.
+    effort: int
 
 
 class Code(NamedTuple):
@@ -90,49 +99,68 @@ def _object_file(text: str, target: Target, effort: int) -> bytes:
     return code
 
 
-def link(
-    modules: Sequence[dict[str, Function]], target: Target, effort: int = 2
-) -> dict[str, Code]:
-    """Build modules side by side, or find them on disk, and load their functions.
-
-    ``effort`` is the code generator's optimisation level.
-    """
-    with lock:
-        texts = [module(each) for each in modules]
+def link(modules: Sequence[Module]) -> list[dict[str, Code]]:
+    """Build modules side by side, or find them on disk, and load their functions."""
+    with fork_lock:
+        texts = [module(each.functions) for each in modules]
         needed = _LEAST_BYTES + _BYTES_A_CHARACTER * sum(map(len, texts))
         _room.require(needed, "compiling")
         _linker()
-        jobs = [functools.partial(_object_file, text, target, effort) for text in texts]
-        has_room = _room.exists(needed + _room.FOR_A_THREAD * (len(jobs) - 1))
-        codes = side_by_side(jobs) if has_room else [job() for job in jobs]
-        libraries = map(_library, codes, modules)
-        return {
-            name: Code(lib[name], lib) for lib, each in zip(libraries, modules) for name in each
-        }
+        threads = min(_threads.count(), len(modules))
+        if not _room.exists(needed + _room.FOR_A_THREAD * (threads - 1)):
+            threads = 1
+        jobs = [
+            functools.partial(_object_file, text, each.target, each.effort)
+            for text, each in zip(texts, modules)
+        ]
+        codes = side_by_side(jobs, threads)
+        return [_linked(code, each.functions) for code, each in zip(codes, modules)]
 
 
-def _library(code: bytes, names: Iterable[str]) -> Any:
+def _linked(code: bytes, names: Collection[str]) -> dict[str, Code]:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in runtime.PYTHON_API:
         builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
     for name in names:
         builder.export_symbol(name)
-    return builder.link(_linker(), f"kernels{next(_names)}")
+    library = builder.link(_linker(), f"kernels{next(_names)}")
+    return {name: Code(library[name], library) for name in names}
 
 
+_runtime: dict[str, Code] = {}
 _loaded: OrderedDict[tuple[Function, Target], Code] = OrderedDict()
+
+
+def _link_with_runtime(modules: Sequence[Module]) -> list[dict[str, Code]]:
+    """As :func:`link`. The runtime is built beside a process's first modules."""
+    if _runtime:
+        return link(modules)
+    # Little time is spent in this code, but every cold start waits for it to be built.
+    own = Module(runtime.functions(TRIPLE) | driver.functions(), host(), effort=0)
+    *linked, codes = link([*modules, own])
+    _runtime.update(codes)
+    return linked
+
+
+def runtime_address(name: str) -> int:
+    """Where a function of the runtime or the driver is, for as long as the process lasts."""
+    with fork_lock:
+        if not _runtime:
+            _link_with_runtime([])
+        return _runtime[name].address
 
 
 def load(functions: Sequence[Function], target: Target) -> list[Code]:
     """The code of each function. Those that this process has not met are built together."""
-    with lock:
+    with fork_lock:
         keys = [(function, target) for function in functions]
         new = [function for function, _ in dict.fromkeys(keys) if (function, target) not in _loaded]
         if new:
             names = {function: f"kernel{i}" for i, function in enumerate(new)}
             groups = shares(new, min(_threads.count(), _MOST_MODULES))
-            linked = link([{names[f]: f for f in group} for group in groups], target)
-            _loaded.update({(f, target): linked[name] for f, name in names.items()})
+            modules = [Module({names[f]: f for f in group}, target, _EFFORT) for group in groups]
+            for group, codes in zip(groups, _link_with_runtime(modules)):
+                _loaded.update({(f, target): codes[names[f]] for f in group})
         found = [_loaded[key] for key in keys]
         for key in keys:
             _loaded.move_to_end(key)

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from dualcast.extend import BackendError
+from dualcast.extend import BackendError, fork_lock
 from dualcast_numpy import _room
-from dualcast_numpy._native import driver, jit, runtime
+from dualcast_numpy._native import driver, jit
 from dualcast_numpy._native.runtime import Crew, Mailbox
 
 #: A mailbox fills cache lines of its own.
@@ -42,14 +42,10 @@ class Team:
 
     def __init__(self) -> None:
         _require_known_layout()
-        # Little time is spent in this code, but every cold start waits for it to be built.
-        self._code = jit.link(
-            [runtime.functions(jit.TRIPLE) | driver.functions()], jit.host(), effort=0
-        )
+        run, self.block, serve = map(jit.runtime_address, ("run", "block", "serve"))
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
-        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(self._code["run"].address)
-        self.block = self._code["block"].address
-        self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(self._code["serve"].address)
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(run)
+        self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(serve)
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_helpers)
@@ -89,7 +85,7 @@ _teams: list[Team] = []
 
 def team() -> Team:
     """The process's one team."""
-    with jit.lock:
+    with fork_lock:
         if not _teams:
             _teams.append(Team())
         return _teams[0]
