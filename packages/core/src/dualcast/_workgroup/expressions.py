@@ -41,8 +41,8 @@ _FLOAT: dict[str, Rule] = {
     "maximum": ("return (a > b) | (a != a) ? a : b;",),
     "minimum": ("return (a < b) | (a != a) ? a : b;",),
     "isnan": "{a} != {a}",
-    "isinf": "fabs{f}({a}) > {largest}",
-    "isfinite": "fabs{f}({a}) <= {largest}",
+    "isinf": "({a} > {largest}) | ({a} < -{largest})",
+    "isfinite": "({a} <= {largest}) & ({a} >= -{largest})",
     "signbit": "{bits_a} >= {sign_bit}",
     "times": ("return {bits_a} == {sign_bit} ? a : a * b + {zero};",),
     "scale": (
@@ -96,6 +96,12 @@ _BOOLEAN: dict[str, Rule] = {
     "invert": "!{a}",
 }
 
+#: A CPU's driver may fail to inline its own library, as PoCL 3.0 does on Zen, and a loop with a
+#: call in it is not vectorised. Where each of these is one instruction, Clang's own are used.
+_INSTRUCTIONS = {name: name for name in ("sqrt", "floor", "ceil", "trunc", "rint", "copysign")}
+_INSTRUCTIONS |= {"fma": "fma", "absolute": "fabs"}
+_HAS_INSTRUCTIONS = "defined(__clang__) && (defined(__FMA__) || defined(__aarch64__))"
+
 _RULES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 
 
@@ -147,9 +153,12 @@ def _words(w: Writer, dtype: DType, args: Sequence[str]) -> dict[str, str]:
 def apply(w: Writer, op: str, dtype: DType, *args: str) -> str:
     """An operation whose operands all have this dtype."""
     rule, kind = _RULES[dtype.kind][op], c_type(dtype)
+    names = list("abc"[: len(args)])
+    if w.target.is_cpu and dtype.kind == "f" and op in _INSTRUCTIONS:
+        own = f"__builtin_{_INSTRUCTIONS[op]}{'f' * (dtype.itemsize == 4)}({', '.join(names)})"
+        rule = f"#if {_HAS_INSTRUCTIONS}", f"return {own};", "#else", f"return {rule};", "#endif"
     if isinstance(rule, str):
         return rule.format_map(_words(w, dtype, args))
-    names = list("abc"[: len(args)])
     body = [line.format_map(_words(w, dtype, names)) for line in rule]
     parameters = ", ".join(f"{kind} {name}" for name in names)
     return f"{w.helper(kind, f'{op}_{kind}', parameters, *body)}({', '.join(args)})"

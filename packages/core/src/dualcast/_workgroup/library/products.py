@@ -205,7 +205,8 @@ def _in_vectors(p: _Product) -> None:
     vectors, block = 1 + (p.columns > lanes), 8 if w.target.limits.vector_lanes > 8 else 6
     width, vector = vectors * lanes, f"{p.kind}{lanes}"
     p.begin(_CPU_TILE_HEIGHT, width)
-    w.declare(f"{p.kind} panel[{_CPU_DEPTH * width}] __attribute__((aligned(64)));")
+    w.declare(f"{vector} packed[{_CPU_DEPTH * vectors}];")
+    w.declare(f"{p.kind}* const panel = ({p.kind}*)packed;")
     w.declare(f"{p.kind} line[{width}] __attribute__((aligned(64)));")
     with w.loop("slab", "start", "stop", _CPU_DEPTH):
         w.let("count", w.least(str(_CPU_DEPTH), "stop - slab"))
@@ -218,11 +219,18 @@ def _in_vectors(p: _Product) -> None:
                 w.let("row", w.least("first + i", "bottom - 1"))
                 w.let("factor", p.element("a", "row", "(slab + k)"), vector)
                 with w.unrolled("j", vectors):
-                    packed = f"vload{lanes}(k * {vectors} + j, panel)"
-                    w.line(f"sums[i][j] = fma(factor, {packed}, sums[i][j]);")
+                    packed = f"packed[k * {vectors} + j]"
+                    total = f"{_multiply_add(w, vector)}(factor, {packed}, sums[i][j])"
+                    w.line(f"sums[i][j] = {total};")
             with w.unrolled("i", block), w.when("first + i < bottom"):
                 _add_line(p, lanes, vectors)
     p.end()
+
+
+def _multiply_add(w: Writer, vector: str) -> str:
+    """Not the driver's ``fma``, which may be a call."""
+    body = "#pragma OPENCL FP_CONTRACT ON", "return a * b + c;"
+    return w.helper(vector, f"multiply_add_{vector}", f"{vector} a, {vector} b, {vector} c", *body)
 
 
 def _pack_panel(p: _Product, width: int) -> None:
