@@ -100,6 +100,7 @@ def jax_forms(workload):
 
     args, argnums = workload.arguments()
     jax.config.update("jax_enable_x64", any(x.dtype == "float64" for x in args))
+    jax.config.update("jax_default_matmul_precision", "highest")  # not TF32, on a GPU
     platform = "cuda" if workload.backend == "cupy" else "cpu"
     args = jax.device_put(args, jax.devices(platform)[_index(workload)])
     for loss in workload.forms(jax.numpy):
@@ -128,6 +129,7 @@ def _tensors(workload):
     """The arguments, the positions of the active ones, and a function that waits for a result."""
     import torch
 
+    torch.backends.cudnn.allow_tf32 = False  # it would round away three digits
     arrays, argnums = workload.arguments()
     device = f"cuda:{_index(workload)}" if workload.backend == "cupy" else "cpu"
 

@@ -7,7 +7,7 @@ import pytest
 
 import dualcast as dc
 from complex.support import grid, loss, sample
-from cuda.support import require_tools
+from cuda.support import real_or_simulated
 from dualcast.extend import portable
 from gradients import WAYS, assert_close, every_way
 from placement import mock_devices
@@ -17,12 +17,7 @@ A = np.array
 
 @pytest.fixture(scope="module", params=["numpy", "strict", "mock-library", "opencl", "cupy"])
 def device(request):
-    if request.param == "cupy":
-        require_tools()
-        from cuda.stand_in import registered
-    else:
-        registered = mock_devices.registered
-    with registered():
+    with real_or_simulated() if request.param == "cupy" else mock_devices.registered():
         if request.param not in dc.backends():
             pytest.skip(f"{request.param} is not usable here")
         yield request.param

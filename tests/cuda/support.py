@@ -1,11 +1,14 @@
 """What the checks need: g++, CuPy and NVRTC, but no GPU."""
 
+import contextlib
 import functools
 import os
 import shutil
 import sys
 
 import pytest
+
+import dualcast as dc
 
 #: With this set, a missing tool fails the run in place of skipping its tests.
 REQUIRED = "DUALCAST_REQUIRE_CUDA_CHECKS"
@@ -31,3 +34,13 @@ def require_tools():
         if os.environ.get(REQUIRED):
             pytest.fail(f"{REQUIRED} is set: {reason}", pytrace=False)
         pytest.skip(reason, allow_module_level=True)
+
+
+def real_or_simulated():
+    """Context manager: "cupy" is this machine's GPU, or else the stand-in for one."""
+    if "cupy" in dc.backends():
+        return contextlib.nullcontext()
+    require_tools()
+    from cuda.stand_in import registered
+
+    return registered()

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from cuda.support import require_tools
+from cuda.support import real_or_simulated
 from differential import programs, scopes
 from differential.judge import Fault, judge, repro
 from differential.programs import Program
@@ -42,11 +42,8 @@ def test_random_programs(device, seeds):
         assert_mostly_right(seeds, device)
 
 
-def test_random_programs_on_simulated_cuda():
-    require_tools()
-    from cuda.stand_in import registered
-
-    with registered():
+def test_random_programs_on_cuda():
+    with real_or_simulated():
         assert_mostly_right(range(300, 301), "cupy")
 
 

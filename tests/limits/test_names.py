@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from cuda.support import require_tools
+from cuda.support import real_or_simulated
 from devices.support import fresh
 from dualcast._backend import disk_cache
 from dualcast._backend.registry import registry
@@ -97,10 +97,7 @@ def device(request):
         yield TEXT
         del registry.backends[TEXT]
     else:
-        require_tools()
-        from cuda.stand_in import registered
-
-        with registered():
+        with real_or_simulated():
             yield "cupy"
 
 

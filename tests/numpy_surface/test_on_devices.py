@@ -1,5 +1,7 @@
 """NumPy's functions make constants of their own, which must appear beside their arguments."""
 
+import os
+
 import numpy as np
 import pytest
 
@@ -9,6 +11,9 @@ from dualcast.extend import portable
 from numpy_surface.oracle import assert_same, real_parts
 from numpy_surface.row import all_rows
 from placement.mock_devices import registered
+
+#: A real device builds each kernel anew, which takes too long to do by default.
+DEVICE = os.environ.get("DUALCAST_TEST_DEVICE", "mock-library")
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +29,7 @@ def total(f):
 @pytest.mark.filterwarnings("ignore::dualcast.PerformanceWarning")
 @pytest.mark.parametrize("row", [row for row in all_rows() if row.devices], ids=str)
 def test_each_function(row):
-    move = lambda tree: dc.to_device(tree, "mock-library")
+    move = lambda tree: dc.to_device(tree, DEVICE)
     on_host, args, positions = row.function(), row.arguments(), tuple(range(len(row.variables)))
     f = lambda *xs: row.function(move=lambda constants: lent(move(constants)))(*xs)
     for run in (portable, dc.jit) if row.static else (portable,):

@@ -8,7 +8,7 @@ from numpy import inf, nan
 from numpy.testing import assert_allclose, assert_array_equal
 
 import dualcast as dc
-from cuda.support import require_tools
+from cuda.support import real_or_simulated
 from special.exact import (
     FUNCTIONS,
     SECTIONS,
@@ -48,10 +48,7 @@ def test_eagerly(name, dtype, modes):
 @pytest.fixture(params=["numpy", "opencl", "cupy", "strict"])
 def device(request):
     if request.param == "cupy":
-        require_tools()
-        from cuda.stand_in import registered
-
-        with registered():
+        with real_or_simulated():
             yield "cupy"
     elif request.param in dc.backends():
         yield request.param
