@@ -3,17 +3,21 @@
 After adding a name, run ``python tools/list_public_names.py > tests/public_names.txt``.
 """
 
+import inspect
 import pickle
 import pkgutil
 import subprocess
 import sys
 import traceback
+import typing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import dualcast as dc
+import dualcast.extend
+import dualcast_layers as nn
 
 TESTS = Path(__file__).parent
 PINNED = (TESTS / "public_names.txt").read_text().splitlines()
@@ -52,4 +56,14 @@ def test_a_traceback_names_a_class_that_catches_the_error(name, call):
         call()
     assert traceback.format_exception_only(raised.value)[0].startswith(f"{name}: ")
     twin = pickle.loads(pickle.dumps(raised.value))
-    assert (type(twin), str(twin)) == (raised.type, str(raised.value))
+    assert (type(twin), str(twin)) == (pkgutil.resolve_name(name), str(raised.value))
+
+
+@pytest.mark.parametrize("module", [dc, dc.extend, dc.numpy, dc.random, dc.testing, nn])
+def test_annotations_can_be_resolved(module):
+    found = [getattr(module, name) for name in module.__all__]
+    ours = [x for x in found if str(getattr(x, "__module__", "")).startswith("dualcast")]
+    classes = list(filter(inspect.isclass, ours))
+    methods = [x for kind in classes for x in vars(kind).values()]
+    hints = map(typing.get_type_hints, [*classes, *filter(inspect.isfunction, ours + methods)])
+    assert not any(isinstance(hint, str) for found in hints for hint in found.values())

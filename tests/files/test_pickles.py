@@ -1,13 +1,16 @@
 """Pickles made by a release must load in later ones. Never rewrite or remove a sample.
 
-A pickle records classes by module and name, and objects by their attributes. So to move or rename
-a private one that a sample holds, leave an alias or a ``__setstate__`` behind. To add a sample,
-run this file with its path.
+A pickle names public classes and functions only, but it records a module or a cell by its
+attributes. So to rename or add a private one, leave a ``__setstate__`` or a default in the class.
+To add a sample, run this file with its path.
 """
 
 import copy
+import functools
+import inspect
 import io
 import math
+import operator
 import pickle
 import sys
 from pathlib import Path
@@ -17,6 +20,7 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
+from dualcast._numpy.ufuncs import UFUNC_RULES
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*.pickle"))
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(3, 2, 4)
@@ -33,7 +37,18 @@ def functions():
         nn.Sequential(nn.AvgPool1d(2), nn.AdaptiveMaxPool1d(1), nn.Softmax(0), dc.special.erf),
         *(transform(np.sin) for transform in (dc.jit, dc.checkpoint, dc.vmap, dc.adapt)),
         *(dc.grad(np.linalg.norm), dc.jacobian(np.sum), dc.elementwise(math.atan)),
+        *(dc.value_and_grad(np.std, (0,), mode="forward", chunk=5), dc.hessian(np.var)),
+        *(dc.vmap(np.cumsum, 1, -1), dc.jit(np.cumsum, static_argnames="axis")),
+        *(dc.numpy.vectorize(math.atan), dc.numpy.zeros_like),
+        *map(dc.jacobian, with_rules()),
     ]
+
+
+def with_rules():
+    """Each rule is wrong, so that its loss would show. None names a function of this file."""
+    by_jvp = dc.custom_jvp(np.sin)
+    by_jvp.defjvp(operator.concat)
+    return [by_jvp, dc.scalar_rule(operator.add)(math.sin)]
 
 
 def trainers():
@@ -83,15 +98,71 @@ def test_a_sample_behaves_as_it_did(path):
     dc.tree_map(close, behaviour(*loaded), expected)
 
 
-def test_each_private_name_in_a_pickle_is_held_by_a_sample():
-    held = set().union(*(private_names(path.read_bytes()) for path in SAMPLES))
-    assert private_names(pickle.dumps(things())) <= held
+def one_of_each_layer():
+    given = {"params": nn.Linear(2, 2), "cell": nn.GRUCell(2, 2), "dim": 0}
+    for _, kind in inspect.getmembers(nn, inspect.isclass):
+        if issubclass(kind, dc.Module) and kind is not dc.Module:
+            takes = inspect.signature(kind).parameters.values()
+            named = [p for p in takes if p.kind is p.POSITIONAL_OR_KEYWORD]
+            yield kind(
+                *[given.get(p.name, 2) for p in named if p.default is p.empty or p.name == "dim"]
+            )
 
 
-def test_public_classes_and_functions_are_pickled_by_their_public_names():
-    model = nn.Sequential(nn.Linear(2, 2), nn.relu, dc.special.expit)
-    others = dc.State(1), dc.grad, dc.ShapeError("cause", "fix"), nn.schedules.cosine(1, 2)
-    assert private_names(pickle.dumps((model, others))) == set()
+def test_a_pickle_names_nothing_private():
+    with pytest.raises(dc.TracingError) as raised:
+        dc.jit(bool)(1.0)
+    others = raised.value, dc.ShapeError("cause", "fix"), dc.grad, dc.numpy.finfo
+    assert private_names(pickle.dumps((things(), [*one_of_each_layer()], others))) == set()
+    assert not any(private_names(path.read_bytes()) for path in SAMPLES)
+
+
+def saving(x):
+    return np.sin(x), None
+
+
+def doubling(residuals, cotangent):
+    return (2 * cotangent,)
+
+
+class Model(dc.Module):
+    def __init__(self):
+        self.scale = dc.Parameter(np.float32(3))
+        self.mapped, self.ruled = dc.vmap(self.scaled), dc.custom_vjp(np.sin)
+        self.ruled.defvjp(saving, doubling)
+
+    @dc.elementwise
+    def scaled(self, x):
+        return self.scale.value * x
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_duplicate_acts_as_the_original(duplicate):
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-5, atol=1e-6, strict=True)
+    made = things()
+    dc.tree_map(close, behaviour(*duplicate(made)), behaviour(*made))
+    model = duplicate(Model())
+    model.scale.value = np.float32(5)
+    close(model.mapped(X), 5 * X)
+    assert dc.grad(model.ruled)(1.0) == 2
+    assert duplicate(Model.scaled) is Model.scaled
+    assert duplicate(dc.numpy.vectorize(abs))([[-1], [2]]).tolist() == [[1], [2]]
+
+
+def test_loading_a_ufuncs_rule_leaves_direct_calls_alone(monkeypatch):
+    monkeypatch.setitem(UFUNC_RULES, np.cbrt, None)
+    pickled = pickle.dumps(dc.scalar_rule(operator.add)(np.cbrt))
+    dc.scalar_rule(operator.mul)(np.cbrt)
+    assert private_names(pickled) == set()
+    assert (dc.grad(pickle.loads(pickled))(8.0), dc.grad(np.cbrt)(8.0)) == (10, 16)
+
+
+def test_a_given_sparsity_is_kept():
+    pytest.importorskip("scipy")
+    pickled = pickle.dumps(dc.sparse_jacobian(np.cumsum, sparsity=np.eye(3)))
+    assert private_names(pickled) == set()
+    with pytest.raises(dc.DualcastError, match="sparsity"):
+        pickle.loads(pickled)(np.ones(3))
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """Automatic differentiation for plain NumPy code with branches, loops and state."""
 
-from dualcast import numpy as numpy
-from dualcast import random, special, testing
+from dualcast import numpy, random, special, testing
 from dualcast._api.adapting import adapt
 from dualcast._api.batching import vmap
 from dualcast._api.broadcast import broadcast, elementwise, explain
@@ -82,6 +81,7 @@ __all__ = [
     "jvp",
     "load",
     "no_commit",
+    "numpy",
     "random",
     "root",
     "save",

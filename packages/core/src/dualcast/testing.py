@@ -1,17 +1,14 @@
 """Checks for your own functions, custom rules and backends."""
 
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 from dualcast._api.checking import check_grads
 from dualcast._base.publishing import publish as _publish
 
-if _TYPE_CHECKING:
-    from dualcast._conformance.case import Case
-
 __all__ = ["check_grads", "conformance_cases"]
 
 
-def conformance_cases(*, quick: bool = False) -> "list[Case]":
+def conformance_cases(*, quick: bool = False) -> list[_Any]:
     """The conformance suite, which every backend must pass.
 
     Each case has a ``name``. Called with the name of a device, it raises ``AssertionError`` for a

@@ -87,9 +87,12 @@ class Targets:
 
     def companion(self, name: str, contents: Any) -> dc.State:
         """A new cell that ``model.to`` takes along with this parameter."""
-        self._kept.append((cell := dc.State(contents), self.all[name]))
-        keep_beside(*self._kept[-1])
+        self.keep(name, cell := dc.State(contents))
         return cell
+
+    def keep(self, name: str, cell: dc.State) -> None:
+        self._kept.append((cell, self.all[name]))
+        keep_beside(cell, self.all[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

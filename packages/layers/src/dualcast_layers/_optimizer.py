@@ -58,6 +58,15 @@ class Optimizer(Layer, abc.ABC):
             for name, parameter in self._targets.distinct.items()
         }
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_targets": self._targets.all}  # a pickle names no private class
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _targets=Targets(state["_targets"], type(self).__name__))
+        for name, memory in self.state.items():
+            for cell in memory.values():
+                self._targets.keep(name, cell)
+
     @abc.abstractmethod
     def _averages(self) -> list[str]:
         """The names of the arrays that are kept for each parameter. They start at zero."""

@@ -155,22 +155,23 @@ class _Pool(Layer, abc.ABC):
 
 
 class _SlidingPool(_Pool):
-    def __init__(
-        self, kernel_size: Any, stride: Any, padding: Any, dilation: Any, ceil_mode: bool
-    ) -> None:
+    def __init__(self, kernel_size: Any, stride: Any, padding: Any, ceil_mode: bool) -> None:
         who, rank = type(self).__name__, len(self._axes)
         self.kernel_size = counts(kernel_size, rank, who, "kernel_size")
         self.stride = counts(kernel_size if stride is None else stride, rank, who, "stride")
         self.padding = counts(padding, rank, who, "padding", least=0)
-        self.dilation, self.ceil_mode = counts(dilation, rank, who, "dilation"), ceil_mode
+        self.ceil_mode = ceil_mode
         if any(2 * width > size for width, size in zip(self.padding, self.kernel_size)):
             raise dc.ArgumentError(
                 f"{who} got padding={padding!r} with kernel_size={kernel_size!r}",
                 "pad by at most half of the kernel",
             )
 
+    def _dilation(self) -> Shape:
+        return (1,) * len(self._axes)
+
     def _windows(self, lengths: Shape) -> list[_Windows]:
-        windows = map(Window, self.kernel_size, self.stride, self.dilation)
+        windows = map(Window, self.kernel_size, self.stride, self._dilation())
         return [_sliding(*axis, self.ceil_mode) for axis in zip(lengths, windows, self.padding)]
 
 
@@ -184,8 +185,12 @@ class _MaxPool(_SlidingPool):
         return_indices: bool = False,
         ceil_mode: bool = False,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, dilation, ceil_mode)
+        super().__init__(kernel_size, stride, padding, ceil_mode)
+        self.dilation = counts(dilation, len(self._axes), type(self).__name__, "dilation")
         self.return_indices = return_indices
+
+    def _dilation(self) -> Shape:
+        return self.dilation
 
     def forward(self, input: Array) -> Any:
         return _maxima(*self._checked(input), self.return_indices)
@@ -222,7 +227,7 @@ class _AvgPool(_SlidingPool):
         ceil_mode: bool = False,
         count_include_pad: bool = True,
     ) -> None:
-        super().__init__(kernel_size, stride, padding, 1, ceil_mode)
+        super().__init__(kernel_size, stride, padding, ceil_mode)
         self.count_include_pad = count_include_pad
 
     def forward(self, input: Array) -> Array:

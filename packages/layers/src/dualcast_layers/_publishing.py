@@ -1,5 +1,6 @@
 """Public names report a public module, so that reprs and pickles do not name a private one."""
 
+import inspect
 from typing import Any
 
 
@@ -7,4 +8,7 @@ def publish(namespace: dict[str, Any]) -> None:
     """Make a module's ``__all__`` its own, but for what it has from core."""
     for item in map(namespace.get, namespace["__all__"]):
         if getattr(item, "__module__", "").startswith("dualcast_layers._"):
+            # Once it has moved, typing would look for the names in its annotations in this module.
+            if inspect.isclass(item) and (hints := inspect.get_annotations(item, eval_str=True)):
+                item.__annotations__ = hints
             item.__module__ = namespace["__name__"]

@@ -8,7 +8,7 @@ from typing import Any
 
 from dualcast._adapt import adapted, require_supported_python
 from dualcast._api.duals import Dual
-from dualcast._api.wrapper import Wrapper, call_user
+from dualcast._api.wrapper import Recipe, Wrapper, call_user
 from dualcast._base.trees import flatten
 from dualcast._trace.levels import Level, innermost
 from dualcast._trace.placement import portable, returned
@@ -18,6 +18,9 @@ from dualcast._trace.recovery import recovering
 class _Adapted(Wrapper):
     #: The lifter models ``math`` and NumPy itself, so it reads the original.
     _lift_through = "_function"
+
+    def _recipe(self) -> Recipe:
+        return adapt, (self._function,)
 
     @recovering
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:

@@ -10,7 +10,7 @@ import numpy as np
 from dualcast._api import streams
 from dualcast._api.arguments import stripped_writes
 from dualcast._api.effects import LONGEST_WATCHED, HostDraws
-from dualcast._api.wrapper import Wrapper, call_user
+from dualcast._api.wrapper import Recipe, Wrapper, call_user
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, ShapeError, StateError
 from dualcast._base.trees import LEAF, Structure, flatten
@@ -61,6 +61,9 @@ class _Batched(Wrapper):
     def __init__(self, function: Callable[..., Any], in_axes: Any, out_axes: Any) -> None:
         super().__init__(function, "vmap")
         self._in_axes, self._out_axes = in_axes, out_axes
+
+    def _recipe(self) -> Recipe:
+        return vmap, (self._function, self._in_axes, self._out_axes)
 
     @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

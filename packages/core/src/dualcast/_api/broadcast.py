@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast._api import sequential
 from dualcast._api.elements import Arguments
+from dualcast._api.wrapper import Recipe, Wrapper
 from dualcast._backend.places import placed
 from dualcast._backend.registry import backend_of
 from dualcast._base.errors import (
@@ -59,15 +60,15 @@ def broadcast(f: Callable[..., Any], *args: Any, strategy: Strategy = "auto") ->
 broadcast._lift_inline = True  # type: ignore[attr-defined]
 
 
-class Elementwise:
+class Elementwise(Wrapper):
     """A scalar function that broadcasts itself over its arguments."""
 
     #: Tells the lifter where the scalar function is.
     _lift_inline = "_function"
 
-    def __init__(self, function: Callable[..., Any], strategy: Strategy) -> None:
-        functools.update_wrapper(self, function, updated=())
-        self._function, self._strategy = _callable(function), _checked(strategy)
+    def __init__(self, function: Callable[..., Any], strategy: Strategy = "auto") -> None:
+        super().__init__(_callable(function), "elementwise")
+        self._strategy = _checked(strategy)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
@@ -79,13 +80,10 @@ class Elementwise:
     def __get__(self, instance: Any, owner: type | None = None) -> Elementwise:
         if instance is None:
             return self
-        return Elementwise(types.MethodType(self._function, instance), self._strategy)
+        return type(self)(types.MethodType(self._function, instance), self._strategy)
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        # A decorated function has taken over its name, so it is pickled by that name.
-        module = getattr(self._function, "__globals__", {})
-        name = getattr(self, "__qualname__", "")
-        return name if module.get(name) is self else (Elementwise, (self._function, self._strategy))
+    def _recipe(self) -> Recipe:
+        return functools.partial(elementwise, strategy=self._strategy), (self._function,)
 
     def __repr__(self) -> str:
         return f"elementwise({self._function!r})"
@@ -98,7 +96,7 @@ def elementwise(*, strategy: Strategy = ...) -> Callable[[Callable[..., Any]], E
 def elementwise(f: Callable[..., Any] | None = None, *, strategy: Strategy = "auto") -> Any:
     """The decorator form of :func:`broadcast`, for functions and methods."""
     if f is None:
-        return functools.partial(Elementwise, strategy=_checked(strategy))
+        return functools.partial(elementwise, strategy=_checked(strategy))
     return Elementwise(f, strategy)
 
 

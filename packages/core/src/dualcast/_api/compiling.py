@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import copy_context
@@ -12,7 +13,7 @@ from dualcast._api.effects import HostDraws
 from dualcast._api.keys import Static, describe
 from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
 from dualcast._api.traces import STALE, DrawsTakenError, Trace
-from dualcast._api.wrapper import Wrapper, liftable, require_callable
+from dualcast._api.wrapper import Recipe, Wrapper, liftable, require_callable
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, warn_slow
 from dualcast._base.scopes import lock_before_fork
@@ -76,8 +77,11 @@ class _Jitted(Wrapper):
         self._misses = 0.0
         self._warned: set[str] = set()
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return _Jitted, (self._function, self._static)
+    def _recipe(self) -> Recipe:
+        names = sorted(place for place in self._static if isinstance(place, str))
+        numbers = sorted(place for place in self._static if not isinstance(place, str))
+        make = functools.partial(jit, static_argnums=numbers, static_argnames=names)
+        return make, (self._function,)
 
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return call(self._function, *args, **kwargs)
@@ -196,6 +200,9 @@ def jit(
 
 
 class _Checkpointed(Wrapper):
+    def _recipe(self) -> Recipe:
+        return checkpoint, (self._function,)
+
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return call(self._function, *args, **kwargs)
 

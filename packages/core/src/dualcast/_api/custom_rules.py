@@ -13,7 +13,7 @@ from dualcast._api.module import Module
 from dualcast._api.staging import Template, is_traced_argument
 from dualcast._api.tree_calls import TreeCall, built, run_part, with_floats
 from dualcast._api.tree_tools import tree_map
-from dualcast._api.wrapper import Wrapper
+from dualcast._api.wrapper import Recipe, Wrapper
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import (
     ArgumentError,
@@ -192,6 +192,12 @@ class _Declared(Wrapper):
         super().__init__(f, type(self).__name__)
         self._nondiff = tuple(np.atleast_1d(nondiff_argnums).tolist())
         self._parts: tuple[Callable[..., Any], ...] = ()
+
+    def _recipe(self) -> Recipe:
+        return type(self), (self._function, self._nondiff), self._parts
+
+    def __setstate__(self, parts: tuple[Callable[..., Any], ...]) -> None:
+        self._parts = parts
 
     def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs)

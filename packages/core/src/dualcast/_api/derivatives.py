@@ -11,7 +11,7 @@ import numpy as np
 
 from dualcast._api import passes
 from dualcast._api.arguments import Flat
-from dualcast._api.wrapper import Wrapper, liftable, require_callable
+from dualcast._api.wrapper import Recipe, Wrapper, liftable, require_callable
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
 from dualcast._base.trees import LEAF, flatten
@@ -72,6 +72,14 @@ class Derivative(Wrapper):
             raise ArgumentError(f"argnums is {argnums!r}", "give an integer or a tuple of them")
         self._has_aux, self._mode, self._chunk = has_aux, mode, int(chunk or DEFAULT_CHUNK)
 
+    @property
+    def _given_argnums(self) -> Argnums:
+        return self._argnums[0] if self._single else tuple(self._argnums)
+
+    def _made_by(self, transform: Callable[..., Any], function: Callable[..., Any]) -> Recipe:
+        options = {"has_aux": self._has_aux, "mode": self._mode, "chunk": self._chunk}
+        return functools.partial(transform, **options), (function, self._given_argnums)
+
     def _checked(self, result: Any) -> Any:
         return result
 
@@ -103,6 +111,9 @@ class Derivative(Wrapper):
 
 class _Gradient(Derivative):
     _modes = ("reverse", "forward")
+
+    def _recipe(self) -> Recipe:
+        return self._made_by(grad if self._who == "grad" else value_and_grad, self._function)
 
     def _checked(self, result: Any) -> Any:
         if type(result) is int:  # a constant branch, such as "return 0"
@@ -152,7 +163,7 @@ class _Gradient(Derivative):
         return repr((self._who, self._single, self._argnums, self._has_aux, self._mode))
 
     def _lift_around(self, function: Callable[..., Any]) -> _Gradient:
-        argnums = self._argnums[0] if self._single else self._argnums
+        argnums = self._given_argnums
         return _Gradient(function, self._who, argnums, self._has_aux, self._mode, self._chunk)
 
     def _forward_by_number(self, function: passes.Function, inputs: Flat) -> Any:
@@ -181,6 +192,9 @@ class _Gradient(Derivative):
 
 class _Jacobian(Derivative):
     _modes = ("auto", "reverse", "forward")
+
+    def _recipe(self) -> Recipe:
+        return self._made_by(jacobian, self._function)
 
     @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -225,6 +239,13 @@ class _Jacobian(Derivative):
                 passes.require_same(run, again)
                 return run, blocks
         return run, passes.reverse_blocks(run, pullback, inputs, self._chunk)
+
+
+class _Hessian(_Jacobian):
+    _function: _Jacobian
+
+    def _recipe(self) -> Recipe:
+        return self._made_by(hessian, self._function._function)
 
 
 @liftable
@@ -292,7 +313,7 @@ def hessian(
 ) -> Callable[..., Any]:
     """The Jacobian, in ``mode``, of the reverse-mode Jacobian."""
     inner = _Jacobian(f, "hessian", argnums, has_aux, "reverse", None)
-    return _Jacobian(inner, "hessian", argnums, has_aux, mode, chunk)
+    return _Hessian(inner, "hessian", argnums, has_aux, mode, chunk)
 
 
 @liftable

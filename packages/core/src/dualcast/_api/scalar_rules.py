@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._api.arguments import complex_for_real
 from dualcast._api.broadcast import broadcast, explain
 from dualcast._api.declared import Call, OnElements
-from dualcast._api.wrapper import Wrapper, require_callable
+from dualcast._api.wrapper import Recipe, Wrapper, require_callable
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, user_line
 from dualcast._base.lists import pick
 from dualcast._base.types import (
@@ -133,6 +133,15 @@ class _ScalarFunction(Wrapper):
         super().__init__(function, "scalar_rule")
         self._partials = tuple(partials)
 
+    def _recipe(self) -> Recipe:
+        # A ufunc's rule holds for the whole process, and loading or copying must not replace it.
+        if isinstance(self._function, np.ufunc):
+            return _Decorator(self._partials), (functools.partial(self._function),), self._function
+        return _Decorator(self._partials), (self._function,)
+
+    def __setstate__(self, ufunc: np.ufunc) -> None:
+        super().__init__(ufunc, self._who)
+
     def _lift_call(self, call: Callable[..., Any], *args: Any) -> Any:
         return self(*args)
 
@@ -175,6 +184,26 @@ def _require_partial(partial: Callable[..., Any], count: int) -> None:
         ) from None
 
 
+class _Decorator:
+    def __init__(self, partials: Sequence[Any]) -> None:
+        self._partials = partials
+
+    def __reduce__(self) -> Recipe:
+        return scalar_rule, tuple(self._partials)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        declared, count = _ScalarFunction(function, self._partials), len(self._partials)
+        if isinstance(function, np.ufunc):
+            if (function.nin, function.nout, function.signature) != (count, 1, None):
+                raise ArgumentError(
+                    f"{function.__name__} takes {function.nin} arguments and has {function.nout} "
+                    f"results, and the rule has {count} partial derivatives",
+                    "give one for each argument of an elementwise ufunc with one result",
+                )
+            ufuncs.UFUNC_RULES[function] = declared
+        return declared
+
+
 def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[..., Any]], Any]:
     """Declare the derivative of an elementwise function, for every mode, strategy and backend.
 
@@ -186,17 +215,4 @@ def scalar_rule(*partials: Callable[..., Any] | None) -> Callable[[Callable[...,
     for partial in partials:
         if partial is not None:
             _require_partial(partial, len(partials))
-
-    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        declared = _ScalarFunction(function, partials)
-        if isinstance(function, np.ufunc):
-            if (function.nin, function.nout, function.signature) != (len(partials), 1, None):
-                raise ArgumentError(
-                    f"{function.__name__} takes {function.nin} arguments and has {function.nout} "
-                    f"results, and the rule has {len(partials)} partial derivatives",
-                    "give one for each argument of an elementwise ufunc with one result",
-                )
-            ufuncs.UFUNC_RULES[function] = declared
-        return declared
-
-    return decorate
+    return _Decorator(partials)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import itertools
 import math
@@ -13,6 +14,7 @@ import numpy as np
 from dualcast._api import passes
 from dualcast._api.arguments import Flat
 from dualcast._api.derivatives import DEFAULT_CHUNK, Argnums, Derivative
+from dualcast._api.wrapper import Recipe
 from dualcast._base.errors import BackendError, DTypeError, ShapeError, TracingError
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
@@ -50,8 +52,10 @@ class _SparseJacobian(Derivative):
         if self._given:
             self._colouring = colouring.Colouring(compressing.given_pattern(sparsity))
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_recording": None}  # primitives cannot be pickled
+    def _recipe(self) -> Recipe:
+        given = self._colouring.pattern if self._given and self._colouring else None
+        make = functools.partial(sparse_jacobian, sparsity=given)
+        return make, (self._function, self._given_argnums)
 
     @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

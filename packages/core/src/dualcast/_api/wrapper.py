@@ -6,12 +6,14 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, SupportsIndex, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from dualcast._base.caught import HidingNothing
 from dualcast._base.errors import ArgumentError, DualcastError
 
 F = TypeVar("F", bound=Callable[..., Any])
+#: A callable and its arguments, and then any state, as ``__reduce__`` gives them.
+Recipe: TypeAlias = tuple[Any, ...]
 
 
 def require_callable(function: Any, who: str) -> None:
@@ -40,13 +42,17 @@ class Wrapper:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
-    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[Any, ...]:
+    def _recipe(self) -> Recipe:
+        """The public call that makes it again. A pickle holds that, and so outlasts this class."""
+        raise NotImplementedError
+
+    def __reduce__(self) -> str | Recipe:
         # A decorator took the function's name, so the function cannot be pickled by that name.
         name = getattr(self, "__qualname__", "")
         found: Any = sys.modules.get(self.__module__)
         for part in name.split("."):
             found = getattr(found, part, None)
-        return name if found is self else super().__reduce_ex__(protocol)
+        return name if found is self else self._recipe()
 
     def __repr__(self) -> str:
         return f"{self._who}({self._name})"

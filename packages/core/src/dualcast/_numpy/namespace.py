@@ -56,6 +56,8 @@ def widened(function: Callable[..., Any]) -> Callable[..., Any]:
         return plain(function, args, kwargs)
 
     plain = create if function in CREATORS else _call
+    # A built-in has none to replace this wrapper's, whose names typing would not find from it.
+    wrapper.__annotations__ = getattr(function, "__annotations__", {})
     return wrapper
 
 

@@ -170,11 +170,11 @@ class DeviceArray(Traced):
         return str(on_host(self._now))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _unpickled, (np.array(on_host(self._now)), self.device)
+        return object.__new__, (DeviceArray,), (np.array(on_host(self._now)), self.device)
 
-
-def _unpickled(array: Value, device: str) -> DeviceArray:
-    return device_array(moved_to(array, find_place(device)))
+    def __setstate__(self, state: tuple[Value, str]) -> None:
+        array, device = state
+        self._now = moved_to(array, find_place(device))
 
 
 class _DeviceView(View, DeviceArray):

@@ -23,7 +23,7 @@ _sys.meta_path.insert(0, _modules.Submodules())
 
 __array_namespace_info__ = _standard.NamespaceInfo
 finfo, iinfo = _standard.of_dtype(_numpy.finfo), _standard.of_dtype(_numpy.iinfo)
-vectorize.__module__ = __name__
+finfo.__module__ = iinfo.__module__ = vectorize.__module__ = __name__
 r_, c_ = _namespace.Joiner(_numpy.r_), _namespace.Joiner(_numpy.c_)
 
 

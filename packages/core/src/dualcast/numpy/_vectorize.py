@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.broadcast import Elementwise
+from dualcast._api.wrapper import Recipe
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import broadcast_shapes
 from dualcast._numpy.building import stack
@@ -56,8 +57,8 @@ def vectorize(
 class _Vectorized(Elementwise):
     """As in NumPy, a list is an array, and outside transforms elements may be any objects."""
 
-    def __init__(self, function: Function, strategy: Any = "auto") -> None:
-        super().__init__(function, strategy)
+    def _recipe(self) -> Recipe:
+        return vectorize, (self._function,)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         args, kwargs = tuple(map(_as_array, args)), {k: _as_array(x) for k, x in kwargs.items()}
