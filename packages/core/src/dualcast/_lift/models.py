@@ -10,17 +10,25 @@ import itertools
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType, MappingProxyType
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, TypeVar, dataclass_transform
 
 import numpy as np
 
 from dualcast._base.trees import Opaque
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Value
 
+T = TypeVar("T")
+
 #: A constant or a model.
 Item: TypeAlias = Any
 #: ``t = t, t`` costs Python nothing, and doubles all that the lifter does with ``t``.
 _MOST_PARTS = 20_000
+
+
+@dataclass_transform(eq_default=False, frozen_default=True)
+def _model(kind: type[T]) -> type[T]:
+    """A dataclass that is frozen only for mypy: each generated method slows every import."""
+    return dataclass(eq=False, repr=False)(kind)
 
 
 class CannotLift(Exception):
@@ -47,7 +55,7 @@ class Marker:
 NULL, UNBOUND, MISSING = Marker("NULL"), Marker("UNBOUND"), Marker("MISSING")
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Number(Opaque):
     """A number that is known only when the kernel runs."""
 
@@ -75,7 +83,7 @@ def is_number(item: Item) -> bool:
     return type(item) is Number or is_constant_number(item)
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Outside:
     """An object that existed before the lift. It is looked into only through ``Reads``."""
 
@@ -84,7 +92,7 @@ class Outside:
     register: int | None
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Table:
     """An array from outside, whose elements the kernel may read."""
 
@@ -113,7 +121,7 @@ class Compound:
     """A model made of other models, which merges field by field."""
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class OuterCell(Compound):
     """A free variable of a function from outside."""
 
@@ -121,39 +129,39 @@ class OuterCell(Compound):
     name: str
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class List(Compound):
     items: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Record(List):
     """A named tuple that was made during the lift."""
 
     kind: Any
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Dict(Compound):
     keys: tuple[Item, ...]
     values: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class View(Compound):
     """A dict's keys, as the dict itself, or its values or items, as a tuple."""
 
     contents: Item
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Union(Compound):
     """``int | float``, which only ``isinstance`` takes."""
 
     options: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Row(Compound):
     """A table with its first axes indexed, by int64 numbers that are in range."""
 
@@ -165,19 +173,19 @@ class Row(Compound):
         return self.table.value.shape[len(self.indices) :]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Range(Compound):
     start: Item
     stop: Item
     step: Item
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Slice(Compound):
     bounds: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Sliced(Compound):
     """The items of a sequence at the positions in a range."""
 
@@ -185,12 +193,12 @@ class Sliced(Compound):
     positions: Range
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Zipped(Compound):
     parts: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Cursor(Compound):
     """The iterator of a ``for`` loop. Nothing else refers to it, so it is replaced, not changed."""
 
@@ -198,7 +206,7 @@ class Cursor(Compound):
     position: Item = 0
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Once(Compound):
     """An iterator that the function can name: a sequence or a generator, for one use."""
 
@@ -206,7 +214,7 @@ class Once(Compound):
     ticket: Ticket
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Closure(Compound):
     """A function made during the lift. It has the globals of ``owner``."""
 
@@ -217,7 +225,7 @@ class Closure(Compound):
     keyword_defaults: Item = None
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Generator(Compound):
     """A generator that has not started."""
 
@@ -226,19 +234,19 @@ class Generator(Compound):
     variables: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Method(Compound):
     function: Item
     receiver: Item
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Super(Compound):
     after: type
     instance: Outside
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Text(Compound):
     """A string that depends on numbers: ``render(*parts)``. It can only be an error's message."""
 
@@ -246,7 +254,7 @@ class Text(Compound):
     parts: tuple[Item, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@_model
 class Raisable(Compound):
     """An exception that has been made but not yet raised."""
 
