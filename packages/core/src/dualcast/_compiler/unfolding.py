@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from dualcast._base.types import DType
@@ -86,8 +86,10 @@ class _Search:
         if not unfolded and len(_up_to_smallest(following)) == 1:
             return
         families = Families(self.with_views([node for node, _ in following]), scaled=True)
+        cuts = {id(node): families.cuts(node, threads) for node, threads in families.threads}
         for axis in (thread.axes[0] for thread in threads_of(product) if thread.axes):
-            region = self.region(following, families, families.of(axis))
+            family = families.of(axis)
+            region = self.region(following, {key: each.get(family) for key, each in cuts.items()})
             if region and (tiling := self.tiling(product, region, axis, unfolded)):
                 yield tiling
 
@@ -116,23 +118,18 @@ class _Search:
         return [self.graph.nodes[i] for i in sorted({self.positions[id(node)] for node in nodes})]
 
     def region(
-        self, following: list[tuple[Node, bool]], families: Families, family: Axis
+        self, following: list[tuple[Node, bool]], threads: Mapping[int, Thread | None]
     ) -> list[Node]:
-        """The product, with as much before and after it as can be cut along a family."""
-        threads = {id(node): each for node, each in families.threads}
-
-        def cut(node: Node) -> Thread | None:
-            return families.cuts(node, threads[id(node)]).get(family)
-
+        """The product, with as much before and after it as has a thread, by the node's id."""
         count = 0
-        while count < len(following) and (thread := cut(following[count][0])):
+        while count < len(following) and (thread := threads[id(following[count][0])]):
             count += 1
             if thread.reduced:
                 break
         nodes = _up_to_smallest(following[:count])
         for atom in [atom for node in nodes for atom in node.inputs]:
             for view in views_behind(atom, self.makers):
-                if not cut(view):
+                if not threads[id(view)]:
                     break
                 nodes.append(view)
         return self.in_order(nodes)

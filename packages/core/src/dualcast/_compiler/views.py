@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,6 +14,8 @@ from dualcast._ir.kernel import Affine
 from dualcast._ops.structure import Key, broadcast, reshape, slice_, transpose, windows
 
 VIEWS = frozenset({broadcast, reshape, slice_, transpose, windows})
+#: A program has few shapes, and asks about each many times.
+_SHAPES = 1024
 
 #: Which element of an array belongs to each position of a loop nest: a form for each axis.
 Index: TypeAlias = tuple[Affine, ...]
@@ -29,6 +32,7 @@ class Layout(NamedTuple):
         return combine(index, self.strides, self.offset, rank)
 
 
+@functools.lru_cache(maxsize=_SHAPES)
 def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
@@ -55,6 +59,7 @@ def _constant(value: int, rank: int) -> Affine:
     return Affine(value, (0,) * rank)
 
 
+@functools.lru_cache(maxsize=_SHAPES)
 def identity(shape: Shape) -> Index:
     """The index of an array in the loop nest over its own axes, less those of length 1."""
     rank = len(squeezed(shape))
