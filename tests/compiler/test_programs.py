@@ -43,6 +43,27 @@ def test_equal_maps_are_computed_once():
     assert source(twice, X).count("sqrt") == 1
 
 
+@pytest.mark.parametrize(
+    "second",
+    [
+        lambda a, b: (a - b) * a * 0.0,
+        lambda a, b: (a - b) * a * -0.0,
+        lambda a, b: (a - b) * b * 0.0,
+        lambda a, b: (b - a) * a * 0.0,
+    ],
+)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_kernels_share_code_only_if_they_are_equal(second, dtype):
+    def function(a, b, c, d):
+        return [(a - b) * a * 0.0, second(c, d)]
+
+    a, b = X[:, :8].copy(), X[::-1, 8:16].copy()
+    # Their shapes keep them from being fused, and then their loops merge into equal ones.
+    c, d = (x.reshape(4, 12).astype(dtype) for x in (a, b))
+    assert source(function, a, b, c, d).count("kernel(") == 2
+    assert_same(function, a, b, c, d, zeros_too=True)
+
+
 def test_costly_work_is_not_repeated_along_a_broadcast():
     text = source(lambda x, b: [x * s.sqrt(s.tanh(b))], X, X[0])
     assert ["sqrt" in kernel for kernel in text.split("kernel(")[1:]] == [True, False]

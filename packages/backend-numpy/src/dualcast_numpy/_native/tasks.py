@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -64,6 +64,7 @@ class Lowering:
         self.scopes: list[_Scope] = []
         #: The array that each cursor moves over.
         self.roots: dict[Var, Var] = {}
+        self.written: dict[Hashable, tuple[Function, list[int]]] = {}
 
     def steps(self, steps: routine.Steps) -> list[Step]:
         lowered: list[Step] = []
@@ -96,7 +97,7 @@ class Lowering:
         aligned = all(a.array not in self.roots and not a.offset % LINE for a in outputs)
         trips = math.prod(scope.trips for scope in self.scopes)
         tiles = tiling.choose(program, self.target.lanes, aligned, trips)
-        function, numbers = emit(program, tiles, self.target.has_masks)
+        function, numbers = self.code(program, tiles)
         loops = any(isinstance(s, kernel.While) for s in kernel.walk(program.body))
         work = _ENDLESS if loops else math.prod(tiles.shape) * program.cost
         buffers, afterwards = list(buffers), []
@@ -109,6 +110,13 @@ class Lowering:
                     afterwards += self.call(_combining(s, copies, size), (parts, buffers[s.buffer]))
                     buffers[s.buffer] = parts
         return [Task(function, numbers, math.prod(tiles.counts), work, tuple(buffers)), *afterwards]
+
+    def code(self, program: Kernel, tiles: tiling.Tiling) -> tuple[Function, list[int]]:
+        """Layers that repeat have equal kernels, and telling so is quicker than writing them."""
+        key = _structure((program, tiles), {})
+        if key not in self.written:
+            self.written[key] = emit(program, tiles, self.target.has_masks)
+        return self.written[key]
 
     def steady_in(self, array: Var) -> list[_Scope]:
         """The innermost loops, outermost first, through all of which an array stays the same."""
@@ -137,6 +145,17 @@ class Lowering:
             return bound(lowered.prepare + lowered.run)
         around[steady][0].ahead.extend(bound(lowered.prepare))
         return bound(lowered.run)
+
+
+def _structure(item: Hashable, registers: dict[Var, int]) -> Hashable:
+    """Equal for statements that differ only in which variables are their registers."""
+    if isinstance(item, tuple):
+        return type(item), *[_structure(part, registers) for part in item]
+    if isinstance(item, Var):
+        return registers.setdefault(item, len(registers)), item.dtype.str
+    if isinstance(item, np.generic):  # by its bits, since 0.0 equals -0.0
+        return item.tobytes(), item.dtype.str
+    return item
 
 
 def _combining(reduction: kernel.Reduce, copies: int, size: int) -> Kernel:
