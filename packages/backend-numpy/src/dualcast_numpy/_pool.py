@@ -16,8 +16,10 @@ import numpy as np
 SMALLEST_BYTES = 1 << 16
 #: A routine with fewer bytes of temporaries is too quick for their alignment to matter.
 _WORTH_ALIGNING = 1 << 12
-_BYTE = np.dtype(np.uint8)
-_LINE, _PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
+BYTE = np.dtype(np.uint8)
+LINE, PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
+#: Large arrays start this far apart within a page, so that they do not fight for cache sets.
+STAGGER = 5 * LINE
 
 
 class _Block(NamedTuple):
@@ -56,7 +58,7 @@ class Pool:
         self._kept: OrderedDict[weakref.ref[_Lease], _Block] = OrderedDict()
         #: For each size, the references whose leases have died.
         self._idle: defaultdict[int, list[weakref.ref[_Lease]]] = defaultdict(list)
-        self._offsets = itertools.count(0, 5 * _LINE)
+        self._offsets = itertools.count(0, STAGGER)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any]) -> Any:
         size = math.prod(shape) * dtype.itemsize
@@ -95,15 +97,14 @@ class Pool:
         if size <= self.most_bytes:
             self._shrink_to(self.most_bytes - size)
         # NumPy asks for huge pages, but gets only those that lie wholly inside its allocation.
-        page = _HUGE_PAGE if size >= _HUGE_PAGE else _PAGE
+        page = _HUGE_PAGE if size >= _HUGE_PAGE else PAGE
         try:
-            memory = np.empty(size + _PAGE + page, np.uint8)
+            memory = np.empty(size + PAGE + page, BYTE)
         except MemoryError:
             self._shrink_to(-1)
-            memory = np.empty(size + _PAGE + page, np.uint8)
+            memory = np.empty(size + PAGE + page, BYTE)
         start = memory.ctypes.data + -memory.ctypes.data % page
-        # Blocks start on different lines of a page, so that streams do not fight for cache sets.
-        return _Block(size, start + next(self._offsets) % _PAGE, memory)
+        return _Block(size, start + next(self._offsets) % PAGE, memory)
 
 
 def _most_bytes() -> int:
@@ -128,5 +129,5 @@ empty = _pool.empty
 def aligned(size: int) -> Any:
     """Bytes for a routine's temporaries. Unless they are few, they start on a cache line."""
     if size > _WORTH_ALIGNING:
-        return empty((max(size, SMALLEST_BYTES),), _BYTE)
-    return np.empty(size, _BYTE)
+        return empty((max(size, SMALLEST_BYTES),), BYTE)
+    return np.empty(size, BYTE)

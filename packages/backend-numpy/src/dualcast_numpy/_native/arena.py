@@ -8,10 +8,9 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from dualcast.extend import Var
-from dualcast_numpy._native.tasks import LINE, Loop, Step, Task
+from dualcast_numpy._native.tasks import Loop, Step, Task
+from dualcast_numpy._pool import LINE, PAGE, STAGGER
 
-#: Arrays that are whole pages long get this much more, so that they do not share cache sets.
-_PAGE, _STAGGER = 4096, 5 * LINE
 #: Keeps the planning of a very long routine linear.
 _GAPS_TRIED = 256
 
@@ -36,7 +35,7 @@ class _Space:
         self._gaps: list[tuple[int, int]] = []
 
     def take(self, size: int) -> tuple[int, int]:
-        size = -(-size // LINE) * LINE + _STAGGER * (size >= _PAGE)
+        size = -(-size // LINE) * LINE + STAGGER * (size >= PAGE)
         for index, (start, end) in enumerate(self._gaps[:_GAPS_TRIED]):
             if end - start >= size:
                 self._gaps[index : index + 1] = [(start + size, end)] * (start + size < end)
@@ -69,7 +68,6 @@ class Arena:
     """
 
     def __init__(self, steps: Sequence[Step], known: Collection[Var], threads: int) -> None:
-        self.size = 0
         self.offsets: dict[Var, int] = {}
         #: By the position of a loop: where its bodies' arenas start, how far apart those of two
         #: threads are, and those arenas.

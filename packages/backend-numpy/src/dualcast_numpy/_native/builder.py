@@ -49,6 +49,10 @@ def constant(kind: Type, text: object) -> Value:
     return Value(kind, f"splat ({kind.element} {text})" if kind.lanes else str(text))
 
 
+def int64(number: int) -> Value:
+    return constant(I64, int(number))  # which may be a member of an enum
+
+
 def vector(element: str, numbers: Sequence[int]) -> Value:
     items = ", ".join(f"{element} {number}" for number in numbers)
     return Value(Type(element, len(numbers)), f"<{items}>")
@@ -169,7 +173,7 @@ class Builder:
 
     def offset(self, pointer: Value, element: str, count: Value | int) -> Value:
         """The pointer, or with a vector of counts the pointers, that many elements further."""
-        step = constant(I64, count) if isinstance(count, int) else count
+        step = int64(count) if isinstance(count, int) else count
         return self.emit(step.type.of("ptr"), f"getelementptr {element}, {pointer}, {step}")
 
     def load(self, kind: Type, pointer: Value) -> Value:

@@ -12,8 +12,17 @@ from __future__ import annotations
 
 import enum
 
-from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, Function, Value, constant
-from dualcast_numpy._native.runtime import Crew, Job, Status, Table, Thread, new_thread, word
+from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, Function, Value, int64
+from dualcast_numpy._native.runtime import (
+    Crew,
+    Job,
+    Status,
+    Table,
+    Thread,
+    new_thread,
+    stop_if_cancelled,
+    word,
+)
 
 #: NumPy's C interface fixes ``data`` as the first field after the object header.
 DATA_OFFSET = object.__basicsize__
@@ -111,9 +120,7 @@ def _loop(b: Builder, operands: Value, registers: Value, thread: Value, crew: Va
     with b.count(0, trips) as trip:
         _stop_unless_done(b, "follow", body, registers, thread, crew, trip)
         with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
-            poll, job = (b.load(PTR, word(b, thread, i)) for i in (Thread.POLL, Thread.JOB))
-            status = b.call_pointer(poll, I64, job)
-            b.return_if(b.compare("ne", status, 0), status)
+            stop_if_cancelled(b, thread)
 
 
 def _block() -> Function:
@@ -128,7 +135,7 @@ def _block() -> Function:
     scratch = _pointer(b, registers, field[Block.SOURCE], b.binary("add", field[Block.OFFSET], own))
     b.store(scratch, _register(b, registers, field[Block.TARGET]))
     alone = b.stack(I64, len(Crew))
-    b.store(constant(I64, 0), word(b, alone, Crew.SIZE))
+    b.store(int64(0), word(b, alone, Crew.SIZE))
     is_last = b.compare("eq", b.binary("add", trip, 1), b.load(I64, word(b, table, Table.TILES)))
     bodies = word(b, table, len(Table) + len(Block))
     body = b.offset(bodies, "i64", b.select(is_last, field[Block.LAST], 0))
@@ -144,7 +151,7 @@ def _run() -> Function:
     def data(index: Value) -> Value:
         return b.load(PTR, b.offset(b.load(PTR, b.offset(arrays, "ptr", index)), "i8", DATA_OFFSET))
 
-    script, crew, zero = data(constant(I64, 0)), data(constant(I64, 1)), constant(I64, 0)
+    script, crew, zero = data(int64(0)), data(int64(1)), int64(0)
     arguments, count, releases_gil = _words(b, script, len(Header))
     registers = b.stack_of(PTR, count)
     with b.count(0, arguments) as i:

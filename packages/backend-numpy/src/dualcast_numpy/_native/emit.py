@@ -7,10 +7,19 @@ from collections.abc import Iterator
 
 from dualcast.extend import Atom, Kernel, Var, kernel
 from dualcast_numpy._native import operations
-from dualcast_numpy._native.builder import I64, PTR, Builder, Function, Type, Value, constant, zero
+from dualcast_numpy._native.builder import (
+    I64,
+    PTR,
+    Builder,
+    Function,
+    Type,
+    Value,
+    int64,
+    zero,
+)
 from dualcast_numpy._native.memory import Span, Tile, stored
 from dualcast_numpy._native.reductions import VECTORS_IN_A_RUN, Totals
-from dualcast_numpy._native.runtime import Status, Thread, word
+from dualcast_numpy._native.runtime import Status, Thread, stop_if_cancelled, word
 from dualcast_numpy._native.tiling import Tiling
 from dualcast_numpy._native.transposing import turned_copy
 
@@ -51,7 +60,7 @@ class _Emitter:
                 self.one_row()
             for totals in self.totals.values():
                 totals.end_row()
-        tile.row, tile.row_start = constant(I64, 0), b.bookmark()
+        tile.row, tile.row_start = int64(0), b.bookmark()
         for totals in self.totals.values():
             totals.end_tile()
         if tile.tiling.streamed is not None:  # those stores are not ordered with any others
@@ -68,7 +77,7 @@ class _Emitter:
         else:
             with b.count(0, tile.columns, self.lanes) as tile.column:
                 self.vector(tile.up_to(b.binary("sub", tile.columns, tile.column), self.lanes))
-        tile.column = constant(I64, 0)
+        tile.column = int64(0)
 
     def peeled_row(self) -> None:
         b, tile, run = self.b, self.tile, VECTORS_IN_A_RUN * self.lanes
@@ -82,7 +91,7 @@ class _Emitter:
             self.end_run()
         left = b.binary("sub", tile.columns, last)
         if tile.tiling.ragged:
-            with b.count(0, constant(I64, 2)) as edge:  # a loop, so that the body is built once
+            with b.count(0, int64(2)) as edge:  # a loop, so that the body is built once
                 is_end = b.compare("ne", edge, 0)
                 self.part_of_a_vector(b.select(is_end, last, 0), b.select(is_end, left, first))
         elif self.program.length % self.lanes:
@@ -91,9 +100,9 @@ class _Emitter:
     def first_whole_vector(self) -> Value:
         b, tile = self.b, self.tile
         if tile.tiling.streamed is None or not tile.tiling.ragged:
-            return constant(I64, 0)
+            return int64(0)
         start = tile.row_position(tile.place(tile.tiling.streamed))
-        ahead = b.binary("and", b.binary("sub", constant(I64, 0), start), self.lanes - 1)
+        ahead = b.binary("and", b.binary("sub", int64(0), start), self.lanes - 1)
         return b.intrinsic("smin", ahead, tile.columns)
 
     def part_of_a_vector(self, column: Value, count: Value) -> None:
@@ -173,7 +182,7 @@ class _Emitter:
         b, double, wide = self.b, Type("double"), Type("double", self.lanes)
         arrays = [b.variable(b.cast("fpext", arg, wide)).address for arg in args]
         result = b.variable(zero(wide))
-        with b.count(0, constant(I64, self.lanes)) as lane:
+        with b.count(0, int64(self.lanes)) as lane:
             wanted = b.emit(Type("i1"), f"extractelement {self.active}, {lane}")
             with b.when(wanted):
                 numbers = [b.load(double, b.offset(array, "double", lane)) for array in arrays]
@@ -235,11 +244,8 @@ class _Emitter:
             self.poll()
 
     def poll(self) -> None:
-        b, thread = self.b, self.tile.thread
+        b = self.b
         trips = b.binary("add", b.get(self.trips), 1)
         b.set(self.trips, trips)
         with b.when(b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)):
-            poll = b.load(PTR, word(b, thread, Thread.POLL))
-            job = b.load(PTR, word(b, thread, Thread.JOB))
-            status = b.call_pointer(poll, I64, job, attributes="cold")
-            b.return_if(b.compare("ne", status, 0), status)
+            stop_if_cancelled(b, self.tile.thread)

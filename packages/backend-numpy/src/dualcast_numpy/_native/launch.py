@@ -83,7 +83,8 @@ class _Writer:
     def call(self, task: Task, free: int) -> list[int]:
         self.registers = max(self.registers, free + len(task.buffers))
         pairs = [number for at in task.buffers for number in self.pointer(at)]
-        table = self.codes[task.function].address, task.tiles, self.threads_for(*task[2:4])
+        threads = self.threads_for(task.tiles, task.work)
+        table = self.codes[task.function].address, task.tiles, threads
         return [Op.CALL, free, len(task.buffers), *pairs, *table, *task.numbers]
 
     def loop(
@@ -127,5 +128,5 @@ class _Launcher:
         crew = NO_CREW
         if self._most_threads > 1:
             crew = self._team.crew(min(self._most_threads, _threads.count()) - 1)
-        arena = _pool.aligned(self._size) if self._size else NO_CREW
+        arena = _pool.aligned(self._size) if self._size else NO_CREW  # any array will do
         return self._team.run((self._script, crew, *arguments, arena)) == _FAILED

@@ -15,6 +15,7 @@ from dualcast_numpy._native.builder import (
     Type,
     Value,
     constant,
+    int64,
     vector,
     zero,
 )
@@ -90,7 +91,7 @@ class Tile:
                 b.intrinsic("smin", b.binary("sub", self.number(n), start), step)
                 for n, start, step in zip(tiling.shape[-2:], starts, steps)
             )
-        self.row = self.column = constant(I64, 0)
+        self.row = self.column = int64(0)
         #: Where code goes that depends only on the row. No optimiser runs that would hoist it.
         self.row_start = b.bookmark()
         self.span = self.all_lanes()
@@ -113,7 +114,7 @@ class Tile:
         return self.b.binary("mul", index, self.number(number))
 
     def _stride(self, number: int) -> Stride:
-        return Stride(number, constant(I64, number) if number in (0, 1) else self.number(number))
+        return Stride(number, int64(number) if number in (0, 1) else self.number(number))
 
     def _plus(self, total: Value, index: Value, stride: Stride) -> Value:
         if stride.number == 0:

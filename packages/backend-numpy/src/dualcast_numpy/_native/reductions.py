@@ -9,20 +9,20 @@ import numpy as np
 
 from dualcast.extend import kernel
 from dualcast_numpy._native import operations
-from dualcast_numpy._native.builder import I64, Value, constant
+from dualcast_numpy._native.builder import Value, int64
 from dualcast_numpy._native.memory import Span, Tile
 from dualcast_numpy._native.operations import DType
 from dualcast_numpy._native.tiling import MOST_COLUMNS
 
 #: The elementwise operation, in kernels and in NumPy, that each reduction repeats.
-COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
+_COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 #: In a peeled loop, a float32 sum takes this many vectors before it is widened. That is as many
 #: terms as NumPy adds in a row, and widening every vector would cost more than a simple kernel.
 VECTORS_IN_A_RUN = 16
 
 
-def neutral(op: str, dtype: DType) -> np.generic:
+def _neutral(op: str, dtype: DType) -> np.generic:
     if op == "sum":
         return dtype.type(-0.0)
     if dtype.kind == "b":
@@ -50,9 +50,9 @@ class Totals:
         drifts = self.op == "sum" and self.dtype.kind == "f" and not is_one_run
         #: Long sums of float32 run in float64.
         self.wide = np.dtype(np.float64) if drifts else self.dtype
-        self.start = operations.literal(neutral(self.op, self.wide), tile.lanes)
+        self.start = operations.literal(_neutral(self.op, self.wide), tile.lanes)
         self.total = self.b.variable(self.start)
-        self.nothing = operations.literal(neutral(self.op, self.dtype), tile.lanes)
+        self.nothing = operations.literal(_neutral(self.op, self.dtype), tile.lanes)
         in_runs = tile.tiling.peeled and self.along and self.wide != self.dtype
         self.run = self.b.variable(self.nothing) if in_runs else None
         #: One total for each column, where a vector does not hold them all.
@@ -114,7 +114,7 @@ class Totals:
                 span = tile.up_to(b.binary("sub", tile.columns, tile.column), tile.lanes)
                 totals = self._narrowed(self._column(tile.column))
                 tile.write_line(self._address(), totals, self.place.along, span)
-            tile.column = constant(I64, 0)
+            tile.column = int64(0)
 
     def _address(self) -> Value:
         return self.tile.address(self.origin, self.dtype, self.place)
@@ -131,7 +131,7 @@ class Totals:
         self.b.store(value, self._slot(column))
 
     def _combine(self, x: Value, y: Value) -> Value:
-        return operations.apply(self.b, COMBINERS[self.op], self.wide, x, y)
+        return operations.apply(self.b, _COMBINERS[self.op], self.wide, x, y)
 
     def _narrowed(self, value: Value) -> Value:
         if self.wide == self.dtype:

@@ -26,6 +26,7 @@ from dualcast_numpy._native.builder import (
     Function,
     Value,
     constant,
+    int64,
 )
 
 #: The functions of the interpreter that native code calls. Its locks work on every system.
@@ -112,10 +113,6 @@ def data(b: Builder, buffers: Value, index: int) -> Value:
     return b.load(PTR, b.offset(buffers, "ptr", index))
 
 
-def _number(value: int) -> Value:
-    return constant(I64, int(value))
-
-
 def _read(b: Builder, address: Value) -> Value:
     return b.emit(I64, f"load atomic i64, {address} acquire, align 8")
 
@@ -131,12 +128,12 @@ def _swapped(b: Builder, address: Value, old: Value, new: Value) -> Value:
 
 
 def _sleep(b: Builder, lock: Value, microseconds: int) -> None:
-    b.call("PyThread_acquire_lock_timed", I32, lock, _number(microseconds), constant(I32, 0))
+    b.call("PyThread_acquire_lock_timed", I32, lock, int64(microseconds), constant(I32, 0))
 
 
 def _spin_while(b: Builder, address: Value, value: Value, triple: str) -> None:
     """Wait for a word to change, but only for a moment."""
-    left = b.variable(_number(_SPINS))
+    left = b.variable(int64(_SPINS))
     with b.forever() as end:
         b.leave_unless(b.compare("eq", _read(b, address), value), end)
         if triple.startswith("x86"):
@@ -162,7 +159,7 @@ def _poll_signals() -> Function:
         raised = b.call("PyErr_CheckSignals", I32)
         b.call("PyGILState_Release", VOID, state)
         with b.when(b.compare("ne", raised, 0)):
-            _update(b, "max", stop, _number(Status.CANCELLED))
+            _update(b, "max", stop, int64(Status.CANCELLED))
     b.ret(_read(b, stop))
     return b.finish()
 
@@ -173,9 +170,15 @@ def _claimed(b: Builder, counts: Value, share: Value) -> Value:
 
 def new_thread(b: Builder, job: Value, share: Value, poll: str) -> Value:
     thread = b.stack(I64, len(Thread))
-    for index, value in zip(Thread, (job, Value(PTR, f"@{poll}"), _number(0), share)):
+    for index, value in zip(Thread, (job, Value(PTR, f"@{poll}"), int64(0), share)):
         b.store(value, word(b, thread, index))
     return thread
+
+
+def stop_if_cancelled(b: Builder, thread: Value) -> None:
+    poll, job = (b.load(PTR, word(b, thread, index)) for index in (Thread.POLL, Thread.JOB))
+    status = b.call_pointer(poll, I64, job, attributes="cold")
+    b.return_if(b.compare("ne", status, 0), status)
 
 
 def _work(b: Builder, job: Value, own_share: Value, poll: str) -> None:
@@ -192,7 +195,7 @@ def _work(b: Builder, job: Value, own_share: Value, poll: str) -> None:
         )
         with b.forever() as end:
             b.leave_unless(b.compare("eq", _read(b, stop), 0), end)
-            taken = _update(b, "add", _claimed(b, counts, share), _number(1))
+            taken = _update(b, "add", _claimed(b, counts, share), int64(1))
             index = b.binary("add", first, taken)
             b.leave_unless(b.compare("slt", index, last), end)
             status = b.call_pointer(code, I64, table, buffers, thread, index)
@@ -203,10 +206,10 @@ def _work(b: Builder, job: Value, own_share: Value, poll: str) -> None:
 def _serve(triple: str) -> Function:
     """``serve(mailbox)``: a helper's whole life."""
     b = Builder(I64, PTR)
-    state, awake = word(b, b.parameters[0], Mailbox.STATE), _number(_AWAKE)
+    state, awake = word(b, b.parameters[0], Mailbox.STATE), int64(_AWAKE)
     with b.forever():
         _spin_while(b, state, awake, triple)
-        with b.when(_swapped(b, state, awake, _number(_ASLEEP))):
+        with b.when(_swapped(b, state, awake, int64(_ASLEEP))):
             _sleep(b, b.load(PTR, word(b, b.parameters[0], Mailbox.BELL)), -1)
         post = _read(b, state)
         with (
@@ -222,16 +225,16 @@ def _serve(triple: str) -> Function:
 
 def _post(b: Builder, mailbox: Value, post: Value) -> None:
     state = word(b, mailbox, Mailbox.STATE)
-    _swapped(b, state, _number(_AWAKE), post)
-    with b.when(_swapped(b, state, _number(_ASLEEP), post)):
+    _swapped(b, state, int64(_AWAKE), post)
+    with b.when(_swapped(b, state, int64(_ASLEEP), post)):
         b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, Mailbox.BELL)))
 
 
 def _collect(b: Builder, mailbox: Value, job: Value, crew: Value, triple: str) -> None:
     """Take a post back or, if it was picked up, wait until the helper has left the job."""
     state, post = word(b, mailbox, Mailbox.STATE), b.cast("ptrtoint", job, I64)
-    _swapped(b, state, post, _number(_AWAKE))
-    working, naps = b.binary("add", post, 1), b.variable(_number(0))
+    _swapped(b, state, post, int64(_AWAKE))
+    working, naps = b.binary("add", post, 1), b.variable(int64(0))
     _spin_while(b, state, working, triple)
     with b.forever() as end:
         b.leave_unless(b.compare("eq", _read(b, state), working), end)
@@ -258,12 +261,12 @@ def _launch(triple: str) -> Function:
     shares = b.intrinsic("smin", b.binary("add", size, 1), _MOST_SHARES)
     counts = b.stack(I64, _MOST_SHARES * _WORDS_IN_A_LINE)
     with b.count(0, shares) as share:
-        b.store(_number(0), _claimed(b, counts, share))
-    for field, value in zip(Job, (table, buffers, shares, counts, _number(0))):
+        b.store(int64(0), _claimed(b, counts, share))
+    for field, value in zip(Job, (table, buffers, shares, counts, int64(0))):
         b.store(value, word(b, job, field))
     with b.count(0, size) as i:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
-    _work(b, job, _number(0), "poll_signals")
+    _work(b, job, int64(0), "poll_signals")
     with b.count(0, size) as i:
         _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, crew, triple)
     b.ret(_read(b, word(b, job, Job.STOP)))

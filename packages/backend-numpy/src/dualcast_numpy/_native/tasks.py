@@ -13,11 +13,10 @@ from dualcast_numpy._native import tiling
 from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.jit import Target
+from dualcast_numpy._pool import BYTE, LINE
 
-LINE = 64
 #: Nobody knows how long a kernel's own loop takes, so it counts as much work.
 _ENDLESS = 1 << 40
-_BYTE = np.dtype(np.uint8)
 
 
 class Task(NamedTuple):
@@ -44,7 +43,7 @@ class Loop(NamedTuple):
 Step: TypeAlias = Task | Loop
 
 
-def _temporary(size: int, dtype: np.dtype[np.generic] = _BYTE) -> routine.Address:
+def _temporary(size: int, dtype: np.dtype[np.generic] = BYTE) -> routine.Address:
     return routine.Address(Var(ArrayType((size,), dtype)))
 
 

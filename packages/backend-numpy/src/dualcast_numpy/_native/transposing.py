@@ -7,7 +7,7 @@ those lines evict each other before the next row can use them.
 from __future__ import annotations
 
 from dualcast.extend import kernel
-from dualcast_numpy._native.builder import I64, Builder, Type, Value, constant
+from dualcast_numpy._native.builder import Builder, Type, Value, int64
 from dualcast_numpy._native.memory import Place, Stride, Tile, stored
 from dualcast_numpy._native.tiling import TURNED_SIDE
 
@@ -27,8 +27,8 @@ def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
         corner = b.binary("add", b.binary("mul", row, TURNED_SIDE), column)
         for lane, line in enumerate(transposed(b, vectors)):
             b.store(line, b.offset(copy, kind.element, b.binary("add", corner, lane * TURNED_SIDE)))
-    down, along = (Stride(number, constant(I64, number)) for number in (TURNED_SIDE, 1))
-    return copy, Place(constant(I64, 0), down, along)
+    down, along = (Stride(number, int64(number)) for number in (TURNED_SIDE, 1))
+    return copy, Place(int64(0), down, along)
 
 
 def transposed(b: Builder, vectors: list[Value]) -> list[Value]:
