@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import operator
 import pickle
 import subprocess
 import sys
@@ -135,6 +136,73 @@ def forgiving_an_assignment(x):
 def test_a_handler_cannot_hide_a_lost_derivative(f, transform):
     with pytest.raises(dc.TracingError):
         transform(f)(X)
+
+
+REFUSALS = (KeyError, dc.TracingError)
+
+
+def by_an_alias(x):
+    try:
+        try:
+            return math.log(x)
+        except KeyError:
+            return 0.0
+    except OSError:
+        return 1.0
+    except REFUSALS:
+        return np.log(x)
+
+
+def by_suppressing(x):
+    with contextlib.suppress(dc.TracingError):
+        return math.log(x)
+    return np.log(x)
+
+
+def by_an_earlier_clause(x):
+    try:
+        return math.log(x)
+    except (KeyError, TypeError):
+        return 0.0
+    except dc.TracingError:
+        raise
+
+
+def by_a_bare_clause(x):
+    try:
+        return math.log(x)
+    except dc.NoRuleError:
+        raise
+    except:  # noqa: E722
+        return 0.0
+
+
+def test_the_clause_that_catches_a_refusal_says_whether_that_is_meant():
+    assert dc.grad(by_an_alias)(2.0) == dc.grad(by_suppressing)(2.0) == 0.5
+    for f in by_an_earlier_clause, by_a_bare_clause:
+        with pytest.raises(dc.TracingError, match="Python float"):
+            dc.grad(f)(2.0)
+
+
+@pytest.mark.filterwarnings("ignore:you are shuffling")
+@pytest.mark.parametrize("transform", [lambda f: f, dc.adapt])
+@pytest.mark.parametrize("generator", [np.random.default_rng, np.random.RandomState])
+def test_a_shuffle_is_right_or_refused(generator, transform):
+    def shuffled(x):
+        y = x.copy()
+        y[0] = y[1]
+        operator.setitem(y, 2, y[3])
+        return mixed(y)
+
+    def mixed(y):
+        generator(0).shuffle(y)
+        return y
+
+    x = np.arange(12.0)
+    assert dc.vjp(transform(shuffled), x)[0].tolist() == shuffled(x).tolist()
+    with pytest.raises(dc.TracingError, match="permutation") as raised:
+        dc.vjp(transform(shuffled), x.reshape(6, 2))
+    assert ".shuffle(y)" in raised.value.where
 
 
 def test_a_refusal_may_be_caught_by_name_and_any_other_error_as_usual():

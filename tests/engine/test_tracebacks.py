@@ -306,3 +306,21 @@ def test_the_frames_end_with_the_exception(entry):
             with contextlib.suppress(kind):
                 ENTRIES[entry](holding(mistake))
             assert held and not any(ref() is not None for ref in held), name
+
+
+@pytest.mark.parametrize("transform", [dc.grad, dc.hessian, dc.vmap])
+def test_numpys_warnings_name_the_users_line(transform):
+    def f(x):
+        with np.errstate(divide="ignore"):
+            y = np.log(x)
+        y = y + np.log(np.zeros(()))
+        return np.sum(y + np.sqrt(x - 1))
+
+    def issued(function):
+        with pytest.warns(RuntimeWarning) as found:
+            function(np.zeros(2))
+        return {(w.filename, w.lineno, str(w.message)) for w in found}
+
+    assert issued(transform(f)) == issued(f)
+    with np.errstate(invalid="raise", divide="ignore"), pytest.raises(FloatingPointError):
+        transform(f)(np.zeros(2))

@@ -72,3 +72,15 @@ def test_at_every_point(name):
     training.load_state_dict(start)
     action()
     assert errors > 20 and training.contents() == after
+
+
+@pytest.mark.parametrize("block", [dc.strict, dc.no_commit])
+def test_a_block_ends_at_the_latest_when_the_interrupt_is_dropped(block):
+    def action():
+        with block():
+            pass
+
+    outside = context()
+    for point, times in points(action):
+        interrupt(action, point, times)
+        assert context() == outside, point

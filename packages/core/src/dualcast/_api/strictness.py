@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
+from contextvars import copy_context
 from typing import Any
 
 import numpy as np
 
 from dualcast._base.errors import StrictError
 from dualcast._strict.watching import NAN_FIX, is_strict, setting
+from dualcast._trace.recovery import recover
 
 
 class _Handler:
@@ -39,5 +41,10 @@ def strict() -> Iterator[None]:
     It holds in this thread only. Functions that were compiled before are traced again, and
     derivatives are much slower, so it is for finding faults.
     """
-    with setting(is_strict, True), np.errstate(invalid="call", call=_Handler(np.geterrcall())):
-        yield
+    before = copy_context()
+    try:
+        with setting(is_strict, True), np.errstate(invalid="call", call=_Handler(np.geterrcall())):
+            yield
+    except KeyboardInterrupt as error:  # it may have come between those blocks' steps
+        recover(before, error)
+        raise

@@ -7,9 +7,10 @@ from __future__ import annotations
 
 from types import FrameType
 
+from dualcast._base.clauses import catching_classes
 from dualcast._base.errors import DualcastError, is_users, refusals
 
-#: Code that names one of these catches it on purpose.
+#: Where no ``except`` clause tells, as in ``with suppress(...)``, code that names one means it.
 _OUR_NAMES = frozenset({"DualcastError", "TracingError", "NoRuleError"})
 
 
@@ -38,19 +39,26 @@ def _is_foreign(error: BaseException) -> bool:
     return isinstance(error, Exception) and not is_ours
 
 
-def _catcher(error: DualcastError) -> FrameType | None:
-    """The outermost frame that an error got to."""
-    if error.__traceback__ is None:
+def _hider(error: DualcastError) -> FrameType | None:
+    """The user's frame that caught an error, unless it did so on purpose."""
+    if (entry := error.__traceback__) is None:
         return None
-    frame = error.__traceback__.tb_frame
-    # For ndarray[i] = t, NumPy hands its caller another error in the place of ours.
-    return frame.f_back if frame.f_code.co_name == "__float__" else frame
+    frame, classes = entry.tb_frame, None
+    if frame.f_code.co_name == "__float__" and not is_users(frame):
+        # For ndarray[i] = t, NumPy hands its caller another error in the place of ours.
+        frame = frame.f_back or frame
+    elif is_users(frame):
+        classes = catching_classes(frame, entry.tb_lasti, error)
+    if classes is None:
+        is_meant = not _OUR_NAMES.isdisjoint(frame.f_code.co_names)
+    else:
+        is_meant = any(issubclass(kind, DualcastError) for kind in classes)
+    return frame if is_users(frame) and not is_meant else None
 
 
 def _require_uncaught(errors: list[DualcastError]) -> None:
     for error in errors:
-        frame = _catcher(error)
-        if frame and is_users(frame) and _OUR_NAMES.isdisjoint(frame.f_code.co_names):
+        if frame := _hider(error):
             error.add_note(
                 f"{frame.f_code.co_name} caught this, which plain numbers do not raise. "
                 "To handle it on purpose, catch dc.TracingError or dc.NoRuleError by name."

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import dis
 import math
+import sys
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dualcast._backend.places import Resident, at, here, on_host, placed
-from dualcast._base.errors import IndexingError, ShapeError, UnknownValueError
+from dualcast._base.errors import IndexingError, ShapeError, TracingError, UnknownValueError
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from dualcast._control.checks import Failure, require_none
@@ -30,7 +33,7 @@ from dualcast._ops.structure import (
     update,
 )
 from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import Traced
+from dualcast._trace.handles import Traced, View
 from dualcast._trace.levels import Tracer, concrete, known
 from dualcast._trace.placement import placing
 from dualcast._trace.snapshots import private
@@ -267,12 +270,28 @@ def _get_selection(x: Traced, index: Any) -> Any:
 
 @placing
 def setitem(x: Traced, index: Any, new: Any) -> None:
+    if type(index) is int and isinstance(new, View) and new._parent is x:
+        _refuse_shuffle(sys._getframe(2))
     value, part = x._now, private(as_dtype(operand(new), x.dtype))
     if not part.shape and (key := _element_key(index, value.shape)) is not None:
         x._assign(update(value, part, key=key))
         return
     written = _write_through_mask(value, index if isinstance(index, tuple) else (index,), part)
     x._assign(_parse(index, value.shape).write(value, part) if written is None else written)
+
+
+def _refuse_shuffle(caller: FrameType) -> None:
+    """NumPy's ``shuffle`` swaps the rows of any array but its own as if they were not views.
+
+    It is compiled and does not dispatch, so it shows only as a call that assigns a row to a row.
+    """
+    code = caller.f_code
+    is_written_out = dis.opname[code.co_code[caller.f_lasti]] == "STORE_SUBSCR"
+    if not is_written_out and {"setitem", "__setitem__"}.isdisjoint(code.co_names):
+        raise TracingError(
+            "np.random's shuffle would duplicate the rows of an array that is not NumPy's own",
+            "write x = x[rng.permutation(len(x))]",
+        )
 
 
 def _write_through_mask(x: Value, items: tuple[Any, ...], part: Value) -> Value | None:

@@ -362,7 +362,12 @@ def transaction() -> Iterator[None]:
 @contextlib.contextmanager
 def no_commit() -> Iterator[None]:
     """Drop every write to a cell, random draws included, at the end of the block."""
-    with Frame() as frame:
-        yield
+    frame = Frame()
+    try:
+        with frame:
+            yield
+    except KeyboardInterrupt:  # it may have come as that block started or ended
+        current_frame.set(frame.parent)
+        raise
     # Cells made inside the block go back to their first contents, and stay local to a transform.
     frame.commit({cell: cell._value for cell in frame.born})

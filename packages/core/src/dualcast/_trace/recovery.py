@@ -47,6 +47,7 @@ def recover(before: Context, error: BaseException) -> None:
             variable.set(value)
     if isinstance(error, KeyboardInterrupt):  # np.errstate has the same gap
         np.seterr(**before.run(np.geterr))
+        np.seterrcall(before.run(np.geterrcall))
     release_abandoned()
     shorten(error)
 
