@@ -8,6 +8,7 @@ import platform
 import numpy as np
 import pytest
 
+from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native import jit, products
 from dualcast_numpy._native.builder import module
 from dualcast_numpy._native.driver import Op
@@ -22,10 +23,21 @@ each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 GUARD = 256
 
 
-def lowered(a, b, target, steady):
-    strides = [[stride // x.itemsize for stride in x.strides] for x in (a, b)]
+def product_of(a, b):
+    a_strides, b_strides = ([stride // x.itemsize for stride in x.strides] for x in (a, b))
     shape = (*a.shape[:-1], b.shape[-1])
-    return products.lower(a.dtype, shape, a.shape[-1], *strides, target, steady)
+    at = [routine.Address(Var(ArrayType(s, a.dtype))) for s in (a.shape, b.shape, shape)]
+    return routine.Product(shape, a.shape[-1], at[0], a_strides, at[1], b_strides, at[2])
+
+
+def lowered(a, b, target, steady):
+    return products.lower(product_of(a, b), target, steady)
+
+
+def written_by(tasks):
+    """The bytes of each array that the tasks write, which is the last buffer of each."""
+    outputs = [task.buffers[-1] for task in tasks]
+    return {at: int(np.prod(at.array.shape)) * at.array.dtype.itemsize for at in outputs}
 
 
 def guarded(size):
@@ -40,20 +52,22 @@ def launch(tasks, buffers, target, threads):
         count, table = len(task.buffers), (code.address, task.tiles, threads, *task.numbers)
         call = [Op.CALL, count, count, *(word for i in range(count) for word in (i, 0)), *table]
         script = np.array([count, 2 * count, False, len(call) + 1, *call, 2, Op.END], np.int64)
-        arrays = [buffers[i] for i in task.buffers]
+        arrays = [buffers[at] for at in task.buffers]
         assert team().run((script, team().crew(threads - 1), *arrays)) == 0
 
 
 def multiply(a, b, target=TARGETS["host"], steady=None, threads=1):
-    plan, shape = lowered(a, b, target, steady), (*a.shape[:-1], b.shape[-1])
-    written, bands = zip(*map(guarded, [int(np.prod(shape)) * a.itemsize, *plan.temporaries]))
-    only_steady = [x if i == steady else None for i, x in enumerate((a, b))]
-    launch(plan.prepare, [*only_steady, None, *written[1:]], target, threads)
-    kept = [written[1 + i].tobytes() for i in plan.kept]
-    launch(plan.run, [a, b, *written], target, threads)
-    assert kept == [written[1 + i].tobytes() for i in plan.kept]
-    assert all((band == 255).all() for pair in bands for band in pair)
-    return written[0].view(a.dtype).reshape(shape)
+    step = product_of(a, b)
+    prepare, run = products.lower(step, target, steady)
+    memory = {at: guarded(size) for at, size in written_by(prepare + run).items()}
+    written, operands = {at: pair[0] for at, pair in memory.items()}, [(step.a, a), (step.b, b)]
+    only_steady = {} if steady is None else dict([operands[steady]])
+    launch(prepare, written | only_steady, target, threads)
+    kept = {at: written[at].tobytes() for at in written_by(prepare)}
+    launch(run, written | dict(operands), target, threads)
+    assert kept == {at: written[at].tobytes() for at in kept}
+    assert all((band == 255).all() for _, bands in memory.values() for band in bands)
+    return written[step.out].view(a.dtype).reshape(step.shape)
 
 
 def check(a, b, *options):
@@ -178,7 +192,8 @@ def test_nan_and_infinity_stay_in_their_rows_and_columns(target, m, k, n, orders
 
 def test_packing_does_not_multiply_the_size_of_an_operand():
     tiny = np.empty((100_000, 2, 2), np.float32).swapaxes(1, 2)
-    assert sum(lowered(tiny, tiny, TARGETS["host"], 1).temporaries) <= 4 * tiny.nbytes
+    prepare, run = lowered(tiny, tiny, TARGETS["host"], 1)
+    assert sum(written_by(prepare + run[:-1]).values()) <= 4 * tiny.nbytes
     a, b = np.empty((64, 4000), np.float32), np.broadcast_to(np.float32(1), (4000, 4000))
     assert not lowered(a, b, TARGETS["host"], 1).prepare
 

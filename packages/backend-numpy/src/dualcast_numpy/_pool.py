@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import math
-import os
 import weakref
 from collections import OrderedDict, defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from dualcast_numpy import _room
+
 #: Below this size the C allocator recycles memory well enough.
 SMALLEST_BYTES = 1 << 16
 #: A routine with fewer bytes of temporaries is too quick for their alignment to matter.
 _WORTH_ALIGNING = 1 << 12
-BYTE = np.dtype(np.uint8)
+_BYTE = np.dtype(np.uint8)
 LINE, PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 #: Large arrays start this far apart within a page, so that they do not fight for cache sets.
 STAGGER = 5 * LINE
@@ -99,35 +99,20 @@ class Pool:
         # NumPy asks for huge pages, but gets only those that lie wholly inside its allocation.
         page = _HUGE_PAGE if size >= _HUGE_PAGE else PAGE
         try:
-            memory = np.empty(size + PAGE + page, BYTE)
+            memory = np.empty(size + PAGE + page, _BYTE)
         except MemoryError:
             self._shrink_to(-1)
-            memory = np.empty(size + PAGE + page, BYTE)
+            memory = np.empty(size + PAGE + page, _BYTE)
         start = memory.ctypes.data + -memory.ctypes.data % page
         return _Block(size, start + next(self._offsets) % PAGE, memory)
 
 
-def _most_bytes() -> int:
-    """What the pool keeps: an eighth of the memory that the process may have."""
-    limits = []
-    with contextlib.suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
-        limits.append(int(file.read()))  # a container's own
-    with contextlib.suppress(ImportError):
-        import resource
-
-        caps = (resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
-        limits += [cap for cap in caps if cap > 0]  # as ulimit and batch systems set them
-    return min(limits, default=4 << 30) // 8
-
-
-_pool = Pool(_most_bytes())
+_pool = Pool(_room.in_all() // 8)
 empty = _pool.empty
 
 
 def aligned(size: int) -> Any:
     """Bytes for a routine's temporaries. Unless they are few, they start on a cache line."""
     if size > _WORTH_ALIGNING:
-        return empty((max(size, SMALLEST_BYTES),), BYTE)
-    return np.empty(size, BYTE)
+        return empty((max(size, SMALLEST_BYTES),), _BYTE)
+    return np.empty(size, _BYTE)

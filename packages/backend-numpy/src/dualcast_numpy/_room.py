@@ -1,12 +1,29 @@
-"""Asks beforehand for memory whose lack would end the process, as it does inside LLVM."""
+"""How much memory there is. Inside LLVM a lack of it ends the process, so we ask beforehand."""
 
 from __future__ import annotations
 
+import contextlib
 import mmap
+import os
 
 #: A thread's stack, and the heap that the C library reserves for it.
 FOR_A_THREAD = 160 << 20
 FOR_LLVM = 256 << 20
+
+
+def in_all() -> int:
+    """The bytes that the process may have."""
+    limits = []
+    with contextlib.suppress(AttributeError, ValueError, OSError):
+        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
+    with contextlib.suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
+        limits.append(int(file.read()))  # a container's own
+    with contextlib.suppress(ImportError):
+        import resource
+
+        caps = (resource.getrlimit(cap)[0] for cap in (resource.RLIMIT_AS, resource.RLIMIT_DATA))
+        limits += [cap for cap in caps if cap > 0]  # as ulimit and batch systems set them
+    return min(limits, default=4 << 30)
 
 
 def exists(size: int) -> bool:

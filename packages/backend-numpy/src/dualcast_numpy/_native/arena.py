@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from dualcast.extend import Var
-from dualcast_numpy._native.tasks import Loop, Step, Task
+from dualcast_numpy._native.steps import Loop, Step, Task
 from dualcast_numpy._pool import LINE, PAGE, STAGGER
 
 #: Keeps the planning of a very long routine linear.

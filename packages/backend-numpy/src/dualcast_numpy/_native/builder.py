@@ -182,6 +182,13 @@ class Builder:
     def store(self, value: Value, pointer: Value) -> None:
         self.do(f"store {value}, {pointer}, align 1")
 
+    def masked_load(self, kind: Type, pointer: Value, mask: Value) -> Value:
+        """The other lanes are zero, and their memory is not touched."""
+        return self.call(f"llvm.masked.load.{kind.suffix}.p0", kind, pointer, mask, zero(kind))
+
+    def masked_store(self, value: Value, pointer: Value, mask: Value) -> None:
+        self.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, mask)
+
     def stream(self, value: Value, pointer: Value, alignment: int) -> None:
         """A store that goes past the caches."""
         self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !1")

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from dualcast.extend import Atom, Kernel, Var, kernel
-from dualcast_numpy._native import operations
+from dualcast_numpy._native import memory, operations
 from dualcast_numpy._native.builder import (
     I64,
     PTR,
@@ -17,9 +17,9 @@ from dualcast_numpy._native.builder import (
     int64,
     zero,
 )
-from dualcast_numpy._native.memory import Span, Tile, stored
 from dualcast_numpy._native.reductions import VECTORS_IN_A_RUN, Totals
 from dualcast_numpy._native.runtime import Status, Thread, stop_if_cancelled, word
+from dualcast_numpy._native.tile import Span, Tile, stored
 from dualcast_numpy._native.tiling import Tiling
 from dualcast_numpy._native.transposing import turned_copy
 
@@ -196,7 +196,7 @@ class _Emitter:
         if s.at == tile.tiling.streamed and dtype.itemsize >= 4 and tile.span == tile.all_lanes():
             self.b.stream(self.value(s.value), address, min(self.lanes * dtype.itemsize, 64))
         else:
-            tile.write(address, self.value(s.value), place)
+            memory.write(tile, address, self.value(s.value), place)
 
     def load(self, s: kernel.Load) -> Value:
         b, tile, dtype = self.b, self.tile, s.out.dtype
@@ -215,7 +215,7 @@ class _Emitter:
             clamped = b.intrinsic("smax", b.intrinsic("smin", value, b.splat(last, self.lanes)), 0)
             shift = b.binary("mul", clamped, b.splat(step, self.lanes))
             shifts = shift if shifts is None else b.binary("add", shifts, shift)
-        return tile.read(address, dtype, place, shifts)
+        return memory.read(tile, address, dtype, place, shifts)
 
     def region(self, s: kernel.When) -> None:
         b, needed = self.b, self.where(s.needed)

@@ -1,52 +1,15 @@
-"""Where the lanes of a vector are: in the tile, and in memory."""
+"""Reads and writes the vector at a tile's cursor, in the quickest way that its strides allow."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
 
-from dualcast.extend import kernel
-from dualcast_numpy._native import operations, runtime
-from dualcast_numpy._native.builder import (
-    I1,
-    I32,
-    I64,
-    VOID,
-    Builder,
-    Type,
-    Value,
-    constant,
-    int64,
-    vector,
-    zero,
-)
+from dualcast_numpy._native.builder import VOID, Type, Value, constant, vector, zero
 from dualcast_numpy._native.operations import DType
-from dualcast_numpy._native.tiling import Tiling
+from dualcast_numpy._native.tile import Place, Span, Stride, Tile, stored
 
 #: Up to this many vectors, loading all and shuffling is quicker than a gather.
 _WIDEST_WINDOW = 4
-
-
-class Stride(NamedTuple):
-    """A stride, which is built into the code only if it is 0 or 1."""
-
-    number: int
-    value: Value
-
-
-class Place(NamedTuple):
-    """An affine form, as seen from the corner of the tile."""
-
-    corner: Value
-    down: Stride
-    along: Stride
-
-
-class Span(NamedTuple):
-    """The first lanes of a vector."""
-
-    mask: Value
-    #: If known to hold, all lanes may be read and written, as the rest of the tile lies there.
-    roomy: Value | None = None
 
 
 class Window(NamedTuple):
@@ -60,239 +23,116 @@ class Window(NamedTuple):
     is_full: bool
 
 
-def stored(dtype: DType) -> str:
-    """The LLVM type that holds this dtype in memory."""
-    return "i8" if dtype.kind == "b" else operations.element(dtype)
+def _is_contiguous(tile: Tile, place: Place) -> bool:
+    follows = not tile.packed or place.down.number == tile.tiling.shape[-1]
+    return place.along.number == 1 and follows
 
 
-class Tile:
-    """The code's view of one tile, with a cursor on the vector that is being computed.
+def _window(tile: Tile, place: Place) -> Window | None:
+    """The lanes' places in a short run of memory, if they are that close together."""
+    used = tile.tiling.pack * tile.tiling.shape[-1] if tile.packed else tile.lanes
+    cells = list(zip(tile.lane_rows, tile.lane_columns))[:used]
+    offsets = [row * place.down.number + column * place.along.number for row, column in cells]
+    start, stop = min(offsets), max(offsets) + 1
+    if stop - start > _WIDEST_WINDOW * tile.lanes:
+        return None
+    lanes = [offsets.index(o) if o in offsets else tile.lanes for o in range(start, stop)]
+    places = [offset - start for offset in offsets] + [0] * (tile.lanes - used)
+    return Window(start, lanes, places, tile.lanes not in lanes)
 
-    Args:
-        has_masks: masked loads and stores are as quick as plain ones on the target.
-    """
 
-    def __init__(self, b: Builder, tiling: Tiling, has_masks: bool) -> None:
-        self.b, self.tiling, self.has_masks = b, tiling, has_masks
-        self.lanes, self.packed = tiling.lanes, tiling.pack > 1
-        #: The numbers that the code expects at run time, after those of the runtime.
-        self.table: list[int] = []
-        self._table, self._buffers, self.thread, index = b.parameters
-        # The row and the column of each lane, counted from the cursor.
-        width = tiling.shape[-1] if self.packed else self.lanes
-        self.lane_rows = [lane // width for lane in range(self.lanes)]
-        self.lane_columns = [lane % width for lane in range(self.lanes)]
-        with b.at_entry():
-            self.coordinates = self._coordinates(index)
-            steps = [self.number(step) for step in tiling.tile[-2:]]
-            starts = [b.binary("mul", c, step) for c, step in zip(self.coordinates[-2:], steps)]
-            self._corner = [*self.coordinates[:-2], *starts]
-            self.rows, self.columns = (
-                b.intrinsic("smin", b.binary("sub", self.number(n), start), step)
-                for n, start, step in zip(tiling.shape[-2:], starts, steps)
-            )
-        self.row = self.column = int64(0)
-        #: Where code goes that depends only on the row. No optimiser runs that would hoist it.
-        self.row_start = b.bookmark()
-        self.span = self.all_lanes()
+def read(
+    tile: Tile, address: Value, dtype: DType, place: Place, shifts: Value | None = None
+) -> Value:
+    """The vector at the cursor. ``shifts`` moves each lane by some more elements."""
+    b, kind = tile.b, Type(stored(dtype), tile.lanes)
+    strides = place.down.number if tile.packed else 0, place.along.number
+    if shifts is not None:
+        value = _gather(tile, address, kind, b.binary("add", shifts, tile.spread(place)))
+    elif strides == (0, 0):
+        value = b.splat(b.load(Type(kind.element), address), tile.lanes)
+    elif _is_contiguous(tile, place):
+        value = read_run(tile, address, kind, tile.span)
+    elif strides == (1, 0):
+        value = b.shuffle(read_run(tile, address, kind, tile.rows_left()), tile.lane_rows)
+    elif strides == (0, 1):
+        row = read_run(tile, address, kind, Span(tile.first_lanes(tile.tiling.shape[-1])))
+        value = b.shuffle(row, tile.lane_columns)
+    elif window := _window(tile, place):
+        start, wide = b.offset(address, kind.element, window.start), len(window.lanes)
+        span = Span(b.shuffle(tile.span.mask, window.lanes), tile.span.roomy)
+        value = b.shuffle(read_run(tile, start, Type(kind.element, wide), span), window.places)
+    else:
+        value = _gather(tile, address, kind, tile.spread(place))
+    return b.compare("ne", value, 0) if dtype.kind == "b" else value
 
-    def _coordinates(self, index: Value) -> list[Value]:
-        coordinates = []
-        for count in map(self.number, self.tiling.counts[:0:-1]):
-            coordinates.append(self.b.binary("urem", index, count))
-            index = self.b.binary("udiv", index, count)
-        return [index, *coordinates[::-1]]
 
-    def number(self, value: int) -> Value:
-        """A number that is read from the table, so that the code does not depend on it."""
-        self.table.append(value)
-        with self.b.at_entry():
-            slot = len(runtime.Table) + len(self.table) - 1
-            return self.b.load(I64, runtime.word(self.b, self._table, slot))
+def write(tile: Tile, address: Value, value: Value, place: Place) -> None:
+    if _is_contiguous(tile, place):
+        write_run(tile, address, value, tile.span)
+    elif (window := _window(tile, place)) and (tile.has_masks or window.is_full):
+        value = _storable(tile, value)
+        start = tile.b.offset(address, value.type.element, window.start)
+        mask, spaced = (tile.b.shuffle(v, window.lanes) for v in (tile.span.mask, value))
+        write_run(tile, start, spaced, Span(mask, tile.span.roomy))
+    else:
+        _scatter(tile, address, value, tile.spread(place), tile.span.mask)
 
-    def _times(self, index: Value, number: int) -> Value:
-        return self.b.binary("mul", index, self.number(number))
 
-    def _stride(self, number: int) -> Stride:
-        return Stride(number, int64(number) if number in (0, 1) else self.number(number))
+def write_line(tile: Tile, address: Value, value: Value, stride: Stride, span: Span) -> None:
+    """Store the first lanes, ``stride`` apart."""
+    if stride.number == 1:
+        write_run(tile, address, value, span)
+        return
+    strides = tile.b.splat(stride.value, tile.lanes)
+    offsets = tile.b.binary("mul", vector("i64", range(tile.lanes)), strides)
+    _scatter(tile, address, value, offsets, span.mask)
 
-    def _plus(self, total: Value, index: Value, stride: Stride) -> Value:
-        if stride.number == 0:
-            return total
-        term = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
-        return self.b.binary("add", total, term)
 
-    def place(self, at: kernel.Affine, *, reduced: bool = False) -> Place:
-        """The form in this tile. If ``reduced``, in the tile's own partial result."""
-        strides = [self._stride(number) for number in self.tiling.strides(at)]
-        with self.b.at_entry():
-            corner = self.number(at.offset)
-            for index, stride in zip(self._corner, strides):
-                corner = self._plus(corner, index, stride)
-            steps = self.tiling.partials(at)[2] if reduced else ()
-            for index, step in zip(self.coordinates, steps):
-                if step:
-                    corner = self.b.binary("add", corner, self._times(index, step))
-        return Place(corner, *strides[-2:])
+def write_first(tile: Tile, address: Value, value: Value) -> None:
+    tile.b.store(_storable(tile, tile.b.first(value)), address)
 
-    def origin(self, buffer: int, dtype: DType, place: Place) -> Value:
-        """The address of the tile's corner."""
-        with self.b.at_entry():
-            start = runtime.data(self.b, self._buffers, buffer)
-            return self.b.offset(start, stored(dtype), place.corner)
 
-    def address(self, origin: Value, dtype: DType, place: Place) -> Value:
-        """The address of the first lane."""
-        with self.b.at(self.row_start):
-            row = self._advanced(origin, dtype, self.row, place.down)
-        return self._advanced(row, dtype, self.column, place.along)
+def read_run(tile: Tile, address: Value, kind: Type, span: Span) -> Value:
+    b = tile.b
+    if tile.has_masks or span.roomy is None:
+        return b.masked_load(kind, address, span.mask)
+    result = b.variable(zero(kind))
+    b.either(
+        span.roomy,
+        lambda: b.set(result, b.load(kind, address)),
+        lambda: b.set(result, b.masked_load(kind, address, span.mask)),
+    )
+    return b.get(result)
 
-    def _advanced(self, pointer: Value, dtype: DType, index: Value, stride: Stride) -> Value:
-        if stride.number == 0:
-            return pointer
-        step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
-        return self.b.offset(pointer, stored(dtype), step)
 
-    def row_position(self, place: Place) -> Value:
-        return self._plus(place.corner, self.row, place.down)
-
-    def position(self, place: Place) -> Value:
-        first = self._plus(self.row_position(place), self.column, place.along)
-        return self.b.binary("add", self.b.splat(first, self.lanes), self.spread(place))
-
-    def spread(self, place: Place) -> Value:
-        """How far each lane is from the first."""
-        b, total = self.b, zero(Type("i64", self.lanes))
-        with b.at_entry():
-            for steps, stride in ((self.lane_rows, place.down), (self.lane_columns, place.along)):
-                if stride.number and any(steps):
-                    term = b.binary("mul", vector("i64", steps), b.splat(stride.value, self.lanes))
-                    total = b.binary("add", total, term)
-        return total
-
-    def first_lanes(self, count: Value | int) -> Value:
-        """The mask of the lanes below ``count``."""
-        if isinstance(count, int):
-            return vector("i1", [int(lane < count) for lane in range(self.lanes)])
-        limit = self.b.cast("trunc", count, I32)  # tiles are small
-        return self.b.compare(
-            "slt", vector("i32", range(self.lanes)), self.b.splat(limit, self.lanes)
-        )
-
-    def all_lanes(self) -> Span:
-        return Span(constant(Type("i1", self.lanes), 1), constant(I1, 1))
-
-    def up_to(self, left: Value, most: int) -> Span:
-        """The first ``most`` lanes, or as many as there are elements ``left`` in the tile."""
-        count = left if most == self.lanes else self.b.intrinsic("smin", left, most)
-        return Span(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
-
-    def rows_left(self) -> Span:
-        """A lane for each row that the vector at the cursor holds."""
-        return self.up_to(self.b.binary("sub", self.rows, self.row), self.tiling.pack)
-
-    def _is_contiguous(self, place: Place) -> bool:
-        follows = not self.packed or place.down.number == self.tiling.shape[-1]
-        return place.along.number == 1 and follows
-
-    def _window(self, place: Place) -> Window | None:
-        """The lanes' places in a short run of memory, if they are that close together."""
-        used = self.tiling.pack * self.tiling.shape[-1] if self.packed else self.lanes
-        cells = list(zip(self.lane_rows, self.lane_columns))[:used]
-        offsets = [row * place.down.number + column * place.along.number for row, column in cells]
-        start, stop = min(offsets), max(offsets) + 1
-        if stop - start > _WIDEST_WINDOW * self.lanes:
-            return None
-        lanes = [offsets.index(o) if o in offsets else self.lanes for o in range(start, stop)]
-        places = [offset - start for offset in offsets] + [0] * (self.lanes - used)
-        return Window(start, lanes, places, self.lanes not in lanes)
-
-    def read(
-        self, address: Value, dtype: DType, place: Place, shifts: Value | None = None
-    ) -> Value:
-        """The vector at the cursor. ``shifts`` moves each lane by some more elements."""
-        b, kind = self.b, Type(stored(dtype), self.lanes)
-        strides = place.down.number if self.packed else 0, place.along.number
-        if shifts is not None:
-            value = self._gather(address, kind, b.binary("add", shifts, self.spread(place)))
-        elif strides == (0, 0):
-            value = b.splat(b.load(Type(kind.element), address), self.lanes)
-        elif self._is_contiguous(place):
-            value = self.read_run(address, kind, self.span)
-        elif strides == (1, 0):
-            value = b.shuffle(self.read_run(address, kind, self.rows_left()), self.lane_rows)
-        elif strides == (0, 1):
-            row = self.read_run(address, kind, Span(self.first_lanes(self.tiling.shape[-1])))
-            value = b.shuffle(row, self.lane_columns)
-        elif window := self._window(place):
-            start, wide = b.offset(address, kind.element, window.start), len(window.lanes)
-            span = Span(b.shuffle(self.span.mask, window.lanes), self.span.roomy)
-            value = b.shuffle(self.read_run(start, Type(kind.element, wide), span), window.places)
-        else:
-            value = self._gather(address, kind, self.spread(place))
-        return b.compare("ne", value, 0) if dtype.kind == "b" else value
-
-    def write(self, address: Value, value: Value, place: Place) -> None:
-        if self._is_contiguous(place):
-            self.write_run(address, value, self.span)
-        elif (window := self._window(place)) and (self.has_masks or window.is_full):
-            value = self._storable(value)
-            start = self.b.offset(address, value.type.element, window.start)
-            mask, spaced = (self.b.shuffle(v, window.lanes) for v in (self.span.mask, value))
-            self.write_run(start, spaced, Span(mask, self.span.roomy))
-        else:
-            self._scatter(address, value, self.spread(place), self.span.mask)
-
-    def write_line(self, address: Value, value: Value, stride: Stride, span: Span) -> None:
-        """Store the first lanes, ``stride`` apart."""
-        if stride.number == 1:
-            self.write_run(address, value, span)
-            return
-        strides = self.b.splat(stride.value, self.lanes)
-        offsets = self.b.binary("mul", vector("i64", range(self.lanes)), strides)
-        self._scatter(address, value, offsets, span.mask)
-
-    def write_first(self, address: Value, value: Value) -> None:
-        self.b.store(self._storable(self.b.first(value)), address)
-
-    def read_run(self, address: Value, kind: Type, span: Span) -> Value:
-        b, name = self.b, f"llvm.masked.load.{kind.suffix}.p0"
-        if self.has_masks or span.roomy is None:
-            return b.call(name, kind, address, span.mask, zero(kind))
-        result = b.variable(zero(kind))
+def write_run(tile: Tile, address: Value, value: Value, span: Span) -> None:
+    b, value = tile.b, _storable(tile, value)
+    if tile.has_masks or span.roomy is None:
+        b.masked_store(value, address, span.mask)
+    else:
         b.either(
             span.roomy,
-            lambda: b.set(result, b.load(kind, address)),
-            lambda: b.set(result, b.call(name, kind, address, span.mask, zero(kind))),
+            lambda: b.store(value, address),
+            lambda: b.masked_store(value, address, span.mask),
         )
-        return b.get(result)
 
-    def write_run(self, address: Value, value: Value, span: Span) -> None:
-        b, value = self.b, self._storable(value)
 
-        def masked() -> None:
-            b.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, address, span.mask)
+def _gather(tile: Tile, address: Value, kind: Type, offsets: Value) -> Value:
+    # Lanes past the end read the first lane's element instead, so that no mask is needed.
+    b = tile.b
+    offsets = b.select(tile.span.mask, offsets, b.shuffle(offsets, [0] * tile.lanes))
+    pointers = b.offset(address, kind.element, offsets)
+    name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
+    return b.call(name, kind, pointers, constant(kind.of("i1"), 1), zero(kind))
 
-        if self.has_masks or span.roomy is None:
-            masked()
-        else:
-            b.either(span.roomy, lambda: b.store(value, address), masked)
 
-    def _gather(self, address: Value, kind: Type, offsets: Value) -> Value:
-        # Lanes past the end read the first lane's element instead, so that no mask is needed.
-        b = self.b
-        offsets = b.select(self.span.mask, offsets, b.shuffle(offsets, [0] * self.lanes))
-        pointers = b.offset(address, kind.element, offsets)
-        name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
-        return b.call(name, kind, pointers, constant(kind.of("i1"), 1), zero(kind))
+def _scatter(tile: Tile, address: Value, value: Value, offsets: Value, mask: Value) -> None:
+    value = _storable(tile, value)
+    pointers = tile.b.offset(address, value.type.element, offsets)
+    name = f"llvm.masked.scatter.{value.type.suffix}.{pointers.type.suffix}"
+    tile.b.call(name, VOID, value, pointers, mask)
 
-    def _scatter(self, address: Value, value: Value, offsets: Value, mask: Value) -> None:
-        value = self._storable(value)
-        pointers = self.b.offset(address, value.type.element, offsets)
-        name = f"llvm.masked.scatter.{value.type.suffix}.{pointers.type.suffix}"
-        self.b.call(name, VOID, value, pointers, mask)
 
-    def _storable(self, value: Value) -> Value:
-        return (
-            self.b.cast("zext", value, value.type.of("i8")) if value.type.element == "i1" else value
-        )
+def _storable(tile: Tile, value: Value) -> Value:
+    return tile.b.cast("zext", value, value.type.of("i8")) if value.type.element == "i1" else value

@@ -42,7 +42,7 @@ class Team:
 
     def __init__(self) -> None:
         _require_known_layout()
-        run, self.block, serve = map(jit.runtime_address, ("run", "block", "serve"))
+        run, serve = map(jit.runtime_address, ("run", "serve"))
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(run)
         self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(serve)

@@ -69,7 +69,7 @@ class Tiling(NamedTuple):
         return size, copies, steps[::-1]
 
 
-def choose(program: Kernel, lanes: int, aligned: bool = True, trips: int = 1) -> Tiling:
+def choose(program: Kernel, lanes: int, aligned: bool, trips: int) -> Tiling:
     """The tiling of a kernel, for vectors of at most this many lanes.
 
     Args:

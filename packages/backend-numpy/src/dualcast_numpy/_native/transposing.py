@@ -7,8 +7,9 @@ those lines evict each other before the next row can use them.
 from __future__ import annotations
 
 from dualcast.extend import kernel
+from dualcast_numpy._native import memory
 from dualcast_numpy._native.builder import Builder, Type, Value, int64
-from dualcast_numpy._native.memory import Place, Stride, Tile, stored
+from dualcast_numpy._native.tile import Place, Stride, Tile, stored
 from dualcast_numpy._native.tiling import TURNED_SIDE
 
 
@@ -23,7 +24,9 @@ def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
         for lane in range(lanes):
             within = b.intrinsic("smin", b.binary("add", column, lane), last)
             offset = b.binary("add", b.binary("mul", within, source.along.value), row)
-            vectors.append(tile.read_run(b.offset(origin, kind.element, offset), kind, span))
+            vectors.append(
+                memory.read_run(tile, b.offset(origin, kind.element, offset), kind, span)
+            )
         corner = b.binary("add", b.binary("mul", row, TURNED_SIDE), column)
         for lane, line in enumerate(transposed(b, vectors)):
             b.store(line, b.offset(copy, kind.element, b.binary("add", corner, lane * TURNED_SIDE)))

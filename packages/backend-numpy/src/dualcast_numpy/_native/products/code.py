@@ -1,4 +1,4 @@
-"""What the parts of a product's code share: the registers, routines, and counted loops."""
+"""What the parts of a product's code share: the registers, subroutines, and counted loops."""
 
 from __future__ import annotations
 
@@ -9,17 +9,16 @@ from typing import NamedTuple
 from dualcast_numpy._native import jit
 from dualcast_numpy._native.builder import (
     I32,
-    I64,
+    PTR,
     VOID,
     Builder,
     Function,
     Type,
     Value,
     constant,
-    zero,
+    int64,
 )
 
-LINE = 64
 #: Processors that have AVX by their name alone. The host's target lists its features.
 _WITH_AVX = ("haswell", "x86-64-v3")
 
@@ -51,15 +50,11 @@ class Registers(NamedTuple):
         return Type(self.scalar.element, self.lanes)
 
 
-class Routine(NamedTuple):
+class Subroutine(NamedTuple):
     """A function that others call. A module holds one copy, however many of them do."""
 
     name: str
     function: Function
-
-
-def number(value: int) -> Value:
-    return constant(I64, value)
 
 
 class Coder(Builder):
@@ -69,17 +64,17 @@ class Coder(Builder):
         super().__init__(returns, *parameters)
         self.registers = registers
 
-    def routine(self, name: str) -> Routine:
-        """Finish as a routine. The name must tell it from all others on the same registers."""
+    def subroutine(self, name: str) -> Subroutine:
+        """Finish as a subroutine. The name must tell it from all others on the same registers."""
         self.do("ret void")
-        return Routine("_".join([name, *(str(int(n)) for n in self.registers)]), self.finish())
+        return Subroutine("_".join([name, *(str(int(n)) for n in self.registers)]), self.finish())
 
-    def run(self, routine: Routine, *args: Value | int) -> None:
-        name, function = routine
+    def run(self, subroutine: Subroutine, *args: Value | int) -> None:
+        name, function = subroutine
         self._declarations.update(function.declarations)
         self._declarations.add(f"define internal void @{name}{function.rest}")
-        values = [number(arg) if isinstance(arg, int) else arg for arg in args]
-        self.call_pointer(Value(Type("ptr"), f"@{name}"), VOID, *values)
+        values = [int64(arg) if isinstance(arg, int) else arg for arg in args]
+        self.call_pointer(Value(PTR, f"@{name}"), VOID, *values)
 
     def add(self, a: Value, b: Value | int) -> Value:
         return self.binary("add", a, b)
@@ -107,7 +102,7 @@ class Coder(Builder):
     @contextlib.contextmanager
     def count(self, start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
         """As a builder's, but the test jumps straight to the top, which spares a branch."""
-        counter = self.variable(number(start) if isinstance(start, int) else start)
+        counter = self.variable(int64(start) if isinstance(start, int) else start)
         top, end = self.fresh("loop"), self.fresh("done")
         self.jump(top)
         self.start(top)
@@ -129,21 +124,19 @@ class Coder(Builder):
         It is made of bits, because LLVM would move a comparison into the loops that use it.
         """
         lanes = self.registers.lanes
-        bits = self.binary("lshr", number(-1), self.sub(number(64), count))
+        bits = self.binary("lshr", int64(-1), self.sub(int64(64), count))
         bits = self.cast("trunc", self.binary("lshr", bits, skipped), Type(f"i{lanes}"))
         return self.cast("bitcast", bits, Type("i1", lanes))
 
     def read(self, pointer: Value, mask: Value | None = None) -> Value:
         kind = self.registers.vector
-        if mask is None:
-            return self.load(kind, pointer)
-        return self.call(f"llvm.masked.load.{kind.suffix}.p0", kind, pointer, mask, zero(kind))
+        return self.load(kind, pointer) if mask is None else self.masked_load(kind, pointer, mask)
 
     def write(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
         if mask is None:
             self.store(value, pointer)
         else:
-            self.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, mask)
+            self.masked_store(value, pointer, mask)
 
     def prefetch(self, pointer: Value, level: int = 1) -> None:
         """Ask for a cache line. It never faults, wherever it points."""

@@ -8,9 +8,10 @@ from __future__ import annotations
 import enum
 import functools
 
-from dualcast_numpy._native.builder import I64, PTR, VOID, Value
-from dualcast_numpy._native.products.code import LINE, Coder, Registers, Routine, number
+from dualcast_numpy._native.builder import I64, PTR, VOID, Value, int64
+from dualcast_numpy._native.products.code import Coder, Registers, Subroutine
 from dualcast_numpy._native.runtime import word
+from dualcast_numpy._pool import LINE
 
 
 class _Wish(enum.IntEnum):
@@ -29,7 +30,7 @@ class Wishes:
     def __init__(self, b: Coder) -> None:
         self._b, self.address = b, b.stack(I64, 2 * len(_Wish))
         for operand in (0, 1):
-            b.store(number(0), word(b, self.address, operand * len(_Wish) + _Wish.LEFT))
+            b.store(int64(0), word(b, self.address, operand * len(_Wish) + _Wish.LEFT))
 
     def set(
         self, operand: int, first: Value, stride: Value, length: Value, rows: Value, each: Value
@@ -48,12 +49,12 @@ def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Valu
 
 
 @functools.cache
-def fetch(registers: Registers) -> Routine:
+def fetch(registers: Registers) -> Subroutine:
     """``fetch(wishes, out, stride, columns, rows)``: a block of the result, and the next rows."""
     b = Coder(registers, VOID, PTR, PTR, I64, I64, I64)
     wishes, *block = b.parameters
     _fetch_rows(b, *block)
-    with b.count(0, number(2 * len(_Wish)), len(_Wish)) as start:
+    with b.count(0, int64(2 * len(_Wish)), len(_Wish)) as start:
         wish = b.offset(wishes, "i64", start)
         left = b.load(I64, word(b, wish, _Wish.LEFT))
         with b.when(b.compare("sgt", left, 0)):
@@ -64,4 +65,4 @@ def fetch(registers: Registers) -> Routine:
             _fetch_rows(b, first, stride, length, b.least(left, each))
             b.store(b.step(first, each, stride), word(b, wish, _Wish.NEXT))
             b.store(b.sub(left, each), word(b, wish, _Wish.LEFT))
-    return b.routine("fetch")
+    return b.subroutine("fetch")

@@ -3,47 +3,26 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
-
+from dualcast.extend import routine
 from dualcast_numpy._native import jit
-from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.products import tasks
 from dualcast_numpy._native.products.code import Registers
 from dualcast_numpy._native.products.packing import panel_rows
 from dualcast_numpy._native.products.plan import Cuts, Plan, Product, choose, cut, pieces, rounded
+from dualcast_numpy._native.steps import Task, temporary
 
-_OUT, _FIRST_TEMPORARY = 2, 3
 _WORK_IN_A_CYCLE = 16
 #: The elements that a tile of a copy or of a sum of chunks reads.
 _TILE_ELEMENTS = 1 << 15
 
 
-class Task(NamedTuple):
-    """One launch."""
-
-    function: Function
-    #: Its table, after the runtime's own words.
-    numbers: list[int]
-    #: Any thread may run any tile, in any order.
-    tiles: int
-    #: The rough cost of all tiles, in the units of ``Kernel.cost``.
-    work: int
-    #: What its function's buffers are: 0 for a, 1 for b, 2 for out, and 3 + i for temporary i.
-    buffers: tuple[int, ...]
-
-
 class Lowered(NamedTuple):
-    #: Their sizes in bytes. Each is aligned to 64 bytes, and may hold anything.
-    temporaries: tuple[int, ...]
     #: These read only the steady operand, and run once before any number of products.
-    prepare: tuple[Task, ...]
-    #: These run in order, for each product.
-    run: tuple[Task, ...]
-    #: The temporaries that ``prepare`` writes and ``run`` only reads, counted from 0.
-    kept: tuple[int, ...]
+    prepare: list[Task]
+    #: These run in order, for each product. They only read what ``prepare`` wrote.
+    run: list[Task]
 
 
 class _Table(dict[str, int]):
@@ -61,13 +40,13 @@ class _Table(dict[str, int]):
         self.update({f"{operand}_lead{index}": stride for operand, stride in strides.items()})
         self.tiles *= size
 
-    def task(self, template: tasks.Template, cycles: float, *buffers: int) -> Task:
+    def task(self, template: tasks.Template, cycles: float, *buffers: routine.Address) -> Task:
         numbers = [self[name] for name in template.names]
         return Task(template.function, numbers, self.tiles, int(cycles * _WORK_IN_A_CYCLE), buffers)
 
 
-def _packed(plan: Plan) -> tuple[Task, int, Product]:
-    """The task that packs all of ``b``, the elements that it needs, and the product on those."""
+def _packed(plan: Plan, b: routine.Address) -> tuple[Task, routine.Address, Product]:
+    """The task that packs all of ``b``, the packed copy, and the product on that."""
     p, registers, width = plan.product, plan.variant.registers, plan.variant.width
     height, table = panel_rows(registers, p.terms.size), _Table()
     table.cut("columns", p.columns.size, rounded(pieces(_TILE_ELEMENTS, height), width))
@@ -84,12 +63,13 @@ def _packed(plan: Plan) -> tuple[Task, int, Product]:
         lead=tuple(lead),
         columns=p.columns._replace(b=height),
         terms=p.terms._replace(b=width),
-        operands=(p.operands[0], _FIRST_TEMPORARY),
     )
-    return table.task(template, size / 2, p.operands[1], _FIRST_TEMPORARY), size, packed
+    panels = temporary(size, b.array.dtype)
+    return table.task(template, size / 2, b, panels), panels, packed
 
 
-def _multiplied(plan: Plan, p: Product, cuts: Cuts, out: int, chunk: int) -> Task:
+def _multiplied(plan: Plan, p: Product, cuts: Cuts, chunk: int, *buffers: routine.Address) -> Task:
+    """The task for ``a``, ``b`` and ``out``, where each chunk of the terms has its own result."""
     v, (batch, *lead), table = plan.variant, p.lead, _Table()
     table.cut("columns", p.columns.size, cuts.columns)
     table.cut("rows", p.rows.size, cuts.rows)
@@ -115,59 +95,34 @@ def _multiplied(plan: Plan, p: Product, cuts: Cuts, out: int, chunk: int) -> Tas
         a_each=pieces(a_rows, panels),
         b_each=pieces(b_rows, panels * pieces(cuts.rows, v.height)),
     )
-    return table.task(tasks.multiply(v, len(lead)), plan.cycles * p.matrices, *p.operands, out)
+    return table.task(tasks.multiply(v, len(lead)), plan.cycles * p.matrices, *buffers)
 
 
-def _combined(registers: Registers, elements: int, chunks: int, parts: int) -> Task:
+def _combined(registers: Registers, elements: int, chunks: int, *buffers: routine.Address) -> Task:
     table = _Table(chunks=chunks, part_chunk=rounded(elements, registers.lanes))
     table.cut("elements", elements, rounded(pieces(_TILE_ELEMENTS, chunks), registers.lanes))
-    return table.task(tasks.combine(registers), elements * chunks / 4, parts, _OUT)
+    return table.task(tasks.combine(registers), elements * chunks / 4, *buffers)
 
 
-def lower(
-    dtype: Any,
-    shape: Sequence[int],
-    depth: int,
-    a_strides: Sequence[int],
-    b_strides: Sequence[int],
-    target: jit.Target,
-    steady: int | None,
-) -> Lowered:
-    """The launches that compute ``out = a @ b``, in float32 or float64.
+def lower(step: routine.Product, target: jit.Target, steady: int | None) -> Lowered:
+    """The launches that compute a product.
 
     Args:
-        shape: ``(*lead, m, n)``, of a result that is dense, in C order and not empty.
-        depth: the number of terms in each sum, at least 1.
-        a_strides, b_strides: in elements, for ``(*lead, m, depth)`` and ``(*lead, depth, n)``.
         steady: the operand, 0 or 1, that stays the same for many products, if one does.
     """
-    registers = Registers.of(target, np.dtype(dtype).itemsize)
-    plan = choose(Product.of(shape, depth, a_strides, b_strides), registers, steady)
-    product, cuts, sizes, prepare = plan.product, cut(plan), [], []
+    dtype = step.out.array.dtype
+    registers = Registers.of(target, dtype.itemsize)
+    product = Product.of(step.shape, step.depth, step.a_strides, step.b_strides)
+    plan = choose(product, registers, steady)
+    product, cuts, prepare = plan.product, cut(plan), []
+    a, b = ((step.a, step.b)[i] for i in product.operands)
     if plan.prepares:
-        task, size, product = _packed(plan)
+        task, b, product = _packed(plan, b)
         prepare.append(task)
-        sizes.append(size)
-    chunks, elements = pieces(depth, cuts.terms), math.prod(shape)
+    chunks, elements = pieces(step.depth, cuts.terms), math.prod(step.shape)
     if chunks == 1:
-        run = [_multiplied(plan, product, cuts, _OUT, 0)]
-    else:
-        parts, chunk = _FIRST_TEMPORARY + len(sizes), rounded(elements, registers.lanes)
-        sizes.append(chunks * chunk)
-        run = [
-            _multiplied(plan, product, cuts, parts, chunk),
-            _combined(registers, elements, chunks, parts),
-        ]
-    temporaries = tuple(size * registers.itemsize for size in sizes)
-    return Lowered(temporaries, tuple(prepare), tuple(run), tuple(range(len(prepare))))
-
-
-def prefers_blas(
-    dtype: Any, shape: Sequence[int], depth: int, a_strides: Sequence[int], b_strides: Sequence[int]
-) -> bool:
-    """Whether BLAS is clearly quicker for a product on its own.
-
-    Only for a tall matrix of very few columns times a vector, and for batches of single
-    elements, was it seen to be. That does not pay for its threads, which spin afterwards.
-    """
-    return False
+        return Lowered(prepare, [_multiplied(plan, product, cuts, 0, a, b, step.out)])
+    chunk = rounded(elements, registers.lanes)
+    parts = temporary(chunks * chunk, dtype)
+    multiplied = _multiplied(plan, product, cuts, chunk, a, b, parts)
+    return Lowered(prepare, [multiplied, _combined(registers, elements, chunks, parts, step.out)])

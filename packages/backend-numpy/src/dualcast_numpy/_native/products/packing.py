@@ -8,8 +8,8 @@ from __future__ import annotations
 import functools
 from typing import Literal, NamedTuple
 
-from dualcast_numpy._native.builder import I64, PTR, VOID, Value, zero
-from dualcast_numpy._native.products.code import Coder, Registers, Routine, number
+from dualcast_numpy._native.builder import I64, PTR, VOID, Value, int64, zero
+from dualcast_numpy._native.products.code import Coder, Registers, Subroutine
 from dualcast_numpy._native.transposing import transposed
 
 #: What is contiguous in the source.
@@ -17,7 +17,7 @@ Layout = Literal["rows", "columns", "nothing"]
 
 
 class Block(NamedTuple):
-    """The arguments of a routine. Strides are in elements."""
+    """The arguments of a subroutine. Strides are in elements."""
 
     source: Value
     panels: Value
@@ -62,7 +62,7 @@ def _turned(b: Coder, s: Block, source: Value, panel: Value, columns: Value, wid
     """Fill a panel by transposing squares in registers. Its padding repeats the last column."""
     lanes, has_masks = b.registers.lanes, b.registers.has_masks
     whole, last = s.rows if has_masks else b.binary("and", s.rows, -lanes), b.sub(columns, 1)
-    with b.when(b.compare("ne", whole, 0)), b.count(0, number(width), lanes) as j:
+    with b.when(b.compare("ne", whole, 0)), b.count(0, int64(width), lanes) as j:
         first = b.least(j, last)
         corner, count = b.step(source, first, s.column_stride), b.sub(columns, first)
         lines = b.lines(corner, s.column_stride, count, lanes)
@@ -83,7 +83,7 @@ def panel_rows(registers: Registers, rows: int) -> int:
 
 
 @functools.cache
-def pack(registers: Registers, layout: Layout, width: int) -> Routine:
+def pack(registers: Registers, layout: Layout, width: int) -> Subroutine:
     b = Coder(registers, VOID, PTR, PTR, *[I64] * (len(Block._fields) - 2))
     s = Block(*b.parameters)
     if layout == "rows":
@@ -97,4 +97,4 @@ def pack(registers: Registers, layout: Layout, width: int) -> Routine:
             else:
                 _singly(b, s, source, b.get(panel), 0, columns, width)
             b.set(panel, b.step(b.get(panel), s.panel_stride))
-    return b.routine(f"pack_{layout}{width}")
+    return b.subroutine(f"pack_{layout}{width}")

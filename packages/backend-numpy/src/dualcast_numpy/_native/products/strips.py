@@ -1,6 +1,6 @@
 """The arithmetic: a strip of a few rows of the result, one block of registers after another.
 
-Both routines take a :class:`Strip`. Each sum starts from zero and is added to the result at the
+Both subroutines take a :class:`Strip`. Each sum starts from zero and is added to the result at the
 end, so a long sum is a sum of block sums.
 """
 
@@ -11,8 +11,9 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, Variable, zero
-from dualcast_numpy._native.products.code import LINE, Coder, Registers, Routine
+from dualcast_numpy._native.products.code import Coder, Registers, Subroutine
 from dualcast_numpy._native.products.fetching import fetch
+from dualcast_numpy._pool import LINE
 
 #: With fewer independent sums than this, each multiply-add waits for the one before.
 _SUMS_IN_FLIGHT = 4
@@ -24,7 +25,7 @@ _BYTES_AHEAD = {"caches": 0, "panels": 2048, "rows": 512}
 
 
 class Strip(NamedTuple):
-    """The arguments of a routine. Strides are in elements."""
+    """The arguments of a subroutine. Strides are in elements."""
 
     a: Value
     b: Value
@@ -108,7 +109,7 @@ def _write_vectors(
 @functools.cache
 def outer(
     registers: Registers, height: int, vectors: int, scatters: bool, source: Source
-) -> Routine:
+) -> Subroutine:
     """Adds up outer products: elements of ``a``, in any layout, times vectors from rows of ``b``.
 
     Without masks, ``b`` must be padded to whole blocks. Unless it ``scatters``, the columns of the
@@ -147,7 +148,7 @@ def outer(
             whole()
         else:
             b.either(b.compare("eq", columns, width), whole, singly)
-    return b.routine(f"outer{height}x{vectors}{'s' * scatters}_{source}")
+    return b.subroutine(f"outer{height}x{vectors}{'s' * scatters}_{source}")
 
 
 def _lane_sums(b: Coder, vectors: list[Value]) -> list[Value]:
@@ -180,7 +181,7 @@ def _write_dots(
 
 
 @functools.cache
-def inner(registers: Registers, height: int, width: int, scatters: bool) -> Routine:
+def inner(registers: Registers, height: int, width: int, scatters: bool) -> Subroutine:
     """Takes dot products of rows of ``a`` and columns of ``b``, which must both be contiguous."""
     b, s = _start(registers)
     lanes, ways = registers.lanes, max(1, _SUMS_IN_FLIGHT // (height * width))
@@ -211,4 +212,4 @@ def inner(registers: Registers, height: int, width: int, scatters: bool) -> Rout
         values = [functools.reduce(functools.partial(b.binary, "fadd"), v) for v in zip(*by_way)]
         out = b.step(s.out, column, s.out_column)
         _write_dots(b, s, out, columns, _lane_sums(b, values), width, scatters)
-    return b.routine(f"inner{height}x{width}{'s' * scatters}")
+    return b.subroutine(f"inner{height}x{width}{'s' * scatters}")

@@ -9,9 +9,9 @@ import functools
 from typing import NamedTuple
 
 from dualcast_numpy._native import runtime
-from dualcast_numpy._native.builder import I64, PTR, Function, Type, Value, zero
+from dualcast_numpy._native.builder import I64, PTR, Function, Type, Value, int64, zero
 from dualcast_numpy._native.products import packing, strips
-from dualcast_numpy._native.products.code import Coder, Registers, number
+from dualcast_numpy._native.products.code import Coder, Registers
 from dualcast_numpy._native.products.fetching import Wishes
 from dualcast_numpy._native.products.packing import Layout
 
@@ -62,7 +62,7 @@ class _Tile(Coder):
 
     def coordinate(self, name: str) -> Value:
         """The tile's place on an axis that has this many, starting from the fastest axis."""
-        index, place = self.get(self._index), self.variable(number(0))
+        index, place = self.get(self._index), self.variable(int64(0))
         with self.when(self.compare("ne", index, 0)):  # a lone tile is too short for divisions
             count = self[name]
             self.set(place, self.binary("urem", index, count))
@@ -119,28 +119,28 @@ class _Columns(NamedTuple):
 def _columns(t: _Tile, v: Variant, block: _Block) -> list[_Columns]:
     """The columns that are read in place, and those that this packs."""
     if v.packs_b is None:
-        return [_Columns(block.b, number(0), block.columns, t["b_term"], t["b_across"])]
+        return [_Columns(block.b, int64(0), block.columns, t["b_term"], t["b_across"])]
     # Without masks, even an operand that is read in place has its last few columns packed.
     in_place = t.binary("and", block.columns, t["in_place"])
     rest, panels = t.sub(block.columns, in_place), t.room(PACKED_BYTES // v.registers.itemsize)
     with t.when(t.compare("ne", rest, 0)):
-        routine = packing.pack(v.registers, v.packs_b, v.width)
+        subroutine = packing.pack(v.registers, v.packs_b, v.width)
         source, strides = t.step(block.b, in_place), (t["b_term"], t["b_column"], t["panel"])
-        t.run(routine, source, panels, block.depth, rest, *strides)
-    packed = _Columns(panels, in_place, rest, number(v.width), t["panel"])
+        t.run(subroutine, source, panels, block.depth, rest, *strides)
+    packed = _Columns(panels, in_place, rest, int64(v.width), t["panel"])
     if v.registers.has_masks:
         return [packed]
-    return [_Columns(block.b, number(0), in_place, t["b_term"], t["b_across"]), packed]
+    return [_Columns(block.b, int64(0), in_place, t["b_term"], t["b_across"]), packed]
 
 
 def _strips(
     t: _Tile, v: Variant, block: _Block, a_strides: tuple[Value, Value], parts: list[_Columns]
 ) -> None:
     if v.is_inner:
-        routine = strips.inner(v.registers, v.height, v.width, v.scatters)
+        subroutine = strips.inner(v.registers, v.height, v.width, v.scatters)
     else:
         vectors = v.width // v.registers.lanes
-        routine = strips.outer(v.registers, v.height, vectors, v.scatters, v.source)
+        subroutine = strips.outer(v.registers, v.height, vectors, v.scatters, v.source)
     wishes = block.wishes.address if block.wishes else Value(PTR, "null")
     with t.blocks(block.rows, v.height) as (row, rows):
         a = t.step(block.a, row, a_strides[0])
@@ -153,7 +153,9 @@ def _strips(
                 out = t.moved(block.out, "out", row=row, column=part.first)
                 strides = *a_strides, part.term, part.across, t["out_row"], t["out_column"]
                 sizes = rows, part.number, block.depth
-                t.run(routine, *strips.Strip(a, part.b, out, wishes, *sizes, *strides, block.adds))
+                t.run(
+                    subroutine, *strips.Strip(a, part.b, out, wishes, *sizes, *strides, block.adds)
+                )
 
 
 def _block(t: _Tile, v: Variant, block: _Block) -> None:
@@ -168,19 +170,19 @@ def _block(t: _Tile, v: Variant, block: _Block) -> None:
     if not v.packs_a:
         _strips(t, v, block, (t["a_row"], t["a_term"]), parts)
         return
-    panel, routine = (
+    panel, subroutine = (
         t.room(PACKED_ROWS * PACKED_TERMS),
         packing.pack(v.registers, "rows", PACKED_ROWS),
     )
     with t.blocks(block.rows, PACKED_ROWS) as (row, rows):
-        t.run(routine, t.step(block.a, row), panel, block.depth, rows, t["a_term"], 1, 0)
+        t.run(subroutine, t.step(block.a, row), panel, block.depth, rows, t["a_term"], 1, 0)
         if block.wishes:
             is_last = t.compare("sge", t.add(row, PACKED_ROWS), block.rows)
             ahead = t.select(is_last, t.mul(block.depth, t["a_term"]), t.add(row, PACKED_ROWS))
-            count, length = t.select(is_last, block.following, block.depth), number(PACKED_ROWS)
+            count, length = t.select(is_last, block.following, block.depth), int64(PACKED_ROWS)
             block.wishes.set(0, t.step(block.a, ahead), t["a_term"], length, count, t["a_each"])
         some = block._replace(a=panel, out=t.moved(block.out, "out", row=row), rows=rows)
-        _strips(t, v, some, (number(1), number(PACKED_ROWS)), parts)
+        _strips(t, v, some, (int64(1), int64(PACKED_ROWS)), parts)
 
 
 @functools.cache

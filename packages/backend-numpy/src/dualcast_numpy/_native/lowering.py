@@ -1,10 +1,10 @@
-"""A routine's kernels and products as *tasks*: launches of native functions."""
+"""From a routine's kernels, products and loops to steps."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Hashable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,38 +13,11 @@ from dualcast_numpy._native import tiling
 from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.jit import Target
-from dualcast_numpy._pool import BYTE, LINE
+from dualcast_numpy._native.steps import Loop, Step, Task, temporary
+from dualcast_numpy._pool import LINE
 
 #: Nobody knows how long a kernel's own loop takes, so it counts as much work.
 _ENDLESS = 1 << 40
-
-
-class Task(NamedTuple):
-    function: Function
-    numbers: list[int]
-    tiles: int
-    #: In the units of ``Kernel.cost``.
-    work: int
-    buffers: tuple[routine.Address, ...]
-
-
-class Loop(NamedTuple):
-    trips: int
-    cursors: tuple[routine.Cursor, ...]
-    #: One, or two if the last trip has its own.
-    bodies: tuple[Sequence[Step], ...]
-    parallel: bool
-
-    @property
-    def work(self) -> int:
-        return self.trips * sum(step.work for step in self.bodies[0])
-
-
-Step: TypeAlias = Task | Loop
-
-
-def _temporary(size: int, dtype: np.dtype[np.generic] = BYTE) -> routine.Address:
-    return routine.Address(Var(ArrayType((size,), dtype)))
 
 
 class _Scope(NamedTuple):
@@ -105,7 +78,7 @@ class Lowering:
             if isinstance(s, kernel.Reduce):
                 size, copies, _ = tiles.partials(s.at)
                 if copies > 1:
-                    parts = _temporary(copies * size, s.value.dtype)
+                    parts = temporary(copies * size, s.value.dtype)
                     afterwards += self.call(_combining(s, copies, size), (parts, buffers[s.buffer]))
                     buffers[s.buffer] = parts
         return [Task(function, numbers, math.prod(tiles.counts), work, tuple(buffers)), *afterwards]
@@ -130,20 +103,10 @@ class Lowering:
         around = [self.steady_in(operand.array) for operand in (step.a, step.b)]
         uses = [math.prod(scope.trips for scope in scopes) for scopes in around]
         steady = None if max(uses) == 1 else int(uses[1] >= uses[0])
-        dtype, shapes = (
-            step.out.array.dtype,
-            (step.shape, step.depth, step.a_strides, step.b_strides),
-        )
-        lowered = products.lower(dtype, *shapes, self.target, steady)
-        arrays = [step.a, step.b, step.out, *map(_temporary, lowered.temporaries)]
-
-        def bound(tasks: Sequence[products.Task]) -> list[Step]:
-            return [Task(*task[:-1], tuple(arrays[i] for i in task.buffers)) for task in tasks]
-
-        if steady is None:
-            return bound(lowered.prepare + lowered.run)
-        around[steady][0].ahead.extend(bound(lowered.prepare))
-        return bound(lowered.run)
+        prepare, run = products.lower(step, self.target, steady)
+        if steady is not None:
+            around[steady][0].ahead.extend(prepare)
+        return [*run]
 
 
 def _structure(item: Hashable, registers: dict[Var, int]) -> Hashable:

@@ -1,0 +1,92 @@
+"""Writes a routine's steps as a script, in the form that ``driver`` describes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from dualcast.extend import Var, routine
+from dualcast_numpy._native import jit
+from dualcast_numpy._native.arena import Arena
+from dualcast_numpy._native.builder import Function
+from dualcast_numpy._native.driver import Op
+from dualcast_numpy._native.steps import Loop, Step, Task
+
+#: A loop looks for a cancellation after about this much work: some tens of times a second.
+_WORK_BETWEEN_POLLS, _WORK_OF_A_TRIP = 1 << 30, 1 << 10
+
+
+def _instruction(op: Op, *operands: int) -> list[int]:
+    return [len(operands) + 2, op, *operands]
+
+
+class _Pointer(NamedTuple):
+    register: int
+    offset: int
+
+
+class Writer:
+    """Writes one script. Registers are used as a stack, from ``free`` up."""
+
+    def __init__(self, codes: dict[Function, jit.Code], worth_a_thread: int) -> None:
+        self.codes, self.worth_a_thread = codes, worth_a_thread
+        self.places: dict[Var, _Pointer] = {}
+        #: The most of each that any instruction so far can use.
+        self.registers = self.threads = 1
+
+    def script(
+        self, arguments: Sequence[Var], steps: Sequence[Step], arena: Arena, releases_gil: bool
+    ) -> list[int]:
+        """The words of a script whose arrays are the arguments, and then the arena's memory."""
+        self.places = {var: _Pointer(i, 0) for i, var in enumerate(arguments)}
+        self.registers = count = len(arguments) + 1
+        words = self.body(steps, arena, _Pointer(len(arguments), 0), count)
+        return [count, self.registers, releases_gil, *words]
+
+    def pointer(self, at: routine.Address) -> _Pointer:
+        register, offset = self.places[at.array]
+        return _Pointer(register, offset + at.offset * at.array.dtype.itemsize)
+
+    def threads_for(self, tiles: int, work: int) -> int:
+        threads = min(tiles, 1 + work // self.worth_a_thread)
+        self.threads = max(self.threads, threads)
+        return threads
+
+    def body(self, steps: Sequence[Step], arena: Arena, base: _Pointer, free: int) -> list[int]:
+        for array, offset in arena.offsets.items():
+            self.places[array] = _Pointer(base.register, base.offset + offset)
+        words: list[int] = []
+        for position, step in enumerate(steps):
+            if isinstance(step, Task):
+                words += self.call(step, free)
+            else:
+                offset, size, arenas = arena.inner[position]
+                start = _Pointer(base.register, base.offset + offset)
+                words += self.loop(step, arenas, start, size, free)
+        return words + _instruction(Op.END)
+
+    def call(self, task: Task, free: int) -> list[int]:
+        self.registers = max(self.registers, free + len(task.buffers))
+        pairs = [number for at in task.buffers for number in self.pointer(at)]
+        threads = self.threads_for(task.tiles, task.work)
+        table = self.codes[task.function].address, task.tiles, threads
+        return _instruction(Op.CALL, free, len(task.buffers), *pairs, *table, *task.numbers)
+
+    def loop(
+        self, loop: Loop, arenas: list[Arena], start: _Pointer, size: int, free: int
+    ) -> list[int]:
+        base, points = _Pointer(free, 0) if loop.parallel else start, []
+        for register, (array, first, step, alternates) in enumerate(loop.cursors, free + 1):
+            stride, mask = step * array.dtype.itemsize, 1 if alternates else -1
+            points += _instruction(Op.POINT, register, *self.pointer(first), stride, mask)
+            self.places[array] = _Pointer(register, 0)
+        inner = free + 1 + len(loop.cursors)
+        self.registers = max(self.registers, inner)
+        bodies = [points + self.body(*pair, base, inner) for pair in zip(loop.bodies, arenas)]
+        if not loop.parallel:
+            trips = _WORK_BETWEEN_POLLS // (loop.work // loop.trips + _WORK_OF_A_TRIP)
+            return _instruction(Op.LOOP, loop.trips, (1 << trips.bit_length()) - 1, *bodies[0])
+        table = jit.runtime_address("block"), loop.trips, self.threads_for(loop.trips, loop.work)
+        last = len(bodies[0]) if bodies[1:] else 0
+        words = [word for body in bodies for word in body]
+        return _instruction(Op.PARALLEL, *table, self.registers, free, *start, size, last, *words)
