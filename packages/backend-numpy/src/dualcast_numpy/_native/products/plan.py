@@ -25,6 +25,8 @@ _CALL_CYCLES = 20
 _FIRST_CACHE, _SECOND_CACHE = 1 << 15, 1 << 20
 #: The rows that are read side by side, where ``b`` comes from memory only once.
 _STREAMS = 16
+#: Where ``a`` has no longer side than this, ``b`` is read too seldom to pay for packing it.
+_SMALL_SIDE_BYTES = 96
 #: A tile is at least this many cycles, and a product is cut into this many where that is free.
 _TILE_CYCLES, _TILES = 1 << 15, 16
 #: At most this many block sums are added up in the product's own precision.
@@ -143,7 +145,8 @@ def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: 
     lanes, width, layout = registers.lanes, vectors * registers.lanes, p.b_layout
     strips, panels = pieces(m, height), pieces(n, width)
     span = min(k, PACKED_TERMS) * abs(p.terms.b) * registers.itemsize
-    near = span <= _FIRST_CACHE or abs(p.terms.b) <= width
+    is_small = max(m, k) * registers.itemsize <= _SMALL_SIDE_BYTES
+    near = span <= _FIRST_CACHE or abs(p.terms.b) <= width or is_small
     in_place = layout == "rows" and (strips <= 2 or near)
     prepares = steady and _is_worth_keeping(p, registers, width)
     needs_padding = not registers.has_masks and n % width != 0
