@@ -26,6 +26,7 @@ from dualcast._compiler.multipass import with_passes_joined
 from dualcast._compiler.rewrite import simplify
 from dualcast._compiler.stepping import Attempt
 from dualcast._compiler.summing import with_sums_ahead
+from dualcast._compiler.turning import with_long_axes_last
 from dualcast._compiler.unfolding import with_products_in_tiles
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
@@ -98,16 +99,20 @@ def _checked(
 def _simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
     graph = trimmed(simplify(graph, dtypes))
     for rewrite in (with_sums_ahead, with_direct_products, with_batches_merged):
-        rewritten = rewrite(graph)
-        if not all(map(operator.is_, rewritten.nodes, graph.nodes)):
-            graph = simplify(rewritten, dtypes)
+        graph = _tidied(rewrite(graph), graph, dtypes)
     return graph
+
+
+def _tidied(rewritten: Graph, before: Graph, dtypes: Collection[DType]) -> Graph:
+    is_same = all(map(operator.is_, rewritten.nodes, before.nodes))
+    return before if is_same else simplify(rewritten, dtypes)
 
 
 def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
     dtypes = backend.kernel_dtypes
     graph = _simplified(graph, dtypes)
     if runs_routines(backend):
+        graph = _tidied(with_long_axes_last(graph, dtypes), graph, dtypes)
         workers = backend.workers(backend.devices()[0])
         for cut in (with_scans_in_blocks, with_products_in_tiles, with_passes_joined):
             graph = cut(graph, dtypes, workers)
