@@ -1,5 +1,6 @@
 import array
 import collections
+import configparser
 import contextvars
 import functools
 import random
@@ -141,6 +142,12 @@ def test_the_data_of_scipys_objects_is_guarded():
     traces.clear()
     jitted(2.0)
     assert not traces
+
+
+def test_a_librarys_counter_is_not_taken_for_a_count_of_calls():
+    sampler, twin = (scipy.stats.qmc.Sobol(1, seed=0) for _ in range(2))
+    f = dc.jit(lambda x: x * sampler.random(1)[0, 0])
+    assert [f(1.0), f(1.0)] == twin.random(2)[:, 0].tolist()
 
 
 def test_a_changed_rule_retraces():
@@ -330,12 +337,19 @@ HOLDERS = {
         lambda h: h.get(),
         lambda h: h.set(2.0),
     ),
+    "record": (lambda: np.ones(1, "f8,f8")[0], lambda h: h[0], lambda h: h.__setitem__(0, 2.0)),
+    "settings": (
+        lambda: configparser.ConfigParser({"k": "1"}),
+        lambda h: h["DEFAULT"].getfloat("k"),
+        lambda h: h.set("DEFAULT", "k", "2"),
+    ),
+    "tensor": (lambda: pytest.importorskip("torch").ones(()), float, lambda h: h.mul_(2)),
     "view": (lambda: {0: [1.0]}.values(), lambda h: max(h)[0], lambda h: max(h).insert(0, 2.0)),
 }
 
 
 @pytest.mark.parametrize(("make", "read", "change"), HOLDERS.values(), ids=HOLDERS)
-def test_the_standard_librarys_holders_are_guarded(make, read, change):
+def test_the_holders_of_libraries_are_guarded(make, read, change):
     holder = make()
     f = dc.jit(lambda x: x * read(holder))
     assert f(3.0) == 3

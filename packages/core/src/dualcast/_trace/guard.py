@@ -21,7 +21,7 @@ _CHECKS_TO_COMPILE, _MOST_COMPILED = 8, 20_000
 
 
 def _contents(array: Any) -> np.ndarray[Any, Any]:
-    if isinstance(array, np.ndarray) or not is_array(array):
+    if isinstance(array, (np.ndarray, np.void)) or not is_array(array):
         return np.asarray(array)
     return np.asarray(on_host(lower(array)))
 
@@ -98,6 +98,8 @@ class Guard:
         # In d["n"] += 1 the key appears once, as a string.
         allowed = 0 if slot.is_named else 1
         changed = type(slot.value) is int and not same(slot.value, slot.get())
+        if slot.is_named and slot.name not in self.reach.surplus:  # a library counts, and may look
+            return False
         return changed and self.reach.surplus[slot.name] <= allowed
 
     def compared(self) -> dict[str, int]:

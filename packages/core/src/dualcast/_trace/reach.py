@@ -51,7 +51,7 @@ _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 #: Libraries whose objects are data, all of which their methods may read.
-_DATA_MODULES = ("collections", "scipy.", "numpy.polynomial")
+_DATA_MODULES = ("collections", "configparser", "scipy.", "numpy.polynomial")
 #: Objects that forward attribute access to a namespace that is not their own.
 _FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
 
@@ -107,6 +107,8 @@ class Reach:
     def _visit(self, name: str, value: Any) -> None:
         if issubclass(type(value), _FORWARDERS):
             self._forwarder(value)
+        elif isinstance(value, np.void):  # a record, which is a view of its array
+            self.arrays.append((name, value))
         elif isinstance(value, _ATOMS) or value is MISSING:
             if isinstance(value, str):
                 self._learn([value])
@@ -131,6 +133,8 @@ class Reach:
                 self._follow(name, value.flat)
         elif isinstance(value, contextvars.ContextVar):
             self._add(Context(value, name))
+        elif _counts_writes(value):
+            self._add(Attribute(value, "_version"))
         else:
             self._follow(name, _wrapped(value))
             if is_sparse(value):
@@ -323,6 +327,12 @@ def _wrapped(value: Any) -> list[Any]:
     if isinstance(value, types.BuiltinMethodType):
         return [value.__self__]
     return [value.func] if isinstance(value, functools.cached_property) else []
+
+
+def _counts_writes(value: Any) -> bool:
+    """Whether it is a tensor of PyTorch's that has a count of its changes in place."""
+    tensor = getattr(sys.modules.get("torch"), "Tensor", ())
+    return isinstance(value, tensor) and not value.is_inference()
 
 
 def _is_generator(value: Any) -> bool:
