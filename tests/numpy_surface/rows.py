@@ -66,6 +66,7 @@ np.tril(x), np.triu(t, 1), np.tril(v, -1), np.diag(v), np.diag(v, -2), np.diag(x
 """
 _VIEWS = """
 x.reshape(2, -1), np.reshape(t, (4, 6), order="F"), x.T.reshape(12)
+x.flatten("f"), x.reshape(-1, order=None), x.copy("c"), np.sin(x, order="k")
 s.reshape(1, 1), v[:1].reshape(())
 np.ravel(t), x.T.ravel(), x.ravel("F"), np.ravel(s), x.flat[::5], x.flat[7], list(x.flat)
 x.T, t.mT, np.transpose(t, (1, -1, 0)), t.transpose(2, 0, 1), t.transpose(), s.T, v.T

@@ -234,12 +234,14 @@ def test_scipys_triangular_and_cholesky_solvers(lower, unit):
 
 def test_functions_of_scipy():
     pytest.importorskip("scipy")
-    from scipy import integrate, linalg, optimize, special
+    from scipy import integrate, linalg, optimize, spatial, special, stats
 
     for f in (
         lambda x: special.logsumexp([x[0], 2 * x[1]]) + special.softmax(x)[2],
         lambda x: integrate.trapezoid(x**2, x),
         optimize.rosen,
+        lambda x: stats.norm(x[0], scale=x[1] ** 2).cdf(np.arange(3.0)).sum(),
+        lambda x: spatial.distance.cosine(x, x**2) + spatial.distance.euclidean(x, x**2),
         lambda x: linalg.norm(linalg.solve(np.diag(x) + 1, x)) * linalg.det(linalg.inv(np.diag(x))),
     ):
         np.testing.assert_allclose(dc.grad(dc.adapt(f))(X), differences(f, X), rtol=1e-6)

@@ -24,6 +24,12 @@ def _like_numpy(name: str, count: int, /, *args: Any, **kwargs: Any) -> Any:
     return getattr(np.linalg, name)(*map(creating.asarray, args[:1]), *args[1:])
 
 
+def _norm(
+    a: Any, ord: Any = None, axis: Any = None, keepdims: bool = False, check_finite: bool = True
+) -> Any:
+    return np.linalg.norm(creating.asarray(a), ord, axis, keepdims)
+
+
 def _cholesky(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
@@ -71,8 +77,9 @@ def _cho_solve(
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{
         name: functools.partial(_like_numpy, name, count)
-        for name, count in {"solve": 2, "inv": 1, "det": 1, "norm": 2}.items()
+        for name, count in {"solve": 2, "inv": 1, "det": 1}.items()
     },
+    "norm": _norm,
     "cholesky": _cholesky,
     "cho_factor": _cho_factor,
     "cho_solve": _cho_solve,

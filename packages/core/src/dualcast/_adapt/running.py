@@ -119,8 +119,11 @@ def _function(function: FunctionType) -> Any:
 
 def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Much of SciPy is NumPy code too. It is adapted only when it has something traced to do."""
-    traced = any(map(is_followed, flatten((args, kwargs))[0]))
-    if not traced:
+    # A frozen distribution keeps its parameters. Solvers keep theirs too, and are left to refuse:
+    # the derivative of their adaptive steps can be far from that of their solution.
+    is_frozen = args and str(type(args[0]).__module__).startswith("scipy.stats.")
+    kept = getattr(args[0], "__dict__", None) if is_frozen else None
+    if not any(map(is_followed, flatten((args, kwargs, kept))[0])):
         return function(*args, **kwargs)
     try:
         return _copy(function)(*args, **kwargs)

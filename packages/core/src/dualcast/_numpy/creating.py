@@ -46,7 +46,7 @@ def as_array(value: Value, *, fresh: bool = False) -> Any:
 
 def _laid_out(value: Value, order: Any, *, was_dense: bool) -> Traced:
     """A new array. Its order decides only which reshapes of it are known to be views."""
-    require_choice("order", order, views.ORDERS)
+    order = views.as_order(order)
     return new_array(value, dense=order == "C" or (order != "F" and was_dense))
 
 
@@ -66,7 +66,7 @@ def array(
     if getattr(copy, "name", None) == "IF_NEEDED":  # NumPy's enum, which SciPy passes
         copy = None
     if not copy and is_array and (dtype is None or x.dtype == dtype):
-        require_choice("order", order, views.ORDERS)
+        order = views.as_order(order)
         either_way = order == "F" or (order == "C" and not x._dense)
         return views.at_least(maybe_view(x, x._now) if either_way else x, ndmin)
     if copy is not None and not copy:

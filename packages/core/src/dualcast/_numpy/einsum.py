@@ -18,7 +18,7 @@ from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.indexing import overwritten
 from dualcast._numpy.promotion import promoted, value_of
 from dualcast._numpy.reductions import total
-from dualcast._numpy.views import ORDERS, as_handle, cast_as, diagonal
+from dualcast._numpy.views import as_handle, as_order, cast_as, diagonal
 from dualcast._ops import reductions, scalar
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import iota, reshape_to, transpose
@@ -63,7 +63,7 @@ def einsum(
     order: str = "K",
     casting: str = "safe",
 ) -> Any:
-    require_choice("order", order, ORDERS)
+    as_order(order)
     arrays, inputs, output = _parse(operands)
     given = promoted(arrays) if dtype is None else [cast_as(x, dtype, casting) for x in arrays]
     lengths = _lengths(given, inputs)

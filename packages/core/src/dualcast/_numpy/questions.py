@@ -9,9 +9,9 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._control.checks import Failure, require_none
-from dualcast._numpy.dispatch import implements, require_choice
+from dualcast._numpy.dispatch import implements
 from dualcast._numpy.promotion import value_of
-from dualcast._numpy.views import as_handle, as_lengths, broadcast_arrays, constant
+from dualcast._numpy.views import as_handle, as_lengths, as_order, broadcast_arrays, constant
 from dualcast._trace.boundary import as_result
 
 implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
@@ -38,7 +38,7 @@ def array_equiv(a1: Any, a2: Any) -> Any:
 
 @implements(np.unravel_index)
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
-    require_choice("order", order, ("C", "F"))
+    order = as_order(order, ("C", "F"))
     places, lengths = as_handle(indices), as_lengths(shape)
     cause = f"the index {{}} is out of bounds for shape {lengths}"
     failure = Failure(ArgumentError, cause, "pass positions in the flattened array")

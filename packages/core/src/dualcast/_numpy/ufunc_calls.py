@@ -13,14 +13,13 @@ from dualcast._numpy.dispatch import (
     call_numpy,
     name_of,
     numpy_instead,
-    require_choice,
     unsupported_argument,
 )
 from dualcast._numpy.outputs import returned_in, store_into
 from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, promotion_kinds, value_of
 from dualcast._numpy.ufunc_methods import METHODS
 from dualcast._numpy.ufuncs import apply_ufunc
-from dualcast._numpy.views import ORDERS, cast_as
+from dualcast._numpy.views import as_order, cast_as
 from dualcast._ops.structure import reshape_to
 from dualcast._strict.watching import watched
 from dualcast._trace.cells import State
@@ -90,7 +89,7 @@ def _call(
     """No value depends on ``order``, and a traced array has no subclass for ``subok`` to keep."""
     if others:
         raise unsupported_argument(ufunc, f"the keyword {next(iter(others))!r}")
-    require_choice("order", order, ORDERS)
+    as_order(order)
     if dtype is not None or casting != "same_kind":
         inputs = _in_chosen_loop(ufunc, inputs, dtype, casting)
     targets = out if isinstance(out, tuple) else (out,) * ufunc.nout

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,12 @@ from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle, maybe_view
 from dualcast._trace.snapshots import private
 
-ORDERS = ("C", "F", "A", "K", None)
+
+def as_order(order: Any, choices: Collection[Any] = ("C", "F", "A", "K", None)) -> Any:
+    """NumPy takes the letter in either case."""
+    letter = order.upper() if isinstance(order, str) else order
+    require_choice("order", letter, choices)
+    return letter
 
 
 def as_handle(x: Any) -> Traced:
@@ -98,6 +103,7 @@ def reshape(a: Any, /, shape: Any, order: str = "C", *, copy: bool | None = None
             f"cannot reshape an array of shape {old} into {shape}",
             f"give a shape with {math.prod(old)} elements; one length may be -1",
         )
+    order = as_order(order) or "C"
     if order == "F":
         return transpose(reshape(transpose(x), shape[::-1], copy=copy))
     if order != "C":
