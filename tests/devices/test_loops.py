@@ -70,6 +70,13 @@ def test_a_random_scan(geometry, seed):
     assert_same(opencl(geometry), function, *args)
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_a_random_scan_as_a_sequence_of_launches(seed, monkeypatch):
+    monkeypatch.setattr(loops, "_pays", lambda *_: False)
+    function, args = random_scan(seed)
+    assert_same(opencl(), function, *args)
+
+
 @pytest.mark.parametrize(
     ("geometry", "rows", "groups"), [("cpu", 1, 1), ("cpu", 7, 2), ("gpu", 12, 3)]
 )
@@ -145,6 +152,7 @@ def test_it_is_stepped_where_launches_are_cheap_beside_the_work(monkeypatch, lau
     seen = launches(backend)
     check_recurrence(backend.name, 6, 4)
     assert len(seen) > 6
+    check_recurrence(backend.name, 7, 4, reverse=True)
 
 
 def test_it_is_stepped_where_its_arrays_are_too_many_for_one_kernel(launches):

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast.extend import BackendError, Primitive, fork_lock, workgroup
+from dualcast.extend import BackendError, fork_lock, workgroup
 from dualcast_cupy._products import product
 
 if TYPE_CHECKING:
@@ -67,18 +67,8 @@ class CuPyBackend(workgroup.WorkGroupBackend):
         strides = array.strides and tuple([step * size for step in array.strides])
         return sys.modules["cupy"].ndarray(array.shape, array.dtype, pointer, strides)
 
-    def op(self, primitive: Primitive) -> Callable[..., Any] | None:
-        own = super().op(primitive)
-        if primitive.name != "matmul":
-            return own
-
-        def matmul(a: workgroup.Strided, b: workgroup.Strided) -> Any:
-            result = product(self, a, b)
-            if result is None:
-                return own(a, b) if own else NotImplemented
-            return result
-
-        return matmul
+    def multiply(self, a: workgroup.Strided, b: workgroup.Strided, out: workgroup.Strided) -> bool:
+        return product(self, a, b, out)
 
     def library(self, name: str) -> Callable[..., Any] | None:
         from dualcast_cupy import _library

@@ -7,8 +7,6 @@ import math
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
-import numpy as np
-
 from dualcast.extend import workgroup
 
 Shape: TypeAlias = tuple[int, ...]
@@ -39,23 +37,20 @@ class Gemm(NamedTuple):
 
 
 def product(
-    backend: workgroup.WorkGroupBackend, a: workgroup.Strided, b: workgroup.Strided
-) -> workgroup.Strided | None:
-    """``a @ b``, or None if it is not one for cuBLAS."""
-    card, dtype, lead = a.device, a.dtype, _leading(a.shape, b.shape)
+    backend: workgroup.WorkGroupBackend,
+    a: workgroup.Strided,
+    b: workgroup.Strided,
+    out: workgroup.Strided,
+) -> bool:
+    """Queue ``out = a @ b``, if it is one for cuBLAS."""
+    card, dtype, lead = a.device, a.dtype, out.shape[:-2]
     sizes = math.prod(lead), a.shape[-2], a.shape[-1], b.shape[-1]
     if dtype.char not in "fd" or not 0 < min(sizes) <= max(sizes) <= _LARGEST or not card.blas:
-        return None
+        return False
     (a, left), (b, right) = _readable(backend, a, lead), _readable(backend, b, lead)
-    out = backend.empty((*lead, a.shape[-2], b.shape[-1]), dtype, card)
     addresses = [x.memory.ptr + x.offset * dtype.itemsize for x in (a, b, out)]
     card.multiply(_merged(Gemm(*sizes, left, right)), dtype, *addresses)
-    return out
-
-
-@functools.lru_cache(1024)
-def _leading(a: Shape, b: Shape) -> Shape:
-    return np.broadcast_shapes(a[:-2], b[:-2])
+    return True
 
 
 def _readable(
@@ -63,9 +58,16 @@ def _readable(
 ) -> tuple[workgroup.Strided, Matrices]:
     if found := _matrices(x.shape, x.strides or x.steps, lead):
         return x, found
+    x = _without_repeats(x)
     if math.prod(x.shape[:-2]) not in (1, math.prod(lead)):  # no one step repeats it so
         x = x.viewed((*lead, *x.shape[-2:]), _spread(x.shape, x.steps, len(lead) + 2))
     return _readable(backend, backend.copy(x), lead)
+
+
+def _without_repeats(x: workgroup.Strided) -> workgroup.Strided:
+    """A stack that repeats a matrix as that one matrix, so that a copy is no larger than it."""
+    lead = [n if step else 1 for n, step in zip(x.shape[:-2], x.steps)]
+    return x.viewed((*lead, *x.shape[-2:]), x.steps)
 
 
 def _spread(shape: Shape, strides: Shape, rank: int) -> Shape:

@@ -150,7 +150,7 @@ class KernelBackend(Backend):
         raise NotImplementedError
 
     def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
-        """One launch for a whole ``scan`` on a device, or None to have it stepped from Python.
+        """One launch for a whole ``scan`` on a device, or None to have it done another way.
 
         Where its rows are independent, the routine is one parallel loop over blocks of them.
         """
@@ -185,7 +185,7 @@ class KernelBackend(Backend):
 
 def launches_loops(backend: Backend) -> bool:
     return isinstance(backend, KernelBackend) and (
-        type(backend).compile_loop is not KernelBackend.compile_loop
+        type(backend).compile_loop is not KernelBackend.compile_loop or runs_routines(backend)
     )
 
 

@@ -97,6 +97,13 @@ class KernelPlace(LibraryPlace, KernelBackend):
     def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
         return [*map(_unboxing, self.backend.compile_all(kernels, self.device))] if kernels else []
 
+    def compile_routines(self, routines: Sequence[Routine]) -> list[Launch]:
+        """The backend's ``compile_program``.
+
+        Under that name, core would cut the work into blocks for a CPU's caches and threads.
+        """
+        return [*map(_unboxing, self.backend.compile_program(routines, self.device))]
+
     def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
         launch = self.backend.compile_loop(routine, self.device)
         return launch and _unboxing(launch)

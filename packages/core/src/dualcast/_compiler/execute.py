@@ -18,6 +18,7 @@ from dualcast._compiler.lower import lower
 from dualcast._compiler.routines import joined
 from dualcast._compiler.stepping import Attempt, stepped
 from dualcast._compiler.views import VIEWS
+from dualcast._compiler.vocabulary import copy
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.routine import Routine
@@ -40,10 +41,13 @@ def _compiled(
     backend: KernelBackend,
     device: Any,
 ) -> list[Node | _Native]:
-    if runs_routines(backend):
-        parts = joined(inputs, strides, plan, backend.kernel_dtypes)
+    own = backend.backend if isinstance(backend, Place) else backend
+    if isinstance(own, KernelBackend) and runs_routines(own):
+        # On a device, these two may be given values that are on the host, and leave them there.
+        apart = () if own is backend else (scan, copy)
+        parts = joined(inputs, strides, plan, backend.kernel_dtypes, apart)
         routines = [part for part in parts if isinstance(part, Routine)]
-        launches = iter(backend.compile_program(routines, device))
+        launches = iter(_launches(routines, backend, device))
         return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
     groups = [step for step in plan.steps if isinstance(step, Group)]
     kernels = {group: lower(group, plan, backend.kernel_dtypes) for group in groups}
@@ -51,6 +55,12 @@ def _compiled(
     return [
         s if isinstance(s, Node) else _Native(kernels[s][1], next(launches)) for s in plan.steps
     ]
+
+
+def _launches(routines: Sequence[Routine], backend: Any, device: Any) -> list[Launch]:
+    if isinstance(backend, Place):
+        return backend.compile_routines(routines)  # type: ignore[attr-defined]
+    return backend.compile_program(routines, device)
 
 
 class Schedule:

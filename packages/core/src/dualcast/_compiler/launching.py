@@ -1,4 +1,4 @@
-"""A ``scan`` on a device: one launch where the backend offers that, and else steps from Python."""
+"""A ``scan`` on a device: one launch, or else one routine, or else steps from Python."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend.places import Resident, goes_along, is_uniform
-from dualcast._backend.protocol import Launch
+from dualcast._backend.protocol import Launch, runs_routines
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.blocking import is_native, scan_in_blocks, work_of
 from dualcast._compiler.fuse import fuse
@@ -70,18 +70,26 @@ class DeviceScan:
         return outs
 
     def _new_loop(self, strides: Sequence[Shape | None]) -> _Loop | None:
-        node, place, dtypes = self._node, self._place, self._place.kernel_dtypes
+        node, place = self._node, self._place
         worth = _WORTH_A_BLOCK * node.params["length"]
         count = min(place.workers(None), work_of(node) // worth)
         loop, *views = scan_in_blocks(node, count)
+        whole = self._routine(loop, strides)
+        if whole and (launch := place.compile_loop(whole, None)):
+            return _Loop(whole.arguments, launch, loop.outputs, views)
+        if runs_routines(place.backend) and (whole := self._routine(node, strides)):
+            return _Loop(whole.arguments, place.compile_routines([whole])[0], node.outputs, ())
+        return None
+
+    def _routine(self, loop: Node, strides: Sequence[Shape | None]) -> Routine | None:
         inputs: Any = loop.inputs
-        layouts = [strides[node.inputs.index(var)] for var in inputs]
+        layouts = [strides[self._node.inputs.index(var)] for var in inputs]
+        dtypes = self._place.kernel_dtypes
         plan = fuse(Graph(inputs, [loop], loop.outputs), layouts, dtypes)
         whole, *others = joined(inputs, layouts, plan, dtypes)
         if others or not isinstance(whole, Routine) or tuple(plan.outputs) != loop.outputs:
             return None
-        launch = place.compile_loop(whole, None)
-        return launch and _Loop(whole.arguments, launch, loop.outputs, views)
+        return whole
 
 
 def _is_filled(x: Value) -> bool:

@@ -17,6 +17,7 @@ from dualcast._compiler.views import VIEWS, Layout, dense, dense_strides
 from dualcast._compiler.vocabulary import blocks, copy, holds
 from dualcast._ir import routine
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Primitive
 from dualcast._ir.routine import Address, Call, Cursor, Loop, Product, Routine, Steps
 from dualcast._ops.higher import constant, scan
 from dualcast._ops.reductions import matmul
@@ -190,9 +191,17 @@ class _Run(NamedTuple):
 
 
 def joined(
-    inputs: Sequence[Var], strides: Sequence[Shape | None], plan: Plan, dtypes: Collection[DType]
+    inputs: Sequence[Var],
+    strides: Sequence[Shape | None],
+    plan: Plan,
+    dtypes: Collection[DType],
+    apart: Collection[Primitive] = (),
 ) -> list[Node | Routine]:
-    """The plan's steps, with each run of those that need no Python as one routine."""
+    """The plan's steps, with each run of those that need no Python as one routine.
+
+    Args:
+        apart: the primitives that are left to Python in any case.
+    """
     places = {v: Layout(v, 0, s) if s else dense(v) for v, s in zip(inputs, strides)}
     builder = _Builder(plan, places, dtypes, private=False)
     parts: list[Node | _Run] = []
@@ -212,6 +221,8 @@ def joined(
     ):
         count, known = len(builder.steps), len(builder.places)
         try:
+            if isinstance(step, Node) and step.primitive in apart:
+                raise NotNativeError
             builder.add(step)
         except NotNativeError:
             assert isinstance(step, Node)

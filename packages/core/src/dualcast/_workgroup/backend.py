@@ -78,6 +78,14 @@ class WorkGroupBackend(KernelBackend):
         by value as one struct that is aligned to 8 bytes.
         """
 
+    def multiply(self, a: Strided, b: Strided, out: Strided) -> bool:
+        """Queue ``out = a @ b`` by a library such as cuBLAS, or give False to have a kernel do it.
+
+        The three have one dtype and two axes or more, and the leading axes broadcast. ``out`` is
+        dense and not empty.
+        """
+        return False
+
     def _programs_of(self, device: Any) -> Programs:
         if device not in self._programs:
             with fork_lock:
@@ -134,6 +142,10 @@ class WorkGroupBackend(KernelBackend):
 
     def compile_all(self, kernels: Sequence[Kernel], device: Any) -> list[Launch]:
         return self._programs_of(device).launches(kernels)
+
+    def compile_program(self, routines: Sequence[Routine], device: Any) -> list[Launch]:
+        by_library = type(self).multiply is not WorkGroupBackend.multiply
+        return self._programs_of(device).sequences(routines, by_library=by_library)
 
     def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
         return self._programs_of(device).loop(routine)

@@ -156,7 +156,7 @@ class _LoopKernel:
 
     def _leaf(self, step: routine.Call | Product) -> None:
         places = routine.addresses(step)
-        recipe = _recipe(step, self.w.target)
+        recipe = recipe_of(step, _one_group(self.w.target))
         pointers = [(self._pointer(at.array), at.offset) for at in places]
         pointers += [(self._temporary(x.size, x.dtype), 0) for x in recipe.scratch]
         pointers.append(("flag", 0))
@@ -179,10 +179,14 @@ class _LoopKernel:
                 w.line(w.dialect.global_barrier)
 
 
-def _recipe(step: routine.Call | Product, target: Target) -> Recipe:
-    """The calls with which one group does a step, on the step's addresses."""
+def _one_group(target: Target) -> Target:
     limits = target.limits._replace(compute_units=1, argument_bytes=sys.maxsize)
-    recipe = Recipe(Target(target.dialect, limits, in_loop=True), len(routine.addresses(step)))
+    return Target(target.dialect, limits, in_loop=True)
+
+
+def recipe_of(step: routine.Call | Product, target: Target) -> Recipe:
+    """The calls that do a step, on the step's addresses."""
+    recipe = Recipe(target, len(routine.addresses(step)))
     if isinstance(step, routine.Call):
         recipe.run(step.kernel, range(len(step.buffers)))
         return recipe

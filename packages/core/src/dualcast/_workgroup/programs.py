@@ -1,12 +1,10 @@
-"""Builds functions for one device, keeps them in memory and on disk, and launches them."""
+"""Builds functions for one device, and keeps them in memory and on disk."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import hashlib
-import os
-import struct
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -15,42 +13,23 @@ import numpy as np
 
 from dualcast._backend import disk_cache
 from dualcast._backend.protocol import Launch
-from dualcast._base.errors import ArgumentError, BackendError, DTypeError
+from dualcast._base.errors import BackendError, DTypeError
 from dualcast._base.types import ArrayType
 from dualcast._compiler.views import dense_strides
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
 from dualcast._workgroup.device import Strided
+from dualcast._workgroup.launches import Flags, RecipeLaunch
 from dualcast._workgroup.library import RECIPES
-from dualcast._workgroup.loops import in_one_launch
-from dualcast._workgroup.recipes import FLAG, Operand, Recipe
-from dualcast._workgroup.statements import OVER_LIMIT
+from dualcast._workgroup.loops import in_one_launch, recipe_of
+from dualcast._workgroup.recipes import Operand, Recipe
+from dualcast._workgroup.sequence import Launches, leaves, product_launch
 from dualcast._workgroup.writer import Call, Function, Target, has_float64, program_text
 
 if TYPE_CHECKING:
     from dualcast._workgroup.backend import WorkGroupBackend
 
 _FUNCTIONS_KEPT, _RECIPES_KEPT = 2048, 1024
-_LIMIT_VARIABLE, _DEFAULT_LIMIT, _HIGHEST_LIMIT = "DUALCAST_MAX_ITERATIONS", 10**7, 4 * 10**9
-
-
-class Routine:
-    """A call whose function is built. It takes the arrays, and queues the launch."""
-
-    def __init__(self, programs: Programs, call: Call, function: Any) -> None:
-        self._backend, self._device = programs.backend, programs.device
-        self._call, self._function = call, function
-        self._pack = struct.Struct(f"={len(call.starts)}q").pack
-        self._numbers = struct.pack(f"={len(call.numbers)}q", *call.numbers)
-
-    def __call__(self, *arrays: Strided) -> None:
-        call = self._call
-        starts = [array.offset + start for array, start in zip(arrays, call.starts, strict=True)]
-        numbers = self._pack(*starts) + self._numbers
-        if call.indirect:
-            numbers = self._backend.upload(np.frombuffer(numbers, np.int64), self._device)
-        arguments = [*[array.memory for array in arrays], numbers]
-        self._backend.launch(self._function, call.geometry, arguments, self._device)
 
 
 class Programs:
@@ -61,9 +40,22 @@ class Programs:
         self.target = Target(backend.dialect, backend.limits(device))
         self._functions: OrderedDict[Function, Any] = OrderedDict()
         self._library_launch = functools.lru_cache(_RECIPES_KEPT)(self._new_library_launch)
+        self._flags = Flags(backend, device)
 
     def launches(self, kernels: Sequence[Kernel]) -> list[Launch]:
         return self._launches([self._lowered(kernel) for kernel in kernels])
+
+    def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
+        """With ``by_library``, the backend is asked to do each product."""
+        built, recipes = {}, {}
+        for step in (step for whole in routines for step in leaves(whole.body)):
+            if by_library and isinstance(step, ir.Product):
+                built[id(step)] = product_launch(step, self.multiply)
+            else:
+                recipes[id(step)] = recipe = recipe_of(step, self.target)
+                recipe.shift([at.offset for at in ir.addresses(step)])
+        built.update(zip(recipes, self._launches([*recipes.values()])))
+        return [Launches(whole, built, self.backend, self.device) for whole in routines]
 
     def loop(self, whole: ir.Routine) -> Launch | None:
         if (found := in_one_launch(whole, self.target)) is None:
@@ -77,9 +69,19 @@ class Programs:
         """One of the library's operations, whose result has this type."""
         out = self.backend.empty(*result, self.device)
         if 0 not in out.shape:
-            layouts = [(x.shape, x.dtype, x.strides) for x in (out, *arrays)]
-            self._library_launch(name, *layouts, **params)([out, *arrays])
+            if name == "matmul":
+                self.multiply(arrays[0], arrays[1], out)
+            else:
+                self._fill(name, out, *arrays, **params)
         return out
+
+    def multiply(self, a: Strided, b: Strided, out: Strided) -> None:
+        if not self.backend.multiply(a, b, out):
+            self._fill("matmul", out, a, b)
+
+    def _fill(self, name: str, *arrays: Strided, **params: Any) -> None:
+        layouts = [(x.shape, x.dtype, x.strides) for x in arrays]
+        self._library_launch(name, *layouts, **params)(arrays)
 
     def _new_library_launch(self, name: str, *layouts: Any, **params: Any) -> Launch:
         operands = [
@@ -91,8 +93,12 @@ class Programs:
         return self._launches([recipe])[0]
 
     def _launches(self, recipes: Sequence[Recipe]) -> list[Launch]:
-        routines = iter(self._routines([call for each in recipes for call, _ in each.calls]))
-        return [_Launch(self, each, [next(routines) for _ in each.calls]) for each in recipes]
+        built = iter(self._functions_of([call for each in recipes for call, _ in each.calls]))
+        backend, device, flags = self.backend, self.device, self._flags
+        return [
+            RecipeLaunch(backend, device, each, [next(built) for _ in each.calls], flags)
+            for each in recipes
+        ]
 
     def source(self, kernel: Kernel) -> str:
         functions = dict.fromkeys(call.function for call, _ in self._lowered(kernel).calls)
@@ -103,7 +109,7 @@ class Programs:
         recipe.run(kernel, range(len(kernel.buffers)))
         return recipe
 
-    def _routines(self, calls: Sequence[Call]) -> list[Routine]:
+    def _functions_of(self, calls: Sequence[Call]) -> list[Any]:
         """Those functions that this process has not met are built together."""
         most = self.target.limits.groups
         if any(call.geometry.groups > most for call in calls):
@@ -120,7 +126,7 @@ class Programs:
             self._functions.update((f, built) for f, built in found.items() if built is not None)
         while len(self._functions) > _FUNCTIONS_KEPT:
             self._functions.popitem(last=False)
-        return [Routine(self, call, found[call.function]) for call in calls]
+        return [found[call.function] for call in calls]
 
     def _built(self, functions: dict[str, Function]) -> Sequence[Any]:
         backend, device, (dialect, limits, _) = self.backend, self.device, self.target
@@ -142,42 +148,3 @@ class Programs:
 
 def _named(functions: Sequence[Function]) -> dict[str, Function]:
     return {f"kernel{i}": function for i, function in enumerate(functions)}
-
-
-class _Launch:
-    """Only a kernel with checks or loops waits for the device, to read its own flag."""
-
-    def __init__(self, programs: Programs, recipe: Recipe, routines: list[Routine]) -> None:
-        self._backend, self._device = programs.backend, programs.device
-        self._scratch, self._has_flag = recipe.scratch, recipe.has_flag
-        self._steps = [(routine, arrays) for routine, (_, arrays) in zip(routines, recipe.calls)]
-
-    def __call__(self, buffers: Sequence[Strided]) -> bool:
-        backend, device = self._backend, self._device
-        arrays = [*buffers, *[backend.empty(*array_type, device) for array_type in self._scratch]]
-        if self._has_flag:
-            limit = _iteration_limit()
-            arrays.append(backend.from_numpy(np.array([0, limit], FLAG), device))
-        for routine, numbers in self._steps:
-            routine(*[arrays[number] for number in numbers])
-        if not self._has_flag:
-            return False
-        flag = backend.to_numpy(arrays[-1])[0]
-        if flag & OVER_LIMIT:
-            raise BackendError(
-                f"a loop in a kernel on {backend.name} passed the limit of {limit:,} iterations "
-                "for one element",
-                f"make sure that the loop ends for every element, NaN included, or set "
-                f"{_LIMIT_VARIABLE} higher",
-            )
-        return bool(flag)
-
-
-def _iteration_limit() -> int:
-    text = os.environ.get(_LIMIT_VARIABLE) or str(_DEFAULT_LIMIT)
-    if not text.isdecimal() or not 0 < int(text) <= _HIGHEST_LIMIT:
-        raise ArgumentError(
-            f"{_LIMIT_VARIABLE} is {text!r}",
-            f"set it to a whole number from 1 to {_HIGHEST_LIMIT}, or unset it",
-        )
-    return int(text)

@@ -94,6 +94,13 @@ class Recipe:
         starts = tuple(start + x.offset for start, x in zip(call.starts, operands, strict=True))
         self.calls.append((call._replace(starts=starts), _arrays(operands)))
 
+    def shift(self, offsets: Sequence[int]) -> None:
+        """Makes the calls so far start so many elements into each of the given arrays."""
+        by_number = dict(enumerate(offsets))
+        for i, (call, arrays) in enumerate(self.calls):
+            starts = [start + by_number.get(n, 0) for start, n in zip(call.starts, arrays)]
+            self.calls[i] = call._replace(starts=tuple(starts)), arrays
+
     def dense(self, x: Operand) -> Operand:
         """``x`` in C order, copied if it must be."""
         pairs = zip(x.shape, x.strides, dense_strides(x.shape))
