@@ -37,9 +37,9 @@ def simulated():
 @contextlib.contextmanager
 def registered(backend=BACKEND):
     """The machine, and a backend for it in place of any installed one."""
-    with simulated(), mock.patch.dict(known.registry.all()), mock.patch.dict(known._owners):
+    with simulated(), mock.patch.dict(known.registry.all()), mock.patch.dict(known.known_owners):
         known.registry.backends.pop("cupy", None)
-        known._owners.pop(cupy.ndarray, None)
+        known.known_owners.pop(cupy.ndarray, None)
         known.register_backend(backend)
         yield MACHINE
 

@@ -150,6 +150,7 @@ def test_each_gradient_has_its_own_inputs_device(device):
 
 
 def test_a_device_is_a_name_or_an_arrays_own_device():
+    pytest.importorskip("dualcast_strict")
     strict = pytest.importorskip("array_api_strict")
     x = dc.to_device(X, "strict:1")
     assert dnp.zeros(2, device=x.device).device == x.device != strict.zeros(2).device

@@ -9,9 +9,10 @@ import numpy as np
 
 from dualcast._api.devices import homes
 from dualcast._api.staging import Template, is_traced_argument
+from dualcast._backend.registry import known_owners
 from dualcast._base.trees import DEEPEST, LEAF, Opaque, flatten, too_deep
 from dualcast._base.types import Value
-from dualcast._trace.boundary import HOST_TYPES, PLAIN_DTYPES, Signature
+from dualcast._trace.boundary import HOST_TYPES, PLAIN_DTYPES, Signature, lower
 
 _FLOAT = Signature((), np.dtype(np.float64), True)
 _PLAIN_KEYS = frozenset([int, bool, str, type(None)])
@@ -75,6 +76,9 @@ def describe(trees: Iterable[Any], key: list[Any], values: list[Value], depth: i
             describe(tree.values(), key, values, depth + 1)
         elif kind in _PLAIN_KEYS or kind is Static:
             key.append((kind, tree))
+        elif kind in known_owners:
+            values.append(value := lower(tree))
+            key.append((value.shape, value.dtype, value.place))
         elif isinstance(tree, Opaque) and not hasattr(kind, "to_numpy"):
             key.append(id(tree))
         else:

@@ -103,7 +103,8 @@ class _Registry:
 
 
 registry = _Registry()
-_owners: dict[type, Backend] = {}
+#: The types of array that :func:`owner_of` has found a backend for.
+known_owners: dict[type, Backend] = {}
 _ops: dict[tuple[Backend, Primitive], Callable[..., Value]] = {}
 
 
@@ -180,19 +181,19 @@ def find_place(name: Any) -> Place | None:
 
 def owner_of(kind: type) -> Backend | None:
     """The backend, other than the host's, whose arrays have this type."""
-    if kind not in _owners and not issubclass(kind, (np.ndarray, np.generic)):
+    if kind not in known_owners and not issubclass(kind, (np.ndarray, np.generic)):
         for backend in registry.all().values():
             if issubclass(kind, backend.array_types):
-                _owners[kind] = backend
+                known_owners[kind] = backend
                 break
-    return _owners.get(kind)
+    return known_owners.get(kind)
 
 
 def adopted(array: Value, backend: Backend) -> Resident:
     """A backend's own array as the engine's value. They share memory."""
     own = backend.unwrap(array)
-    index = list(backend.devices()).index(backend.device_of(own))
-    return registry.place(backend, index).box(own)
+    key = backend, list(backend.devices()).index(backend.device_of(own))
+    return (registry.places.get(key) or registry.place(*key)).box(own)
 
 
 def host() -> Backend:

@@ -18,7 +18,7 @@ from dualcast._compiler.copying import copy_kernel
 from dualcast._compiler.hosting import bound_operands
 from dualcast._compiler.program import Compiled, one_node
 from dualcast._interp.stage import trace_closed
-from dualcast._ir.graph import Graph, Node
+from dualcast._ir.graph import Graph
 from dualcast._ir.kernel import Kernel
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ir.routine import Routine
@@ -122,7 +122,7 @@ class KernelPlace(LibraryPlace, KernelBackend):
 
     def derived(self, primitive: Primitive, args: Sequence[Resident], params: Params) -> Value:
         if primitive in views.VIEWS:
-            return self._view(one_node(primitive, [type_of(args[0])], params).nodes[0], args[0])
+            return self._view(primitive, tuple(params.items()), args[0])
         program = self._program(primitive, tuple(map(type_of, args)), tuple(params.items()))
         outs = program and program.attempt(args)
         return self.put(outs[0]) if outs else super().derived(primitive, args, params)
@@ -137,15 +137,13 @@ class KernelPlace(LibraryPlace, KernelBackend):
             graph = _composition(primitive, types, dict(params))
             return None if graph is None else Compiled(graph, self)
 
-    def _view(self, node: Node, array: Resident) -> Resident:
-        (source,), shape = node.inputs, node.outputs[0].shape
+    def _view(self, primitive: Primitive, params: tuple[Any, ...], array: Resident) -> Resident:
+        array, strides = self.addressable(array, None)
+        shape, layout = _viewed(primitive, params, type_of(array), strides)
         if 0 in shape:
             return self.empty(shape, array.dtype, None)
-        array, strides = self.addressable(array, None)
-        dense = views.dense_strides(array.shape)
-        layout = views.viewed(node, views.Layout(source, 0, strides or dense))  # type: ignore[arg-type]
         if layout is None:
-            return self._view(node, self.copy(array))
+            return self._view(primitive, params, self.copy(array))
         own = self.backend.view(array.array, shape, layout.strides, layout.offset)
         if own is None:
             return self._copied(array, shape, layout.strides, layout.offset)
@@ -159,6 +157,17 @@ class KernelPlace(LibraryPlace, KernelBackend):
 
     def _new_copier(self, shape: Shape, dtype: DType, strides: Shape, offset: int) -> Launch:
         return self.compile(copy_kernel(shape, dtype, strides, offset), None)
+
+
+@functools.lru_cache(_OPERATIONS_KEPT)
+def _viewed(
+    primitive: Primitive, params: tuple[Any, ...], source: ArrayType, strides: Shape | None
+) -> tuple[Shape, views.Layout | None]:
+    """A view's shape, and its layout if it has elements and needs no copy."""
+    graph = one_node(primitive, [source], dict(params))
+    shape = graph.outputs[0].shape
+    layout = views.Layout(graph.inputs[0], 0, strides or views.dense_strides(source.shape))
+    return shape, None if 0 in shape else views.viewed(graph.nodes[0], layout)
 
 
 def _unboxing(launch: Launch) -> Launch:

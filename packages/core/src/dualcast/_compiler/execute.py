@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.places import Place
+from dualcast._backend.places import Place, goes_along
 from dualcast._backend.protocol import KernelBackend, Launch, launches_loops, runs_routines
 from dualcast._backend.registry import op_for
 from dualcast._base.types import Shape, Value, type_of
@@ -41,26 +41,35 @@ def _compiled(
     backend: KernelBackend,
     device: Any,
 ) -> list[Node | _Native]:
-    own = backend.backend if isinstance(backend, Place) else backend
-    if isinstance(own, KernelBackend) and runs_routines(own):
-        # On a device, these two may be given values that are on the host, and leave them there.
-        apart = () if own is backend else (scan, copy)
-        parts = joined(inputs, strides, plan, backend.kernel_dtypes, apart)
-        routines = [part for part in parts if isinstance(part, Routine)]
-        launches = iter(_launches(routines, backend, device))
-        return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
+    dtypes = backend.kernel_dtypes
+    if runs_routines(backend):
+        parts = joined(inputs, strides, plan, dtypes)
+        return _built(parts, lambda routines: backend.compile_program(routines, device))
+    place: Any = backend
+    if isinstance(backend, Place) and runs_routines(place.backend):
+        apart = functools.partial(_may_be_on_host, set(inputs))
+        return _built(joined(inputs, strides, plan, dtypes, apart), place.compile_routines)
     groups = [step for step in plan.steps if isinstance(step, Group)]
-    kernels = {group: lower(group, plan, backend.kernel_dtypes) for group in groups}
+    kernels = {group: lower(group, plan, dtypes) for group in groups}
     launches = iter(backend.compile_all([kernel for kernel, _ in kernels.values()], device))
     return [
         s if isinstance(s, Node) else _Native(kernels[s][1], next(launches)) for s in plan.steps
     ]
 
 
-def _launches(routines: Sequence[Routine], backend: Any, device: Any) -> list[Launch]:
-    if isinstance(backend, Place):
-        return backend.compile_routines(routines)  # type: ignore[attr-defined]
-    return backend.compile_program(routines, device)
+def _built(
+    parts: Sequence[Node | Routine], build: Callable[[list[Routine]], list[Launch]]
+) -> list[Node | _Native]:
+    launches = iter(build([part for part in parts if isinstance(part, Routine)]))
+    return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
+
+
+def _may_be_on_host(inputs: set[Var], node: Node) -> bool:
+    """Whether a step of a device's program may be given host values, and must leave them there."""
+    if node.primitive is not copy:
+        return node.primitive is scan
+    (source,) = node.inputs
+    return not isinstance(source, Var) or source in inputs or goes_along(source)
 
 
 class Schedule:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from dualcast._base.lists import split
@@ -17,7 +17,6 @@ from dualcast._compiler.views import VIEWS, Layout, dense, dense_strides
 from dualcast._compiler.vocabulary import blocks, copy, holds
 from dualcast._ir import routine
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ir.primitive import Primitive
 from dualcast._ir.routine import Address, Call, Cursor, Loop, Product, Routine, Steps
 from dualcast._ops.higher import constant, scan
 from dualcast._ops.reductions import matmul
@@ -195,12 +194,12 @@ def joined(
     strides: Sequence[Shape | None],
     plan: Plan,
     dtypes: Collection[DType],
-    apart: Collection[Primitive] = (),
+    apart: Callable[[Node], bool] = lambda node: False,
 ) -> list[Node | Routine]:
     """The plan's steps, with each run of those that need no Python as one routine.
 
     Args:
-        apart: the primitives that are left to Python in any case.
+        apart: whether a node is left to Python in any case.
     """
     places = {v: Layout(v, 0, s) if s else dense(v) for v, s in zip(inputs, strides)}
     builder = _Builder(plan, places, dtypes, private=False)
@@ -221,7 +220,7 @@ def joined(
     ):
         count, known = len(builder.steps), len(builder.places)
         try:
-            if isinstance(step, Node) and step.primitive in apart:
+            if isinstance(step, Node) and apart(step):
                 raise NotNativeError
             builder.add(step)
         except NotNativeError:

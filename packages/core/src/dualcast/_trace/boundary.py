@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend.places import Resident
-from dualcast._backend.registry import adopted, owner_of
+from dualcast._backend.registry import adopted, known_owners, owner_of
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_inexact
 from dualcast._trace.handles import ArrayLike, Traced, device_array, handle
@@ -68,6 +68,8 @@ def lower(x: Any) -> Value:
         return np.float64(x)
     if type(x) is int and -(1 << 63) <= x < 1 << 63:
         return np.int64(x)
+    if type(x) in known_owners:
+        return _from_device(adopted(x, known_owners[type(x)]))
     if isinstance(x, ArrayLike):
         return lower(x.value)
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
