@@ -94,6 +94,26 @@ def test_a_scan_is_one_launch_of_one_kernel_whatever_its_length(geometry, rows, 
     assert len(seen) == 6
 
 
+@pytest.mark.parametrize(
+    ("rows", "depth", "columns", "units"), [(3, 70, 21, 64), (7, 37, 300, 1), (6, 50, 9, 3)]
+)
+def test_products_in_a_gpus_loop(rows, depth, columns, units, launches):
+    """Work-items share long sums, and weights in column order are turned first."""
+
+    def f(scan, w, xs):
+        step = lambda h, x: ((h + (x + h[:, :1]) @ w.T) % 7 + 1, h)
+        return scan(step, xs[0] @ w.T, xs, reverse=False)[0]
+
+    rng = np.random.default_rng(0)
+    args = [rng.integers(4, size=s).astype("f") for s in ((columns, depth), (3, rows, depth))]
+    backend = opencl("gpu", compute_units=units)
+    seen = launches(backend)
+    found = dc.jit(lambda *xs: f(dc.scan, *xs))(*dc.to_device(args, backend.name))
+    np.testing.assert_array_equal(dc.to_numpy(found), f(plain_scan, *args), strict=True)
+    assert len(seen) == 3
+    assert "turned" in backend.sources[-1]
+
+
 def test_the_launches_of_a_gradient_do_not_grow_with_the_length(launches):
     backend, counts = opencl(), []
     seen = launches(backend)

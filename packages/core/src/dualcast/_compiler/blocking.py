@@ -57,8 +57,11 @@ def with_scans_in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) 
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
-def scan_in_blocks(node: Node, count: int) -> list[Node]:
-    """A native scan in about so many blocks, or more for the cache's sake, if it can be cut."""
+def scan_in_blocks(node: Node, count: int, workers: int = 1) -> list[Node]:
+    """A native scan in about so many blocks, or more for the cache's sake, if it can be cut.
+
+    Blocks with a product get fewer rows than usual where most ``workers`` would else be idle.
+    """
     families = Families([node])
     ((_, threads),) = families.threads
     outputs = set(node.outputs)
@@ -75,7 +78,8 @@ def scan_in_blocks(node: Node, count: int) -> list[Node]:
         touched = sum(type_of(a).size * a.dtype.itemsize for a in (*body.inputs, *body.outputs))
         count = max(count, -(-touched // _CACHED_BYTES))
     is_last = any(i == len(v.shape) - 1 for v, i in thread.axes if v in outputs)
-    unit = _VECTOR if is_last else _FEWEST_ROWS if matmul in body.primitives else 1
+    rows = min(_FEWEST_ROWS, -(-_FEWEST_ROWS * length // workers))
+    unit = _VECTOR if is_last else rows if matmul in body.primitives else 1
     size = -(-length // (max(count, 1) * unit)) * unit
     family = families.of(thread.axes[0])
     if size >= length or families.cuts(*families.threads[0])[family] is None:

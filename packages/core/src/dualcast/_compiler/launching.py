@@ -72,8 +72,8 @@ class DeviceScan:
     def _new_loop(self, strides: Sequence[Shape | None]) -> _Loop | None:
         node, place = self._node, self._place
         worth = _WORTH_A_BLOCK * node.params["length"]
-        count = min(place.workers(None), work_of(node) // worth)
-        loop, *views = scan_in_blocks(node, count)
+        workers = place.workers(None)
+        loop, *views = scan_in_blocks(node, min(workers, work_of(node) // worth), workers)
         whole = self._routine(loop, strides)
         if whole and (launch := place.compile_loop(whole, None)):
             return _Loop(whole.arguments, launch, loop.outputs, views)

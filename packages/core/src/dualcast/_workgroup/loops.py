@@ -12,13 +12,14 @@ import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from typing import Any
 
-from dualcast._base.types import INDEX, DType
+from dualcast._base.types import INDEX, ArrayType, DType
 from dualcast._compiler.views import dense_strides
 from dualcast._ir import routine
 from dualcast._ir.graph import Var
-from dualcast._ir.routine import Loop, Product, Routine, Steps
-from dualcast._workgroup.library.products import matmul
+from dualcast._ir.routine import Address, Loop, Product, Routine, Steps
+from dualcast._workgroup.library.products import OWN_ROWS, matmul
 from dualcast._workgroup.recipes import FLAG, Operand, Recipe
 from dualcast._workgroup.writer import Call, Target, Writer, ceil_div, stored_type
 
@@ -59,9 +60,12 @@ def _pays(loop: Loop, target: Target) -> bool:
         if isinstance(step, Product):
             work = math.prod(step.shape) * step.depth
             gain = 1 if target.is_cpu else _WHOLE_PRODUCT_GAIN
+            # With fewer rows than these, it takes as long to read the other operand.
+            alone = work * max(OWN_ROWS / step.shape[-2], 1)
         else:
-            work, gain = math.prod(step.kernel.rows) * step.kernel.length * step.kernel.cost, 1
-        together += times * work * ceil_div(loop.trips, units)
+            alone = work = math.prod(step.kernel.rows) * step.kernel.length * step.kernel.cost
+            gain = 1
+        together += times * alone * ceil_div(loop.trips, units)
         apart += times * (_WORTH_A_LAUNCH + work * loop.trips / (units * gain))
     return together <= apart
 
@@ -87,15 +91,19 @@ class _LoopKernel:
             for i, var in enumerate(arguments)
         }
         w.array("table", INDEX)
+        #: The recipe's numbers for the kernel's arrays so far.
+        self._arrays: list[Any] = [*range(len(arguments) + 1)]
+        self._arguments = {var: number for number, var in enumerate(arguments)}
+        self._copies: dict[Operand, Var] = {}
         #: The elements of a group's temporaries, and of the local arrays that its functions share.
         self._scratch: Counter[DType] = Counter()
         self._locals: Counter[tuple[str, DType]] = Counter()
         self._trip(loop, w.let("block", w.group_id, "i64"))
-        arrays = [*range(len(arguments) + 1), *self._declared(loop.trips)]
+        arrays = [*self._arrays, *self._declared(loop.trips)]
         self.recipe.calls.append((w.finish(loop.trips), arrays))
 
     def fits(self) -> bool:
-        ((_, arrays),), limits = self.recipe.calls, self.w.target.limits
+        (_, arrays), limits = self.recipe.calls[-1], self.w.target.limits
         local = sum(size * dtype.itemsize for (_, dtype), size in self._locals.items())
         return 8 * (len(arrays) + 1) <= limits.argument_bytes and local <= limits.local_bytes
 
@@ -155,6 +163,8 @@ class _LoopKernel:
             self._steps(loop.last)
 
     def _leaf(self, step: routine.Call | Product) -> None:
+        if isinstance(step, Product) and self._is_worth_turning(step):
+            step = self._turned(step)
         places = routine.addresses(step)
         recipe = recipe_of(step, _one_group(self.w.target))
         pointers = [(self._pointer(at.array), at.offset) for at in places]
@@ -163,6 +173,23 @@ class _LoopKernel:
         self.recipe.has_flag |= recipe.has_flag
         for call, arrays in recipe.calls:
             self._call(call, [pointers[number] for number in arrays])
+
+    def _is_worth_turning(self, step: Product) -> bool:
+        """Whether a GPU's neighbouring work-items would read weights that lie far apart."""
+        *batch, down, along = map(abs, step.b_strides)
+        is_fixed = step.b.array in self._arguments and step.b.array not in self._written
+        return not self.w.target.is_cpu and is_fixed and not any(batch) and 0 < down < along
+
+    def _turned(self, step: Product) -> Product:
+        """The product by a copy of ``b`` in C order, which is made before the loop."""
+        (array, offset), shape = step.b, (step.depth, step.shape[-1])
+        b = Operand(self._arguments[array], shape, array.dtype, step.b_strides[-2:], offset)
+        if b not in self._copies:
+            var = self._copies[b] = Var(ArrayType(shape, b.dtype))
+            self._pointers[var] = self.w.array(f"turned{len(self._copies)}", b.dtype)
+            self._arrays.append(self.recipe.dense(b).array)
+        strides = (*step.b_strides[:-2], *dense_strides(shape))
+        return step._replace(b=Address(self._copies[b]), b_strides=strides)
 
     def _call(self, call: Call, pointers: Sequence[tuple[str, int]]) -> None:
         """The group takes the call's tiles one after another."""

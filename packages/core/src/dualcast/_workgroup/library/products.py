@@ -23,9 +23,11 @@ _GROUPS_PER_UNIT = 2
 _GPU_DEPTH, _CPU_DEPTH = 16, 256
 _CPU_TILE_HEIGHT = 192
 #: The rows whose sums a GPU's work-item keeps, in a loop's product.
-_OWN_ROWS = 4
+OWN_ROWS = 4
+#: There, the reads of ``b`` for which it waits together. Their latency sets a step's time.
+_READS_AT_ONCE = 16
 #: Beyond this depth, it is better that work-items share a sum.
-_LONGEST_LOOP_SUM = 1024
+_LONGEST_LOOP_SUM = 4096
 
 
 def matmul(recipe: Recipe, out: Operand, a: Operand, b: Operand) -> None:
@@ -176,23 +178,56 @@ def _copy_slab(p: _Product, name: str, extent: int, depth: int) -> None:
 def _in_registers(p: _Product) -> None:
     """For the few rows of a loop's block, which would leave a slab mostly empty.
 
-    Each work-item takes a column of some rows at a time, and none waits for another.
+    A work-item takes a piece at a time: one column of a few rows. If there are too few pieces to
+    go round, several work-items share the sums of each.
     """
-    w = p.w
+    w, own = p.w, min(power_of_two(p.rows), OWN_ROWS)
+    pieces = ceil_div(p.rows, own) * p.columns
+    shares = min(w.group_size // pieces, p.depth // _READS_AT_ONCE)
     p.begin(p.rows, power_of_two(p.columns))
-    w.let("pieces", f"(rows + {_OWN_ROWS - 1}) / {_OWN_ROWS} * columns")
-    with w.loop("piece", w.local_id, "pieces", w.group_size):
-        w.let("first", f"piece / columns * {_OWN_ROWS}")
-        w.let("column", "piece % columns")
-        w.line(f"{p.kind} sums[{_OWN_ROWS}] = {{0}};", "#pragma unroll 4")
-        with w.loop("k", "start", "stop"):
-            w.let("factor", p.element("b", "k", "column"), p.kind)
-            with w.unrolled("i", _OWN_ROWS):
-                a = p.element("a", w.let("row", w.least("first + i", "rows - 1")), "k")
-                w.line(f"sums[i] = {apply(w, 'fma', p.dtype, a, 'factor', 'sums[i]')};")
-        with w.unrolled("i", _OWN_ROWS):
-            w.line("if (first + i < rows) out[(first + i) * columns + column] = sums[i];")
+    w.number("pieces", pieces)
+    if shares > 1:
+        _shared_sums(p, own, shares)
+    else:
+        with w.loop("piece", w.local_id, "pieces", w.group_size):
+            _piece_sums(p, own, "start", "stop")
+            _store_piece(p, own)
     p.end()
+
+
+def _shared_sums(p: _Product, own: int, shares: int) -> None:
+    w = p.w
+    shared = w.local_array("shared_sums", p.dtype, own * w.group_size)
+    length = w.number("share_length", ceil_div(p.depth, shares))
+    w.let("item", w.local_id)
+    w.let("piece", "item % pieces")
+    w.let("from", f"start + item / pieces * {length}")
+    w.let("to", w.least(f"from + {length}", "stop"))
+    _piece_sums(p, own, "from", "to")
+    with w.unrolled("i", own):
+        w.line(f"{shared}[i * {w.group_size} + item] = sums[i];")
+    w.barrier()
+    with w.when("item < pieces"):
+        with w.loop("share", 1, w.number("shares", shares)), w.unrolled("i", own):
+            w.line(f"sums[i] += {shared}[i * {w.group_size} + share * pieces + piece];")
+        _store_piece(p, own)
+
+
+def _piece_sums(p: _Product, own: int, start: str, stop: str) -> None:
+    w = p.w
+    w.let("first", f"piece / columns * {own}")
+    w.let("column", "piece % columns")
+    w.line(f"{p.kind} sums[{own}] = {{0}};", f"#pragma unroll {_READS_AT_ONCE}")
+    with w.loop("k", start, stop):
+        w.let("factor", p.element("b", "k", "column"), p.kind)
+        with w.unrolled("i", own):
+            a = p.element("a", w.let("row", w.least("first + i", "rows - 1")), "k")
+            w.line(f"sums[i] = {apply(w, 'fma', p.dtype, a, 'factor', 'sums[i]')};")
+
+
+def _store_piece(p: _Product, own: int) -> None:
+    with p.w.unrolled("i", own):
+        p.w.line("if (first + i < rows) out[(first + i) * columns + column] = sums[i];")
 
 
 def _in_vectors(p: _Product) -> None:
