@@ -49,21 +49,31 @@ class HostFunction:
     def __call__(self, args: Sequence[Any], shapes: Sequence[Shape]) -> list[np.ndarray[Any, Any]]:
         results = self.function(*[np.array(arg)[()] for arg in args])
         results = results if isinstance(results, (tuple, list)) else [results]
-        if any(np.iscomplexobj(x) and dtype.kind != "c" for x, dtype in zip(results, self.dtypes)):
+        if (found := [np.shape(result) for result in results]) != list(shapes):
+            raise ShapeError(
+                f"{self.name} gave results of shapes {found}, not {list(shapes)}",
+                "the shapes of its results may depend only on the shapes of its arguments",
+                self.where,
+            )
+        return [*map(self._converted, results, self.dtypes)]
+
+    def _converted(self, result: Any, dtype: DType) -> np.ndarray[Any, Any]:
+        if np.iscomplexobj(result) and dtype.kind != "c":
             raise DTypeError(
                 f"{self.name} cannot be traced, and gave a complex result for real arguments",
                 "pass it a complex argument: x + 0j",
                 self.where,
             )
-        outs = [np.array(result, dtype) for result, dtype in zip(results, self.dtypes)]
-        if [out.shape for out in outs] != list(shapes):
-            raise ShapeError(
-                f"{self.name} gave results of shapes {[out.shape for out in outs]}, "
-                f"not {list(shapes)}",
-                "the shapes of its results may depend only on the shapes of its arguments",
+        with np.errstate(invalid="ignore"):
+            out = np.asarray(result).astype(dtype)
+        if dtype.kind in "biu" and not np.array_equal(out, result):
+            raise DTypeError(
+                f"{self.name} cannot be traced, and gave a result of {np.asarray(result).dtype} "
+                f"where it had given {dtype} before",
+                "return one dtype on every path, such as 0.0 in place of 0",
                 self.where,
             )
-        return outs
+        return out
 
 
 def call_host(function: HostFunction, args: Sequence[Value]) -> list[Value]:
