@@ -12,7 +12,7 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
-from compiler.graphs import Maker, Spy, assert_same, graph_of, in_some_layout, random_case
+from compiler.graphs import Maker, Spy, assert_same, graph_of, in_some_layout, random_case, run
 from dualcast._compiler import direct, merging, unfolding
 from dualcast._compiler.program import compile_graph
 from dualcast._ops import structure as st
@@ -150,6 +150,27 @@ def test_a_product_that_is_only_summed_is_never_made(axes, sign, shapes):
     args, spy = [whole_numbers(random.Random(0), shape) for shape in shapes], Spy()
     assert_same(function, *args, backend=spy, zeros_too=True)
     assert all(1 in product.shape[-2:] for product in spy.steps(routine.Product))
+
+
+@pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
+def test_summing_first_hides_no_infinity_or_nan_and_spreads_none(axes):
+    function = lambda a, b: [st.sum_(matmul(a, b), axes=axes)]
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        a, b = (rng.integers(-2, 3, shape).astype(float) for shape in [(4, 3), (3, 5)])
+        for x in [[a], [b], [a, b]][rng.integers(3)]:
+            x.flat[rng.integers(x.size)] = rng.choice([np.inf, -np.inf, np.nan])
+        with np.errstate(invalid="ignore"):
+            expected = (a[:, :, None] * b).sum(1).sum(axes)
+        (found,), is_nan = run(function, a, b), np.isnan(expected)
+        np.testing.assert_array_equal(np.isfinite(found), np.isfinite(expected))
+        np.testing.assert_array_equal(np.where(is_nan, np.nan, found), expected)
+
+
+def test_a_float16_operand_is_not_summed_past_its_range():
+    a, b = np.full((1000, 2), 100, np.float16), np.full((2, 1), 2**-10, np.float16)
+    found = dc.jit(lambda a, b: np.sum(a @ b))(a, b)
+    np.testing.assert_allclose(found, 2000 * 100 * 2**-10, rtol=1e-3)
 
 
 def test_the_thread_count_changes_no_bit(monkeypatch):

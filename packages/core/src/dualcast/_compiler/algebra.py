@@ -1,39 +1,27 @@
-"""Local simplifications. All are exact, bit for bit, except that small powers become products.
+"""Simplifications of elementwise work. All are exact, except that small powers become products.
 
-A rule gives a simpler value, or None. It builds that value by binding primitives, which are
-simplified in turn. The result may be smaller than the original, and is then broadcast.
+A result may be smaller than the original, and is then broadcast.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from dualcast._base.types import ArrayType, Value, type_of
-from dualcast._compiler.views import disjoint
+from dualcast._base.types import ArrayType, Value
+from dualcast._compiler.rearranging import Rearranging
+from dualcast._compiler.rules import DEPTH, Rules, Source
 from dualcast._compiler.vocabulary import fail_if, is_literal, lanewise, times
+from dualcast._compiler.zeros import gives_computed
 from dualcast._interp.stage import StageValue, trace_closed
 from dualcast._ir.graph import Var
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Params
 from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
 from dualcast._ops.chain import Scalar, add, scale, select
-from dualcast._ops.reductions import max_, min_
 from dualcast._trace.levels import staging
 
-#: How far a rule looks into nested selects or updates. It keeps the pass linear and shallow.
-_DEPTH = 8
 _LARGEST_PRODUCT = 8
-
-
-class Source(NamedTuple):
-    """The operation that made a value."""
-
-    primitive: Primitive
-    args: list[Value]
-    params: Params
 
 
 def _same(a: Value, b: Value) -> bool:
@@ -50,19 +38,18 @@ def _is_whole_power_of_two(x: Value) -> bool:
     return isinstance(x, np.integer) and int(x) > 0 and int(x).bit_count() == 1
 
 
-class Algebra:
-    """The rules. ``source`` tells what made a value, and only kernels may hold ``times``."""
+class Algebra(Rules):
+    """A primitive's rule is the method of its name. Only kernels may hold ``times``."""
 
-    def __init__(self, source: Callable[[Value], Source | None], in_kernel: bool) -> None:
-        self._source, self._in_kernel, self._depth = source, in_kernel, 0
+    def __init__(
+        self, source: Callable[[Value], Source | None], rearranging: Rearranging, in_kernel: bool
+    ) -> None:
+        super().__init__(source)
+        self._rearranging, self._in_kernel = rearranging, in_kernel
         #: The inputs that are known never to be selection zeros.
         self.computed: set[Var] = set()
 
-    def _operands(self, value: Value, primitive: Primitive) -> list[Value] | None:
-        source = self._source(value)
-        return source.args if source and source.primitive is primitive else None
-
-    def elementwise(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
+    def simpler(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
         if row.name in ("convert", "bitcast"):
             return self._convert(row, args[0], params)
         rule = getattr(self, f"_{row.name}", None)
@@ -77,7 +64,7 @@ class Algebra:
         inner = self._operands(x, row) if row.name == "bitcast" else None
         return row(inner[0], **params) if inner else None
 
-    def _picks_literal(self, x: Value, depth: int = _DEPTH // 2) -> bool:
+    def _picks_literal(self, x: Value, depth: int = DEPTH // 2) -> bool:
         branches = self._operands(x, select) if depth else None
         if branches is None:
             return isinstance(x, np.generic)
@@ -148,10 +135,10 @@ class Algebra:
         if a.dtype.kind != "f":
             return None
         left, right = self._operands(a, select), self._operands(b, select)
-        if left and is_literal(b, 0.0) and self._is_settled_by_literals(a, _DEPTH // 2):
+        if left and is_literal(b, 0.0) and self._is_settled_by_literals(a, DEPTH // 2):
             return self._in_branches(left[0], add, (left[1], b), (left[2], b))
         for x, other in ((a, b), (b, a)):
-            if (merged := self._add_padded(x, other)) is not None:
+            if (merged := self._rearranging.padded_sum(x, other)) is not None:
                 return merged
         if not (left and right and _same(left[0], right[0])):
             return self._shorter_sum(a, b) if self._in_kernel else None
@@ -169,34 +156,10 @@ class Algebra:
             for side in branches[1:]
         )
 
-    def _add_padded(self, padded: Value, total: Value) -> Value | None:
-        """The cotangents of disjoint slices add up by being written side by side."""
-        source = self._source(padded)
-        if not source or source.primitive is not st.update or padded.shape != total.shape:
-            return None
-        key = source.params["key"]
-        if self._is_unselected(source.args[0]) and self._is_unselected(self._under(total, key)):
-            return st.update(total, source.args[1], key=key)
-        return None
-
-    def _is_unselected(self, x: Value) -> bool:
-        return _additive_identity((self._operands(x, st.broadcast) or [x])[0])
-
-    def _under(self, x: Value, key: st.Key) -> Value:
-        """An array that equals ``x`` at ``key``: ``x`` before its latest updates elsewhere."""
-        for _ in range(4 * _DEPTH):
-            source = self._source(x)
-            if not source or source.primitive is not st.update:
-                break
-            if not disjoint(key, source.params["key"]):
-                break
-            x = source.args[0]
-        return x
-
     def _in_branches(
         self, condition: Value, row: Scalar, if_true: Sequence[Value], if_false: Sequence[Value]
     ) -> Value | None:
-        if self._depth == _DEPTH:
+        if self._depth == DEPTH:
             return None
         self._depth += 1
         branches = row(*if_true), row(*if_false)
@@ -208,20 +171,17 @@ class Algebra:
         terms = self._operands(x, add)
         if terms and is_literal(terms[1], 0.0):
             return terms[0]
-        return x if self._is_computed(x, _DEPTH // 2) else None
+        return x if self._is_computed(x, DEPTH // 2) else None
 
     def _is_computed(self, x: Value, depth: int) -> bool:
         if isinstance(x, np.generic):
             return not _additive_identity(x)
         if x.var in self.computed:
             return True
-        if depth and (terms := self._operands(x, s.subtract)):
-            return self._is_computed(terms[0], depth - 1)
-        if depth and (terms := self._operands(x, add)):  # only -0.0 + -0.0 is -0.0
-            return any(self._is_computed(term, depth - 1) for term in terms[::-1])
-        if depth and (branches := self._operands(x, select)):
-            return all(self._is_computed(side, depth - 1) for side in branches[1:])
-        return False
+        source = self._source(x) if depth else None
+        return source is not None and gives_computed(
+            source.primitive, source.args, lambda operand: self._is_computed(operand, depth - 1)
+        )
 
     def _scale(self, a: Value, b: Value) -> Value | None:
         pairs = (a, b), (b, a)
@@ -276,64 +236,6 @@ class Algebra:
             return _product(1 / x, -int(exponent))
         small = exponent.is_integer() and 0 <= exponent <= _LARGEST_PRODUCT
         return _product(x, int(exponent)) if small else None
-
-    def structure(
-        self, primitive: Primitive, args: Sequence[Value], params: Params, result: ArrayType
-    ) -> Value | None:
-        """The rules for everything that is not elementwise. They keep the shape."""
-        if primitive is st.broadcast:
-            inner = self._operands(args[0], st.broadcast)
-            if args[0].shape == result.shape:
-                return args[0]
-            return st.broadcast(inner[0], **params) if inner else None
-        reads_nothing = primitive in (st.sum_, st.gather) and 0 in args[0].shape
-        if reads_nothing or 0 in result.shape:
-            return st.broadcast_to(result.dtype.type(0), result.shape)
-        if primitive in (st.sum_, max_, min_):
-            unchanged = type_of(args[0]).size == result.size
-            return st.reshape_to(args[0], result.shape) if unchanged else None
-        if primitive is st.update and args[1].shape == result.shape and _in_order(params["key"]):
-            return args[1]
-        if primitive in (st.reshape, st.transpose, st.slice_, st.windows):
-            return self._view(primitive, args[0], params, result)
-        return None
-
-    def _view(
-        self, primitive: Primitive, x: Value, params: Params, result: ArrayType
-    ) -> Value | None:
-        core = (self._operands(x, st.broadcast) or [x])[0]
-        if not core.shape:
-            return st.broadcast_to(core, result.shape)
-        source = self._source(x)
-        repeated = source.args[0] if source and source.primitive is primitive else None
-        if primitive is st.reshape:
-            if repeated is not None:
-                return st.reshape_to(repeated, result.shape)
-            return x if x.shape == result.shape else None
-        if primitive is st.transpose:
-            if source and repeated is not None:
-                axes = tuple(source.params["axes"][axis] for axis in params["axes"])
-                return st.transpose(repeated, axes=axes)
-            return x if params["axes"] == tuple(range(len(x.shape))) else None
-        return self._sliced(x, params["key"]) if primitive is st.slice_ else None
-
-    def _sliced(self, x: Value, key: st.Key) -> Value | None:
-        if st.key_shape(key) == x.shape and _in_order(key):
-            return x
-        under = self._under(x, key)
-        source = self._source(under)
-        if source and source.primitive is st.update and source.params["key"] == key:
-            return source.args[1]
-        if under is x or self._depth == _DEPTH:
-            return None
-        self._depth += 1
-        part = st.slice_(under, key=key)
-        self._depth -= 1
-        return part
-
-
-def _in_order(key: st.Key) -> bool:
-    return all(isinstance(item, range) and item.step > 0 for item in key)
 
 
 def _product(x: Value, count: int) -> Value:

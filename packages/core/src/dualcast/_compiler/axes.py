@@ -13,6 +13,7 @@ from dualcast._base.types import ArrayType
 from dualcast._compiler.stepping import groups
 from dualcast._compiler.views import runs_of_axes
 from dualcast._compiler.vocabulary import fail_if, lanewise, table_flags
+from dualcast._compiler.wiring import variables
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import scan
@@ -125,9 +126,9 @@ def threads_of(node: Node, scaled: bool = False) -> list[Thread]:
     return []
 
 
-def axes_of(node: Node) -> list[Axis]:
-    variables = [atom for atom in (*node.inputs, *node.outputs) if isinstance(atom, Var)]
-    return [(var, axis) for var in variables for axis, n in enumerate(var.shape) if n > 1]
+def _axes_of(node: Node) -> list[Axis]:
+    arrays = variables([*node.inputs, *node.outputs])
+    return [(var, axis) for var in arrays for axis, n in enumerate(var.shape) if n > 1]
 
 
 class Families:
@@ -165,7 +166,7 @@ class Families:
             family = self.of(thread.axes[0])
             found[family] = None if family in found else thread
         threaded = {axis for thread in threads for axis in thread.axes}
-        found.update({self.of(axis): None for axis in axes_of(node) if axis not in threaded})
+        found.update({self.of(axis): None for axis in _axes_of(node) if axis not in threaded})
         return found
 
     def length(self, family: Axis) -> int:

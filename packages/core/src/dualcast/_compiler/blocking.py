@@ -8,10 +8,11 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Sequence
 
-from dualcast._base.types import ArrayType, DType, type_of
+from dualcast._base.types import ArrayType, DType
 from dualcast._compiler.axes import REDUCTIONS, Axis, Families, shortened
 from dualcast._compiler.views import VIEWS
 from dualcast._compiler.vocabulary import blocks, cost_of, fail_if, holds, is_elementwise
+from dualcast._compiler.wiring import bytes_of, makers_of, variables
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.higher import scan
 from dualcast._ops.reductions import matmul
@@ -75,7 +76,7 @@ def scan_in_blocks(node: Node, count: int, workers: int = 1) -> list[Node]:
     var, axis = thread.axes[0]
     length, body = var.shape[axis], node.params["body"]
     if matmul not in body.primitives:
-        touched = sum(type_of(a).size * a.dtype.itemsize for a in (*body.inputs, *body.outputs))
+        touched = bytes_of([*body.inputs, *body.outputs])
         count = max(count, -(-touched // _CACHED_BYTES))
     is_last = any(i == len(v.shape) - 1 for v, i in thread.axes if v in outputs)
     rows = min(_FEWEST_ROWS, -(-_FEWEST_ROWS * length // workers))
@@ -91,8 +92,8 @@ def blocked(
     nodes: Sequence[Node], outputs: Sequence[Var], families: Families, family: Axis, size: int
 ) -> list[Node]:
     """The nodes that give these outputs of a region, by blocks of ``size`` along a family."""
-    makers = {var: node for node in nodes for var in node.outputs}
-    read = [atom for node in nodes for atom in node.inputs if isinstance(atom, Var)]
+    makers = makers_of(nodes)
+    read = variables(atom for node in nodes for atom in node.inputs)
     inputs = [var for var in dict.fromkeys(read) if var not in makers]
     region, length = Graph(inputs, nodes, outputs), families.length(family)
     count = -(-length // size)

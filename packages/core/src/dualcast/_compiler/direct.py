@@ -12,8 +12,9 @@ import itertools
 import math
 
 from dualcast._base.types import Value
-from dualcast._compiler.operands import Makers, Operand, has_windows, makers_of, nodes_for
+from dualcast._compiler.operands import Operand, has_windows, nodes_for
 from dualcast._compiler.views import strides_of
+from dualcast._compiler.wiring import Makers, makers_of
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.chain import add
 from dualcast._ops.reductions import matmul
@@ -29,7 +30,7 @@ _SHORTEST_RUN = 12
 def with_direct_products(graph: Graph) -> Graph:
     if matmul not in graph.primitives:
         return graph
-    makers, nodes = makers_of(graph), []
+    makers, nodes = makers_of(graph.nodes), []
     for node in graph.nodes:
         if node.primitive is not matmul or node.outputs[0].dtype.char not in "fd":
             nodes.append(node)

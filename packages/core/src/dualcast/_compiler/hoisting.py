@@ -11,17 +11,15 @@ from typing import NamedTuple
 import numpy as np
 
 from dualcast._base.lists import pick, split
-from dualcast._base.types import Value, type_of
+from dualcast._base.types import Value
 from dualcast._compiler.vocabulary import fail_if, lanewise
+from dualcast._compiler.wiring import bytes_of, variables
 from dualcast._interp.batch import BatchLevel
 from dualcast._interp.interpreter import replay
-from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
+from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ops.higher import constant
 from dualcast._ops.reductions import matmul
-from dualcast._ops.structure import (
-    broadcast,
-    iota,
-)
+from dualcast._ops.structure import broadcast, iota
 
 #: Moving work out of a scan takes at most this many times the memory of its own rows.
 MOST_GROWTH = 8
@@ -48,10 +46,6 @@ class Scan(NamedTuple):
 
 #: Stages a scan as it is, and gives its last carries and its ys.
 Run = Callable[[Scan], list[Value]]
-
-
-def variables(atoms: Sequence[Atom]) -> list[Var]:
-    return [atom for atom in atoms if isinstance(atom, Var)]
 
 
 def _may_move(node: Node) -> bool:
@@ -122,7 +116,3 @@ def with_products_hoisted(scan: Scan) -> Scan:
         stacks = [level.lanes(out) for out in replay(before, [*scan.invariants, *lanes])]
     body = Graph([*fixed, *carried, *rows, *needed], nodes, body.outputs)
     return scan._replace(body=body, xs=[*scan.xs, *stacks])
-
-
-def bytes_of(atoms: Sequence[Atom]) -> int:
-    return sum(type_of(atom).size * atom.dtype.itemsize for atom in atoms)

@@ -13,6 +13,7 @@ from dualcast._backend.places import goes_along, grows, mixed_devices
 from dualcast._backend.registry import HOST
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.vocabulary import assemble, fail_if, lanewise, times
+from dualcast._compiler.wiring import variables
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Primitive
 from dualcast._ops.structure import gather, scatter
@@ -37,9 +38,9 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
     homes: dict[Var, str | None] = {}
 
     def names(atoms: Sequence[Atom]) -> set[str]:
-        variables = [atom for atom in atoms if isinstance(atom, Var)]
-        homes.update({var: home_of(given(var)) for var in variables if var not in homes})
-        return {name for var in variables if (name := homes[var])}
+        read = variables(atoms)
+        homes.update({var: home_of(given(var)) for var in read if var not in homes})
+        return {name for var in read if (name := homes[var])}
 
     for node in nodes:
         if len(met := names(bound_operands(node.primitive, node.inputs))) > 1:
@@ -63,8 +64,7 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
     hosted = {var for var, flag in zip(graph.inputs, on_host) if flag}
     first, rest = [], []
     for node in graph.nodes:
-        variables = [atom for atom in node.inputs if isinstance(atom, Var)]
-        if can_stay(node) and hosted.issuperset(variables):
+        if can_stay(node) and hosted.issuperset(variables(node.inputs)):
             first.append(node)
             hosted.update(node.outputs)
             continue

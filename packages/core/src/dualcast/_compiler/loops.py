@@ -9,6 +9,7 @@ import numpy as np
 from dualcast._base.lists import pick
 from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.vocabulary import FUNCTION_COST, cost_of, is_scalar_code, lanewise
+from dualcast._compiler.wiring import variables
 from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params
 from dualcast._ops.higher import scan
@@ -58,7 +59,7 @@ def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
     ahead, work = _next_values(body)
     others = [node for node in body.nodes if not node.outputs or node.outputs[0] not in work]
     read = [*body.outputs, *(atom for node in others for atom in node.inputs)]
-    needed = {atom for atom in read if isinstance(atom, Var)}
+    needed = set(variables(read))
     carried = [var for var in work if var in needed and work[var] >= FUNCTION_COST]
     if not carried:
         return None
@@ -80,18 +81,18 @@ def _next_values(body: Graph) -> tuple[dict[Var, Atom], dict[Var, int]]:
     known = {key(node, node.inputs): node.outputs[0] for node in pure}
     work: dict[Var, int] = {}
     for node in pure:
-        variables = [atom for atom in node.inputs if isinstance(atom, Var)]
-        if all(var in ahead for var in variables):
+        read = variables(node.inputs)
+        if all(var in ahead for var in read):
             inputs = [ahead[atom] if isinstance(atom, Var) else atom for atom in node.inputs]
             if (twin := known.get(key(node, inputs))) is not None:
-                total = cost_of(node) + sum(work.get(var, 0) for var in variables)
+                total = cost_of(node) + sum(work.get(var, 0) for var in read)
                 ahead[node.outputs[0]], work[node.outputs[0]] = twin, min(total, FUNCTION_COST)
     return ahead, work
 
 
 def trimmed(graph: Graph) -> Graph:
     """The graph without the nodes, and the loops' operands, that nothing needs."""
-    needed = {atom for atom in graph.outputs if isinstance(atom, Var)}
+    needed = set(variables(graph.outputs))
     kept = []
     for node in reversed(graph.nodes):
         if needed.isdisjoint(node.outputs) and not node.effect:
@@ -101,7 +102,7 @@ def trimmed(graph: Graph) -> Graph:
         elif node.primitive is scan:
             node = _trimmed_scan(node, [var in needed for var in node.outputs])
         kept.append(node)
-        needed.update(atom for atom in node.inputs if isinstance(atom, Var))
+        needed.update(variables(node.inputs))
     return Graph(graph.inputs, kept[::-1], graph.outputs)
 
 

@@ -61,8 +61,7 @@ def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, 
 
     writes = [write for write in writes if write.buffer is not None]
     places = dict(zip(graph.inputs, elements.places))
-    read = {a for node in graph.nodes for a in node.inputs if isinstance(a, Var)}
-    read.update(atom for atom in graph.outputs if isinstance(atom, Var))
+    read = graph.uses()
     places = {var: place for var, place in places.items() if var in read}
     reads = [place.at for place in places.values()]
     shape, rearranged = arranged(group.shape, reads, [write.at for write in writes])

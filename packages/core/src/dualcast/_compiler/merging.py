@@ -10,8 +10,8 @@ import math
 from collections.abc import Sequence
 
 from dualcast._base.types import Shape, Value
-from dualcast._compiler.hoisting import variables
-from dualcast._compiler.operands import Makers, Operand, has_windows, makers_of, nodes_for
+from dualcast._compiler.operands import Operand, has_windows, nodes_for
+from dualcast._compiler.wiring import Makers, makers_of
 from dualcast._ir.graph import Graph, Node
 from dualcast._ops.reductions import matmul
 from dualcast._ops.structure import inverse, kept, move_axis, reshape, sum_, transpose, without
@@ -25,16 +25,15 @@ _SMALL_MATRIX = 1 << 12
 def with_batches_merged(graph: Graph) -> Graph:
     if matmul not in graph.primitives:
         return graph
-    makers, nodes = makers_of(graph), []
+    makers, nodes = makers_of(graph.nodes), []
     uses = graph.uses()
     for node in graph.nodes:
         merged = None
         if _is_batched_product(node):
             merged = _as_columns(node, makers)
-        elif node.primitive is sum_ and (source := variables(node.inputs)):
-            product = makers.get(source[0])
-            if product and _is_batched_product(product) and uses[source[0]] == 1:
-                merged = _as_terms(product, node, makers)
+        elif node.primitive is sum_ and (product := makers.get(node.inputs[0])):
+            is_own = _is_batched_product(product) and uses[product.outputs[0]] == 1
+            merged = _as_terms(product, node, makers) if is_own else None
         nodes += merged or [node]
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
 

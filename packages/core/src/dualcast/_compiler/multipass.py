@@ -13,9 +13,9 @@ from dualcast._base.types import DType
 from dualcast._compiler.axes import REDUCTIONS, Axis, Families, Thread
 from dualcast._compiler.blocking import blocked, is_native
 from dualcast._compiler.fuse import CHEAP
-from dualcast._compiler.hoisting import bytes_of, variables
 from dualcast._compiler.views import VIEWS
 from dualcast._compiler.vocabulary import LOAD_COST, blocks, cost_of, is_elementwise, lanewise
+from dualcast._compiler.wiring import bytes_of, variables
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.higher import constant, scan
 from dualcast._ops.reductions import matmul

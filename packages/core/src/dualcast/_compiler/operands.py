@@ -7,15 +7,10 @@ from typing import NamedTuple
 
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.views import runs_of_axes, views_behind
+from dualcast._compiler.wiring import Makers
 from dualcast._interp.stage import trace_closed
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Node, Var
 from dualcast._ops.structure import reshape, reshape_to, transpose, windows
-
-Makers = dict[Var, Node]
-
-
-def makers_of(graph: Graph) -> Makers:
-    return {var: node for node in graph.nodes for var in node.outputs}
 
 
 def has_windows(atom: Atom, makers: Makers) -> bool:
@@ -33,10 +28,10 @@ class Operand(NamedTuple):
     def of(cls, atom: Atom, rank: int, makers: Makers) -> Operand:
         """``rank`` counts the axes of the product, to which the operand's are padded."""
         order, missing = list(range(len(atom.shape))), rank - len(atom.shape)
-        node = makers.get(atom) if isinstance(atom, Var) else None
+        node = makers.get(atom)
         if node and node.primitive is transpose:
             order, (atom,) = node.params["axes"], node.inputs
-            node = makers.get(atom) if isinstance(atom, Var) else None
+            node = makers.get(atom)
         groups = {axis: [axis] for axis, n in enumerate(atom.shape) if n > 1}
         if node and node.primitive is reshape:
             runs = list(runs_of_axes(node.inputs[0].shape, atom.shape))

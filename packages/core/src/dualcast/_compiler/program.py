@@ -3,31 +3,22 @@
 from __future__ import annotations
 
 import functools
-import operator
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
+from dualcast._backend.protocol import Backend, KernelBackend
 from dualcast._base.lists import pick
-from dualcast._base.types import ArrayType, DType, Shape, Value, type_of
+from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler import hosting
 from dualcast._compiler.assembly import with_assemblies
-from dualcast._compiler.blocking import with_scans_in_blocks
-from dualcast._compiler.direct import with_direct_products
 from dualcast._compiler.execute import Schedule
 from dualcast._compiler.fuse import Group, Plan, fuse
-from dualcast._compiler.loops import trimmed
 from dualcast._compiler.lower import lower
-from dualcast._compiler.merging import with_batches_merged
-from dualcast._compiler.multipass import with_passes_joined
-from dualcast._compiler.rewrite import simplify
+from dualcast._compiler.pipeline import ready_to_fuse, simplified
 from dualcast._compiler.stepping import Attempt
-from dualcast._compiler.summing import with_sums_ahead
-from dualcast._compiler.turning import with_long_axes_last
-from dualcast._compiler.unfolding import with_products_in_tiles
 from dualcast._interp.interpreter import interpret
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
@@ -55,7 +46,7 @@ def kernel_source(graph: Graph, backend: Backend) -> str:
     if not isinstance(backend, KernelBackend):
         return str(graph)
     dtypes, device = backend.kernel_dtypes, backend.devices()[0]
-    plan = fuse(_prepared(graph, backend), [None] * len(graph.inputs), dtypes)
+    plan = fuse(ready_to_fuse(graph, backend), [None] * len(graph.inputs), dtypes)
     return "\n".join(
         backend.source(lower(step, plan, dtypes)[0], device)
         if isinstance(step, Group)
@@ -94,29 +85,6 @@ def _checked(
             rewind()
             outs = _interpreted(graph, backend, args)
         return outs
-
-
-def _simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
-    graph = trimmed(simplify(graph, dtypes))
-    for rewrite in (with_sums_ahead, with_direct_products, with_batches_merged):
-        graph = _tidied(rewrite(graph), graph, dtypes)
-    return graph
-
-
-def _tidied(rewritten: Graph, before: Graph, dtypes: Collection[DType]) -> Graph:
-    is_same = all(map(operator.is_, rewritten.nodes, before.nodes))
-    return before if is_same else simplify(rewritten, dtypes)
-
-
-def _prepared(graph: Graph, backend: KernelBackend) -> Graph:
-    dtypes = backend.kernel_dtypes
-    graph = _simplified(graph, dtypes)
-    if runs_routines(backend):
-        graph = _tidied(with_long_axes_last(graph, dtypes), graph, dtypes)
-        workers = backend.workers(backend.devices()[0])
-        for cut in (with_scans_in_blocks, with_products_in_tiles, with_passes_joined):
-            graph = cut(graph, dtypes, workers)
-    return with_assemblies(graph, dtypes)
 
 
 class Compiled:
@@ -166,7 +134,7 @@ class Compiled:
 
     def _plan(self, strides: Sequence[Shape | None]) -> tuple[Graph, Plan]:
         # Threads that race here build equal things, and either result may be kept.
-        graph = self._prepared = self._prepared or _prepared(self._graph, self._backend)
+        graph = self._prepared = self._prepared or ready_to_fuse(self._graph, self._backend)
         return graph, fuse(graph, strides, self._backend.kernel_dtypes)
 
     def _body(self, graph: Graph) -> Attempt:
@@ -206,7 +174,7 @@ class _OnDevice:
 
     def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
         dtypes = self._place.kernel_dtypes
-        first, rest = hosting.split(_simplified(self._graph, dtypes), on_host, self._place.name)
+        first, rest = hosting.split(simplified(self._graph, dtypes), on_host, self._place.name)
         rest = with_assemblies(rest, dtypes)
         read = [atom for node in rest.nodes if node.primitive.on_backend for atom in node.inputs]
         variables = {atom for atom in read if isinstance(atom, Var)}

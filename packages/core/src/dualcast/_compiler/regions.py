@@ -14,6 +14,7 @@ from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import BOOL, ArrayType
 from dualcast._compiler.vocabulary import GATHER_COST, LOAD_COST, basic_cost
+from dualcast._compiler.wiring import variables
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import (
     Block,
@@ -51,7 +52,7 @@ _TYPICAL_TRIPS = 8
 def reads(statement: Statement) -> list[Var]:
     """The registers from outside that a statement uses."""
     if not isinstance(statement, (When, While)):
-        return [atom for atom in operands(statement) if isinstance(atom, Var)]
+        return variables(operands(statement))
     inside = list(walk([statement]))
     own = {var for inner in inside for var in defined(inner)}
     atoms = [atom for inner in inside for atom in operands(inner)]
@@ -92,7 +93,7 @@ def with_regions(
 
     ``steady`` holds the registers that are the same for neighbouring elements.
     """
-    wanted = [atom for atom in results if isinstance(atom, Var)]
+    wanted = variables(results)
     order = _in_order_of_need(statements, wanted)
     runs = _runs(order, _demands(order, wanted, steady))
     return _Nesting(runs, wanted, steady).block(range(len(runs)), _ALWAYS, _Guards())

@@ -13,10 +13,14 @@ import numpy as np
 
 from dualcast._backend.places import COMPOSED
 from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
-from dualcast._compiler import algebra, hoisting, loops, sinking, views
+from dualcast._compiler import hoisting, loops, sinking, views
+from dualcast._compiler.algebra import Algebra
 from dualcast._compiler.math import definition
+from dualcast._compiler.rearranging import Rearranging
+from dualcast._compiler.rules import Source
 from dualcast._compiler.stepping import groups
 from dualcast._compiler.vocabulary import fail_if, is_basic, is_literal, lanewise
+from dualcast._compiler.wiring import Makers
 from dualcast._interp.stage import StageLevel, StageValue, close
 from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
@@ -45,9 +49,10 @@ class Rewriter(StageLevel):
     def __init__(self, dtypes: Collection[DType], *, in_kernel: bool = False) -> None:
         super().__init__("the compiler")
         self.dtypes, self.in_kernel = dtypes, in_kernel
-        self._made_by: dict[Var, Node] = {}
+        self._made_by: Makers = {}
         self._known: dict[Hashable, list[Value]] = {}
-        self._algebra = algebra.Algebra(self._source, in_kernel)
+        self._rearranging = Rearranging(self._source)
+        self._algebra = Algebra(self._source, self._rearranging, in_kernel)
 
     def close(self, outs: Sequence[Value]) -> Graph:
         return close(*self.finish(outs))
@@ -86,7 +91,7 @@ class Rewriter(StageLevel):
         elif primitive is while_ and (loop := loops.from_while(params, self._simplify)):
             outs = self._loop(args, loop) if loops.fits(loop, self.dtypes) else None
         elif primitive.on_backend:
-            out = self._algebra.structure(primitive, args, params, types[0])
+            out = self._rearranging.simpler(primitive, args, params, types[0])
             outs = None if out is None else [out]
         return self._stage(primitive, args, params, types) if outs is None else outs
 
@@ -96,12 +101,12 @@ class Rewriter(StageLevel):
         atom = self.atom(value)
         return StageValue(self, atom) if isinstance(atom, Var) else atom
 
-    def _source(self, value: Value) -> algebra.Source | None:
+    def _source(self, value: Value) -> Source | None:
         node = self._made_by.get(value.var) if isinstance(value, StageValue) else None
         if node is None:
             return None
         args = [StageValue(self, a) if isinstance(a, Var) else a for a in node.inputs]
-        return algebra.Source(node.primitive, args, node.params)
+        return Source(node.primitive, args, node.params)
 
     def _simplify(self, graph: Graph) -> Graph:
         return simplify(graph, self.dtypes)
@@ -136,7 +141,7 @@ class Rewriter(StageLevel):
             return broadcast_to(result.dtype.type(0), result.shape)
         # Broadcasts move outwards, so that the work is done once and literals can be seen.
         args = [self._unrepeated(arg) for arg in args]
-        out = self._algebra.elementwise(row, args, params)
+        out = self._algebra.simpler(row, args, params)
         if out is None and all(isinstance(arg, np.generic) for arg in args):
             out = evaluate(row, args, params)[0][()]
         if out is None and self.in_kernel and not is_basic(row.name, args[0].dtype):

@@ -6,14 +6,14 @@ That is how the reverse of a recurrence gathers the gradients of its weights, bi
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dualcast._base.lists import pick, split
 from dualcast._base.types import Value, type_of
-from dualcast._compiler.hoisting import MOST_GROWTH, Run, Scan, bytes_of, variables
+from dualcast._compiler.hoisting import MOST_GROWTH, Run, Scan
 from dualcast._compiler.views import VIEWS
+from dualcast._compiler.wiring import bytes_of, makers_of, variables
 from dualcast._interp.batch import BatchLevel
 from dualcast._interp.interpreter import replay
 from dualcast._ir.graph import Atom, Graph, Node, Var
@@ -52,18 +52,15 @@ def _is_plain_product(node: Node) -> bool:
 class _Body:
     def __init__(self, scan: Scan) -> None:
         self.scan, body = scan, scan.body
-        self.makers = {var: node for node in body.nodes for var in node.outputs}
-        self.uses = Counter(variables([*body.outputs, *(a for n in body.nodes for a in n.inputs)]))
+        self.makers = makers_of(body.nodes)
+        self.uses = body.uses()
         self.rows = dict(zip(scan.inputs[2], scan.xs))
-
-    def maker(self, atom: Atom) -> Node | None:
-        return self.makers.get(atom) if isinstance(atom, Var) else None
 
     def addends(self, before: Var, after: Atom) -> list[Atom] | None:
         """The rest, if ``after`` is ``before`` plus a rest, and nothing else sees either."""
         pending, rest = [after], []
         while pending:
-            node = self.maker(atom := pending.pop())
+            node = self.makers.get(atom := pending.pop())
             is_own_sum = node and node.primitive is add and self.uses[node.outputs[0]] == 1
             if node and is_own_sum and all(a.shape == atom.shape for a in node.inputs):
                 pending += node.inputs
@@ -77,7 +74,7 @@ class _Body:
         terms: dict[Var, Node] = {}
         seen: set[Var] = set()
         while pending:
-            node = self.maker(atom := pending.pop())
+            node = self.makers.get(atom := pending.pop())
             if node is None:
                 if isinstance(atom, Var) or atom != 0:
                     return None
@@ -98,7 +95,9 @@ class _Body:
         """The value to stack for an operand, and the views that lead from it to the operand."""
         assert isinstance(atom, Var)
         views: list[Node] = []
-        while (node := self.maker(atom)) and node.primitive in VIEWS and variables(node.inputs):
+        while (
+            (node := self.makers.get(atom)) and node.primitive in VIEWS and variables(node.inputs)
+        ):
             views.insert(0, node)
             (atom,) = variables(node.inputs)
         return atom, views
@@ -169,7 +168,7 @@ def run_with_products_sunk(scan: Scan, run: Run) -> list[Value]:
     weights = dict(zip(scan.inputs[0], scan.invariants))
     late: dict[int, Value] = {}
     for i in range(len(scan.carries), len(outputs)):
-        node = body.maker(outputs[i])
+        node = body.makers.get(outputs[i])
         if node and _is_plain_product(node) and body.uses[node.outputs[0]] == 1:
             a, b = variables(node.inputs)
             if b in weights and bytes_of([a]) <= MOST_GROWTH * scan.traffic:

@@ -1,14 +1,19 @@
 """Sums an operand in place of a product whose rows or columns are only summed.
 
 That is what the gradient of a shift ahead of a linear map comes to, as in ``(x - mean) @ w``.
+
+The bound on the rounding error is the same, and an infinity or a NaN in an operand still gives one.
+But ``(2 - 1) * inf`` is infinite where ``2 * inf - inf`` is NaN, and the operand's sum may overflow
+where no product does. In float16 that takes only 65,504 ones, so its products are left alone.
 """
 
 from __future__ import annotations
 
 from dualcast._base.types import Value
-from dualcast._compiler.operands import Makers, makers_of, nodes_for
+from dualcast._compiler.operands import nodes_for
 from dualcast._compiler.vocabulary import is_literal
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._compiler.wiring import Makers, makers_of
+from dualcast._ir.graph import Graph, Node
 from dualcast._ops.chain import scale
 from dualcast._ops.reductions import matmul
 from dualcast._ops.structure import kept, reshape_to, sum_
@@ -18,22 +23,18 @@ def with_sums_ahead(graph: Graph) -> Graph:
     if matmul not in graph.primitives:
         return graph
     uses = graph.uses()
-    makers = {var: node for var, node in makers_of(graph).items() if uses[var] == 1}
+    makers = makers_of(node for node in graph.nodes if all(uses[var] == 1 for var in node.outputs))
     nodes = []
     for node in graph.nodes:
         nodes += (node.primitive is sum_ and _summed_first(node, makers)) or [node]
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
 
 
-def _maker(atom: Atom, makers: Makers) -> Node | None:
-    return makers.get(atom) if isinstance(atom, Var) else None
-
-
 def _summed_first(total: Node, makers: Makers) -> list[Node] | None:
-    product, is_negated = _maker(total.inputs[0], makers), False
+    product, is_negated = makers.get(total.inputs[0]), False
     if product and product.primitive is scale and is_literal(product.inputs[1], -1):
-        product, is_negated = _maker(product.inputs[0], makers), True
-    if not product or product.primitive is not matmul or total.outputs[0].dtype.kind != "f":
+        product, is_negated = makers.get(product.inputs[0]), True
+    if not product or product.primitive is not matmul or total.outputs[0].dtype.char not in "fd":
         return None
     (out,), axes, shape = total.outputs, total.params["axes"], product.outputs[0].shape
     rows, columns = (len(shape) + axis in axes and shape[axis] > 1 for axis in (-2, -1))

@@ -18,10 +18,10 @@ from collections.abc import Collection
 from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.axes import REDUCTIONS, Axis, Thread, threads_of
 from dualcast._compiler.blocking import is_native
-from dualcast._compiler.hoisting import bytes_of, variables
-from dualcast._compiler.operands import has_windows, makers_of, nodes_for
+from dualcast._compiler.operands import has_windows, nodes_for
 from dualcast._compiler.views import strides_of
 from dualcast._compiler.vocabulary import copy
+from dualcast._compiler.wiring import bytes_of, makers_of, variables
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Params
 from dualcast._ops.chain import Scalar
@@ -125,7 +125,7 @@ def _ways(node: Node) -> list[Thread]:
 
 class _Search:
     def __init__(self, graph: Graph, dtypes: Collection[DType]) -> None:
-        self.nodes, self.makers, self.dtypes = graph.nodes, makers_of(graph), dtypes
+        self.nodes, self.makers, self.dtypes = graph.nodes, makers_of(graph.nodes), dtypes
         self.ports = set(variables([*graph.inputs, *graph.outputs]))
         #: The nodes that make or read each value.
         self.touching: dict[Var, set[int]] = defaultdict(set)

@@ -16,10 +16,10 @@ from typing import NamedTuple
 from dualcast._base.types import DType
 from dualcast._compiler.axes import Axis, Families, Thread, threads_of
 from dualcast._compiler.blocking import blocked, is_native
-from dualcast._compiler.hoisting import bytes_of, variables
-from dualcast._compiler.operands import has_windows, makers_of
+from dualcast._compiler.operands import has_windows
 from dualcast._compiler.views import views_behind
 from dualcast._compiler.vocabulary import fail_if, lanewise
+from dualcast._compiler.wiring import bytes_of, makers_of, variables
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.higher import scan
 from dualcast._ops.reductions import matmul
@@ -66,7 +66,7 @@ def _in_tiles(tiling: _Tiling, dtypes: Collection[DType]) -> list[Node]:
 class _Search:
     def __init__(self, graph: Graph, dtypes: Collection[DType], workers: int) -> None:
         self.graph, self.dtypes, self.workers = graph, dtypes, workers
-        self.makers = makers_of(graph)
+        self.makers = makers_of(graph.nodes)
         self.positions = {id(node): i for i, node in enumerate(graph.nodes)}
         #: Where each value is read. An output of the graph is read after the last node.
         self.readers: dict[Var, set[int]] = defaultdict(set)

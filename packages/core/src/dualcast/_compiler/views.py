@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import Shape
+from dualcast._compiler.wiring import Makers
 from dualcast._ir.graph import Atom, Node, Var
 from dualcast._ir.kernel import Affine
 from dualcast._ops.structure import Key, broadcast, reshape, slice_, transpose, windows
@@ -145,16 +146,16 @@ def viewed(view: Node, layout: Layout) -> Layout | None:
     return Layout(layout.buffer, at.offset, tuple(0 if n == 1 else next(steps) for n in shape))
 
 
-def views_behind(atom: Atom, makers: Mapping[Var, Node]) -> list[Node]:
+def views_behind(atom: Atom, makers: Makers) -> list[Node]:
     """The views that lead to a value, from the last to the first."""
     chain = []
-    while isinstance(atom, Var) and (node := makers.get(atom)) and node.primitive in VIEWS:
+    while (node := makers.get(atom)) and node.primitive in VIEWS:
         chain.append(node)
         (atom,) = node.inputs
     return chain
 
 
-def strides_of(var: Var, makers: Mapping[Var, Node]) -> Shape:
+def strides_of(var: Var, makers: Makers) -> Shape:
     """Those of a view, if what it is a view of is dense."""
     chain = views_behind(var, makers)
     layout = Layout(var, 0, dense_strides(chain[-1].inputs[0].shape if chain else var.shape))

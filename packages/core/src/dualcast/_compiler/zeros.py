@@ -2,31 +2,37 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import TypeVar
 
-from dualcast._compiler.vocabulary import is_literal
+from dualcast._compiler.vocabulary import is_literal, times
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Primitive
+from dualcast._ops.chain import add, scale, select
+from dualcast._ops.scalar import subtract
+
+T = TypeVar("T")
 
 
 def is_computed(atom: Atom, computed: Collection[Var]) -> bool:
     return atom in computed if isinstance(atom, Var) else not is_literal(atom, -0.0)
 
 
+def gives_computed(primitive: Primitive, operands: Sequence[T], test: Callable[[T], bool]) -> bool:
+    """Whether a result is computed, given a test of that for the operands."""
+    if primitive is add:  # only -0.0 + -0.0 is -0.0
+        return any(map(test, reversed(operands)))
+    if primitive is subtract or primitive is times:
+        return test(operands[0])
+    return (primitive is select or primitive is scale) and all(map(test, operands[-2:]))
+
+
 def computed_values(nodes: Sequence[Node], given: Collection[Var] = ()) -> set[Var]:
     """Those that are given, and all that follow from them or from nothing."""
     found = set(given)
     for node in nodes:
-        flags = [is_computed(atom, found) for atom in node.inputs]
-        match node.primitive.name:
-            case "add":  # only -0.0 + -0.0 is -0.0
-                follows = any(flags)
-            case "subtract" | "times":
-                follows = flags[0]
-            case "select" | "scale":
-                follows = all(flags[-2:])
-            case _:
-                follows = False
-        found.update(node.outputs if follows else ())
+        if gives_computed(node.primitive, node.inputs, lambda atom: is_computed(atom, found)):
+            found.update(node.outputs)
     return found
 
 

@@ -10,9 +10,9 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
 
-from dualcast._base.types import type_of
 from dualcast._compiler.views import VIEWS
 from dualcast._compiler.vocabulary import cost_of, is_basic
+from dualcast._compiler.wiring import bytes_of
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import call, check, cond, custom, map_
@@ -98,7 +98,7 @@ def worth_keeping(
         network.connect(_NEEDED, var)
     for var in (*graph.inputs, *(out for node in graph.nodes for out in node.outputs)):
         if var in varying and var not in free:
-            network.connect(var, (var, "again"), type_of(var).size * var.dtype.itemsize)
+            network.connect(var, (var, "again"), bytes_of([var]))
             for source in cheap[var].inputs if var in cheap else [_COSTLY]:
                 if isinstance(source, (Var, str)):
                     network.connect((var, "again"), source)

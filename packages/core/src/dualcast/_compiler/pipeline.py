@@ -1,0 +1,44 @@
+"""The passes that take a graph up to fusion, in their order."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Collection
+
+from dualcast._backend.protocol import KernelBackend, runs_routines
+from dualcast._base.types import DType
+from dualcast._compiler.assembly import with_assemblies
+from dualcast._compiler.blocking import with_scans_in_blocks
+from dualcast._compiler.direct import with_direct_products
+from dualcast._compiler.loops import trimmed
+from dualcast._compiler.merging import with_batches_merged
+from dualcast._compiler.multipass import with_passes_joined
+from dualcast._compiler.rewrite import simplify
+from dualcast._compiler.summing import with_sums_ahead
+from dualcast._compiler.turning import with_long_axes_last
+from dualcast._compiler.unfolding import with_products_in_tiles
+from dualcast._ir.graph import Graph
+
+
+def simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
+    """The graph after the passes that serve every device."""
+    graph = trimmed(simplify(graph, dtypes))
+    for rewrite in (with_sums_ahead, with_direct_products, with_batches_merged):
+        graph = _tidied(rewrite(graph), graph, dtypes)
+    return graph
+
+
+def ready_to_fuse(graph: Graph, backend: KernelBackend) -> Graph:
+    dtypes = backend.kernel_dtypes
+    graph = simplified(graph, dtypes)
+    if runs_routines(backend):
+        graph = _tidied(with_long_axes_last(graph, dtypes), graph, dtypes)
+        workers = backend.workers(backend.devices()[0])
+        for cut in (with_scans_in_blocks, with_products_in_tiles, with_passes_joined):
+            graph = cut(graph, dtypes, workers)
+    return with_assemblies(graph, dtypes)
+
+
+def _tidied(rewritten: Graph, before: Graph, dtypes: Collection[DType]) -> Graph:
+    is_same = all(map(operator.is_, rewritten.nodes, before.nodes))
+    return before if is_same else simplify(rewritten, dtypes)

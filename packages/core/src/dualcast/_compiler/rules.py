@@ -1,0 +1,35 @@
+"""What the local simplifications share: a look at how their operands were made.
+
+A rule gives a simpler value, or None. It builds that value by binding primitives, which are
+simplified in turn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from dualcast._base.types import Value
+from dualcast._ir.primitive import Params, Primitive
+
+#: How far a rule looks into nested selects or updates. It keeps the pass linear and shallow.
+DEPTH = 8
+
+
+class Source(NamedTuple):
+    """The operation that made a value."""
+
+    primitive: Primitive
+    args: list[Value]
+    params: Params
+
+
+class Rules:
+    def __init__(self, source: Callable[[Value], Source | None]) -> None:
+        self._source = source
+        #: How many rules are waiting for one that they have set off.
+        self._depth = 0
+
+    def _operands(self, value: Value, primitive: Primitive) -> list[Value] | None:
+        source = self._source(value)
+        return source.args if source and source.primitive is primitive else None
