@@ -59,3 +59,24 @@ def test_a_parameter_is_frozen_and_assigned_without_a_silent_miss():
     assert list(dc.grad(lambda m: np.sum(m.weight))(model)) == ["parts.inner.0.weight"]
     with pytest.raises(AttributeError, match=r"assign \.value"):
         model.weight.data = np.zeros(2)
+
+
+class Scale(dc.Module):
+    def __init__(self, inner=np.positive):
+        self.weight, self.inner = dc.Parameter(np.float64(2)), [inner]
+
+    def forward(self, x):
+        return self.inner[0](self.weight * x)
+
+
+@pytest.mark.parametrize(
+    "wrap", [dc.jit, dc.vmap, dc.adapt, dc.elementwise, lambda m: dc.jit(dc.checkpoint(m))]
+)
+def test_a_transformed_module_counts_as_the_module(wrap):
+    inner, x = Scale(), np.ones(3)
+    model = Scale(wrap(inner))
+    assert dc.grad(lambda m: m(x).sum())(model) == {"weight": 6, "inner.0.weight": 6}
+    assert model.state_dict() == Scale(Scale()).state_dict()
+    assert model.eval().modules() == [model, inner] and not inner.training
+    _, rebuild = dc.destructure(model)
+    assert dc.grad(lambda v: rebuild(v)(x).sum())(np.array([5.0, 7.0])).tolist() == [21, 15]

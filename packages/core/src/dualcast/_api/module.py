@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
+from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import on_purpose
@@ -53,7 +54,16 @@ def children(node: Any) -> Iterator[tuple[Any, Any]]:
         yield from ((name, getattr(node, name)) for name in node.__dataclass_fields__)
 
 
-def members(node: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[tuple[str, Any]]:
+def _unwrapped(node: Any) -> Any:
+    """In a module, ``dc.checkpoint(layer)`` and the like count as the layer."""
+    while isinstance(node, Wrapper):
+        node = node._function
+    return node
+
+
+def members(
+    node: Any, name: str = "", above: tuple[int, ...] = (), in_module: bool = False
+) -> Iterator[tuple[str, Any]]:
     """Every cell and module in ``node``, under each dotted name that leads to it."""
     if id(node) in above:
         return
@@ -61,13 +71,15 @@ def members(node: Any, name: str = "", above: tuple[int, ...] = ()) -> Iterator[
         raise too_deep("a module, with the modules and containers in it,")
     if isinstance(node, (State, Module)):
         yield name, node
+    in_module = in_module or isinstance(node, Module)
     for key, child in children(node):
-        yield from members(child, f"{name}.{key}" if name else str(key), (*above, id(node)))
+        child, path = _unwrapped(child) if in_module else child, f"{name}.{key}" if name else key
+        yield from members(child, str(path), (*above, id(node)), in_module)
 
 
 def _submodules(node: Any, above: tuple[int, ...] = ()) -> Iterator[Module]:
     """The modules in ``node`` that are in no other module there."""
-    for _, child in children(node):
+    for child in (_unwrapped(child) for _, child in children(node)):
         if isinstance(child, Module):
             yield child
         elif id(child) not in above:
