@@ -264,15 +264,17 @@ class Builder:
         self.start(end)
 
     @contextlib.contextmanager
-    def count(self, start: Value | int, stop: Value, step: int = 1) -> Iterator[Value]:
+    def count(self, start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
         """A loop over ``range(start, stop, step)``, which must not be empty."""
         counter = self.variable(_like(stop, start))
-        with self.forever() as end:
-            index = self.get(counter)
-            yield index
-            following = self.binary("add nsw", index, step)
-            self.set(counter, following)
-            self.leave_unless(self.compare("slt", following, stop), end)
+        top, end = self.fresh("loop"), self.fresh("done")
+        self.jump(top)
+        self.start(top)
+        index = self.get(counter)
+        yield index
+        self.set(counter, self.binary("add nsw", index, step))
+        self.branch(self.compare("slt", self.get(counter), stop), top, end)
+        self.start(end)
 
 
 def _like(model: Value, operand: Value | int) -> Value:

@@ -100,19 +100,6 @@ class Coder(Builder):
         return [first, *(self.step(first, self.least(last, i), stride) for i in range(1, wanted))]
 
     @contextlib.contextmanager
-    def count(self, start: Value | int, stop: Value, step: Value | int = 1) -> Iterator[Value]:
-        """As a builder's, but the test jumps straight to the top, which spares a branch."""
-        counter = self.variable(int64(start) if isinstance(start, int) else start)
-        top, end = self.fresh("loop"), self.fresh("done")
-        self.jump(top)
-        self.start(top)
-        index = self.get(counter)
-        yield index
-        self.set(counter, self.binary("add nsw", index, step))
-        self.branch(self.compare("slt", self.get(counter), stop), top, end)
-        self.start(end)
-
-    @contextlib.contextmanager
     def blocks(self, total: Value, size: Value | int) -> Iterator[tuple[Value, Value]]:
         """A loop over the start and the size of each block of a range that is not empty."""
         with self.count(0, total, size) as start:
