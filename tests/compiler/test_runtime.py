@@ -131,6 +131,39 @@ def test_an_unwritable_cache_is_a_miss(builds, tmp_path):
     assert [builds(), builds()] == [True, True]
 
 
+@pytest.mark.parametrize(
+    ("settings", "folder"),
+    [
+        ({"HOME": "{}"}, ".cache/dualcast"),
+        ({"HOME": "{}", "XDG_CACHE_HOME": "{}/caches"}, "caches/dualcast"),
+        ({"HOME": "{}", "XDG_CACHE_HOME": "relative"}, ".cache/dualcast"),
+        ({"HOME": "{}", "DUALCAST_CACHE_DIR": "~/kernels"}, "kernels"),
+        ({"DUALCAST_CACHE_DIR": "{}/kernels"}, "kernels"),
+        ({"DUALCAST_CACHE_DIR": "~/kernels"}, None),
+        ({}, None),
+    ],
+)
+@pytest.mark.skipif(sys.platform != "linux", reason="the folders are those of Linux")
+def test_the_cache_never_falls_into_the_working_folder(settings, folder, monkeypatch, tmp_path):
+    for name in ("HOME", "XDG_CACHE_HOME", "LOCALAPPDATA", "DUALCAST_CACHE_DIR"):
+        monkeypatch.delenv(name, raising=False)
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value.format(tmp_path / "home"))
+    monkeypatch.setattr("pwd.getpwuid", {}.__getitem__)  # as for a container's arbitrary user
+    monkeypatch.chdir(tmp_path)
+    disk_cache.write("ab", b"code")
+    assert disk_cache.read("ab") == (b"code" if folder else None)
+    expected = [tmp_path / "home" / folder / "ab.kernel"] if folder else []
+    assert list(tmp_path.rglob("*.kernel")) == expected
+
+
+@pytest.mark.parametrize("key", ["", "my kernel", "0123abcd/other", b"ab"])
+def test_a_key_must_be_a_digest(key):
+    for use in (lambda: disk_cache.read(key), lambda: disk_cache.write(key, b"code")):
+        with pytest.raises(ArgumentError, match="hexadecimal"):
+            use()
+
+
 def test_a_sweep_removes_the_oldest_entries_and_nothing_else(tmp_path):
     for age, name in enumerate(["new.kernel", "old.kernel", "notes.txt"]):
         (tmp_path / name).write_bytes(bytes(100))
