@@ -55,6 +55,14 @@ def each_room(rooms, function):
             print(f"status-{status}-with-{megabytes}-MB", flush=True)
 
 
+def on_one_thread(function, x):
+    """Another thread's heap would be a reserve for all that this process does afterwards."""
+    os.environ["DUALCAST_NUM_THREADS"] = "1"
+    result = function(x)
+    del os.environ["DUALCAST_NUM_THREADS"]
+    return result
+
+
 def eager(rooms=(1, 30, 600)):
     each_room(rooms, dc.grad(wave))
 
@@ -62,15 +70,14 @@ def eager(rooms=(1, 30, 600)):
 def compiled(rooms=(1, 9, 13, 40)):
     """The result must be allocated, and the helper threads started."""
     function = dc.jit(dc.grad(wave))
-    os.environ["DUALCAST_NUM_THREADS"] = "1"  # a thread's heap would be a reserve
-    held = [function(X) for _ in range(4)]  # these use up what the allocators have ready
-    del os.environ["DUALCAST_NUM_THREADS"]
+    # These use up what the allocators have ready.
+    held = [on_one_thread(function, X) for _ in range(4)]
     each_room(rooms, function)
     del held
 
 
 def compiling(rooms=(0.5, 70)):
-    dc.jit(np.negative)(X[:2])
+    on_one_thread(dc.jit(np.negative), X[:2])
     os.environ["DUALCAST_CACHE_DIR"] = os.devnull
     each_room(rooms, dc.jit(dc.grad(wave)))
 
