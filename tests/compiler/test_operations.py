@@ -10,6 +10,7 @@ from dualcast._ops import scalar as s
 from dualcast._ops import structure as st
 from dualcast._ops.chain import add, convert, scale, select
 from dualcast._ops.reductions import max_, min_
+from dualcast_numpy._eager import find_op
 
 FLOATS = ["float32", "float64"]
 INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
@@ -139,3 +140,8 @@ def test_other_dtypes_go_through_numpy(dtype):
         return [st.flipped(x, 0), convert(wide * 2, dtype=x.dtype), wide + 1]
 
     assert_same(function, np.arange(5).astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["fft", "linalg", "trace"])
+def test_no_other_name_in_numpy_passes_for_an_operation(name):
+    assert hasattr(np, name) and find_op(name) is None

@@ -147,4 +147,5 @@ _OPS: dict[str, Callable[..., Array]] = {
 
 def find_op(name: str) -> Callable[..., Array] | None:
     """Every elementwise primitive that is not in the table is NumPy's ufunc of that name."""
-    return _OPS.get(name) or getattr(np, name, None)
+    own = getattr(np, name, None)
+    return _OPS.get(name, own if isinstance(own, np.ufunc) else None)

@@ -89,7 +89,7 @@ class Arena:
                 space.give_back(span)
             for array in ending[position]:
                 space.give_back(spans[array])
-        self.size = space.size
+        self.size: int = space.size
 
 
 def _lifetimes(
