@@ -11,10 +11,10 @@ from collections.abc import Collection, Hashable, Sequence
 
 import numpy as np
 
-from dualcast._backend.places import COMPOSED
 from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
-from dualcast._compiler import hoisting, loops, sinking, views
+from dualcast._compiler import hoisting, loops, sinking
 from dualcast._compiler.algebra import Algebra
+from dualcast._compiler.folding import Folding
 from dualcast._compiler.math import definition
 from dualcast._compiler.rearranging import Rearranging
 from dualcast._compiler.rules import Source
@@ -26,7 +26,7 @@ from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import all_sum, check, host, map_, scan, while_
-from dualcast._ops.structure import broadcast, broadcast_to, fold, gather, inverse, transpose
+from dualcast._ops.structure import broadcast, broadcast_to, fold, gather
 from dualcast._trace.levels import evaluate
 
 _COMMUTATIVE = {"add", "multiply", "scale", "equal", "not_equal", "bitwise_and", "bitwise_or"}
@@ -80,7 +80,7 @@ class Rewriter(StageLevel):
         if primitive is scan:
             return self._scan(args, params)
         if primitive is fold and args[0].dtype in self.dtypes:
-            return [self._fold(args[0], params["axis"])]
+            return [Folding(self._source, self._made_by).folded(args[0], params["axis"])]
         expanded = primitive.expand(args, params)
         if expanded is not None:
             return list(expanded)
@@ -169,13 +169,6 @@ class Rewriter(StageLevel):
         if not all(map(_acts_on_elements, kernel.nodes)):
             return None
         return [broadcast_to(out, shape) for out in self.inline(kernel, args)]
-
-    def _fold(self, x: Value, axis: int) -> Value:
-        """Sums of slices, with the result's axes in the order that the operand's have in memory."""
-        strides = views.strides_of(x.var, self._made_by)
-        order = sorted(range(len(x.shape) - 1), key=lambda a: -abs(strides[a]))
-        turned = transpose(x, axes=(*order, len(order)))
-        return transpose(COMPOSED[fold](turned, axis=order.index(axis)), axes=inverse(order))
 
     def _scan(self, args: list[Value], params: Params) -> list[Value]:
         if not params["length"]:
