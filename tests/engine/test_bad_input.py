@@ -220,3 +220,17 @@ def test_a_refusal_may_be_caught_by_name_and_any_other_error_as_usual():
 
     assert dc.grad(f)(2.0) == 0.5
     assert dc.grad(g)(X).tolist() == [1, 0, 0]
+
+
+class Settings(dict):
+    __getattr__ = dict.__getitem__
+
+
+def test_an_object_that_answers_any_attribute_gets_our_errors(tmp_path):
+    settings = Settings(k=2.0)
+    assert dc.vmap(lambda x, s: x * s.k)(X, settings).tolist() == (2 * X).tolist()
+    for call in dc.grad(lambda s: s.k), lambda s: dc.save(tmp_path / "file", s):
+        with pytest.raises(dc.DTypeError, match="Settings"):
+            call(settings)
+    with pytest.raises(dc.ShapeError, match="destructure"):
+        dc.vmap(lambda s: s.k)(settings)

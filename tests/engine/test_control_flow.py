@@ -257,3 +257,15 @@ def test_a_python_float_as_first_carry_does_not_widen_the_rows(run):
     x = np.float32([1, 2, 3])
     ys = run(lambda x: dc.scan(lambda c, i: (c + x[i], c), 0.0, np.arange(3))[1])(x)
     np.testing.assert_array_equal(ys, np.float32([0, 1, 3]), strict=True)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, dc.jit, lambda f: lambda x: dc.vjp(f, x)[0]])
+def test_a_result_is_never_the_argument_itself(transform):
+    def f(x):
+        y = 2 * x
+        dc.cond(x[0] > 0, lambda y: y, np.negative, y)[0] = 0
+        dc.while_loop(lambda y: y[0] < 0, np.negative, y)[1] = 0
+        dc.scan(lambda y, _: (y, None), y, x)[0][2] = 0
+        return y
+
+    assert transform(f)(np.ones(3)).tolist() == [2, 2, 2]

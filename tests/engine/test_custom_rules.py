@@ -247,3 +247,13 @@ def test_a_rule_that_closes_over_a_finished_trace_says_so():
     assert dc.jit(dc.grad(scaled_gradient))(1.0, 2.0) == 2
     with pytest.raises(dc.TracingError, match=r"closes over[\s\S]*as an argument"):
         dc.grad(dc.jit(scaled_gradient))(1.0, 2.0)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, dc.jit])
+def test_a_partial_derivative_sees_its_closure_as_it_was_at_the_call(transform):
+    def f(x):
+        for k in (2.0, 3.0):
+            x = dc.scalar_rule(lambda y, x: k)(lambda x: k * x)(x)  # noqa: B023
+        return x
+
+    assert transform(dc.grad(f))(1.0) == 6

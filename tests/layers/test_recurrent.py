@@ -271,3 +271,22 @@ def test_the_multiscale_cell_copies_updates_or_flushes(run):
     found = run(cell)(x, (h, c, z), below)
     cases = (h[0], c[0]), lstm(x[1], (h[1], c[1])), lstm(x[2], (h[2], np.zeros(4)))
     assert_close(found[:2], tuple(map(np.stack, zip(*cases))))
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda wrap: wrap(nn.GRUCell(2, 3)),
+        lambda wrap: wrap(nn.LSTM(2, 3, batch_first=True)),
+        lambda wrap: wrap(nn.Recurrent(wrap(nn.RNNCell(2, 3)))),
+    ],
+)
+def test_a_checkpointed_cell_acts_as_the_cell(make):
+    def gradient(wrap):
+        dc.seed(0)
+        model = nn.Stateful(make(wrap), learn_initial=True)
+        x = dc.random.normal((4, 2), dtype=np.float32)
+        return dc.grad(lambda m: np.sum(m(x) * m(x)))(model)
+
+    found, expected = gradient(dc.checkpoint), gradient(lambda cell: cell)
+    dc.tree_map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-6), found, expected)

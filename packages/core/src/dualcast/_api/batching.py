@@ -46,7 +46,7 @@ def _axis_per_leaf(axes: Any, structure: Structure, what: str) -> list[int | Non
 def _is_mapped(leaf: Any, axis: int | None) -> bool:
     """Modules, strings and other objects are the same on every lane."""
     return axis is not None and (
-        is_numeric(leaf) or isinstance(leaf, State) or hasattr(leaf, "to_numpy")
+        is_numeric(leaf) or isinstance(leaf, State) or hasattr(type(leaf), "to_numpy")
     )
 
 
@@ -102,10 +102,16 @@ class _Batched(Wrapper):
                     raise ShapeError("vmap cannot map over a scalar", "give it None in in_axes")
                 mapped[i] = move_axis(value, axis_index(axis, len(value.shape)), 0)
         sizes = [value.shape[0] for value in mapped.values()]
+        if not sizes:
+            raise ShapeError(
+                "vmap has no array to map over; modules and other objects are always shared",
+                "map at least one array; for several models, stack their vectors from "
+                "dc.destructure, and call rebuild(v) in the function",
+            )
         if len(set(sizes)) != 1:
             raise ShapeError(
                 f"vmap needs mapped axes of one length, and got the lengths {sizes}",
-                "map at least one array, and give None in in_axes for those that are shared",
+                "give None in in_axes for the arrays that are shared",
             )
         return mapped
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import operator
 from collections.abc import Callable, Sequence
@@ -62,6 +63,11 @@ def _flag(condition: Any, who: str) -> Value:
     return truth(value)
 
 
+def _own(leaf: Any) -> Any:
+    """A result that shares no memory with an argument, as a traced branch's or loop's cannot."""
+    return copy.copy(leaf) if isinstance(leaf, (np.ndarray, Traced)) else leaf
+
+
 def _staged_branches(
     f: Callable[..., Any], g: Callable[..., Any], arguments: Template
 ) -> list[Staged]:
@@ -98,7 +104,7 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
     flag = _flag(p, "cond")
     if (decided := known(flag)) is not None:
         with transaction():
-            return call_user(f if is_true(decided) else g, *args)
+            return map_leaves(_own, call_user(f if is_true(decided) else g, *args))
     arguments, values = Template.of(args, is_traced_argument)
     branches = _staged_branches(f, g, arguments)
     first, second = (branch.result for branch in branches)
@@ -147,7 +153,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
             if (decided := known(flag)) is None:
                 break
             if not is_true(decided):
-                return carry
+                return map_leaves(_own, carry)
             carry = call_user(step, carry)
         with contextlib.suppress(_TestWritesError):
             return _staged_while(test, step, carry, [test, body])

@@ -112,16 +112,21 @@ class _ScalarCall(Call):
         out = self.output(primals)
         values = [out, *regrouped(primals, self.types)]
         owners = [k for k, x in enumerate(self.types) for _ in range(width([x]))]
+        wanted = dict.fromkeys(pick(owners, active))
+        # Now, since what a partial derivative closes over may change before the backward pass.
+        with np.errstate(all="ignore"):
+            slopes = {k: self._slope(k, values) for k in wanted if self.partials[k] is not None}
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
             (ct,) = whole_derivatives(cts, [out])
             results: list[Value | None] = []
             for k, x in enumerate(values[1:]):
-                if k not in pick(owners, active):
+                if k not in wanted:
                     results += [None] * width([x])
                     continue
+                slope = slopes[k] if k in slopes else self._slope(k, values)  # which refuses
                 with np.errstate(all="ignore"):
-                    term = unbroadcast(scaled(ct, conj(self._slope(k, values))), x.shape)
+                    term = unbroadcast(scaled(ct, conj(slope)), x.shape)
                 results += flat_parts([term if is_complex(x) else real(term)])
             return results
 

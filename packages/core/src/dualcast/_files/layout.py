@@ -117,7 +117,7 @@ def _literal(x: Any, what: str) -> Any:
     raise DTypeError(
         f"cannot save {what}, which is a {type(x).__name__}",
         "save x.to_numpy()"
-        if hasattr(x, "to_numpy")
+        if hasattr(type(x), "to_numpy")
         else "keep arrays, numbers, strings, None, cells and modules, in tuples, lists, dicts and "
         "dataclasses; of a NumPy generator, save rng.bit_generator.state",
     )

@@ -122,7 +122,7 @@ def lower_argument(x: Any, what: str) -> Value:
     raise DTypeError(
         f"{what} is a {type(x).__name__}, not an array or a number",
         "pass x.to_numpy()"
-        if hasattr(x, "to_numpy")
+        if hasattr(type(x), "to_numpy")
         else "use arrays and numbers, nested in tuples, lists, dicts or dataclasses; keep anything "
         "else outside that tree",
     )
