@@ -234,6 +234,12 @@ def test_a_host_random_generator_raises(draw):
         dc.jit(lambda x: x + draw())(X)
 
 
+def test_spawning_from_a_host_generator_raises():
+    rng = np.random.default_rng(0)
+    with pytest.raises(dc.TracingError, match="host random generator"):
+        dc.jit(lambda x: x + rng.spawn(1)[0].normal())(X)
+
+
 def test_a_generator_seeded_inside_is_a_constant():
     f = lambda x: x + np.random.default_rng(1).normal()
     assert_close(dc.jit(f)(X), f(X))

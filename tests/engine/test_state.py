@@ -91,6 +91,19 @@ def test_passes_that_differ_all_the_same_raise():
     rng = np.random.default_rng(0)
     with pytest.raises(dc.StateError, match="different values"):
         dc.grad(lambda x: x.sum() * rng.normal(), mode="forward", chunk=1)(X)
+    with pytest.raises(dc.StateError, match=r"generator \(rng\)"):
+        dc.grad(lambda x: x.sum() * rng.normal(), mode="forward", chunk=1)(0 * X)
+
+
+def test_a_generator_that_each_pass_seeds_gives_them_the_same_draws():
+    rng = np.random.RandomState()
+
+    def f(x):
+        rng.seed(0)
+        return x @ rng.normal(size=3)
+
+    expected = np.random.RandomState(0).normal(size=3)
+    assert dc.grad(f, mode="forward", chunk=1)(X).tolist() == expected.tolist()
 
 
 @eager_and_jit

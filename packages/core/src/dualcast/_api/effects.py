@@ -19,14 +19,17 @@ class HostDraws:
     def __init__(self, reach: Reach) -> None:
         self._states = [(name, g, generator_state(g)) for name, g in reach.generators]
 
+    def advanced(self) -> str | None:
+        """The name of a generator that has, if one has."""
+        return next((name for name, g, state in self._states if generator_state(g) != state), None)
+
     def require_none(self, transform: str) -> None:
-        for name, generator, state in self._states:
-            if generator_state(generator) != state:
-                raise TracingError(
-                    f"the function drew from a host random generator ({name}) while {transform} "
-                    "traced it, so every call, step or lane would repeat those numbers",
-                    "draw from dc.random, or draw outside and pass the numbers as an argument",
-                )
+        if (name := self.advanced()) is not None:
+            raise TracingError(
+                f"the function drew from a host random generator ({name}) while {transform} "
+                "traced it, so every call, step or lane would repeat those numbers",
+                "draw from dc.random, or draw outside and pass the numbers as an argument",
+            )
 
 
 class Effects:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualcast._api.arguments import Flat, flat_outputs, map_handles, stripped_writes
+from dualcast._api.effects import LONGEST_WATCHED, HostDraws
 from dualcast._api.wrapper import call_user
 from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
@@ -34,11 +35,17 @@ from dualcast._trace.cells import Frame, State
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, known, staging
 from dualcast._trace.pairs import partwise, regrouped
+from dualcast._trace.reach import Reach
 
 #: Maps the differentiated arguments to (result, aux).
 Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
 #: For each output value, its derivative in each input value, of shape output + input.
 Blocks: TypeAlias = list[list[Value]]
+
+_REPLAYABLE = (
+    "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
+    "function once"
+)
 
 
 @dataclasses.dataclass
@@ -220,7 +227,7 @@ def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, 
     if count > 1 and staging.get() is not None:
         stacks = _staged_sweeps(sweep, runs, count, width)
     else:
-        stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])
+        stacks = _repeated_sweeps(function, sweep, count, width)
     blocks = [
         [
             _outputs_first(cast(block, x.dtype), len(x.shape))
@@ -229,6 +236,25 @@ def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, 
         for stack in stacks
     ]
     return runs[0], blocks
+
+
+def _repeated_sweeps(
+    function: Function, sweep: Callable[[Value], list[Value]], count: int, width: int
+) -> list[Value]:
+    """Other draws may give the same values, as at weights of zero, and still other slopes."""
+    first = sweep(np.int64(0))
+    if count == 1:
+        return first
+    # Only now, since a function that seeds its generator leaves it the same after every pass.
+    draws = HostDraws(Reach([function], LONGEST_WATCHED))
+    others = [sweep(np.int64(i * width)) for i in range(1, count)]
+    if (name := draws.advanced()) is not None:
+        raise StateError(
+            f"forward mode runs the function {count} times, and it draws other numbers from a host "
+            f"random generator ({name}) each time",
+            _REPLAYABLE,
+        )
+    return _joined([first, *others])
 
 
 def _staged_sweeps(
@@ -283,6 +309,5 @@ def _differing() -> StateError:
     return StateError(
         "the function gave different values on two passes over the same input, so it has state "
         "or randomness that dualcast cannot replay",
-        "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
-        "function once",
+        _REPLAYABLE,
     )

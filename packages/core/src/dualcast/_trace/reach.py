@@ -348,7 +348,8 @@ def generator_state(generator: Any) -> list[Any]:
     if isinstance(generator, random.Random):
         return [generator.getstate()]
     if isinstance(generator, np.random.RandomState):
-        state = generator.get_state(legacy=False)
+        state: Any = generator.get_state(legacy=False)
     else:
-        state = getattr(generator, "bit_generator", generator).state
+        bits = getattr(generator, "bit_generator", generator)
+        state = bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)
     return [np.asarray(leaf).tolist() for leaf in flatten(state)[0]]
