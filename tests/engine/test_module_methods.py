@@ -80,3 +80,12 @@ def test_a_transformed_module_counts_as_the_module(wrap):
     assert model.eval().modules() == [model, inner] and not inner.training
     _, rebuild = dc.destructure(model)
     assert dc.grad(lambda v: rebuild(v)(x).sum())(np.array([5.0, 7.0])).tolist() == [21, 15]
+
+
+def test_jit_sees_that_a_transformed_module_which_is_never_called_was_frozen():
+    model, spare = Scale(), Scale()
+    model.unused = dc.checkpoint(spare)
+    gradient = dc.jit(dc.grad(lambda m: m(1.0)))
+    assert list(gradient(model)) == ["weight", "unused.weight"]
+    spare.requires_grad_(False)
+    assert list(gradient(model)) == ["weight"]

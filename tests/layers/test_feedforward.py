@@ -235,3 +235,9 @@ def test_a_wrong_shape_names_the_layer(run, build, shape, message):
 def test_a_bad_argument_is_named(call, error, message):
     with refused(error, message):
         call()
+
+
+def test_a_transformed_module_under_a_new_name_is_a_new_last_layer():
+    model = nn.Sequential(nn.Linear(2, 3))
+    model.head = dc.checkpoint(nn.Linear(3, 1))
+    assert model(np.ones(2, np.float32)).shape == (1,)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
 import dualcast as dc
+from dualcast_layers._layer import bare
 
 Item: TypeAlias = Callable[..., Any]
 
@@ -36,7 +37,7 @@ class _Container(dc.Module):
         # As in PyTorch, a module under a new name is a new last layer.
         if name in self._names:
             self._require_layer(name, value)
-        elif isinstance(value, dc.Module):
+        elif callable(value) and isinstance(bare(value), dc.Module):
             self._names += (name,)
         super().__setattr__(name, value)
 
@@ -45,7 +46,7 @@ class _Container(dc.Module):
         self._names = tuple(other for other in self._names if other != name)
 
     def extra_repr(self) -> str:
-        """The layers that are plain functions, which get no line of their own."""
+        """The layers that are functions. Only a module gets a line of its own."""
         return ", ".join(
             f"{name}: {getattr(layer, '__name__', layer)}"
             for name, layer in self._layers(self._names).items()

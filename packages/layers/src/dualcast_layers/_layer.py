@@ -31,3 +31,9 @@ def _differs(value: Any, default: Any) -> bool:
     if isinstance(value, tuple) and not isinstance(default, tuple):  # stride=1 became (1, 1)
         return any(part != default for part in value)
     return value != default
+
+
+def bare(layer: Any) -> Any:
+    """The module that ``dc.jit(layer)``, ``dc.checkpoint(layer)`` or the like stands for."""
+    inner = layer if isinstance(layer, dc.Module) else inspect.unwrap(layer)
+    return inner if isinstance(inner, dc.Module) else layer

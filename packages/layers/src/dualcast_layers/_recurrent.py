@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import inspect
 from typing import Any
 
 import dualcast as dc
@@ -10,7 +9,7 @@ import dualcast.numpy as np
 from dualcast.extend import portable
 from dualcast_layers._cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
 from dualcast_layers._checks import Array, Shape, as_array, wrong_input
-from dualcast_layers._layer import Layer
+from dualcast_layers._layer import Layer, bare
 from dualcast_layers._multiscale import HMLSTMCell
 from dualcast_layers._stacks import Stack
 from dualcast_layers._unrolling import Cell, output, unpadded, unrolled, valid_steps
@@ -25,15 +24,9 @@ def _checked_cell(cell: Any, who: str) -> Cell:
     return cell
 
 
-def _bare(cell: Any) -> Any:
-    """The module that ``dc.jit(cell)``, ``dc.checkpoint(cell)`` or the like stands for."""
-    inner = cell if isinstance(cell, dc.Module) else inspect.unwrap(cell)
-    return inner if isinstance(inner, dc.Module) else cell
-
-
 def _starting_state(cell: Any, step: Array, state: Any) -> Any:
     """``state`` in the shape that a step returns, if ``cell`` is one of ours; else as it is."""
-    cell = _bare(cell)
+    cell = bare(cell)
     # By exact type, since a subclass may keep another state, or start from other values.
     if type(cell) not in (RNNCell, GRUCell, LSTMCell, LayerNormLSTMCell, HMLSTMCell):
         return state
@@ -48,9 +41,9 @@ class Recurrent(Layer):
     """
 
     def __init__(self, cell: Cell) -> None:
-        if isinstance(bare := _bare(cell), Stack | Recurrent):
+        if isinstance(inner := bare(cell), Stack | Recurrent):
             raise dc.DTypeError(
-                f"Recurrent needs a cell, and got a {type(bare).__name__}, which takes sequences",
+                f"Recurrent needs a cell, and got a {type(inner).__name__}, which takes sequences",
                 "call that layer directly",
             )
         self.cell = _checked_cell(cell, type(self).__name__)
@@ -90,7 +83,7 @@ class Stateful(Layer):
 
     def __init__(self, cell: Cell, learn_initial: bool = False) -> None:
         self.cell, self.learn_initial = _checked_cell(cell, type(self).__name__), learn_initial
-        cell = _bare(cell)
+        cell = bare(cell)
         if isinstance(cell, Stack) and cell.bidirectional:
             raise dc.ArgumentError(
                 f"Stateful cannot continue a bidirectional {type(cell).__name__}",
@@ -125,19 +118,19 @@ class Stateful(Layer):
                     "call reset() before a sequence with another batch size",
                 )
         result = self.cell(x, self._initial_state(step[:-1]) if state is None else state)
-        takes_sequences = isinstance(_bare(self.cell), Stack | Recurrent)
+        takes_sequences = isinstance(bare(self.cell), Stack | Recurrent)
         y, state = result if takes_sequences else (output(result), result)
         self.state.value, self._step_shape.value = state, {step: None}
         return y
 
     def _one_step(self, shape: Shape) -> Shape:
-        cell = _bare(self.cell)
+        cell = bare(self.cell)
         if isinstance(cell, Stack) and cell.batch_first and len(shape) == 3:
             return shape[::2]
         return shape[1:] if isinstance(cell, Stack | Recurrent) else shape
 
     def _initial_state(self, batch: Shape) -> Any:
-        before = int(isinstance(_bare(self.cell), Stack))  # its layers come before the batch
+        before = int(isinstance(bare(self.cell), Stack))  # its layers come before the batch
 
         def spread(index: int) -> Array:
             part = self.initial[index]
@@ -151,7 +144,7 @@ class Stateful(Layer):
 @portable
 def _zero_state(cell: Any) -> Any:
     """Zeros shaped as a cell's unbatched state, with the dtype and device of its parameters."""
-    cell = _bare(cell.cell) if isinstance(cell, Recurrent) else cell
+    cell = bare(cell.cell) if isinstance(cell, Recurrent) else cell
     if not isinstance(getattr(cell, "input_size", None), int):
         raise dc.ArgumentError(
             f"Stateful cannot find the shape of the state of this {type(cell).__name__}",

@@ -277,7 +277,7 @@ class Reach:
             if (
                 record
                 or (wrapper and _is_wrapped(item))
-                or (module and any(isinstance(leaf, Opaque) for leaf in flatten(item)[0]))
+                or (module and any(map(_may_hold_cells, flatten(item)[0])))
             ):
                 self._add(Slot(namespace, key))
             else:
@@ -303,6 +303,12 @@ def _imported(names: Iterable[str], namespace: dict[str, Any]) -> list[str]:
     package = namespace.get("__package__")
     spellings = [(name, name.partition(".")[0], f"{package}.{name}".rstrip(".")) for name in names]
     return [name for alternatives in spellings for name in alternatives]
+
+
+def _may_hold_cells(leaf: Any) -> bool:
+    """A cell, a module, or a transformed function, which may be of a module."""
+    is_ours = str(type(leaf).__module__).startswith("dualcast.")
+    return isinstance(leaf, Opaque) or (is_ours and callable(leaf))
 
 
 def _is_wrapped(item: Any) -> bool:
