@@ -62,7 +62,7 @@ class Builtin(enum.Enum):
     ITEM = "item"
 
 
-def global_variable(function: types.FunctionType, name: str) -> Any:
+def global_variable(function: Any, name: str) -> Any:
     value = function.__globals__.get(name, MISSING)
     if value is not MISSING:
         return value
