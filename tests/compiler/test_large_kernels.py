@@ -5,8 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from compiler.graphs import assert_same, random_case, run
-from dualcast._ops import structure
+from compiler.graphs import Spy, assert_same, random_case, run
+from dualcast._ops import scalar, structure
+from dualcast.extend import routine
 from dualcast_numpy._backend import NumpyBackend
 from dualcast_numpy._native import jit, tiling
 
@@ -67,3 +68,11 @@ def test_a_float32_sum_in_runs_does_not_drift():
     x = np.full(3_000_001, 0.1, np.float32)
     (total,) = run(lambda x: [structure.sum_(x, axes=(0,))], x)
     assert math.isclose(total, float(x[0]) * len(x), rel_tol=3e-7)
+
+
+@pytest.mark.parametrize(("plane", "rows"), [((7, 7), (2000, 7)), ((2, 7), (2, 2000))])
+def test_small_planes_are_taken_in_order_unless_they_are_tiny(plane, rows):
+    x, spy = np.arange(2000.0 * 81).reshape(2000, 9, 9), Spy()
+    key = (range(2000), *map(range, plane))
+    assert_same(lambda x: [scalar.negative(structure.slice_(x, key=key))], x, backend=spy)
+    assert [call.kernel.rows for call in spy.steps(routine.Call)] == [rows]

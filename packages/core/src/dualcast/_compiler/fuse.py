@@ -76,9 +76,17 @@ class Plan(NamedTuple):
     homes: dict[Var, Group]
     #: The values that kernels can load.
     layouts: dict[Var, Layout]
+    #: Whether a kernel's rows run one after another, so that their order matters to the cache.
+    in_order: bool
 
 
-def fuse(graph: Graph, strides: Sequence[Shape | None], dtypes: Collection[DType]) -> Plan:
+def fuse(
+    graph: Graph,
+    strides: Sequence[Shape | None],
+    dtypes: Collection[DType],
+    *,
+    in_order: bool = False,
+) -> Plan:
     """The plan for a simplified graph whose inputs have these strides (None if dense)."""
     planner = _Planner(dtypes)
     for var, steps in zip(graph.inputs, strides):
@@ -88,8 +96,8 @@ def fuse(graph: Graph, strides: Sequence[Shape | None], dtypes: Collection[DType
     for position, node in enumerate(graph.nodes):
         planner.visit(node, position)
     outputs = [planner.output(atom) for atom in graph.outputs]
-    steps_in_order = planner.schedule(graph.nodes)
-    return Plan(steps_in_order, outputs, planner.recipes, planner.homes, planner.layouts)
+    ordered = planner.schedule(graph.nodes)
+    return Plan(ordered, outputs, planner.recipes, planner.homes, planner.layouts, in_order)
 
 
 def _size(atom: Atom) -> int:

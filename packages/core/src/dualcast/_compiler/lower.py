@@ -64,7 +64,9 @@ def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, 
     read = graph.uses()
     places = {var: place for var, place in places.items() if var in read}
     reads = [place.at for place in places.values()]
-    shape, rearranged = arranged(group.shape, reads, [write.at for write in writes])
+    shape, rearranged = arranged(
+        group.shape, reads, [write.at for write in writes], in_order=plan.in_order
+    )
     places = {var: place._replace(at=rearranged[place.at]) for var, place in places.items()}
 
     lowering = _Statements(places, dtypes)

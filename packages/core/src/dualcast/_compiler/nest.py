@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from dualcast._base.types import Shape
 from dualcast._ir.kernel import Affine
 
-#: A plane of the last two axes with fewer elements is not worth starting its loops for.
-_SMALL_PLANE = 256
+#: A plane of the last two axes with fewer elements is hardly worth starting its loops for, and one
+#: with far fewer never is.
+_SMALL_PLANE, _TINY_PLANE = 256, 32
+#: So many sweeps through memory cost little, and so do any number through so many elements.
+_FEW_SWEEPS, _CACHED = 4, 1 << 16
+#: Rows of at most this length share a vector, which is slow to fill from far apart.
+_SHORT_ROW = 8
 
 
 class _Axis(NamedTuple):
@@ -26,11 +32,11 @@ class _Axis(NamedTuple):
 
 
 def arranged(
-    shape: Shape, reads: Sequence[Affine], writes: Sequence[Affine]
+    shape: Shape, reads: Sequence[Affine], writes: Sequence[Affine], *, in_order: bool = False
 ) -> tuple[Shape, dict[Affine, Affine]]:
     """An equal nest of as few loops as possible, but at least one, and the forms in it.
 
-    The last loop is the one that runs along memory the most.
+    The last loop is the one that runs along memory the most. For ``in_order``, see ``Plan``.
     """
     forms = [*reads, *writes]
     axes = [_Axis(n, tuple(form.strides[a] for form in forms)) for a, n in enumerate(shape)]
@@ -44,12 +50,19 @@ def arranged(
     reduced = [a for a, axis in enumerate(axes) if not all(axis.strides[i] for i in whole)]
     if len(axes) > 2 and (across or reduced):
         axes.insert(-1, axes.pop(max(across or reduced, key=lambda a: axes[a].extent)))
-    if len(axes) > 2 and axes[-2].extent * axes[-1].extent < _SMALL_PLANE:
+    if len(axes) > 2 and _needs_longer_plane([axis.extent for axis in axes], in_order):
         longest = max(reversed(range(len(axes) - 1)), key=lambda a: axes[a].extent)
         axes.insert(-1, axes.pop(longest))
     strides = zip(*(axis.strides for axis in axes))
     rearranged = {form: Affine(form.offset, steps) for form, steps in zip(forms, strides)}
     return tuple(axis.extent for axis in axes), rearranged
+
+
+def _needs_longer_plane(extents: Sequence[int], in_order: bool) -> bool:
+    """Whether a long axis should join the last, at the price of a sweep for each displaced row."""
+    rows, length = extents[-2:]
+    sweeps_cheaply = rows <= _FEW_SWEEPS or (length > _SHORT_ROW and math.prod(extents) <= _CACHED)
+    return rows * length < (_TINY_PLANE if in_order and not sweeps_cheaply else _SMALL_PLANE)
 
 
 def _merged(axes: list[_Axis]) -> list[_Axis]:

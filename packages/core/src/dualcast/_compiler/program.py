@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
-from dualcast._backend.protocol import Backend, KernelBackend
+from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
 from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler import hosting
@@ -46,7 +46,7 @@ def kernel_source(graph: Graph, backend: Backend) -> str:
     if not isinstance(backend, KernelBackend):
         return str(graph)
     dtypes, device = backend.kernel_dtypes, backend.devices()[0]
-    plan = fuse(ready_to_fuse(graph, backend), [None] * len(graph.inputs), dtypes)
+    plan = _fused(ready_to_fuse(graph, backend), [None] * len(graph.inputs), backend)
     return "\n".join(
         backend.source(lower(step, plan, dtypes)[0], device)
         if isinstance(step, Group)
@@ -63,6 +63,10 @@ def one_node(primitive: Primitive, types: Sequence[ArrayType], params: Params) -
 def compiled_op(primitive: Primitive, backend: KernelBackend, *args: Value, **params: Any) -> Value:
     """One primitive as a kernel, for the host's backend, whose library lacks it."""
     return compile_graph(one_node(primitive, [*map(type_of, args)], params), backend)(args)[0]
+
+
+def _fused(graph: Graph, strides: Sequence[Shape | None], backend: KernelBackend) -> Plan:
+    return fuse(graph, strides, backend.kernel_dtypes, in_order=runs_routines(backend))
 
 
 def _interpreted(graph: Graph, backend: Backend, args: Sequence[Value]) -> list[Value]:
@@ -135,7 +139,7 @@ class Compiled:
     def _plan(self, strides: Sequence[Shape | None]) -> tuple[Graph, Plan]:
         # Threads that race here build equal things, and either result may be kept.
         graph = self._prepared = self._prepared or ready_to_fuse(self._graph, self._backend)
-        return graph, fuse(graph, strides, self._backend.kernel_dtypes)
+        return graph, _fused(graph, strides, self._backend)
 
     def _body(self, graph: Graph) -> Attempt:
         program: Any = compile_graph(graph, self._backend)

@@ -117,7 +117,7 @@ class _Builder:
         keep = [_strides(layout, atom.shape) for layout, atom in zip(outputs, graph.outputs)]
         graph = with_outputs_stored(with_assemblies(graph, self.dtypes), keep)
         strides = [_strides(layout, var.shape) for layout, var in zip(inputs, graph.inputs)]
-        plan = fuse(graph, strides, self.dtypes)
+        plan = fuse(graph, strides, self.dtypes, in_order=self.plan.in_order)
         if list(plan.outputs) != list(graph.outputs):
             raise NotNativeError
         places = dict(zip((*graph.inputs, *plan.outputs), (*inputs, *outputs)))
