@@ -223,3 +223,9 @@ def test_an_array_in_two_roles_is_not_cut_where_one_needs_it_whole(step, shape, 
         expected, _ = step(x)(expected, row)
     found = dc.jit(lambda x: dc.scan(step(x), x, x)[0])(x)
     np.testing.assert_allclose(found, expected, rtol=1e-9)
+
+
+def test_float16_terms_that_cancel_in_each_step_do_not_overflow():
+    xs = np.tile(np.array([500, -499], np.float16), (200, 1))
+    total, _ = dc.scan(lambda total, x: (total + np.sum(2 * x), None), np.float16(0), xs)
+    assert total == 400

@@ -49,6 +49,11 @@ def _is_plain_product(node: Node) -> bool:
     return node.primitive is matmul and all(len(atom.shape) == 2 for atom in node.inputs)
 
 
+def _may_sum_later(node: Node) -> bool:
+    """In float16, the totals of elements soon overflow, even where each step's sum cancels."""
+    return node.primitive is sum_ and any(var.dtype.char in "fd" for var in variables(node.inputs))
+
+
 class _Body:
     def __init__(self, scan: Scan) -> None:
         self.scan, body = scan, scan.body
@@ -78,7 +83,7 @@ class _Body:
             if node is None:
                 if isinstance(atom, Var) or atom != 0:
                     return None
-            elif _is_plain_product(node) or (node.primitive is sum_ and variables(node.inputs)):
+            elif _is_plain_product(node) or _may_sum_later(node):
                 terms[node.outputs[0]] = node
             elif node.primitive not in _LINEAR:
                 return None
