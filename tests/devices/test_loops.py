@@ -153,6 +153,19 @@ def test_a_counter_comes_back_to_the_host(launches):
     assert dc.to_device(total, "numpy").tolist() == [435] * 3
 
 
+def test_copies_and_views_of_a_scan_on_the_host_stay_there():
+    def f(x, start, xs):
+        total, ys = dc.scan(lambda c, row: (c + row, c), start, xs)
+        return x * 2, total, total, ys, ys.T, ys[1:]
+
+    x, *others = np.ones(2, "f"), np.arange(3.0), np.arange(4.0)
+    _, *found = dc.jit(f)(dc.to_device(x, opencl(float64=False).name), *others)
+    ys = np.arange(3.0) + np.array([[0], [0], [1], [3]])
+    for out, expected in zip(found, [ys[0] + 6, ys[0] + 6, ys, ys.T, ys[1:]], strict=True):
+        assert type(out) is np.ndarray
+        np.testing.assert_array_equal(out, expected, strict=True)
+
+
 def test_draws_in_a_scan_leave_the_random_state_as_on_the_host(launches):
     def draws(device):
         dc.seed(3)

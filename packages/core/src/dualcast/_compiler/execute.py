@@ -47,7 +47,7 @@ def _compiled(
         return _built(parts, lambda routines: backend.compile_program(routines, device))
     place: Any = backend
     if isinstance(backend, Place) and runs_routines(place.backend):
-        apart = functools.partial(_may_be_on_host, set(inputs))
+        apart = functools.partial(_may_be_on_host, _maybe_hosted(inputs, plan))
         return _built(joined(inputs, strides, plan, dtypes, apart), place.compile_routines)
     groups = [step for step in plan.steps if isinstance(step, Group)]
     kernels = {group: lower(group, plan, dtypes) for group in groups}
@@ -64,12 +64,23 @@ def _built(
     return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
 
 
-def _may_be_on_host(inputs: set[Var], node: Node) -> bool:
+def _maybe_hosted(inputs: Sequence[Var], plan: Plan) -> set[Atom]:
+    """A device's program may find its inputs on the host, and a loop may leave results there."""
+    found: set[Atom] = {*inputs}
+    for step in plan.steps:
+        if isinstance(step, Node) and (
+            step.primitive is scan or (step.primitive in VIEWS and step.inputs[0] in found)
+        ):
+            found.update(step.outputs)
+    return found
+
+
+def _may_be_on_host(hosted: set[Atom], node: Node) -> bool:
     """Whether a step of a device's program may be given host values, and must leave them there."""
     if node.primitive is not copy:
         return node.primitive is scan
     (source,) = node.inputs
-    return not isinstance(source, Var) or source in inputs or goes_along(source)
+    return not isinstance(source, Var) or source in hosted or goes_along(source)
 
 
 class Schedule:
