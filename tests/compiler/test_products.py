@@ -12,7 +12,7 @@ from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native import jit, products
 from dualcast_numpy._native.builder import module
 from dualcast_numpy._native.driver import Op
-from dualcast_numpy._native.team import team
+from dualcast_numpy._native.team import new_scratch, team
 
 TARGETS = {"host": jit.host()}
 if platform.machine().lower() in ("x86_64", "amd64"):
@@ -53,7 +53,7 @@ def launch(tasks, buffers, target, threads):
         call = [Op.CALL, count, count, *(word for i in range(count) for word in (i, 0)), *table]
         script = np.array([count, 2 * count, False, len(call) + 1, *call, 2, Op.END], np.int64)
         arrays = [buffers[at] for at in task.buffers]
-        assert team().run((script, team().crew(threads - 1), *arrays)) == 0
+        assert team().run((script, team().crew(threads - 1), new_scratch(), *arrays)) == 0
 
 
 def multiply(a, b, target=TARGETS["host"], steady=None, threads=1):

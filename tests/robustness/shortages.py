@@ -113,6 +113,25 @@ def without_threads():
     print("done" if threading.active_count() == 1 else "a-thread-started")
 
 
+def small_stacks():
+    """A product, transposed operands and many sums of columns, each with large work arrays."""
+
+    def f(a, b, c, d):
+        columns = [(a * b + i).sum(0) for i in range(16)]
+        return a.T @ b.T, a.T + b.T * c.T + d.T + a + b + c + d, *columns
+
+    def work():
+        args = np.random.default_rng(0).integers(5, size=(4, 300, 300)).astype(float)
+        pairs = zip(dc.jit(f)(*args), f(*args))
+        print("done" if all(np.array_equal(*pair) for pair in pairs) else "wrong")
+
+    threading.stack_size(128 << 10)
+    thread = threading.Thread(target=work)
+    thread.start()
+    thread.join()
+    assert threading.stack_size() == 128 << 10
+
+
 if __name__ == "__main__":
     for name in sys.argv[1:]:
         globals()[name]()

@@ -22,7 +22,7 @@ def test_with_more_and_more_room():
 
 
 @linux
-@pytest.mark.parametrize("name", ["scattered", "without_threads"])
+@pytest.mark.parametrize("name", ["scattered", "without_threads", "small_stacks"])
 def test_what_need_not_stop_a_call(name, tmp_path):
     assert output("shortages", name, DUALCAST_CACHE_DIR=tmp_path).split() == ["done"]
 

@@ -1,10 +1,13 @@
-"""How many threads kernels may use."""
+"""How many threads kernels may use, and starting one."""
 
 from __future__ import annotations
 
 import os
+import threading
 
-from dualcast.extend import ArgumentError
+from dualcast.extend import ArgumentError, fork_lock
+
+_AMPLE_STACK = 8 << 20
 
 
 def cores() -> int:
@@ -24,3 +27,14 @@ def count() -> int:
             "set it to 1 or more, or unset it to use every core that this process may run on",
         )
     return min(int(setting), cores())
+
+
+def start(thread: threading.Thread) -> None:
+    """Start a thread with an ample stack, however small a one the program has set for its own."""
+    with fork_lock:
+        chosen = threading.stack_size(_AMPLE_STACK)  # it cannot be read without being set
+        try:
+            threading.stack_size(max(chosen, _AMPLE_STACK))
+            thread.start()
+        finally:
+            threading.stack_size(chosen)

@@ -22,6 +22,11 @@ class Type(NamedTuple):
         element = {"float": "f32", "double": "f64", "ptr": "p0"}.get(self.element, self.element)
         return f"v{self.lanes}{element}" if self.lanes else element
 
+    @property
+    def bytes(self) -> int:
+        bits = {"float": 32, "double": 64, "ptr": 64}.get(self.element) or int(self.element[1:])
+        return -(-bits * (self.lanes or 1) // 8)
+
     def of(self, element: str) -> Type:
         return Type(element, self.lanes)
 
@@ -68,6 +73,8 @@ class Function(NamedTuple):
     returns: str
     rest: str
     declarations: tuple[str, ...]
+    #: The bytes that it uses of its thread's scratch memory.
+    scratch: int = 0
 
 
 def module(functions: dict[str, Function]) -> str:
@@ -89,11 +96,12 @@ class Builder:
         self._entry = self.bookmark()
         self._declarations: set[str] = set()
         self._count = 0
+        self.scratch = 0
 
     def finish(self) -> Function:
         body = "\n".join(line for section in self._sections for line in section)
         rest = f"({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}"
-        return Function(str(self.returns), rest, tuple(sorted(self._declarations)))
+        return Function(str(self.returns), rest, tuple(sorted(self._declarations)), self.scratch)
 
     def bookmark(self) -> list[str]:
         """The current point of the function, for :meth:`at`."""

@@ -12,6 +12,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
+from dualcast_numpy import _threads
 from dualcast_numpy._native.builder import Function
 
 #: Less text than this takes LLVM no longer than starting on another module does.
@@ -68,7 +69,11 @@ def shares(functions: Sequence[Function], most: int) -> list[list[Function]]:
 
 
 def side_by_side(jobs: Sequence[Callable[[], bytes]], threads: int) -> list[bytes]:
-    """The results of jobs, which so many threads share, the calling one among them."""
+    """The results of jobs, which so many threads share.
+
+    The calling thread is one of them if it is the main one. Any other may lack stack for LLVM.
+    """
+    takes_part = threading.current_thread() is threading.main_thread()
     results: dict[int, bytes] = {}
     waiting = deque(range(len(jobs)))
 
@@ -82,11 +87,14 @@ def side_by_side(jobs: Sequence[Callable[[], bytes]], threads: int) -> list[byte
     helpers = []
     try:
         with contextlib.suppress(RuntimeError):  # no more threads can be had
-            for _ in range(threads - 1):
+            for _ in range(threads - takes_part):
                 helper = threading.Thread(target=work, name="dualcast-llvm")
-                helper.start()
+                _threads.start(helper)
                 helpers.append(helper)
-        work()
+        if takes_part:
+            work()
+        elif helpers:
+            helpers[0].join()
     finally:
         waiting.clear()
         for helper in helpers:

@@ -3,9 +3,9 @@
 One driver serves all routines, so a loop costs LLVM nothing. A script works on *registers*, which
 hold pointers. The first are the arguments of the routine.
 
-Python passes one tuple of arrays: the script, the crew, and the arguments. Native code reads the
-data pointers out of the array objects itself, because asking for them from Python would cost more
-than a small kernel.
+Python passes one tuple of arrays: the script, the crew, the caller's scratch, and the arguments.
+Native code reads the data pointers out of the array objects itself, because asking for them from
+Python would cost more than a small kernel.
 """
 
 from __future__ import annotations
@@ -155,10 +155,11 @@ def _run() -> Function:
     arguments, count, releases_gil = _words(b, script, len(Header))
     registers = b.stack_of(PTR, count)
     with b.count(0, arguments) as i:
-        b.store(data(b.binary("add", i, 2)), _register(b, registers, i))
+        b.store(data(b.binary("add", i, 3)), _register(b, registers, i))
     job = b.stack(I64, len(Job))
     b.store(zero, word(b, job, Job.STOP))
-    thread, releases = new_thread(b, job, zero, "poll_signals"), b.compare("ne", releases_gil, 0)
+    thread = new_thread(b, job, zero, "poll_signals", data(int64(2)))
+    releases = b.compare("ne", releases_gil, 0)
     python = b.variable(Value(PTR, "null"))
     with b.when(releases):
         b.set(python, b.call("PyEval_SaveThread", PTR))

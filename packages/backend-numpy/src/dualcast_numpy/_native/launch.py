@@ -16,7 +16,7 @@ from dualcast_numpy._native.lowering import Lowering
 from dualcast_numpy._native.runtime import Status
 from dualcast_numpy._native.script import Writer
 from dualcast_numpy._native.steps import Step, tasks_in
-from dualcast_numpy._native.team import NO_CREW, team
+from dualcast_numpy._native.team import NO_CREW, new_scratch, team
 
 #: The work, in units of ``Kernel.cost``, that pays for waking a thread, or for giving up the GIL.
 _WORTH_A_THREAD, _WORTH_THE_GIL = 1 << 21, 1 << 15
@@ -46,6 +46,7 @@ class _Launcher:
         words = writer.script(arguments, steps, arena, releases_gil=work > _WORTH_THE_GIL)
         self._script = np.array(words, np.int64)
         self._size = arena.size
+        self._needs_scratch = any(task.function.scratch for task in tasks_in(steps))
         # A parallel loop has temporaries for only so many threads.
         self._most_threads = min(writer.threads, cores) if arena.inner else writer.threads
 
@@ -54,4 +55,14 @@ class _Launcher:
         if self._most_threads > 1:
             crew = self._team.crew(min(self._most_threads, _threads.count()) - 1)
         arena = _pool.aligned(self._size) if self._size else NO_CREW  # any array will do
-        return self._team.run((self._script, crew, *arguments, arena)) == _FAILED
+        if not self._needs_scratch:
+            return self._team.run((self._script, crew, NO_CREW, *arguments, arena)) == _FAILED
+        # Not one for each thread: a signal handler may call in while a kernel is using it.
+        spare = self._team.scratches
+        try:
+            scratch = spare.pop()
+        except IndexError:
+            scratch = new_scratch()
+        status = self._team.run((self._script, crew, scratch, *arguments, arena))
+        spare.append(scratch)
+        return status == _FAILED

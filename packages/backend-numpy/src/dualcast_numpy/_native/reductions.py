@@ -58,7 +58,7 @@ class Totals:
         #: One total for each column, where a vector does not hold them all.
         self.columns: Value | None = None
         if self.down and not self.along and not tile.packed:
-            self.columns = self.b.stack(self.start.type, MOST_COLUMNS // tile.lanes)
+            self.columns = tile.scratch(self.start.type, MOST_COLUMNS // tile.lanes)
             with self.b.count(0, tile.columns, tile.lanes) as column:
                 self._set_column(column, self.start)
 

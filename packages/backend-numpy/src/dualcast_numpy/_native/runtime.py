@@ -24,6 +24,7 @@ from dualcast_numpy._native.builder import (
     VOID,
     Builder,
     Function,
+    Type,
     Value,
     constant,
     int64,
@@ -47,6 +48,9 @@ _NAP_MICROSECONDS, _NAPS_BETWEEN_POLLS = 50, 128
 
 #: More threads than this start on the same shares.
 _MOST_SHARES, _WORDS_IN_A_LINE = 64, 8
+
+#: The memory that each thread has for a tile's large arrays, since its stack may be small.
+SCRATCH_BYTES = 384 << 10
 
 #: What a mailbox holds, if not the address of a job, or one more than that while it is worked on.
 _AWAKE, _ASLEEP = 0, 1
@@ -81,6 +85,7 @@ class Mailbox(enum.IntEnum):
     BELL = 1
     #: The share that its helper starts on. The caller has share 0.
     SHARE = 2
+    SCRATCH = 3
 
 
 class Job(enum.IntEnum):
@@ -103,6 +108,8 @@ class Thread(enum.IntEnum):
     TRIPS = 2
     #: No other thread of the launch has this number.
     SHARE = 3
+    #: Its ``SCRATCH_BYTES``, which start on a cache line.
+    SCRATCH = 4
 
 
 def word(b: Builder, words: Value, index: int) -> Value:
@@ -111,6 +118,15 @@ def word(b: Builder, words: Value, index: int) -> Value:
 
 def data(b: Builder, buffers: Value, index: int) -> Value:
     return b.load(PTR, b.offset(buffers, "ptr", index))
+
+
+def scratch(b: Builder, thread: Value, kind: Type, count: int) -> Value:
+    """Room for an array until the tile ends. What the scratch cannot hold goes on the stack."""
+    size = count * kind.bytes
+    if b.scratch + size > SCRATCH_BYTES:
+        return b.stack(kind, count)
+    start, b.scratch = b.scratch, b.scratch + size
+    return b.offset(b.load(PTR, word(b, thread, Thread.SCRATCH)), "i8", start)
 
 
 def _read(b: Builder, address: Value) -> Value:
@@ -168,9 +184,9 @@ def _claimed(b: Builder, counts: Value, share: Value) -> Value:
     return b.offset(counts, "i64", b.binary("mul", share, _WORDS_IN_A_LINE))
 
 
-def new_thread(b: Builder, job: Value, share: Value, poll: str) -> Value:
+def new_thread(b: Builder, job: Value, share: Value, poll: str, memory: Value) -> Value:
     thread = b.stack(I64, len(Thread))
-    for index, value in zip(Thread, (job, Value(PTR, f"@{poll}"), int64(0), share)):
+    for index, value in zip(Thread, (job, Value(PTR, f"@{poll}"), int64(0), share, memory)):
         b.store(value, word(b, thread, index))
     return thread
 
@@ -181,9 +197,9 @@ def stop_if_cancelled(b: Builder, thread: Value) -> None:
     b.return_if(b.compare("ne", status, 0), status)
 
 
-def _work(b: Builder, job: Value, own_share: Value, poll: str) -> None:
+def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) -> None:
     """Claim tiles and run them, until none is left or one has stopped the launch."""
-    thread, stop = new_thread(b, job, own_share, poll), word(b, job, Job.STOP)
+    thread, stop = new_thread(b, job, own_share, poll, memory), word(b, job, Job.STOP)
     table, buffers = (b.load(PTR, word(b, job, index)) for index in (Job.TABLE, Job.BUFFERS))
     code, tiles = b.load(PTR, word(b, table, Table.CODE)), b.load(I64, word(b, table, Table.TILES))
     shares, counts = b.load(I64, word(b, job, Job.SHARES)), b.load(PTR, word(b, job, Job.CLAIMED))
@@ -217,7 +233,8 @@ def _serve(triple: str) -> Function:
             b.when(_swapped(b, state, post, b.binary("add", post, 1))),
         ):
             share = b.load(I64, word(b, b.parameters[0], Mailbox.SHARE))
-            _work(b, b.cast("inttoptr", post, PTR), share, "poll_job")
+            memory = b.load(PTR, word(b, b.parameters[0], Mailbox.SCRATCH))
+            _work(b, b.cast("inttoptr", post, PTR), share, "poll_job", memory)
             _update(b, "xchg", state, awake)
     b.ret(0)
     return b.finish()
@@ -266,7 +283,7 @@ def _launch(triple: str) -> Function:
         b.store(value, word(b, job, field))
     with b.count(0, size) as i:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
-    _work(b, job, int64(0), "poll_signals")
+    _work(b, job, int64(0), "poll_signals", b.load(PTR, word(b, thread, Thread.SCRATCH)))
     with b.count(0, size) as i:
         _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, crew, triple)
     b.ret(_read(b, word(b, job, Job.STOP)))

@@ -11,14 +11,19 @@ from typing import Any
 import numpy as np
 
 from dualcast.extend import BackendError, fork_lock
-from dualcast_numpy import _room
+from dualcast_numpy import _pool, _room, _threads
 from dualcast_numpy._native import driver, jit
-from dualcast_numpy._native.runtime import Crew, Mailbox
+from dualcast_numpy._native.runtime import SCRATCH_BYTES, Crew, Mailbox
 
 #: A mailbox fills cache lines of its own.
 _MAILBOX_WORDS = 32
 
 NO_CREW = np.zeros(len(Crew), np.int64)
+
+
+def new_scratch() -> Any:
+    memory = np.empty(SCRATCH_BYTES + _pool.LINE, np.uint8)
+    return memory[-memory.ctypes.data % _pool.LINE :]
 
 
 def _held_lock() -> int:
@@ -46,12 +51,14 @@ class Team:
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(run)
         self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(serve)
+        #: Those that no caller is using.
+        self.scratches: list[Any] = []
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_helpers)
 
     def _forget_helpers(self) -> None:
-        self._lock, self._pillow = threading.RLock(), _held_lock()
+        self._pillow = _held_lock()
         self._mailboxes: list[Any] = []
         self._crews = {0: NO_CREW}
 
@@ -60,7 +67,7 @@ class Team:
         crew = self._crews.get(size)
         if crew is None:
             # Where no more threads can be had, as at shutdown, callers work with those there are.
-            with self._lock, contextlib.suppress(RuntimeError):
+            with fork_lock, contextlib.suppress(RuntimeError, MemoryError):
                 while len(self._mailboxes) < size and _room.exists(_room.FOR_A_THREAD):
                     self._mailboxes.append(self._start_helper())
             addresses = [mailbox.ctypes.data for mailbox in self._mailboxes[:size]]
@@ -73,10 +80,12 @@ class Team:
     def _start_helper(self) -> Any:
         mailbox = np.zeros(_MAILBOX_WORDS, np.uint64)
         mailbox[Mailbox.BELL], mailbox[Mailbox.SHARE] = _held_lock(), len(self._mailboxes) + 1
-        # The helper never stops looking at it, not even while the interpreter shuts down.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(mailbox))
+        scratch = new_scratch()
+        mailbox[Mailbox.SCRATCH] = scratch.ctypes.data
+        # The helper never stops using them, not even while the interpreter shuts down.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object((mailbox, scratch)))
         name, args = f"dualcast-{len(self._mailboxes) + 1}", (mailbox.ctypes.data,)
-        threading.Thread(target=self._serve, name=name, args=args, daemon=True).start()
+        _threads.start(threading.Thread(target=self._serve, name=name, args=args, daemon=True))
         return mailbox
 
 

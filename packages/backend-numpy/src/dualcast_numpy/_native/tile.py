@@ -81,6 +81,9 @@ class Tile:
         self.row_start = b.bookmark()
         self.span = self.all_lanes()
 
+    def scratch(self, kind: Type, count: int) -> Value:
+        return runtime.scratch(self.b, self.thread, kind, count)
+
     def _coordinates(self, index: Value) -> list[Value]:
         coordinates = []
         for count in map(self.number, self.tiling.counts[:0:-1]):

@@ -15,7 +15,7 @@ from dualcast.extend import Kernel, kernel
 _TILE_WORK, _FEWEST_ELEMENTS, _MOST_ELEMENTS = 1 << 20, 1 << 8, 1 << 14
 #: A sum down the rows keeps this many running totals at most, and gets this many rows at least.
 MOST_COLUMNS, _FEWEST_ROWS = 1024, 32
-#: The side of a tile that has operands to transpose, and how many of them fit on the stack.
+#: The side of a tile that has operands to transpose, and how many of them fit the caches.
 TURNED_SIDE, _MOST_TURNED = 64, 4
 _FEWEST_LANES = 4
 #: From this many elements, a loop without masks repays building the body twice, unless the body

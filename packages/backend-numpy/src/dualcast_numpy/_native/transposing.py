@@ -14,10 +14,11 @@ from dualcast_numpy._native.tiling import TURNED_SIDE
 
 
 def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
-    """Copy the tile's part of an operand to the stack, row by row. Gives its origin and place."""
+    """Copy the tile's part of an operand to the scratch, by rows. Gives its origin and place."""
     b, lanes, dtype = tile.b, tile.lanes, load.out.dtype
     kind, source = Type(stored(dtype), lanes), tile.place(load.at)
-    origin, copy = tile.origin(load.buffer, dtype, source), b.stack(kind, TURNED_SIDE**2 // lanes)
+    origin = tile.origin(load.buffer, dtype, source)
+    copy = tile.scratch(kind, TURNED_SIDE**2 // lanes)
     last = b.binary("sub", tile.columns, 1)
     with b.count(0, tile.columns, lanes) as column, b.count(0, tile.rows, lanes) as row:
         span, vectors = tile.up_to(b.binary("sub", tile.rows, row), lanes), []

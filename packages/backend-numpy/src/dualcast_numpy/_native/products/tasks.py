@@ -15,7 +15,7 @@ from dualcast_numpy._native.products.code import Coder, Registers
 from dualcast_numpy._native.products.fetching import Wishes
 from dualcast_numpy._native.products.packing import Layout
 
-#: The most that a tile packs of ``b`` at a time, on its stack, and the most terms that it has.
+#: The most that a tile packs of ``b`` at a time, and the most terms that it has.
 PACKED_BYTES, PACKED_TERMS = 1 << 18, 256
 #: The rows of ``a`` that are packed at a time: a multiple of every height and vector.
 PACKED_ROWS = 48
@@ -46,7 +46,7 @@ class Variant(NamedTuple):
 class _Tile(Coder):
     def __init__(self, registers: Registers) -> None:
         super().__init__(registers, I64, PTR, PTR, PTR, I64)
-        self._table, self._buffers, _, index = self.parameters
+        self._table, self._buffers, self._thread, index = self.parameters
         self._names: list[str] = []
         self._index = self.variable(index)
 
@@ -84,7 +84,8 @@ class _Tile(Coder):
         return {f"lead{i}": self.coordinate(f"lead{i}") for i in range(axes)}
 
     def room(self, elements: int) -> Value:
-        return self.stack(self.registers.vector, elements // self.registers.lanes)
+        vector = self.registers.vector
+        return runtime.scratch(self, self._thread, vector, elements // vector.lanes)
 
     def template(self) -> Template:
         self.ret(int(runtime.Status.DONE))
