@@ -34,7 +34,8 @@ from dualcast._base.errors import ArgumentError, ShapeError, UnknownValueError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value, type_of
-from dualcast._control.calls import bind_call, bind_cond, is_true
+from dualcast._control.branches import bind_cond
+from dualcast._control.calls import bind_call
 from dualcast._control.derived import derive
 from dualcast._control.loops import bind_while
 from dualcast._control.scans import bind_scan
@@ -104,7 +105,7 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
     flag = _flag(p, "cond")
     if (decided := known(flag)) is not None:
         with transaction():
-            return map_leaves(_own, call_user(f if is_true(decided) else g, *args))
+            return map_leaves(_own, call_user(f if decided else g, *args))
     arguments, values = Template.of(args, is_traced_argument)
     branches = _staged_branches(f, g, arguments)
     first, second = (branch.result for branch in branches)
@@ -152,7 +153,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
             flag = _flag(call_user(test, carry), "while_loop")
             if (decided := known(flag)) is None:
                 break
-            if not is_true(decided):
+            if not decided:
                 return map_leaves(_own, carry)
             carry = call_user(step, carry)
         with contextlib.suppress(_TestWritesError):

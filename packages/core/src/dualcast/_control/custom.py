@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
-from dualcast._control.calls import with_tangents
-from dualcast._control.derived import Jvp, Vjp
+from dualcast._control.derived import Jvp, Vjp, with_tangents
 from dualcast._interp.batch import BatchLevel, batch_call
 from dualcast._interp.interpreter import replay, replay_masked
 from dualcast._ir.graph import Graph

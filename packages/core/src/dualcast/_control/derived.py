@@ -119,6 +119,12 @@ def filled(
     return [zeros(type_of(x)) if v is None else v for v, x in pick(zip(values, like), wanted)]
 
 
+def with_tangents(results: Sequence[Value], live: Sequence[bool]) -> Jvp:
+    """The results of a :func:`jvp_graph`, as outputs and tangents."""
+    outs, tangents = split(results, len(live))
+    return outs, spread(tangents, live)
+
+
 def jvp_flat(function: Flat, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
     with DualLevel() as level:
         return level.split(function(*map(level.join, primals, tangents)))

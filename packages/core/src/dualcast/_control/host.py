@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import at, on_host, place_of, placed, warn_via_host
+from dualcast._backend.places import at, on_host, place_of, warn_via_host
 from dualcast._base.errors import DTypeError, NoRuleError, ShapeError
 from dualcast._base.types import (
     ArrayType,
@@ -21,7 +21,7 @@ from dualcast._base.types import (
     type_of,
 )
 from dualcast._ir.primitive import Params, Primitive, Pullback
-from dualcast._ops.higher import constant, host
+from dualcast._ops.higher import host
 from dualcast._ops.scalar import bitwise_and
 from dualcast._ops.structure import Batched, aligned, all_batched, batch_size
 from dualcast._trace.levels import bind
@@ -192,12 +192,3 @@ def no_rule(what: str, where: str | None = None) -> NoRuleError:
         "dc.custom_vjp for any other; use dc.stop_gradient(x) if none is wanted",
         where,
     )
-
-
-@constant.define
-class _Constant(Primitive):
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return [ArrayType(params["array"].value.shape, params["array"].value.dtype)]
-
-    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        return [placed(params["array"].value)]

@@ -15,7 +15,8 @@ from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._compiler.program import compile_graph
 from dualcast._control import derived
-from dualcast._control.calls import bind_call, both_branches
+from dualcast._control.branches import both_branches
+from dualcast._control.calls import bind_call
 from dualcast._control.derived import Flags, Jvp, Vjp, cached, derive
 from dualcast._control.holomorphic import Holomorphic
 from dualcast._control.lanes import push_lanes

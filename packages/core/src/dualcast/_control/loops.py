@@ -17,8 +17,8 @@ from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, present, split, spread
 from dualcast._base.types import INDEX, ArrayType, Value
 from dualcast._control import derived
-from dualcast._control.calls import bind_cond, is_true, with_tangents
-from dualcast._control.derived import MASK, Jvp, Vjp, cached, derive
+from dualcast._control.branches import bind_cond
+from dualcast._control.derived import MASK, Jvp, Vjp, cached, derive, with_tangents
 from dualcast._control.lanes import while_lanes
 from dualcast._control.scans import bind_scan
 from dualcast._interp.interpreter import replay, replay_masked
@@ -116,7 +116,7 @@ class _While(Primitive):
             derived.runner(params[key], backend_for_graph(args)) for key in ("test", "body")
         )
         invariants, carries = split(args, _invariant_count(params["body"]))
-        while is_true(test(invariants + carries)[0]):
+        while test(invariants + carries)[0]:
             carries = body(invariants + carries)
         return carries
 
