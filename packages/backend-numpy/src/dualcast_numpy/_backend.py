@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
@@ -21,10 +22,12 @@ from dualcast.extend import (
     routine,
 )
 from dualcast_numpy import _pool, _room, _threads
-from dualcast_numpy._eager import FROM_MATH, Array, find_op
+from dualcast_numpy._eager import FROM_MATH, Array, find_op, flat_targets
 
 if TYPE_CHECKING:
     from dualcast_numpy._native.jit import Target
+
+Shape: TypeAlias = tuple[int, ...]
 
 _DEVICES = ("cpu",)
 #: From this size, a kernel beats a loop in Python even counting its compilation over a few calls.
@@ -63,6 +66,8 @@ class NumpyBackend(KernelBackend):
         if function is None:
             is_special = primitive.name.startswith("special.")
             return functools.partial(self._by_formula, primitive) if is_special else None
+        if primitive.name == "scatter":
+            return functools.partial(self._scatter, function)
         if primitive.name not in FROM_MATH:
             return function
 
@@ -71,6 +76,21 @@ class NumpyBackend(KernelBackend):
             return compiled_op(primitive, self, x) if native else function(x)
 
         return quickest
+
+    def _scatter(
+        self, eager: Callable[..., Array], x: Array, *indices: Array, shape: Shape, combine: str
+    ) -> Array:
+        """NumPy's ``add.at`` is quick for single elements, but not for rows."""
+        rest, is_float = shape[len(indices) :], x.dtype.char in "fd" and x.dtype.isnative
+        if x.size < _WORTH_FUSING or not is_float or math.prod(rest) == 1 or 0 in shape:
+            return eager(x, *indices, shape=shape, combine=combine)
+        with _loading_the_compiler():
+            from dualcast_numpy._native.scattering import add_rows
+        targets, result = flat_targets(indices, shape), _pool.empty(shape, x.dtype)
+        x, _ = self.addressable(np.broadcast_to(x, targets.shape + rest), _DEVICES[0])
+        has_dense_rows = x[(0,) * targets.ndim].flags.c_contiguous
+        add_rows(x if has_dense_rows else self.copy(x), targets, result, self._target)
+        return result
 
     def _by_formula(self, primitive: Primitive, *args: Array) -> Array:
         """A special function: a NumPy call for each step of its formula, or else one kernel."""
@@ -117,10 +137,18 @@ class NumpyBackend(KernelBackend):
         if not routines:
             return []
         _threads.count()  # so that a bad setting shows at once, and not on the first large array
+        with _loading_the_compiler():
+            from dualcast_numpy._native.launch import compile_all
         with fork_lock:
-            try:
-                from dualcast_numpy._native.launch import compile_all  # LLVM is slow to load
-            except (ImportError, OSError):
-                _room.require(_room.FOR_LLVM, "loading the compiler")
-                raise
             return compile_all(routines, self._target)
+
+
+@contextlib.contextmanager
+def _loading_the_compiler() -> Iterator[None]:
+    """Around an import of native code, which is put off because LLVM is slow to load."""
+    with fork_lock:
+        try:
+            yield
+        except (ImportError, OSError):
+            _room.require(_room.FOR_LLVM, "loading the compiler")
+            raise

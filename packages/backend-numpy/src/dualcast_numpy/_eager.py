@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualcast.extend import Key, as_index
+from dualcast_numpy import _pool
 
 Array: TypeAlias = Any  # an ndarray or a NumPy scalar
 
@@ -85,13 +86,28 @@ def _gather(x: Array, *indices: Array) -> Array:
     return found.copy() if rest and found.ndim == len(rest) else found  # scalars index a view
 
 
+def flat_targets(indices: Sequence[Array], shape: Sequence[int]) -> Array:
+    """The number of the row that each entry of a scatter goes to."""
+    return np.asarray(np.ravel_multi_index(tuple(indices), shape[: len(indices)], mode="clip"))
+
+
 def _scatter(x: Array, *indices: Array, shape: tuple[int, ...], combine: str) -> Array:
+    result = _pool.empty(shape, x.dtype)
+    if not result.size:
+        return result
+    rest, targets = shape[len(indices) :], flat_targets(indices, shape)
+    x, targets = np.broadcast_to(x, targets.shape + rest).reshape(-1, *rest), targets.ravel()
+    ufunc, start = (np.add, -0.0) if combine == "add" else (np.maximum, -1)
+    if combine == "add" and (targets[1:] > targets[:-1]).all():  # as in x[arange(n), labels]
+        result[...] = start
+        result.reshape(-1, *rest)[targets] = x
+        return result
     wide = np.promote_types(x.dtype, np.float64) if x.dtype.kind == "f" else x.dtype
-    result = np.full(shape, -0.0 if combine == "add" else -1, wide)
-    if result.size:
-        ufunc = np.add if combine == "add" else np.maximum
-        ufunc.at(result, _clamped(indices, shape), x.astype(wide, copy=False))
-    return result.astype(x.dtype, copy=False)
+    totals = result if wide == x.dtype else _pool.empty(shape, wide)
+    totals[...] = start
+    ufunc.at(totals.reshape(-1, *rest), targets, x.astype(wide, copy=False))
+    result[...] = totals
+    return result
 
 
 def _fold(x: Array, axis: int) -> Array:

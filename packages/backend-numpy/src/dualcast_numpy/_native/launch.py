@@ -29,9 +29,16 @@ _FAILED = int(Status.FAILED)
 def compile_all(routines: Sequence[routine.Routine], target: jit.Target | None) -> list[Launch]:
     target = target or jit.host()
     lowered = [Lowering(target).steps(each.body) for each in routines]
+    return launches([each.arguments for each in routines], lowered, target)
+
+
+def launches(
+    arguments: Sequence[Sequence[Var]], lowered: Sequence[Sequence[Step]], target: jit.Target
+) -> list[Launch]:
+    """One for each run of steps, which takes those arguments."""
     functions = list(dict.fromkeys(task.function for steps in lowered for task in tasks_in(steps)))
     codes = dict(zip(functions, jit.load(functions, target)))
-    return [_Launcher(each.arguments, steps, codes) for each, steps in zip(routines, lowered)]
+    return [_Launcher(own, steps, codes) for own, steps in zip(arguments, lowered)]
 
 
 class _Launcher:

@@ -25,7 +25,7 @@ class Lowered(NamedTuple):
     run: list[Task]
 
 
-class _Table(dict[str, int]):
+class Numbers(dict[str, int]):
     """A task's numbers by name."""
 
     tiles = 1
@@ -48,7 +48,7 @@ class _Table(dict[str, int]):
 def _packed(plan: Plan, b: routine.Address) -> tuple[Task, routine.Address, Product]:
     """The task that packs all of ``b``, the packed copy, and the product on that."""
     p, registers, width = plan.product, plan.variant.registers, plan.variant.width
-    height, table = panel_rows(registers, p.terms.size), _Table()
+    height, table = panel_rows(registers, p.terms.size), Numbers()
     table.cut("columns", p.columns.size, rounded(pieces(_TILE_ELEMENTS, height), width))
     table.update(terms=p.terms.size, b_term=p.terms.b, b_column=p.columns.b)
     table.update(out_column=height, panel=height * width)
@@ -70,7 +70,7 @@ def _packed(plan: Plan, b: routine.Address) -> tuple[Task, routine.Address, Prod
 
 def _multiplied(plan: Plan, p: Product, cuts: Cuts, chunk: int, *buffers: routine.Address) -> Task:
     """The task for ``a``, ``b`` and ``out``, where each chunk of the terms has its own result."""
-    v, (batch, *lead), table = plan.variant, p.lead, _Table()
+    v, (batch, *lead), table = plan.variant, p.lead, Numbers()
     table.cut("columns", p.columns.size, cuts.columns)
     table.cut("rows", p.rows.size, cuts.rows)
     table.cut("terms", p.terms.size, cuts.terms)
@@ -99,7 +99,7 @@ def _multiplied(plan: Plan, p: Product, cuts: Cuts, chunk: int, *buffers: routin
 
 
 def _combined(registers: Registers, elements: int, chunks: int, *buffers: routine.Address) -> Task:
-    table = _Table(chunks=chunks, part_chunk=rounded(elements, registers.lanes))
+    table = Numbers(chunks=chunks, part_chunk=rounded(elements, registers.lanes))
     table.cut("elements", elements, rounded(pieces(_TILE_ELEMENTS, chunks), registers.lanes))
     return table.task(tasks.combine(registers), elements * chunks / 4, *buffers)
 

@@ -43,7 +43,7 @@ class Variant(NamedTuple):
     source: strips.Source = "caches"
 
 
-class _Tile(Coder):
+class TileCoder(Coder):
     def __init__(self, registers: Registers) -> None:
         super().__init__(registers, I64, PTR, PTR, PTR, I64)
         self._table, self._buffers, self._thread, index = self.parameters
@@ -117,7 +117,7 @@ class _Columns(NamedTuple):
     across: Value
 
 
-def _columns(t: _Tile, v: Variant, block: _Block) -> list[_Columns]:
+def _columns(t: TileCoder, v: Variant, block: _Block) -> list[_Columns]:
     """The columns that are read in place, and those that this packs."""
     if v.packs_b is None:
         return [_Columns(block.b, int64(0), block.columns, t["b_term"], t["b_across"])]
@@ -135,7 +135,7 @@ def _columns(t: _Tile, v: Variant, block: _Block) -> list[_Columns]:
 
 
 def _strips(
-    t: _Tile, v: Variant, block: _Block, a_strides: tuple[Value, Value], parts: list[_Columns]
+    t: TileCoder, v: Variant, block: _Block, a_strides: tuple[Value, Value], parts: list[_Columns]
 ) -> None:
     if v.is_inner:
         subroutine = strips.inner(v.registers, v.height, v.width, v.scatters)
@@ -159,7 +159,7 @@ def _strips(
                 )
 
 
-def _block(t: _Tile, v: Variant, block: _Block) -> None:
+def _block(t: TileCoder, v: Variant, block: _Block) -> None:
     parts = _columns(t, v, block)
     if block.wishes and v.packs_b in ("rows", "columns"):
         next_b, count = t.moved(block.b, "b", term=block.depth), block.following
@@ -192,7 +192,7 @@ def multiply(v: Variant, axes: int) -> Template:
 
     ``axes`` counts the leading axes beside that of the batch.
     """
-    t = _Tile(v.registers)
+    t = TileCoder(v.registers)
     _, column, columns = t.part("columns")
     _, row, rows = t.part("rows")
     chunk, term, terms = t.part("terms")
@@ -212,7 +212,7 @@ def multiply(v: Variant, axes: int) -> Template:
 @functools.cache
 def pack(registers: Registers, layout: Layout, width: int, axes: int) -> Template:
     """A tile of ``out = b``, in panels."""
-    t = _Tile(registers)
+    t = TileCoder(registers)
     _, column, columns = t.part("columns")
     lead = t.leading(axes)
     b = t.moved(t.buffer(0), "b", column=column, **lead)
@@ -228,7 +228,7 @@ def combine(registers: Registers) -> Template:
 
     Each chunk is padded to whole vectors.
     """
-    t = _Tile(registers)
+    t = TileCoder(registers)
     _, first, elements = t.part("elements")
     wide, parts, out = Type("double", registers.lanes), t.buffer(0), t.buffer(1)
     with t.blocks(elements, registers.lanes) as (start, count):
