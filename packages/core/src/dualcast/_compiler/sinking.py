@@ -22,7 +22,9 @@ from dualcast._ops.reductions import matmul
 from dualcast._ops.structure import (
     concat,
     move_axis,
+    padded,
     reshape_to,
+    scatter,
     shifted,
     sum_,
     transpose,
@@ -34,19 +36,28 @@ _LINEAR = VIEWS | {add, update, concat}
 
 
 class _Total(NamedTuple):
-    """A carry to which each step adds a linear function of some products and sums, its *terms*."""
+    """A carry to which each step adds a linear function of some *terms*.
+
+    They are products, scatters and sums.
+    """
 
     terms: list[Node]
     #: From the carry and the terms' results to the next carry.
     graph: Graph
 
     @property
-    def products(self) -> list[Node]:
-        return [term for term in self.terms if term.primitive is matmul]
+    def stacked(self) -> list[Node]:
+        """The terms whose operands must be kept from every step."""
+        return [term for term in self.terms if term.primitive is not sum_]
 
 
 def _is_plain_product(node: Node) -> bool:
     return node.primitive is matmul and all(len(atom.shape) == 2 for atom in node.inputs)
+
+
+def _is_plain_scatter(node: Node) -> bool:
+    is_sum = node.primitive is scatter and node.params["combine"] == "add"
+    return is_sum and all(isinstance(atom, Var) for atom in node.inputs)
 
 
 def _may_sum_later(node: Node) -> bool:
@@ -83,7 +94,7 @@ class _Body:
             if node is None:
                 if isinstance(atom, Var) or atom != 0:
                     return None
-            elif _is_plain_product(node) or _may_sum_later(node):
+            elif _is_plain_product(node) or _is_plain_scatter(node) or _may_sum_later(node):
                 terms[node.outputs[0]] = node
             elif node.primitive not in _LINEAR:
                 return None
@@ -111,6 +122,22 @@ class _Body:
         found = [self.source(atom)[0] for term in terms for atom in term.inputs]
         return [var for var in dict.fromkeys(found) if var not in self.rows]
 
+    def wanted(self, totals: Sequence[_Total | None]) -> list[Var]:
+        return self.sources([term for total in totals if total for term in total.stacked])
+
+    def affordable(self, totals: list[_Total | None]) -> list[_Total | None]:
+        """Where the stacks would be too large, those with scatters go, and then products."""
+        for kind in (scatter, matmul):
+            terms = [term for total in totals if total for term in total.terms]
+            tables = bytes_of([term.outputs[0] for term in terms if term.primitive is scatter])
+            room = MOST_GROWTH * (self.scan.traffic + tables // self.scan.length)
+            if bytes_of(self.wanted(totals)) > room:
+                totals = [
+                    None if total and any(t.primitive is kind for t in total.terms) else total
+                    for total in totals
+                ]
+        return totals
+
     def stack(self, atom: Atom, stacks: dict[Var, Value]) -> Value:
         var, views = self.source(atom)
         with BatchLevel(self.scan.length) as level:
@@ -122,6 +149,10 @@ class _Body:
         if term.primitive is matmul:  # the steps join the axis that is summed over
             a, b = (self.stack(atom, stacks) for atom in term.inputs)
             return matmul(transpose(_joined(move_axis(a, 2, 1)), axes=(1, 0)), _joined(b))
+        if term.primitive is scatter:
+            x, *indices = (self.stack(atom, stacks) for atom in term.inputs)
+            rank = max(len(atom.shape) for atom in term.inputs[1:])
+            return scatter(x, *(padded(index, rank) for index in indices), **term.params)
         if term.inputs[0] in summed:
             return sum_(summed[term.inputs[0]], **term.params)
         return sum_(self.stack(term.inputs[0], stacks), axes=(0, *shifted(term.params["axes"])))
@@ -132,17 +163,14 @@ def _joined(stack: Value) -> Value:
 
 
 def run_with_totals_sunk(scan: Scan, run: Run) -> list[Value]:
-    """The scan's outputs. A carry that only adds up products, or sums, is computed afterwards.
+    """The scan's outputs. A carry that only adds up terms is computed afterwards.
 
     A sum whose operand is not stacked for a product is carried whole, and reduced once at the end.
     """
     body, count, (fixed, carried, rows) = _Body(scan), len(scan.carries), scan.inputs
     room = MOST_GROWTH * scan.traffic
-    totals = [body.total(*pair) for pair in zip(carried, scan.body.outputs)]
-    wanted = body.sources([term for total in totals if total for term in total.products])
-    if bytes_of(wanted) > room:
-        totals, wanted = [None if total and total.products else total for total in totals], []
-    terms = [term for total in totals if total for term in total.terms]
+    totals = body.affordable([body.total(*pair) for pair in zip(carried, scan.body.outputs)])
+    wanted, terms = body.wanted(totals), [term for total in totals if total for term in total.terms]
     spread = list(dict.fromkeys(t.inputs[0] for t in terms if {*body.sources([t])} - {*wanted}))
     if not terms or bytes_of(spread) > room + bytes_of(carried):
         return run(scan)
