@@ -80,15 +80,17 @@ class NumpyBackend(KernelBackend):
     def _scatter(
         self, eager: Callable[..., Array], x: Array, *indices: Array, shape: Shape, combine: str
     ) -> Array:
-        """NumPy's ``add.at`` is quick for single elements, but not for rows."""
+        """NumPy's ``add.at`` is slow. It does for small arrays, and for scarce single elements."""
         rest, is_float = shape[len(indices) :], x.dtype.char in "fd" and x.dtype.isnative
-        if x.size < _WORTH_FUSING or not is_float or math.prod(rest) == 1 or 0 in shape:
+        is_sparse = math.prod(rest) == 1 and x.size < math.prod(shape)
+        if x.size < _WORTH_FUSING or not is_float or is_sparse or 0 in shape:
             return eager(x, *indices, shape=shape, combine=combine)
         with _loading_the_compiler():
             from dualcast_numpy._native.scattering import add_rows
-        targets, result = flat_targets(indices, shape), _pool.empty(shape, x.dtype)
+        targets = indices[0] if len(indices) == 1 else flat_targets(indices, shape)
+        result = _pool.empty(shape, x.dtype)
         x, _ = self.addressable(np.broadcast_to(x, targets.shape + rest), _DEVICES[0])
-        has_dense_rows = x[(0,) * targets.ndim].flags.c_contiguous
+        has_dense_rows = x[(0,) * targets.ndim + (...,)].flags.c_contiguous
         add_rows(x if has_dense_rows else self.copy(x), targets, result, self._target)
         return result
 
