@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.devices import placed_like
-from dualcast._api.module import Module, trainable
+from dualcast._api.hiding import warn_of_hidden
+from dualcast._api.module import Module, members, trainable
 from dualcast._api.staging import with_cells_read
 from dualcast._backend.places import Place, at, mixed_devices
 from dualcast._base.errors import DTypeError, ShapeError
@@ -56,6 +57,8 @@ class Flat:
                 if not isinstance(leaf, (State, Module)):
                     lower_argument(leaf, what + path)
             raise
+        if any(isinstance(leaf, Module) for leaf in self.leaves):
+            warn_of_hidden([x for leaf in self.leaves for x in members(leaf)], saving=False)
         #: For each leaf of the derivative, the index of its value.
         self.indices: list[int]
         self.derivative_structure: Structure

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.effects import Effects
-from dualcast._api.staging import Template, TreeType, cell_values, stage_function
+from dualcast._api.repeating import require_repeatable
+from dualcast._api.staging import Staged, Template, TreeType, cell_values, stage_function
 from dualcast._base.errors import ShapeError, UnknownValueError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten
@@ -126,6 +127,7 @@ class Loop:
             effects.require_no_change()
             raise
         effects.require_none()
+        require_repeatable(self._staged, lambda: self._stage(row), effects.reach, name)
         self._signatures = self.carry.signatures + [
             s for t in self.cells.values() for s in t.signatures
         ]
@@ -145,12 +147,13 @@ class Loop:
             lower_argument(y, f"a result of {self._name}")
         return leaves, ys
 
+    def _stage(self, row: Template) -> Staged:
+        pair = Template.joined([self.carry, row])
+        return stage_function(self._checked_body, pair, self._name, cell_types=self.cells)
+
     def _trace(self, row: Template) -> bool:
         """Trace once more, and widen the types. Tells whether they were already wide enough."""
-        pair = Template.joined([self.carry, row])
-        self._staged = staged = stage_function(
-            self._checked_body, pair, self._name, cell_types=self.cells
-        )
+        self._staged = staged = self._stage(row)
         count = len(self.carry.leaves)
         self.ys = Template(staged.result.structure.children[1], staged.result.leaves[count:])
         what = f"the carry before and after a step of {self._name}"

@@ -11,6 +11,7 @@ from typing import Any
 
 from dualcast._api.effects import HostDraws
 from dualcast._api.keys import Static, describe
+from dualcast._api.repeating import require_repeatable
 from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
 from dualcast._api.traces import STALE, DrawsTakenError, Trace
 from dualcast._api.wrapper import Recipe, Wrapper, liftable, require_callable
@@ -124,7 +125,8 @@ class _Jitted(Wrapper):
         roots = [self._function, UFUNC_RULES, *map(_unwrapped, arguments.static)]
         guard, known = Guard(roots), self._traces.get(key)
         draws = HostDraws(guard.reach)
-        staged = stage_function(
+        stage = functools.partial(
+            stage_function,
             self._call,
             arguments,
             "jit",
@@ -132,12 +134,14 @@ class _Jitted(Wrapper):
             is_traced=is_traced_argument,
             surviving=lambda result: Reach([*roots, *flatten(result)[0]]).cells,
         )
+        staged = stage()
         draws.require_none("jit")
         guard.forget_effects()
         trace = Trace(staged, guard, arguments)
         obstacle = _obstacle_to_reuse(staged, guard)
         self._misses += self._traces.get(key) is known  # threads that race count as one
         if obstacle is None:
+            require_repeatable(staged, stage, guard.reach, "jit")
             self._keep(key, trace)
         if self._misses >= RETRACES_TO_WARN:
             why = obstacle or f"{cause} keeps changing"

@@ -38,7 +38,8 @@ class Effects:
     def __init__(self, roots: Iterable[Any], transform: str) -> None:
         self._transform = transform
         self._guard = Guard(roots, LONGEST_WATCHED, _MOST_BYTES_WATCHED)
-        self._draws = HostDraws(self._guard.reach)
+        self.reach = self._guard.reach
+        self._draws = HostDraws(self.reach)
 
     def require_none(self) -> None:
         self._draws.require_none(self._transform)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import types
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -12,6 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
+from dualcast._api.hiding import warn_of_hidden
 from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
@@ -23,6 +23,7 @@ from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
 from dualcast._trace.placement import portable
 from dualcast._trace.recovery import recovering
+from dualcast._trace.slots import slot_names
 from dualcast._trace.snapshots import private
 from dualcast._trace.undoing import all_or_nothing
 
@@ -37,15 +38,10 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def _slots(kind: type) -> list[str]:
-    bases = [vars(base) for base in kind.__mro__ if vars(base).get("__slots__")]
-    return [k for base in bases for k in base if isinstance(base[k], types.MemberDescriptorType)]
-
-
 def children(node: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(node, Module):
         yield from vars(node).items()
-        yield from ((k, getattr(node, k)) for k in _slots(type(node)) if hasattr(node, k))
+        yield from ((k, getattr(node, k)) for k in slot_names(type(node)) if hasattr(node, k))
     elif isinstance(node, dict):
         yield from node.items()
     elif isinstance(node, (list, tuple, collections.deque)):
@@ -121,7 +117,7 @@ class Module(Opaque):
 
     def __setattr__(self, name: str, value: Any) -> None:
         # Putting an array in a cell's place would silently take it out of the model.
-        cell = getattr(self, name, None) if name in _slots(type(self)) else vars(self).get(name)
+        cell = getattr(self, name, None) if name in slot_names(type(self)) else vars(self).get(name)
         leaves = flatten(value)[0] if isinstance(cell, State) else []
         if isinstance(cell, State) and leaves and all(map(is_numeric, leaves)):
             cell.value = value
@@ -178,9 +174,8 @@ class Module(Opaque):
         return [cell for _, cell in members(self) if isinstance(cell, State)]
 
     def _persistent(self) -> list[tuple[str, State]]:
-        return [
-            (n, cell) for n, cell in members(self) if isinstance(cell, State) and cell.persistent
-        ]
+        warn_of_hidden(found := list(members(self)), saving=True)
+        return [(n, cell) for n, cell in found if isinstance(cell, State) and cell.persistent]
 
     def state_dict(self) -> dict[str, Any]:
         """Copies of the parameters and the persistent state, as arrays by dotted name."""

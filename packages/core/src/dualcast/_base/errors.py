@@ -113,7 +113,11 @@ class PerformanceWarning(UserWarning):
     """The result is right, but it came by a slow path."""
 
 
-def warn_slow(message: str) -> None:
-    """Issue a :class:`PerformanceWarning` that points at the user's line."""
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
+    """Issue a warning that points at the user's line."""
     _, depth = user_frame()
-    warnings.warn(message, PerformanceWarning, stacklevel=depth + 1)
+    warnings.warn(message, category, stacklevel=depth + 1)
+
+
+def warn_slow(message: str) -> None:
+    warn(message, PerformanceWarning)

@@ -56,7 +56,7 @@ _DATA_MODULES = ("collections", "configparser", "scipy.", "numpy.polynomial")
 _FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
 
 
-def _in_library(module_name: Any) -> bool:
+def in_library(module_name: Any) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
@@ -86,6 +86,7 @@ class Reach:
         self.surplus: collections.Counter[str] = collections.Counter()
         self._names: set[str] = {"forward"}
         self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
+        self._globals: set[str] = set()
         self._classes: set[type] = set()
         self._seen: dict[int, Any] = {}
         self._pending: list[tuple[str, Any]] = [("an argument", root) for root in self._roots]
@@ -104,7 +105,13 @@ class Reach:
         """Whether the code reads or calls an attribute of this name."""
         return not self._names.isdisjoint((name, f"{name}()"))
 
+    def has_global(self, name: str) -> bool:
+        """Whether the code reads a global or a closure variable of this name."""
+        return name in self._globals
+
     def _visit(self, name: str, value: Any) -> None:
+        if _is_torchs(value):
+            self._follow("torch", [sys.modules["torch"].default_generator])
         if issubclass(type(value), _FORWARDERS):
             self._forwarder(value)
         elif isinstance(value, np.void):  # a record, which is a view of its array
@@ -185,7 +192,7 @@ class Reach:
 
     def _function(self, function: types.FunctionType) -> None:
         code = function.__code__
-        if _in_library(function.__globals__.get("__name__")):
+        if in_library(function.__globals__.get("__name__")):
             cells = [ClosureCell(cell, "") for cell in function.__closure__ or ()]
             self._follow(function.__name__, [cell.value for cell in cells])
             return
@@ -196,6 +203,7 @@ class Reach:
         for name in vars(function):
             self._add_when_named(Slot(vars(function), name))
         used = mentions(code)
+        self._globals.update(used.globals, code.co_freevars)
         for name in function.__globals__ if "globals" in used.globals else ():
             self._add_when_named(Slot(function.__globals__, name), reflective=False)
         for name in used.globals:
@@ -218,7 +226,7 @@ class Reach:
             self._when_named("random", lambda: self._follow("np.random", [np.random.rand]))
             if module.__name__ == "numpy.random":
                 self._learn(["random"])
-        elif not _in_library(module.__name__):
+        elif not in_library(module.__name__):
             for name in list(vars(module)):
                 self._add_when_named(Slot(vars(module), name), reflective=False)
 
@@ -252,7 +260,7 @@ class Reach:
     def _instance(self, name: str, value: Any) -> None:
         kind = type(value)
         self._class(kind)
-        if not _in_library(kind.__module__) and value.__class__ is kind:
+        if not in_library(kind.__module__) and value.__class__ is kind:
             slot = Attribute(value, "__class__")  # which can be assigned to
             self.slots[slot.place] = slot
         namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
@@ -268,7 +276,7 @@ class Reach:
     def _attributes(self, name: str, value: Any, namespace: dict[str, Any]) -> None:
         kind = type(value)
         # A library's methods are not read, so nothing tells which attributes its __call__ uses.
-        wrapper = callable(value) and _in_library(kind.__module__)
+        wrapper = callable(value) and in_library(kind.__module__)
         record = hasattr(kind, "__dataclass_fields__") or str(kind.__module__).startswith(
             _DATA_MODULES
         )
@@ -295,7 +303,7 @@ _NOT_ON_INSTANCES = {"__repr__", "__str__", "__getstate__", "__setstate__", *_CO
 
 
 def _own_bases(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not _in_library(base.__module__)]
+    return [base for base in kind.__mro__ if not in_library(base.__module__)]
 
 
 def _imported(names: Iterable[str], namespace: dict[str, Any]) -> list[str]:
@@ -341,7 +349,23 @@ def _counts_writes(value: Any) -> bool:
     return isinstance(value, tensor) and not value.is_inference()
 
 
+def _is_torchs(value: Any) -> bool:
+    """Whether it is PyTorch or a part of it, which may draw from its global generator."""
+    if not hasattr(sys.modules.get("torch"), "default_generator"):
+        return False
+    kind = type(value)
+    if issubclass(kind, types.ModuleType):
+        home = value.__name__
+    elif issubclass(kind, (type, types.FunctionType, types.BuiltinFunctionType)):
+        home = value.__module__
+    else:
+        home = kind.__module__
+    return str(home).partition(".")[0] == "torch"
+
+
 def _is_generator(value: Any) -> bool:
+    if type(value) is getattr(sys.modules.get("torch"), "Generator", None):
+        return True
     if isinstance(value, random.Random):
         return not isinstance(value, random.SystemRandom)
     if not type(value).__module__.startswith("numpy.random"):
@@ -353,6 +377,8 @@ def generator_state(generator: Any) -> list[Any]:
     """The position of a host random generator, in a form that compares with ``==``."""
     if isinstance(generator, random.Random):
         return [generator.getstate()]
+    if type(generator).__module__.startswith("torch"):
+        return [generator.get_state().numpy().tobytes()]
     if isinstance(generator, np.random.RandomState):
         state: Any = generator.get_state(legacy=False)
     else:

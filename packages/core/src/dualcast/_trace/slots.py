@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import operator
+import types
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -151,3 +152,9 @@ def identity_test(
     terms += [s.test(name) for s in slots if s.value is not MISSING or id(s.holder) not in closed]
     exec(_TEST.format(" and ".join(terms) or "True"), variables)
     return variables.pop("test")
+
+
+def slot_names(kind: type) -> list[str]:
+    """The attributes that a class and its bases declare in ``__slots__``."""
+    bases = [vars(base) for base in kind.__mro__ if vars(base).get("__slots__")]
+    return [k for base in bases for k in base if isinstance(base[k], types.MemberDescriptorType)]
