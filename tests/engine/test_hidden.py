@@ -1,4 +1,4 @@
-"""What dualcast cannot follow is loud: cells that a module hides, and draws that a trace freezes."""
+"""What cannot be followed is loud: cells that an object hides, and draws that a trace freezes."""
 
 import functools
 import os
@@ -83,6 +83,35 @@ def test_owners_weak_references_and_frozen_layers_are_quiet():
     assert list(child.state_dict()) == ["weight"]
     child.teacher = functools.partial(Scale().requires_grad_(False))
     assert list(gradient(child)) == ["weight"]
+
+
+@pytest.mark.parametrize("hide", [*HIDERS.values(), dc.jit], ids=[*HIDERS, "jit"])
+def test_stop_gradient_refuses_what_it_cannot_stop(hide):
+    with pytest.raises(dc.TracingError, match="stop_gradient cannot reach"):
+        dc.grad(lambda m: dc.stop_gradient([hide(m)]))(Scale())
+
+
+def test_stop_gradient_passes_only_objects_without_traced_floats():
+    with pytest.raises(dc.TracingError, match="in a Box"):
+        dc.grad(lambda x: dc.stop_gradient(Box(x)).item * x)(3.0)
+    assert dc.grad(lambda x: dc.stop_gradient((x, Box(x > 0), np.tanh, "a"))[0] * x)(3.0) == 3
+
+
+def test_two_cells_of_one_name_are_not_saved_as_one():
+    model = Scale()
+    model.levels = {1: dc.State(1.0), "1": dc.State(2.0)}
+    with pytest.raises(dc.ArgumentError, match=r"both named 'levels\.1'"):
+        model.state_dict()
+
+
+def test_assigning_another_librarys_array_keeps_the_cell():
+    class Tensor:
+        def __array__(self, dtype=None, copy=None):
+            return np.array([2.0, 3.0])
+
+    model = Scale()
+    model.weight = Tensor()
+    assert model.parameters()["weight"].value.tolist() == [2, 3]
 
 
 TRACERS = {

@@ -295,3 +295,14 @@ def test_a_run_with_a_schedule_does_not_resume_at_a_rate_of_zero(tmp_path):
     plain.lr = nn.schedules.linear(1, 4)
     ones_step(model, plain)
     assert model.weight.item() == -1.75
+
+
+@pytest.mark.parametrize("run", [lambda f: f, dc.jit], ids=["eager", "jit"])
+def test_a_layer_that_was_replaced_is_not_trained_in_vain(run):
+    model = nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 1))
+    step = run(nn.SGD(model, lr=0.1).step)
+    grads = dc.grad(lambda m: np.sum(m(np.ones(2, np.float32))))(model)
+    step(grads)
+    model[1] = nn.Linear(2, 1)
+    with pytest.raises(dc.StateError, match=r"\['1.weight', '1.bias'\] were replaced"):
+        step(grads)

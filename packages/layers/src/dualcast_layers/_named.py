@@ -68,6 +68,7 @@ class Targets:
 
     def __init__(self, tree: Any, who: str) -> None:
         self.who, self.all = who, _by_name(tree, who)
+        self._tree = tree
         self._kept: list[tuple[dc.State, dc.Parameter]] = []
         for name, leaf in self.all.items():
             if not isinstance(leaf, dc.Parameter):
@@ -94,6 +95,9 @@ class Targets:
         self._kept.append((cell, self.all[name]))
         keep_beside(cell, self.all[name])
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_tree": self.all}  # a copy need not be of the modules too
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
         for pair in self._kept:
@@ -111,7 +115,17 @@ class Targets:
                 f"unexpected {unexpected}",
                 "differentiate the same tree that the optimiser was given",
             )
+        self._require_in_place(wanted)
         return {name: self._fitted(name, given[name]) for name in wanted}
+
+    def _require_in_place(self, names: list[str]) -> None:
+        """Pairing is by name, so a new layer's gradient would move the one that it replaced."""
+        now = _by_name(self._tree, self.who)
+        if replaced := [name for name in names if now.get(name) is not self.all[name]]:
+            raise dc.StateError(
+                f"the parameters {replaced} were replaced after this {self.who} was made",
+                "make a new optimiser, or write to the old parameter: layer.weight.value = array",
+            )
 
     def _fitted(self, name: str, leaf: Any) -> Array:
         parameter = self.all[name]

@@ -1,4 +1,4 @@
-"""Warns of cells that a module holds where it does not look for them."""
+"""Finds cells and traced values inside objects that neither trees nor modules look into."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import OWN_PACKAGES, warn
 from dualcast._base.trees import Opaque
 from dualcast._trace.cells import Parameter, State
+from dualcast._trace.handles import Traced
 from dualcast._trace.reach import in_library
 from dualcast._trace.slots import ClosureCell, slot_names
 
@@ -32,28 +33,38 @@ def warn_of_hidden(members: Iterable[tuple[str, Any]], *, saving: bool) -> None:
         for key, held in _attributes(module):
             if type(held) in _PLAIN or id(held) in seen:
                 continue
-            if any(_matters(cell, saving) for cell in _cells(held, seen, modules)):
+            if any(_matters(x, saving) for x in _hidden(held, seen, modules)):
+                path = f"{name}.{key}" if name else key
                 lost = "are not saved or loaded" if saving else "get no gradient"
                 warn(
-                    f"the attribute {f'{name}.{key}'.lstrip('.')!r} (a {type(held).__name__}) hides "
-                    f"cells from its {type(module).__name__}, so they {lost}; also assign the layer "
-                    "or cell to an attribute in __init__, or, to leave it out on purpose, hold it "
-                    "through weakref.ref"
+                    f"the attribute {path!r} (a {type(held).__name__}) hides cells from its "
+                    f"{type(module).__name__}, so they {lost}; also assign the layer or cell to an "
+                    "attribute in __init__, or leave it out on purpose with weakref.ref"
                 )
 
 
-def _matters(cell: State, saving: bool) -> bool:
-    return cell.persistent if saving else isinstance(cell, Parameter) and cell.requires_grad
+def hides_derivatives(leaf: Any) -> bool:
+    """Whether an object that is not a tree holds traced floats or trainable parameters."""
+    return any(
+        x.dtype.kind in "fc" if isinstance(x, Traced) else _matters(x, saving=False)
+        for x in _hidden(leaf, set(), {})
+    )
 
 
-def _cells(start: Any, seen: set[int], modules: Mapping[int, Any]) -> Iterator[State]:
+def _matters(found: State | Traced, saving: bool) -> bool:
+    if saving:
+        return isinstance(found, State) and found.persistent
+    return isinstance(found, Parameter) and found.requires_grad
+
+
+def _hidden(start: Any, seen: set[int], modules: Mapping[int, Any]) -> Iterator[State | Traced]:
     pending = [start]
     while pending:
         node = pending.pop()
         if type(node) in _PLAIN or id(node) in seen:
             continue
         seen.add(id(node))
-        if issubclass(type(node), State):
+        if issubclass(type(node), (State, Traced)):
             yield node
         elif (contents := _contents(node)) is not None:
             pending += contents
@@ -66,7 +77,7 @@ def _cells(start: Any, seen: set[int], modules: Mapping[int, Any]) -> Iterator[S
 
 def _is_owner(node: Any, values: list[Any], modules: Mapping[int, Any]) -> bool:
     """Whether an object holds the outermost module, directly or among its own modules."""
-    inner = node.modules() if issubclass(type(node), Opaque) else values
+    inner = node.modules() if modules and issubclass(type(node), Opaque) else values
     return any(id(x) in modules and not modules[id(x)][0] for x in inner)
 
 

@@ -118,11 +118,12 @@ class Module(Opaque):
     def __setattr__(self, name: str, value: Any) -> None:
         # Putting an array in a cell's place would silently take it out of the model.
         cell = getattr(self, name, None) if name in slot_names(type(self)) else vars(self).get(name)
-        leaves = flatten(value)[0] if isinstance(cell, State) else []
-        if isinstance(cell, State) and leaves and all(map(is_numeric, leaves)):
-            cell.value = value
-        else:
-            super().__setattr__(name, value)
+        if isinstance(cell, State):
+            leaves, structure = flatten(map_leaves(_as_array, value))
+            if leaves and all(map(is_numeric, leaves)):
+                cell.value = structure.build(leaves)
+                return
+        super().__setattr__(name, value)
 
     def extra_repr(self) -> str:
         """What ``repr`` shows between the brackets after this module's class."""
@@ -143,14 +144,7 @@ class Module(Opaque):
         for name, member in members(self):
             if isinstance(member, Parameter):
                 first.setdefault(member, name)
-        named = {name: parameter for parameter, name in first.items()}
-        if len(named) < len(first):
-            clash = next(name for parameter, name in first.items() if named[name] is not parameter)
-            raise ArgumentError(
-                f"two parameters of this {type(self).__name__} are both named {clash!r}",
-                "use dict keys that have no dots, and that differ as strings",
-            )
-        return named
+        return _by_name(self, [(name, parameter) for parameter, name in first.items()])
 
     def modules(self) -> list[Module]:
         """This module and all those in it, each once, the outer ones first."""
@@ -175,7 +169,8 @@ class Module(Opaque):
 
     def _persistent(self) -> list[tuple[str, State]]:
         warn_of_hidden(found := list(members(self)), saving=True)
-        return [(n, cell) for n, cell in found if isinstance(cell, State) and cell.persistent]
+        cells = [(n, cell) for n, cell in found if isinstance(cell, State) and cell.persistent]
+        return list(_by_name(self, cells).items())
 
     def state_dict(self) -> dict[str, Any]:
         """Copies of the parameters and the persistent state, as arrays by dotted name."""
@@ -268,6 +263,17 @@ class Module(Opaque):
         return self
 
 
+def _by_name(module: Module, cells: list[tuple[str, Any]]) -> dict[str, Any]:
+    named = dict(cells)
+    for name, cell in cells:
+        if named[name] is not cell:
+            raise ArgumentError(
+                f"two cells of this {type(module).__name__} are both named {name!r}",
+                "use dict keys that have no dots, and that differ as strings",
+            )
+    return named
+
+
 def keep_beside(cell: State, parameter: State) -> None:
     """Have ``Module.to`` convert ``cell`` whenever it converts ``parameter``, to at least float32.
 
@@ -296,10 +302,14 @@ def _counts(module: Module) -> str:
     return f"{text}, {frozen:,} frozen" if frozen else text
 
 
+def _as_array(leaf: Any) -> Any:
+    """Another library's array, such as PyTorch's, as NumPy's. Anything else as it is."""
+    is_ours = isinstance(leaf, (np.ndarray, State)) or is_numeric(leaf)
+    return leaf if is_ours or not hasattr(leaf, "__array__") else np.asarray(leaf)
+
+
 def _loaded(key: str, new: Any, old: Any) -> Any:
-    if not isinstance(new, np.ndarray) and not is_numeric(new) and hasattr(new, "__array__"):
-        new = np.asarray(new)  # a tensor of PyTorch's, say
-    value, current = lower_argument(new, f"the entry {key!r}"), lower(old)
+    value, current = lower_argument(_as_array(new), f"the entry {key!r}"), lower(old)
     if value.shape != current.shape:
         raise ShapeError(
             f"the entry {key!r} has shape {value.shape}, but the model's has {current.shape}",

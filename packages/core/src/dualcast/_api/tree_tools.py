@@ -12,11 +12,12 @@ import numpy as np
 from dualcast._api.arguments import Flat
 from dualcast._api.copying import rebuilt, with_contents
 from dualcast._api.devices import moved
+from dualcast._api.hiding import hides_derivatives
 from dualcast._api.module import Module, trainable
 from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
-from dualcast._base.errors import DTypeError, ShapeError
+from dualcast._base.errors import DTypeError, ShapeError, TracingError
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value, complex_dtype, is_complex, is_inexact
 from dualcast._control.checks import Failure, require_none
@@ -27,7 +28,7 @@ from dualcast._ops.structure import concat, reshape_to, slice_axis
 from dualcast._trace.boundary import as_result, is_array, is_weak, lower, public
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
-from dualcast._trace.levels import Tracer
+from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.pairs import parts
 from dualcast._trace.placement import cells_of, place_for, stored_values
 from dualcast._trace.recovery import recovering
@@ -70,9 +71,14 @@ def _stopped(leaf: Any) -> Any:
         return map_leaves(_stopped, leaf.value)
     if isinstance(leaf, Module):
         return _with_parameters(leaf, {cell: _stopped(cell) for cell in leaf.parameters().values()})
-    return (
-        as_result(scalar.stop_gradient(leaf._now), leaf._weak) if isinstance(leaf, Traced) else leaf
-    )
+    if isinstance(leaf, Traced):
+        return as_result(scalar.stop_gradient(leaf._now), leaf._weak)
+    if innermost.get() is not None and hides_derivatives(leaf):
+        raise TracingError(
+            f"stop_gradient cannot reach the values or parameters in a {type(leaf).__name__}",
+            "apply it to the arrays or the module inside, or to the result of the call",
+        )
+    return leaf
 
 
 @liftable
