@@ -133,7 +133,7 @@ def _by_table(
 def add_rows(x: Any, targets: Any, out: Any, cpu: jit.Target | None) -> None:
     """Fill ``out`` from ``x``, which has a dense row for each of the ``targets``. None is empty."""
     entries, columns = targets.size, x.size // targets.size
-    rows, flat = out.size // columns, np.require(targets, _INDEX, "CA")
+    rows, flat = out.size // columns, np.require(targets, _INDEX, ("C", "A"))
     layout = entries, rows, columns, x.dtype, cpu or jit.host()
     if columns <= _SHORT and rows <= entries:
         launch, pitch = _by_table(*layout)
