@@ -8,7 +8,7 @@ import weakref
 
 import numpy as np
 import pytest
-from numpy.random import default_rng
+from numpy.random import default_rng as make_generator
 
 import dualcast as dc
 
@@ -124,9 +124,10 @@ TRACERS = {
 }
 DRAWS = {
     "array": lambda x, seed: x * np.random.default_rng(seed).normal(size=3),
-    "scalar": lambda x, seed: x * default_rng(seed).normal(),
+    "scalar": lambda x, seed: x * make_generator(seed).normal(),
     "legacy": lambda x, seed: x * np.random.RandomState(seed).rand(),
     "python": lambda x, seed: x * random.Random(seed).random(),
+    "device": lambda x, seed, source=random.SystemRandom(): x * (seed or source.random()),  # noqa: B008
     "system": lambda x, seed: x * float(seed or int.from_bytes(os.urandom(6))),
 }
 

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import numbers
+import random
+import types
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any
 
@@ -27,13 +29,22 @@ def require_repeatable(
     first: Staged, trace_again: Callable[[], Staged], reach: Reach, transform: str
 ) -> None:
     """Refuse a function that makes its own generator, unless that gives the same numbers again."""
-    maker = next((name for name in _MAKERS if reach.has_name(name) or reach.has_global(name)), None)
+    held = set(map(_own_name, reach.objects()))
+    maker = next((name for name in _MAKERS if name in held or reach.has_name(name)), None)
     if maker is not None and _constants(first) != _constants(trace_again()):
         raise TracingError(
             f"the function uses {maker}, and gave other numbers when {transform} traced it a "
             "second time, so every call or step would repeat the first ones",
             "draw from dc.random, or draw outside and pass the numbers as an argument",
         )
+
+
+def _own_name(value: Any) -> str | None:
+    """What a module, a class or a library's function is called, whatever it was imported as."""
+    if type(value) is random.SystemRandom:
+        return "SystemRandom"
+    named = issubclass(type(value), (type, types.ModuleType, types.BuiltinFunctionType))
+    return value.__name__ if named or type(value).__name__.startswith("cython_func") else None
 
 
 def _constants(staged: Staged) -> list[Hashable]:

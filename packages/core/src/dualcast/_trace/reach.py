@@ -11,8 +11,10 @@ import array
 import collections
 import contextvars
 import functools
+import gc
 import io
 import math
+import operator
 import random
 import sys
 import threading
@@ -51,7 +53,12 @@ _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 #: Libraries whose objects are data, all of which their methods may read.
-_DATA_MODULES = ("collections", "configparser", "scipy.", "numpy.polynomial")
+_DATA_MODULES = (
+    *("collections", "configparser", "weakref", "scipy."),
+    *("numpy.polynomial", "numpy.ma", "torch.nn.modules"),
+)
+#: Built-in objects that show what they hold only to the garbage collector.
+_SEALED = (slice, types.MethodWrapperType, operator.itemgetter, operator.methodcaller)
 #: Objects that forward attribute access to a namespace that is not their own.
 _FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
 
@@ -86,7 +93,6 @@ class Reach:
         self.surplus: collections.Counter[str] = collections.Counter()
         self._names: set[str] = {"forward"}
         self._waiting: dict[str, list[Callable[[], None]]] = collections.defaultdict(list)
-        self._globals: set[str] = set()
         self._classes: set[type] = set()
         self._seen: dict[int, Any] = {}
         self._pending: list[tuple[str, Any]] = [("an argument", root) for root in self._roots]
@@ -101,13 +107,13 @@ class Reach:
         """The roots, and what each global, closure variable, attribute and dict entry held."""
         return [*self._roots, *(slot.value for slot in self.slots.values())]
 
+    def objects(self) -> Iterable[Any]:
+        """Everything that the walk came to, the items of sequences too."""
+        return self._seen.values()
+
     def has_name(self, name: str) -> bool:
         """Whether the code reads or calls an attribute of this name."""
         return not self._names.isdisjoint((name, f"{name}()"))
-
-    def has_global(self, name: str) -> bool:
-        """Whether the code reads a global or a closure variable of this name."""
-        return name in self._globals
 
     def _visit(self, name: str, value: Any) -> None:
         if _is_torchs(value):
@@ -119,6 +125,7 @@ class Reach:
         elif isinstance(value, _ATOMS) or value is MISSING:
             if isinstance(value, str):
                 self._learn([value])
+            self._subclass(name, value)
         elif isinstance(value, State):
             self.cells.add(value)
             self._add(Slot(vars(value), "requires_grad"))
@@ -131,13 +138,12 @@ class Reach:
             self._module(value)
         elif isinstance(value, type):
             self._class(value)
+            self._class(type(value))
             self._constructor(value)
         elif _is_generator(value):
             self.generators.append((name, value))
-        elif is_array(value) or hasattr(type(value), "to_numpy"):
-            self.arrays.append((name, value))
-            if isinstance(value, np.ndarray) and value.dtype == object:
-                self._follow(name, value.flat)
+        elif is_array(value) or hasattr(type(value), "to_numpy") or _is_buffer(value):
+            self._array(name, value)
         elif isinstance(value, contextvars.ContextVar):
             self._add(Context(value, name))
         elif _counts_writes(value):
@@ -152,6 +158,22 @@ class Reach:
             self._instance(name, value)
             if hasattr(type(value), "__next__") and not isinstance(value, io.IOBase):
                 self._when_named("next()", lambda: self.iterators.append(name))
+
+    def _array(self, name: str, value: Any) -> None:
+        self.arrays.append((name, value))
+        if isinstance(value, np.ndarray):
+            self._follow(name, value.flat if value.dtype == object else ())
+            self._subclass(name, value)
+        elif type(value).__module__.startswith("pandas"):
+            for key in ("index", "columns"):  # which never change, but can be replaced
+                if hasattr(type(value), key):
+                    slot = Attribute(value, key)
+                    self.slots[slot.place] = slot
+
+    def _subclass(self, name: str, value: Any) -> None:
+        """An array or a number of a derived class may have attributes, such as a mask."""
+        if type(value).__dictoffset__:
+            self._instance(name, value)
 
     def _forwarder(self, value: Any) -> None:
         try:
@@ -203,7 +225,6 @@ class Reach:
         for name in vars(function):
             self._add_when_named(Slot(vars(function), name))
         used = mentions(code)
-        self._globals.update(used.globals, code.co_freevars)
         for name in function.__globals__ if "globals" in used.globals else ():
             self._add_when_named(Slot(function.__globals__, name), reflective=False)
         for name in used.globals:
@@ -251,6 +272,7 @@ class Reach:
             self.containers.append((name, value, tuple(value)))
             for key in value:
                 self._add(Item(value, key))
+            self._follow(name, [key for key in value if type(key) not in _ATOMS])
         elif isinstance(value, _SEQUENCES):
             self.containers.append((name, value, tuple(value)))
             self._follow(name, value)
@@ -326,7 +348,15 @@ def _is_wrapped(item: Any) -> bool:
 
 def _wrapped(value: Any) -> list[Any]:
     """What a built-in kind of wrapper passes its calls on to."""
-    if isinstance(value, functools.partial):
+    if isinstance(value, _SEALED):
+        return gc.get_referents(value)
+    if isinstance(value, np.ufunc):  # of np.frompyfunc
+        return [held for held in gc.get_referents(value) if callable(held)]
+    if isinstance(value, operator.attrgetter):
+        return [name for path in value.__reduce__()[1] for name in path.split(".")]
+    if isinstance(value, np.flatiter):
+        return [value.base]
+    if isinstance(value, (functools.partial, functools.partialmethod)):
         return [value.func, value.args, value.keywords]
     if isinstance(value, weakref.ref):
         return [value()]
@@ -341,6 +371,16 @@ def _wrapped(value: Any) -> list[Any]:
     if isinstance(value, types.BuiltinMethodType):
         return [value.__self__]
     return [value.func] if isinstance(value, functools.cached_property) else []
+
+
+def _is_buffer(value: Any) -> bool:
+    """Whether it is a view of memory, or a number or an array of ``ctypes``."""
+    ctypes = sys.modules.get("ctypes")
+    kinds = (memoryview, ctypes._SimpleCData, ctypes.Array) if ctypes else (memoryview,)
+    try:
+        return isinstance(value, kinds) and np.asarray(value).dtype.kind in "biufc"
+    except (ValueError, TypeError):  # released, or a pointer
+        return False
 
 
 def _counts_writes(value: Any) -> bool:
