@@ -4,7 +4,8 @@ from dualcast import numpy, random, special, testing
 from dualcast._api.adapting import adapt
 from dualcast._api.batching import vmap
 from dualcast._api.broadcast import broadcast, elementwise, explain
-from dualcast._api.compiling import checkpoint, jit
+from dualcast._api.checkpointing import checkpoint
+from dualcast._api.compiling import jit
 from dualcast._api.custom_rules import custom_jvp, custom_vjp
 from dualcast._api.derivatives import grad, hessian, hvp, jacobian, jvp, value_and_grad, vjp
 from dualcast._api.duals import Dual

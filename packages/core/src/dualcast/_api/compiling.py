@@ -1,4 +1,4 @@
-"""``jit`` and its cache, and ``checkpoint``."""
+"""``jit`` and its cache."""
 
 from __future__ import annotations
 
@@ -20,16 +20,13 @@ from dualcast._base.errors import ArgumentError, warn_slow
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
-from dualcast._control.calls import bind_call
 from dualcast._numpy.ufuncs import UFUNC_RULES
 from dualcast._strict.watching import is_strict
-from dualcast._trace.cells import store
 from dualcast._trace.guard import Guard
-from dualcast._trace.levels import Tracer, innermost
-from dualcast._trace.placement import place_for, placing, portable
+from dualcast._trace.levels import Tracer
+from dualcast._trace.placement import place_for
 from dualcast._trace.reach import Reach
-from dualcast._trace.recovery import recover, recovering
-from dualcast._trace.snapshots import private
+from dualcast._trace.recovery import recover
 
 #: Traces kept for one function, and of those, for one set of argument types.
 MAX_TRACES, MAX_TRACES_A_KEY = 64, 8
@@ -201,43 +198,3 @@ def jit(
     """
     require_callable(f, "jit")
     return _Jitted(f, _static_places(f, static_argnums, static_argnames))
-
-
-class _Checkpointed(Wrapper):
-    def _recipe(self) -> Recipe:
-        return checkpoint, (self._function,)
-
-    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return call(self._function, *args, **kwargs)
-
-    @recovering
-    @placing
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        if innermost.get() is None:
-            return portable(self._function)(*args, **kwargs)
-        arguments, values = Template.of((args, kwargs), is_traced_argument)
-        staged = stage_function(
-            lambda call: self._function(*call[0], **call[1]),
-            arguments,
-            "checkpoint",
-            examples=values,
-            is_traced=is_traced_argument,
-            surviving=lambda result: Reach([self._function, *flatten((args, result))[0]]).cells,
-        )
-        results, writes = staged.outcome(
-            bind_call(staged.graph, staged.operands(values), "checkpoint")
-        )
-        store(
-            {cell: staged.writes[cell].stored([*map(private, xs)]) for cell, xs in writes.items()}
-        )
-        return staged.result.build(results)
-
-
-@liftable
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
-    """``f``, whose intermediate values reverse mode computes again instead of keeping them.
-
-    The second computation replays the steps of the first, so it sees the same state, branches and
-    random draws, and cells are written once.
-    """
-    return _Checkpointed(f, "checkpoint")

@@ -6,8 +6,9 @@ from collections.abc import Iterable
 from typing import Any
 
 from dualcast._base.errors import TracingError
+from dualcast._trace.generators import generator_state
 from dualcast._trace.guard import Guard
-from dualcast._trace.reach import Reach, generator_state
+from dualcast._trace.reach import Reach
 
 #: An eager loop or vmap looks on every call, and cannot afford to go through a data set each time.
 LONGEST_WATCHED, _MOST_BYTES_WATCHED = 256, 1 << 16

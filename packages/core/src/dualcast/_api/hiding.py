@@ -20,7 +20,8 @@ from dualcast._trace.slots import ClosureCell, slot_names
 
 #: Longer containers are data, which a gradient cannot afford to go through on every call.
 _LONGEST = 256
-_PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None)})
+#: The types that hold nothing else.
+PLAIN = frozenset({bool, int, float, complex, str, bytes, type(None)})
 _CONTAINERS = (list, tuple, set, frozenset, collections.deque)
 
 
@@ -31,7 +32,7 @@ def warn_of_hidden(members: Iterable[tuple[str, Any]], *, saving: bool) -> None:
     modules = {id(x): (name, x) for name, x in reversed(members) if not isinstance(x, State)}
     for name, module in modules.values():
         for key, held in _attributes(module):
-            if type(held) in _PLAIN or id(held) in seen:
+            if type(held) in PLAIN or id(held) in seen:
                 continue
             if any(_matters(x, saving) for x in _hidden(held, seen, modules)):
                 path = f"{name}.{key}" if name else key
@@ -61,7 +62,7 @@ def _hidden(start: Any, seen: set[int], modules: Mapping[int, Any]) -> Iterator[
     pending = [start]
     while pending:
         node = pending.pop()
-        if type(node) in _PLAIN or id(node) in seen:
+        if type(node) in PLAIN or id(node) in seen:
             continue
         seen.add(id(node))
         if issubclass(type(node), (State, Traced)):

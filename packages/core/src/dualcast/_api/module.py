@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
-from dualcast._api.hiding import warn_of_hidden
+from dualcast._api.hiding import PLAIN, warn_of_hidden
 from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
@@ -69,6 +69,8 @@ def members(
         yield name, node
     in_module = in_module or isinstance(node, Module)
     for key, child in children(node):
+        if type(child) in PLAIN:
+            continue
         child, path = _unwrapped(child) if in_module else child, f"{name}.{key}" if name else key
         yield from members(child, str(path), (*above, id(node)), in_module)
 

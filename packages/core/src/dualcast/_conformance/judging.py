@@ -10,7 +10,8 @@ import numpy as np
 
 from dualcast._api.batching import vmap
 from dualcast._api.broadcast import broadcast
-from dualcast._api.compiling import checkpoint, jit
+from dualcast._api.checkpointing import checkpoint
+from dualcast._api.compiling import jit
 from dualcast._api.derivatives import jvp, vjp
 from dualcast._api.flow import cond, scan, while_loop
 from dualcast._conformance import samples

@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast._base.types import INDEX, NUMERIC
 from dualcast._lift import (
     arithmetic,
     attributes,
@@ -28,7 +27,19 @@ from dualcast._lift import (
 from dualcast._lift.arithmetic import all_constant
 from dualcast._lift.attributes import Builtin
 from dualcast._lift.context import Context, PathEnded
-from dualcast._lift.kinds import is_python, kind_of, letter, number, python_flag, value_in
+from dualcast._lift.conversions import (
+    as_complex,
+    as_dtype,
+    as_float,
+    as_index,
+    as_number,
+    conjugate,
+    is_integer,
+    python_number,
+    round_number,
+    to_whole,
+)
+from dualcast._lift.kinds import kind_of, number
 from dualcast._lift.level import literal
 from dualcast._lift.models import (
     MISSING,
@@ -54,8 +65,6 @@ from dualcast._lift.models import (
 from dualcast._lift.states import State
 from dualcast._numpy.dispatch import call_numpy
 from dualcast._ops import scalar as s
-from dualcast._ops.chain import select
-from dualcast._ops.complexes import conj
 from dualcast._trace.boundary import lower
 
 if TYPE_CHECKING:
@@ -94,28 +103,14 @@ def as_sequence(machine: Machine, state: State, iterable: Item) -> Item:
     return items
 
 
-def _number(cx: Context, item: Item) -> Item:
-    item = sequences.unboxed(cx, item)
-    if not is_number(item):
-        raise CannotLift(f"it gives {describe(item)} to a function of numbers")
-    return item
-
-
 def _range(cx: Context, first: Item, stop: Item = MISSING, step: Item = 1, /) -> Range:
     bounds = (0, first, step) if stop is MISSING else (first, stop, step)
-    start, stop, step = [_index(cx, bound) for bound in bounds]
+    start, stop, step = [as_index(cx, bound) for bound in bounds]
     if not isinstance(step, Number):
         cx.folded(range, 0, 0, step)
     else:
         cx.fail(s.equal(step.value, 0), ValueError, "range() arg 3 must not be zero")
     return Range(start, stop, step)
-
-
-def _index(cx: Context, x: Item, /) -> Item:
-    x = _number(cx, x)
-    if not (is_python(x) and letter(x) == "b"):
-        sequences.require_integer(x, "an integer")
-    return number(value_in(x, INDEX), python=True) if isinstance(x, Number) else int(x)
 
 
 def _len(cx: Context, item: Item, /) -> Item:
@@ -128,101 +123,6 @@ def _len(cx: Context, item: Item, /) -> Item:
     if method is None:
         raise CannotLift(f"it takes the length of {describe(item)}")
     return Call(method, ())
-
-
-def _float(cx: Context, x: Item = 0.0, /) -> Item:
-    objects.fail_on_none(cx, "float", x)
-    return cx.folded(float, x) if type(x) is str else arithmetic.to_float(cx, _number(cx, x))
-
-
-def _complex(cx: Context, real: Item = 0, imag: Item = MISSING) -> Item:
-    if type(real) is str and imag is MISSING:
-        return cx.folded(complex, real)
-    return cmathlib.to_complex(
-        cx, _number(cx, real), None if imag is MISSING else _number(cx, imag)
-    )
-
-
-def _conjugate(cx: Context, x: Item, /) -> Item:
-    if not isinstance(x, Number):
-        return x.conjugate()
-    return number(conj(x.value), x.python, x.exact, x.mutable)
-
-
-def _whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]:
-    def handler(cx: Context, x: Item, /) -> Item:
-        x = _number(cx, x)
-        return (
-            arithmetic.to_int(cx, x, rounding) if isinstance(x, Number) else cx.folded(function, x)
-        )
-
-    return handler
-
-
-def _round(cx: Context, x: Item, /, ndigits: Item = None) -> Item:
-    x = _number(cx, x)
-    if ndigits is None:
-        return _whole(round, s.rint)(cx, x)
-    if all_constant([x, ndigits]):
-        return cx.folded(round, x, ndigits)
-    if type(ndigits) is not int or letter(x) != "f" or abs(ndigits) > 22:
-        raise CannotLift("it rounds to a number of digits that is not a small constant")
-    scale = 10.0 ** abs(ndigits)
-    up, down = (s.multiply, s.divide) if ndigits >= 0 else (s.divide, s.multiply)
-    scaled = up(x.value, scale)
-    whole = s.rint(scaled)
-    if python_flag(x) is not np.False_:
-        # NumPy rounds the product. Python rounds the exact value, which settles a false tie.
-        excess = (
-            _excess(x.value, scale, scaled) if ndigits >= 0 else -_excess(scaled, scale, x.value)
-        )
-        tie = python_flag(x) & s.equal(s.absolute(s.subtract(scaled, whole)), 0.5)
-        whole = select(tie, s.rint(scaled + s.sign(excess) * 0.25), whole)
-        exact = python_flag(x) & s.less_equal(
-            2.0 ** (np.finfo(x.dtype).nmant + 1), s.absolute(scaled)
-        )
-        return number(
-            select(exact, s.stop_gradient(x.value), down(whole, scale)), x.python, x.exact
-        )
-    return number(down(whole, scale))
-
-
-def _excess(a: Any, b: float, rounded: Any) -> Any:
-    """``a * b - rounded`` without rounding, by Dekker's product."""
-
-    def halves(v: Any) -> tuple[Any, Any]:
-        spread = s.multiply(v, 2.0 ** (np.finfo(a.dtype).nmant // 2 + 1) + 1)
-        high = spread - (spread - v)
-        return high, v - high
-
-    (a1, a2), (b1, b2) = halves(a), halves(a.dtype.type(b))
-    return a1 * b1 - rounded + a1 * b2 + a2 * b1 + a2 * b2
-
-
-def _convert(cx: Context, x: Item, kind: Any, /) -> Item:
-    x = _number(cx, x)
-    if not isinstance(kind, (type, np.dtype, str)) or np.dtype(kind).kind not in NUMERIC:
-        raise CannotLift(f"it converts a number to {describe(kind)}")
-    dtype = np.dtype(kind)
-    if not isinstance(x, Number):
-        return cx.folded(dtype.type, x)
-    if dtype.kind in "iu" and python_flag(x) is not np.False_:
-        if not is_python(x):
-            raise CannotLift("it converts a value that may be Python's number or NumPy's")
-        x = arithmetic.to_int(cx, x)
-        arithmetic.require_fit(cx, x, dtype)
-    return number(value_in(x, dtype))
-
-
-def _is_integer(cx: Context, x: Item, /) -> Item:
-    if not isinstance(x, Number) or letter(x) != "f":
-        return letter(x) != "f" or float(x).is_integer()
-    return number(s.isfinite(x.value) & s.equal(s.floor(x.value), x.value), python=True)
-
-
-def _item(cx: Context, x: Item, /) -> Item:
-    conversions: dict[str, Any] = {"b": objects.as_bool, "f": _float, "c": _complex}
-    return conversions.get(letter(x), _whole(int, s.trunc))(cx, x)
 
 
 def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) -> Item:
@@ -253,7 +153,7 @@ def _super(cx: Context, after: Item, instance: Item, /) -> Super:
 def _finfo(cx: Context, kind: Item, /) -> Item:
     return cx.reads.pinned(
         np.finfo(
-            kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, _number(cx, kind)).dtype
+            kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, as_number(cx, kind)).dtype
         )
     )
 
@@ -286,36 +186,36 @@ def _operator(apply: Callable[..., Item], symbol: str) -> Callable[..., Item]:
 
 _HANDLERS: dict[Any, Callable[..., Item]] = {
     bool: lambda cx, x=False, /: objects.as_bool(cx, x),
-    complex: _complex,
-    float: _float,
+    complex: as_complex,
+    float: as_float,
     getattr: _getattr,
     hasattr: _hasattr,
-    int: _whole(int, s.trunc),
+    int: to_whole(int, s.trunc),
     isinstance: classes.is_instance,
     len: _len,
     range: _range,
-    round: _round,
+    round: round_number,
     str: lambda cx, x, /: objects.text(str, [x]),
     repr: lambda cx, x, /: objects.text(repr, [x]),
     super: _super,
     type: classes.python_type,
     tuple.__new__: _record,
-    math.floor: _whole(math.floor, s.floor),
-    math.ceil: _whole(math.ceil, s.ceil),
-    math.trunc: _whole(math.trunc, s.trunc),
+    math.floor: to_whole(math.floor, s.floor),
+    math.ceil: to_whole(math.ceil, s.ceil),
+    math.trunc: to_whole(math.trunc, s.trunc),
     np.finfo: _finfo,
     np.isscalar: classes.is_scalar,
     np.ndim: lambda cx, x, /: len(_shape(cx, x)),
     np.shape: _shape,
     np.size: lambda cx, x, /: math.prod(_shape(cx, x)),
-    operator.index: _index,
+    operator.index: as_index,
     operator.getitem: objects.subscript,
-    Builtin.ASTYPE: _convert,
-    Builtin.CONJUGATE: _conjugate,
+    Builtin.ASTYPE: as_dtype,
+    Builtin.CONJUGATE: conjugate,
     Builtin.FORMAT: lambda cx, *parts: cx.folded(objects.text, str.format, parts),
-    Builtin.INDEX: _index,
-    Builtin.IS_INTEGER: _is_integer,
-    Builtin.ITEM: _item,
+    Builtin.INDEX: as_index,
+    Builtin.IS_INTEGER: is_integer,
+    Builtin.ITEM: python_number,
     **{f: _string_method(f) for f in attributes.STRING_METHODS.values()},
     **{f: _operator(objects.binary, name) for name, (f, _) in arithmetic.OPERATORS.items()},
     **{f: _operator(objects.compare, name) for name, (f, _) in arithmetic.COMPARISONS.items()},
@@ -362,7 +262,7 @@ _ELEMENTWISE = {
 
 def _enumerate(machine: Machine, state: State, iterable: Item, start: Item = 0) -> Zipped:
     cx, sequence = machine.cx, as_sequence(machine, state, iterable)
-    start = _index(cx, start)
+    start = as_index(cx, start)
     stop = arithmetic.binary(cx, "+", start, sequences.length(cx, sequence))
     return Zipped((Range(start, stop, 1), sequence))
 
@@ -432,23 +332,23 @@ def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item
     if isinstance(function, type) and issubclass(function, BaseException):
         return Raisable(function, args)
     if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
-        return _convert(cx, args[0], function)
+        return as_dtype(cx, args[0], function)
     if isinstance(function, np.ufunc):
         if len(args) == 1 and function is not np.logical_not:
             objects.fail_on_none(cx, function.__name__, *args)
-        return arithmetic.call_ufunc(cx, function, [_number(cx, arg) for arg in args])
+        return arithmetic.call_ufunc(cx, function, [as_number(cx, arg) for arg in args])
     if function in mathlib.FUNCTIONS:
         objects.fail_on_none(cx, function.__name__, *args)
-        return mathlib.call_math(cx, function, [_number(cx, arg) for arg in args])
+        return mathlib.call_math(cx, function, [as_number(cx, arg) for arg in args])
     if function in cmathlib.FUNCTIONS:
         objects.fail_on_none(cx, function.__name__, *args)
-        return cmathlib.call_cmath(cx, function, [_number(cx, arg) for arg in args])
+        return cmathlib.call_cmath(cx, function, [as_number(cx, arg) for arg in args])
     return MISSING
 
 
 def _call_elementwise(cx: Context, call: Call) -> Item:
     def operand(item: Item) -> Any:
-        return None if item is None else arithmetic.as_operand(_number(cx, item))
+        return None if item is None else arithmetic.as_operand(as_number(cx, item))
 
     kwargs = {name: operand(item) for name, item in call.kwargs.items()}
     with cx.masking():

@@ -28,6 +28,7 @@ import numpy as np
 from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array, is_sparse
 from dualcast._trace.cells import State
+from dualcast._trace.generators import is_generator, is_torchs
 from dualcast._trace.handles import Traced
 from dualcast._trace.mentions import mentions
 from dualcast._trace.slots import (
@@ -116,7 +117,7 @@ class Reach:
         return not self._names.isdisjoint((name, f"{name}()"))
 
     def _visit(self, name: str, value: Any) -> None:
-        if _is_torchs(value):
+        if is_torchs(value):
             self._follow("torch", [sys.modules["torch"].default_generator])
         if issubclass(type(value), _FORWARDERS):
             self._forwarder(value)
@@ -140,7 +141,7 @@ class Reach:
             self._class(value)
             self._class(type(value))
             self._constructor(value)
-        elif _is_generator(value):
+        elif is_generator(value):
             self.generators.append((name, value))
         elif is_array(value) or hasattr(type(value), "to_numpy") or _is_buffer(value):
             self._array(name, value)
@@ -387,41 +388,3 @@ def _counts_writes(value: Any) -> bool:
     """Whether it is a tensor of PyTorch's that has a count of its changes in place."""
     tensor = getattr(sys.modules.get("torch"), "Tensor", ())
     return isinstance(value, tensor) and not value.is_inference()
-
-
-def _is_torchs(value: Any) -> bool:
-    """Whether it is PyTorch or a part of it, which may draw from its global generator."""
-    if not hasattr(sys.modules.get("torch"), "default_generator"):
-        return False
-    kind = type(value)
-    if issubclass(kind, types.ModuleType):
-        home = value.__name__
-    elif issubclass(kind, (type, types.FunctionType, types.BuiltinFunctionType)):
-        home = value.__module__
-    else:
-        home = kind.__module__
-    return str(home).partition(".")[0] == "torch"
-
-
-def _is_generator(value: Any) -> bool:
-    if type(value) is getattr(sys.modules.get("torch"), "Generator", None):
-        return True
-    if isinstance(value, random.Random):
-        return not isinstance(value, random.SystemRandom)
-    if not type(value).__module__.startswith("numpy.random"):
-        return False
-    return isinstance(value, (np.random.Generator, np.random.RandomState, np.random.BitGenerator))
-
-
-def generator_state(generator: Any) -> list[Any]:
-    """The position of a host random generator, in a form that compares with ``==``."""
-    if isinstance(generator, random.Random):
-        return [generator.getstate()]
-    if type(generator).__module__.startswith("torch"):
-        return [generator.get_state().numpy().tobytes()]
-    if isinstance(generator, np.random.RandomState):
-        state: Any = generator.get_state(legacy=False)
-    else:
-        bits = getattr(generator, "bit_generator", generator)
-        state = bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)
-    return [np.asarray(leaf).tolist() for leaf in flatten(state)[0]]
