@@ -24,6 +24,7 @@ from dualcast._ops.reductions import matmul
 from dualcast._trace.handles import handle
 from dualcast.extend import routine
 from dualcast_numpy import _threads
+from dualcast_numpy._native import inlining, lowering
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:60").split(":")))
 
@@ -229,3 +230,47 @@ def test_float16_terms_that_cancel_in_each_step_do_not_overflow():
     xs = np.tile(np.array([500, -499], np.float16), (200, 1))
     total, _ = dc.scan(lambda total, x: (total + np.sum(2 * x), None), np.float16(0), xs)
     assert total == 400
+
+
+@pytest.fixture
+def inlined(monkeypatch):
+    """Short loops are inlined too. The list gets the function of each that is."""
+    functions = []
+
+    def noting(loop, repeats):
+        step = inlining.inlined(loop, repeats << 20)
+        functions.extend([] if step is loop else [step.function])
+        return step
+
+    monkeypatch.setattr(lowering, "inlined", noting)
+    return functions
+
+
+@pytest.mark.parametrize("seed", SEEDS[: max(len(SEEDS) - 54, 6)])
+def test_a_random_scan_with_its_kernels_inlined(seed, small_blocks, inlined):
+    function, args = random_scan(seed)
+    assert_same(function, *args, backend=Spy())
+
+
+def test_inlining_changes_no_bit_and_its_code_serves_any_length(request):
+    def bits(steps):
+        function, args = cell_gradient(steps, 2, 3)
+        return [out.tobytes() for out in compile_graph(graph_of(function, *args), Spy())(args)]
+
+    expected, functions = bits(9), request.getfixturevalue("inlined")
+    assert bits(9) == expected
+    bits(12)
+    assert len(functions) == 4
+    assert functions[:2] == functions[2:]
+
+
+def test_a_check_that_fails_in_a_long_scan_of_scalars_raises():
+    @dc.jit
+    def f(xs):
+        return dc.scan(lambda h, x: (dc.broadcast(math.sqrt, h + x), None), 2.0, xs)[0]
+
+    xs = np.full(5000, 2.0)
+    assert f(xs) == 2
+    xs[4990] = -3
+    with pytest.raises(ValueError, match=r"domain|nonnegative"):
+        f(xs)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -75,6 +76,8 @@ class Function(NamedTuple):
     declarations: tuple[str, ...]
     #: The bytes that it uses of its thread's scratch memory.
     scratch: int = 0
+    #: It has calls to inline, after which constants are worth folding.
+    inlines: bool = False
 
 
 def module(functions: dict[str, Function]) -> str:
@@ -96,12 +99,14 @@ class Builder:
         self._entry = self.bookmark()
         self._declarations: set[str] = set()
         self._count = 0
+        self._inlines = False
         self.scratch = 0
 
     def finish(self) -> Function:
         body = "\n".join(line for section in self._sections for line in section)
         rest = f"({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}"
-        return Function(str(self.returns), rest, tuple(sorted(self._declarations)), self.scratch)
+        declarations = tuple(sorted(self._declarations))
+        return Function(str(self.returns), rest, declarations, self.scratch, self._inlines)
 
     def bookmark(self) -> list[str]:
         """The current point of the function, for :meth:`at`."""
@@ -157,6 +162,15 @@ class Builder:
             return self.emit(returns, text)
         self.do(text)
         return Value(VOID, "")
+
+    def inline(self, function: Function, *args: Value) -> Value:
+        """Call a function, whose code LLVM will copy to here. It has all the scratch memory."""
+        callee = Value(PTR, f"@inlined{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}")
+        definition = f"define internal {function.returns} {callee.name}{function.rest}"
+        definition = definition.replace("nounwind", "nounwind alwaysinline", 1)
+        self._declarations.update((*function.declarations, definition))
+        self.scratch, self._inlines = max(self.scratch, function.scratch), True
+        return self.call_pointer(callee, Type(function.returns), *args)
 
     def intrinsic(self, name: str, first: Value, *rest: Value | int) -> Value:
         """Call an intrinsic that is overloaded on the type of its first operand and result."""

@@ -19,7 +19,7 @@ from dualcast_numpy._native.builder import Function
 _WORTH_A_MODULE = 3000
 
 
-def object_code(text: str, machine: Any) -> bytes:
+def object_code(text: str, machine: Any, inlines: bool = False) -> bytes:
     """Compile a module. Its vectors are explicit, so it needs little but register allocation.
 
     No other thread may use ``machine`` meanwhile.
@@ -28,6 +28,11 @@ def object_code(text: str, machine: Any) -> bytes:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
+        if inlines:
+            passes.add_always_inliner_pass()
+            passes.add_sroa_pass()
+            passes.add_sccp_pass()
+            passes.add_simplify_cfg_pass()
         passes.run(parsed, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
         return _emitted(parsed, machine)
 

@@ -12,6 +12,7 @@ from dualcast.extend import ArrayType, Kernel, Var, kernel, routine
 from dualcast_numpy._native import tiling
 from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.emit import emit
+from dualcast_numpy._native.inlining import inlined
 from dualcast_numpy._native.jit import Target
 from dualcast_numpy._native.steps import Loop, Step, Task, temporary
 from dualcast_numpy._pool import LINE
@@ -47,8 +48,12 @@ class Lowering:
                 lowered += self.product(step)
             else:
                 loop = self.loop(step, lowered)
-                lowered.append(loop)
+                lowered.append(inlined(loop, self.repeats()))
         return lowered
+
+    def repeats(self) -> int:
+        """How often the loops around here run a step."""
+        return math.prod(scope.trips for scope in self.scopes)
 
     def root(self, array: Var) -> Var:
         return self.roots.get(array, array)
@@ -67,8 +72,7 @@ class Lowering:
     def call(self, program: Kernel, buffers: Sequence[routine.Address]) -> list[Step]:
         outputs = [at for at, buffer in zip(buffers, program.buffers) if buffer.written]
         aligned = all(a.array not in self.roots and not a.offset % LINE for a in outputs)
-        trips = math.prod(scope.trips for scope in self.scopes)
-        tiles = tiling.choose(program, self.target.lanes, aligned, trips)
+        tiles = tiling.choose(program, self.target.lanes, aligned, self.repeats())
         function, numbers = self.code(program, tiles)
         loops = any(isinstance(s, kernel.While) for s in kernel.walk(program.body))
         work = _ENDLESS if loops else math.prod(tiles.shape) * program.cost

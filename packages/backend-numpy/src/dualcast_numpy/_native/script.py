@@ -12,9 +12,6 @@ from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.driver import Op
 from dualcast_numpy._native.steps import Loop, Step, Task
 
-#: A loop looks for a cancellation after about this much work: some tens of times a second.
-_WORK_BETWEEN_POLLS, _WORK_OF_A_TRIP = 1 << 30, 1 << 10
-
 
 def _instruction(op: Op, *operands: int) -> list[int]:
     return [len(operands) + 2, op, *operands]
@@ -84,8 +81,7 @@ class Writer:
         self.registers = max(self.registers, inner)
         bodies = [points + self.body(*pair, base, inner) for pair in zip(loop.bodies, arenas)]
         if not loop.parallel:
-            trips = _WORK_BETWEEN_POLLS // (loop.work // loop.trips + _WORK_OF_A_TRIP)
-            return _instruction(Op.LOOP, loop.trips, (1 << trips.bit_length()) - 1, *bodies[0])
+            return _instruction(Op.LOOP, loop.trips, loop.poll_mask, *bodies[0])
         table = jit.runtime_address("block"), loop.trips, self.threads_for(loop.trips, loop.work)
         last = len(bodies[0]) if bodies[1:] else 0
         words = [word for body in bodies for word in body]

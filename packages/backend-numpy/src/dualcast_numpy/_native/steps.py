@@ -9,6 +9,9 @@ from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.operations import DType
 
+#: A loop looks for a cancellation after about this much work: some tens of times a second.
+_WORK_BETWEEN_POLLS, _WORK_OF_A_TRIP = 1 << 30, 1 << 10
+
 
 class Task(NamedTuple):
     """One launch."""
@@ -33,6 +36,12 @@ class Loop(NamedTuple):
     @property
     def work(self) -> int:
         return self.trips * sum(step.work for step in self.bodies[0])
+
+    @property
+    def poll_mask(self) -> int:
+        """The trips whose numbers have all these bits look for a cancellation."""
+        trips = _WORK_BETWEEN_POLLS // (self.work // self.trips + _WORK_OF_A_TRIP)
+        return (1 << trips.bit_length()) - 1
 
 
 Step: TypeAlias = Task | Loop
