@@ -31,6 +31,7 @@ def eager_passes(monkeypatch, rng):
     monkeypatch.setattr(unfolding, "_TILE_OVER_RESULT", 1)
     monkeypatch.setattr(merging, "_SMALL_MATRIX", 0)
     monkeypatch.setattr(direct, "_SHORTEST_RUN", 2)
+    monkeypatch.setattr(direct, "_SHORTEST_SUM", 2)
     monkeypatch.setattr(direct, "_FEW_USES", rng.choice([0, 0, 100]))
     monkeypatch.setattr(direct, "_FEW_TERMS", rng.choice([4, 12]))
 

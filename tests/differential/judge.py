@@ -27,6 +27,7 @@ THRESHOLDS = {
     "dualcast._compiler.unfolding._TILE_OVER_RESULT": [1],
     "dualcast._compiler.merging._SMALL_MATRIX": [0],
     "dualcast._compiler.direct._SHORTEST_RUN": [2],
+    "dualcast._compiler.direct._SHORTEST_SUM": [2],
     "dualcast._compiler.direct._FEW_USES": [0, 100],
     "dualcast._compiler.direct._FEW_TERMS": [2, 12],
     "dualcast._control.kernels._WORTH_FUSING": [0],

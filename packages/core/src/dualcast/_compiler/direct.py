@@ -23,8 +23,8 @@ from dualcast._ops.structure import move_axis, reshape, reshape_to, slice_, sum_
 
 #: How often each element of the windows may be used, and the most terms that are written out.
 _FEW_USES, _FEW_TERMS = 3, 32
-#: The shortest run of an array that is worth a vector loop.
-_SHORTEST_RUN = 12
+#: The shortest run of an array that is worth a vector loop, and a sum across its lanes.
+_SHORTEST_RUN, _SHORTEST_SUM = 4, 12
 
 
 def with_direct_products(graph: Graph) -> Graph:
@@ -63,7 +63,8 @@ def _direct(product: Node, side: int, makers: Makers) -> list[Node] | None:
     uses = math.prod(out.shape) // math.prod(lead + places)
     is_short = math.prod(terms) <= _FEW_TERMS
     along = patches.groups[own if is_short else shared][-1:]
-    if uses > _FEW_USES or not along or patches.source.shape[along[0]] < _SHORTEST_RUN:
+    shortest = _SHORTEST_RUN if is_short else _SHORTEST_SUM
+    if uses > _FEW_USES or not along or patches.source.shape[along[0]] < shortest:
         return None
     assert isinstance(patches.source, Var)
     if strides_of(patches.source, makers)[along[0]] != 1:
