@@ -18,7 +18,7 @@ def by_hand(t, y):
     in_u, in_v = 2 * u * v - brusselator.REMOVAL, u * u
     cells = np.moveaxis([[in_u - 1, in_v], [-in_u, -in_v]], -1, 0)
     diffusion = sparse.diags_array([1.0, -2.0, 1.0], offsets=[-2, 0, 2], shape=(n, n))
-    return sparse.block_diag(list(cells)) + exchange * diffusion
+    return sparse.block_diag([*map(sparse.coo_array, cells)]) + exchange * diffusion
 
 
 def solve(y0, title, jac):

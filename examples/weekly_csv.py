@@ -32,7 +32,8 @@ def read_weekly(path):
             raise DataError(f"{path}, line {line}: {error}") from None
     if not values:
         raise DataError(f"{path} has a header and no rows")
-    dates = np.arange(np.datetime64(min(values)), np.datetime64(max(values)) + 1, 7)
+    week = np.timedelta64(7, "D")
+    dates = np.arange(np.datetime64(min(values)), np.datetime64(max(values)) + week, week)
     return dates, np.array([values.get(day, math.nan) for day in dates.tolist()])
 
 

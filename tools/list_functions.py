@@ -16,6 +16,8 @@ HEAD = """\
 These work on traced arrays. [NumPy on traced arrays](numpy.md) says how they behave.
 `python tools/list_functions.py` writes this page from the registry.
 """
+#: Those that an older NumPy lacks, so that the page is the same whichever is installed.
+SINCE = {"numpy.matvec": "2.2", "numpy.vecmat": "2.2", "numpy.minmax": "2.6", "numpy.top_k": "2.6"}
 
 
 def registered():
@@ -27,13 +29,17 @@ def registered():
 
 
 def _heading(name, function):
+    if name in SINCE:
+        return f"`numpy`: with NumPy {SINCE[name]} or later"
     module = name.rpartition(".")[0]
     is_ufunc = module == "numpy" and isinstance(function, np.ufunc)
     return f"`{module}`: ufuncs" if is_ufunc else f"`{module}`"
 
 
 def page():
-    entries = sorted((_heading(n, f), n.rpartition(".")[2]) for n, f in registered().items())
+    newer = [name for name in SINCE if not hasattr(np, name.removeprefix("numpy."))]
+    functions = registered() | dict.fromkeys(newer)
+    entries = sorted((_heading(n, f), n.rpartition(".")[2]) for n, f in functions.items())
     sections = [HEAD]
     for heading, group in itertools.groupby(entries, lambda entry: entry[0]):
         names = textwrap.fill(" ".join(f"`{name}`" for _, name in group), 100)

@@ -30,7 +30,7 @@ dnp.full((2, 3), s), dnp.full((2, 4), v), np.full_like(x, s), np.full_like(x, 2,
 np.zeros_like(x, float, "F", False, (2, 1)), dnp.full(2, s, float, "F"), np.copy(x, "F", True)
 dnp.array(x, float, copy=None, order="F", subok=True), dnp.asarray(x, None, "C", copy=True)
 dnp.asfortranarray(x, float), dnp.asarray_chkfinite(x, float, "C"), dnp.from_dlpack(x + 0)
-dnp.require(x, float, "CW"), dnp.require(s), dnp.fromiter((a * a for a in v), float, 1)
+dnp.require(x, float, ["C", "W"]), dnp.require(s), dnp.fromiter((a * a for a in v), float, 1)
 x.astype(float, "C", "safe", False, False), np.can_cast(x, int), np.common_type(x)(1).itemsize
 np.zeros_like(x), np.ones_like(v, bool), np.empty_like(t).shape, np.imag(x), x.imag
 np.linspace(s, 2, 5), np.linspace(0, v, 3, endpoint=False), np.linspace(s, 3, 1)
@@ -311,6 +311,14 @@ np.piecewise(x, [x > 0], [lambda z: z - z.mean(), np.cumsum])
 """
 if hasattr(np, "matvec"):
     _PRODUCTS += "np.matvec(t, v), np.matvec(b, t[:, 0]), np.vecmat(u, t), np.vecmat(x, q)"
+if hasattr(np, "top_k"):
+    _REDUCTIONS += """\
+np.top_k(t, 1, axis=axis)[0], np.top_k(x, 2, axis=None, mode="smallest")[0], np.top_k(v, 0)
+v[np.top_k(v, 2)[1]], np.argsort(whole(x), 0, descending=True, stable=True)
+np.nan_to_num(np.sort(x + GAPS, descending=True)), np.partition(x, 0, descending=True)[:, 0]
+np.minmax(t, axes, keepdims=keep), np.minmax(x, 0, initial=(s, -s), where=C > 0)
+np.minmax(x, 0, (v.copy(), w.copy()))
+"""
 _NAMES = {"changed": changed, "fill_ends": fill_ends, "METHODS": METHODS, "scipy": scipy}
 _NAMES["whole"] = lambda x: (9 * np.nan_to_num(np.real(x), posinf=1)).astype(int)
 _NAMES["coordinates"] = lambda x: np.cumsum(1.5 + np.tanh(x / 1.0))

@@ -1,6 +1,8 @@
 """SciPy's own code on traced arrays. ``test_array_api.py`` runs this with ``SCIPY_ARRAY_API=1``."""
 
+import numpy as np
 import pytest
+import scipy
 from scipy import cluster, constants, fft, integrate, linalg, optimize, signal, special, stats
 from scipy.optimize import elementwise
 from scipy.spatial.transform import RigidTransform, Rotation
@@ -16,13 +18,15 @@ MODULES = (cluster, constants, fft, integrate, linalg, optimize, signal, special
 NAMES = {module.__name__.removeprefix("scipy."): module for module in MODULES}
 NAMES |= {"Rotation": Rotation, "RigidTransform": RigidTransform, "elementwise": elementwise}
 
-_ANYWHERE = """
+_STATS = """
 stats.moment(x, 3, axis=1), stats.skew(x, 1), stats.kurtosis(x, 1, bias=False), stats.sem(x)
 stats.zscore(x, 1), stats.variation(v), stats.gmean(x * x), stats.describe(v)[1:]
 stats.kstat(v, 3), stats.tmean(v, (-1, 1)), stats.trim_mean(v, 0.2), stats.circmean(v)
 stats.entropy(v * v, w * w), stats.boxcox_llf(0.3, v * v), stats.chisquare(v * v)[:]
 stats.ttest_1samp(x, 0.1, 1)[:], stats.ttest_ind(v, w)[:], stats.ttest_rel(v, C[0])[:]
 stats.pearsonr(C[0], v)[:], stats.f_oneway(v, w)[:], stats.jarque_bera(v)[:]
+"""
+_ANYWHERE = """
 special.logsumexp(x, 1), special.logsumexp(v, b=w * w), special.softmax(x, 0), special.ndtr(x)
 special.gammainc(2.5, v * v), special.gammaincc(0.5, v * v), special.chdtr(3, v * v)
 special.betainc(2, 0.5, special.expit(v)), special.fdtr(3, 4, v * v)
@@ -40,10 +44,16 @@ stats.hmean(v * v), stats.iqr(v), stats.yeojohnson_llf(0.3, v), stats.rankdata(v
 elementwise.find_root(lambda z, a: z**3 - a, (0 * v, 3.0), args=(v * v,)).x
 integrate.tanhsinh(lambda z, a: np.exp(a * z), 0.0, w, args=(v,)).integral
 """
-ANYWHERE = rows(_ANYWHERE, names=NAMES)
+#: From 1.18 on, so does ``stats``, to look for NaN.
+STATS_BRANCH = np.lib.NumpyVersion(scipy.__version__) >= "1.18.0"
+ROWS = [
+    *rows(_STATS, names=NAMES, static=not STATS_BRANCH),
+    *rows(_ANYWHERE, names=NAMES),
+    *rows(_EAGER, names=NAMES, static=False),
+]
 
 
-@pytest.mark.parametrize("row", ANYWHERE + rows(_EAGER, names=NAMES, static=False), ids=str)
+@pytest.mark.parametrize("row", ROWS, ids=str)
 def test_values_and_derivatives(row):
     f, args = row.function(CASE), row.arguments(CASE)
     for transform in (reverse, batched) if row.static else (reverse,):
@@ -61,7 +71,8 @@ def likelihood(x):
 
 def test_under_jit():
     x = CASE.arrays["x"]
-    assert_same(dc.jit(dc.grad(likelihood))(x), dc.grad(likelihood)(x), tolerance=1e4)
+    f = (lambda x: special.logsumexp(stats.zscore(x, 1))) if STATS_BRANCH else likelihood
+    assert_same(dc.jit(dc.grad(f))(x), dc.grad(f)(x), tolerance=1e4)
 
 
 def test_on_device_arrays():

@@ -144,3 +144,10 @@ def test_scipy_is_differentiable_unchanged():
     env = os.environ | {"SCIPY_ARRAY_API": "1"}
     done = subprocess.run(command, env=env, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16", "i1", "u1", "?"])
+def test_a_descending_sort_is_stable_with_nan_last(dtype):
+    ends = {"f": [np.nan, 1], "c": [np.nan, 1], "i": [-128, 1]}.get(np.dtype(dtype).kind, [0, 1])
+    x = np.array([0, 1, *ends], dtype)
+    assert dc.jit(lambda x: dnp.argsort(x, descending=True))(x).tolist() == [1, 3, 0, 2]

@@ -39,7 +39,7 @@ VALUES = {
     "trim": ["f"],
     "UPLO": ["U"],
     "where": [np.False_],
-    **{name: [True] for name in ("keepdims", "stable", "density", "hermitian")},
+    **{name: [True] for name in ("keepdims", "stable", "descending", "density", "hermitian")},
 }
 UFUNC_KEYWORDS = ("where", "dtype", "casting", "order", "subok", "signature", "axes", "keepdims")
 #: NumPy leaves their values open: uninitialised memory, or one partition of many.

@@ -19,6 +19,8 @@ from tools.list_functions import PAGE, page, registered
 ROWS = all_rows()
 EXAMPLES = int(os.environ.get("DUALCAST_TEST_EXAMPLES", "0"))
 REFUSALS = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
+#: Calls that a newer NumPy deprecates, and that work on traced arrays as long as it has them.
+_STILL_SUPPORTED = r"numpy\.fix is deprecated|numpy\.dot received arrays"
 every_row = pytest.mark.parametrize("row", ROWS, ids=str)
 
 
@@ -69,6 +71,7 @@ def is_regular(row, case):
 @given(case=cases)
 def test_values_shapes_dtypes_and_derivatives(row, case):
     with warnings.catch_warnings(action="error" if case is FIRST else "ignore"):
+        warnings.filterwarnings("ignore", _STILL_SUPPORTED, DeprecationWarning)
         if case is not FIRST:
             row, refused = sorted_by_numpy(row, case, row.arguments(case))
             for part in refused:

@@ -23,7 +23,7 @@ special.softmax(t, axes), special.log_softmax(t, axis), special.ndtr(x), special
 
 ROWS = [
     *rows(_SCIPY, names=_NAMES),
-    *rows("np.i0(x)"),
+    *rows("np.i0(x)", same_poles=False),
     *rows(
         _OURS,
         names=_NAMES | {"special": dc.special},

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import DTypeError, ShapeError, TracingError
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from dualcast._base.types import broadcast_shapes
 from dualcast._numpy.promotion import mask_of
 from dualcast._ops.chain import cast, select
@@ -51,6 +51,12 @@ def returned_in(out: Any, result: Any, name: str) -> Any:
     """What a function gives for ``out=``, which unlike a ufunc's must have the result's shape."""
     if out is None:
         return result
+    if isinstance(result, tuple):
+        if not isinstance(out, tuple) or len(out) != len(result):
+            raise ArgumentError(
+                f"{name} has {len(result)} results", "give out= a tuple with an array for each"
+            )
+        return tuple(returned_in(*pair, name) for pair in zip(out, result))
     if np.shape(out) != result.shape:
         raise ShapeError(
             f"{name} gives shape {result.shape}, and out= has shape {np.shape(out)}",

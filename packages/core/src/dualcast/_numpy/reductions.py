@@ -165,6 +165,18 @@ max_ = implements(np.max, np.amax)(_choosing(reductions.max_, _larger))
 min_ = implements(np.min, np.amin)(_choosing(reductions.min_, _smaller))
 
 
+def minmax(
+    a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+) -> Any:
+    options = {"keepdims": keepdims, "where": where}
+    high, low = initial if isinstance(initial, tuple) else (initial, initial)
+    return min_(a, axis, initial=high, **options), max_(a, axis, initial=low, **options)
+
+
+if hasattr(np, "minmax"):  # since NumPy 2.6
+    implements(np.minmax)(minmax)
+
+
 @implements(np.ptp)
 def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
     return max_(a, axis, keepdims=keepdims) - min_(a, axis, keepdims=keepdims)

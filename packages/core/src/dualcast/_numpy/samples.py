@@ -54,6 +54,8 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
 @implements(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     x = as_handle(p)
+    if np.unwrap(np.array([1, 0], np.uint8))[1] == 0:  # a newer NumPy promotes before it subtracts
+        x = x.astype(np.result_type(x, operand(period)))
     steps = diff(x, axis=axis)
     whole = np.result_type(steps, operand(period)).kind in "iu"
     half = period // 2 if whole else period / 2

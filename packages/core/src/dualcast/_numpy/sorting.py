@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from dualcast._numpy.views import as_handle, require_vectors
 from dualcast._ops import reductions, scalar
 from dualcast._ops.chain import select
 from dualcast._ops.complexes.ordering import sorts_before
-from dualcast._ops.structure import broadcast_to, flipped, gather
+from dualcast._ops.structure import broadcast_to, gather
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import known
@@ -32,11 +33,9 @@ def argsort(
     require_choice("kind", kind, (None, "quicksort", "mergesort", "heapsort", "stable"))
     require_choice("stable", stable, (None, False, True))
     x, along = flat_or_axis(a, axis, scalars=True)
-    if not descending:
-        return as_result(reductions.argsort(x, axis=along), fresh=True)
-    # Reversed before and after, so that equal elements keep their order.
-    order = flipped(reductions.argsort(flipped(x, along), axis=along), along)
-    return as_result(scalar.subtract(x.shape[along] - 1, order), fresh=True)
+    if descending:  # equal elements keep their order, and NaN stays last
+        x = -x if x.dtype.kind in "fc" else ~x
+    return as_result(reductions.argsort(x, axis=along), fresh=True)
 
 
 @implements(np.sort)
@@ -53,8 +52,11 @@ def sort_complex(a: Any) -> Any:
 
 
 @implements(np.argpartition)
-def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
+def argpartition(
+    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: bool = False
+) -> Any:
     """A full sort, which is a partition at every ``kth``."""
+    require_choice("kind", kind, (None, "introselect"))
     x, along = flat_or_axis(a, axis, scalars=True)
     length = x.shape[along]
     if length and not all(-length <= k < length for k in views.as_shape(known_argument(kth))):
@@ -62,12 +64,35 @@ def argpartition(a: Any, kth: Any, axis: int | None = -1) -> Any:
             f"kth={kth} is out of bounds for an axis of length {length}",
             f"use positions from {-length} to {length - 1}",
         )
-    return argsort(a, axis)
+    return argsort(a, axis, descending=descending)
 
 
 @implements(np.partition)
-def partition(a: Any, kth: Any, axis: int | None = -1) -> Any:
-    return take_along_axis(a, argpartition(a, kth, axis), axis)
+def partition(
+    a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: bool = False
+) -> Any:
+    return take_along_axis(a, argpartition(a, kth, axis, kind, descending=descending), axis)
+
+
+def top_k(
+    a: Any, k: int, /, *, axis: int | None = -1, mode: str = "largest", sorted: bool = True
+) -> Any:
+    """Always sorted, which is a valid answer for ``sorted=False`` too."""
+    require_choice("mode", mode, ("largest", "smallest"))
+    x, along = flat_or_axis(a, axis)
+    k, length = operator.index(known_argument(k)), x.shape[along]
+    if k < 0 or 0 < length < k:
+        raise ArgumentError(
+            f"top_k cannot take {k} elements of an axis of length {length}",
+            f"use a k from 0 to {length}",
+        )
+    order = argsort(a, axis, descending=mode == "largest")
+    first = np.copy(views.along(order, along, slice(k)))
+    return take_along_axis(a, first, axis), first
+
+
+if hasattr(np, "top_k"):  # since NumPy 2.6
+    implements(np.top_k)(top_k)
 
 
 @implements(np.lexsort)
