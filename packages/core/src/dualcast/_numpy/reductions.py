@@ -136,7 +136,7 @@ def _totalling(reduce: Reduction, combine: Pairing, identity: int) -> Callable[.
     return function
 
 
-def _choosing(primitive: reductions.Extreme, combine: Pairing) -> Callable[..., Any]:
+def _choosing(primitive: reductions.Extreme, combine: Pairing, worst: float) -> Callable[..., Any]:
     def function(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -145,7 +145,9 @@ def _choosing(primitive: reductions.Extreme, combine: Pairing) -> Callable[..., 
                 f"{primitive} has no value where its mask selects nothing",
                 "give initial= together with where=",
             )
-        x = masked(value_of(a), where, initial)
+        x = value_of(a)
+        # Copies of a float ``initial`` would tie with it, and each take a share of the slope.
+        x = masked(x, where, worst if x.dtype.kind == "f" else initial)
         return reduced(x, axis, keepdims, starting(_extreme(primitive), combine, initial))
 
     return function
@@ -161,8 +163,8 @@ def _smaller(a: Value, b: Value) -> Value:
 
 sum_ = implements(np.sum)(_totalling(total, add, 0))
 prod = implements(np.prod)(_totalling(halving(scalar.multiply, 1), scalar.multiply, 1))
-max_ = implements(np.max, np.amax)(_choosing(reductions.max_, _larger))
-min_ = implements(np.min, np.amin)(_choosing(reductions.min_, _smaller))
+max_ = implements(np.max, np.amax)(_choosing(reductions.max_, _larger, -np.inf))
+min_ = implements(np.min, np.amin)(_choosing(reductions.min_, _smaller, np.inf))
 
 
 def minmax(
