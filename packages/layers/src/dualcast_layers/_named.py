@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ _DEEPEST = 200
 def _children(node: Any) -> Iterable[tuple[Any, Any]] | None:
     if isinstance(node, dc.Module):
         return node.parameters().items()
-    if isinstance(node, dict):
+    if isinstance(node, Mapping):
         return node.items()
     if isinstance(node, tuple | list):
         return enumerate(node)

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-#: How many words of inline cache follow each opcode: a list before Python 3.13, then a dict.
+#: How many words of inline cache follow each opcode: a list before Python 3.13, then a mapping.
 _CACHES: Any = vars(opcode)["_inline_cache_entries"]
 _LONG_LOCATION, _NO_LOCATION, _MOST_WORDS_A_LOCATION = 14, 15, 8
 
@@ -37,9 +37,9 @@ class Instruction:
 
     @property
     def caches(self) -> int:
-        if isinstance(_CACHES, dict):
-            return _CACHES.get(self.name, 0)
-        return _CACHES[dis.opmap[self.name]]
+        if isinstance(_CACHES, list):
+            return _CACHES[dis.opmap[self.name]]
+        return _CACHES.get(self.name, 0)
 
 
 class _Handler(NamedTuple):

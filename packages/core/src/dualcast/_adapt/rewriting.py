@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from dualcast._adapt.assembling import Instruction, assembled, disassembled
 
 _VERSION = sys.version_info[:2]
-SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= _VERSION <= (3, 14)
+SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= _VERSION <= (3, 15)
 _MATRIX_MULTIPLY = 4
 #: A call has two slots under its arguments. For a plain function, one of them is empty.
 _EMPTY_SLOT_IS_ON_TOP = _VERSION >= (3, 13)

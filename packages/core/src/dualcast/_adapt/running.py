@@ -45,7 +45,7 @@ def require_supported_python() -> None:
     if not SUPPORTED:
         raise NoRuleError(
             f"adapt has not been tested on {sys.implementation.name} {sys.version.split()[0]}",
-            "write 'import dualcast.numpy as np' in that code, or use CPython 3.11 to 3.14",
+            "write 'import dualcast.numpy as np' in that code, or use CPython 3.11 to 3.15",
         )
 
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import OWN_PACKAGES, warn
+from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.trees import Opaque
 from dualcast._trace.cells import Parameter, State
 from dualcast._trace.handles import Traced
@@ -85,7 +86,7 @@ def _is_owner(node: Any, values: list[Any], modules: Mapping[int, Any]) -> bool:
 def _contents(node: Any) -> list[Any] | None:
     """What a container or a callable holds. None for any other object."""
     kind = type(node)
-    if issubclass(kind, (dict, collections.UserDict, types.MappingProxyType)):
+    if issubclass(kind, (*ANY_DICT, collections.UserDict, types.MappingProxyType)):
         return [*node.values()] if len(node) <= _LONGEST else []
     if issubclass(kind, (*_CONTAINERS, collections.UserList)):
         return [*node] if len(node) <= _LONGEST else []

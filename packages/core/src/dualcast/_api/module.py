@@ -14,6 +14,7 @@ from dualcast._api.devices import moved, placed_like
 from dualcast._api.hiding import PLAIN, warn_of_hidden
 from dualcast._api.wrapper import Wrapper
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
+from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import on_purpose
 from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves, too_deep
@@ -42,7 +43,7 @@ def children(node: Any) -> Iterator[tuple[Any, Any]]:
     if isinstance(node, Module):
         yield from vars(node).items()
         yield from ((k, getattr(node, k)) for k in slot_names(type(node)) if hasattr(node, k))
-    elif isinstance(node, dict):
+    elif isinstance(node, ANY_DICT):
         yield from node.items()
     elif isinstance(node, (list, tuple, collections.deque)):
         yield from enumerate(node)

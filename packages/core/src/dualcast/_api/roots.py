@@ -52,7 +52,7 @@ def _root(equations: Callable[[Any], Any], x: Any, residual: Any) -> Any:
         _require_system(template, result, bool(frame.writes().keys() - frame.born))
         if top_level(outs) is None:  # a Dual made by hand needs no transform
             return template.build(values)
-    with differentiable_math(Reach([] if type(residual) is Lent else [equations])):
+    with differentiable_math(Reach([] if type(residual) is Lent else [equations], importing=True)):
         staged = stage_function(
             lambda unknowns: _as_floats(equations(unknowns)),
             template,

@@ -62,7 +62,7 @@ def _math_for(
 def _on_traced(
     caller: FrameType | None, arguments: Arguments, whole: Sequence[Any]
 ) -> Iterator[Arguments]:
-    reach = Reach([arguments.function, *whole])
+    reach = Reach([arguments.function, *whole], importing=True)
     if asks_for_types(reach):  # adapted code is told the type that an element stands for
         with fork_lock:
             from dualcast._adapt import adapted, require_supported_python

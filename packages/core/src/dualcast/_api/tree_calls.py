@@ -82,7 +82,7 @@ def _run_part(function: Callable[..., Any], *args: Any) -> Any:
     if not traced or any(leaf.shape for leaf in traced):
         return call_user(function, *args)
     try:
-        with differentiable_math(Reach([function])):
+        with differentiable_math(Reach([function], importing=True)):
             return call_user(function, *args)
     except TracingError as error:
         if staging.get() is None:

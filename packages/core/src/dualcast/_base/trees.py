@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dualcast._base.errors import ArgumentError, ShapeError
+from dualcast._base.newer_python import ANY_DICT
 
 #: Trees are walked by recursion, so this leaves room under Python's default limit.
 DEEPEST = 200
@@ -86,7 +87,7 @@ class _Star:
 
 
 LEAF = Structure(None)
-_DICTS = (dict, OrderedDict, defaultdict)
+_DICTS = (*ANY_DICT, OrderedDict, defaultdict)
 _ALIKE = ({tuple, list}, set(_DICTS))
 _NONE = type(None)
 

@@ -11,6 +11,7 @@ import numpy as np
 from dualcast._api.devices import moved, placed_like
 from dualcast._api.module import Module, members
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
+from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS
 from dualcast._files.names import (
@@ -100,7 +101,7 @@ class _Filling:
             node = copy.copy(node)
             node.update(found)
             return node
-        return type(node)(found) if type(node) in (tuple, list) else found
+        return type(node)(found) if type(node) in (tuple, list, *ANY_DICT) else found
 
     def _new_content(self, leaf: Any, place: Place) -> Any:
         if isinstance(leaf, str):
@@ -185,7 +186,7 @@ def _beside(array: np.ndarray[Any, Any], like: Any) -> Any:
 
 
 def _alike(blank: Any, found: Any) -> bool:
-    return isinstance(found, dict if isinstance(blank, dict) else tuple | list)
+    return isinstance(found, dict if isinstance(blank, ANY_DICT) else tuple | list)
 
 
 def _same(a: Any, b: Any) -> bool:

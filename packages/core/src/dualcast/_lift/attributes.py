@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.newer_python import ANY_DICT, global_in
 from dualcast._lift import prelude
 from dualcast._lift.context import Context
 from dualcast._lift.kinds import kind_of, letter, number
@@ -35,7 +36,7 @@ from dualcast._ops import complexes
 from dualcast._trace.cells import State
 
 _FIELD_TYPES = (types.MemberDescriptorType, type(collections.namedtuple("Pair", "a").a))  # type: ignore[attr-defined]
-DICTS = (dict, collections.OrderedDict, types.MappingProxyType)
+DICTS: tuple[type, ...] = (*ANY_DICT, collections.OrderedDict, types.MappingProxyType)
 _DICT_METHODS = {
     "get": prelude.dict_get,
     "keys": prelude.dict_keys,
@@ -63,7 +64,7 @@ class Builtin(enum.Enum):
 
 
 def global_variable(function: Any, name: str) -> Any:
-    value = function.__globals__.get(name, MISSING)
+    value = global_in(function.__globals__, name, MISSING)
     if value is not MISSING:
         return value
     return function.__builtins__.get(name, MISSING)
@@ -79,7 +80,7 @@ def free_variable(function: types.FunctionType, name: str) -> Any:
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
     if module.__name__.partition(".")[0] in _LAZY_PACKAGES:
         return getattr(module, name, MISSING)
-    return vars(module).get(name, MISSING)
+    return global_in(vars(module), name, MISSING)
 
 
 def _class_attribute(kind: type, name: str) -> Any:

@@ -82,9 +82,9 @@ _ARITIES: dict[Any, Sequence[int]] = {cmath.log: (1, 2), cmath.rect: (2,)}
 
 
 def is_from_math(value: Any) -> bool:
-    """Whether it is a function of ``math`` or ``cmath``."""
+    """Whether it is a function of ``math`` or ``cmath``, or of Python 3.15's ``math.integer``."""
     owner = value.__self__ if isinstance(value, BuiltinFunctionType) else None
-    return owner is math or owner is cmath
+    return owner is math or owner is cmath or owner is math.gcd.__self__  # type: ignore[attr-defined]
 
 
 def argument_dtype(function: Any, precision: DType) -> DType:

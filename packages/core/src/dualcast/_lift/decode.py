@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 VERSION = sys.version_info[:2]
 #: Bytecode has no specification, so the lifter runs only where its tests have.
-SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 14)
+SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
 
 
 class Instruction(NamedTuple):
@@ -44,7 +44,6 @@ _RENAMED = {
     "LOAD_DEREF": "load_cell",
     "STORE_DEREF": "store_cell",
     "POP_TOP": "pop",
-    "POP_ITER": "pop",
     "COPY": "copy",
     "SWAP": "swap",
     "PUSH_NULL": "null",
@@ -64,7 +63,6 @@ _RENAMED = {
     "DICT_MERGE": "dict_merge",
     "UNPACK_SEQUENCE": "unpack",
     "UNPACK_EX": "unpack_starred",
-    "GET_ITER": "iterate",
     "CALL": "call",
     "CALL_KW": "call_with_names",
     "RETURN_VALUE": "leave",
@@ -85,10 +83,18 @@ _FIXED: dict[str, list[tuple[str, Any]]] = {
     "GET_LEN": [("null", None), ("constant", len), ("copy", 3), ("call", 1)],
     "INTRINSIC_LIST_TO_TUPLE": [("list_to_tuple", None)],
     "LOAD_ASSERTION_ERROR": [("constant", AssertionError)],
+    "GET_ITER": [("iterate", None)],
+    "POP_ITER": [("pop", None)],
     "RETURN_GENERATOR": [("constant", None)],  # what a generator's first resumption sends
     "FORMAT_SIMPLE": [("constant", ""), ("format", None)],
     "FORMAT_WITH_SPEC": [("format", None)],
 }
+if VERSION >= (3, 15):  # an iterator has two slots; ours keeps an empty one beneath it
+    _FIXED["GET_ITER"] += [("null", None), ("swap", 2)]
+    _FIXED["POP_ITER"] *= 2
+    _FIXED["END_FOR"] = [("null", None)]  # in place of the iterator, which ``advance`` has dropped
+#: Those left out guard inlined copies of any, tuple and their kin, where None takes the plain call.
+_COMMON_CONSTANTS = {0: AssertionError, 1: NotImplementedError, 8: "", 9: True, 10: False, 11: -1}
 _PAIRS = {
     "LOAD_FAST_LOAD_FAST": ("load", "load"),
     "LOAD_FAST_BORROW_LOAD_FAST_BORROW": ("load", "load"),
@@ -99,7 +105,7 @@ _CONVERSIONS = {1: "s", 2: "r", 3: "a"}
 _USES_SLOT = {"load", "load_and_clear", "delete", "make_cell", "load_cell", "store_cell"}
 _NEVER_FALLS_THROUGH = {"jump", "leave", "throw", "unknown"}
 #: After a ``for`` loop, the instructions that only drop the iterator, as ``advance`` has done.
-_LOOP_EPILOGUE = 0 if VERSION < (3, 12) else 1 if VERSION < (3, 13) else 2
+_LOOP_EPILOGUE = {(3, 12): 1, (3, 13): 2, (3, 14): 2}.get(VERSION, 0)
 
 
 def _jump(name: str, target: int) -> list[tuple[Any, ...]]:
@@ -137,8 +143,7 @@ def _translate(raw: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
         case "RETURN_CONST":
             return [("constant", raw.argval), ("leave",)]
         case "LOAD_COMMON_CONSTANT":
-            # The others guard inlined copies of any, all and tuple; None takes the plain call.
-            return [("constant", {0: AssertionError, 1: NotImplementedError}.get(arg))]
+            return [("constant", _COMMON_CONSTANTS.get(arg))]
         # Calls skip the NULL, so it does not matter on which side of the callable it lies.
         case "LOAD_GLOBAL":
             return [("null",)] * (arg & 1) + [("load_global", raw.argval)]

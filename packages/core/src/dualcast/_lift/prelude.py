@@ -20,7 +20,7 @@ NOTHING = Marker("NOTHING")
 
 FROM_MATH = {
     *("comb", "dist", "factorial", "fsum", "gcd", "isclose", "isqrt", "ldexp", "modf", "prod"),
-    *("remainder", "sumprod"),
+    *("remainder", "sumprod", "fmax", "fmin", "signbit"),
 }
 
 Step = Callable[[Any, Any], Any]
@@ -286,6 +286,18 @@ def isqrt(n: Any, /) -> Any:
     while root and n // root < root:
         root = (root + n // root) // 2
     return root
+
+
+def fmax(x: Any, y: Any, /) -> Any:
+    return float(np.fmax(x, y))
+
+
+def fmin(x: Any, y: Any, /) -> Any:
+    return float(np.fmin(x, y))
+
+
+def signbit(x: Any, /) -> Any:
+    return math.copysign(1, x) < 0
 
 
 def reduce(function: Step, iterable: Any, initial: Any = NOTHING, /) -> Any:

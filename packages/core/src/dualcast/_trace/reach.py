@@ -25,6 +25,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.newer_python import ANY_DICT, global_in
 from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array, is_sparse
 from dualcast._trace.cells import State
@@ -52,6 +53,8 @@ _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict",
 _SAMPLERS = {"rvs", "rvs()", "sample()"}
 _ATOMS = (bool, int, float, complex, str, bytes, type(None), np.generic)
 _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
+_MAPPINGS: Any = (*ANY_DICT, types.MappingProxyType, collections.UserDict)
+_SIZED: Any = (*ANY_DICT, tuple, *_SEQUENCES)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 #: Libraries whose objects are data, all of which their methods may read.
 _DATA_MODULES = (
@@ -75,10 +78,15 @@ def same(old: Any, new: Any) -> bool:
 
 
 class Reach:
-    """One walk from some roots. It passes over containers of more than ``longest`` items."""
+    """One walk from some roots. It passes over containers of more than ``longest`` items.
 
-    def __init__(self, roots: Iterable[Any], longest: float = math.inf) -> None:
-        self._roots, self._longest = list(roots), longest
+    With ``importing``, it carries out the lazy imports that it meets, and goes on into them.
+    """
+
+    def __init__(
+        self, roots: Iterable[Any], longest: float = math.inf, importing: bool = False
+    ) -> None:
+        self._roots, self._longest, self._importing = list(roots), longest, importing
         self.slots: dict[tuple[int, Any], Slot] = {}
         #: Containers, arrays and host random generators, each with the name that led to it.
         self.containers: list[tuple[str, Any, tuple[Any, ...]]] = []
@@ -189,6 +197,8 @@ class Reach:
         self._pending += [(name, value) for value in values]
 
     def _add(self, slot: Slot) -> None:
+        if self._importing and type(slot) is Slot:
+            slot.value = global_in(slot.holder, slot.key, MISSING)
         self.slots[slot.place] = slot
         self._pending.append((slot.name, slot.value))
 
@@ -267,9 +277,9 @@ class Reach:
                     self._add(ClassEntry(base, name))
 
     def _container(self, name: str, value: Any) -> None:
-        if isinstance(value, (dict, tuple, *_SEQUENCES)) and len(value) > self._longest:
+        if isinstance(value, _SIZED) and len(value) > self._longest:
             return
-        if isinstance(value, (dict, types.MappingProxyType, collections.UserDict)):
+        if isinstance(value, _MAPPINGS):
             self.containers.append((name, value, tuple(value)))
             for key in value:
                 self._add(Item(value, key))
