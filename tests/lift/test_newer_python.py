@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from safetensors import safe_open
 
 import dualcast as dc
 import dualcast_layers as nn
@@ -49,6 +50,14 @@ def test_layers_in_a_frozendict_are_found_trained_and_saved(tmp_path):
     loaded = dc.load(tmp_path / "file", into=frozendict(model=other, steps=0))
     assert loaded == frozendict(model=other, steps=1)
     assert_allclose(other.state_dict()["parts.head.weight"], before - X, 1e-6)
+
+
+def test_a_frozendict_is_saved_as_a_dict(tmp_path):
+    items = {1: 2.0, "a": 3}
+    dc.save(tmp_path / "frozen", frozendict(items))
+    dc.save(tmp_path / "plain", items)
+    frozen, plain = (safe_open(tmp_path / name, "np").metadata() for name in ("frozen", "plain"))
+    assert frozen == plain and dc.load(tmp_path / "frozen") == items
 
 
 @in_both_strategies

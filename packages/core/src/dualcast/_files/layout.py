@@ -19,6 +19,7 @@ import numpy as np
 from dualcast._api.devices import moved
 from dualcast._api.module import Module
 from dualcast._base.errors import ArgumentError, DTypeError, TracingError
+from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.types import PYTHON_NUMBERS
 from dualcast._files.names import DEEPEST, ROOT, Place, SavedModule, parts, walk
 from dualcast._files.storage import DTYPES, Metadata, Tensors
@@ -78,7 +79,7 @@ def _container(x: Any, place: Place, keys: list[Any]) -> dict[str, Any]:
     if isinstance(x, Module):
         _require_distinct_keys(x)
         return {"type": "module", "keys": keys}
-    if isinstance(x, dict):
+    if isinstance(x, ANY_DICT):
         return {"type": "dict", "keys": [_key(key, place) for key in keys]}
     if type(x) in (tuple, list):
         return {"type": type(x).__name__}
