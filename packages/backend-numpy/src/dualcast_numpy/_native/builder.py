@@ -76,8 +76,6 @@ class Function(NamedTuple):
     declarations: tuple[str, ...]
     #: The bytes that it uses of its thread's scratch memory.
     scratch: int = 0
-    #: It has calls to inline, after which constants are worth folding.
-    inlines: bool = False
 
 
 def module(functions: dict[str, Function]) -> str:
@@ -99,14 +97,12 @@ class Builder:
         self._entry = self.bookmark()
         self._declarations: set[str] = set()
         self._count = 0
-        self._inlines = False
         self.scratch = 0
 
     def finish(self) -> Function:
         body = "\n".join(line for section in self._sections for line in section)
         rest = f"({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}"
-        declarations = tuple(sorted(self._declarations))
-        return Function(str(self.returns), rest, declarations, self.scratch, self._inlines)
+        return Function(str(self.returns), rest, tuple(sorted(self._declarations)), self.scratch)
 
     def bookmark(self) -> list[str]:
         """The current point of the function, for :meth:`at`."""
@@ -169,7 +165,7 @@ class Builder:
         definition = f"define internal {function.returns} {callee.name}{function.rest}"
         definition = definition.replace("nounwind", "nounwind alwaysinline", 1)
         self._declarations.update((*function.declarations, definition))
-        self.scratch, self._inlines = max(self.scratch, function.scratch), True
+        self.scratch = max(self.scratch, function.scratch)
         return self.call_pointer(callee, Type(function.returns), *args)
 
     def intrinsic(self, name: str, first: Value, *rest: Value | int) -> Value:

@@ -19,7 +19,7 @@ from dualcast_numpy._native.builder import Function
 _WORTH_A_MODULE = 3000
 
 
-def object_code(text: str, machine: Any, inlines: bool = False) -> bytes:
+def object_code(text: str, machine: Any) -> bytes:
     """Compile a module. Its vectors are explicit, so it needs little but register allocation.
 
     No other thread may use ``machine`` meanwhile.
@@ -28,7 +28,7 @@ def object_code(text: str, machine: Any, inlines: bool = False) -> bytes:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
         passes = llvm.create_new_module_pass_manager()
         passes.add_sroa_pass()
-        if inlines:
+        if "alwaysinline" in text:  # inlining brings constants that are worth folding
             passes.add_always_inliner_pass()
             passes.add_sroa_pass()
             passes.add_sccp_pass()

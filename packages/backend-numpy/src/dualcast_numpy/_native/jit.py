@@ -59,10 +59,6 @@ class Module(NamedTuple):
     #: The code generator's optimisation level.
     effort: int
 
-    @property
-    def inlines(self) -> bool:
-        return any(function.inlines for function in self.functions.values())
-
 
 class Code(NamedTuple):
     address: int
@@ -92,12 +88,12 @@ def _machine(target: Target, effort: int) -> Any:
         )
 
 
-def _object_file(text: str, target: Target, effort: int, inlines: bool) -> bytes:
+def _object_file(text: str, target: Target, effort: int) -> bytes:
     versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
     key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     code = disk_cache.read(key)
     if code is None:
-        code = object_code(text, machine := _machine(target, effort), inlines)
+        code = object_code(text, machine := _machine(target, effort))
         _machines[target, effort].append(machine)
         disk_cache.write(key, code)
     return code
@@ -114,7 +110,7 @@ def link(modules: Sequence[Module]) -> list[dict[str, Code]]:
         if not _room.exists(needed + _room.FOR_A_THREAD * (threads - 1)):
             threads = 1
         jobs = [
-            functools.partial(_object_file, text, each.target, each.effort, each.inlines)
+            functools.partial(_object_file, text, each.target, each.effort)
             for text, each in zip(texts, modules)
         ]
         codes = side_by_side(jobs, threads)
