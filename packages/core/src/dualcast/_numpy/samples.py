@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -51,10 +52,16 @@ def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
     return building.concatenate(parts, dtype=later.dtype)
 
 
+@functools.cache
+def _unwrap_promotes_first() -> bool:
+    """A newer NumPy does. An older one subtracts in the argument's dtype, which may wrap around."""
+    return bool(np.unwrap(np.array([1, 0], np.uint8))[1] == 0)
+
+
 @implements(np.unwrap)
 def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.pi) -> Any:
     x = as_handle(p)
-    if np.unwrap(np.array([1, 0], np.uint8))[1] == 0:  # a newer NumPy promotes before it subtracts
+    if _unwrap_promotes_first():
         x = x.astype(np.result_type(x, operand(period)))
     steps = diff(x, axis=axis)
     whole = np.result_type(steps, operand(period)).kind in "iu"
