@@ -30,7 +30,7 @@ dnp.full((2, 3), s), dnp.full((2, 4), v), np.full_like(x, s), np.full_like(x, 2,
 np.zeros_like(x, float, "F", False, (2, 1)), dnp.full(2, s, float, "F"), np.copy(x, "F", True)
 dnp.array(x, float, copy=None, order="F", subok=True), dnp.asarray(x, None, "C", copy=True)
 dnp.asfortranarray(x, float), dnp.asarray_chkfinite(x, float, "C"), dnp.from_dlpack(x + 0)
-dnp.require(x, float, ["C", "W"]), dnp.require(s), dnp.fromiter((a * a for a in v), float, 1)
+dnp.require(x, float, "CW"), dnp.require(s), dnp.fromiter((a * a for a in v), float, 1)
 x.astype(float, "C", "safe", False, False), np.can_cast(x, int), np.common_type(x)(1).itemsize
 np.zeros_like(x), np.ones_like(v, bool), np.empty_like(t).shape, np.imag(x), x.imag
 np.linspace(s, 2, 5), np.linspace(0, v, 3, endpoint=False), np.linspace(s, 3, 1)

@@ -20,7 +20,7 @@ ROWS = all_rows()
 EXAMPLES = int(os.environ.get("DUALCAST_TEST_EXAMPLES", "0"))
 REFUSALS = (ArithmeticError, IndexError, RuntimeError, TypeError, ValueError)
 #: Calls that a newer NumPy deprecates, and that work on traced arrays as long as it has them.
-_STILL_SUPPORTED = r"numpy\.fix is deprecated|numpy\.dot received arrays"
+_STILL_SUPPORTED = r"numpy\.fix is deprecated|numpy\.dot received arrays|Passing several require"
 every_row = pytest.mark.parametrize("row", ROWS, ids=str)
 
 

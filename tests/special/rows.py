@@ -1,5 +1,6 @@
 """The rows of the special functions, for the table of all supported functions."""
 
+import numpy as np
 import scipy.special
 
 import dualcast as dc
@@ -23,7 +24,8 @@ special.softmax(t, axes), special.log_softmax(t, axis), special.ndtr(x), special
 
 ROWS = [
     *rows(_SCIPY, names=_NAMES),
-    *rows("np.i0(x)", same_poles=False),
+    # At infinity ours is NaN, as NumPy's is before 2.6.
+    *rows("np.i0(x)", same_poles=np.lib.NumpyVersion(np.__version__) < "2.6.0"),
     *rows(
         _OURS,
         names=_NAMES | {"special": dc.special},
