@@ -6,12 +6,23 @@ import numpy as np
 import pytest
 
 import dualcast as dc
+from dualcast._api import compiling
+from dualcast._backend import registry
+from dualcast._base.scopes import fork_lock
+from dualcast._lift import standins
+from dualcast._trace.cells import commit_lock
 from robustness.interrupts import interrupt, points
 from robustness.training import Training, X, context, loss
 
 #: Files with no state of their own. A sample of their points is enough.
 STATELESS = ("_numpy", "_ops", "_compiler", "_ir", "trees.py", "reach.py", "boundary.py")
 LARGE = np.ones(20_000)
+
+
+def held_locks():
+    """One that is left held stops every other thread."""
+    locks = fork_lock, commit_lock, registry._lock, standins._lock, compiling._keeping
+    return [lock for lock in locks if lock._is_owned()]
 
 
 def branch(a):
@@ -68,7 +79,7 @@ def test_at_every_point(name):
         assert training.contents() in (before, after), point
         errors += error is not None
         del error
-        assert context() == outside, point
+        assert context() == outside and not held_locks(), point
     training.load_state_dict(start)
     action()
     assert errors > 20 and training.contents() == after
@@ -83,4 +94,4 @@ def test_a_block_ends_at_the_latest_when_the_interrupt_is_dropped(block):
     outside = context()
     for point, times in points(action):
         interrupt(action, point, times)
-        assert context() == outside, point
+        assert context() == outside and not held_locks(), point

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import threading
 from contextvars import ContextVar
 from typing import Any, TypeVar
@@ -19,12 +20,33 @@ def scoped(name: str, default: T) -> ContextVar[T]:
     return variable
 
 
+if sys.version_info >= (3, 14):
+
+    class _Lock(type(threading.RLock())):
+        """From Python 3.14, Ctrl-C can come between a built-in ``__enter__`` and its block.
+
+        ``__exit__`` stays built in, since one in Python could be interrupted as it starts.
+        """
+
+        def __enter__(self) -> bool:
+            depth = self._recursion_count()
+            try:
+                return self.acquire()
+            except BaseException:
+                if self._recursion_count() > depth:
+                    self.release()
+                raise
+
+else:
+    _Lock = threading.RLock
+
+
 def lock_before_fork() -> threading.RLock:
     """A lock that a fork waits for, so that no child inherits it from a thread that it lacks.
 
     A fork takes the newest first, so whoever holds one may wait only for older ones.
     """
-    lock = threading.RLock()
+    lock = _Lock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
