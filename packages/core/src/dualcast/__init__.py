@@ -44,7 +44,7 @@ from dualcast._files import load, save
 from dualcast._trace.cells import Parameter, State, no_commit
 from dualcast._trace.handles import DeviceArray
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "ArgumentError",
