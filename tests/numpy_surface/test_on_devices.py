@@ -52,3 +52,14 @@ def test_a_compiled_gradient_on_opencl():
         pytest.skip("there is no OpenCL device")
     x, both = np.cos(np.arange(50.0)), dc.value_and_grad(analysis)
     assert_same(dc.to_numpy(dc.jit(both)(dc.to_device(x, "opencl"))), both(x), tolerance=1e4)
+
+
+@pytest.mark.parametrize("device", [DEVICE, "opencl"])
+@pytest.mark.parametrize("shape", [(), (1,), (0,), (2, 3)])
+def test_new_complex_arrays(device, shape):
+    if device not in dc.backends():
+        pytest.skip("there is no OpenCL device")
+    for make in (dc.numpy.zeros, dc.numpy.ones):
+        assert_same(dc.to_numpy(make(shape, complex, device=device)), make(shape, complex))
+    assert dc.numpy.empty(shape, np.complex64, device=device).dtype == np.complex64
+    assert_same(dc.to_numpy(dc.numpy.full(shape, 2j, device=device)), np.full(shape, 2j))

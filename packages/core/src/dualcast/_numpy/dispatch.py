@@ -26,7 +26,7 @@ from dualcast._base.types import Value
 from dualcast._control.host import no_rule
 from dualcast._interp.stage import folded
 from dualcast._numpy.dropping import library_refusal, staying_traced
-from dualcast._numpy.outputs import returned_in
+from dualcast._numpy.outputs import WIDENED_BY_OUT, returned_in, widened_for
 from dualcast._strict.watching import watched
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
@@ -146,6 +146,10 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         device = kwargs.pop("device")
         return to_device(call_numpy(function, args, kwargs), device)
     out = kwargs.pop("out", None)
+    if out is not None and args and function in WIDENED_BY_OUT:
+        args[0] = widened_for(out, args[0])
+    elif out is not None and function is np.einsum:
+        args = [widened_for(out, x) if hasattr(x, "dtype") else x for x in args]
     try:
         result = call_implementation(function, implementation, args, kwargs)
     except (NoRuleError, DTypeError) as refusal:

@@ -72,8 +72,16 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
     if (min is not None or max is not None) and (a_min is not None or a_max is not None):
         raise ArgumentError("clip got its bounds twice", "give a_min and a_max, or min and max")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
-    result = as_handle(a).copy() if low is None else np.maximum(as_handle(a), operand(low))
-    return result if high is None else np.minimum(result, operand(high))
+    x = handle(value_of(a))
+    if x.dtype.kind in "iu":  # NumPy leaves out a Python int that bounds nothing
+        limits = np.iinfo(x.dtype)
+        low = None if type(low) is int and low <= limits.min else low
+        high = None if type(high) is int and high >= limits.max else high
+    low, high = (None if bound is None else operand(bound) for bound in (low, high))
+    # All three promote together: two at a time, a mask and an int would make an int64 first.
+    x = handle(as_dtype(x, result_dtype([y for y in (x, low, high) if y is not None])))
+    result = x.copy() if low is None else np.maximum(x, low)
+    return result if high is None else np.minimum(result, high)
 
 
 def _on_each_part(function: Callable[[Traced], Any], z: Traced) -> Any:

@@ -16,6 +16,7 @@ from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
 from dualcast._numpy.linalg.sparse import for_scipy
+from dualcast._numpy.python_numbers import round_number
 from dualcast._strict.watching import watch_truth
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
@@ -172,7 +173,9 @@ class _Methods:
     def __round__(self: Any, digits: int | None = None) -> Any:
         if digits is None:
             return round(_number(self)[()])
-        return as_result(views.as_handle(np.round(self, digits))._now, self._weak)
+        if self._weak:
+            return round_number(self, digits)
+        return as_result(views.as_handle(np.round(self, digits))._now)
 
     def is_integer(self: Any) -> Any:
         return np.isfinite(self) & (np.floor(self) == self)

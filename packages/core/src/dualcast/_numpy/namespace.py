@@ -127,10 +127,9 @@ def create(
     # A list is converted whatever it holds, as it would be where it met a device's array.
     sources = [x for x in arguments if type(x) not in (list, tuple)]
     if place is not None and _is_from_numbers(result, sources) and (told or result.shape):
-        filled = function in (np.zeros, np.ones, np.empty) and result.size
-        return as_result(
-            place.filled(result.shape, result.flat[0]) if filled else place.put(result)
-        )
+        if function in (np.zeros, np.ones, np.empty) and result.size:
+            result = np.broadcast_to(result.flat[0], result.shape)  # the device fills it itself
+        return as_result(place.put(result))
     if innermost.get() is not None and _is_new_array(function, result, arguments):
         return new_array(result, dense=result.flags.c_contiguous)
     return result

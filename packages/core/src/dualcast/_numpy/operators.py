@@ -22,6 +22,7 @@ from dualcast._numpy.linalg.sparse import beside_sparse
 from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import operand
+from dualcast._numpy.python_numbers import base_of_power
 from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
@@ -152,6 +153,7 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
 
 
 _general_power = _binary(np.power, reflected=False)
+_general_reflected_power = _binary(np.power, reflected=True)
 
 
 def _power(self: Traced, other: Any) -> Any:
@@ -166,7 +168,15 @@ def _power(self: Traced, other: Any) -> Any:
             return np.reciprocal(self)
     if type(other) is int and other == 2 and self.dtype.kind == "b" and self.shape:
         return np.square(self)  # which has a narrower dtype than np.power
+    if self._weak and is_weak(other) and not python_operator.get():
+        return _general_power(base_of_power(self, other), other)
     return _general_power(self, other)
+
+
+def _reflected_power(self: Traced, other: Any) -> Any:
+    if self._weak and is_weak(other) and not python_operator.get():
+        other = base_of_power(other, self)
+    return _general_reflected_power(self, other)
 
 
 def _unary(ufunc: np.ufunc) -> Callable[[Traced], Any]:
@@ -266,6 +276,6 @@ def install() -> None:
         ]
     for name, function in _CONVERSIONS.items():
         table.append((State, name, _on_contents(function)))
-    for kind, name, method in [*table, (Traced, "pow", _power)]:
+    for kind, name, method in [*table, (Traced, "pow", _power), (Traced, "rpow", _reflected_power)]:
         setattr(kind, f"__{name}__", method)
     complexes.install()

@@ -8,11 +8,11 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from dualcast._base.types import broadcast_shapes
-from dualcast._numpy.promotion import mask_of
+from dualcast._numpy.promotion import mask_of, value_of
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import broadcast_to
 from dualcast._trace.boundary import lower
-from dualcast._trace.handles import Traced
+from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer
 from dualcast._trace.snapshots import private
 
@@ -45,6 +45,23 @@ def store_into(target: Any, result: Any, what: str, where: Any = True) -> Any:
     else:
         np.copyto(target, value)
     return target
+
+
+#: The reductions that NumPy computes in the dtype of ``out``, if that is the wider one.
+WIDENED_BY_OUT: set[Any] = {
+    *(np.sum, np.prod, np.cumsum, np.cumprod, np.cumulative_sum, np.cumulative_prod, np.trace),
+    *(np.mean, np.var, np.std, np.median, np.ptp),
+    *(np.nansum, np.nanprod, np.nancumsum, np.nancumprod, np.nanmean, np.nanvar, np.nanstd),
+}
+
+
+def widened_for(out: Any, array: Any) -> Any:
+    """What a reduction takes in place of ``array``, so that it computes as widely as ``out``."""
+    value = value_of(array)
+    dtype = np.promote_types(value.dtype, getattr(out, "dtype", value.dtype))
+    if dtype == value.dtype or dtype.kind != out.dtype.kind:
+        return array
+    return handle(cast(value, dtype))
 
 
 def returned_in(out: Any, result: Any, name: str) -> Any:

@@ -7,8 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import on_host
 from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._control.checks import Failure, require_none
+from dualcast._interp.stage import folded
 from dualcast._numpy import views
 from dualcast._numpy.building import concatenate, stack
 from dualcast._numpy.dispatch import implements, unsupported_argument
@@ -18,6 +20,7 @@ from dualcast._numpy.promotion import value_of
 from dualcast._numpy.statistics import squared_size
 from dualcast._numpy.views import as_handle, as_lengths, constant, require_vectors
 from dualcast._trace.handles import handle
+from dualcast._trace.levels import Tracer
 
 
 def _coefficients(function: Any, p: Any) -> Any:
@@ -54,8 +57,20 @@ def polysub(a1: Any, a2: Any) -> Any:
 
 @implements(np.polymul)
 def polymul(a1: Any, a2: Any) -> Any:
-    """Leading zeros stay, since they may have derivatives."""
-    return convolve(_coefficients(np.polymul, a1), _coefficients(np.polymul, a2))
+    return convolve(*[_without_leading_zeros(_coefficients(np.polymul, a)) for a in (a1, a2)])
+
+
+def _without_leading_zeros(x: Any) -> Any:
+    """NumPy drops them. A traced one would take its derivative along, or decide a shape."""
+    if len(x) < 2:
+        return x if len(x) else np.zeros_like(x, shape=1)
+    value = folded(value_of(x))
+    if not isinstance(value, Tracer):
+        return x[min(np.flatnonzero(on_host(value)), default=-1) :]
+    cause = "polymul got a traced polynomial whose first coefficient is 0, which NumPy would drop"
+    failure = Failure(ArgumentError, cause, "use np.convolve, which keeps leading zeros")
+    require_none(value_of(x[0] == 0), failure)
+    return x
 
 
 @implements(np.polyder)

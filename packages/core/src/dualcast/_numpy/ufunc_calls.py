@@ -15,7 +15,7 @@ from dualcast._numpy.dispatch import (
     numpy_instead,
     unsupported_argument,
 )
-from dualcast._numpy.outputs import returned_in, store_into
+from dualcast._numpy.outputs import returned_in, store_into, widened_for
 from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, promotion_kinds, value_of
 from dualcast._numpy.ufunc_methods import METHODS
 from dualcast._numpy.ufuncs import apply_ufunc
@@ -67,6 +67,8 @@ def _call_method(ufunc: np.ufunc, method: str, inputs: list[Any], kwargs: dict[s
     if method == "outer":
         return _call(ufunc, _crossed(*inputs), **kwargs)
     options = {key: value for key, value in kwargs.items() if key != "out"}
+    if "out" in kwargs:
+        inputs[0] = widened_for(kwargs["out"], inputs[0])
     result = call_implementation(ufunc, METHODS[method], [ufunc, *inputs], options)
     return returned_in(kwargs.get("out"), result, f"{name_of(ufunc)}.{method}")
 
