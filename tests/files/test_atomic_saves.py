@@ -5,6 +5,8 @@ import stat
 import subprocess
 import sys
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -130,3 +132,61 @@ def test_a_pipe_is_neither_replaced_nor_waited_for(path):
         with pytest.raises(dc.ArgumentError, match="pipe"):
             action()
     assert path.is_fifo()
+
+
+def drafts(path):
+    return sorted(path.parent.glob(".dualcast-saving-*"))
+
+
+def test_a_save_removes_what_killed_saves_left(path):
+    code = """
+for step in range(3):
+    if not os.fork():
+        os.fsync = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        dc.save(f"{sys.argv[1]}.{step}", np.ones(3))
+    os.wait()
+"""
+    assert python(code, path).wait(120) == 0
+    assert len(drafts(path)) == 1
+    dc.save(path, OLD)
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("age", [0, 86_400])
+def test_a_save_leaves_alone_one_that_is_under_way(path, monkeypatch, age):
+    other, sync = path.with_name("other"), os.fsync
+
+    def save_in_the_middle(descriptor):
+        monkeypatch.setattr(os, "fsync", sync)
+        for entry in [*drafts(path)[0].iterdir(), *drafts(path)]:
+            os.utime(entry, (time.time() - age,) * 2)
+        dc.save(other, 2 * OLD)
+
+    monkeypatch.setattr(os, "fsync", save_in_the_middle)
+    dc.save(path, OLD)
+    assert np.array_equal([dc.load(path), dc.load(other)], [OLD, 2 * OLD])
+
+
+def test_threads_save_to_one_folder_at_once(path):
+    def work(k):
+        for step in range(30):
+            dc.save(path.with_name(str(k % 2)), step)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(work, range(4)))
+    assert [dc.load(file) for file in path.parent.iterdir()] == [29, 29]
+
+
+@pytest.mark.parametrize("names", [["draft", "lock"], ["draft"]], ids=["another host", "no lock"])
+def test_a_draft_whose_lock_says_nothing_is_removed_once_it_is_old(path, names):
+    folder = path.with_name(".dualcast-saving-elsewhere")
+    folder.mkdir()
+    for name in names:
+        (folder / name).touch()
+    os.utime(folder, (0, 0))
+    dc.save(path, OLD)
+    assert drafts(path) == [folder]
+    for name in names:
+        os.utime(folder / name, (0, 0))
+    dc.save(path, OLD)
+    assert drafts(path) == []

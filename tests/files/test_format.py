@@ -6,12 +6,15 @@ import math
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors import safe_open
 
 import dualcast as dc
 from files.trees import Config, Holder, Point, assert_same
 
 VERSION_1 = Path(__file__).parent / "samples" / "version-1.safetensors"
+VERSION_2 = VERSION_1.with_name("version-2.safetensors")
+each_version = pytest.mark.parametrize("sample", [VERSION_1, VERSION_2], ids=["1", "2"])
 WEIGHT = np.array([[1.5, -2.0, 0.25], [0.0, 3.0, -0.125]], np.float32)
 PLAIN = {
     "literals": [None, True, 7, -0.0, 0.1, 1e300, "né"],
@@ -54,32 +57,35 @@ STATE_DICT = {
 CELL = np.array([2**64 - 1, 3], np.uint64)
 
 
-def test_the_sample_is_the_one_that_was_released():
+def test_the_samples_are_those_that_were_released():
     assert hashlib.sha256(VERSION_1.read_bytes()).hexdigest()[:16] == "03d0b842de33d900"
+    assert hashlib.sha256(VERSION_2.read_bytes()).hexdigest()[:16] == "0e07b94092433ce4"
 
 
-def test_version_1_opens():
+@each_version
+def test_a_sample_opens(sample):
     expected = {"model": STATE_DICT, "cell": CELL, "config": {"rate": 0.01, "sizes": (8,)}}
-    assert_same(dc.load(VERSION_1), expected | PLAIN)
+    assert_same(dc.load(sample), expected | PLAIN)
 
 
-def test_version_1_fills_a_tree():
-    tree = dc.load(VERSION_1, into=sample_tree(0))
+@each_version
+def test_a_sample_fills_a_tree(sample):
+    tree = dc.load(sample, into=sample_tree(0))
     assert_same(tree["model"].state_dict(), STATE_DICT)
     assert_same((tree["model"].steps.value, tree["cell"].value), (12, CELL))
     assert tree["config"] == Config(0.01, (8,))
     assert_same({key: tree[key] for key in PLAIN}, PLAIN)
 
 
-def test_what_is_written_today_is_version_1(path):
+def test_what_is_written_today_is_version_2(path):
     def contents(file):
         with safe_open(file, "np") as opened:
             return opened.metadata(), {key: opened.get_tensor(key) for key in sorted(opened.keys())}
 
     dc.save(path, sample_tree())
-    (metadata, tensors), (old_metadata, old_tensors) = contents(path), contents(VERSION_1)
+    (metadata, tensors), (old_metadata, old_tensors) = contents(path), contents(VERSION_2)
     assert metadata == old_metadata
-    assert metadata["dualcast_format_version"] == "1"
+    assert metadata["dualcast_format_version"] == "2"
     assert_same(tensors, old_tensors)
     constants = []  # NaN and Infinity, which only Python's JSON has
     json.loads(metadata["dualcast_tree"], parse_constant=constants.append)

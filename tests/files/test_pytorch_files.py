@@ -40,8 +40,26 @@ def test_our_files_load_there(path, tied):
     ours, theirs = network(nn, tied), network(torch.nn, tied)
     ours(dc.random.normal((5, 4), dtype=np.float32))
     dc.save(path, ours)
+    files.load_model(theirs, path)
+    assert_agree(ours, theirs)
+
+
+@pytest.mark.parametrize("tied", [False, True])
+def test_a_saved_state_dict_has_every_name(path, tied):
+    ours, theirs = network(nn, tied), network(torch.nn, tied)
+    dc.save(path, ours.state_dict())
     theirs.load_state_dict(files.load_file(path))
     assert_agree(ours, theirs)
+
+
+def test_a_layer_that_is_used_twice_loads_there_and_into_separate_layers(path):
+    ours, theirs = (lib.Sequential(*[lib.Linear(2, 2)] * 2) for lib in (nn, torch.nn))
+    dc.save(path, ours)
+    files.load_model(theirs, path)
+    assert_agree(ours, theirs)
+    apart = dc.load(path, into=nn.Sequential(nn.Linear(2, 2), nn.Linear(2, 2)))
+    assert_agree(apart, theirs)
+    assert not np.shares_memory(apart[0].bias.value, apart[1].bias.value)
 
 
 def test_every_bfloat16_is_exact(path):

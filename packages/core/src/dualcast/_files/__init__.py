@@ -6,7 +6,7 @@ import os
 from typing import Any
 
 from dualcast._base.errors import DTypeError, TracingError
-from dualcast._files import layout, storage
+from dualcast._files import layout, shards, storage
 from dualcast._files.filling import filled
 from dualcast._files.names import with_state_dicts
 from dualcast._trace.cells import commit_lock
@@ -31,15 +31,24 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
 def load(path: str | os.PathLike[str], into: Any = None) -> Any:
     """The tree in a file from :func:`save`, or the dict of arrays in any other safetensors file.
 
+    A file from :func:`save` that has been damaged raises.
+
     Args:
+        path: a file, the JSON index of weights in shards, or a folder with one of either.
         into: a tree like the saved one. Its modules and cells are filled in place, and keep their
             dtypes and devices. The result is that tree, with the saved values in place of its
             plain arrays and numbers. If anything does not fit, nothing is changed. Without it,
             modules come back as their state dicts, and cells as their contents.
     """
     path = _checked(path, "load", "dc.load(path, into=tree)")
-    saved = layout.decode(path, *storage.read(path, layout.require_known_version))
+    if os.path.isdir(path):
+        path = shards.weights_in(path)
+    saved = shards.joined(path, _tree_in) if shards.is_index(path) else _tree_in(path)
     return with_state_dicts(saved) if into is None else filled(into, saved, path)
+
+
+def _tree_in(path: str) -> Any:
+    return layout.decode(path, *storage.read(path, layout.has_checksum))
 
 
 def _checked(path: Any, who: str, usage: str) -> str:

@@ -7,6 +7,7 @@ tests/files/samples holds a file of each version.
 from __future__ import annotations
 
 import collections
+import copy
 import functools
 import json
 import keyword
@@ -21,13 +22,14 @@ from dualcast._api.module import Module
 from dualcast._base.errors import ArgumentError, DTypeError, TracingError
 from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.types import PYTHON_NUMBERS
+from dualcast._files import checksums
 from dualcast._files.names import DEEPEST, ROOT, Place, SavedModule, parts, walk
 from dualcast._files.storage import DTYPES, Metadata, Tensors
-from dualcast._trace.boundary import is_array, lower
+from dualcast._trace.boundary import is_array, is_numeric, lower
 from dualcast._trace.cells import State
 from dualcast._trace.levels import Tracer
 
-VERSION = 1
+VERSION = 2
 _VERSION_KEY, _TREE_KEY = "dualcast_format_version", "dualcast_tree"
 _LITERALS = (type(None), bool, int, float, str)
 
@@ -43,9 +45,26 @@ def encode(tree: Any) -> tuple[Tensors, Metadata]:
 class _Encoder:
     def __init__(self) -> None:
         self.tensors: Tensors = {}
+        #: The cells of the module that is being written, each with the key that it is stored under.
+        self._stored: dict[State, str] = {}
+
+    def _cell(self, cell: State, place: Place) -> Any:
+        """A tied array is stored once, since safetensors' ``load_model`` refuses a second name."""
+        if not place.in_module:
+            return self.node(cell.value, place)
+        if cell in self._stored:
+            return {"type": "tied", "key": self._stored[cell]}
+        node = self.node(contents := cell.value, place)
+        # An empty array has no memory, so PyTorch never counts it as shared.
+        if is_numeric(contents) and self.tensors[node["key"]].size:
+            self._stored[cell] = node["key"]
+        return node
 
     def node(self, x: Any, place: Place) -> Any:
-        x = x.value if isinstance(x, State) else x
+        if isinstance(x, State):
+            return self._cell(x, place)
+        if isinstance(x, Module):
+            self._stored = {}
         children = parts(x, place)
         if children is not None:
             items = [self.node(*child) for child in children]
@@ -142,7 +161,8 @@ def _on_host(x: Any, place: Place) -> np.ndarray[Any, Any]:
     return np.asarray(x, dtype, order="C")
 
 
-def require_known_version(path: str, metadata: Metadata) -> None:
+def has_checksum(path: str, metadata: Metadata) -> bool:
+    """Whether a file must match a checksum. Raises if its version is unknown."""
     found = metadata.get(_VERSION_KEY)
     if found not in (None, *map(str, range(1, VERSION + 1))):
         raise ArgumentError(
@@ -150,6 +170,7 @@ def require_known_version(path: str, metadata: Metadata) -> None:
             f"reads is {VERSION}",
             "upgrade dualcast to load a file from a newer one",
         )
+    return found is not None and (found != "1" or checksums.KEY in metadata)
 
 
 def decode(path: str, tensors: Tensors, metadata: Metadata) -> Any:
@@ -158,7 +179,7 @@ def decode(path: str, tensors: Tensors, metadata: Metadata) -> Any:
         return tensors
     try:
         _require(_VERSION_KEY in metadata and _TREE_KEY in metadata, "half of it is missing")
-        tree = _decoded(json.loads(metadata[_TREE_KEY]), tensors, 0)
+        tree = _decoded(json.loads(metadata[_TREE_KEY]), tensors, {}, 0)
         _require(not tensors, f"the keys {list(tensors)[:5]} are unexpected")
     except (ValueError, TypeError, LookupError, OverflowError, RecursionError) as error:
         raise ArgumentError(
@@ -174,21 +195,25 @@ def _require(condition: bool, otherwise: str) -> None:
         raise ValueError(otherwise)
 
 
-def _decoded(node: Any, tensors: Tensors, depth: int) -> Any:
+def _decoded(node: Any, tensors: Tensors, taken: dict[str, Any], depth: int) -> Any:
+    """A part of the tree. Its arrays move from ``tensors`` to ``taken``."""
     _require(depth <= 2 * DEEPEST, "it is nested too deeply")
     if type(node) in _LITERALS:
         return node
     kind = node["type"]
     if kind in ("array", "scalar", "number"):
-        return _tensor(node, tensors)
+        return taken.setdefault(node["key"], _tensor(node, tensors))
+    if kind == "tied":
+        return copy.copy(taken[node["key"]])  # the model that it is loaded into may not tie them
     if kind in ("int", "float"):
         return int(node["value"], 16) if kind == "int" else float(node["value"])
     _require(type(node["items"]) is list, "items are not a list")
-    items = [_decoded(item, tensors, depth + 1) for item in node["items"]]
+    items = [_decoded(item, tensors, taken, depth + 1) for item in node["items"]]
     if kind in ("list", "tuple", "complex"):
         return items if kind == "list" else tuple(items) if kind == "tuple" else complex(*items)
     _require(kind in ("dict", "dataclass", "namedtuple", "module"), f"{kind!r} is not a type")
-    named = dict(zip([_decoded(key, {}, depth + 1) for key in node["keys"]], items, strict=True))
+    keys = [_decoded(key, {}, {}, depth + 1) for key in node["keys"]]
+    named = dict(zip(keys, items, strict=True))
     _require(len(named) == len(items), "a key is repeated")
     if kind == "namedtuple":
         return _namedtuple(node["name"], tuple(named))(*items)

@@ -8,13 +8,14 @@ import json
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError
+from dualcast._files import checksums
+from dualcast._files.drafts import new_draft
 
 Tensors: TypeAlias = dict[str, np.ndarray[Any, Any]]
 Metadata: TypeAlias = dict[str, str]
@@ -31,14 +32,12 @@ _STORED_AS = DTYPES | {"BF16": DTYPES["U16"], "BOOL": DTYPES["U8"]}
 
 def write(path: str, tensors: Tensors, metadata: Metadata) -> None:
     """Write C-contiguous arrays, so that ``path`` is always the old file or the whole new one."""
-    from safetensors import SafetensorError, safe_open
+    from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
     with _replacing(path) as draft:
         try:
-            save_file(tensors, draft, metadata)
-            with safe_open(draft, "np"):  # some releases write a header too long to read back
-                pass
+            save_file(tensors, draft, metadata | {checksums.KEY: checksums.BLANK})
         except SafetensorError as error:
             code = re.search(r"(?:os error|code:) (\d+)", str(error))
             if code:
@@ -47,6 +46,8 @@ def write(path: str, tensors: Tensors, metadata: Metadata) -> None:
                 f"cannot save this tree to {path!r}: {error}",
                 "keep long lists of numbers as arrays: the header may take up to 100 MB",
             ) from None
+        with open(draft, "rb+") as file:
+            checksums.fill_in(file, *_header(file))
 
 
 @contextlib.contextmanager
@@ -57,11 +58,8 @@ def _replacing(path: str) -> Iterator[str]:
     if not os.path.isdir(folder):
         raise FileNotFoundError(errno.ENOENT, f"cannot save {path!r}: no such folder", folder)
     old = _writable_file(path)
-    # A private folder, since safetensors makes temporary files of its own beside the draft.
-    with tempfile.TemporaryDirectory(prefix=".dualcast-saving-", dir=folder) as drafts:
-        draft = os.path.join(drafts, "draft")
-        with open(draft, "xb") as empty:  # to learn the permissions of a new file here
-            like = old or os.fstat(empty.fileno())
+    with new_draft(folder) as draft:
+        like = old or os.stat(draft)  # which has the permissions of a new file here
         yield draft
         with open(draft, "rb+") as file:
             os.fsync(file.fileno())
@@ -112,8 +110,12 @@ def _sync_folder(folder: str) -> None:
             os.close(descriptor)
 
 
-def read(path: str, check: Callable[[str, Metadata], None]) -> tuple[Tensors, Metadata]:
-    """New, writable arrays and the metadata, which ``check`` sees before any array is read."""
+def read(path: str, has_checksum: Callable[[str, Metadata], bool]) -> tuple[Tensors, Metadata]:
+    """New, writable arrays and the metadata.
+
+    Args:
+        has_checksum: whether to verify the file. It may raise, before any array is read.
+    """
     from safetensors import SafetensorError, safe_open
 
     _regular_file(path)
@@ -122,16 +124,35 @@ def read(path: str, check: Callable[[str, Metadata], None]) -> tuple[Tensors, Me
     with open(path, "rb") as file:
         try:
             with safe_open(path, "np"):
-                header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+                entries, metadata = _header(file)
         except (SafetensorError, ValueError) as error:
             raise _unreadable(path, file, str(error)) from None
-        metadata, start = header.pop("__metadata__", None) or {}, file.tell()
-        check(path, metadata)
-        return {k: _tensor(path, file, start, k, entry) for k, entry in header.items()}, metadata
+        checksum = checksums.Checksum(entries, metadata) if has_checksum(path, metadata) else None
+        start = file.tell()
+        tensors = {k: _tensor(path, file, start, k, entries[k], checksum) for k in sorted(entries)}
+    if checksum is not None and str(checksum) != metadata.get(checksums.KEY):
+        raise ArgumentError(
+            f"{path!r} is damaged: its contents do not match its checksum",
+            "load an earlier save, or copy the file again; safetensors.numpy.load_file reads what "
+            "is there. A program that changes tensors must drop the metadata dualcast_*",
+        )
+    return {key: tensors[key] for key in entries}, metadata
+
+
+def _header(file: BinaryIO) -> tuple[dict[str, Any], Metadata]:
+    """The tensors' entries and the metadata."""
+    entries = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+    metadata = entries.pop("__metadata__", None) or {}
+    return entries, metadata
 
 
 def _tensor(
-    path: str, file: BinaryIO, start: int, key: str, entry: dict[str, Any]
+    path: str,
+    file: BinaryIO,
+    start: int,
+    key: str,
+    entry: dict[str, Any],
+    checksum: checksums.Checksum | None,
 ) -> np.ndarray[Any, Any]:
     code = entry["dtype"]
     if code not in _STORED_AS:
@@ -143,6 +164,8 @@ def _tensor(
     try:
         count = int(np.prod(entry["shape"], dtype=object))
         array = np.fromfile(file, _STORED_AS[code].newbyteorder("<"), count)
+        if checksum is not None:
+            checksum.add(array)
         array = array.astype(_STORED_AS[code], copy=False)
         if code == "BF16":  # the upper half of a float32
             array = np.left_shift(array, 16, dtype=np.uint32).view(np.float32)

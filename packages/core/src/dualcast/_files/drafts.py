@@ -1,0 +1,85 @@
+"""The hidden folders in which files are written before they take their names."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import shutil
+import socket
+import sys
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+from typing import BinaryIO
+
+_PREFIX = ".dualcast-saving-"
+_SECONDS_TO_EXPIRE = 3600
+_NAMES_LISTED_A_SAVE = 1000
+#: For each large folder, how many more saves pass before it is listed again.
+_saves_to_skip: dict[str, int] = {}
+
+
+@contextlib.contextmanager
+def new_draft(folder: str) -> Iterator[str]:
+    """The name of an empty file. It is removed after the block, or by a later save after a kill."""
+    _remove_abandoned(folder)
+    # A private folder, since safetensors makes temporary files of its own beside the draft.
+    with (
+        tempfile.TemporaryDirectory("", _local_prefix(), folder, ignore_cleanup_errors=True) as own,
+        open(os.path.join(own, "lock"), "xb") as lock,
+    ):
+        with contextlib.suppress(OSError):  # some file systems have no locks
+            _take(lock)
+        draft = os.path.join(own, "draft")
+        open(draft, "xb").close()
+        yield draft
+
+
+def _local_prefix() -> str:
+    return f"{_PREFIX}{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
+
+
+def _take(lock: BinaryIO) -> None:
+    """Lock a file until it is closed or the process dies. Raises ``OSError`` if it is locked."""
+    if sys.platform == "win32":
+        import msvcrt
+
+        msvcrt.locking(lock.fileno(), msvcrt.LK_NBLCK, 1)
+    else:
+        import fcntl
+
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+
+def _remove_abandoned(folder: str) -> None:
+    if (skips := _saves_to_skip.pop(folder, 0)) > 0:
+        _saves_to_skip[folder] = skips - 1
+        return
+    try:
+        names = os.listdir(folder)
+    except PermissionError:  # one may write to a folder that one may not list
+        return
+    if len(names) >= _NAMES_LISTED_A_SAVE:  # or n saves to one folder would take n**2 steps
+        _saves_to_skip[folder] = len(names) // _NAMES_LISTED_A_SAVE
+    for path in [os.path.join(folder, name) for name in names if name.startswith(_PREFIX)]:
+        with contextlib.suppress(OSError):  # it has just gone, or is another user's
+            if _is_abandoned(path):
+                shutil.rmtree(path)
+
+
+def _is_abandoned(path: str) -> bool:
+    names = os.listdir(path)
+    touched = max(os.stat(os.path.join(path, name)).st_mtime for name in [".", *names])
+    expired = time.time() - touched > _SECONDS_TO_EXPIRE
+    try:
+        # A save takes its lock before it makes its draft, and other hosts may not see the lock.
+        if expired or ("draft" in names and os.path.basename(path).startswith(_local_prefix())):
+            with open(os.path.join(path, "lock"), "rb+") as lock:
+                _take(lock)
+            return True
+    except (BlockingIOError, PermissionError):
+        return False
+    except OSError:  # no lock to ask
+        pass
+    return expired
