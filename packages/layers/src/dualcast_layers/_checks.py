@@ -7,6 +7,7 @@ retrace when a loss is added to a log.
 
 from __future__ import annotations
 
+import dataclasses
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,11 +33,35 @@ def as_array(x: Any, who: str, what: str = "input", *, or_complex: bool = False)
     return x
 
 
+def is_group(x: Any) -> bool:
+    """Whether ``x`` is several arrays, such as a state ``(h, c)``, and not the rows of one.
+
+    A list stands for one array, and so does a tuple of numbers.
+    """
+    if isinstance(x, dict) or dataclasses.is_dataclass(x):
+        return True
+    return isinstance(x, tuple) and any(map(_is_member, x))
+
+
+def _is_member(item: Any) -> bool:
+    if isinstance(item, tuple | list):
+        return any(map(_is_member, item))
+    if item is None or is_group(item):
+        return True
+    return not isinstance(item, int | float | str) and as_array(item, "a layer").ndim > 0
+
+
 def _converted(x: Any, who: str, what: str) -> Array:
     if isinstance(x, np.ndarray) and isinstance(x, (np.matrix, np.ma.MaskedArray)):
         raise dc.DTypeError(
             f"the {what} of {who} is a {type(x).__name__}, which has its own arithmetic",
             "pass np.asarray(x), or x.filled(...)",
+        )
+    if isinstance(x, tuple) and is_group(x):
+        raise dc.ShapeError(
+            f"the {what} of {who} is a tuple of arrays, where one array belongs",
+            "of what a recurrent layer or cell returns, pass on only item 0; make a batch with "
+            "np.stack",
         )
     try:
         _ = x.__array_function__
@@ -49,7 +74,7 @@ def _converted(x: Any, who: str, what: str) -> Array:
     except ValueError:
         raise dc.ShapeError(
             f"the {what} of {who} is a {type(x).__name__} whose items differ in shape",
-            "pad them to one shape; of what a recurrent layer returns, pass on only item 0",
+            "pad them to one shape",
         ) from None
 
 
@@ -58,6 +83,13 @@ def described(x: Any, who: str, what: str) -> tuple[Array, Shape, np.dtype[Any]]
     """:func:`as_array` for use outside a ``forward``, where a backend's array may have no shape."""
     x = as_array(x, who, what)
     return x, x.shape, x.dtype
+
+
+def leaves(tree: Any) -> list[Any]:
+    """The leaves of a tree, in the order in which ``dc.tree_map`` takes them."""
+    found: list[Any] = []
+    dc.tree_map(found.append, tree)
+    return found
 
 
 def as_floats(x: Array) -> Array:

@@ -8,9 +8,10 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
 from dualcast_layers._cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
-from dualcast_layers._checks import Array, Shape, as_array, wrong_input
+from dualcast_layers._checks import Array, Shape, as_array, is_group, leaves, wrong_input
 from dualcast_layers._layer import Layer, bare
 from dualcast_layers._multiscale import HMLSTMCell
+from dualcast_layers._padding import over_padding
 from dualcast_layers._stacks import Stack
 from dualcast_layers._unrolling import Cell, output, unpadded, unrolled, valid_steps
 
@@ -24,13 +25,37 @@ def _checked_cell(cell: Any, who: str) -> Cell:
     return cell
 
 
-def _starting_state(cell: Any, step: Array, state: Any) -> Any:
-    """``state`` in the shape that a step returns, if ``cell`` is one of ours; else as it is."""
-    cell = bare(cell)
-    # By exact type, since a subclass may keep another state, or start from other values.
-    if type(cell) not in (RNNCell, GRUCell, LSTMCell, LayerNormLSTMCell, HMLSTMCell):
-        return state
-    return cell._state(cell._checked(step), state)
+def _inputs(input: Any, who: str) -> Any:
+    """One array, or a tuple, dict or dataclass of them."""
+    if not is_group(input):
+        return as_array(input, who)
+    if isinstance(input, dict):
+        return {key: None if x is None else _inputs(x, who) for key, x in input.items()}
+    if type(input) is tuple:
+        return tuple(None if x is None else _inputs(x, who) for x in input)
+    return dc.tree_map(lambda x: as_array(x, who), input)
+
+
+def _leading(inputs: Any, who: str) -> Array:
+    """The first array of some inputs, which tells their steps and their batch."""
+    if not (arrays := leaves(inputs)):
+        raise dc.DTypeError(f"{who} got no array among its inputs", "pass at least one")
+    return arrays[0]
+
+
+def _require_alike(xs: Any, leading: Shape) -> None:
+    for x in leaves(xs):
+        if not x.ndim or x.shape[: len(leading)] != leading:
+            expected = f"({', '.join(map(str, leading)) or 'T'}, ...)"
+            fix = "put time on the first axis of each input, and the batch on the second"
+            raise wrong_input("Recurrent", expected, x, fix)
+
+
+def _from_no_state(cell: Cell, xs: Any) -> tuple[Array, Any]:
+    """The state has no known shape until the cell has made one."""
+    state = cell(dc.tree_map(lambda x: x[0], xs), None)
+    ys, last = unrolled(cell, dc.tree_map(lambda x: x[1:], xs), state, None)
+    return np.concatenate([np.expand_dims(output(state), 0), ys]), last
 
 
 class Recurrent(Layer):
@@ -48,20 +73,36 @@ class Recurrent(Layer):
             )
         self.cell = _checked_cell(cell, type(self).__name__)
 
-    def forward(self, xs: Array, state: Any = None, lengths: Any = None) -> tuple[Array, Any]:
+    def forward(self, xs: Any, state: Any = None, lengths: Any = None) -> tuple[Array, Any]:
         """The outputs ``(T, N, ...)`` and the last state, from the inputs ``(T, N, ...)``.
 
         Args:
+            xs: an array, or a tuple, dict or dataclass of them. The cell gets one step of each.
             lengths: ``(N,)`` integers, or one for an unbatched sequence. Steps from there on are
                 padding: their outputs are zero, they leave the state as it is, and their contents,
                 NaN included, reach no value or gradient.
         """
-        xs = as_array(xs, "Recurrent")
-        if not xs.ndim:
-            raise wrong_input("Recurrent", "(T, ...)", xs, "put time on the first axis")
-        state = _starting_state(self.cell, np.zeros_like(xs, shape=xs.shape[1:]), state)
-        valid = valid_steps(lengths, xs, "Recurrent", least=1 if state is None else 0)
-        return unrolled(self.cell, unpadded(xs, valid), state, valid)
+        xs, cell = _inputs(xs, "Recurrent"), bare(self.cell)
+        first = _leading(xs, "Recurrent")
+        _require_alike(xs, first.shape[:1])
+        # By exact type, since a subclass may keep another state, or start from other values.
+        if type(cell) in (RNNCell, GRUCell, LSTMCell, LayerNormLSTMCell, HMLSTMCell):
+            xs = as_array(xs, cell._who())
+            state = cell._state(cell._checked(np.zeros_like(xs, shape=xs.shape[1:])), state)
+            valid = valid_steps(lengths, xs if xs.ndim == 3 else xs[:, 0], "Recurrent")
+            return unrolled(self.cell, unpadded(xs, valid), state, valid)
+        valid = valid_steps(lengths, first, "Recurrent", least=1 if state is None else 0)
+        if state is None and not len(first):
+            raise dc.ShapeError(
+                f"Recurrent has no state to return after an empty sequence, of shape {first.shape}",
+                "pass the initial state",
+            )
+        if valid is not None:
+            _require_alike(xs, valid.shape)
+            return over_padding(self.cell, xs, state, valid)
+        if state is None:
+            return _from_no_state(self.cell, xs)
+        return unrolled(self.cell, xs, state, None)
 
 
 class Stateful(Layer):
@@ -108,13 +149,14 @@ class Stateful(Layer):
         """Keep the state, but stop gradients at it, in the middle of a differentiated call."""
         self.state.value = dc.stop_gradient(self.state.value)
 
-    def forward(self, input: Array) -> Array:
-        x, state = as_array(input, "Stateful"), self.state.value
-        step = self._one_step(x.shape)
+    def forward(self, input: Any) -> Array:
+        x, state = _inputs(input, "Stateful"), self.state.value
+        shape = _leading(x, "Stateful").shape
+        step = self._one_step(shape)
         for last in self._step_shape.value:
             if (len(last), last[:1]) != (len(step), step[:1]):
                 raise dc.ShapeError(
-                    f"Stateful holds the state of steps of shape {last}, and got shape {x.shape}",
+                    f"Stateful holds the state of steps of shape {last}, and got shape {shape}",
                     "call reset() before a sequence with another batch size",
                 )
         result = self.cell(x, self._initial_state(step[:-1]) if state is None else state)

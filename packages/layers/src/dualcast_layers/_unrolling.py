@@ -10,7 +10,7 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._checks import Array, as_integers, beside
 
-Cell: TypeAlias = Callable[[Array, Any], Any]
+Cell: TypeAlias = Callable[[Any, Any], Any]
 
 
 def output(state: Any) -> Array:
@@ -45,49 +45,30 @@ def valid_steps(lengths: Any, xs: Array, who: str, least: int = 0) -> Array | No
 
 def unpadded(xs: Array, valid: Array | None) -> Array:
     """With zeros on padding. Masking the results is not enough: a weight's gradient reads xs."""
-    return xs if valid is None else _where(valid, xs, 0)
+    return xs if valid is None else where_valid(valid, xs, 0)
 
 
-def _where(valid: Array, chosen: Array, other: Array) -> Array:
-    """``np.where`` with a condition on the leading axes."""
-    if np.shape(chosen)[: valid.ndim] != valid.shape:
-        raise dc.ShapeError(
-            f"Recurrent got lengths of shape {valid.shape}, and its cell's state has a part of "
-            f"shape {np.shape(chosen)}",
-            "put the batch first in every part of the state",
-        )
-    return np.where(
-        valid.reshape((*valid.shape, *(1,) * (np.ndim(chosen) - valid.ndim))), chosen, other
-    )
+def where_valid(valid: Array, chosen: Array, other: Array, axis: int = 0) -> Array:
+    """``np.where`` with a condition on the axes from ``axis`` on."""
+    trailing = np.ndim(chosen) - axis - valid.ndim
+    return np.where(valid.reshape((*valid.shape, *(1,) * trailing)), chosen, other)
 
 
-def _step(cell: Cell, state: Any, row: tuple[Array, Array | None]) -> tuple[Any, Array]:
+def _step(cell: Cell, state: Any, row: tuple[Any, Array | None]) -> tuple[Any, Array]:
     x, valid = row
     new = cell(x, state)
     if valid is None:
         return new, output(new)
-    if state is not None:
-        new = dc.tree_map(lambda after, before: _where(valid, after, before), new, state)
-    return new, _where(valid, output(new), 0)
+    new = dc.tree_map(functools.partial(where_valid, valid), new, state)
+    return new, where_valid(valid, output(new), 0)
 
 
 def unrolled(
-    cell: Cell, xs: Array, state: Any, valid: Array | None, reverse: bool = False
+    cell: Cell, xs: Any, state: Any, valid: Array | None, reverse: bool = False
 ) -> tuple[Array, Any]:
-    """The outputs and the last state. Going in reverse needs a state to start from.
+    """The outputs and the last state, from a state whose parts have the batch first.
 
     Padding leaves the state as it is, so the reverse direction starts at each true end.
     """
-    step = functools.partial(_step, cell)
-    if state is not None:
-        state, ys = dc.scan(step, state, (xs, valid), reverse=reverse)
-        return ys, state
-    if not len(xs):
-        raise dc.ShapeError(
-            f"Recurrent has no state to return after an empty sequence, of shape {xs.shape}",
-            "pass the initial state",
-        )
-    # The state has no known shape until the cell has made one.
-    state, first = step(None, dc.tree_map(lambda rows: rows[0], (xs, valid)))
-    state, rest = dc.scan(step, state, dc.tree_map(lambda rows: rows[1:], (xs, valid)))
-    return np.concatenate([np.expand_dims(first, 0), rest]), state
+    state, ys = dc.scan(functools.partial(_step, cell), state, (xs, valid), reverse=reverse)
+    return ys, state
