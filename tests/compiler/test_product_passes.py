@@ -146,8 +146,8 @@ def test_a_direct_product_gives_no_selection_zero(terms):
 @pytest.mark.parametrize("axes", [(1,), (2,), (0, 1), (1, 2), (0, 1, 2)])
 @pytest.mark.parametrize("sign", [lambda y: y, lambda y: scale(y, -1.0)])
 @pytest.mark.parametrize("shapes", [[(3, 9, 5), (3, 5, 7)], [(9, 5), (3, 5, 7)]])
-def test_a_product_that_is_only_summed_is_never_made(axes, sign, shapes):
-    function = lambda a, b: [st.sum_(sign(matmul(a, b)), axes=axes)]
+def test_a_product_that_the_reverse_pass_only_sums_is_never_made(axes, sign, shapes):
+    function = lambda a, b: [st.unordered_sum(sign(matmul(a, b)), axes=axes)]
     args, spy = [whole_numbers(random.Random(0), shape) for shape in shapes], Spy()
     assert_same(function, *args, backend=spy, zeros_too=True)
     assert all(1 in product.shape[-2:] for product in spy.steps(routine.Product))
@@ -155,7 +155,7 @@ def test_a_product_that_is_only_summed_is_never_made(axes, sign, shapes):
 
 @pytest.mark.parametrize("axes", [(0,), (1,), (0, 1)])
 def test_summing_first_hides_no_infinity_or_nan_and_spreads_none(axes):
-    function = lambda a, b: [st.sum_(matmul(a, b), axes=axes)]
+    function = lambda a, b: [st.unordered_sum(matmul(a, b), axes=axes)]
     rng = np.random.default_rng(0)
     for _ in range(100):
         a, b = (rng.integers(-2, 3, shape).astype(float) for shape in [(4, 3), (3, 5)])

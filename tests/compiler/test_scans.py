@@ -94,7 +94,8 @@ def recurrence(seed, weights, shift, start, xs, depth=1):
     invariants, carries = [weights, shift], [start, start + 1.0, shift.dtype.type(0), *totals]
     types = [*map(type_of, invariants + carries), *[ArrayType(xs.shape[1:], xs.dtype)] * 2]
     body = trace_closed(step, types)
-    return bind_scan(body, invariants, carries, [xs, xs], xs.shape[0], rng.random() < 0.5)
+    reverse = rng.random() < 0.5
+    return bind_scan(body, invariants, carries, [xs, xs], xs.shape[0], reverse, unordered=True)
 
 
 def random_scan(seed):

@@ -1,7 +1,7 @@
 """Makes one large product of a batch of small ones, where that is worth copying the operands.
 
-A batch that shares its left operand becomes columns, so that operand is read once. A batch that is
-summed becomes terms, so no result is made for each of its matrices.
+A batch that shares its left operand becomes columns, so that operand is read once. A batch that the
+reverse pass sums becomes terms, so no result is made for each of its matrices.
 """
 
 from __future__ import annotations
@@ -14,7 +14,15 @@ from dualcast._compiler.operands import Operand, has_windows, nodes_for
 from dualcast._compiler.wiring import Makers, makers_of
 from dualcast._ir.graph import Graph, Node
 from dualcast._ops.reductions import matmul
-from dualcast._ops.structure import inverse, kept, move_axis, reshape, sum_, transpose, without
+from dualcast._ops.structure import (
+    inverse,
+    kept,
+    move_axis,
+    reshape,
+    transpose,
+    unordered_sum,
+    without,
+)
 
 #: A product with this many columns keeps the registers busy as it is.
 _ENOUGH_COLUMNS = 96
@@ -31,7 +39,7 @@ def with_batches_merged(graph: Graph) -> Graph:
         merged = None
         if _is_batched_product(node):
             merged = _as_columns(node, makers)
-        elif node.primitive is sum_ and (product := makers.get(node.inputs[0])):
+        elif node.primitive is unordered_sum and (product := makers.get(node.inputs[0])):
             is_own = _is_batched_product(product) and uses[product.outputs[0]] == 1
             merged = _as_terms(product, node, makers) if is_own else None
         nodes += merged or [node]

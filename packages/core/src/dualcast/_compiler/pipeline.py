@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Collection
 
@@ -14,7 +15,7 @@ from dualcast._compiler.loops import trimmed
 from dualcast._compiler.merging import with_batches_merged
 from dualcast._compiler.multipass import with_passes_joined
 from dualcast._compiler.rewrite import simplify
-from dualcast._compiler.summing import with_sums_ahead
+from dualcast._compiler.summing import with_plain_sums, with_sums_ahead
 from dualcast._compiler.turning import with_long_axes_last
 from dualcast._compiler.unfolding import with_products_in_tiles
 from dualcast._ir.graph import Graph
@@ -22,10 +23,11 @@ from dualcast._ir.graph import Graph
 
 def simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
     """The graph after the passes that serve every device."""
-    graph = trimmed(simplify(graph, dtypes))
-    for rewrite in (with_sums_ahead, with_direct_products, with_batches_merged):
+    graph = trimmed(simplify(graph, dtypes, keep_unordered=True))
+    sums_ahead = functools.partial(with_sums_ahead, dtypes=dtypes)
+    for rewrite in (sums_ahead, with_direct_products, with_batches_merged):
         graph = _tidied(rewrite(graph), graph, dtypes)
-    return graph
+    return with_plain_sums(graph)
 
 
 def ready_to_fuse(graph: Graph, backend: KernelBackend) -> Graph:
@@ -41,4 +43,4 @@ def ready_to_fuse(graph: Graph, backend: KernelBackend) -> Graph:
 
 def _tidied(rewritten: Graph, before: Graph, dtypes: Collection[DType]) -> Graph:
     is_same = all(map(operator.is_, rewritten.nodes, before.nodes))
-    return before if is_same else simplify(rewritten, dtypes)
+    return before if is_same else simplify(rewritten, dtypes, keep_unordered=True)

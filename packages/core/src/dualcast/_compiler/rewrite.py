@@ -26,15 +26,15 @@ from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import all_sum, check, host, map_, scan, while_
-from dualcast._ops.structure import broadcast, broadcast_to, fold, gather
+from dualcast._ops.structure import broadcast, broadcast_to, fold, gather, sum_, unordered_sum
 from dualcast._trace.levels import evaluate
 
 _COMMUTATIVE = {"add", "multiply", "scale", "equal", "not_equal", "bitwise_and", "bitwise_or"}
 
 
-def simplify(graph: Graph, dtypes: Collection[DType]) -> Graph:
+def simplify(graph: Graph, dtypes: Collection[DType], *, keep_unordered: bool = False) -> Graph:
     """An equal graph, ready to be fused into kernels that can hold these dtypes."""
-    with Rewriter(dtypes) as level, np.errstate(all="ignore"):
+    with Rewriter(dtypes, keep_unordered=keep_unordered) as level, np.errstate(all="ignore"):
         return level.close(level.inline(graph, [level.input(t) for t in graph.input_types]))
 
 
@@ -44,11 +44,14 @@ class Rewriter(StageLevel):
     Args:
         dtypes: what kernels can hold.
         in_kernel: this is the scalar code of a kernel, so only basic operations may stay.
+        keep_unordered: ``unordered_sum`` stays, for the passes that reorder sums.
     """
 
-    def __init__(self, dtypes: Collection[DType], *, in_kernel: bool = False) -> None:
+    def __init__(
+        self, dtypes: Collection[DType], *, in_kernel: bool = False, keep_unordered: bool = False
+    ) -> None:
         super().__init__("the compiler")
-        self.dtypes, self.in_kernel = dtypes, in_kernel
+        self.dtypes, self.in_kernel, self._keep_unordered = dtypes, in_kernel, keep_unordered
         self._made_by: Makers = {}
         self._known: dict[Hashable, list[Value]] = {}
         self._rearranging = Rearranging(self._source)
@@ -81,6 +84,8 @@ class Rewriter(StageLevel):
             return self._scan(args, params)
         if primitive is fold and args[0].dtype in self.dtypes:
             return [Folding(self._source, self._made_by).folded(args[0], params["axis"])]
+        if primitive is unordered_sum and self._keep_unordered:
+            return self._unordered_sum(args, params)
         expanded = primitive.expand(args, params)
         if expanded is not None:
             return list(expanded)
@@ -153,6 +158,11 @@ class Rewriter(StageLevel):
             (out,) = self._stage(row, args, params, [ArrayType(shape, result.dtype)])
         return broadcast_to(out, result.shape)
 
+    def _unordered_sum(self, args: list[Value], params: Params) -> list[Value]:
+        types = sum_.infer([type_of(args[0])], params)
+        out = self._rearranging.simpler(sum_, args, params, types[0])
+        return self._stage(unordered_sum, args, params, types) if out is None else [out]
+
     def _check(self, args: list[Value]) -> list[Value]:
         failed = self._unrepeated(args[0])
         if any(0 in arg.shape for arg in args) or is_literal(failed, False):
@@ -190,7 +200,7 @@ class Rewriter(StageLevel):
         loop = hoisting.with_products_hoisted(loop._replace(body=self._simplify(loop.body)))
         run = functools.partial(hoisting.run_without_repeats, run=stage)
         run = functools.partial(sinking.run_with_products_sunk, run=run)
-        return sinking.run_with_totals_sunk(loop, run)
+        return sinking.run_with_totals_sunk(loop, run) if params["unordered"] else run(loop)
 
     def _loop(self, args: list[Value], params: Params) -> list[Value]:
         inputs = params["body"].inputs

@@ -166,6 +166,7 @@ def run_with_totals_sunk(scan: Scan, run: Run) -> list[Value]:
     """The scan's outputs. A carry that only adds up terms is computed afterwards.
 
     A sum whose operand is not stacked for a product is carried whole, and reduced once at the end.
+    Terms that cancel within a step then no longer do, so this is not for a user's own carries.
     """
     body, count, (fixed, carried, rows) = _Body(scan), len(scan.carries), scan.inputs
     room = MOST_GROWTH * scan.traffic

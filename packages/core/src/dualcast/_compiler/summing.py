@@ -2,31 +2,43 @@
 
 That is what the gradient of a shift ahead of a linear map comes to, as in ``(x - mean) @ w``.
 
-The bound on the rounding error is the same, and an infinity or a NaN in an operand still gives one.
-But ``(2 - 1) * inf`` is infinite where ``2 * inf - inf`` is NaN, and the operand's sum may overflow
-where no product does. In float16 that takes only 65,504 ones, so its products are left alone.
+Only the sums that the reverse pass makes are reordered. A user's stay as they were written: their
+rows may cancel exactly, and then no other order is as accurate. The small product is made in
+float64, so that float32 terms that cancel in it have the digits to spare.
 """
 
 from __future__ import annotations
 
-from dualcast._base.types import Value
+from collections.abc import Collection
+
+import numpy as np
+
+from dualcast._base.types import DType, Value
 from dualcast._compiler.operands import nodes_for
 from dualcast._compiler.vocabulary import is_literal
 from dualcast._compiler.wiring import Makers, makers_of
 from dualcast._ir.graph import Graph, Node
-from dualcast._ops.chain import scale
+from dualcast._ops.chain import cast, scale
 from dualcast._ops.reductions import matmul
-from dualcast._ops.structure import kept, reshape_to, sum_
+from dualcast._ops.structure import kept, reshape_to, sum_, unordered_sum
+
+_WIDE = np.dtype(np.float64)
 
 
-def with_sums_ahead(graph: Graph) -> Graph:
-    if matmul not in graph.primitives:
+def with_plain_sums(graph: Graph) -> Graph:
+    """The graph for the later passes, which know one kind of sum."""
+    nodes = [n._replace(primitive=sum_) if n.primitive is unordered_sum else n for n in graph.nodes]
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def with_sums_ahead(graph: Graph, dtypes: Collection[DType]) -> Graph:
+    if matmul not in graph.primitives or _WIDE not in dtypes:
         return graph
     uses = graph.uses()
     makers = makers_of(node for node in graph.nodes if all(uses[var] == 1 for var in node.outputs))
     nodes = []
     for node in graph.nodes:
-        nodes += (node.primitive is sum_ and _summed_first(node, makers)) or [node]
+        nodes += (node.primitive is unordered_sum and _summed_first(node, makers)) or [node]
     return Graph(graph.inputs, nodes, graph.outputs).pruned()
 
 
@@ -42,8 +54,9 @@ def _summed_first(total: Node, makers: Makers) -> list[Node] | None:
         return None
 
     def smaller(a: Value, b: Value) -> Value:
+        a, b = cast(a, _WIDE), cast(b, _WIDE)
         result = matmul(_summed(a, -2) if rows else a, _summed(b, -1) if columns else b)
-        result = sum_(result, axes=axes)
+        result = cast(unordered_sum(result, axes=axes), out.dtype)
         return scale(result, -1.0) if is_negated else result
 
     return nodes_for(out, smaller, *product.inputs)

@@ -38,9 +38,17 @@ def bind_scan(
     xs: Sequence[Value],
     length: int,
     reverse: bool = False,
+    unordered: bool = False,
 ) -> list[Value]:
+    """If ``unordered``, the carries are cotangents, whose terms may be added in any order."""
     params = {"body": body, "invariants": len(invariants), "carries": len(carries)}
-    return bind(scan, [*invariants, *carries, *xs], params | {"length": length, "reverse": reverse})
+    params |= {"length": length, "reverse": reverse, "unordered": unordered}
+    return bind(scan, [*invariants, *carries, *xs], params)
+
+
+def _steps(params: Params) -> tuple[int, bool, bool]:
+    """The last arguments of :func:`bind_scan`, for a scan that takes the same steps."""
+    return params["length"], params["reverse"], params["unordered"]
 
 
 def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
@@ -131,7 +139,7 @@ class _Scan(Primitive):
         invariants, carries, xs = _interleaved(
             [*primals, *derived.filled(tangents, primals, active)], flags
         )
-        results = bind_scan(graph, invariants, carries, xs, params["length"], params["reverse"])
+        results = bind_scan(graph, invariants, carries, xs, *_steps(params))
         last, last_tangents, ys, y_tangents = split(
             results, count, sum(flags[1]), len(live) - count
         )
@@ -139,14 +147,14 @@ class _Scan(Primitive):
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         body, first, count = params["body"], params["invariants"], params["carries"]
-        length, reverse = params["length"], params["reverse"]
+        length, reverse, _ = _steps(params)
         active = derived.carried_flags(
             tuple(active), first, count, lambda flags: derived.live_outputs(body, flags)
         )
         live = active[first : first + count] + derived.live_outputs(body, active)[count:]
         plan = _reversal(body, first, count, active, live)
         invariants, carries, xs = groups(primals, params)
-        results = bind_scan(plan.forward, invariants, carries, xs, length, reverse)
+        results = bind_scan(plan.forward, invariants, carries, xs, *_steps(params))
         outs, stacked = split(results, len(live))
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
@@ -155,7 +163,13 @@ class _Scan(Primitive):
             rows = [xs[i] for i in plan.rows] + stacked + y_cts
             hoisted = replay(plan.hoisted, primals)
             results = bind_scan(
-                plan.backward, hoisted, carry_cts + totals, rows, length, not reverse
+                plan.backward,
+                hoisted,
+                carry_cts + totals,
+                rows,
+                length,
+                not reverse,
+                unordered=True,
             )
             carry_cts, totals, x_cts = split(results, len(carry_cts), len(totals))
             return spread(totals + carry_cts + x_cts, active)
@@ -178,7 +192,7 @@ class _Scan(Primitive):
         ]
         invariants, carries, xs = groups(args, params)
         xs = _time_and_lanes_swapped(xs, x_flags)
-        results = bind_scan(graph, invariants, carries, xs, params["length"], params["reverse"])
+        results = bind_scan(graph, invariants, carries, xs, *_steps(params))
         return results[:count] + _time_and_lanes_swapped(
             results[count:], out_flags[count:]
         ), out_flags

@@ -294,6 +294,17 @@ class Sum(Linear):
         return [self(args[0], axes=shifted(params["axes"]))], [True]
 
 
+class UnorderedSum(Sum):
+    """A sum that the reverse pass makes. No user chose its order, so the compiler may."""
+
+    on_backend, transparent = False, True
+
+    def expand(self, args: Sequence[Value], params: Params) -> list[Value]:
+        return bind(sum_, args, params)
+
+    evaluate = expand
+
+
 class Cumsum(Linear):
     """``cumsum(x, axis=)``, which keeps the dtype."""
 
@@ -332,6 +343,7 @@ scatter = Scatter("scatter")
 windows = Windows("windows")
 fold = Fold("fold")
 sum_ = Sum("sum")
+unordered_sum = UnorderedSum("unordered_sum")
 cumsum = Cumsum("cumsum")
 iota = Iota("iota")
 
@@ -351,12 +363,13 @@ def broadcast_to(x: Value, shape: Shape) -> Value:
 
 
 def unbroadcast(x: Value, shape: Shape) -> Value:
-    """Sum ``x`` over the axes along which ``shape`` was broadcast."""
+    """Sum a cotangent over the axes along which ``shape`` was broadcast."""
     if x.shape == shape:
         return x
     full = (1,) * (len(x.shape) - len(shape)) + shape
     axes = tuple(a for a, (n, m) in enumerate(zip(x.shape, full)) if n != m)
-    return reshape_to(sum_(x, axes=axes) if axes else x, shape)
+    total = sum_ if staging.get() is None else unordered_sum
+    return reshape_to(total(x, axes=axes) if axes else x, shape)
 
 
 def move_axis(x: Value, source: int, target: int) -> Value:
