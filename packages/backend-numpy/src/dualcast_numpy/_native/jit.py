@@ -17,15 +17,29 @@ from typing import Any, NamedTuple
 import llvmlite
 import llvmlite.binding as llvm
 
-from dualcast.extend import disk_cache, fork_lock
+from dualcast.extend import BackendError, disk_cache, fork_lock
 from dualcast_numpy import _room, _threads
 from dualcast_numpy._native import driver, runtime
 from dualcast_numpy._native.builder import Function, module
 from dualcast_numpy._native.codegen import object_code, shares, side_by_side
 
+if llvm.llvm_version_info < (20,):  # it would end the process at the first IR that it cannot read
+    raise BackendError(
+        f"llvmlite {llvmlite.__version__} is too old for dualcast's native code",
+        "upgrade it to 0.45 or later, with any Numba that pins it, or uninstall it to run "
+        "without native code",
+    )
+
 TRIPLE: str = llvm.get_process_triple()
 _FUNCTIONS_KEPT, _MOST_MODULES = 2048, 8
 _EFFORT = 2
+#: LLVM's loader for Windows' own format, COFF, reads a negative addend as unsigned, and then ends
+#: the process. With "jitdefault", llvmlite writes ELF there.
+_ADDRESSING = (
+    {"reloc": "static", "codemodel": "jitdefault"}
+    if sys.platform == "win32"
+    else {"reloc": "pic", "codemodel": "small"}
+)
 #: Several times the memory that LLVM takes for a text.
 _LEAST_BYTES, _BYTES_A_CHARACTER = 32 << 20, 128
 
@@ -84,12 +98,12 @@ def _machine(target: Target, effort: int) -> Any:
         return _machines[target, effort].pop()
     except IndexError:
         return llvm.Target.from_triple(TRIPLE).create_target_machine(
-            target.cpu, target.features, opt=effort, reloc="pic", codemodel="small"
+            target.cpu, target.features, opt=effort, **_ADDRESSING
         )
 
 
 def _object_file(text: str, target: Target, effort: int) -> bytes:
-    versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE
+    versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE, _ADDRESSING
     key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     code = disk_cache.read(key)
     if code is None:
