@@ -44,7 +44,8 @@ PYTHON_API = (
 #: A thread that waits spins this often, a few hundred microseconds, before it sleeps. That
 #: bridges the gap between two kernels of a program, and between two calls in a loop.
 _SPINS = 8192
-_NAP_MICROSECONDS, _NAPS_BETWEEN_POLLS = 50, 128
+#: A caller that sleeps until a helper wakes it looks for signals this often.
+_POLL_MICROSECONDS = 10_000
 
 #: More threads than this start on the same shares.
 _MOST_SHARES, _WORDS_IN_A_LINE = 64, 8
@@ -52,8 +53,10 @@ _MOST_SHARES, _WORDS_IN_A_LINE = 64, 8
 #: The memory that each thread has for a tile's large arrays, since its stack may be small.
 SCRATCH_BYTES = 384 << 10
 
-#: What a mailbox holds, if not the address of a job, or one more than that while it is worked on.
+#: What a mailbox holds, if not the address of a job.
 _AWAKE, _ASLEEP = 0, 1
+#: What is added to that address while the helper works on it, and once its caller sleeps as well.
+_WORKING, _AWAITED = 1, 2
 
 
 class Status(enum.IntEnum):
@@ -75,8 +78,6 @@ class Crew(enum.IntEnum):
     """The first words of a crew. The addresses of its mailboxes follow."""
 
     SIZE = 0
-    #: A lock that is never released, to sleep on.
-    PILLOW = 1
 
 
 class Mailbox(enum.IntEnum):
@@ -86,6 +87,8 @@ class Mailbox(enum.IntEnum):
     #: The share that its helper starts on. The caller has share 0.
     SHARE = 2
     SCRATCH = 3
+    #: The lock that a caller sleeps on until its helper has left the job.
+    DONE = 4
 
 
 class Job(enum.IntEnum):
@@ -143,8 +146,15 @@ def _swapped(b: Builder, address: Value, old: Value, new: Value) -> Value:
     return b.emit(I1, f"extractvalue {{i64, i1}} {pair.name}, 1")
 
 
-def _sleep(b: Builder, lock: Value, microseconds: int) -> None:
-    b.call("PyThread_acquire_lock_timed", I32, lock, int64(microseconds), constant(I32, 0))
+def _sleep(b: Builder, mailbox: Value, lock: Mailbox, microseconds: int = -1) -> Value:
+    """Wait for :func:`_wake`, by default for ever. Gives 0 if the time ran out."""
+    handle = b.load(PTR, word(b, mailbox, lock))
+    return b.call("PyThread_acquire_lock_timed", I32, handle, int64(microseconds), constant(I32, 0))
+
+
+def _wake(b: Builder, mailbox: Value, lock: Mailbox) -> None:
+    """Once for each sleep: to release a lock that is not held is an error."""
+    b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, lock)))
 
 
 def _spin_while(b: Builder, address: Value, value: Value, triple: str) -> None:
@@ -222,20 +232,23 @@ def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) ->
 def _serve(triple: str) -> Function:
     """``serve(mailbox)``: a helper's whole life."""
     b = Builder(I64, PTR)
-    state, awake = word(b, b.parameters[0], Mailbox.STATE), int64(_AWAKE)
+    (mailbox,) = b.parameters
+    state, awake = word(b, mailbox, Mailbox.STATE), int64(_AWAKE)
     with b.forever():
         _spin_while(b, state, awake, triple)
         with b.when(_swapped(b, state, awake, int64(_ASLEEP))):
-            _sleep(b, b.load(PTR, word(b, b.parameters[0], Mailbox.BELL)), -1)
+            _sleep(b, mailbox, Mailbox.BELL)
         post = _read(b, state)
-        with (
-            b.when(b.compare("ugt", post, _ASLEEP)),
-            b.when(_swapped(b, state, post, b.binary("add", post, 1))),
-        ):
-            share = b.load(I64, word(b, b.parameters[0], Mailbox.SHARE))
-            memory = b.load(PTR, word(b, b.parameters[0], Mailbox.SCRATCH))
+        working, awaited = (b.binary("add", post, mark) for mark in (_WORKING, _AWAITED))
+        with b.when(b.compare("ugt", post, _ASLEEP)), b.when(_swapped(b, state, post, working)):
+            share = b.load(I64, word(b, mailbox, Mailbox.SHARE))
+            memory = b.load(PTR, word(b, mailbox, Mailbox.SCRATCH))
             _work(b, b.cast("inttoptr", post, PTR), share, "poll_job", memory)
-            _update(b, "xchg", state, awake)
+            with b.when(b.compare("eq", _swapped(b, state, working, awake), 0)):
+                # The caller frees the mailbox when it wakes, so that no other can take its call.
+                _wake(b, mailbox, Mailbox.DONE)
+                _spin_while(b, state, awaited, triple)
+                _sleep(b, mailbox, Mailbox.BELL)
     b.ret(0)
     return b.finish()
 
@@ -244,21 +257,25 @@ def _post(b: Builder, mailbox: Value, post: Value) -> None:
     state = word(b, mailbox, Mailbox.STATE)
     _swapped(b, state, int64(_AWAKE), post)
     with b.when(_swapped(b, state, int64(_ASLEEP), post)):
-        b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, Mailbox.BELL)))
+        _wake(b, mailbox, Mailbox.BELL)
 
 
-def _collect(b: Builder, mailbox: Value, job: Value, crew: Value, triple: str) -> None:
-    """Take a post back or, if it was picked up, wait until the helper has left the job."""
+def _collect(b: Builder, mailbox: Value, job: Value, triple: str) -> None:
+    """Take a post back or, if it was picked up, wait until the helper has left the job.
+
+    The helper wakes the caller, since Windows rounds a short nap up to as much as 16 ms.
+    """
     state, post = word(b, mailbox, Mailbox.STATE), b.cast("ptrtoint", job, I64)
     _swapped(b, state, post, int64(_AWAKE))
-    working, naps = b.binary("add", post, 1), b.variable(int64(0))
+    working, awaited = (b.binary("add", post, mark) for mark in (_WORKING, _AWAITED))
     _spin_while(b, state, working, triple)
-    with b.forever() as end:
-        b.leave_unless(b.compare("eq", _read(b, state), working), end)
-        _sleep(b, b.load(PTR, word(b, crew, Crew.PILLOW)), _NAP_MICROSECONDS)
-        b.set(naps, b.binary("add", b.get(naps), 1))
-        with b.when(b.compare("eq", b.binary("urem", b.get(naps), _NAPS_BETWEEN_POLLS), 0)):
+    with b.when(_swapped(b, state, working, awaited)):
+        with b.forever() as end:
+            woken = _sleep(b, mailbox, Mailbox.DONE, _POLL_MICROSECONDS)
+            b.leave_unless(b.compare("eq", woken, 0), end)
             b.call_pointer(Value(PTR, "@poll_signals"), I64, job)
+        _update(b, "xchg", state, int64(_AWAKE))
+        _wake(b, mailbox, Mailbox.BELL)
 
 
 def _launch(triple: str) -> Function:
@@ -285,7 +302,7 @@ def _launch(triple: str) -> Function:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
     _work(b, job, int64(0), "poll_signals", b.load(PTR, word(b, thread, Thread.SCRATCH)))
     with b.count(0, size) as i:
-        _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, crew, triple)
+        _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, triple)
     b.ret(_read(b, word(b, job, Job.STOP)))
     return b.finish()
 

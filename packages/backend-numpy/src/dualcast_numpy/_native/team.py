@@ -58,7 +58,6 @@ class Team:
             os.register_at_fork(after_in_child=self._forget_helpers)
 
     def _forget_helpers(self) -> None:
-        self._pillow = _held_lock()
         self._mailboxes: list[Any] = []
         self._crews = {0: NO_CREW}
 
@@ -71,15 +70,15 @@ class Team:
                 while len(self._mailboxes) < size and _room.exists(_room.FOR_A_THREAD):
                     self._mailboxes.append(self._start_helper())
             addresses = [mailbox.ctypes.data for mailbox in self._mailboxes[:size]]
-            words = [len(addresses), self._pillow, *addresses]
-            crew = np.array(words, np.uint64)
+            crew = np.array([len(addresses), *addresses], np.uint64)
             if len(addresses) == size:  # or else the next call tries again
                 self._crews[size] = crew
         return crew
 
     def _start_helper(self) -> Any:
         mailbox = np.zeros(_MAILBOX_WORDS, np.uint64)
-        mailbox[Mailbox.BELL], mailbox[Mailbox.SHARE] = _held_lock(), len(self._mailboxes) + 1
+        mailbox[Mailbox.BELL], mailbox[Mailbox.DONE] = _held_lock(), _held_lock()
+        mailbox[Mailbox.SHARE] = len(self._mailboxes) + 1
         scratch = new_scratch()
         mailbox[Mailbox.SCRATCH] = scratch.ctypes.data
         # The helper never stops using them, not even while the interpreter shuts down.
