@@ -6,6 +6,8 @@ import contextlib
 import mmap
 import os
 
+from dualcast_numpy import _cgroups
+
 #: A thread's stack, and the heap that the C library reserves for it.
 FOR_A_THREAD = 160 << 20
 FOR_LLVM = 256 << 20
@@ -13,11 +15,9 @@ FOR_LLVM = 256 << 20
 
 def in_all() -> int:
     """The bytes that the process may have."""
-    limits = []
+    limits = _cgroups.memory_limits()
     with contextlib.suppress(AttributeError, ValueError, OSError):
         limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    with contextlib.suppress(ValueError, OSError), open("/sys/fs/cgroup/memory.max") as file:
-        limits.append(int(file.read()))  # a container's own
     with contextlib.suppress(ImportError):
         import resource
 

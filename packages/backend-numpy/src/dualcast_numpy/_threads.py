@@ -6,14 +6,15 @@ import os
 import threading
 
 from dualcast.extend import ArgumentError, fork_lock
+from dualcast_numpy import _cgroups
 
 _AMPLE_STACK = 8 << 20
 
 
 def cores() -> int:
-    """How many cores the process may run on."""
+    """How many cores the process may run on, and has the quota to keep busy."""
     found = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return found or 1
+    return min([found or 1, *_cgroups.cpu_limits()])
 
 
 def count() -> int:
