@@ -2,9 +2,7 @@
 
 import math
 import os
-import subprocess
 import sys
-import textwrap
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -16,22 +14,9 @@ import dualcast.numpy as dnp
 from devices.support import fresh, in_both_geometries, opencl, put
 from dualcast._compiler.copying import copy_kernel
 from dualcast._workgroup.writer import Writer
+from robustness.programs import python
 
 X = np.random.default_rng(0).standard_normal((6, 40)).astype(np.float32)
-
-
-def python(script, **environment):
-    """What a new process prints."""
-    command = [
-        sys.executable,
-        "-c",
-        "import numpy as np, dualcast as dc\n" + textwrap.dedent(script),
-    ]
-    done = subprocess.run(
-        command, env=os.environ | environment, capture_output=True, text=True, timeout=100
-    )
-    assert done.returncode == 0, done.stderr
-    return done.stdout
 
 
 def test_a_numpy_program_loads_no_driver_and_no_printer():

@@ -1,4 +1,4 @@
-"""The backend object."""
+"""The backend with its compiler."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast.extend import (
     ArrayType,
+    BackendError,
     Kernel,
     KernelBackend,
     Launch,
@@ -22,50 +23,30 @@ from dualcast.extend import (
     routine,
 )
 from dualcast_numpy import _pool, _room, _threads
-from dualcast_numpy._eager import FROM_MATH, Array, find_op, flat_targets
+from dualcast_numpy._eager import FROM_MATH, Array, flat_targets
+from dualcast_numpy._eager_backend import CPU, EagerBackend
 
 if TYPE_CHECKING:
     from dualcast_numpy._native.jit import Target
 
 Shape: TypeAlias = tuple[int, ...]
 
-_DEVICES = ("cpu",)
 #: From this size, a kernel beats a loop in Python even counting its compilation over a few calls.
 _WORTH_A_KERNEL = 4096
 #: The same, against some dozens of NumPy calls.
 _WORTH_FUSING = 1 << 15
 
 
-class NumpyBackend(KernelBackend):
+class NumpyBackend(EagerBackend, KernelBackend):
     """Eager NumPy, and native kernels for ``target``, which by default is this processor."""
-
-    name = "numpy"
-    array_types = (np.ndarray, np.generic)
-    kernel_dtypes = frozenset(map(np.dtype, "?bBhHiIqQfd"))
 
     def __init__(self, target: Target | None = None) -> None:
         self._target = target
 
-    def devices(self) -> Sequence[str]:
-        return _DEVICES
-
-    def device_of(self, array: Array) -> str:
-        return _DEVICES[0]
-
-    def dtypes(self, device: str) -> frozenset[np.dtype[Any]]:
-        return self.kernel_dtypes | {np.dtype(np.float16), np.dtype(np.longdouble)}
-
-    def from_numpy(self, array: Array, device: str) -> Array:
-        return self.copy(array)
-
-    def to_numpy(self, array: Array) -> Array:
-        return np.asarray(array)
-
     def op(self, primitive: Primitive) -> Callable[..., Any] | None:
-        function = find_op(primitive.name)
+        function = super().op(primitive)
         if function is None:
-            is_special = primitive.name.startswith("special.")
-            return functools.partial(self._by_formula, primitive) if is_special else None
+            return None
         if primitive.name == "scatter":
             return functools.partial(self._scatter, function)
         if primitive.name not in FROM_MATH:
@@ -89,25 +70,15 @@ class NumpyBackend(KernelBackend):
             from dualcast_numpy._native.scattering import add_rows
         targets = indices[0] if len(indices) == 1 else flat_targets(indices, shape)
         result = _pool.empty(shape, x.dtype)
-        x, _ = self.addressable(np.broadcast_to(x, targets.shape + rest), _DEVICES[0])
+        x, _ = self.addressable(np.broadcast_to(x, targets.shape + rest), CPU)
         has_dense_rows = x[(0,) * targets.ndim + (...,)].flags.c_contiguous
         add_rows(x if has_dense_rows else self.copy(x), targets, result, self._target)
         return result
 
     def _by_formula(self, primitive: Primitive, *args: Array) -> Array:
-        """A special function: a NumPy call for each step of its formula, or else one kernel."""
         if max(x.size for x in args) >= _WORTH_FUSING and args[0].dtype.char in "fd":
             return compiled_op(primitive, self, *args)
-        outs = primitive.expand(args, {})
-        assert outs is not None
-        return outs[0]
-
-    def copy(self, array: Array) -> Array:
-        if array.nbytes < _pool.SMALLEST_BYTES or array.dtype.kind not in "biufc":
-            return np.array(array, order="C")
-        result = _pool.empty(array.shape, array.dtype)
-        np.copyto(result, array)
-        return result
+        return super()._by_formula(primitive, *args)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: str) -> Array:
         if math.prod(shape) * dtype.itemsize < _pool.SMALLEST_BYTES:  # saves a call a small array
@@ -151,6 +122,9 @@ def _loading_the_compiler() -> Iterator[None]:
     with fork_lock:
         try:
             yield
-        except (ImportError, OSError):
+        except (ImportError, OSError) as error:
             _room.require(_room.FOR_LLVM, "loading the compiler")
-            raise
+            raise BackendError(
+                f"llvmlite is installed, but cannot be loaded: {error}",
+                "reinstall it, or uninstall it to run without native code",
+            ) from error

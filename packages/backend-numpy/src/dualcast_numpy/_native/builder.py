@@ -55,6 +55,10 @@ def constant(kind: Type, text: object) -> Value:
     return Value(kind, f"splat ({kind.element} {text})" if kind.lanes else str(text))
 
 
+#: The alignment of a masked access. LLVM 22 drops this operand, but older versions need it.
+UNALIGNED = constant(I32, 1)
+
+
 def int64(number: int) -> Value:
     return constant(I64, int(number))  # which may be a member of an enum
 
@@ -202,10 +206,12 @@ class Builder:
 
     def masked_load(self, kind: Type, pointer: Value, mask: Value) -> Value:
         """The other lanes are zero, and their memory is not touched."""
-        return self.call(f"llvm.masked.load.{kind.suffix}.p0", kind, pointer, mask, zero(kind))
+        name = f"llvm.masked.load.{kind.suffix}.p0"
+        return self.call(name, kind, pointer, UNALIGNED, mask, zero(kind))
 
     def masked_store(self, value: Value, pointer: Value, mask: Value) -> None:
-        self.call(f"llvm.masked.store.{value.type.suffix}.p0", VOID, value, pointer, mask)
+        name = f"llvm.masked.store.{value.type.suffix}.p0"
+        self.call(name, VOID, value, pointer, UNALIGNED, mask)
 
     def stream(self, value: Value, pointer: Value, alignment: int) -> None:
         """A store that goes past the caches."""

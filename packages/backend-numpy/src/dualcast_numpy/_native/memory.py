@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from dualcast_numpy._native.builder import VOID, Type, Value, constant, vector, zero
+from dualcast_numpy._native.builder import UNALIGNED, VOID, Type, Value, constant, vector, zero
 from dualcast_numpy._native.operations import DType
 from dualcast_numpy._native.tile import Place, Span, Stride, Tile, stored
 
@@ -124,14 +124,14 @@ def _gather(tile: Tile, address: Value, kind: Type, offsets: Value) -> Value:
     offsets = b.select(tile.span.mask, offsets, b.shuffle(offsets, [0] * tile.lanes))
     pointers = b.offset(address, kind.element, offsets)
     name = f"llvm.masked.gather.{kind.suffix}.{pointers.type.suffix}"
-    return b.call(name, kind, pointers, constant(kind.of("i1"), 1), zero(kind))
+    return b.call(name, kind, pointers, UNALIGNED, constant(kind.of("i1"), 1), zero(kind))
 
 
 def _scatter(tile: Tile, address: Value, value: Value, offsets: Value, mask: Value) -> None:
     value = _storable(tile, value)
     pointers = tile.b.offset(address, value.type.element, offsets)
     name = f"llvm.masked.scatter.{value.type.suffix}.{pointers.type.suffix}"
-    tile.b.call(name, VOID, value, pointers, mask)
+    tile.b.call(name, VOID, value, pointers, UNALIGNED, mask)
 
 
 def _storable(tile: Tile, value: Value) -> Value:
