@@ -15,11 +15,15 @@ from typing import Any
 from dualcast_layers._options import positive
 
 _PATIENCE = "DUALCAST_JOIN_SECONDS"
+_SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
 
 
 def is_launched() -> bool:
     """Whether a launcher such as ``mpiexec`` says that there are other ranks."""
-    return any(os.environ.get(name, "1") != "1" for name in ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE"))
+    sizes = [os.environ[name] for name in _SIZES if name in os.environ]
+    if not sizes and "PMIX_RANK" in os.environ:  # srun --mpi=pmix; PMIx itself exports no size
+        sizes = [os.environ.get("SLURM_STEP_NUM_TASKS", "1")]
+    return any(size != "1" for size in sizes)
 
 
 @functools.cache
