@@ -10,7 +10,7 @@ class Blas:
 
     class CUBLASError(RuntimeError):
         def __init__(self, status):
-            super().__init__(f"cuBLAS status {status}")
+            super().__init__("CUBLAS_STATUS_" + {3: "ALLOC_FAILED", 13: "EXECUTION_FAILED"}[status])
             self.status = status
 
     def __init__(self, machine):
@@ -63,5 +63,6 @@ class Blas:
         (alpha,), (beta,) = at(alpha, 1, dtype), at(beta, 1, dtype)
         with np.errstate(all="ignore"):
             product = alpha * (stack(a, m, k, transa) @ stack(b, k, n, transb))
+            product[product == 0] = -0.0  # the manual promises no sign
             out[...] = product + beta * out if beta else product
         machine.note("gemm")

@@ -27,6 +27,11 @@ def replacements(machine, on_gpu, memory_of):
             # CuPy's solve does not broadcast, and by default nothing raises.
             require(len({array.shape[:-1] for array in arrays}) == 1, "the shapes differ")
             require(cupyx.geterr()["linalg"] == "raise", "a failure would be ignored")
+            if module == "fft":  # CuPy 14.2 copies only what it knows to be a view
+                (x,) = arrays
+                is_copied = x.base is not None or not x.flags.c_contiguous
+                pair = np.result_type(x.dtype, np.complex64).itemsize
+                require(is_copied or x.data.ptr % pair == 0, "cuFFT is given a misaligned pointer")
             machine.note(name)
             outs = getattr(getattr(np, module), name)(*map(memory_of, arrays), **keywords)
             if name == "svd" and isinstance(outs, tuple):

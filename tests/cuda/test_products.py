@@ -43,7 +43,7 @@ def test_any_shapes_and_strides(gpu, dtype):
         found = product(a, b)
         assert found.dtype == dtype
         assert np.array_equal(found, a.get() @ b.get()), (a.shape, a.strides, b.shape, b.strides)
-        assert gpu.log[-1][0] == "gemm"
+        assert gpu.log[-2][0] == "gemm"
 
 
 @pytest.mark.parametrize(
@@ -62,7 +62,15 @@ def test_what_cublas_can_read_is_not_copied(gpu, operands):
     a, b = operands(whole_numbers(np.random.default_rng(0), (3, 4, 5), np.float32))
     gpu.log.clear()
     assert np.array_equal(product(a, b), a.get() @ b.get())
-    assert [name for name, *_ in gpu.log] == ["gemm"]
+    assert [name for name, *_ in gpu.log] == ["gemm", "kernel"]  # which clears -0.0
+
+
+@pytest.mark.parametrize("run", [lambda f: f, dc.jit], ids=["eager", "jit"])
+def test_a_zero_from_cublas_hides_no_nan(gpu, run):
+    """A -0.0 would pass for a derivative that was not selected, and wipe out the infinity."""
+    zeros = on_gpu(np.zeros((3, 3)))
+    assert not np.signbit(product(zeros, zeros)).any()
+    assert np.isnan(run(dc.grad(lambda x, w: np.sum(np.sqrt(x) @ w)))(zeros, zeros).get()).all()
 
 
 @pytest.mark.parametrize(

@@ -15,6 +15,8 @@ from dualcast_cupy._products import product
 if TYPE_CHECKING:
     from dualcast_cupy._card import Card
 
+_ALLOCATION_ALIGNMENT = 256
+
 
 class CuPyBackend(workgroup.WorkGroupBackend):
     """Its devices are in CuPy's order, and its memory is a ``cupy.cuda.MemoryPointer``."""
@@ -65,7 +67,9 @@ class CuPyBackend(workgroup.WorkGroupBackend):
         if array.offset:
             pointer = pointer + array.offset * size  # ``+=`` would move it for every owner
         strides = array.strides and tuple([step * size for step in array.strides])
-        return sys.modules["cupy"].ndarray(array.shape, array.dtype, pointer, strides)
+        wrapped = sys.modules["cupy"].ndarray(array.shape, array.dtype, pointer, strides)
+        # CuPy trusts an array without a ``base`` to be aligned, and hands it to cuFFT uncopied.
+        return wrapped.view() if pointer.ptr % _ALLOCATION_ALIGNMENT else wrapped
 
     def multiply(self, a: workgroup.Strided, b: workgroup.Strided, out: workgroup.Strided) -> bool:
         return product(self, a, b, out)

@@ -18,7 +18,7 @@ from cupy import cuda
 from cupy.cuda import runtime
 
 from dualcast import PerformanceWarning
-from dualcast.extend import BackendError, workgroup
+from dualcast.extend import BackendError, new_lock, workgroup
 from dualcast_cupy import _nvrtc
 from dualcast_cupy._products import Gemm
 
@@ -28,7 +28,9 @@ T = TypeVar("T")
 _SMALL_BYTES = 64 << 10
 #: The runtime and the driver number their errors alike.
 _NO_MEMORY, _NOT_INITIALIZED, _NO_DRIVER, _NO_DEVICE = 2, 3, 35, 100
-_CUBLAS_NO_MEMORY = 3
+#: What CuPy raises when one of NVIDIA's libraries fails, or the build of one of its own kernels.
+#: They go by name, since importing one of these classes loads its library.
+_LIBRARY_ERRORS = {"CUBLASError", "CUSOLVERError", "CuFFTError", "CompileException", "NVRTCError"}
 _FIXES = {
     _NOT_INITIALIZED: "if this process was forked after CUDA was used, start it with "
     "multiprocessing's 'spawn' method; otherwise check the driver with nvidia-smi",
@@ -77,7 +79,7 @@ class Card:
             compute_units=facts["multiProcessorCount"],
         )
         self._last_stream: tuple[int, int] | None = None
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def __repr__(self) -> str:
         return f"GPU {self.index}, {self.name}"
@@ -132,12 +134,7 @@ class Card:
 
     def multiply(self, gemm: Gemm, dtype: np.dtype[Any], a: int, b: int, out: int) -> None:
         """Queue ``out = a @ b``, given their addresses."""
-        try:
-            self._here("multiply matrices", self._in_order, self._multiply, gemm, dtype, a, b, out)
-        except self.blas.CUBLASError as error:
-            if error.status == _CUBLAS_NO_MEMORY:
-                raise self._out_of_memory(error) from error
-            raise self._failure("multiply matrices", error, _OTHER_FIX) from error
+        self._here("multiply matrices", self._in_order, self._multiply, gemm, dtype, a, b, out)
 
     def run(self, what: str, function: Callable[[], T]) -> T:
         """Queue the work of CuPy's own functions."""
@@ -160,6 +157,12 @@ class Card:
             if error.status == _NO_MEMORY:
                 raise self._out_of_memory(error) from error
             raise self._failure(doing, error, _FIXES.get(error.status, _OTHER_FIX)) from error
+        except Exception as error:
+            if type(error).__name__ not in _LIBRARY_ERRORS:
+                raise
+            if str(error).endswith("_ALLOC_FAILED"):  # as each library names that status
+                raise self._out_of_memory(error) from error
+            raise self._failure(doing, error, _OTHER_FIX) from error
 
     def _in_order(self, action: Callable[..., T], *args: Any) -> T:
         """Queue something on the current stream, after all that was queued before."""

@@ -41,12 +41,17 @@ else:
     _Lock = threading.RLock
 
 
+def new_lock() -> threading.RLock:
+    """A reentrant lock that Ctrl-C cannot leave held, if it is taken by a ``with`` statement."""
+    return _Lock()
+
+
 def lock_before_fork() -> threading.RLock:
     """A lock that a fork waits for, so that no child inherits it from a thread that it lacks.
 
     A fork takes the newest first, so whoever holds one may wait only for older ones.
     """
-    lock = _Lock()
+    lock = new_lock()
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release

@@ -82,7 +82,7 @@ class WorkGroupBackend(KernelBackend):
         """Queue ``out = a @ b`` by a library such as cuBLAS, or give False to have a kernel do it.
 
         The three have one dtype and two axes or more, and the leading axes broadcast. ``out`` is
-        dense and not empty.
+        dense and not empty. Core then turns any -0.0 in it into 0.0.
         """
         return False
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import math
 from collections import OrderedDict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
@@ -78,6 +79,8 @@ class Programs:
     def multiply(self, a: Strided, b: Strided, out: Strided) -> None:
         if not self.backend.multiply(a, b, out):
             self._fill("matmul", out, a, b)
+        elif out.dtype.kind == "f":
+            self._fill("clear_negative_zeros", out.viewed((math.prod(out.shape),)))
 
     def _fill(self, name: str, *arrays: Strided, **params: Any) -> None:
         layouts = [(x.shape, x.dtype, x.strides) for x in arrays]

@@ -6,7 +6,7 @@ from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
 from dualcast._backend.registry import register_backend
 from dualcast._base.errors import ArgumentError, BackendError
-from dualcast._base.scopes import fork_lock
+from dualcast._base.scopes import fork_lock, new_lock
 from dualcast._base.types import ArrayType
 from dualcast._compiler.program import compiled_op
 from dualcast._control.collectives import sum_over_processes
@@ -40,6 +40,7 @@ __all__ = [
     "hookimpl",
     "keep_beside",
     "kernel",
+    "new_lock",
     "portable",
     "register_backend",
     "routine",

@@ -12,6 +12,7 @@ RECIPES: dict[str, Callable[..., None]] = {
     "argmax": lines.argmax,
     "argmin": lines.argmin,
     "argsort": sorting.argsort,
+    "clear_negative_zeros": products.clear_negative_zeros,
     "copy": lambda recipe, out, x: recipe.map(out, [x]),
     "cumsum": lines.cumsum,
     "matmul": products.matmul,

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from dualcast._ir.graph import Atom, Var
 from dualcast._workgroup.expressions import apply
+from dualcast._workgroup.library.tasks import tasks
 from dualcast._workgroup.recipes import Code, Operand, Recipe
 from dualcast._workgroup.writer import Writer, added, c_type, ceil_div, power_of_two
 
@@ -49,6 +50,12 @@ def _term(code: Code, a: Var, b: Var) -> Atom:
     # The sum starts from -0.0, which a product must not give: it would pass for a selection zero.
     product = code("multiply", a, b)
     return code("add", product, a.dtype.type(0)) if a.dtype.kind == "f" else product
+
+
+def clear_negative_zeros(recipe: Recipe, out: Operand) -> None:
+    """Mends a library's product in place. cuBLAS, for one, leaves the sign of a zero open."""
+    with tasks(recipe, {"element": out.size}, {}, {"out": out}) as w:
+        w.line("if (out[element] == 0) out[element] = 0;")
 
 
 class _Product:
