@@ -13,6 +13,7 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
+from dualcast.special import erfc
 from dualcast_layers._checks import Array, as_array
 from dualcast_layers._options import choice, positive, require_ordered
 
@@ -185,7 +186,7 @@ def mish(input: Array) -> Array:
 @dc.elementwise
 def _gelu(x: Any) -> Any:
     """Always a kernel: NumPy has no error function."""
-    return x * 0.5 * math.erfc(x * -math.sqrt(0.5))
+    return x * 0.5 * erfc(x * -math.sqrt(0.5))
 
 
 def _gelu_by_tanh(x: Array) -> Array:

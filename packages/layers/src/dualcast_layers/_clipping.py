@@ -8,7 +8,7 @@ from typing import Any
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast.extend import portable
+from dualcast.extend import if_used, portable, without_repeats
 from dualcast_layers._checks import Array, as_array, as_floats, side_by_side, widened
 from dualcast_layers._named import gradients_by_name
 from dualcast_layers._options import limit, positive
@@ -62,14 +62,18 @@ def clip_grad_norm(
     """
     largest = isinstance(norm_type, float | str) and norm_type in (math.inf, "inf")
     order = math.inf if largest else positive(norm_type, _WHO, "norm_type")
-    norm = _norm(_arrays(grads, _WHO, or_complex=True), order)
+    norm = _norm(_arrays(without_repeats(grads), _WHO, or_complex=True), order)
     norm = _finite(norm) if error_if_nonfinite else norm
     max_norm = limit.or_traced(max_norm, norm.dtype, _WHO, "max_norm")
     factor = np.minimum(max_norm / (norm + 1e-6), 1)
 
     def scaled(leaf: Any) -> Array:
         gradient = as_floats(as_array(leaf, _WHO, or_complex=True))
-        return (gradient * factor).astype(gradient.dtype, copy=False)
+        product = (gradient * factor).astype(gradient.dtype, copy=False)
+        # A complex product loses the sign of its zeros, which marks an unused parameter.
+        return (
+            if_used(gradient, lambda: product, gradient) if gradient.dtype.kind == "c" else product
+        )
 
     return dc.tree_map(scaled, grads), norm
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import dualcast as dc
@@ -19,15 +18,15 @@ from dualcast_layers._options import count, positive
 @dc.elementwise
 def _memory(c: Any, f: Any, i: Any, g: Any, ended: Any, ended_below: Any) -> Any:
     if ended:  # flush
-        return sigmoid(i) * math.tanh(g)
+        return sigmoid(i) * np.tanh(g)
     if not ended_below:  # copy
         return c
-    return sigmoid(f) * c + sigmoid(i) * math.tanh(g)  # update
+    return sigmoid(f) * c + sigmoid(i) * np.tanh(g)  # update
 
 
 @dc.elementwise
 def _shown(h: Any, c: Any, o: Any, ended: Any, ended_below: Any) -> Any:
-    return sigmoid(o) * math.tanh(c) if ended or ended_below else h
+    return sigmoid(o) * np.tanh(c) if ended or ended_below else h
 
 
 class HMLSTMCell(CellBase):

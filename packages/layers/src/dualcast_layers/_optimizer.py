@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 import dualcast as dc
-from dualcast.extend import all_or_nothing, portable
+from dualcast.extend import all_or_nothing, if_used, portable
 from dualcast_layers._checks import Array, as_array, side_by_side, widened
 from dualcast_layers._layer import Layer
 from dualcast_layers._named import Targets
@@ -75,7 +76,7 @@ class Optimizer(Layer, abc.ABC):
     def _start(self, parameter: Array) -> Memory:
         # In float16, eps and the square of a small gradient would be 0.
         wide = side_by_side(widened(parameter))
-        # The step is counted for each parameter, since a frozen one sits some out.
+        # The step is counted for each parameter, since a frozen or unused one sits some out.
         return {"step": 0} | {name: dc.numpy.zeros_like(wide) for name in self._averages()}
 
     def _decayed(self, parameter: Array, gradient: Array, lr: Any) -> tuple[Array, Array]:
@@ -124,7 +125,7 @@ class Optimizer(Layer, abc.ABC):
 
     @portable
     def step(self, grads: Any) -> None:
-        """Move each parameter that is not frozen. If it raises, nothing has changed.
+        """Move each parameter that the loss used. If it raises, nothing has changed.
 
         Args:
             grads: the gradient with respect to the tree that the optimiser was given.
@@ -132,15 +133,23 @@ class Optimizer(Layer, abc.ABC):
         gradients, lr = self._targets.gradients(grads), self.lr
         writes = {self.steps: self.steps.value + 1}
         for name, gradient in gradients.items():
-            parameter, memory = self._targets.distinct[name], self._memory(name)
-            gradient = -gradient if self.maximize else gradient
-            value, gradient = self._decayed(widened(parameter.value), gradient, lr)
-            movement = self._movement(side_by_side(gradient), memory, lr)
-            if value.dtype.kind == "c":  # its parts move as two real parameters would
-                movement = movement[..., 0] + 1j * movement[..., 1]
-            writes[parameter] = (value - movement).astype(parameter.dtype, copy=False)
-            writes |= {self.state[name][key]: new for key, new in memory.items()}
+            parameter, cells = self._targets.distinct[name], self.state[name]
+            current = parameter.value, self._memory(name)
+            stepped = functools.partial(self._stepped, *current, gradient, lr)
+            writes[parameter], memory = if_used(gradient, stepped, current)
+            writes |= {cells[key]: new for key, new in memory.items()}
         _write(writes)
+
+    def _stepped(
+        self, parameter: Array, memory: Memory, gradient: Array, lr: Any
+    ) -> tuple[Array, Memory]:
+        memory = memory | {"step": memory["step"] + 1}
+        gradient = -gradient if self.maximize else gradient
+        value, gradient = self._decayed(widened(parameter), gradient, lr)
+        movement = self._movement(side_by_side(gradient), memory, lr)
+        if value.dtype.kind == "c":  # its parts move as two real parameters would
+            movement = movement[..., 0] + 1j * movement[..., 1]
+        return (value - movement).astype(parameter.dtype, copy=False), memory
 
     def _memory(self, name: str) -> Memory:
         memory = {key: cell.value for key, cell in self.state[name].items()}
@@ -149,4 +158,4 @@ class Optimizer(Layer, abc.ABC):
                 f"the options of {type(self).__name__} have changed, and it keeps no {missing[0]}",
                 "make a new optimiser with those options",
             )
-        return memory | {"step": memory["step"] + 1}
+        return memory

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from dualcast._api.devices import placed_like
 from dualcast._api.hiding import warn_of_hidden
 from dualcast._api.module import Module, members, trainable
 from dualcast._api.staging import with_cells_read
+from dualcast._api.tied_names import mark_ties, without_repeats
 from dualcast._backend.places import Place, at, mixed_devices
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import Structure, flatten, map_leaves
@@ -59,6 +60,7 @@ class Flat:
             raise
         if any(isinstance(leaf, Module) for leaf in self.leaves):
             warn_of_hidden([x for leaf in self.leaves for x in members(leaf)], saving=False)
+            mark_ties([place for place in self._places if type(place) is dict])
         #: For each leaf of the derivative, the index of its value.
         self.indices: list[int]
         self.derivative_structure: Structure
@@ -119,20 +121,33 @@ class Flat:
             frame.watch(cell, handle(self.whole(tracers, index), self.weak[index]))
         return self.rebuild(tracers, as_input)
 
-    def derivative(self, values: Sequence[Value | None]) -> Any:
+    def parameter_spans(self) -> list[slice]:
+        """Where in :attr:`values` each parameter lies."""
+        starts = [i for cell, i in self.cells.items() if isinstance(cell, Parameter)]
+        return [slice(i, i + 1 + (i in self.complex)) for i in starts]
+
+    def gradient(self, values: Sequence[Value | None]) -> Any:
+        """:meth:`derivative`, in which a parameter that has None is marked as unused."""
+        spans = self.parameter_spans()
+        return self.derivative(
+            values, {s.start for s in spans if all(x is None for x in values[s])}
+        )
+
+    def derivative(self, values: Sequence[Value | None], unused: Collection[int] = ()) -> Any:
         """The derivative as the user gets it. None stands for zero."""
 
         def leaf(index: int) -> Any:
             value = _beside(values[index], self.values[index])
             if index in self.complex:
                 value = paired(value, _beside(values[index + 1], self.values[index + 1]))
-            return settled(value)
+            return as_result(value) if index in unused else settled(value)
 
         return self.derivative_structure.build(map(leaf, self.indices))
 
     def seeds(self, tree: Any, what: str) -> list[Value | None]:
         """A tangent or cotangent from the user, checked, with one item for each value."""
         seeds: list[Value | None] = [None] * len(self.values)
+        tree = without_repeats(tree) if self.cells else tree
         for index, leaf in zip(self.indices, self.derivative_structure.leaves_of(tree, what)):
             like = self.values[index]
             if leaf is None or like.dtype.kind != "f":

@@ -11,9 +11,10 @@ import numpy as np
 
 from dualcast._api import passes
 from dualcast._api.arguments import Flat
+from dualcast._api.unused import may_be_zero
 from dualcast._api.wrapper import Recipe, Wrapper, liftable, require_callable
 from dualcast._backend.places import at
-from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
+from dualcast._base.errors import ArgumentError, DTypeError, DualcastError, ShapeError, StateError
 from dualcast._base.trees import LEAF, flatten
 from dualcast._base.types import Value, is_complex
 from dualcast._control.linearity import NotLinearError
@@ -45,6 +46,25 @@ def _inputs(tree: Any, what: str) -> Flat:
     inputs = Flat(tree, what)
     inputs.require_floats()
     return inputs
+
+
+def _without_unused(
+    gradient: list[Value], run: passes.Pass, function: passes.Function, inputs: Flat
+) -> Sequence[Value | None]:
+    """A gradient from forward mode, with None for each parameter that the loss did not use.
+
+    Dual numbers give such a one zeros like any others, so where there may be one, a tape is asked.
+    Under ``jit`` its work is dead code. Processes that work together must all ask.
+    """
+    spans = inputs.parameter_spans()
+    if not any(run.communicated or all(map(may_be_zero, gradient[span])) for span in spans):
+        return gradient
+    try:
+        taped, pullback = passes.reverse_pass(function, inputs)
+        reached = pullback([taped.values[0].dtype.type(1)])
+    except DualcastError:  # such as a rule that serves only forward mode
+        return gradient
+    return [None if other is None else value for value, other in zip(gradient, reached)]
 
 
 class Derivative(Wrapper):
@@ -177,11 +197,11 @@ class _Gradient(Derivative):
 
     def _forward(self, function: passes.Function, inputs: Flat, chunk: int) -> Any:
         run, (row,) = passes.forward_blocks(function, inputs, chunk)
-        return self._finish(run, inputs.derivative(row))
+        return self._finish(run, inputs.gradient(_without_unused(row, run, function, inputs)))
 
     def _reverse(self, function: passes.Function, inputs: Flat) -> Any:
         run, pullback = passes.reverse_pass(function, inputs)
-        return self._finish(run, inputs.derivative(pullback([run.values[0].dtype.type(1)])))
+        return self._finish(run, inputs.gradient(pullback([run.values[0].dtype.type(1)])))
 
     def _finish(self, run: passes.Pass, gradient: Any) -> Any:
         value = run.commit()
@@ -355,7 +375,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     @recovering
     def pullback(cotangent: Any) -> tuple[Any, ...]:
         with at(place):
-            return inputs.derivative(pull(run.outputs.seeds(cotangent, "the cotangent")))
+            return inputs.gradient(pull(run.outputs.seeds(cotangent, "the cotangent")))
 
     result = run.commit()
     return (result, pullback, run.aux) if has_aux else (result, pullback)

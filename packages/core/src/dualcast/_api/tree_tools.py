@@ -14,6 +14,8 @@ from dualcast._api.copying import rebuilt, with_contents
 from dualcast._api.devices import moved
 from dualcast._api.hiding import hides_derivatives
 from dualcast._api.module import Module, trainable
+from dualcast._api.tied_names import dict_keys, repeats
+from dualcast._api.unused import with_marks_of
 from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
@@ -46,13 +48,15 @@ def tree_map(f: Callable[..., Any], tree: Any, /, *trees: Any) -> Any:
     leaves, structure = flatten(tree)
     others = [structure.leaves_of(_modules_as_dicts(x), "a tree in tree_map") for x in trees]
     new: dict[State, Any] = {}
-    for i, (leaf, *rest) in enumerate(zip(leaves, *others)):
+    for i, (key, leaf, *rest) in enumerate(zip(dict_keys(structure), leaves, *others)):
         if isinstance(leaf, Module):
             cells = trainable(leaf)
             values = tree_map(f, {name: cell.value for name, cell in cells.items()}, *rest)
             new.update(zip(cells.values(), values.values()))
         else:
-            leaves[i] = f(*[x.value if isinstance(x, State) else x for x in (leaf, *rest)])
+            given = [x.value if isinstance(x, State) else x for x in (leaf, *rest)]
+            # A module's gradient is a dict by name.
+            leaves[i] = with_marks_of(given, f(*given)) if isinstance(key, str) else f(*given)
     return structure.build(_with_parameters(leaves, new) if new else leaves)
 
 
@@ -99,7 +103,8 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """
     flat = Flat(tree, "the tree")
     flat.require_floats()
-    leaves = flat.leaf_values()
+    same = {flat.indices[i]: flat.indices[j] for i, j in repeats(flat.derivative_structure).items()}
+    leaves = {i: value for i, value in flat.leaf_values().items() if same.get(i, i) == i}
     strong = {value.dtype for i, value in leaves.items() if not flat.weak[i]}
     dtype = np.result_type(*(strong or [np.float64]), 0j if flat.complex else 0.0)
     with at(place_for(flat.values)):
@@ -119,7 +124,9 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
             raise DTypeError(f"rebuild needs floats, not {vector.dtype}", "use v.astype(float)")
 
         def value(i: int) -> Value:
-            x = reshape_to(slice_axis(vector, 0, range(*spans[i])), flat.values[i].shape)
+            x = reshape_to(
+                slice_axis(vector, 0, range(*spans[same.get(i, i)])), flat.values[i].shape
+            )
             if i in flat.complex:
                 return cast(x, complex_dtype(x.dtype))
             return _real_leaf(x) if flat.complex and is_complex(x) else x

@@ -10,6 +10,7 @@ from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
+from dualcast._control.dependence import only_reached
 from dualcast._control.derived import Jvp, Vjp, with_tangents
 from dualcast._interp.interpreter import replay
 from dualcast._ir.graph import Graph
@@ -48,7 +49,8 @@ class _Call(Primitive):
             def recompute(cts: Sequence[Value | None]) -> list[Value | None]:
                 backward = derived.pullback_graph(graph, active, present(cts))
                 kind = "checkpoint" if staging.get() is None else "recompute"
-                return spread(bind_call(backward, [*primals, *compact(cts)], kind), active)
+                terms = bind_call(backward, [*primals, *compact(cts)], kind)
+                return only_reached(call, params, cts, spread(terms, active))
 
             return bind(call, primals, params), live, recompute
         halves = derived.vjp_graphs(graph, active, live)
@@ -56,7 +58,8 @@ class _Call(Primitive):
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
             operands = residuals + derived.filled(cts, outs, live)
-            return spread(bind_call(halves.backward, operands), active)
+            terms = bind_call(halves.backward, operands)
+            return only_reached(call, params, cts, spread(terms, active))
 
         return outs, live, pullback
 

@@ -12,6 +12,7 @@ from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.program import one_node
 from dualcast._compiler.stepping import groups, stepped
 from dualcast._control import derived
+from dualcast._control.dependence import only_reached
 from dualcast._control.derived import Flags, Jvp, Vjp, cached
 from dualcast._control.residuals import worth_keeping
 from dualcast._interp.interpreter import interpreting, replay
@@ -172,7 +173,7 @@ class _Scan(Primitive):
                 unordered=True,
             )
             carry_cts, totals, x_cts = split(results, len(carry_cts), len(totals))
-            return spread(totals + carry_cts + x_cts, active)
+            return only_reached(scan, params, cts, spread(totals + carry_cts + x_cts, active))
 
         return outs, live, pullback
 

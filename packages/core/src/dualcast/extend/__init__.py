@@ -1,6 +1,8 @@
 """What a backend or a library of layers needs from core."""
 
 from dualcast._api.module import keep_beside
+from dualcast._api.tied_names import without_repeats
+from dualcast._api.unused import if_used
 from dualcast._backend.array_api import ArrayAPIBackend
 from dualcast._backend.plugins import hookimpl
 from dualcast._backend.protocol import API_VERSION, Backend, KernelBackend, Launch
@@ -38,6 +40,7 @@ __all__ = [
     "disk_cache",
     "fork_lock",
     "hookimpl",
+    "if_used",
     "keep_beside",
     "kernel",
     "new_lock",
@@ -45,5 +48,6 @@ __all__ = [
     "register_backend",
     "routine",
     "sum_over_processes",
+    "without_repeats",
     "workgroup",
 ]
