@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.places import Resident
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value, is_inexact
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.scalar import as_seed, is_selection_zero
-from dualcast._trace.boundary import as_result, is_array, is_weak, lower
-from dualcast._trace.handles import handle
+from dualcast._trace.boundary import as_result, is_weak, lower
+from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known
 from dualcast._trace.pairs import flat_parts, paired
 
@@ -60,12 +61,19 @@ def if_used(gradient: Any, update: Callable[[], Any], current: Any) -> Any:
     )
 
 
+def _takes_marks(x: Any) -> bool:
+    """Floats on the host or being staged. On a device, each look would cost a launch."""
+    if isinstance(x, Traced):
+        return is_inexact(x) and type(known(x._now)) is not Resident
+    return (type(x) is np.ndarray or isinstance(x, np.generic)) and is_inexact(x)
+
+
 def with_marks_of(given: Sequence[Any], result: Any) -> Any:
     """A result that is computed from gradients, with zeros that are marked only if theirs are.
 
     Arithmetic alone would not do for ``-g``, ``sum(gs)`` or ``np.zeros_like(g)``.
     """
-    if not all(is_array(x) and is_inexact(x) for x in (result, *given)) or result is given[0]:
+    if result is given[0] or not all(map(_takes_marks, (result, *given))):
         return result
     if any(x.shape != result.shape for x in given) or not may_be_zero(value := lower(result)):
         return result
