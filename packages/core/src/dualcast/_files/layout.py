@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import collections
 import copy
+import enum
 import functools
 import json
 import keyword
@@ -122,6 +123,8 @@ def _require_distinct_keys(module: Module) -> None:
 def _key(key: Any, place: Place) -> Any:
     if type(key) is tuple:
         return {"type": "tuple", "items": [_key(item, place) for item in key]}
+    if isinstance(key, str) and not isinstance(key, enum.Enum):  # as in a gradient's dict
+        return str(key)
     return _literal(key.item() if isinstance(key, np.generic) else key, f"a key of {place}")
 
 
