@@ -107,3 +107,17 @@ def test_a_change_is_seen_and_nothing_else_retraces(route):
     assert len(traces) == 1
     change()
     assert f(0.0) == read() != before
+
+
+@pytest.mark.parametrize("methods", [{}, {"__call__": print}], ids=["object", "callable"])
+def test_a_dead_weak_proxy_that_nothing_reads(methods):
+    class Model:
+        gain = 2.0
+
+    model = Model()
+    model.parent = Model.owner = dead = weakref.proxy(type("Gone", (), methods)())
+    f = lambda x, _=None: model.gain * x
+    assert dc.jit(f)(3.0) == dc.jit(f)(3.0, dead) == dc.jit(f)(3.0, {"a": [dead]}) == 6
+    assert dc.grad(f)(3.0, dead) == 2
+    assert dc.vmap(f)(np.ones(1), dead) == 2
+    assert dc.scan(lambda c, _: (f(c), None), 1.0, length=2)[0] == 4

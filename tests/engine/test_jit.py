@@ -2,6 +2,8 @@ import array
 import collections
 import configparser
 import contextvars
+import datetime
+import decimal
 import functools
 import random
 import sys
@@ -455,3 +457,57 @@ def test_an_object_whose_class_is_swapped_is_traced_again():
     assert f(1.0) == 2
     layer.__class__ = Triple
     assert f(1.0) == 3
+
+
+class Side(float):
+    pass
+
+
+class Sized:
+    def __init__(self, size):
+        self.size = size
+
+    def __eq__(self, other):
+        return self.size == other.size
+
+    def __hash__(self):
+        return hash(self.size)
+
+    def __repr__(self):
+        return f"Sized({self.size})"
+
+
+@pytest.mark.filterwarnings("ignore::dualcast.PerformanceWarning")
+@pytest.mark.parametrize(
+    "place",
+    [lambda x: x, lambda x: (1, [x]), lambda x: {x: 1}, lambda x: frozenset([(x,)]), Sized],
+    ids=["alone", "nested", "key", "set", "attribute"],
+)
+def test_static_arguments_that_are_equal_but_not_the_same(place):
+    kinds = (float, np.float32, np.float64, complex, np.complex64, Side)
+    numbers = [kind(zero) for kind in kinds for zero in (0.0, -0.0)]
+    numbers += [complex(0, -0.0), 0, False, np.int8(0)]
+    f = dc.jit(repr, static_argnums=0)
+    assert [f(place(x)) for x in numbers] == [repr(place(x)) for x in numbers]
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ({0.0: 1}, {-0.0: 1}),
+        ({(1,): 1}, {(True,): 1}),
+        (range(0, 3, 2), range(0, 4, 2)),
+        (decimal.Decimal("0.0"), decimal.Decimal("-0.0")),
+        [datetime.time(h, tzinfo=datetime.timezone(datetime.timedelta(hours=h))) for h in (1, 2)],
+    ],
+)
+def test_other_keys_that_are_equal_but_not_the_same(pair):
+    assert [*map(dc.jit(repr), pair)] == [*map(repr, pair)]
+
+
+def test_a_static_nan_is_traced_once():
+    calls = []
+    f = dc.jit(lambda x: calls.append(1), static_argnums=0)
+    for _ in range(2):
+        f((np.float32("nan"), complex("nan")))
+    assert calls == [1]

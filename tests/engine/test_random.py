@@ -1,3 +1,7 @@
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 import scipy.stats
@@ -74,3 +78,29 @@ def test_bad_arguments_draw_nothing(draw):
     with pytest.raises(dc.DualcastError):
         draw()
     assert dc.random.state.value.tolist() == [0, 0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_forked_children_draw_afresh_unless_seeded():
+    code = """
+import os, dualcast as dc
+
+def draws_of_children(depth):
+    for _ in range(2):
+        if not os.fork():
+            draws_of_children(depth - 1) if depth else print(dc.random.normal(), flush=True)
+            os._exit(0)
+        os.wait()
+
+dc.random.normal()
+draws_of_children(1)
+print(dc.random.normal(), flush=True)
+dc.seed(3)
+draws_of_children(0)
+print(dc.random.normal())
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, check=True, timeout=120
+    )
+    draws = done.stdout.split()
+    assert (len(set(draws[:5])), len(draws[5:]), len(set(draws[5:]))) == (5, 3, 1)

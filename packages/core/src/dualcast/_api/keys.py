@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,32 +11,75 @@ import numpy as np
 from dualcast._api.devices import homes
 from dualcast._api.staging import Template, is_traced_argument
 from dualcast._backend.registry import known_owners
-from dualcast._base.trees import DEEPEST, LEAF, Opaque, flatten, too_deep
-from dualcast._base.types import Value
+from dualcast._base.trees import DEEPEST, LEAF, Opaque, Structure, flatten, too_deep
+from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import HOST_TYPES, PLAIN_DTYPES, Signature, lower
+from dualcast._trace.slots import attribute_values
 
 _FLOAT = Signature((), np.dtype(np.float64), True)
 _PLAIN_KEYS = frozenset([int, bool, str, type(None)])
+_ONLY_STR = frozenset([str])
 
 
 def _static_key(leaf: Any) -> Any:
-    """By type and value. An object that has no such value counts by identity, and is guarded."""
-    if type(leaf) is Signature:
+    """By type and value. An object that has no such value counts by identity, and is guarded.
+
+    Equality is not enough: 0.0 equals -0.0, ``(1,)`` equals ``(True,)``, and NaN equals nothing.
+    """
+    kind = type(leaf)
+    if kind is Signature:
         return leaf
-    if type(leaf) is slice:
-        return slice, *map(_static_key, (leaf.start, leaf.stop, leaf.step))
-    if type(leaf) in (set, frozenset):
-        return type(leaf), *map(_static_key, leaf)
-    if type(leaf) is float:  # 0.0 equals -0.0, and NaN equals nothing
-        return float, leaf.hex()
-    if not isinstance(leaf, Opaque):
-        try:
-            hash(leaf)
-        except TypeError:
-            pass
-        else:
-            return type(leaf), leaf
-    return id(leaf)
+    if kind in _PLAIN_KEYS:
+        return kind, leaf
+    if issubclass(kind, np.generic):
+        return kind, leaf.dtype, leaf.tobytes()
+    if counts_by_identity(leaf):
+        return id(leaf)
+    return kind, _exact_value(leaf), _numbers_in(leaf)
+
+
+def counts_by_identity(leaf: Any) -> bool:
+    kind = type(leaf)
+    if kind is slice or kind is set:
+        return False
+    if issubclass(kind, Opaque) or kind.__eq__ is object.__eq__:
+        return True
+    try:
+        hash(leaf)
+    except TypeError:
+        return True
+    return False
+
+
+def _exact_value(leaf: Any) -> Any:
+    if isinstance(leaf, (float, complex)):
+        return struct.pack("dd", leaf.real, leaf.imag)
+    if isinstance(leaf, (slice, range)):
+        return _keys_of((leaf.start, leaf.stop, leaf.step))
+    if isinstance(leaf, (tuple, set, frozenset)):
+        return _keys_of(leaf)
+    # Equal decimals differ in their signs and digits, and equal times in their zones.
+    return repr(leaf) if type(leaf).__module__ in ("decimal", "datetime") else leaf
+
+
+def _numbers_in(leaf: Any) -> tuple[Any, ...]:
+    """The keys of the numbers among an object's attributes, which its ``==`` may confuse."""
+    held = attribute_values(leaf)
+    return _keys_of(x for x in held if issubclass(type(x), (*PYTHON_NUMBERS, np.number)))
+
+
+def _keys_of(leaves: Iterable[Any]) -> tuple[Any, ...]:
+    return tuple(map(_static_key, leaves))
+
+
+def _structure_key(structure: Structure) -> Any:
+    """A structure, with the exact keys of those dict keys that equality would confuse."""
+    exact, pending = [], [structure]
+    for node in pending:
+        pending += node.children
+        if not _PLAIN_KEYS.issuperset(node.key_types):
+            exact.append(_keys_of(node.keys))
+    return structure, *exact
 
 
 class Static:
@@ -44,7 +88,7 @@ class Static:
     def __init__(self, value: Any) -> None:
         self.value = value
         leaves, structure = flatten(value)
-        self._key = structure, *map(_static_key, leaves)
+        self._key = _structure_key(structure), _keys_of(leaves)
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -72,19 +116,22 @@ def describe(trees: Iterable[Any], key: list[Any], values: list[Value], depth: i
             key.append((kind, len(tree)))
             describe(tree, key, values, depth + 1)
         elif kind is dict:
-            key.append((kind, tuple(tree), *map(type, tree)))
+            names = tuple(tree)
+            key.append((kind, names if _ONLY_STR.issuperset(map(type, names)) else _keys_of(names)))
             describe(tree.values(), key, values, depth + 1)
         elif kind in _PLAIN_KEYS or kind is Static:
             key.append((kind, tree))
         elif kind in known_owners:
             values.append(value := lower(tree))
             key.append((value.shape, value.dtype, value.place))
-        elif isinstance(tree, Opaque) and not hasattr(kind, "to_numpy"):
+        elif issubclass(kind, Opaque) and not hasattr(kind, "to_numpy"):
             key.append(id(tree))
         else:
             template, found = Template.of(tree, is_traced_argument)
-            leaves = tuple(map(_static_key, template.leaves))
+            leaves = _keys_of(template.leaves)
             devices = homes(found)
             is_plain = template.structure is LEAF and not devices  # then it is keyed as above
-            key.append(leaves[0] if is_plain else (template.structure, leaves, devices))
+            key.append(
+                leaves[0] if is_plain else (_structure_key(template.structure), leaves, devices)
+            )
             values += found

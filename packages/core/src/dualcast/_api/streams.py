@@ -24,8 +24,10 @@ from dualcast._trace.handles import handle
 BITS = np.dtype(np.uint64)
 _GOLDEN = 0x9E3779B97F4A7C15
 
+#: The key that this process has until it is seeded.
+_own_key = int.from_bytes(os.urandom(8))
 #: The key, and the number of draws so far.
-state = State(np.array([int.from_bytes(os.urandom(8)), 0], BITS))
+state = State(np.array([_own_key, 0], BITS))
 state._stays_on_host = True
 #: Tells the lanes of the enclosing vmaps apart. As a cell, it is an input of compiled functions.
 lane = State(np.zeros((), BITS), persistent=False)
@@ -37,6 +39,18 @@ def seed(n: int) -> None:
     if not isinstance(n, int | np.integer) or not 0 <= n < 1 << 64:
         raise ArgumentError(f"the seed is {n!r}", "give an integer from 0 to 2**64 - 1")
     state.value = np.array([operator.index(n), 0], BITS)
+
+
+def _renew_own_key() -> None:
+    """Give a forked child draws of its own, unless a seed or a saved state has fixed them."""
+    global _own_key
+    inherited, _own_key = _own_key, int.from_bytes(os.urandom(8))
+    if type(state._value) is np.ndarray and state._value.ravel()[:1].tolist() == [inherited]:
+        state._value = np.array([_own_key, 0], BITS)
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_renew_own_key)
 
 
 def mixed(bits: Value) -> Value:

@@ -47,7 +47,9 @@ def user_line() -> str:
 class DualcastError(Exception):
     """The base of every error that dualcast raises: a cause, the user's line and a fix."""
 
-    def __init__(self, cause: str, fix: str, where: str | None = None) -> None:
+    def __init__(self, cause: str = "", fix: str | None = None, where: str | None = None) -> None:
+        if fix is None:
+            cause, fix, where = _restated(str(cause))
         self.cause, self.fix, self.where = cause, fix, where or user_line()
         super().__init__(f"{cause}\n  at {self.where}\n  Fix: {fix}")
         if isinstance(self, (TracingError, NoRuleError)) and (made := refusals.get()) is not None:
@@ -61,6 +63,20 @@ class DualcastError(Exception):
 refusals: ContextVar[list[DualcastError] | None] = scoped("refusals", None)
 
 
+def _restated(message: str) -> tuple[str, str, str]:
+    """The parts of an error that a library has raised again by its class, with a new message."""
+    rest, found, fix = message.rpartition("\n  Fix: ")
+    cause, _, where = rest.rpartition("\n  at ")
+    if found and cause:
+        return cause, fix, where
+    # f2py drops the text of the error that its conversion of an argument met.
+    where = user_line()
+    for first in reversed(refusals.get() or ()):
+        if first.where == where:
+            return f"{message}: {first.cause}", first.fix, where
+    return message, "give that call plain arrays and numbers, or declare a rule for it", where
+
+
 class ArgumentError(DualcastError, ValueError):
     """An argument has a value that the function does not accept."""
 
@@ -71,6 +87,10 @@ class ShapeError(DualcastError, ValueError):
 
 class DTypeError(DualcastError, TypeError):
     """A value has a type that cannot be used here."""
+
+
+class IntOverflowError(DTypeError, OverflowError):
+    """A traced Python int has outgrown the machine integer that stands for it."""
 
 
 class IndexingError(DualcastError, IndexError):

@@ -108,7 +108,7 @@ def _attributes(record: Any) -> tuple[str, ...]:
 def one_level(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     """The keys and children of a container, or None for a leaf."""
     kind = type(tree)
-    if kind is tuple or kind is list or (isinstance(tree, tuple) and hasattr(kind, "_fields")):
+    if kind is tuple or kind is list or (issubclass(kind, tuple) and hasattr(kind, "_fields")):
         return (), tree
     if kind in _DICTS:
         return tuple(tree), tree.values()

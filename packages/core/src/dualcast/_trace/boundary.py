@@ -36,7 +36,8 @@ class Signature(NamedTuple):
 
 def is_array(x: Any) -> bool:
     """Whether ``x`` is an array of any backend, a NumPy scalar or a traced array."""
-    return isinstance(x, (np.ndarray, np.generic, Traced, Resident)) or bool(owner_of(type(x)))
+    kind = type(x)  # isinstance would ask a weak proxy for its class, and a dead one raises
+    return issubclass(kind, (np.ndarray, np.generic, Traced, Resident)) or bool(owner_of(kind))
 
 
 def is_sparse(x: Any) -> bool:

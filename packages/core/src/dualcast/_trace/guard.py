@@ -31,14 +31,14 @@ def _same_items(old: tuple[Any, ...], container: Any) -> bool:
 
 
 def _is_constant(value: Any) -> bool:
-    return not any(isinstance(leaf, (Traced, Opaque)) for leaf in flatten(value)[0])
+    return not any(issubclass(type(leaf), (Traced, Opaque)) for leaf in flatten(value)[0])
 
 
 def _is_filled(slot: Slot) -> bool:
     """Whether a place that was empty now holds a constant."""
     value = slot.get()
     return (
-        slot.value is MISSING or (slot.value is None and isinstance(value, np.ndarray))
+        slot.value is MISSING or (slot.value is None and issubclass(type(value), np.ndarray))
     ) and _is_constant(value)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
 from typing import Any, TypeVar, cast
@@ -27,12 +28,14 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 #: A longer container holds data, and is not searched for a function's arrays.
 _LONGEST_SEARCHED = 256
+#: A weak proxy may be dead, and ``isinstance`` would then raise.
+_NO_ARRAYS = frozenset([*PYTHON_NUMBERS, *weakref.ProxyTypes])
 
 
 def stored_values(items: Iterable[Any], depth: int = 0) -> Iterator[Value | None]:
     """The plain arrays in some trees. None stands for one that is being staged."""
     for item in items:
-        if type(item) in PYTHON_NUMBERS:
+        if type(item) in _NO_ARRAYS:
             continue
         if isinstance(item, (np.ndarray, np.generic, Resident)):
             yield item
@@ -63,7 +66,7 @@ def home_of(value: Value | None) -> str | None:
 
 def cells_of(items: Iterable[Any]) -> Iterator[State]:
     """The cells of the modules among some items."""
-    return (cell for item in items if isinstance(item, Opaque) for cell in item._cells())
+    return (cell for item in items if issubclass(type(item), Opaque) for cell in item._cells())
 
 
 def _search(items: Iterable[Any]) -> tuple[bool, Place | None]:

@@ -73,7 +73,7 @@ def in_library(module_name: Any) -> bool:
 
 def same(old: Any, new: Any) -> bool:
     return old is new or (
-        type(old) is type(new) and isinstance(old, _ATOMS) and repr(old) == repr(new)
+        type(old) is type(new) and issubclass(type(old), _ATOMS) and repr(old) == repr(new)
     )
 
 
@@ -218,7 +218,7 @@ class Reach:
     def _add_when_named(self, slot: Slot, *, reflective: bool = True) -> None:
         names = [slot.key, "*"] if reflective else [slot.key]
         # A call of opt.step() does not read a number that is also called step.
-        if not isinstance(slot.value, (*_ATOMS, *_SEQUENCES, np.ndarray, dict)):
+        if not issubclass(type(slot.value), (*_ATOMS, *_SEQUENCES, np.ndarray, dict)):
             names.append(f"{slot.key}()")
         for name in names:
             self._when_named(name, functools.partial(self._add, slot))
@@ -349,12 +349,12 @@ def _imported(names: Iterable[str], namespace: dict[str, Any]) -> list[str]:
 def _may_hold_cells(leaf: Any) -> bool:
     """A cell, a module, or a transformed function, which may be of a module."""
     is_ours = str(type(leaf).__module__).startswith("dualcast.")
-    return isinstance(leaf, Opaque) or (is_ours and callable(leaf))
+    return issubclass(type(leaf), Opaque) or (is_ours and callable(leaf))
 
 
 def _is_wrapped(item: Any) -> bool:
     """Whether an attribute of a library's callable may be something of the user's."""
-    return callable(item) or isinstance(item, (np.ndarray, tuple))
+    return callable(item) or issubclass(type(item), (np.ndarray, tuple))
 
 
 def _wrapped(value: Any) -> list[Any]:

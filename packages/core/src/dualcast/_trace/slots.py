@@ -154,6 +154,12 @@ def identity_test(
     return variables.pop("test")
 
 
+def attribute_values(x: Any) -> list[Any]:
+    """What an object holds in its ``__slots__`` and its ``__dict__``."""
+    in_slots = [getattr(x, name, None) for name in slot_names(type(x))]
+    return [*in_slots, *getattr(x, "__dict__", {}).values()]
+
+
 def slot_names(kind: type) -> list[str]:
     """The attributes that a class and its bases declare in ``__slots__``."""
     bases = [vars(base) for base in kind.__mro__ if vars(base).get("__slots__")]
