@@ -130,7 +130,7 @@ def test_an_untaken_branch_contributes_nothing(run, mode):
 
 
 def test_the_branches_of_cond_promote():
-    f = dc.jit(lambda p, x: dc.cond(p, lambda: 0, lambda: x))
+    f = dc.jit(lambda p, x: dc.cond(p, lambda: np.zeros(2, np.int8), lambda: x))
     x = np.ones(2, np.float32)
     assert [(y.dtype, y.tolist()) for y in (f(np.True_, x), f(np.False_, x))] == [
         (np.float32, [0, 0]),

@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from dualcast._api import streams
 from dualcast._api.arguments import stripped_writes
+from dualcast._api.array_likes import conversion_of, is_record_of_arrays, looks_like_a_batch
 from dualcast._api.effects import LONGEST_WATCHED, HostDraws
 from dualcast._api.wrapper import Recipe, Wrapper, call_user
 from dualcast._backend.places import at
-from dualcast._base.errors import ArgumentError, ShapeError, StateError
+from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
 from dualcast._base.trees import LEAF, Structure, flatten
-from dualcast._base.types import NUMERIC, Value
+from dualcast._base.types import INDEX, NUMERIC, Value
 from dualcast._interp.batch import BatchLevel
 from dualcast._numpy.indexing import axis_index
+from dualcast._numpy.python_ints import require_int64
 from dualcast._ops.reductions import max_
 from dualcast._ops.structure import iota, move_axis
 from dualcast._trace.boundary import as_input, as_result, is_numeric, is_weak, lower, lower_argument
@@ -43,11 +45,31 @@ def _axis_per_leaf(axes: Any, structure: Structure, what: str) -> list[int | Non
     ]
 
 
-def _is_mapped(leaf: Any, axis: int | None) -> bool:
-    """Modules, strings and other objects are the same on every lane."""
-    return axis is not None and (
-        is_numeric(leaf) or isinstance(leaf, State) or hasattr(type(leaf), "to_numpy")
-    )
+def _mapped_value(leaf: Any, what: str, to_share: str) -> Value | None:
+    """The value of a leaf that has been given an axis. None if it is the same on every lane."""
+    kind = type(leaf)
+    if is_numeric(leaf) or issubclass(kind, State) or hasattr(kind, "to_numpy"):
+        return lower_argument(leaf, what)
+    if kind is range:
+        require_int64([*leaf[:1], *leaf[-1:]])
+        return np.fromiter(leaf, INDEX, len(leaf))
+    if looks_like_a_batch(leaf):
+        raise DTypeError(
+            f"{what} is a {kind.__name__}, which vmap cannot give an axis of lanes",
+            f"use {conversion_of(leaf)} in its place, or share it with None in {to_share}",
+        )
+    return None
+
+
+def _require_no_record(args: Sequence[Any], axes: Sequence[Any]) -> None:
+    """An object that holds arrays is shared by default, but not if it has its own axis."""
+    for arg, axis in zip(args, axes):
+        if axis is not None and is_record_of_arrays(arg):
+            raise DTypeError(
+                f"in_axes gives an axis to a {type(arg).__name__}, and vmap cannot map the arrays "
+                "in its attributes",
+                "put them in a dict, a namedtuple or a dataclass, or share it with None in in_axes",
+            )
 
 
 def _shared(leaf: Any) -> Any:
@@ -69,6 +91,8 @@ class _Batched(Wrapper):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = flatten((args, kwargs))
         mapped = self._mapped(leaves, _axis_per_leaf((self._in_axes, 0), structure, "in_axes"))
+        if isinstance(self._in_axes, (tuple, list)):
+            _require_no_record(args, self._in_axes)
         roots = [self._function, *[leaf for leaf in leaves if not is_numeric(leaf)]]
         draws = HostDraws(Reach(roots, LONGEST_WATCHED))
         size, place = next(iter(mapped.values())).shape[0], place_for(mapped.values())
@@ -76,13 +100,16 @@ class _Batched(Wrapper):
             lanes = [iota(size=level.size), *flat_parts(mapped.values())]
             position, *tracers = level.join(lanes, [True] * len(lanes))
             frame.shadow(streams.lane, handle(streams.inner_lane(position)))
-            inputs = dict(zip(mapped, map(as_input, regrouped(tracers, mapped.values()))))
+            inputs = {
+                i: as_input(tracer, weak=type(leaves[i]) is range)  # whose items are Python's ints
+                for i, tracer in zip(mapped, regrouped(tracers, mapped.values()))
+            }
             args, kwargs = structure.build(
                 inputs[i] if i in inputs else _shared(leaf) for i, leaf in enumerate(leaves)
             )
             outs, out_structure = flatten(call_user(self._function, *args, **kwargs))
             axes = _axis_per_leaf(self._out_axes, out_structure, "out_axes")
-            values = [lower(out) if _is_mapped(out, 0) else None for out in outs]
+            values = [*map(_output_value, outs, axes)]
             _merge_draws(frame, level)
         draws.require_none("vmap")
         if frame.born:
@@ -96,11 +123,11 @@ class _Batched(Wrapper):
         """The mapped leaves by position, with the mapped axis first."""
         mapped = {}
         for i, (leaf, axis) in enumerate(zip(leaves, axes)):
-            if _is_mapped(leaf, axis):
-                value = private(lower_argument(leaf, "an argument of vmap"))
+            value = None if axis is None else _mapped_value(leaf, "an argument of vmap", "in_axes")
+            if value is not None:
                 if not value.shape:
                     raise ShapeError("vmap cannot map over a scalar", "give it None in in_axes")
-                mapped[i] = move_axis(value, axis_index(axis, len(value.shape)), 0)
+                mapped[i] = move_axis(private(value), axis_index(axis, len(value.shape)), 0)
         sizes = [value.shape[0] for value in mapped.values()]
         if not sizes:
             raise ShapeError(
@@ -114,6 +141,12 @@ class _Batched(Wrapper):
                 "give None in in_axes for the arrays that are shared",
             )
         return mapped
+
+
+def _output_value(leaf: Any, axis: int | None) -> Value | None:
+    if axis is None and not (is_numeric(leaf) or issubclass(type(leaf), State)):
+        return None
+    return _mapped_value(leaf, "a result of vmap", "out_axes")
 
 
 def _result(level: BatchLevel, leaf: Any, value: Value | None, axis: int | None) -> Any:

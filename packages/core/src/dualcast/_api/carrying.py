@@ -7,39 +7,47 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._api.counters import without_counter_checks
 from dualcast._api.effects import Effects
 from dualcast._api.repeating import require_repeatable
 from dualcast._api.staging import Staged, Template, TreeType, cell_values, stage_function
-from dualcast._base.errors import ShapeError, UnknownValueError
+from dualcast._base.errors import IntOverflowError, ShapeError, UnknownValueError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._interp.interpreter import replay
+from dualcast._interp.stage import trace
 from dualcast._ir.graph import Atom, Graph, Var
 from dualcast._numpy.promotion import result_dtype
+from dualcast._numpy.python_ints import TOO_LARGE, require_fit, require_int64
 from dualcast._ops.chain import cast
-from dualcast._ops.structure import broadcast_to
 from dualcast._trace.boundary import Signature, is_numeric, lower_argument
 from dualcast._trace.cells import State, peek, store
 from dualcast._trace.handles import handle
+from dualcast._trace.pairs import flat_parts
 from dualcast._trace.snapshots import private
 
 
-class CellChangesError(ShapeError):
-    """A cell's contents have another structure or shape after a step or a branch."""
+class UnsettledShapeError(ShapeError):
+    """A scalar and an array take each other's place, or a cell changes its structure or shape.
+
+    A loop may yet settle, if its first steps are taken apart from the rest.
+    """
 
 
 def joined(first: Sequence[Signature], second: Sequence[Signature], what: str) -> list[Signature]:
-    """The types that can hold either. Only a scalar takes on another shape."""
+    """The types that can hold either. A scalar is not broadcast, since its sum would change."""
     result = []
     for a, b in zip(first, second):
-        if a.shape and b.shape and a.shape != b.shape:
-            raise ShapeError(
+        if a.shape != b.shape:
+            raise (ShapeError if a.shape and b.shape else UnsettledShapeError)(
                 f"{what} have the shapes {a.shape} and {b.shape}",
-                "give them one shape, with np.broadcast_to if need be",
+                "give them one shape, with np.zeros, np.full or np.broadcast_to if need be",
             )
+        if any(s.weak and s.dtype.kind == "u" for s in (a, b)):  # a Python int from 2**63 up
+            raise TOO_LARGE(())
         dtype = result_dtype([handle(np.zeros((), s.dtype), s.weak) for s in (a, b)])
-        result.append(Signature(a.shape or b.shape, dtype, a.weak and b.weak))
+        result.append(Signature(a.shape, dtype, a.weak and b.weak))
     return result
 
 
@@ -50,11 +58,9 @@ def joined_cells(
     for cell, a in first.items():
         b = second[cell]
         shapes = zip(a.signatures, b.signatures)
-        if a.structure != b.structure or any(
-            x.shape and y.shape and x.shape != y.shape for x, y in shapes
-        ):
+        if a.structure != b.structure or any(x.shape != y.shape for x, y in shapes):
             before, after = (t.structure.build(str(s.type) for s in t.signatures) for t in (a, b))
-            raise CellChangesError(
+            raise UnsettledShapeError(
                 f"a cell holds {before} on one path and {after} on another",
                 "give it contents of their final structure and shape before the loop or branch",
             )
@@ -63,7 +69,10 @@ def joined_cells(
 
 
 def conformed(values: Sequence[Value], signatures: Sequence[Signature]) -> list[Value]:
-    return [broadcast_to(cast(value, s.dtype), s.shape) for value, s in zip(values, signatures)]
+    """Values in their joined dtypes. Only that of a Python int can be narrower than its own."""
+    for value, s in zip(values, signatures):
+        require_fit(value, s.dtype)
+    return [cast(value, s.dtype) for value, s in zip(values, signatures)]
 
 
 def _numbers_captured(graph: Graph, captured: list[Value]) -> tuple[Graph, list[Value]]:
@@ -116,6 +125,7 @@ class Loop:
     def __init__(
         self, body: Callable[..., Any], init: Any, row: Template, name: str, roots: Sequence[Any]
     ) -> None:
+        require_int64(flatten(init)[0])
         self.carry, self._init = Template.of(init)
         self.cells: dict[State, TreeType] = {}
         self._body, self._name = body, name
@@ -123,7 +133,11 @@ class Loop:
         try:
             while not self._trace(row):  # types only ever widen, so this ends
                 effects.require_none()
-        except (UnknownValueError, CellChangesError):  # the caller may run the body again
+        except (
+            UnknownValueError,
+            UnsettledShapeError,
+            IntOverflowError,
+        ):  # the caller may run the body again
             effects.require_no_change()
             raise
         effects.require_none()
@@ -132,6 +146,9 @@ class Loop:
             s for t in self.cells.values() for s in t.signatures
         ]
         self.types: list[ArrayType] = [s.type for s in self._signatures]
+        first = self._init + [value for cell in self.cells for value in cell_values(cell)]
+        #: What the first step is given.
+        self.start = flat_parts(conformed(first, self._signatures))
 
     def _checked_body(self, pair: tuple[Any, Any]) -> tuple[list[Any], Any]:
         carry, ys = self._body(*pair)
@@ -172,13 +189,12 @@ class Loop:
         carry, *cells, row = split(flat, len(self._init), *sizes)
         return carry + row, dict(zip(self.cells, cells))
 
-    def start(self) -> list[Value]:
-        return conformed(
-            self._init + [v for cell in self.cells for v in cell_values(cell)], self._signatures
-        )
+    def traced_step(self, row: Sequence[ArrayType] = ()) -> tuple[Graph, list[Value]]:
+        """The body's graph from (carried, row) to (carried, ys), and its captured values."""
+        graph, captured = trace(self._step, [*self.types, *row], self._name)
+        return without_counter_checks(graph, self.start), captured
 
-    def step(self, *flat: Value) -> list[Value]:
-        """The body on flat values: (carried, row) to (carried, ys)."""
+    def _step(self, *flat: Value) -> list[Value]:
         staged = self._staged
         results, writes = staged.outcome(replay(staged.graph, staged.operands(*self.unpack(flat))))
         carry, ys = split(results, len(self._init))

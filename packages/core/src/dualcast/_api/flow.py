@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.carrying import (
-    CellChangesError,
     Loop,
+    UnsettledShapeError,
     conformed,
     joined,
     joined_cells,
@@ -30,12 +30,13 @@ from dualcast._api.staging import (
     with_cells_read,
 )
 from dualcast._api.wrapper import call_user, require_callable
-from dualcast._base.errors import ArgumentError, ShapeError, UnknownValueError
+from dualcast._base.errors import ArgumentError, IntOverflowError, ShapeError, UnknownValueError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten, map_leaves
-from dualcast._base.types import Value, type_of
+from dualcast._base.types import Shape, Value, type_of
 from dualcast._control.branches import bind_cond
 from dualcast._control.calls import bind_call
+from dualcast._control.checks import Failure, require_none
 from dualcast._control.derived import derive
 from dualcast._control.loops import bind_while
 from dualcast._control.scans import bind_scan
@@ -43,7 +44,8 @@ from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import trace
 from dualcast._ir.graph import Graph
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
-from dualcast._ops.structure import concat, flipped, reshape_to, slice_axis
+from dualcast._ops.scalar import invert
+from dualcast._ops.structure import broadcast_to, concat, flipped, reshape_to, slice_axis
 from dualcast._trace.boundary import Signature, as_result, is_numeric, is_weak, lower_argument
 from dualcast._trace.cells import peek, store, transaction
 from dualcast._trace.handles import Traced, handle
@@ -139,34 +141,60 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
     """``carry = init; while test(carry): carry = body(carry)``, in both modes.
 
     Cells that ``body`` writes are carried too. Under ``jit`` and ``vmap`` the carry keeps its
-    structure and shapes, except that a scalar promotes and broadcasts.
+    structure and shapes, except that a scalar may become an array in the first steps.
     """
     require_callable(test, "while_loop")
     require_callable(body, "while_loop")
-    carry, flag = with_cells_read(init), None
+    carry, unsettled = with_cells_read(init), 0
 
     def step(carry: Any) -> Any:
         return with_cells_read(body(carry))
 
+    def running(carry: Any) -> Value:
+        return _flag(call_user(test, carry), "while_loop")
+
     with transaction():
-        while staging.get() is None:
-            flag = _flag(call_user(test, carry), "while_loop")
-            if (decided := known(flag)) is None:
-                break
-            if not decided:
+        while True:
+            flag = running(carry) if staging.get() is None else None
+            if flag is None or known(flag) is None:
+                try:
+                    return _traced_while(test, step, carry, flag, [test, body])
+                except UnsettledShapeError as error:
+                    if (unsettled := unsettled + 1) > _steps_to_settle(carry):
+                        raise
+                    flag = running(carry) if flag is None else flag
+                    if known(flag) is None:
+                        cause = f"while_loop ended before its shapes had settled: {error.cause}"
+                        cause = cause.replace("{", "{{").replace("}", "}}")
+                        require_none(invert(flag), Failure(ShapeError, cause, error.fix))
+            if (decided := known(flag)) is not None and not decided:
                 return map_leaves(_own, carry)
             carry = call_user(step, carry)
-        with contextlib.suppress(_TestWritesError):
-            return _staged_while(test, step, carry, [test, body])
 
-        # Only a body can write, so the test moves to its end, and the answer is carried.
-        def step_and_test(pair: tuple[Any, Any]) -> tuple[Any, Any]:
-            carry = step(pair[1])
-            return handle(_flag(test(carry), "while_loop")), carry
 
-        flag = _flag(call_user(test, carry), "while_loop") if flag is None else flag
-        first = operator.itemgetter(0)
-        return _staged_while(first, step_and_test, (handle(flag), carry), [test, body])[1]
+def _steps_to_settle(carry: Any) -> int:
+    """Enough for an array's shape to pass along all items of a carry, and into a cell."""
+    return len(flatten(carry)[0]) + 1
+
+
+def _traced_while(
+    test: Callable[[Any], Any],
+    step: Callable[[Any], Any],
+    carry: Any,
+    flag: Value | None,
+    roots: Sequence[Any],
+) -> Any:
+    """``flag`` is what the test gave for this carry, if it has been run."""
+    with contextlib.suppress(_TestWritesError):
+        return _staged_while(test, step, carry, roots)
+
+    # Only a body can write, so the test moves to its end, and the answer is carried.
+    def step_and_test(pair: tuple[Any, Any]) -> tuple[Any, Any]:
+        carry = step(pair[1])
+        return handle(_flag(test(carry), "while_loop")), carry
+
+    flag = _flag(call_user(test, carry), "while_loop") if flag is None else flag
+    return _staged_while(operator.itemgetter(0), step_and_test, (handle(flag), carry), roots)[1]
 
 
 class _TestWritesError(Exception):
@@ -189,9 +217,9 @@ def _staged_while(
     def run_test(*flat: Value) -> list[Value]:
         return replay(staged.graph, staged.operands(*loop.unpack(flat)))
 
-    traced = [trace(function, loop.types, "while_loop") for function in (run_test, loop.step)]
+    traced = [trace(run_test, loop.types, "while_loop"), loop.traced_step()]
     (test_graph, body_graph), captured = sharing_captures(traced)
-    outs = bind_while(test_graph, body_graph, captured + flat_parts(loop.start()))
+    outs = bind_while(test_graph, body_graph, captured + loop.start)
     return loop.finish(regrouped(outs, loop.types))
 
 
@@ -208,7 +236,7 @@ def scan(
     """Run ``carry, y = f(carry, x)`` over the first axis of ``xs``. Returns (carry, stacked ys).
 
     ``f`` is traced once, however long the sequence. Cells that it writes are carried too. The
-    carry keeps its structure and shapes, except that a scalar promotes and broadcasts.
+    carry keeps its structure and shapes, but a scalar may become an array in the first steps.
 
     Args:
         reverse: run from the last row to the first. ``ys`` stay in the order of ``xs``.
@@ -254,44 +282,42 @@ class _Scan:
         return with_cells_read((result[0], result[1]))
 
     def run(self, carry: Any) -> tuple[Any, Any]:
-        try:
-            return self.staged_or_not(carry, 0)
-        except CellChangesError:  # such as a hidden state that starts as None
-            if not self.length:
-                raise
-        carry, first = self.in_python(carry, range(1))
-        if self.length == 1:
-            return carry, first
-        carry, rest = self.staged_or_not(carry, 1)
-        return carry, _concatenated([first, rest])
+        """A step that changes a shape is peeled off, so that it sees what Python would show it.
 
-    def staged_or_not(self, carry: Any, start: int) -> tuple[Any, Any]:
-        try:
-            loop = Loop(self.step, carry, self.row, "scan", [self.f])
-        except UnknownValueError:  # Python control flow, which works while values are known
-            if staging.get() is not None or not self.length:
-                raise
-        else:
-            return self.staged(loop, start)
-        return self.in_python(carry, range(start, self.length))
+        What cannot be traced at all runs in Python, as long as values are known.
+        """
+        rows: list[Any] = []
+        while True:
+            start = len(rows)
+            try:
+                loop = Loop(self.step, carry, self.row, "scan", [self.f])
+                carry, rest = self.staged(loop, start)
+            except (UnsettledShapeError, UnknownValueError, IntOverflowError) as error:
+                peels = isinstance(error, UnsettledShapeError) and start < _steps_to_settle(carry)
+                if not self.length or not (peels or staging.get() is None):
+                    raise
+            else:
+                return carry, _concatenated([*rows, rest]) if rows else rest
+            carry, more = self.in_python(carry, range(start, start + 1 if peels else self.length))
+            rows += more
+            if len(rows) == self.length:
+                return carry, _concatenated(rows)
 
-    def in_python(self, carry: Any, steps: range) -> tuple[Any, Any]:
+    def in_python(self, carry: Any, steps: range) -> tuple[Any, list[Any]]:
         ys = []
         for i in steps:
             carry, y = call_user(
                 self.step, carry, self.row.build([slice_axis(x, 0, i) for x in self.xs])
             )
             ys.append(map_leaves(_as_row, y))
-        return carry, _concatenated(ys)
+        return carry, ys
 
     def staged(self, loop: Loop, start: int) -> tuple[Any, Any]:
-        types = loop.types + [s.type for s in self.row.signatures]
-        (body,), captured = sharing_captures([trace(loop.step, types, "scan")])
+        row = [s.type for s in self.row.signatures]
+        (body,), captured = sharing_captures([loop.traced_step(row)])
         xs = [slice_axis(x, 0, range(start, self.length)) for x in self.xs] if start else self.xs
         bind = _checkpointed_scan if self.checkpoint else bind_scan
-        outs = iter(
-            bind(body, captured, flat_parts(loop.start()), flat_parts(xs), self.length - start)
-        )
+        outs = iter(bind(body, captured, loop.start, flat_parts(xs), self.length - start))
         carries, ys = regrouped(outs, loop.types), regrouped(outs, loop.ys.signatures)
         return loop.finish(carries), loop.ys.build(ys, lambda value, weak: value)
 
@@ -302,11 +328,18 @@ def _as_row(leaf: Any) -> Traced:
     return handle(reshape_to(value, (1, *value.shape)), is_weak(leaf))
 
 
+def _filling(rows: Value, shape: Shape) -> Value:
+    """A scalar ``y`` fills its row, where other steps give arrays."""
+    if rows.shape[1:] or not shape:
+        return rows
+    return broadcast_to(reshape_to(rows, rows.shape + (1,) * len(shape)), rows.shape + shape)
+
+
 def _concatenated(trees: Sequence[Any]) -> Any:
     def column(parts: Sequence[Any]) -> Value:
         rows = [x if isinstance(x, Traced) else handle(x) for x in parts]
-        dtype = result_dtype(rows)
-        return concat(*[as_dtype(row, dtype) for row in rows], axis=0)
+        dtype, shape = result_dtype(rows), max((row.shape[1:] for row in rows), key=len)
+        return concat(*[_filling(as_dtype(row, dtype), shape) for row in rows], axis=0)
 
     structure = flatten(trees[0])[1]
     columns = zip(*[structure.leaves_of(tree, "a result of scan") for tree in trees])

@@ -60,10 +60,17 @@ def can_stay(node: Node) -> bool:
 
 
 def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Graph]:
-    """The host's graph, and the device's, whose last inputs are the host's outputs."""
+    """The host's graph, and the device's.
+
+    The host's outputs are the device's last inputs, and then the flags of the checks that read
+    only the host's values. Those would otherwise cost a launch, and a wait for its answer.
+    """
     hosted = {var for var, flag in zip(graph.inputs, on_host) if flag}
-    first, rest = [], []
+    first, rest, flags = [], [], []
     for node in graph.nodes:
+        if node.primitive is fail_if and variables(node.inputs) and node.inputs[0] in hosted:
+            flags += node.inputs
+            continue
         if can_stay(node) and hosted.issuperset(variables(node.inputs)):
             first.append(node)
             hosted.update(node.outputs)
@@ -75,6 +82,6 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
     read = [*(atom for node in rest for atom in node.inputs), *graph.outputs]
     passed = list(dict.fromkeys(a for a in read if isinstance(a, Var) and a in hosted))
     return (
-        Graph([var for var in graph.inputs if var in hosted], first, passed),
+        Graph([var for var in graph.inputs if var in hosted], first, [*passed, *flags]),
         Graph([*(var for var in graph.inputs if var not in hosted), *passed], rest, graph.outputs),
     )

@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcast._backend.places import Place, Resident, at, here, is_uniform
 from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
-from dualcast._base.lists import pick
+from dualcast._base.lists import pick, split
 from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler import hosting
 from dualcast._compiler.assembly import with_assemblies
@@ -109,6 +109,7 @@ class Compiled:
     ) -> None:
         self._graph, self._backend, self._device = graph, backend, backend.devices()[0]
         self._types = [(*kind, i in raw) for i, kind in enumerate(graph.input_types)]
+        self.input_count = len(graph.inputs)
         self._prepared = graph if prepared else None
         self._schedules: dict[tuple[Shape | None, ...], Schedule] = {}
 
@@ -173,8 +174,12 @@ class _OnDevice:
         first, rest = self._halves.get(on_host) or self._split(on_host)
         with at(None):
             passed = interpret(first, pick(args, on_host)) if first.outputs else []
+        resident = [x for x in args if type(x) is Resident]
+        passed, flags = split(passed, rest.input_count - len(resident))
+        if any(flag.any() for flag in flags):
+            return None
         with at(place):
-            return rest.attempt([x for x in args if type(x) is Resident] + passed)
+            return rest.attempt(resident + passed)
 
     def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
         dtypes = self._place.kernel_dtypes

@@ -15,6 +15,7 @@ from dualcast._control.checks import Failure, require_none
 from dualcast._control.host import HostFunction, call_host
 from dualcast._numpy import dispatch
 from dualcast._numpy.promotion import as_dtype, operand, promotion_kinds, truth
+from dualcast._numpy.python_ints import require_convertible, require_unwrapped
 from dualcast._numpy.special import special_formula
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, cast, select
@@ -195,11 +196,13 @@ _LOGICAL = (np.bitwise_and, np.bitwise_or, np.bitwise_xor)
 def apply_operator(ufunc: np.ufunc, *operands: Any) -> Any:
     """A Python operator, which on Python numbers alone follows Python's rules for types."""
     operands = tuple(operand(x) for x in operands)
+    require_convertible(ufunc, operands)
     if not all(map(is_weak, operands)):
         return apply_ufunc(ufunc, *operands)
     if ufunc not in _LOGICAL:
         operands = tuple(_bool_as_int(x) for x in operands)
     result = apply_ufunc(ufunc, *operands, weak=True)
+    require_unwrapped(ufunc, operands, result)
     if isinstance(result, Traced) and result.dtype.kind == "c" and len(operands) == 2:
         a, b = map(lower, operands)
         if is_mixed(ufunc, [a.dtype.kind, b.dtype.kind]):
