@@ -9,8 +9,9 @@ import numpy as np
 from dualcast._base.errors import IntOverflowError
 from dualcast._base.types import Value
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ops.chain import add
 from dualcast._ops.higher import check
-from dualcast._ops.scalar import add, less, subtract
+from dualcast._ops.scalar import less, subtract
 
 _LARGEST_STEP, _LARGEST_START, _UNREACHABLE = 1 << 10, 1 << 48, 1 << 62
 

@@ -39,7 +39,7 @@ def _static_key(leaf: Any) -> Any:
 
 
 def counts_by_identity(leaf: Any) -> bool:
-    kind = type(leaf)
+    kind: Any = type(leaf)
     if kind is slice or kind is set:
         return False
     if issubclass(kind, Opaque) or kind.__eq__ is object.__eq__:

@@ -66,7 +66,8 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
     only the host's values. Those would otherwise cost a launch, and a wait for its answer.
     """
     hosted = {var for var, flag in zip(graph.inputs, on_host) if flag}
-    first, rest, flags = [], [], []
+    first, rest = [], []
+    flags: list[Atom] = []
     for node in graph.nodes:
         if node.primitive is fail_if and variables(node.inputs) and node.inputs[0] in hosted:
             flags += node.inputs

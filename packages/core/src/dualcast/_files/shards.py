@@ -44,7 +44,8 @@ def is_index(path: str) -> bool:
 def joined(index: str, read: Callable[[str], Any]) -> dict[str, Any]:
     """The arrays of all shards. ``read`` gives the tree in one of them."""
     homes = _weight_map(index)
-    arrays, sources = {}, {}
+    arrays: dict[str, Any] = {}
+    sources: dict[str, str] = {}
     for shard in dict.fromkeys(homes.values()):
         for place, node in walk(read(os.path.join(os.path.dirname(index), shard))):
             key = place.name

@@ -58,7 +58,7 @@ def _subtract(x: Value, y: Value, result: Value) -> Value:
 
 def _multiply(x: Value, y: Value, result: Value) -> Value:
     x, y = (y, x) if isinstance(x, np.generic) else (x, y)
-    if isinstance(y, np.generic) and y > 0:
+    if isinstance(y, np.generic) and int(y) > 0:
         return _outside(x, -(-_LEAST // int(y)), _MOST // int(y))
     return _is_far(s.multiply(_estimate(x), _estimate(y)), result)
 
@@ -69,6 +69,14 @@ def _power(x: Value, p: Value, result: Value) -> Value:
     return _is_far(select(is_negative, s.negative(size), size), result)
 
 
+def _negative(x: Value, result: Value) -> Value:
+    return s.equal(x, _LEAST)
+
+
+def _divide(x: Value, y: Value, result: Value) -> Value:
+    return s.equal(x, _LEAST) & s.equal(y, -1)
+
+
 #: From the operands and the result, whether the result has wrapped.
 _HAS_WRAPPED: dict[np.ufunc, Callable[..., Value]] = {
     np.add: _add,
@@ -76,10 +84,10 @@ _HAS_WRAPPED: dict[np.ufunc, Callable[..., Value]] = {
     np.multiply: _multiply,
     np.power: _power,
     np.left_shift: lambda x, n, result: s.not_equal(s.right_shift(result, n), x),
-    **dict.fromkeys((np.negative, np.absolute), lambda x, _: s.equal(x, _LEAST)),
-    **dict.fromkeys(
-        (np.floor_divide, np.divmod), lambda x, y, _: s.equal(x, _LEAST) & s.equal(y, -1)
-    ),
+    np.negative: _negative,
+    np.absolute: _negative,
+    np.floor_divide: _divide,
+    np.divmod: _divide,
 }
 #: The operators that convert their operands. Comparisons and true division take any int.
 _ON_ONE_DTYPE = {
