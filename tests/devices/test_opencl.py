@@ -271,7 +271,7 @@ def test_a_missing_driver(monkeypatch):
     with pytest.raises(dc.BackendError, match=r"no OpenCL driver(.|\n)*pocl"):
         found(monkeypatch)
     too_new = "cpu", "CPU", "OpenCL 3.0 x86_64-generic", True, "Portable Computing Language"
-    with pytest.raises(dc.BackendError, match=r"newer than the compiler(.|\n)*a newer PoCL"):
+    with pytest.raises(dc.BackendError, match=r"newer than the compiler(.|\n)*apt install pocl"):
         found(monkeypatch, too_new)
 
 

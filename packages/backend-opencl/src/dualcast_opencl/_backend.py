@@ -9,6 +9,7 @@ import numpy as np
 
 from dualcast.extend import BackendError, fork_lock, workgroup
 from dualcast_opencl._folders import avoid_unwritable_caches
+from dualcast_opencl._self_test import wrong_results
 
 if TYPE_CHECKING:
     from dualcast_opencl._device import Device
@@ -35,14 +36,16 @@ class OpenCLBackend(workgroup.WorkGroupBackend):
         avoid_unwritable_caches()
         try:
             from dualcast_opencl._device import Device
-            from dualcast_opencl._search import usable_devices
+            from dualcast_opencl._search import those_that_pass, usable_devices
         except ImportError as error:
             raise BackendError(
                 f"pyopencl cannot be loaded: {error}",
                 "pip install pyopencl, with your device's OpenCL driver or, for the CPU, "
                 "pocl-binary-distribution",
             ) from error
-        return tuple(Device(found, self._masks) for found in usable_devices())
+        # The test has a Device of its own, whose context is freed afterwards.
+        trusted = those_that_pass(usable_devices(), lambda found: wrong_results(Device(found, {})))
+        return tuple(Device(found, self._masks) for found in trusted)
 
     def describe(self, device: Device) -> str:
         return device.description

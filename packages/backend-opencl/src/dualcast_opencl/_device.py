@@ -9,7 +9,6 @@ from __future__ import annotations
 import gc
 import os
 import threading
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -17,7 +16,7 @@ import numpy as np
 import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
-from dualcast.extend import BackendError, workgroup
+from dualcast.extend import BackendError, new_lock, workgroup
 from dualcast_opencl._folders import pocl_cache, pyopencl_cache
 from dualcast_opencl._search import is_pocl, kind_of
 
@@ -26,6 +25,7 @@ T = TypeVar("T")
 #: The most memory that is kept while no array uses it, and its largest share of the device's.
 _MOST_IDLE_BYTES, _IDLE_SHARE = 1 << 30, 4
 _SMALL_BYTES = 1 << 20
+_DECLARED_SIZE = cl.kernel_work_group_info.COMPILE_WORK_GROUP_SIZE
 _NO_MEMORY = {
     cl.status_code.MEM_OBJECT_ALLOCATION_FAILURE,
     cl.status_code.OUT_OF_RESOURCES,
@@ -72,6 +72,10 @@ def _size_text(size: int) -> str:
     return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size:,} bytes"
 
 
+def _lacks_resources(error: Exception) -> bool:
+    return isinstance(error, cl.Error) and error.code == cl.status_code.OUT_OF_RESOURCES
+
+
 def _damaged(whose: str, folder: str, error: Exception) -> BackendError:
     return BackendError(
         f"{whose}'s own cache seems damaged, as by a build that was killed or a full disk: {error}",
@@ -89,6 +93,13 @@ class _Connection:
         self.pool = MemoryPool(ImmediateAllocator(self.queue, self.flags))
 
 
+class _JustBuilt(threading.local):
+    """A thread's latest program, by its binary. Some of Apple's drivers cannot load their own."""
+
+    def __init__(self) -> None:
+        self.programs: dict[bytes, cl.Program] = {}
+
+
 class Device:
     def __init__(self, device: cl.Device, masks: dict[str, Any]) -> None:
         self._device, self.name = device, device.name.strip()
@@ -104,12 +115,12 @@ class Device:
         #: PoCL has a disk cache of its own, and asking it for a binary would compile each kernel a
         #: second time. So there, the source stands for the binary.
         self.keeps_own_code = is_pocl(device)
-        self._latest: tuple[bytes, Any] = b"", None
+        self._just_built = _JustBuilt()
         self._capacity, self._largest = device.global_mem_size, device.max_mem_alloc_size
         self._most_idle = min(_MOST_IDLE_BYTES, self._capacity // _IDLE_SHARE)
         self._opened: _Connection | None = None
         #: A kernel object holds its arguments until it is queued, so threads take turns.
-        self._lock = threading.RLock()
+        self._lock = new_lock()
 
     def __repr__(self) -> str:
         return self.name
@@ -171,25 +182,23 @@ class Device:
 
     def build(self, source: str) -> bytes:
         try:
-            program = self._built(cl.Program(self._open().context, source))
-            if not self.keeps_own_code:
-                return bytes(program.binaries[0])
-            self._latest = source.encode(), program
-            return source.encode()
+            program = self._built(source)
+            binary = source.encode() if self.keeps_own_code else bytes(program.binaries[0])
         except cl.Error as error:
-            raise BackendError(
-                f"a kernel failed to build on {self.description}. The compiler's log:\n{error}",
-                "update the driver or choose another device; if it still fails, report this log",
-            ) from error
+            raise self._failure("build a program", error) from error
+        self._just_built.programs = {binary: program}
+        return binary
 
     def load(self, binary: bytes, names: Sequence[str]) -> list[cl.Kernel]:
-        context, (latest, program) = self._open().context, self._latest
         try:
-            if not self.keeps_own_code:
-                program = self._built(cl.Program(context, [self._device], [binary]))
-            elif binary != latest:
-                program = self._built(cl.Program(context, binary.decode(errors="replace")))
-            return [cl.Kernel(program, name) for name in names]
+            program = self._just_built.programs.get(binary)
+            if program is None and self.keeps_own_code:
+                program = self._built(binary.decode(errors="replace"))
+            elif program is None:
+                program = self._built([self._device], [binary])
+            kernels = [cl.Kernel(program, name) for name in names]
+            self._require_groups_fit(kernels)
+            return kernels
         except cl.Error as error:
             if is_pocl(self._device) and error.code == cl.status_code.INVALID_KERNEL_NAME:
                 raise _damaged("PoCL", pocl_cache(), error) from error
@@ -199,10 +208,33 @@ class Device:
                 raise _damaged("pyopencl", pyopencl_cache(), error) from error
             raise
 
-    def _built(self, program: cl.Program) -> Any:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", cl.CompilerWarning)  # some drivers always log
-            return program.build(self._options, cache_dir=False)  # type: ignore[arg-type]
+    def _built(self, *code: Any) -> cl.Program:
+        """A program from its source, or from its devices and binaries.
+
+        ``Program.build`` warns of any log, which some drivers always write, and a warning cannot
+        be silenced for one thread alone. So this calls the layer below it.
+        """
+        program = cl._cl._Program(self._open().context, *code)
+        try:
+            program._build(options=" ".join(self._options).encode(), devices=None)
+        except cl.Error as error:
+            log = program.get_build_info(self._device, cl.program_build_info.LOG)
+            raise BackendError(
+                f"a kernel failed to build on {self.description}, with {error}. "
+                f"The compiler's log:\n{log}",
+                "update the driver or choose another device; if it still fails, report this log",
+            ) from error
+        return cl.Program(program)
+
+    def _require_groups_fit(self, kernels: Sequence[cl.Kernel]) -> None:
+        """A kernel that needs many registers may have a lower limit than its device."""
+        for kernel in kernels:
+            most = self._group_fact(kernel, cl.kernel_work_group_info.WORK_GROUP_SIZE)
+            if most < self._group_fact(kernel, _DECLARED_SIZE)[0]:
+                raise workgroup.GroupSizeError(most)
+
+    def _group_fact(self, kernel: cl.Kernel, name: cl.kernel_work_group_info) -> Any:
+        return kernel.get_work_group_info(name, self._device)
 
     def launch(
         self, kernel: cl.Kernel, geometry: workgroup.Geometry, values: Sequence[Any]
@@ -222,6 +254,8 @@ class Device:
             except (cl.Error, MemoryError) as error:
                 if isinstance(error, cl.Error) and error.code not in _NO_MEMORY:
                     raise self._failure("take work", error) from error
+                if last_try and not size and _lacks_resources(error):
+                    raise self._failure("run a kernel", error) from error
                 if last_try or size > self._largest:
                     raise self._out_of_memory(size, error) from error
             gc.collect()
@@ -240,7 +274,12 @@ class Device:
         )
 
     def _failure(self, doing: str, error: Exception) -> BackendError:
-        return BackendError(
-            f"{self.description} failed to {doing}: {error}",
-            "check the device with python -m dualcast check opencl, and update its driver",
-        )
+        cause = f"{self.description} failed to {doing}: {error}"
+        fix = "check the device with python -m dualcast check opencl, and update its driver"
+        if _lacks_resources(error):
+            cause += (
+                ". Drivers say that of a kernel that ran past their time limit, needs too many "
+                "registers or has crashed, and some say it when memory is short"
+            )
+            fix = f"restart the process, and use shorter loops or smaller arrays; or else {fix}"
+        return BackendError(cause, fix)

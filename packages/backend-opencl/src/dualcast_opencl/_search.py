@@ -4,17 +4,21 @@ from __future__ import annotations
 
 import shutil
 import sys
+import warnings
+from collections.abc import Callable, Sequence
 
 import pyopencl as cl
 
+from dualcast import PerformanceWarning
 from dualcast.extend import BackendError
 
 _KINDS = {cl.device_type.GPU: "GPU", cl.device_type.ACCELERATOR: "accelerator"}
 _KINDS |= {cl.device_type.CPU: "CPU"}
-_DRIVERS = (
-    "install your device's OpenCL driver; for the CPU, that is PoCL: pip install "
-    "pocl-binary-distribution, apt install pocl-opencl-icd, or conda install -c conda-forge pocl"
+_POCL = (
+    "run `sudo apt install pocl-opencl-icd` on Debian or Ubuntu, or elsewhere "
+    "`conda install -c conda-forge pocl`"
 )
+_DRIVERS = f"install your device's OpenCL driver; for the CPU, that is PoCL: {_POCL}"
 
 
 def kind_of(device: cl.Device) -> str:
@@ -37,8 +41,36 @@ def usable_devices() -> list[cl.Device]:
         return sorted(usable, key=_rank)
     if not faults:
         raise BackendError("no OpenCL driver that has a device is installed", _DRIVERS)
+    raise _none_usable(faults)
+
+
+def those_that_pass(
+    devices: Sequence[cl.Device], wrong_results: Callable[[cl.Device], list[str]]
+) -> list[cl.Device]:
+    """Those that compute rightly. It warns if the first choice is not among them."""
+    passed, faults = [], []
+    for device in devices:
+        try:
+            if wrong := wrong_results(device):
+                driver = f"{device.platform.name} {device.driver_version}"
+                raise BackendError(
+                    f"{device.name.strip()} ({driver}) computes wrongly: {', '.join(wrong)}",
+                    f"update that driver, or use PoCL on the CPU: {_POCL}",
+                )
+            passed.append(device)
+        except BackendError as error:
+            faults.append((error.cause, error.fix))
+    if not passed:
+        raise _none_usable(faults)
+    if passed[0] is not devices[0]:
+        message = f"{faults[0][0]}. So 'opencl' is {passed[0].name.strip()}."
+        warnings.warn(message, PerformanceWarning, stacklevel=1)
+    return passed
+
+
+def _none_usable(faults: Sequence[tuple[str, str]]) -> BackendError:
     causes, fixes = ("; ".join(dict.fromkeys(texts)) for texts in zip(*faults))
-    raise BackendError(f"no OpenCL device is usable: {causes}", fixes)
+    return BackendError(f"no OpenCL device is usable: {causes}", fixes)
 
 
 def _all_devices() -> list[cl.Device]:
@@ -76,7 +108,7 @@ def _fault(device: cl.Device) -> tuple[str, str] | None:
         return (
             f"is newer than the compiler in PoCL {device.driver_version}, which can build nothing "
             "for it",
-            "install a newer PoCL: apt install pocl-opencl-icd, or conda-forge's pocl",
+            f"install a newer PoCL: {_POCL}",
         )
     # Without a linker, PoCL ends the process at the first launch.
     if sys.platform != "win32" and shutil.which("ld") is None:

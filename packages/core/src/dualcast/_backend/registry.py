@@ -17,6 +17,7 @@ from dualcast._base.types import Value
 from dualcast._ir.primitive import Primitive
 
 HOST = "numpy"
+_MEND = "mend that, or use one of dc.backends()"
 _lock = lock_before_fork()
 
 
@@ -124,11 +125,17 @@ def devices_may_appear() -> bool:
     return Place.in_use
 
 
-def _problem(backend: Backend) -> str | None:
+def _obstacle(backend: Backend) -> Exception | None:
+    """Why a backend has no devices."""
     try:
-        return None if len(backend.devices()) else "it has no devices"
+        return None if len(backend.devices()) else BackendError("it has no devices", _MEND)
     except Exception as error:
-        return plugins.reason(error)
+        return error
+
+
+def _problem(backend: Backend) -> str | None:
+    error = _obstacle(backend)
+    return None if error is None else plugins.reason(error)
 
 
 def survey() -> list[Plugin]:
@@ -161,15 +168,16 @@ def find_place(name: Any) -> Place | None:
         return None
     backend_name, _, index = name.partition(":")
     backend = registry.all().get(backend_name)
-    failures = {plugin.name: plugin.problem for plugin in registry.failures}
-    problem = failures.get(backend_name) if backend is None else _problem(backend)
-    if problem:
-        raise BackendError(
-            f"the {backend_name} backend cannot be used here: {problem}",
-            "mend that, or use one of dc.backends()",
-        )
+    unusable = f"the {backend_name} backend cannot be used here"
     if backend is None:
+        problem = {plugin.name: plugin.problem for plugin in registry.failures}.get(backend_name)
+        if problem:
+            raise BackendError(f"{unusable}: {problem}", _MEND)
         raise registry.missing(f"the device {name!r}")
+    if isinstance(error := _obstacle(backend), BackendError):
+        raise BackendError(f"{unusable}: {error.cause}", error.fix)
+    if error is not None:
+        raise BackendError(f"{unusable}: {plugins.reason(error)}", _MEND)
     count = len(backend.devices())
     if not (index or "0").isdecimal() or int(index or 0) >= count:
         raise BackendError(

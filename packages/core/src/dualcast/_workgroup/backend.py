@@ -66,7 +66,10 @@ class WorkGroupBackend(KernelBackend):
 
     @abstractmethod
     def load(self, binary: bytes, names: Sequence[str], device: Any) -> Sequence[Any]:
-        """The named functions of a binary. Raise a ``BackendError`` if the driver refuses it."""
+        """The named functions of a binary. Raise a ``BackendError`` if the driver refuses it.
+
+        If one cannot run in groups of the size that it declares, raise a ``GroupSizeError``.
+        """
 
     @abstractmethod
     def launch(

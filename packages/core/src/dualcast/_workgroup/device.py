@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
+from dualcast._base.errors import BackendError
 from dualcast._base.types import DType, Shape
 from dualcast._compiler.views import dense_strides
 
@@ -25,6 +26,23 @@ class Limits(NamedTuple):
     #: On a CPU, the float32 lanes of a vector: each group is then one work-item, whose loops the
     #: compiler vectorises. With 0, as on a GPU, neighbouring work-items take neighbouring elements.
     vector_lanes: int = 0
+
+
+class GroupSizeError(BackendError):
+    """``load`` raises this for a function that runs only in groups of up to ``most`` work-items.
+
+    Core then writes the program again, for smaller groups.
+    """
+
+    def __init__(self, most: int) -> None:
+        super().__init__(
+            f"the device can run this kernel only in groups of up to {most} work-items",
+            "split the function into smaller ones, or use another device",
+        )
+        self.most = most
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.most,)
 
 
 class Geometry(NamedTuple):

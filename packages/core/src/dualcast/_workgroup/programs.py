@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import hashlib
 import math
 from collections import OrderedDict
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from dualcast._base.types import ArrayType
 from dualcast._compiler.views import dense_strides
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
-from dualcast._workgroup.device import Strided
+from dualcast._workgroup.device import GroupSizeError, Strided
 from dualcast._workgroup.launches import Flags, RecipeLaunch
 from dualcast._workgroup.library import RECIPES
 from dualcast._workgroup.loops import in_one_launch, recipe_of
@@ -29,6 +28,8 @@ from dualcast._workgroup.writer import Call, Function, Target, has_float64, prog
 
 if TYPE_CHECKING:
     from dualcast._workgroup.backend import WorkGroupBackend
+
+T = TypeVar("T")
 
 _FUNCTIONS_KEPT, _RECIPES_KEPT = 2048, 1024
 
@@ -44,22 +45,25 @@ class Programs:
         self._flags = Flags(backend, device)
 
     def launches(self, kernels: Sequence[Kernel]) -> list[Launch]:
-        return self._launches([self._lowered(kernel) for kernel in kernels])
+        return self._fitted(lambda target: self._launches([_lowered(k, target) for k in kernels]))
 
     def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
         """With ``by_library``, the backend is asked to do each product."""
-        built, recipes = {}, {}
+        built, ours = {}, []
         for step in (step for whole in routines for step in leaves(whole.body)):
             if by_library and isinstance(step, ir.Product):
                 built[id(step)] = product_launch(step, self.multiply)
             else:
-                recipes[id(step)] = recipe = recipe_of(step, self.target)
-                recipe.shift([at.offset for at in ir.addresses(step)])
-        built.update(zip(recipes, self._launches([*recipes.values()])))
+                ours.append(step)
+        launches = self._fitted(lambda target: self._launches([_placed(s, target) for s in ours]))
+        built.update(zip(map(id, ours), launches))
         return [Launches(whole, built, self.backend, self.device) for whole in routines]
 
     def loop(self, whole: ir.Routine) -> Launch | None:
-        if (found := in_one_launch(whole, self.target)) is None:
+        return self._fitted(functools.partial(self._loop, whole))
+
+    def _loop(self, whole: ir.Routine, target: Target) -> Launch | None:
+        if (found := in_one_launch(whole, target)) is None:
             return None
         recipe, numbers = found
         (launch,) = self._launches([recipe])
@@ -91,9 +95,24 @@ class Programs:
             Operand(number, shape, dtype, strides or dense_strides(shape))
             for number, (shape, dtype, strides) in enumerate(layouts)
         ]
-        recipe = Recipe(self.target, len(operands))
-        RECIPES[name](recipe, *operands, **params)
-        return self._launches([recipe])[0]
+
+        def build(target: Target) -> Launch:
+            recipe = Recipe(target, len(operands))
+            RECIPES[name](recipe, *operands, **params)
+            return self._launches([recipe])[0]
+
+        return self._fitted(build)
+
+    def _fitted(self, build: Callable[[Target], T]) -> T:
+        """Builds for the device's groups, and again for smaller ones if the driver asks for it."""
+        target = self.target
+        while True:
+            try:
+                return build(target)
+            except GroupSizeError as error:
+                if not 0 < error.most < target.group_size:
+                    raise
+                target = target._replace(limits=target.limits._replace(group_size=error.most))
 
     def _launches(self, recipes: Sequence[Recipe]) -> list[Launch]:
         built = iter(self._functions_of([call for each in recipes for call, _ in each.calls]))
@@ -104,13 +123,8 @@ class Programs:
         ]
 
     def source(self, kernel: Kernel) -> str:
-        functions = dict.fromkeys(call.function for call, _ in self._lowered(kernel).calls)
+        functions = dict.fromkeys(call.function for call, _ in _lowered(kernel, self.target).calls)
         return program_text(self.target.dialect, _named(list(functions)))
-
-    def _lowered(self, kernel: Kernel) -> Recipe:
-        recipe = Recipe(self.target, len(kernel.buffers))
-        recipe.run(kernel, range(len(kernel.buffers)))
-        return recipe
 
     def _functions_of(self, calls: Sequence[Call]) -> list[Any]:
         """Those functions that this process has not met are built together."""
@@ -142,11 +156,28 @@ class Programs:
             )
         key = hashlib.sha256(f"{limits.identity}{dialect.options}{source}".encode()).hexdigest()
         if binary := disk_cache.read(key):
-            with contextlib.suppress(BackendError):  # a driver may refuse what an older one made
+            try:
                 return backend.load(binary, list(functions), device)
+            except GroupSizeError:
+                raise
+            except BackendError:
+                pass  # a driver may refuse what an older one made
         binary = backend.build(source, device)
         disk_cache.write(key, binary)
         return backend.load(binary, list(functions), device)
+
+
+def _lowered(kernel: Kernel, target: Target) -> Recipe:
+    recipe = Recipe(target, len(kernel.buffers))
+    recipe.run(kernel, range(len(kernel.buffers)))
+    return recipe
+
+
+def _placed(step: ir.Call | ir.Product, target: Target) -> Recipe:
+    """The recipe of a routine's step, which starts at the step's offsets in its arrays."""
+    recipe = recipe_of(step, target)
+    recipe.shift([at.offset for at in ir.addresses(step)])
+    return recipe
 
 
 def _named(functions: Sequence[Function]) -> dict[str, Function]:

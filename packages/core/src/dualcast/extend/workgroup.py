@@ -1,7 +1,16 @@
 """What a backend needs for a device that runs CUDA C or OpenCL C in work-groups."""
 
 from dualcast._workgroup.backend import WorkGroupBackend
-from dualcast._workgroup.device import Geometry, Limits, Strided
+from dualcast._workgroup.device import Geometry, GroupSizeError, Limits, Strided
 from dualcast._workgroup.dialects import CUDA, OPENCL, Dialect
 
-__all__ = ["CUDA", "OPENCL", "Dialect", "Geometry", "Limits", "Strided", "WorkGroupBackend"]
+__all__ = [
+    "CUDA",
+    "OPENCL",
+    "Dialect",
+    "Geometry",
+    "GroupSizeError",
+    "Limits",
+    "Strided",
+    "WorkGroupBackend",
+]
