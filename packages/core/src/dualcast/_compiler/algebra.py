@@ -19,6 +19,7 @@ from dualcast._ir.graph import Var
 from dualcast._ir.primitive import Params
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, add, scale, select
+from dualcast._ops.magnitudes import CONSTANTS
 from dualcast._trace.levels import staging
 
 _LARGEST_PRODUCT = 8
@@ -52,6 +53,8 @@ class Algebra(Rules):
     def simpler(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
         if row.name in ("convert", "bitcast"):
             return self._convert(row, args[0], params)
+        if row in CONSTANTS:
+            return args[0].dtype.type(CONSTANTS[row])
         rule = getattr(self, f"_{row.name}", None)
         return rule(*args) if rule else None
 

@@ -25,6 +25,8 @@ class Rearranging(Rules):
         reads_nothing = primitive in (st.sum_, st.gather) and 0 in args[0].shape
         if reads_nothing or 0 in result.shape:
             return st.broadcast_to(result.dtype.type(0), result.shape)
+        if primitive in (st.sum_, st.update, st.scatter) and self._are_unselected(args):
+            return st.zeros(result)
         if primitive in (st.sum_, max_, min_):
             unchanged = type_of(args[0]).size == result.size
             return st.reshape_to(args[0], result.shape) if unchanged else None
@@ -76,6 +78,10 @@ class Rearranging(Rules):
         if self._is_unselected(source.args[0]) and self._is_unselected(self._under(total, key)):
             return st.update(total, source.args[1], key=key)
         return None
+
+    def _are_unselected(self, args: Sequence[Value]) -> bool:
+        floats = [x for x in args if x.dtype.kind == "f"]
+        return bool(floats) and all(map(self._is_unselected, floats))
 
     def _is_unselected(self, x: Value) -> bool:
         return is_literal((self._operands(x, st.broadcast) or [x])[0], -0.0)

@@ -27,6 +27,7 @@ _RANGES: dict[str, Interval] = {
     "erfc": (0, 2),
     "expm1": (-1, math.inf),
     "logistic": (0, 1),
+    "special.vanishing": (0, 0),
 }
 
 
@@ -76,7 +77,7 @@ _RULES: dict[str, Callable[..., Interval]] = {
     "add": lambda a, b: _hull(a[0] + b[0], a[1] + b[1]),
     "subtract": lambda a, b: _hull(a[0] - b[1], a[1] - b[0]),
     "negative": lambda a: (-a[1], -a[0]),
-    "multiply": _product,
+    **dict.fromkeys(["multiply", "scale"], _product),
     "divide": _quotient,
     "absolute": _magnitude,
     "square": _square,

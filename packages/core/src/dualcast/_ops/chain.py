@@ -105,8 +105,8 @@ class Scalar(Op):
     def __call__(self, *args: Value, **params: Any) -> Value:
         for arg in args:
             if type(arg) in PYTHON_NUMBERS:
-                return bind(self, self.typed(args), params)[0]
-        return bind(self, args, params)[0]
+                return Op.__call__(self, *self.typed(args), **params)
+        return Op.__call__(self, *args, **params)
 
     def typed(self, args: Sequence[Any]) -> list[Value]:
         """Rules may write Python numbers, which take the dtype of the other operands."""

@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from dualcast._base.types import Value
 from dualcast._ir.primitive import Params, Primitive, Pullback
-from dualcast._trace.levels import bind
+from dualcast._trace.levels import Tracer, bind
 
 
 class Op(Primitive):
     """A primitive with one output, applied by calling it. As it stands, it has no derivative."""
 
+    #: ``afterwards(primitive, out, args, params)`` gives what a call returns in place of a traced
+    #: ``out``. Replaying a graph does not call it again.
+    afterwards: Callable[..., Value] | None = None
+
     def __call__(self, *args: Value, **params: Any) -> Value:
-        return bind(self, args, params)[0]
+        out = bind(self, args, params)[0]
+        if self.afterwards is None or not isinstance(out, Tracer):
+            return out
+        return self.afterwards(self, out, args, params)
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

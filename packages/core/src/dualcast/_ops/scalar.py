@@ -6,17 +6,24 @@ A slope is a function of (output, *operands). It serves duals, the tape and kern
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from dualcast._backend.places import Resident
 from dualcast._base.types import BOOL, Value
-from dualcast._ops.chain import MINUS_ONE, ONE, Scalar, Selecting, add, select
-from dualcast._ops.composite import Composite
+from dualcast._ops.chain import MINUS_ONE, ONE, Scalar, Selecting, Slope, add, select
+from dualcast._ops.composite import Composite, composite
 from dualcast._trace.levels import Tracer
 
 _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
+
+
+class _OfLength(Slope):
+    """The slope of a length, whose conventional 0 at the origin is a selection zero."""
+
+    def times(self, t: Value, values: Sequence[Value]) -> Value:
+        return select(equal(values[0], 0), -0.0, super().times(t, values))
 
 
 def _share(loses: Value, ties: Value, like: Value) -> Value:
@@ -47,6 +54,18 @@ def _over_length(x: Value, length: Value) -> Value:
 def _over_squared_length(x: Value, a: Value, b: Value) -> Value:
     length = hypot(a, b)  # a*a + b*b would overflow or underflow far sooner
     return x / length / length
+
+
+@composite(ONE, MINUS_ONE)
+def _gap(a: Value, b: Value) -> Value:
+    """``a - b``, but 0 between two equal infinities."""
+    return select(equal(a, b), 0.0, subtract(a, b))
+
+
+def _share_of_exponentials(a: Value, b: Value) -> Value:
+    """The slope of ``logaddexp(a, b)`` in ``a``. Equal infinities share it, as any tie does."""
+    is_finite = any(isinstance(x, np.generic) and np.isfinite(x) for x in (a, b))
+    return logistic(subtract(a, b) if is_finite else _gap(a, b))
 
 
 # The slopes that need formulas of their own, which are in the package ``special``.
@@ -88,9 +107,13 @@ square = Scalar("square", lambda y, x: x + x)
 power = Scalar("power", _power_in_base, _power_in_exponent)
 remainder = Scalar("remainder", ONE, lambda y, a, b: -floor_divide(a, b))
 fmod = Scalar("fmod", ONE, lambda y, a, b: rint((y - a) / b))
-absolute = Scalar("absolute", lambda y, x: sign(x))
+absolute = Scalar("absolute", _OfLength(lambda y, x: sign(x)))
 copysign = Scalar("copysign", lambda y, a, b: sign(a) * sign(y), None)
-hypot = Scalar("hypot", lambda y, a, b: _over_length(a, y), lambda y, a, b: _over_length(b, y))
+hypot = Scalar(
+    "hypot",
+    _OfLength(lambda y, a, b: _over_length(a, y)),
+    _OfLength(lambda y, a, b: _over_length(b, y)),
+)
 maximum = Scalar(
     "maximum",
     Selecting(lambda y, a, b: _share(less(a, b), equal(a, b), y)),
@@ -112,7 +135,11 @@ log2 = Scalar("log2", lambda y, x: 1 / (x * _LN2))
 log10 = Scalar("log10", lambda y, x: 1 / (x * _LN10))
 log1p = Scalar("log1p", lambda y, x: 1 / (1 + x))
 logistic = Scalar("logistic", lambda y, x: logistic_slope(x))
-logaddexp = Scalar("logaddexp", lambda y, a, b: logistic(a - b), lambda y, a, b: logistic(b - a))
+logaddexp = Scalar(
+    "logaddexp",
+    lambda y, a, b: _share_of_exponentials(a, b),
+    lambda y, a, b: _share_of_exponentials(b, a),
+)
 
 sin = Scalar("sin", lambda y, x: cos(x))
 cos: Scalar = Scalar("cos", lambda y, x: -sin(x))

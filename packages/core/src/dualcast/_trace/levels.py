@@ -82,7 +82,7 @@ class Level:
 class Tracer:
     """A level's immutable stand-in for a value. Users hold handles, never tracers."""
 
-    __slots__ = ("dtype", "level", "shape")
+    __slots__ = ("dtype", "level", "magnitude", "shape")  # see _ops/magnitudes.py
     level: Level
     shape: Shape
     dtype: DType

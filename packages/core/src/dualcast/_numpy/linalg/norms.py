@@ -17,6 +17,7 @@ from dualcast._numpy.linalg.decompositions import svdvals
 from dualcast._numpy.linalg.operands import matrices, squared_magnitude
 from dualcast._numpy.promotion import inexact, value_of
 from dualcast._numpy.views import moveaxis
+from dualcast._ops.magnitudes import mark_as_norm, tip_of_cone
 from dualcast._ops.scalar import equal, stop_gradient
 from dualcast._ops.structure import kept
 from dualcast._strict.watching import with_kink_at_zero
@@ -38,12 +39,12 @@ def _extreme(magnitudes: Any, axis: Any, order: float) -> Any:
 def _flat_at_zero(root: Any, total: Any) -> Any:
     """The root of a total, with slope 0 where that is 0.
 
-    A constant there would give ``norm(x) ** 2`` the second derivative 0. This power gives NaN.
+    A constant there would give ``cos(norm(x))`` a wrong second derivative of 0. This gives NaN.
     """
     zero = total == 0
     if nowhere(value_of(zero)):
         return root
-    return np.where(zero, np.where(zero, total, 0) ** 1.5, root)[()]
+    return np.where(zero, handle(tip_of_cone(value_of(total))), root)[()]
 
 
 def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
@@ -53,7 +54,9 @@ def _of_vectors(x: Value, order: Any, axes: Axes) -> Any:
         )
     if order is None or order == 2:
         squares = np.sum(handle(squared_magnitude(x)), axes)
-        return with_kink_at_zero(_flat_at_zero(np.sqrt(squares), squares), x, axes)
+        norms = with_kink_at_zero(_flat_at_zero(np.sqrt(squares), squares), x, axes)
+        mark_as_norm(value_of(norms), x, axes)
+        return norms
     if order == 0:
         return np.sum(handle(x) != 0, axes, real_dtype(x.dtype))
     magnitudes, order = abs(handle(x)), float(order)
