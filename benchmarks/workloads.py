@@ -19,15 +19,15 @@ from .workload import Workload, summed
 
 
 def sigmoid(x):
-    return 1 / (1 + math.exp(-x))
+    return 1 / (1 + np.exp(-x))
 
 
 def hmlstm_cell(c, f, i, g, z, zb):
     if z == 1:
-        return sigmoid(i) * math.tanh(g)
+        return sigmoid(i) * np.tanh(g)
     if zb == 0:
         return c
-    return sigmoid(f) * c + sigmoid(i) * math.tanh(g)
+    return sigmoid(f) * c + sigmoid(i) * np.tanh(g)
 
 
 def hmlstm_peer(xp):

@@ -32,7 +32,7 @@ LENGTHS = {
     "abs": abs,
     "complex": lambda x: abs(x + 2j * x),
     "hypot": lambda x: np.hypot(x, 2 * x),
-    "kernel": lambda x: dc.broadcast(lambda v: math.hypot(v, v, v) + math.fabs(v), x * np.ones(1))[0],
+    "kernel": dc.elementwise(lambda x: math.hypot(x, x, x) + math.fabs(x), strategy="fused"),
     **{f"norm {p}": lambda x, p=p: norm(x * np.ones(3), p) for p in (1, 2, 3, np.inf)},
 }
 

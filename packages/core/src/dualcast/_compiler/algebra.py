@@ -23,6 +23,8 @@ from dualcast._ops.magnitudes import CONSTANTS
 from dualcast._trace.levels import staging
 
 _LARGEST_PRODUCT = 8
+#: How deep the selects may nest through which float64 work is moved.
+_MOST_CHOICES = 3
 
 
 def _same(a: Value, b: Value) -> bool:
@@ -51,6 +53,8 @@ class Algebra(Rules):
         self.computed: set[Var] = set()
 
     def simpler(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
+        if (chosen := self._on_each_choice(row, args, params)) is not None:
+            return chosen
         if row.name in ("convert", "bitcast"):
             return self._convert(row, args[0], params)
         if row in CONSTANTS:
@@ -58,20 +62,40 @@ class Algebra(Rules):
         rule = getattr(self, f"_{row.name}", None)
         return rule(*args) if rule else None
 
+    def _on_each_choice(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
+        """Float64 work on a choice among single numbers is done on those numbers, and so only once.
+
+        A float32 kernel then needs no float64 for the Python floats of ``max(lo, min(x, hi)) * 2``.
+        """
+        if self._in_kernel or row is select or args[0].dtype != np.float64:
+            return None
+        is_array = any(x.shape for x in args)
+        if not all(self._picks_single(x, is_array, _MOST_CHOICES) for x in args):
+            return None
+        for i, x in enumerate(args):
+            if (x.shape or not is_array) and (branches := self._operands(x, select)):
+                sides = [row(*args[:i], side, *args[i + 1 :], **params) for side in branches[1:]]
+                return select(branches[0], *sides)
+        return None
+
+    def _picks_single(self, x: Value, is_array: bool, depth: int) -> bool:
+        """Whether it is a choice among literals or, in work on arrays, among any scalars."""
+        if isinstance(x, np.generic) or (is_array and not x.shape):
+            return True
+        branches = self._operands(x, select) if depth else None
+        return branches is not None and all(
+            self._picks_single(side, is_array, depth - 1) for side in branches[1:]
+        )
+
     def _convert(self, row: Scalar, x: Value, params: Params) -> Value | None:
         if x.dtype == params["dtype"]:
             return x
         branches = self._operands(x, select)
-        if branches and x.dtype.kind == params["dtype"].kind == "f" and self._picks_literal(x):
+        among_floats = x.dtype.kind == params["dtype"].kind == "f"
+        if branches and among_floats and self._picks_single(x, False, DEPTH // 2):
             return select(branches[0], *[row(side, **params) for side in branches[1:]])
         inner = self._operands(x, row) if row.name == "bitcast" else None
         return row(inner[0], **params) if inner else None
-
-    def _picks_literal(self, x: Value, depth: int = DEPTH // 2) -> bool:
-        branches = self._operands(x, select) if depth else None
-        if branches is None:
-            return isinstance(x, np.generic)
-        return all(self._picks_literal(side, depth - 1) for side in branches[1:])
 
     def _stop_gradient(self, x: Value) -> Value:
         return x

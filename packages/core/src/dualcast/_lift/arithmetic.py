@@ -6,6 +6,7 @@ numbers, division by zero raises, ints do not wrap around, and booleans count.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import operator
 from collections.abc import Callable, Sequence
@@ -17,15 +18,18 @@ from dualcast._base.types import BOOL, INDEX, DType, Value, complex_dtype, is_co
 from dualcast._lift.context import Context, MergedTooMuch
 from dualcast._lift.kinds import (
     INT_LIMIT,
-    float_storage,
+    double_of,
+    doubled,
+    is_narrow,
     is_python,
+    is_widened,
     kind_of,
     letter,
     number,
     python_flag,
     value_in,
 )
-from dualcast._lift.level import literal
+from dualcast._lift.level import literal, origin
 from dualcast._lift.models import CannotLift, Item, Number, Outside
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_ufunc
 from dualcast._ops import scalar as s
@@ -97,8 +101,50 @@ def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list
         if ufunc is np.power and rule is None:
             return [_integer_power(cx, *operands)]
     with cx.masking():
-        results = cx.folded(apply_ufunc, ufunc, *map(as_operand, operands))
+        results = cx.folded(apply_ufunc, ufunc, *map(as_operand, _promoted(operands)))
     return [literal(lower(result)) for result in (results if ufunc.nout > 1 else [results])]
+
+
+def _has_double(x: Item) -> bool:
+    return isinstance(x, Number) and x.double is not None
+
+
+def _promoted(operands: Sequence[Item]) -> Sequence[Item]:
+    """The operands, with all the digits of their Python numbers if NumPy would keep those."""
+    if not any(map(_has_double, operands)):
+        return operands
+    if is_narrow(np.result_type(*[x.dtype for x in operands if not is_python(x)])):
+        return operands
+    return [_stored_as(x, doubled(x.dtype)) if _has_double(x) else x for x in operands]
+
+
+def _as_pythons(operands: Sequence[Item]) -> list[Item]:
+    """The operands, for the elements where those that may be Python's numbers are."""
+    return [Number(x.double, True, x.exact) if _has_double(x) else x for x in operands]
+
+
+def _is_computed(value: Value) -> bool:
+    """Whether it is more than a choice among constants and captured numbers."""
+    primitive, args = origin(value)
+    return any(map(_is_computed, args[1:])) if primitive is select else primitive is not None
+
+
+def numpy_results(
+    function: Callable[[Sequence[Item]], Sequence[Value]], operands: Sequence[Item]
+) -> list[Item]:
+    """The results of a function of NumPy's, which works in float64 on Python's floats alone."""
+    values = function(_promoted(operands))
+    flags = [python_flag(x) for x in operands if letter(x) != "b"]
+    python = functools.reduce(s.bitwise_and, flags, np.True_)
+    if not isinstance(python, np.bool_) and any(map(_has_double, operands)):
+        doubles = function(_as_pythons(operands))
+        # A constant such as the 0.0 of max(x, 0.0) is no reason to go on in float64.
+        wide = any(_is_computed(x.double) for x in operands if _has_double(x))
+        values = [
+            select(python, *[cast(v, (double if wide else value).dtype) for v in (double, value)])
+            for double, value in zip(doubles, values)
+        ]
+    return [number(value, widened=is_widened(operands)) for value in values]
 
 
 def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
@@ -106,8 +152,8 @@ def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
         raise CannotLift(f"it calls {ufunc.__name__} in a way that is not elementwise")
     if all_constant(operands):
         return cx.folded(ufunc, *operands)
-    results = tuple(map(number, ufunc_values(cx, ufunc, operands)))
-    return results if ufunc.nout > 1 else results[0]
+    results = numpy_results(functools.partial(ufunc_values, cx, ufunc), operands)
+    return tuple(results) if ufunc.nout > 1 else results[0]
 
 
 def _tells_ints_apart(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> bool:
@@ -153,6 +199,8 @@ def require_fit(cx: Context, x: Item, dtype: DType) -> None:
 def truth_of(x: Item) -> Value:
     if not isinstance(x, Number):
         return np.bool_(x)
+    if x.double is not None:
+        return select(x.python, s.not_equal(x.double, 0), s.not_equal(x.value, 0))
     return x.value if x.dtype == BOOL else s.not_equal(x.value, 0)
 
 
@@ -169,8 +217,8 @@ def _is_pythons(a: Item, b: Item) -> Value:
 
 def _python_dtype(cx: Context, a: Item, b: Item) -> DType:
     if "c" in (letter(a), letter(b)):
-        return complex_dtype(float_storage(cx, a, b))
-    return float_storage(cx, a, b) if "f" in (letter(a), letter(b)) else INDEX
+        return complex_dtype(cx.double)
+    return cx.double if "f" in (letter(a), letter(b)) else INDEX
 
 
 def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
@@ -181,16 +229,17 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     if symbol not in ("==", "!=") and "c" in (letter(a), letter(b)):
         cx.fail(python, TypeError, f"'{symbol}' is not supported for Python's complex numbers")
     if python is np.True_:
-        # Python compares an int with a float exactly, which float32 would not.
-        has_int = any(letter(x) == "i" and (type(x) is Number or abs(x) > 2**24) for x in (a, b))
+        # Python compares an int with a float exactly.
+        has_int = any(letter(x) == "i" and (type(x) is Number or abs(x) >= 2**53) for x in (a, b))
         dtype = _python_dtype(cx, a, b)
-        dtype = FLOAT64 if has_int and dtype.kind == "f" else dtype
         a, b = _stored_as(a, dtype), _stored_as(b, dtype)
         if has_int and dtype == FLOAT64:
             large = [s.less_equal(2.0**53, s.absolute(x.value)) for x in (a, b)]
             tie = large[0] & large[1] & s.equal(a.value, b.value)
             cx.limit(tie, "a Python integer of more than 53 bits as a float, to compare it")
     (value,) = ufunc_values(cx, ufunc, [a, b])
+    if python is not np.False_ and (_has_double(a) or _has_double(b)):
+        value = select(python, ufunc_values(cx, ufunc, _as_pythons([a, b]))[0], value)
     return number(value, python, isinstance(python, np.bool_))
 
 
@@ -199,16 +248,22 @@ def unary(cx: Context, symbol: str, x: Item) -> Item:
     if not isinstance(x, Number):
         return cx.folded(function, x)
     _refuse_ambiguous_booleans(cx, x)
-    operand = _stored_as(x, INDEX if is_python(x) and x.dtype == BOOL else x.dtype)
-    if symbol == "abs" and letter(x) == "c":
-        require_finite_length(cx, x.value, python_flag(x))
-    return number(ufunc_values(cx, ufunc, [operand])[0], x.python, x.exact)
+    if symbol == "abs" and letter(x) == "c" and python_flag(x) is not np.False_:
+        require_finite_length(cx, double_of(x, x.dtype), python_flag(x))
+    operand = value_in(x, INDEX if is_python(x) and x.dtype == BOOL else x.dtype)
+    (value,) = ufunc_values(cx, ufunc, [Number(operand)])
+    double = None if x.double is None else ufunc_values(cx, ufunc, [Number(x.double)])[0]
+    return number(_rounded(x.python, double, value), x.python, x.exact, False, x.widened, double)
+
+
+def _rounded(python: Value, double: Value | None, value: Value) -> Value:
+    """A narrow value that is the rounding of Python's own result, where Python computes it."""
+    return value if double is None else select(python, cast(double, value.dtype), value)
 
 
 def require_finite_length(cx: Context, z: Value, python: Value = np.True_) -> None:
-    if z.dtype == np.complex128 and python is not np.False_:
-        overflow = s.isinf(s.absolute(z)) & s.isfinite(z)
-        cx.fail(python & overflow, OverflowError, "absolute value too large")
+    overflow = s.isinf(s.absolute(z)) & s.isfinite(z)
+    cx.fail(python & overflow, OverflowError, "absolute value too large")
 
 
 def _refuse_ambiguous_booleans(cx: Context, *operands: Item) -> None:
@@ -225,7 +280,7 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         if type(a) is type(b) is int and _bits(symbol, a, b) > _MOST_BITS:
             raise CannotLift("it computes with an integer that is too large for a kernel")
         return cx.folded(function, a, b)
-    python = _is_pythons(a, b)
+    python, widened = _is_pythons(a, b), is_widened([a, b])
     exact = kind_of(cx, a).exact and kind_of(cx, b).exact
     if symbol not in _LOGICAL:
         _refuse_ambiguous_booleans(cx, a, b)
@@ -238,10 +293,14 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     elif symbol == "**" and python is not np.False_ and not {letter(a), letter(b)} & {"f", "c"}:
         _refuse_negative_exponent(cx, b)
     (value,) = ufunc_values(cx, ufunc, [a, b])
+    double = None
     if python is not np.False_ and value.dtype != BOOL:
-        x, y = value_in(a, value.dtype), value_in(b, value.dtype)
-        _raise_as_python(cx, symbol, python, x, y, value)
-    return number(value, python, exact)
+        operands, result = _as_pythons([a, b]), value
+        if is_narrow(value.dtype):
+            result = double = ufunc_values(cx, ufunc, operands)[0]
+        x, y = [value_in(operand, result.dtype) for operand in operands]
+        _raise_as_python(cx, symbol, python, x, y, result)
+    return number(_rounded(python, double, value), python, exact, False, widened, double)
 
 
 def _bits(symbol: str, a: int, b: int) -> int:
@@ -256,7 +315,7 @@ def _real_beside_complex(
     x, y = [value_in(z, dtype if letter(z) == "c" else real_dtype(dtype)) for z in (a, b)]
     value = mixed(OPERATORS[symbol][1], x, y, dtype)
     _raise_as_python(cx, symbol, np.True_, x, y, value)
-    return number(value, True, exact)
+    return number(value, True, exact, widened=is_widened([a, b]))
 
 
 def _may_be_negative(cx: Context, x: Item) -> bool:
@@ -290,8 +349,7 @@ def _raise_as_python(
     elif symbol == "**" and is_complex(result):
         pole = s.equal(x, 0) & (s.less(parts(y)[0], 0) | s.not_equal(parts(y)[1], 0))
         cx.fail(python & pole, ZeroDivisionError, "zero to a negative or complex power")
-        if result.dtype == np.complex128:
-            cx.fail(python & s.isinf(result), OverflowError, "complex exponentiation")
+        cx.fail(python & s.isinf(result), OverflowError, "complex exponentiation")
     elif symbol in ("<<", ">>"):
         cx.fail(python & s.less(y, 0), ValueError, "negative shift count")
     if result.dtype == INDEX and symbol in ("+", "-", "*", "**", "<<"):
@@ -320,26 +378,32 @@ def power_faults(x: Value, y: Value, result: Value) -> tuple[Value, Value, Value
     """Where a power of floats has a pole, is complex, and overflows."""
     pole = s.equal(x, 0) & (s.less(y, 0) & s.isfinite(y))
     fractional = s.less(x, 0) & s.isfinite(x) & s.less(s.floor(y), y)
-    if result.dtype != FLOAT64 or (isinstance(y, np.generic) and 0 <= y <= 1):  # type: ignore[operator]
-        return pole, fractional, np.False_  # Python's float would still hold the result
+    if isinstance(y, np.generic) and 0 <= y <= 1:  # type: ignore[operator]
+        return pole, fractional, np.False_
     return pole, fractional, s.isinf(result) & s.isfinite(x) & s.isfinite(y)
 
 
 def to_float(cx: Context, x: Item) -> Item:
     if not isinstance(x, Number):
         return cx.folded(float, x)
-    # Asked for by name, a float has all of Python's digits, which a tolerance may depend on.
     return number(value_in(x, cx.double), python=True)
 
 
 def to_int(cx: Context, x: Item, rounding: Callable[[Value], Value] = s.trunc) -> Item:
     """A number that is known only in the kernel, as a Python int."""
+
+    def whole(value: Value, where: Value) -> Value:
+        cx.fail(where & s.isnan(value), ValueError, "cannot convert float NaN to integer")
+        cx.fail(where & s.isinf(value), OverflowError, "cannot convert float infinity to integer")
+        value = rounding(cast(value, np.promote_types(value.dtype, np.float32)))
+        limit_integer(cx, value, where)
+        return cast(value, INDEX)
+
     value = value_in(x, cx.double) if letter(x) == "c" else x.value  # which refuses
-    if value.dtype.kind == "f":
-        cx.fail(s.isnan(value), ValueError, "cannot convert float NaN to integer")
-        cx.fail(s.isinf(value), OverflowError, "cannot convert float infinity to integer")
-        value = rounding(cast(value, float_storage(cx, x)))
-        limit_integer(cx, value)
+    if x.double is not None:
+        value = select(x.python, whole(x.double, x.python), whole(value, s.invert(x.python)))
+    elif value.dtype.kind == "f":
+        value = whole(value, np.True_)
     elif not is_python(x):
         limit_integer(cx, cast(value, FLOAT64))
     return number(cast(value, INDEX), python=True)

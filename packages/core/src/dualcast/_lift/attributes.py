@@ -14,7 +14,7 @@ import numpy as np
 from dualcast._base.newer_python import ANY_DICT, global_in
 from dualcast._lift import prelude
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import kind_of, letter, number
+from dualcast._lift.kinds import kind_of, letter, mapped
 from dualcast._lift.models import (
     MISSING,
     Call,
@@ -200,7 +200,7 @@ def _number_attribute(cx: Context, x: Item, name: str) -> Item:
     if name in ("real", "imag") and letter(x) != "b":
         if not isinstance(x, Number):
             return getattr(x, name)
-        return number(getattr(complexes, name)(x.value), x.python, x.exact, x.mutable)
+        return mapped(x, getattr(complexes, name))
     if (name == "conjugate" or (name == "conj" and kind.python is False)) and letter(x) != "b":
         return Method(Builtin.CONJUGATE, x)
     if name in ("is_integer", "__index__") and letter(x) != "c":

@@ -32,7 +32,7 @@ _VARIES = "it asks for the type of a value whose type depends on the element"
 
 
 def _number_types(cx: Context, x: Number) -> set[type]:
-    dtype, python, exact, mutable = kind_of(cx, x)
+    dtype, python, exact, mutable, _ = kind_of(cx, x)
     pythons, numpys = {_PYTHON[letter(x)]}, {dtype.type}
     if not exact and letter(x) != "b":  # it may have come from anything that promotes to it
         numpys |= {np.dtype(code).type for code in "bBhHiIlLefdFD" if np.can_cast(code, dtype)}

@@ -11,15 +11,15 @@ from typing import Any
 from dualcast._base.types import DType, Value, complex_dtype, is_complex
 from dualcast._lift.arithmetic import all_constant, require_finite_length
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import float_storage, letter, number, value_in
-from dualcast._lift.mathlib import MathFunction, log_to_base
-from dualcast._lift.models import CannotLift, Item, Number
+from dualcast._lift.kinds import letter, number, value_in
+from dualcast._lift.mathlib import MathFunction, log_to_base, python_result
+from dualcast._lift.models import CannotLift, Item
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import Scalar, add, select
 from dualcast._ops.complexes import imag, real
 from dualcast._trace.pairs import paired
 
-#: Below this, Python's exponentials are finite, even where those of a float32 kernel are not.
+#: Below this, exponentials are finite.
 _EXP_LIMIT = 709
 
 
@@ -96,21 +96,20 @@ def call_cmath(cx: Context, function: Any, args: Sequence[Item]) -> Item:
     if len(args) not in _ARITIES.get(function, (1,)):
         raise CannotLift(f"it calls cmath.{function.__name__} with {len(args)} arguments")
     formula, undefined, overflows = FUNCTIONS[function]
-    precision = float_storage(cx, *[x for x in args if isinstance(x, Number)])
-    values = [value_in(x, argument_dtype(function, precision)) for x in args]
+    values = [value_in(x, argument_dtype(function, cx.double)) for x in args]
     if undefined is not None:
         cx.fail(undefined(*values), ValueError, "math domain error")
     if overflows is not None:
         cx.fail(overflows(*values), OverflowError, "math range error")
     result = formula(*values)
     if function is not cmath.polar:
-        return number(result, python=True)
+        return python_result(result, args)
     require_finite_length(cx, values[0])
-    return tuple([number(part, python=True) for part in result])
+    return tuple([python_result(part, args) for part in result])
 
 
 def to_complex(cx: Context, first: Item, second: Item | None) -> Item:
-    """``complex(first, second)``. Like ``float``, it has all of Python's digits."""
+    """``complex(first, second)``."""
     args = [first] if second is None else [first, second]
     if all_constant(args):
         return cx.folded(complex, *args)

@@ -16,7 +16,7 @@ from dualcast._lift import (
 )
 from dualcast._lift.arithmetic import all_constant
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import is_python, letter, number, python_flag, value_in
+from dualcast._lift.kinds import double_of, is_python, letter, mapped, number, python_flag, value_in
 from dualcast._lift.models import (
     MISSING,
     CannotLift,
@@ -25,8 +25,9 @@ from dualcast._lift.models import (
     describe,
     is_number,
 )
+from dualcast._numpy.python_numbers import MOST_EXACT_DIGITS, round_float
 from dualcast._ops import scalar as s
-from dualcast._ops.chain import select
+from dualcast._ops.chain import cast, select
 from dualcast._ops.complexes import conj
 
 
@@ -60,7 +61,7 @@ def as_complex(cx: Context, real: Item = 0, imag: Item = MISSING) -> Item:
 def conjugate(cx: Context, x: Item, /) -> Item:
     if not isinstance(x, Number):
         return x.conjugate()
-    return number(conj(x.value), x.python, x.exact, x.mutable)
+    return mapped(x, conj)
 
 
 def to_whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]:
@@ -79,38 +80,16 @@ def round_number(cx: Context, x: Item, /, ndigits: Item = None) -> Item:
         return to_whole(round, s.rint)(cx, x)
     if all_constant([x, ndigits]):
         return cx.folded(round, x, ndigits)
-    if type(ndigits) is not int or letter(x) != "f" or abs(ndigits) > 22:
+    if type(ndigits) is not int or letter(x) != "f" or abs(ndigits) > MOST_EXACT_DIGITS:
         raise CannotLift("it rounds to a number of digits that is not a small constant")
     scale = 10.0 ** abs(ndigits)
     up, down = (s.multiply, s.divide) if ndigits >= 0 else (s.divide, s.multiply)
-    scaled = up(x.value, scale)
-    whole = s.rint(scaled)
-    if python_flag(x) is not np.False_:
-        # NumPy rounds the product. Python rounds the exact value, which settles a false tie.
-        excess = (
-            _excess(x.value, scale, scaled) if ndigits >= 0 else -_excess(scaled, scale, x.value)
-        )
-        tie = python_flag(x) & s.equal(s.absolute(s.subtract(scaled, whole)), 0.5)
-        whole = select(tie, s.rint(scaled + s.sign(excess) * 0.25), whole)
-        exact = python_flag(x) & s.less_equal(
-            2.0 ** (np.finfo(x.dtype).nmant + 1), s.absolute(scaled)
-        )
-        return number(
-            select(exact, s.stop_gradient(x.value), down(whole, scale)), x.python, x.exact
-        )
-    return number(down(whole, scale))
-
-
-def _excess(a: Any, b: float, rounded: Any) -> Any:
-    """``a * b - rounded`` without rounding, by Dekker's product."""
-
-    def halves(v: Any) -> tuple[Any, Any]:
-        spread = s.multiply(v, 2.0 ** (np.finfo(a.dtype).nmant // 2 + 1) + 1)
-        high = spread - (spread - v)
-        return high, v - high
-
-    (a1, a2), (b1, b2) = halves(a), halves(a.dtype.type(b))
-    return a1 * b1 - rounded + a1 * b2 + a2 * b1 + a2 * b2
+    numpys = down(s.rint(up(x.value, scale)), scale)
+    if python_flag(x) is np.False_:
+        return number(numpys, widened=x.widened)
+    pythons = round_float(double_of(x, x.dtype), ndigits)
+    value = select(python_flag(x), cast(pythons, x.dtype), numpys)
+    return number(value, x.python, x.exact, False, x.widened, None if x.double is None else pythons)
 
 
 def as_dtype(cx: Context, x: Item, kind: Any, /) -> Item:
@@ -131,7 +110,8 @@ def as_dtype(cx: Context, x: Item, kind: Any, /) -> Item:
 def is_integer(cx: Context, x: Item, /) -> Item:
     if not isinstance(x, Number) or letter(x) != "f":
         return letter(x) != "f" or float(x).is_integer()
-    return number(s.isfinite(x.value) & s.equal(s.floor(x.value), x.value), python=True)
+    value = x.value if x.double is None else value_in(x, cx.double)
+    return number(s.isfinite(value) & s.equal(s.floor(value), value), python=True)
 
 
 def python_number(cx: Context, x: Item, /) -> Item:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,7 @@ class Kind(NamedTuple):
     python: bool | None
     exact: bool = True
     mutable: bool = False
+    widened: bool = False
 
 
 def python_flag(x: Item) -> Value:
@@ -45,7 +47,8 @@ def is_python(x: Item) -> bool:
 def kind_of(cx: Context, x: Item) -> Kind:
     if isinstance(x, Number):
         flag = python_flag(x)
-        return Kind(x.dtype, bool(flag) if isinstance(flag, np.bool_) else None, x.exact, x.mutable)
+        python = bool(flag) if isinstance(flag, np.bool_) else None
+        return Kind(x.dtype, python, x.exact, x.mutable, x.widened)
     if isinstance(x, np.generic):
         return Kind(x.dtype, False)
     dtypes = {bool: BOOL, int: INDEX, float: cx.double, complex: complex_dtype(cx.double)}
@@ -57,19 +60,65 @@ def letter(x: Item) -> str:
     return {bool: "b", int: "i", float: "f", complex: "c"}.get(type(x)) or x.dtype.kind
 
 
-def number(value: Value, python: Value = False, exact: bool = True, mutable: bool = False) -> Item:
+def is_narrow(dtype: DType) -> bool:
+    """Whether it is a float or complex dtype with fewer digits than Python's numbers have."""
+    return dtype.char in "efF"
+
+
+def doubled(dtype: DType) -> DType:
+    return np.promote_types(dtype, np.float64)
+
+
+def number(
+    value: Value,
+    python: Value = False,
+    exact: bool = True,
+    mutable: bool = False,
+    widened: bool = False,
+    double: Value | None = None,
+) -> Item:
     """The model of a value: a constant if it is known."""
     python = bool(python) if isinstance(python, np.bool_) else python
+    if double is not None and isinstance(python, bool):
+        value, double = double if python else value, None
     if isinstance(value, np.generic) and isinstance(python, bool) and exact and not mutable:
         return value.item() if python else value
-    return Number(value, python, exact, mutable)
+    widened &= value.dtype.char in "dD"
+    return Number(value, python, exact, mutable, widened, double)
+
+
+def mapped(x: Number, function: Callable[[Value], Value]) -> Item:
+    """A function of a number that keeps its precision, and whether it is Python's."""
+    double = None if x.double is None else function(x.double)
+    return number(function(x.value), x.python, x.exact, x.mutable, x.widened, double)
+
+
+def double_of(x: Item, dtype: DType) -> Value | None:
+    """The Python number that ``x`` is for some elements, when it shares a variable of ``dtype``."""
+    if python_flag(x) is np.False_:
+        return None
+    held = getattr(x, "double", None)
+    return value_in(x, doubled(dtype)) if held is None else cast(held, doubled(dtype))
+
+
+def is_widened(operands: Iterable[Item]) -> bool:
+    """Whether a float64 made of these would be narrower, were it not for Python's floats."""
+    found = False
+    for x in operands:
+        if isinstance(x, Number) and (x.widened or is_narrow(x.dtype)):
+            found = True
+        elif not is_python(x) and not is_narrow(np.promote_types(x.dtype, np.float32)):
+            return False
+    return found
 
 
 def value_in(x: Item, dtype: DType) -> Value:
     if letter(x) == "c" and dtype.kind not in "bc":
         raise CannotLift("it uses a complex number as a real one")
     if isinstance(x, Number):
-        return cast(x.value, dtype)
+        if x.double is None or (is_narrow(dtype) and dtype.itemsize <= x.dtype.itemsize):
+            return cast(x.value, dtype)
+        return select(x.python, cast(x.double, dtype), cast(x.value, dtype))
     if type(x) is int and abs(x) > (2**1000 if dtype.kind in "fc" else INT_LIMIT):
         raise CannotLift("it computes with an integer that is too large for a kernel")
     return dtype.type(x)
@@ -79,16 +128,6 @@ def value_of(cx: Context, x: Item) -> Value:
     return value_in(x, kind_of(cx, x).dtype)
 
 
-def float_storage(cx: Context, *operands: Item) -> DType:
-    """Where a Python float is kept that comes from these Python numbers.
-
-    That is the elements' precision, if any of them has it. Captured floats and constants do not.
-    """
-    dtypes = [real_dtype(x.dtype) for x in operands if isinstance(x, Number) and letter(x) in "fc"]
-    narrowest: Any = min(dtypes, key=lambda dtype: dtype.itemsize, default=cx.double)
-    return np.promote_types(narrowest, cx.precision)
-
-
 def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
     """A kind that can stand for both, if later operations would not tell the difference."""
     dtype = _joined_dtype(cx, a, b)
@@ -96,7 +135,15 @@ def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
         return None
     python = a.python if a.python == b.python else None
     exact = a.exact and b.exact and python is not None and a.dtype.kind == b.dtype.kind
-    return Kind(dtype, python, exact, a.mutable or b.mutable)
+    numpys = [kind for kind in (a, b) if not kind.python]
+    exact &= all(kind.dtype == dtype for kind in numpys)
+    widened = all(kind.widened or is_narrow(kind.dtype) for kind in numpys)
+    widened &= not is_narrow(dtype) and (a.widened or b.widened)
+    return Kind(dtype, python, exact, a.mutable or b.mutable, widened)
+
+
+def has_double(kind: Kind) -> bool:
+    return kind.python is None and is_narrow(kind.dtype)
 
 
 def _joined_dtype(cx: Context, a: Kind, b: Kind) -> DType | None:
@@ -107,9 +154,10 @@ def _joined_dtype(cx: Context, a: Kind, b: Kind) -> DType | None:
     if cx.careful and (a[:2] == (INDEX, True)) != (b[:2] == (INDEX, True)):
         return None
     if a.python and b.python:
-        floats = [kind.dtype for kind in (a, b) if kind.dtype.kind in "fc"]
-        return min(floats, key=lambda dtype: dtype.itemsize, default=a.dtype)
+        return np.promote_types(a.dtype, b.dtype)
     if not a.python and not b.python:
+        if any(x.widened and is_narrow(y.dtype) for x, y in ((a, b), (b, a))):
+            return doubled(a.dtype)
         return a.dtype if a.dtype == b.dtype else None
     weak, strong = (a.dtype, b.dtype) if a.python else (b.dtype, a.dtype)
     if strong.kind in "fc":
@@ -120,7 +168,10 @@ def _joined_dtype(cx: Context, a: Kind, b: Kind) -> DType | None:
 def identical(a: Item, b: Item) -> bool:
     """Whether two numbers are certain to be the same, in type and in every bit."""
     if isinstance(a, Number) and isinstance(b, Number):
-        alike = (a.exact, a.mutable) == (b.exact, b.mutable)
+        alike = (a.exact, a.mutable, a.widened) == (b.exact, b.mutable, b.widened)
+        alike &= a.double is b.double or (
+            a.double is not None and b.double is not None and same(a.double, b.double)
+        )
         return alike and same(a.value, b.value) and python_flag(a) is python_flag(b)
     return type(a) is type(b) and (
         repr(a) == repr(b) if type(a) in (float, complex) else _equal(a, b)
@@ -156,4 +207,8 @@ def chosen(cx: Context, condition: Value, a: Item, b: Item) -> Item:
     assert kind is not None
     value = select(condition, value_in(a, kind.dtype), value_in(b, kind.dtype))
     python = select(condition, python_flag(a), python_flag(b))
-    return number(value, python, kind.exact, kind.mutable)
+    double = None
+    if has_double(kind):
+        sides = [side for x in (a, b) if (side := double_of(x, kind.dtype)) is not None]
+        double = select(condition, *sides) if len(sides) == 2 else sides[0]
+    return number(value, python, kind.exact, kind.mutable, kind.widened, double)

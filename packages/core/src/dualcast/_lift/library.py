@@ -9,11 +9,13 @@ import itertools
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from dualcast._base.lists import compact, present, split, spread
+from dualcast._base.types import Value
 from dualcast._lift import (
     arithmetic,
     attributes,
@@ -39,7 +41,7 @@ from dualcast._lift.conversions import (
     round_number,
     to_whole,
 )
-from dualcast._lift.kinds import kind_of, number
+from dualcast._lift.kinds import kind_of, number, value_of
 from dualcast._lift.level import literal
 from dualcast._lift.models import (
     MISSING,
@@ -347,16 +349,21 @@ def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item
 
 
 def _call_elementwise(cx: Context, call: Call) -> Item:
-    def operand(item: Item) -> Any:
-        return None if item is None else arithmetic.as_operand(as_number(cx, item))
+    given = [*call.args, *call.kwargs.values()]
 
-    kwargs = {name: operand(item) for name, item in call.kwargs.items()}
-    with cx.masking():
-        result = call_numpy(call.function, list(map(operand, call.args)), kwargs)
-    value = lower(result)
-    if value.shape:
-        raise CannotLift(f"it calls {_name_of(call.function)} in a way that gives an array")
-    return number(literal(value), mutable=call.function is np.where)  # which gives an array
+    def values(numbers: Sequence[Item]) -> list[Value]:
+        operands = spread([*map(arithmetic.as_operand, numbers)], present(given))
+        args, named = split(operands, len(call.args))
+        with cx.masking():
+            value = lower(call_numpy(call.function, args, dict(zip(call.kwargs, named))))
+        if value.shape:
+            raise CannotLift(f"it calls {_name_of(call.function)} in a way that gives an array")
+        return [literal(value)]
+
+    (result,) = arithmetic.numpy_results(values, [as_number(cx, x) for x in compact(given)])
+    if call.function is not np.where:  # which gives an array
+        return result
+    return number(value_of(cx, result), mutable=True, widened=kind_of(cx, result).widened)
 
 
 def _name_of(function: Any) -> str:

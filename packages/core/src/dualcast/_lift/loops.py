@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,9 @@ from dualcast._lift.decode import Loop
 from dualcast._lift.kinds import (
     INT_LIMIT,
     Kind,
+    double_of,
+    doubled,
+    has_double,
     holds_exactly,
     identical,
     is_python,
@@ -32,8 +35,8 @@ from dualcast._lift.kinds import (
     python_flag,
     value_in,
 )
-from dualcast._lift.level import KernelLevel, Origin, origin
-from dualcast._lift.models import CannotLift, Item, Number
+from dualcast._lift.level import KernelLevel, Origin, origin, same
+from dualcast._lift.models import CannotLift, Item, Marker, Number
 from dualcast._lift.paths import ALWAYS, NEVER, Path
 from dualcast._lift.states import Frame, State
 from dualcast._ops.chain import select
@@ -55,6 +58,7 @@ _MOST_NODES = 2048
 _MOST_PEELED = 3
 #: The longest loop to unroll when it cannot be a ``while`` node.
 _MOST_TRIPS = 256
+_VARIES = Marker("VARIES")
 
 
 def run_loop(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[State]:
@@ -115,6 +119,8 @@ class _Carried(NamedTuple):
     kind: Kind
     #: Whether it is never negative, which spares counters their checks.
     natural: bool
+    #: The ``double`` that it has on every trip, which then needs no carry; or ``_VARIES``.
+    double: Value | Marker | None = None
 
 
 class _Slot(NamedTuple):
@@ -138,17 +144,29 @@ class _Body:
             self.slots[key, initial.dtype] = _Slot(initial, current, [])
         return self.slots[key, initial.dtype]
 
-    def carried_in(self, place: Hashable, carried: _Carried, value: Value, flag: Value) -> Number:
-        kind, natural = carried
+    def carried_in(
+        self, place: Hashable, carried: _Carried, value: Value, flag: Value, first: Value | None
+    ) -> Number:
+        kind, natural, double = carried
+        if double is _VARIES:
+            first = doubled(kind.dtype).type(0) if first is None else first
+            double = self.slot((place, "double"), first).current
         current = self.slot((place, "value"), value).current
         if kind.dtype.kind not in "bc":
             top = math.inf if kind.dtype.kind == "f" else np.iinfo(kind.dtype).max
             top = INT_LIMIT if kind.python and kind.dtype == INDEX else top
             self.level.ranges[current.var] = (0 if natural else -top - 1, top)
         python = self.slot((place, "python"), flag).current if kind.python is None else kind.python
-        return Number(current, python, kind.exact, kind.mutable)
+        return Number(current, python, kind.exact, kind.mutable, kind.widened, double)
 
-    def carry_back(self, place: Hashable, kind: Kind, path: Path, x: Item) -> None:
+    def carry_back(self, place: Hashable, carried: _Carried, path: Path, x: Item) -> None:
+        kind = carried.kind
+        if carried.double is _VARIES:
+            slot, double = (
+                self.slots[(place, "double"), doubled(kind.dtype)],
+                double_of(x, kind.dtype),
+            )
+            slot.choices.append((path, slot.current if double is None else double))
         value = value_in(x, kind.dtype)
         self.slots[(place, "value"), kind.dtype].choices.append((path, value))
         if kind.python is None:
@@ -192,7 +210,8 @@ def _attempt(
     cx, first = machine.cx, entry.numbers()
     cx.path = entry.path
     initial = {
-        p: (value_in(first[p], c.kind.dtype), python_flag(first[p])) for p, c in carried.items()
+        p: (value_in(first[p], c.kind.dtype), python_flag(first[p]), _double(first[p], c.kind))
+        for p, c in carried.items()
     }
     naturals = {p for p, x in first.items() if _is_natural(cx, x)}
     trips = _known_trips(cx, frame, entry)
@@ -260,8 +279,27 @@ def _widen(
             kind = joined(cx, old.kind, kind_of(cx, x))
             if kind is None or not all(holds_exactly(kind.dtype, v) for v in (first[place], x)):
                 raise CannotLift("a variable changes its type on each trip of a loop")
-            carried[place] = _Carried(kind, old.natural and _is_natural(cx, x))
+            double = _steady_double(cx, kind, old.double, first[place], x)
+            carried[place] = _Carried(kind, old.natural and _is_natural(cx, x), double)
     return carried != before
+
+
+def _double(x: Item, kind: Kind) -> Value | None:
+    return double_of(x, kind.dtype) if has_double(kind) else None
+
+
+def _steady_double(cx: Context, kind: Kind, known: Any, first: Item, back: Item) -> Any:
+    """The one Python number that a variable holds where it is not NumPy's, or else ``_VARIES``.
+
+    It is often a constant, as after ``total = 0.0``, and then the loop needs no float64.
+    """
+    if not has_double(kind):
+        return None
+    if known is _VARIES:
+        return _VARIES
+    doubles = [x for x in (known, _double(first, kind), _double(back, kind)) if x is not None]
+    is_steady = all(same(x, doubles[0]) for x in doubles) and not cx.scope.level.owns(doubles[0])
+    return doubles[0] if is_steady else _VARIES
 
 
 def _exits(machine: Machine, frame: Frame, states: Sequence[State]) -> list[State]:
@@ -274,13 +312,14 @@ def _fill_slots(
     cx: Context, body: _Body, carried: dict[Hashable, _Carried], back: State, exits: list[State]
 ) -> None:
     paths, numbers = cx.scope.paths, back.numbers()
-    for place, (kind, _) in carried.items():
-        body.carry_back(place, kind, back.path, numbers[place])
+    for place in carried:
+        body.carry_back(place, carried[place], back.path, numbers[place])
     for position, state in enumerate(exits):
         for place, x in state.numbers().items():
             if isinstance(x, Number):
                 body.carry_out((place, "value"), state.path, x.value)
                 body.carry_out((place, "python"), state.path, python_flag(x))
+                body.carry_out((place, "double"), state.path, x.double)
         later = functools.reduce(paths.either, [s.path for s in exits[position + 1 :]], NEVER)
         if later is not NEVER:
             body.set(("exit", position), np.False_, paths.separator(state.path, later))
@@ -312,7 +351,8 @@ def _states_after(
         if not isinstance(x, Number):
             return x
         python = final((place, "python"), python_flag(x))
-        return number(final((place, "value"), x.value), python, x.exact, x.mutable)
+        value, double = final((place, "value"), x.value), final((place, "double"), x.double)
+        return number(value, python, x.exact, x.mutable, x.widened, double)
 
     paths, states, remaining = cx.scope.paths, [], entry.path
     code = finals.get(("code", np.dtype(CODE)))

@@ -7,15 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from dualcast._base.types import Value
-from dualcast._lift.arithmetic import FLOAT64, power_faults
+from dualcast._lift.arithmetic import power_faults
 from dualcast._lift.context import Context
-from dualcast._lift.kinds import float_storage, number, value_in
-from dualcast._lift.models import CannotLift, Item, Number
+from dualcast._lift.kinds import is_widened, number, value_in
+from dualcast._lift.models import CannotLift, Item
 from dualcast._ops import scalar as s
-from dualcast._ops.chain import cast
 from dualcast._ops.special.gamma import is_pole
 from dualcast._strict.watching import watch_formula
 
@@ -30,13 +27,7 @@ class MathFunction(NamedTuple):
 
 
 def _beyond(limit: float, size: Formula = lambda x: x) -> Formula:
-    """Python's floats overflow where float64 does, whatever the kernel's precision."""
-
-    def overflows(x: Value) -> Value:
-        fits = limit < float(np.finfo(x.dtype).max)
-        return s.less(limit, size(x)) & s.less(size(x), math.inf) if fits else np.False_
-
-    return overflows
+    return lambda x: s.less(limit, size(x)) & s.less(size(x), math.inf)
 
 
 def _not_positive(x: Value) -> Value:
@@ -48,7 +39,7 @@ def _above_one(x: Value) -> Value:
 
 
 def _gamma_overflows(x: Value) -> Value:
-    tiny = s.less(s.absolute(cast(x, FLOAT64)), 5.562684646268003e-309)
+    tiny = s.less(s.absolute(x), 5.562684646268003e-309)
     return _beyond(171.6243769563027)(x) | tiny
 
 
@@ -133,8 +124,7 @@ def call_math(cx: Context, function: Any, args: Sequence[Item]) -> Item:
     if not takes(function, len(args)):
         raise CannotLift(f"it calls math.{function.__name__} with {len(args)} arguments")
     formula, undefined, overflows = FUNCTIONS[function]
-    dtype = float_storage(cx, *[x for x in args if isinstance(x, Number)])
-    values = [value_in(x, dtype) for x in args]
+    values = [value_in(x, cx.double) for x in args]
     if undefined is not None:
         cx.fail(undefined(*values), ValueError, "math domain error")
     if overflows is not None:
@@ -142,4 +132,9 @@ def call_math(cx: Context, function: Any, args: Sequence[Item]) -> Item:
     if function is math.log and len(values) == 2:
         cx.fail(s.equal(values[1], 1), ZeroDivisionError, "division by zero")
     with cx.masking():
-        return number(watch_formula(function.__name__, formula, *values), python=True)
+        return python_result(watch_formula(function.__name__, formula, *values), args)
+
+
+def python_result(value: Value, args: Sequence[Item]) -> Item:
+    """What a function of ``math`` or ``cmath`` gives, which is Python's whatever it was given."""
+    return number(value, python=True, widened=any(is_widened([x]) for x in args))

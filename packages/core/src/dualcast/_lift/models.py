@@ -67,6 +67,12 @@ class Number(Opaque):
     exact: bool = True
     #: Whether it may be an array without axes, which ``+=`` would change for everyone.
     mutable: bool = False
+    #: Whether it is a float64 only because ``math`` made one of a narrower element. In the dtype
+    #: of the result it then counts as that element's.
+    widened: bool = False
+    #: If it is a Python number for some elements and a narrower float for the others: the Python
+    #: number in float64. There ``value`` is only its rounding, as NumPy would take it.
+    double: Value | None = None
 
     @property
     def dtype(self) -> DType:

@@ -115,9 +115,17 @@ def promoted(cx: Context, outcomes: Sequence[State], floats: DType | None) -> li
 def _common(cx: Context, column: Sequence[Item], floats: DType | None) -> tuple[DType, bool]:
     strong = [x.dtype for x in column if not is_python(x)]
     weak = [letter(x) for x in column if is_python(x)]
-    return result_dtype(strong, weak, cx.precision if floats is None else floats), (
-        floats is None and not strong
-    )
+    if floats is None:
+        return result_dtype(strong, weak, cx.double), not strong
+    counted = [_counted_dtype(cx, x) for x in column if not is_python(x)]
+    return result_dtype(counted, weak, floats), False
+
+
+def _counted_dtype(cx: Context, x: Item) -> DType:
+    """Calling ``math`` does not widen the result, not even by way of ``np.exp(math.sin(x))``."""
+    if not getattr(x, "widened", False):
+        return x.dtype
+    return complex_dtype(cx.precision) if letter(x) == "c" else cx.precision
 
 
 def _converted(cx: Context, x: Item, dtype: DType, python: bool) -> Item:

@@ -22,7 +22,6 @@ from dualcast._base.errors import OWN_PACKAGES
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._lift import cmathlib, library, mathlib
-from dualcast._lift.foreign import precision_of
 from dualcast._lift.reads import StandIn
 from dualcast._lift.unfused import known_number, lifted
 from dualcast._numpy.promotion import as_dtype, operand
@@ -77,7 +76,7 @@ def is_followed(leaf: Any) -> bool:
 
 
 def _apply(function: Any, args: tuple[Any, ...]) -> Any:
-    dtype = np.promote_types(precision_of(args, {}), np.float32)
+    dtype = np.dtype(np.float64)
     if function in cmathlib.FUNCTIONS:
         dtype = cmathlib.argument_dtype(function, dtype)
     with np.errstate(all="ignore"):

@@ -189,8 +189,8 @@ def _after_product(row: Scalar, out: Value, args: Sequence[Value], params: Param
 def _after_power(row: Scalar, out: Value, args: Sequence[Value], params: Params) -> Value:
     """Any power above the second is flat to second order, and an even one is a product."""
     x, p = args
-    known = p.item() if isinstance(p, np.generic) else None
-    if not _magnitude(x) or (known is not None and known < 2):
+    known = p.item() if isinstance(p, np.generic) else math.nan
+    if not _magnitude(x) or known < 2:
         return out
     square = _dot_product(x, x, out)
     if known in range(2, _HIGHEST_POWER + 1, 2):

@@ -152,7 +152,8 @@ class Programs:
             raise DTypeError(
                 f"this computes in float64, which the {backend.name} device {device} lacks",
                 "keep it in float32: convert integers with .astype(np.float32) before they meet "
-                "a float or a division, and pass dtype=np.float32 where arrays are made",
+                "a float or a division, pass dtype=np.float32 where arrays are made, and call "
+                "np.exp and its kin in place of math.exp, since a Python float is a float64",
             )
         key = hashlib.sha256(f"{limits.identity}{dialect.options}{source}".encode()).hexdigest()
         if binary := disk_cache.read(key):
