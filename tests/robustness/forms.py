@@ -1,7 +1,6 @@
 """The forms in which users hold an array. Each makes one from a clean matrix."""
 
 import numpy as np
-import pytest
 
 CLEAN = np.random.default_rng(0).uniform(0.5, 2, (4, 4)) + 3 * np.eye(4)
 
@@ -73,10 +72,7 @@ INTEGERS = {
     "bool from bytes": lambda x: ((x > 1) * np.uint8(254)).view(bool),
 }
 #: Not arrays, but NumPy takes them as operands.
-CONSTANTS = {
-    "list": np.ndarray.tolist,
-    "frame": lambda x: pytest.importorskip("pandas").DataFrame(x, index=range(len(x), 0, -1)),
-}
+CONSTANTS = {"list": np.ndarray.tolist}
 
 
 def cleaned(x):

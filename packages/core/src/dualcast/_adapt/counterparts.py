@@ -10,7 +10,7 @@ import importlib
 import itertools
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,7 +20,7 @@ from dualcast._backend.places import on_host
 from dualcast._base.types import NUMERIC
 from dualcast._lift.cmathlib import from_parts, is_from_math
 from dualcast._lift.standins import is_followed, math_stand_in
-from dualcast._numpy import creating
+from dualcast._numpy import creating, labels
 from dualcast._numpy.namespace import create
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand
 from dualcast._trace.boundary import as_result
@@ -226,6 +226,20 @@ def _array_method(method: BuiltinFunctionType) -> Function | None:
     if name in ("dot", "take", "clip", "searchsorted"):
         return functools.partial(_if_traced, functools.partial(getattr(np, name), array), method)
     return None
+
+
+def of_pandas_method(method: MethodType) -> Function | None:
+    """A plain pandas object's methods convert a traced argument, as a plain array's do."""
+    owner, name = method.__self__, getattr(method, "__name__", None)
+    if name not in labels.METHODS or not labels.is_pandas(owner):
+        return None
+    ours = lambda *args, **kwargs: getattr(labels.as_traced_pandas(owner), name)(*args, **kwargs)
+    return functools.partial(_if_traced, ours, method)
+
+
+def beside_traced(x: Any, other: Any) -> Any:
+    """``x``, or if it is a pandas object that is about to meet a traced value, its stand-in."""
+    return labels.as_traced_pandas(x) if labels.is_pandas(x) and holds_traced(other) else x
 
 
 def subscript(container: Any, index: Any) -> Any:

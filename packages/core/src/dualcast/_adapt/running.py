@@ -25,7 +25,7 @@ from dualcast._trace.handles import ArrayLike, Traced
 #: Code that calls nothing that needs adapting, or that takes traced values as it is.
 _LEFT_ALONE = sys.stdlib_module_names - {"statistics"} | {
     *("dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"),
-    *("numpy", "pandas", "matplotlib", "torch", "jax", "cupy", "pytest", "_pytest"),
+    *("numpy", "pandas", "xarray", "matplotlib", "torch", "jax", "cupy", "pytest", "_pytest"),
 }
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _OPERATORS = {
@@ -86,6 +86,8 @@ def adapted(callee: Any) -> Any:
     if kind is FunctionType:
         return _function(callee)
     if kind is MethodType:
+        if (counterpart := counterparts.of_pandas_method(callee)) is not None:
+            return counterpart
         function = adapted(callee.__func__)
         return callee if function is callee.__func__ else MethodType(function, callee.__self__)
     if kind is partial:
@@ -204,6 +206,8 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
         if name == "getitem":
             method = _inherited(type(a), "__getitem__")
             return _copy(method)(a, b) if _is_users(method) else counterparts.subscript(a, b)
+        if name == "matmul":  # which pandas never leaves to the other operand
+            a = counterparts.beside_traced(a, b)
         result = _by_methods(name, in_place, a, b)
         return plain(a, b) if result is NotImplemented else result
 

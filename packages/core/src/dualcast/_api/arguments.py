@@ -21,6 +21,7 @@ from dualcast._base.types import ArrayType, Value, is_complex, is_inexact, type_
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import derive
 from dualcast._ir.graph import Graph
+from dualcast._numpy.labels import as_results
 from dualcast._ops.chain import add, cast
 from dualcast._ops.scalar import as_seed
 from dualcast._ops.structure import zeros
@@ -189,7 +190,7 @@ def _beside(derivative: Value | None, like: Value) -> Value:
 
 def flat_outputs(tree: Any) -> Flat:
     """A function's results, among which a cell stands for its contents."""
-    return Flat(with_cells_read(tree), "the result")
+    return Flat(as_results(with_cells_read(tree)), "the result")
 
 
 @functools.lru_cache(maxsize=64)

@@ -11,7 +11,7 @@ from typing import Any, Literal, TypeAlias, overload
 import numpy as np
 
 from dualcast._api import sequential
-from dualcast._api.elements import Arguments
+from dualcast._api.elements import Arguments, keeping_labels
 from dualcast._api.wrapper import Recipe, Wrapper
 from dualcast._backend.places import placed
 from dualcast._backend.registry import backend_of
@@ -173,6 +173,7 @@ def _lifted(arguments: Arguments) -> Bound | CannotLift:
     return lift(arguments.function, arguments.given, arguments.dtypes, arguments.names)
 
 
+@keeping_labels
 @portable
 def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy) -> Any:
     function, strategy = _unwrapped(f, strategy)

@@ -18,7 +18,7 @@ from dualcast._base.errors import ArgumentError, DTypeError, DualcastError, Shap
 from dualcast._base.trees import LEAF, flatten
 from dualcast._base.types import Value, is_complex
 from dualcast._control.linearity import NotLinearError
-from dualcast._trace.boundary import lower_argument
+from dualcast._trace.boundary import lower_argument, without_labels
 from dualcast._trace.cells import State
 from dualcast._trace.pairs import paired
 from dualcast._trace.placement import lent, place_for
@@ -138,6 +138,7 @@ class _Gradient(Derivative):
     def _checked(self, result: Any) -> Any:
         if type(result) is int:  # a constant branch, such as "return 0"
             return float(result)
+        result = without_labels(result)
         structure = flatten(result.value if isinstance(result, State) else result)[1]
         value = lower_argument(result, "the loss") if structure == LEAF else None
         if value is None or value.shape != ():

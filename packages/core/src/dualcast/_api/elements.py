@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from dualcast._backend.places import placed
 from dualcast._backend.registry import owner_of
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Shape, Value, broadcast_shapes
 from dualcast._lift.results import float_dtype
+from dualcast._numpy.labels import call_elementwise, library_of
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._trace.boundary import is_array, is_weak, lower
 from dualcast._trace.cells import State
@@ -29,7 +31,7 @@ def _elements_of(x: Any) -> Value | None:
         return None if is_weak(x) else x._now
     if type(x) in PYTHON_NUMBERS or isinstance(x, (str, type)):
         return None
-    if type(x) in (list, tuple) and holds_traced(x):
+    if holds_traced(x):
         return value_of(x)
     if type(x) in (list, tuple, range) or (hasattr(type(x), "__array__") and not is_array(x)):
         return _as_elements(x)
@@ -43,6 +45,18 @@ def _as_elements(given: Any) -> Value:
     if x.dtype.kind not in NUMERIC:
         return x
     return placed(lower(x)) if type(given) in (list, tuple, range) else lower(x)
+
+
+def keeping_labels(run: Callable[..., Any]) -> Callable[..., Any]:
+    """Decorator: ``run(f, args, kwargs, strategy)`` aligns pandas and xarray objects by label."""
+
+    @functools.wraps(run)
+    def wrapper(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: str) -> Any:
+        if not any(map(library_of, map(type, (*args, *kwargs.values())))):
+            return run(f, args, kwargs, strategy)
+        return call_elementwise(lambda *xs, **named: run(f, xs, named, strategy), args, kwargs)
+
+    return wrapper
 
 
 class Arguments:

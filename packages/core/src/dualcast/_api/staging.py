@@ -15,6 +15,7 @@ from dualcast._base.types import Value
 from dualcast._compiler.hosting import require_one_device
 from dualcast._interp.stage import StageLevel
 from dualcast._ir.graph import Graph
+from dualcast._numpy.labels import as_results
 from dualcast._trace.boundary import (
     Signature,
     as_input,
@@ -176,7 +177,7 @@ def stage_function(
         given = examples or first or [None] * len(arguments.signatures)
         tracers = [level.input(s.type, value) for s, value in zip(arguments.signatures, given)]
         result = call_user(function, arguments.build(tracers, as_input))
-        template, outs = Template.of(result, is_traced)
+        template, outs = Template.of(as_results(result), is_traced)
         kept = surviving(result) if frame.born else ()
         written = {c: x for c, x in frame.writes().items() if c not in frame.born or c in kept}
         outs += [lower(leaf) for leaf in flatten(list(written.values()))[0]]

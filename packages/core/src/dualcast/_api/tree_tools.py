@@ -20,7 +20,7 @@ from dualcast._api.wrapper import liftable
 from dualcast._backend.places import Resident, at
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import DTypeError, ShapeError, TracingError
-from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.trees import WRAPPERS, flatten, map_leaves
 from dualcast._base.types import Value, complex_dtype, is_complex, is_inexact
 from dualcast._control.checks import Failure, require_none
 from dualcast._numpy.promotion import value_of
@@ -45,7 +45,7 @@ def tree_map(f: Callable[..., Any], tree: Any, /, *trees: Any) -> Any:
     dotted name. If the first tree holds a module, the result holds a copy with new parameters,
     which shares the other cells.
     """
-    leaves, structure = flatten(tree)
+    leaves, structure = flatten(tree, whole=WRAPPERS)
     others = [structure.leaves_of(_modules_as_dicts(x), "a tree in tree_map") for x in trees]
     new: dict[State, Any] = {}
     for i, (key, leaf, *rest) in enumerate(zip(dict_keys(structure), leaves, *others)):

@@ -12,7 +12,7 @@ from typing import Any
 from dualcast._base.scopes import scoped
 
 OWN_PACKAGES = {"dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"}
-_LIBRARIES = OWN_PACKAGES | {"numpy", "scipy", "pandas", "contextlib"}
+_LIBRARIES = OWN_PACKAGES | {"numpy", "scipy", "pandas", "xarray", "contextlib"}
 
 
 def package_of(frame: FrameType) -> str:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import operator
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from dualcast._base.errors import ArgumentError, ShapeError
@@ -24,6 +24,22 @@ class Opaque:
     def _cells(self) -> list[Any]:
         """The state cells in it."""
         return []
+
+
+class Wrapping:
+    """What an object adds to the traced values in it, such as labels. It is the key to them."""
+
+    def around(self, child: Any) -> Any:
+        """The object around other values. Any that do not fit, as in a stack, stand bare."""
+        raise NotImplementedError
+
+    def matches(self, other: object) -> bool:
+        """Whether the values mean the same under both. Unlike ``==``, it overlooks names."""
+        raise NotImplementedError
+
+
+#: By class, what takes such an object apart. It gives None if no value in it is traced.
+WRAPPERS: dict[type, Callable[[Any], tuple[Wrapping, Any] | None]] = {}
 
 
 class Structure(NamedTuple):
@@ -117,6 +133,8 @@ def one_level(tree: Any) -> tuple[tuple[Any, ...], Iterable[Any]] | None:
     if hasattr(kind, "__dataclass_fields__") and not isinstance(tree, Opaque):
         names = _attributes(tree)
         return names, [getattr(tree, name) for name in names]
+    if kind in WRAPPERS and (opened := WRAPPERS[kind](tree)):
+        return opened[:1], opened[1:]
     return None
 
 
@@ -127,22 +145,25 @@ def too_deep(what: str) -> ArgumentError:
     )
 
 
-def _flatten(tree: Any, leaves: list[Any], depth: int = 0) -> Structure:
-    opened = one_level(tree)
+def _flatten(tree: Any, leaves: list[Any], whole: Container[type], depth: int = 0) -> Structure:
+    opened = None if type(tree) in whole else one_level(tree)
     if opened is None:
         leaves.append(tree)
         return LEAF
     if depth == DEEPEST:
         raise too_deep(f"a tree with a {type(tree).__name__} in it")
-    children = tuple([_flatten(child, leaves, depth + 1) for child in opened[1]])
+    children = tuple([_flatten(child, leaves, whole, depth + 1) for child in opened[1]])
     factory = tree.default_factory if type(tree) is defaultdict else None
     return Structure(type(tree), opened[0], children, factory, tuple(map(type, opened[0])))
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
-    """The leaves from left to right, and the structure that rebuilds the tree."""
+def flatten(tree: Any, whole: Container[type] = ()) -> tuple[list[Any], Structure]:
+    """The leaves from left to right, and the structure that rebuilds the tree.
+
+    Instances of the classes in ``whole`` count as leaves.
+    """
     leaves: list[Any] = []
-    return leaves, _flatten(tree, leaves)
+    return leaves, _flatten(tree, leaves, whole)
 
 
 def _build(structure: Structure, leaves: Iterator[Any]) -> Any:
@@ -163,6 +184,9 @@ def _assemble(structure: Structure, children: Sequence[Any]) -> Any:
         return kind(zip(structure.keys, children))
     if issubclass(kind, tuple):
         return tuple.__new__(kind, children)
+    if kind in WRAPPERS:
+        wrapping, (child,) = structure.keys[0], children
+        return wrapping if type(child) is _Star else wrapping.around(child)
     # Bypass __init__: its checks and conversions are not meant for tracers or gradients.
     instance = object.__new__(kind)
     for name, child in zip(structure.keys, children):
@@ -181,6 +205,9 @@ def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:
     keys, children = opened[0], list(opened[1])
     if kind in _DICTS and type(tree) in _DICTS and set(keys) == set(structure.keys):
         children = [tree[key] for key in structure.keys]
+    elif kind in WRAPPERS:
+        if len(keys) != 1 or not structure.keys[0].matches(keys[0]):
+            return False
     elif keys != structure.keys or len(children) != len(structure.children):
         return False
     if type(tree) is not kind and not any({kind, type(tree)} <= alike for alike in _ALIKE):
@@ -188,6 +215,6 @@ def _match(structure: Structure, tree: Any, leaves: list[Any]) -> bool:
     return all(_match(part, child, leaves) for part, child in zip(structure.children, children))
 
 
-def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    leaves, structure = flatten(tree)
+def map_leaves(function: Callable[[Any], Any], tree: Any, whole: Container[type] = ()) -> Any:
+    leaves, structure = flatten(tree, whole)
     return structure.build([function(leaf) for leaf in leaves])

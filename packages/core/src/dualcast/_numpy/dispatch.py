@@ -30,7 +30,7 @@ from dualcast._numpy.outputs import WIDENED_BY_OUT, returned_in, widened_for
 from dualcast._strict.watching import watched
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
-from dualcast._trace.handles import Traced, maybe_view
+from dualcast._trace.handles import Labelled, Traced, maybe_view
 from dualcast._trace.levels import Tracer, concrete
 from dualcast._trace.placement import place_for, placing
 from dualcast._trace.snapshots import private
@@ -133,9 +133,9 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
     """Call a NumPy function on arguments among which are handles or cells."""
     if len(args) > 1:
         args, kwargs = _with_out_named(function, args, kwargs)
-    args = [_read_cells(arg) for arg in args]
+    args = [_contents(arg) for arg in args]
     kwargs = {
-        key: _read_cells(value)
+        key: _contents(value)
         for key, value in kwargs.items()
         if not (value is _NO_VALUE or (key == "out" and value is None))
     }
@@ -222,10 +222,12 @@ def numpy_instead(
         raise refusal from None
 
 
-def _read_cells(x: Any) -> Any:
+def _contents(x: Any) -> Any:
     if type(x) in (list, tuple):
-        return type(x)(map(_read_cells, x))
-    return x.value if isinstance(x, State) else x
+        return type(x)(map(_contents, x))
+    if isinstance(x, Traced):
+        return x
+    return x.value if isinstance(x, State) else x.values if isinstance(x, Labelled) else x
 
 
 def _holds_handle(x: Any) -> bool:

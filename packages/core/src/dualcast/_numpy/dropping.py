@@ -9,7 +9,7 @@ import dis
 import sys
 from types import FrameType
 
-from dualcast._base.errors import OWN_PACKAGES, TracingError, package_of
+from dualcast._base.errors import OWN_PACKAGES, TracingError, is_users, package_of
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
 
@@ -53,7 +53,7 @@ def library_refusal() -> TracingError | None:
     """The error, if a library that the user called is the one that asks."""
     name = _library_call()
     if name is None:
-        return None
+        return _labelled_refusal()
     module, _, function = name.rpartition(".")
     if module != "scipy.special":
         fix = next(_INSTEAD[key] for key in _outwards(name) if key in _INSTEAD)
@@ -62,6 +62,24 @@ def library_refusal() -> TracingError | None:
     else:
         fix = no_rule(function).fix
     return TracingError(f"{name} takes plain arrays, which would drop the derivative", fix)
+
+
+def _labelled_refusal() -> TracingError | None:
+    """The error, if pandas or xarray is the one that asks."""
+    outermost = None
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and not is_users(frame) and frame.f_code.co_name != "call_user":
+        outermost = frame if package_of(frame) in ("pandas", "xarray") else outermost
+        frame = frame.f_back
+    if outermost is None:
+        return None
+    return TracingError(
+        f"{outermost.f_code.co_qualname} of {package_of(outermost)} needs plain values, and was "
+        "given traced ones",
+        "combine them with operators, ufuncs or np.clip, which keep the labels, or take "
+        "x.to_numpy() (x.data for xarray) and go on by position; for a plain pandas object's "
+        f"where, clip, dot and @, {_ADAPT}; use dc.stop_gradient(x) if no derivative is wanted",
+    )
 
 
 def _outwards(name: str) -> list[str]:
@@ -129,7 +147,7 @@ def staying_traced(value: Value) -> str:
             f"'import dualcast.numpy as np', as np.zeros(n) or np.array(a), or {_ADAPT}"
         )
     spelling = (
-        "np.dot(a, t), not a.dot(t); a.to_numpy() for pandas, a.filled(...) for a masked array"
+        "np.dot(a, t), not a.dot(t); a.filled(...) for a masked array"
         if value.shape
         else "np.sin(t), not math.sin(t) or cmath.sin(t), and t + 1j * u, not complex(t, u), "
         "outside dc.elementwise; t.astype(d), not np.float32(t)"

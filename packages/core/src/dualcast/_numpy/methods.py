@@ -15,6 +15,7 @@ from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
+from dualcast._numpy.labels import call_function
 from dualcast._numpy.linalg.sparse import for_scipy
 from dualcast._numpy.python_numbers import round_number
 from dualcast._strict.watching import watch_truth
@@ -27,7 +28,7 @@ from dualcast._trace.placement import place_for
 #: The methods that are the function of the same name.
 _FUNCTIONS = (
     *("sum", "prod", "mean", "var", "std", "max", "min", "any", "all", "argmax", "argmin"),
-    *("cumsum", "cumprod", "argsort", "clip", "round", "dot", "trace", "diagonal", "nonzero"),
+    *("cumsum", "cumprod", "argsort", "round", "dot", "trace", "diagonal", "nonzero"),
     *("ravel", "squeeze", "swapaxes", "repeat", "take", "searchsorted", "choose", "put"),
     "argpartition",
 )
@@ -82,6 +83,9 @@ class _Methods:
             views.require_castable(self.dtype, dtype, casting)
         result = call_numpy(np.astype, (self, dtype), {"copy": copy})
         return result if order == "K" or not self.shape else creating.asarray(result, order=order)
+
+    def clip(self: Any, *args: Any, **kwargs: Any) -> Any:
+        return call_function(np.clip, (self, *args), kwargs)
 
     def compress(self: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
         return call_numpy(np.compress, (condition, self, *args), kwargs)

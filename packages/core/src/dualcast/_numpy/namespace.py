@@ -16,6 +16,7 @@ from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._numpy.building import joined_by
 from dualcast._numpy.creating import new_array
 from dualcast._numpy.dispatch import BY_VALUE, FUNCTIONS, call_implementation, call_numpy, to_device
+from dualcast._numpy.labels import call_function
 from dualcast._numpy.promotion import holds_traced
 from dualcast._numpy.standard import NamespaceInfo
 from dualcast._trace.boundary import as_result, is_array, lower, public
@@ -86,7 +87,7 @@ def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         count = args[2] if len(args) > 2 else kwargs.get("count", -1)
         args = [list(itertools.islice(args[0], None if count < 0 else count)), *args[1:]]
     if holds_traced((*args, *kwargs.values())):
-        return call_numpy(function, args, kwargs)
+        return call_function(function, args, kwargs)
     if function in (np.sort, np.argsort):
         return _sorted_as_standard(function, args, dict(kwargs))
     result, place = function(*args, **kwargs), here.get()

@@ -17,7 +17,8 @@ from dualcast._base.tracebacks import shorten
 from dualcast._base.types import is_complex
 from dualcast._control.host import no_rule
 from dualcast._interp.tape import TapeValue
-from dualcast._numpy import complexes, dispatch, ufuncs
+from dualcast._numpy import complexes, dispatch, labels, ufuncs
+from dualcast._numpy.labels import library_of
 from dualcast._numpy.linalg.sparse import beside_sparse
 from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.outputs import store_into
@@ -134,6 +135,8 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
                 return result
         if other is None or isinstance(other, str):
             return _beside_no_number(ufunc, self)
+        if library_of(type(other)):
+            return labels.call_operator(ufunc, self, other, reflected)
         if getattr(other, "__array_ufunc__", 1) is None:
             return NotImplemented  # the other operand has asked to handle operators itself
         if is_sparse(other):
@@ -185,6 +188,8 @@ def _unary(ufunc: np.ufunc) -> Callable[[Traced], Any]:
 
 def _in_place(name: str) -> Callable[[Traced, Any], Any]:
     def method(self: Traced, other: Any) -> Any:
+        if library_of(type(other)) and not self._is_scalar():
+            return labels.call_in_place(ARITHMETIC[name], self, other)
         result = getattr(self, f"__{name}__")(other)
         if result is NotImplemented or self._is_scalar():
             return result  # a scalar is immutable, so Python rebinds the name
@@ -201,6 +206,9 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
             if result is not None:
                 return result
     try:
+        for x in inputs:
+            if library_of(type(x)):
+                return labels.call_ufunc(ufunc, method, inputs, kwargs)
         return call_ufunc(ufunc, method, inputs, kwargs)
     except Exception as error:
         shorten(error)
@@ -212,7 +220,7 @@ def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwarg
         if function in CREATORS and Place.in_use:  # this array may be only the call's like=
             with at(place_for([self])):
                 return create(function, args, kwargs, told=True)
-        return dispatch.call_numpy(function, args, kwargs)
+        return labels.call_function(function, args, kwargs)
     except Exception as error:
         shorten(error)
         raise
@@ -279,3 +287,4 @@ def install() -> None:
     for kind, name, method in [*table, (Traced, "pow", _power), (Traced, "rpow", _reflected_power)]:
         setattr(kind, f"__{name}__", method)
     complexes.install()
+    labels.install()

@@ -21,9 +21,10 @@ from dualcast._ops.chain import cast
 from dualcast._ops.structure import stacked
 from dualcast._trace.boundary import is_weak, lower, require_traceable
 from dualcast._trace.cells import State
-from dualcast._trace.handles import ArrayLike, Traced, handle
+from dualcast._trace.handles import ArrayLike, Labelled, Traced, handle
 
 _WEAK_KINDS = {"i": int, "u": int, "f": float, "c": complex}
+_MAY_HOLD_TRACED = (list, tuple, ArrayLike, Labelled)
 
 
 def holds_traced(x: Any, depth: int = 0) -> bool:
@@ -32,9 +33,9 @@ def holds_traced(x: Any, depth: int = 0) -> bool:
         if depth == DEEPEST:
             raise too_deep("a list")
         # By the types first, which keeps a long list of numbers quick.
-        nested = any(issubclass(kind, (list, tuple, ArrayLike)) for kind in set(map(type, x)))
+        nested = any(issubclass(kind, _MAY_HOLD_TRACED) for kind in set(map(type, x)))
         return nested and any(holds_traced(item, depth + 1) for item in x)
-    return isinstance(x, ArrayLike)
+    return isinstance(x, (ArrayLike, Labelled))
 
 
 def operand(x: Any) -> Any:
@@ -43,6 +44,8 @@ def operand(x: Any) -> Any:
         return x
     if isinstance(x, State):
         return operand(x.value)
+    if isinstance(x, Labelled):
+        return operand(x.values)
     if isinstance(x, (list, tuple)) and holds_traced(x):
         return handle(stacked(equally_shaped(x)))
     # A list is on no device, so it goes to whichever is in use.

@@ -69,7 +69,7 @@ def round_number(x: Traced, digits: Any) -> Any:
         with np.errstate(all="ignore"):
             return as_result(round_float(value, digits), weak=True)
     if value.dtype.kind != "f" and digits >= 0:
-        return +x
+        return x + 0
     function = HostFunction(_RoundInPython(digits), "round", (value.dtype,), None, user_line())
     operand = s.stop_gradient(value) if value.dtype.kind == "f" else value
     return as_result(call_host(function, [operand])[0], weak=True)

@@ -76,6 +76,10 @@ def var(
     # Two passes: the mean of squares less the squared mean would cancel.
     centre = _mean_of(x, axis, keepdims=True, where=where) if mean is None else operand(mean)
     squares = value_of(squared_size(x - centre))
+    if where is not True and mean is None:
+        # One element alone has no spread, however it moves. Else its root would have a NaN slope.
+        alone = sum_(handle(broadcast_to(mask_of(where), x.shape)), axis, keepdims=True) == 1
+        squares = select(value_of(alone), scalar.stop_gradient(squares), squares)
     squares = squares if dtype is None else cast(squares, np.finfo(x.dtype).dtype)
     return reduced(squares, axis, keepdims, lambda x, axes: _mean(x, axes, where, lost))
 

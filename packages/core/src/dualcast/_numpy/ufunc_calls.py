@@ -50,6 +50,8 @@ def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict
     if out:
         kwargs["out"] = out[0] if ufunc.nout == 1 else out
     if (ufunc, method) in _AS_FUNCTIONS:
+        if kwargs.get("dtype") is None:  # which np.max and np.any do not take
+            kwargs.pop("dtype", None)
         return call_numpy(_AS_FUNCTIONS[ufunc, method], inputs, {"axis": 0} | kwargs)
     if ufunc.signature is not None:
         return call_numpy(ufunc, inputs, kwargs)

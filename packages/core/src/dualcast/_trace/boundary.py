@@ -11,7 +11,7 @@ from dualcast._backend.places import Resident
 from dualcast._backend.registry import adopted, known_owners, owner_of
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_inexact
-from dualcast._trace.handles import ArrayLike, Traced, device_array, handle
+from dualcast._trace.handles import ArrayLike, Labelled, Traced, device_array, handle
 from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.snapshots import private
 
@@ -19,6 +19,7 @@ from dualcast._trace.snapshots import private
 PLAIN_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQefd"))
 #: The classes of those arrays and of their scalars.
 HOST_TYPES = frozenset([np.ndarray, *(dtype.type for dtype in PLAIN_DTYPES)])
+_UNLABELLED = HOST_TYPES | {float, Traced}
 _ARITHMETIC = ("__array_ufunc__", "__array_function__", "__add__", "__mul__", "__matmul__")
 
 
@@ -60,7 +61,7 @@ def signature(x: Any) -> Signature:
 
 
 def lower(x: Any) -> Value:
-    """The engine's value for an array, a number, a cell or a pandas object."""
+    """The engine's value for an array, a number, a cell or a labelled object."""
     if isinstance(x, Traced):
         return x._now
     if type(x) is np.ndarray and x.dtype in PLAIN_DTYPES:
@@ -76,6 +77,8 @@ def lower(x: Any) -> Value:
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
         if type(x) is Resident:
             return x
+        if isinstance(x, Labelled):
+            return lower(x.values)
         if isinstance(x, np.ndarray) and _has_own_arithmetic(type(x)):
             raise DTypeError(
                 f"a {type(x).__name__} has its own arithmetic, which dualcast does not follow",
@@ -127,6 +130,12 @@ def lower_argument(x: Any, what: str) -> Value:
         else "use arrays and numbers, nested in tuples, lists, dicts or dataclasses; keep anything "
         "else outside that tree",
     )
+
+
+def without_labels(x: Any) -> Any:
+    """The number in a DataArray without axes, which is what its reductions give. Else ``x``."""
+    is_reduced = type(x) not in _UNLABELLED and getattr(x, "dims", None) == ()
+    return x.data if is_reduced else x
 
 
 def as_input(value: Value, weak: bool = False) -> Traced:

@@ -14,7 +14,7 @@ import numpy as np
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DTypeError, StateError
 from dualcast._base.scopes import lock_before_fork, scoped
-from dualcast._base.trees import Opaque, Structure, flatten, map_leaves
+from dualcast._base.trees import WRAPPERS, Opaque, Structure, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS, Value, is_inexact
 from dualcast._trace.boundary import is_weak, lower, lower_argument, public
 from dualcast._trace.handles import ArrayLike, Traced, handle
@@ -74,7 +74,7 @@ class State(ArrayLike, Opaque):
         """A private copy of new contents."""
         if isinstance(value, list) and all(np.isscalar(leaf) for leaf in flatten(value)[0]):
             value = np.array(value)
-        return map_leaves(_detached, value)
+        return map_leaves(_detached, value, whole=WRAPPERS)  # a cell keeps no labels
 
     __hash__ = object.__hash__  # by identity, and without a Python call: cells key many dicts
 

@@ -7,6 +7,7 @@ classes by the NumPy layer.
 
 from __future__ import annotations
 
+import sys
 import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -20,11 +21,33 @@ from dualcast._base.types import DType, Shape, Value
 from dualcast._trace.levels import Level, Tracer, innermost, staging
 
 
+def _outranking_pandas(self: Any) -> int:
+    """pandas leaves an operator to an operand that outranks it, but cannot leave ``+=``."""
+    caller = sys._getframe(1).f_back
+    if caller is not None and caller.f_code.co_name == "_inplace_method":
+        raise TracingError(
+            "a plain pandas object cannot be updated in place (s += t) with a traced value or a "
+            "cell",
+            "write s = s + t; or go on by position, with s.to_numpy() + t",
+        )
+    return 10_000
+
+
+class Labelled:
+    """The base of what stands for a pandas or xarray object, and holds a traced array."""
+
+    __slots__ = ()
+
+    @property
+    def values(self) -> Any:
+        """The array, which NumPy takes by position where it converts such an object."""
+        raise NotImplementedError
+
+
 class ArrayLike:
     """The base of traced arrays and cells, which both act as arrays in expressions."""
 
-    # pandas leaves an operator to the operand that outranks its own objects.
-    __pandas_priority__ = 10_000
+    __pandas_priority__ = property(_outranking_pandas)
 
     if TYPE_CHECKING:
 

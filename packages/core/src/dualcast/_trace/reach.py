@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.newer_python import ANY_DICT, global_in
-from dualcast._base.trees import Opaque, flatten
+from dualcast._base.trees import WRAPPERS, Opaque, flatten, one_level
 from dualcast._trace.boundary import is_array, is_sparse
 from dualcast._trace.cells import State
 from dualcast._trace.generators import is_generator, is_torchs
@@ -44,7 +44,7 @@ from dualcast._trace.slots import (
 )
 
 _LIBRARIES = sys.stdlib_module_names | {
-    *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas"),
+    *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas", "xarray"),
     *("matplotlib", "torch", "jax", "pytest", "_pytest"),
 }
 #: Code that uses one of these can read an attribute without naming it.
@@ -151,6 +151,8 @@ class Reach:
             self._constructor(value)
         elif is_generator(value):
             self.generators.append((name, value))
+        elif type(value) in WRAPPERS and (opened := one_level(value)):
+            self._follow(name, opened[1])
         elif is_array(value) or hasattr(type(value), "to_numpy") or _is_buffer(value):
             self._array(name, value)
         elif isinstance(value, contextvars.ContextVar):

@@ -14,6 +14,7 @@ from dualcast._api.wrapper import Recipe
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import broadcast_shapes
 from dualcast._numpy.building import stack
+from dualcast._numpy.labels import library_of
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._numpy.views import broadcast_to
 from dualcast._trace.boundary import as_result
@@ -55,7 +56,7 @@ def vectorize(
 
 
 class _Vectorized(Elementwise):
-    """As in NumPy, a list is an array, and outside transforms elements may be any objects."""
+    """As in NumPy, a list or a Series is an array, and outside transforms it may hold objects."""
 
     def _recipe(self) -> Recipe:
         return vectorize, (self._function,)
@@ -72,7 +73,7 @@ class _Vectorized(Elementwise):
 
 
 def _as_array(x: Any) -> Any:
-    if not isinstance(x, (list, tuple)):
+    if not isinstance(x, (list, tuple)) and not library_of(type(x)):
         return x
     return as_result(value_of(x)) if holds_traced(x) else np.array(x)
 

@@ -1,0 +1,35 @@
+"""pandas and xarray objects beside traced values. Results keep their labels and their meaning.
+
+Neither library is imported: an object of theirs proves that the user has done so.
+
+xarray can hold any array that follows NumPy's protocols, so it holds a traced one and does all
+the work itself (``xarray_objects``). pandas cannot, so a :class:`TracedPandas` stands in for its
+objects. pandas still decides all that concerns labels, by running each operation on placeholders
+and on arrays of positions. The traced values are then gathered from those positions.
+"""
+
+from dualcast._numpy.labels.calls import (
+    as_results,
+    call_elementwise,
+    call_function,
+    call_in_place,
+    call_operator,
+    call_ufunc,
+    install,
+)
+from dualcast._numpy.labels.libraries import library_of
+from dualcast._numpy.labels.pandas_objects import METHODS, as_traced_pandas, is_pandas
+
+__all__ = [
+    "METHODS",
+    "as_results",
+    "as_traced_pandas",
+    "call_elementwise",
+    "call_function",
+    "call_in_place",
+    "call_operator",
+    "call_ufunc",
+    "install",
+    "is_pandas",
+    "library_of",
+]
