@@ -191,14 +191,18 @@ class Kilometres(np.ndarray):
         return getattr(ufunc, method)(*inputs, **options)
 
 
+def frame(x):
+    return pytest.importorskip("pandas").DataFrame(x, index=range(len(x), 0, -1))
+
+
 #: In a layer's ``x @ weight`` the subclass goes first, and converts itself.
 BESIDE_LAYERS = {name: use for name, use in AS_CONSTANT.items() if name != "layer"}
 REFUSED = {
     "units": (lambda x: x.view(Kilometres), r"np\.asarray", BESIDE_LAYERS),
     "masked": (lambda x: np.ma.masked_greater(x, 3), r"x\.filled", AS_CONSTANT),
     "matrix": (lambda x: x.view(np.matrix), r"np\.asarray", AS_CONSTANT),
-    "frame": (CONSTANTS["frame"], r"to_numpy\(\)", {}),
-    "column": (lambda x: CONSTANTS["frame"](x)[0], r"to_numpy\(\)", {}),
+    "frame": (frame, r"to_numpy\(\)", {}),
+    "column": (lambda x: frame(x)[0], r"to_numpy\(\)", {}),
 }
 
 
