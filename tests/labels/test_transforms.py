@@ -83,10 +83,20 @@ def test_an_inner_jit_tells_labels_apart():
     assert dc.grad(lambda a: first(a * s) + first(a * s[::-1]))(A) == 2 * s[10]
 
 
-def test_a_carry_cannot_change_its_labels():
-    s = names()["s"]
-    with pytest.raises(dc.ShapeError):
-        dc.grad(lambda a: dc.scan(lambda c, _: (c[::-1], None), a * s, length=3)[0][10])(A)
+def test_a_carry_may_gain_labels_but_not_keep_changing_them(pair):
+    y = pair[1]
+    step = lambda c, k: (np.sin(c) * k + y, (c * y).std())
+    carry, spreads = np.zeros(3), []
+    for k in V:
+        carry, spread = step(carry, k)
+        spreads.append(float(spread))
+    run = lambda v: dc.scan(step, np.zeros(3), v)
+    for found in (run(V), dc.vjp(run, V)[0], dc.jit(run)(V)):
+        assert_alike(found, (carry, np.array(spreads)))
+    flipping = lambda a: dc.scan(lambda c, _: (c[::-1], None), a * y, length=5)[0]
+    assert_alike(dc.vjp(flipping, A)[0], (A * y)[::-1])
+    with pytest.raises(dc.ShapeError, match="labels"):
+        dc.jit(flipping)(A)
 
 
 def test_a_write_that_a_transform_cannot_pass_on_is_refused(pair):

@@ -18,6 +18,7 @@ from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import trace
 from dualcast._ir.graph import Atom, Graph, Var
+from dualcast._numpy.labels import as_results, labels_in, same_labels
 from dualcast._numpy.promotion import result_dtype
 from dualcast._numpy.python_ints import TOO_LARGE, require_fit, require_int64
 from dualcast._ops.chain import cast
@@ -151,7 +152,14 @@ class Loop:
         self.start = flat_parts(conformed(first, self._signatures))
 
     def _checked_body(self, pair: tuple[Any, Any]) -> tuple[list[Any], Any]:
+        before = labels_in(pair[0])
         carry, ys = self._body(*pair)
+        carry, ys = as_results(carry), as_results(ys)
+        if not same_labels(before, labels_in(carry)):
+            raise UnsettledShapeError(
+                f"a step of {self._name} changes the labels of its carry",
+                "keep them as they are, or carry x.to_numpy()",
+            )
         leaves = self.carry.structure.leaves_of(carry, f"the carry after a step of {self._name}")
         for old, new in zip(self.carry.leaves, leaves):
             if not (is_numeric(new) if type(old) is Signature else new is old):

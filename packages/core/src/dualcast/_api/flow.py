@@ -43,6 +43,7 @@ from dualcast._control.scans import bind_scan
 from dualcast._interp.interpreter import replay
 from dualcast._interp.stage import trace
 from dualcast._ir.graph import Graph
+from dualcast._numpy.labels import as_results
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._ops.scalar import invert
 from dualcast._ops.structure import broadcast_to, concat, flipped, reshape_to, slice_axis
@@ -290,7 +291,8 @@ class _Scan:
         while True:
             start = len(rows)
             try:
-                loop = Loop(self.step, carry, self.row, "scan", [self.f])
+                first = as_results(carry) if rows else carry  # a step may have given it labels
+                loop = Loop(self.step, first, self.row, "scan", [self.f])
                 carry, rest = self.staged(loop, start)
             except (UnsettledShapeError, UnknownValueError, IntOverflowError) as error:
                 peels = isinstance(error, UnsettledShapeError) and start < _steps_to_settle(carry)
@@ -309,7 +311,7 @@ class _Scan:
             carry, y = call_user(
                 self.step, carry, self.row.build([slice_axis(x, 0, i) for x in self.xs])
             )
-            ys.append(map_leaves(_as_row, y))
+            ys.append(map_leaves(_as_row, as_results(y)))
         return carry, ys
 
     def staged(self, loop: Loop, start: int) -> tuple[Any, Any]:

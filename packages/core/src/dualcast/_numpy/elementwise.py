@@ -27,6 +27,9 @@ from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.pairs import partwise
 
+#: Bounds of these types leave a float array's dtype as it is.
+_KEEP_FLOATS = frozenset({int, float, type(None)})
+
 
 @implements(np.where)
 def where(condition: Any, x: Any = None, y: Any = None, /) -> Any:
@@ -77,9 +80,10 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         limits = np.iinfo(x.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high
-    low, high = (None if bound is None else operand(bound) for bound in (low, high))
-    # All three promote together: two at a time, a mask and an int would make an int64 first.
-    x = handle(as_dtype(x, result_dtype([y for y in (x, low, high) if y is not None])))
+    if x.dtype.kind != "f" or not _KEEP_FLOATS.issuperset((type(low), type(high))):
+        # All three promote together: two at a time, a mask and an int would make an int64 first.
+        low, high = (None if bound is None else operand(bound) for bound in (low, high))
+        x = handle(as_dtype(x, result_dtype([y for y in (x, low, high) if y is not None])))
     result = x.copy() if low is None else np.maximum(x, low)
     return result if high is None else np.minimum(result, high)
 

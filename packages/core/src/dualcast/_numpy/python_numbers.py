@@ -80,24 +80,20 @@ def base_of_power(base: Any, exponent: Any) -> Any:
 
     That is for a negative base and an exponent with a fraction, where NumPy's result is NaN.
     """
-    if _is_plain(base) and not base < 0:
+    x = on_host(known(base._now)) if isinstance(base, Traced) else base
+    if isinstance(x, (float, int)) and not x < 0:
         return base
-    if _is_plain(exponent) and not exponent % 1 > 0:
+    p = on_host(known(exponent._now)) if isinstance(exponent, Traced) else exponent
+    if lower(exponent).dtype.kind != "f" or lower(base).dtype.kind not in "if":
         return base
-    x, p = lower(base), lower(exponent)
-    if p.dtype.kind != "f" or x.dtype.kind not in "if":
+    if p is not None and not float(p) % 1 > 0:
         return base
-    seen = known(x), known(p)
-    if seen[0] is None or seen[1] is None:
-        x = cast(x, p.dtype)
-        require_none(s.less(x, 0) & s.isfinite(x) & s.less(s.floor(p), p), _COMPLEX_POWER)
-    elif -np.inf < on_host(seen[0]) < 0 and float(on_host(seen[1])) % 1 > 0:
-        return base + 0j
+    if x is not None and p is not None:
+        return base + 0j if -np.inf < x < 0 else base
+    p = lower(exponent)
+    x = cast(lower(base), p.dtype)
+    require_none(s.less(x, 0) & s.isfinite(x) & s.less(s.floor(p), p), _COMPLEX_POWER)
     return base
-
-
-def _is_plain(x: Any) -> bool:
-    return type(x) is float or type(x) is int
 
 
 _COMPLEX_POWER = Failure(

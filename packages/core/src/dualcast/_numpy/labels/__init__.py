@@ -9,7 +9,6 @@ and on arrays of positions. The traced values are then gathered from those posit
 """
 
 from dualcast._numpy.labels.calls import (
-    as_results,
     call_elementwise,
     call_function,
     call_in_place,
@@ -19,6 +18,7 @@ from dualcast._numpy.labels.calls import (
 )
 from dualcast._numpy.labels.libraries import library_of
 from dualcast._numpy.labels.pandas_objects import METHODS, as_traced_pandas, is_pandas
+from dualcast._numpy.labels.trees import as_results, labels_in, same_labels
 
 __all__ = [
     "METHODS",
@@ -31,5 +31,7 @@ __all__ = [
     "call_ufunc",
     "install",
     "is_pandas",
+    "labels_in",
     "library_of",
+    "same_labels",
 ]

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.trees import WRAPPERS, map_leaves, one_level
+from dualcast._base.trees import map_leaves
 from dualcast._numpy import dispatch
 from dualcast._numpy.labels import pandas_reductions, xarray_objects  # noqa: F401  (it registers)
 from dualcast._numpy.labels.libraries import XARRAY, library_of, unsupported
@@ -23,7 +23,6 @@ from dualcast._numpy.labels.pandas_objects import (
     positions_of,
 )
 from dualcast._numpy.outputs import store_into
-from dualcast._trace.boundary import PLAIN_DTYPES
 from dualcast._trace.handles import Labelled, Traced
 
 #: These leave the work to their first argument's methods and operators, and so have its meaning.
@@ -165,20 +164,6 @@ def call_elementwise(
 def _aligned_by_label(operands: Sequence[Any]) -> tuple[list[Any], Callable[[Any], Any]]:
     like = functools.reduce(operator.add, map(positions_of, operands))
     return aligned(operands, like), lambda x: labelled(like, x) if np.shape(x) == like.shape else x
-
-
-def as_results(tree: Any) -> Any:
-    """A function's results, in which labelled constants come apart as traced ones do."""
-    return tree if type(tree) is Traced else map_leaves(_as_result, tree, whole=WRAPPERS)
-
-
-def _as_result(x: Any) -> Any:
-    if not library_of(type(x)) or one_level(x) is not None:
-        return x
-    dtypes = set(x.dtypes) if is_pandas(x) and x.ndim == 2 else {getattr(x, "dtype", None)}
-    if len(dtypes) != 1 or dtypes.pop() not in PLAIN_DTYPES:
-        return x
-    return as_traced_pandas(x) if is_pandas(x) else xarray_objects.as_traced_array(x)
 
 
 def _array_function(self: Labelled, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
