@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Sequence
@@ -10,7 +9,7 @@ from contextvars import copy_context
 from typing import Any
 
 from dualcast._api.effects import HostDraws
-from dualcast._api.keys import Static, describe
+from dualcast._api.keys import Static, describe, owners_among
 from dualcast._api.repeating import require_repeatable
 from dualcast._api.staging import Staged, Template, is_traced_argument, stage_function
 from dualcast._api.traces import STALE, DrawsTakenError, Trace
@@ -20,6 +19,7 @@ from dualcast._base.errors import ArgumentError, warn_slow
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
+from dualcast._ir.caches import OwnedCache, release_unused
 from dualcast._numpy.ufuncs import UFUNC_RULES
 from dualcast._strict.watching import is_strict
 from dualcast._trace.guard import Guard
@@ -71,7 +71,7 @@ class _Jitted(Wrapper):
     def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
         super().__init__(function, "jit")
         self._static = static
-        self._traces: collections.OrderedDict[Hashable, list[Trace]] = collections.OrderedDict()
+        self._traces: OwnedCache[Trace] = OwnedCache()
         self._misses = 0.0
         self._warned: set[str] = set()
 
@@ -96,6 +96,7 @@ class _Jitted(Wrapper):
             key = tuple(parts)
             while True:
                 cause = _NEW_ARGUMENTS
+                trace: Trace | None
                 try:
                     for trace in self._traces.get(key, ()):
                         change = trace.guard.change()
@@ -105,9 +106,11 @@ class _Jitted(Wrapper):
                             return result
                         cause = repr(change) if change else "the shape, dtype or device of a cell"
                     arguments = Template.of((args, kwargs), is_traced_argument)[0]
+                    trace = None  # a stale one, which this frame must not keep alive
+                    self._forget_the_dropped(key, arguments)
                     with at(place_for([*values, *arguments.static], self._function)):
-                        trace = self._trace(arguments, values, key, cause)
-                    return trace.first_run(values)
+                        new = self._trace(arguments, values, key, cause)
+                    return new.first_run(values)
                 except DrawsTakenError:  # a graph is pure, so it can run again on the next draws
                     continue
         except BaseException as error:
@@ -139,7 +142,8 @@ class _Jitted(Wrapper):
         self._misses += self._traces.get(key) is known  # threads that race count as one
         if obstacle is None:
             require_repeatable(staged, stage, guard.reach, "jit")
-            self._keep(key, trace)
+            with _keeping:
+                self._traces.add(key, trace, MAX_TRACES, MAX_TRACES_A_KEY)
         if self._misses >= RETRACES_TO_WARN:
             why = obstacle or f"{cause} keeps changing"
             self._warn(
@@ -157,11 +161,13 @@ class _Jitted(Wrapper):
             )
         return trace
 
-    def _keep(self, key: Hashable, trace: Trace) -> None:
-        with _keeping:
-            self._traces[key] = [trace, *self._traces.pop(key, ())][:MAX_TRACES_A_KEY]
-            while sum(map(len, self._traces.values())) > MAX_TRACES:
-                self._traces.popitem(last=False)
+    def _forget_the_dropped(self, key: Hashable, arguments: Template) -> None:
+        """Free the models and data of traces that no call can use again."""
+        if sum(trace.own_replaced() for trace in self._traces.get(key, ())):
+            self._traces.watch()
+            release_unused()
+        else:
+            self._traces.make_way_for(owners_among(arguments.static))
 
     def _warn(self, topic: str, message: str) -> None:
         if topic not in self._warned:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+import types
 from collections.abc import Iterable
 from typing import Any
 
@@ -31,14 +32,29 @@ def _static_key(leaf: Any) -> Any:
         return leaf
     if kind in _PLAIN_KEYS:
         return kind, leaf
+    if kind is float:
+        return kind, struct.pack("d", leaf)
     if issubclass(kind, np.generic):
         return kind, leaf.dtype, leaf.tobytes()
-    if counts_by_identity(leaf):
+    if _counts_by_identity(leaf):
         return id(leaf)
     return kind, _exact_value(leaf), _numbers_in(leaf)
 
 
-def counts_by_identity(leaf: Any) -> bool:
+def owners_among(leaves: Iterable[Any]) -> set[int]:
+    """The ids of the objects without which no call has the same key as these static leaves."""
+    found = set()
+    for leaf in leaves:
+        if type(leaf) is Static:
+            found |= owners_among(flatten(leaf.value)[0])
+        elif type(leaf) is types.MethodType:  # each lookup makes a new one, which is equal
+            found.add(id(leaf.__self__))
+        elif _counts_by_identity(leaf):
+            found.add(id(leaf))
+    return found
+
+
+def _counts_by_identity(leaf: Any) -> bool:
     kind: Any = type(leaf)
     if kind is slice or kind is set:
         return False
@@ -74,6 +90,8 @@ def _keys_of(leaves: Iterable[Any]) -> tuple[Any, ...]:
 
 def _structure_key(structure: Structure) -> Any:
     """A structure, with the exact keys of those dict keys that equality would confuse."""
+    if structure is LEAF:
+        return structure
     exact, pending = [], [structure]
     for node in pending:
         pending += node.children

@@ -58,7 +58,7 @@ def _each_element(function: Callable[..., Any], name: str, values: Sequence[Valu
             )
         return broadcast_to(_at_precision(lower(result), values), shape)
     dtype = np.result_type(*[value.dtype for value in values if is_inexact(value)])
-    opaque = HostFunction(OnElements(function), name, (dtype,), None, user_line())
+    opaque = HostFunction(OnElements(function), name, (dtype,), None, user_line(), (id(function),))
     return call_host(opaque, values)[0]
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from dualcast._api import streams
 from dualcast._api.devices import kept_on
+from dualcast._api.keys import owners_among
 from dualcast._api.staging import Staged, Template, TreeType
 from dualcast._backend.places import Place, here
 from dualcast._backend.protocol import Backend
@@ -106,6 +107,7 @@ class Trace:
     def __init__(self, staged: Staged, guard: Guard, arguments: Template) -> None:
         self.staged, self.guard = staged, guard
         self._arguments = arguments  # keeps alive the objects whose ids are in the key
+        self.owners = owners_among(arguments.static)
         self._programs: dict[Backend | None, Program] = {}
         #: The host's program, once there is one that takes and gives the values as they are.
         self._direct: Program | None = None
@@ -120,6 +122,12 @@ class Trace:
             (cell, kind, *(kind.signatures[0] if kind.structure is LEAF else (None, None, None)))
             for cell, kind in staged.reads.items()
         ]
+
+    def own_replaced(self) -> bool:
+        """Count what the guard misses among the owners. Tells whether any of it is news."""
+        new = self.guard.replaced() - self.owners
+        self.owners = self.owners | new
+        return bool(new)
 
     def first_run(self, values: list[Value]) -> Any:
         versions = self._versions()

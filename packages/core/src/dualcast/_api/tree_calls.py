@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -35,7 +34,7 @@ from dualcast._trace.boundary import Signature, is_array, is_weak, lower, lower_
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known, staging, top_level
 from dualcast._trace.pairs import flat_parts, regrouped
-from dualcast._trace.reach import Reach, same
+from dualcast._trace.reach import Reach, is_atom, same
 from dualcast._trace.snapshots import private
 
 _UNKNOWN = Template.of(None)[0]
@@ -94,10 +93,15 @@ def _run_part(function: Callable[..., Any], *args: Any) -> Any:
 
 
 class _OpaqueBody:
-    """A function on the host, with its static arguments."""
+    """A function on the host, with its static arguments.
+
+    Equal bodies make equal graphs, which share their compiled code.
+    """
 
     def __init__(self, function: Callable[..., Any], arguments: Template) -> None:
         self.function, self.arguments = function, arguments
+        self.is_scalar = not any(s.shape or is_complex(s) for s in arguments.signatures)
+        self.owners = tuple(id(x) for x in (function, *arguments.static) if not is_atom(x))
 
     def __hash__(self) -> int:
         return id(self.function)
@@ -110,17 +114,13 @@ class _OpaqueBody:
             for a, b in zip(self.arguments.leaves, other.arguments.leaves)
         )
 
-    def __call__(self, *arrays: Any) -> Any:
+    def tree(self, *arrays: Any) -> Any:
         return self.function(*built(self.arguments, arrays))
 
-    def flat(self, *arrays: Any) -> list[Value]:
-        return flat_parts(Template.of(self(*arrays))[1])
-
-
-@functools.lru_cache(maxsize=64)
-def _interned(body: _OpaqueBody) -> _OpaqueBody:
-    """One object for equal bodies, so that graphs which call them share their compiled code."""
-    return body
+    def __call__(self, *arrays: Any) -> Any:
+        if self.is_scalar:
+            return OnElements(self.tree)(*arrays)
+        return flat_parts(Template.of(self.tree(*arrays))[1])
 
 
 class TreeCall(Call):
@@ -178,12 +178,12 @@ class TreeCall(Call):
 
     def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
         """An opaque body. That of a scalar function gives one float; any other is tried once."""
-        run = _interned(_OpaqueBody(self.function, self.arguments))
-        if not any(s.shape or is_complex(s) for s in self.arguments.signatures):
+        run = _OpaqueBody(self.function, self.arguments)
+        if run.is_scalar:
             dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])
             self.result = Template.of(dtype.type(0))[0]
             return call_host(
-                HostFunction(OnElements(run), self.name, (dtype,), None, user_line()), values
+                HostFunction(run, self.name, (dtype,), None, user_line(), run.owners), values
             )
         rng = np.random.default_rng(0)
         samples = [
@@ -194,11 +194,13 @@ class TreeCall(Call):
         ]
         try:
             with np.errstate(all="ignore"), at(None):
-                outs = self.take_result(run(*samples))
+                outs = self.take_result(run.tree(*samples))
         except Exception:
             raise error from None
         dtypes, shapes = tuple(out.dtype for out in outs), tuple(out.shape for out in outs)
-        return call_host(HostFunction(run.flat, self.name, dtypes, shapes, user_line()), values)
+        return call_host(
+            HostFunction(run, self.name, dtypes, shapes, user_line(), run.owners), values
+        )
 
     def derivatives(
         self, tree: Any, structure: Structure, leaves: Sequence[Any], what: str

@@ -20,6 +20,7 @@ from dualcast._compiler.lower import lower
 from dualcast._compiler.pipeline import ready_to_fuse, simplified
 from dualcast._compiler.stepping import Attempt
 from dualcast._interp.interpreter import interpret
+from dualcast._ir.caches import GraphRunner, cached_by_graph
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import all_sum
@@ -33,7 +34,7 @@ Program = Callable[[Sequence[Value]], list[Value]]
 _PROGRAMS, _LAYOUTS_PER_PROGRAM = 512, 8
 
 
-@functools.lru_cache(maxsize=_PROGRAMS)
+@cached_by_graph(_PROGRAMS)
 def compile_graph(graph: Graph, backend: Backend) -> Program:
     """The program that evaluates ``graph`` on ``backend``. Equal graphs share one."""
     if not isinstance(backend, KernelBackend):
@@ -74,6 +75,11 @@ def _interpreted(graph: Graph, backend: Backend, args: Sequence[Value]) -> list[
         return [private(out) for out in interpret(graph, args)]
 
 
+def _attempt_of(graph: Graph, backend: Backend) -> Attempt:
+    program: Any = compile_graph(graph, backend)
+    return program.attempt
+
+
 def _checked(
     attempt: Attempt,
     graph: Graph,
@@ -91,7 +97,7 @@ def _checked(
         return outs
 
 
-class Compiled:
+class Compiled(GraphRunner):
     """A program that builds its kernels when it first meets a layout of its inputs.
 
     Args:
@@ -142,19 +148,16 @@ class Compiled:
         graph = self._prepared = self._prepared or ready_to_fuse(self._graph, self._backend)
         return graph, _fused(graph, strides, self._backend)
 
-    def _body(self, graph: Graph) -> Attempt:
-        program: Any = compile_graph(graph, self._backend)
-        return program.attempt
-
     def _build(self, strides: list[Shape | None]) -> Schedule:
         graph, plan = self._plan(strides)
-        schedule = Schedule(graph.inputs, strides, plan, self._backend, self._body)
+        compile_body = functools.partial(_attempt_of, backend=self._backend)
+        schedule = Schedule(graph.inputs, strides, plan, self._backend, compile_body)
         recent = list(self._schedules.items())[1 - _LAYOUTS_PER_PROGRAM :]
         self._schedules = dict([*recent, (tuple(strides), schedule)])
         return schedule
 
 
-class _OnDevice:
+class _OnDevice(GraphRunner):
     """A device's program, which may be given some of its inputs on the host."""
 
     def __init__(self, graph: Graph, place: Any) -> None:

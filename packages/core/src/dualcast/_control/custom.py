@@ -31,6 +31,11 @@ class Rule(ABC):
     @abstractmethod
     def vjp(self, primals: Sequence[Value], active: Sequence[bool]) -> Vjp: ...
 
+    @property
+    def owners(self) -> tuple[int, ...]:
+        """As for a graph. A rule equals only itself."""
+        return (id(self),)
+
     def __repr__(self) -> str:
         return "declared"
 

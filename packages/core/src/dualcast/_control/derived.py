@@ -20,6 +20,7 @@ from dualcast._interp.batch import BatchLevel
 from dualcast._interp.dual import DualLevel
 from dualcast._interp.interpreter import interpret, interpreting, replay, replay_masked
 from dualcast._interp.tape import TapeLevel
+from dualcast._ir.caches import cached_by_graph
 from dualcast._ir.graph import Graph, Node
 from dualcast._ir.primitive import Pullback
 from dualcast._ops.higher import custom
@@ -43,7 +44,7 @@ def cached(function: F) -> F:
     A graph with a custom rule equals no other trace's, and its rule may close over large arrays.
     What is derived from such a graph is kept only for as long as that graph is.
     """
-    shared = functools.lru_cache(maxsize=_SHARED_RESULTS)(function)
+    shared = cached_by_graph(_SHARED_RESULTS)(function)
 
     @functools.wraps(function)
     def lookup(*args: Any) -> Any:

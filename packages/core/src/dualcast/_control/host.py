@@ -42,6 +42,8 @@ class HostFunction:
     shapes: tuple[Shape, ...] | None
     #: The user's line that called it, for when it turns out to need a rule.
     where: str
+    #: The ids of the user's objects in ``function``, so that caches can let them go.
+    owners: tuple[int, ...] = dataclasses.field(default=(), compare=False)
 
     def __repr__(self) -> str:
         return self.name

@@ -87,6 +87,11 @@ class _Family:
         built = self.build(self.parent(count) if self.parent else count, *self.args)
         return built if isinstance(built, Graph) else built[0]
 
+    @property
+    def owners(self) -> list[int]:
+        """As for a graph."""
+        return [i for part in (*self.args, self.parent) for i in getattr(part, "owners", ())]
+
     def then(self, build: Callable[..., Any], *args: Any) -> _Family:
         return _Family(build, args, self)
 

@@ -80,6 +80,12 @@ class Graph:
         inner = [graph.primitives for node in self.nodes for graph in node.subgraphs()]
         return frozenset(node.primitive for node in self.nodes).union(*inner)
 
+    @cached_property
+    def owners(self) -> frozenset[int]:
+        """The ids of the objects in it that compare by identity, such as the user's functions."""
+        params = [value for node in self.nodes for value in node.params.values()]
+        return frozenset([i for value in params for i in getattr(value, "owners", ())])
+
     def uses(self) -> Counter[Var]:
         """How often each variable is read, by a node or as an output."""
         read = [*self.outputs, *(atom for node in self.nodes for atom in node.inputs)]

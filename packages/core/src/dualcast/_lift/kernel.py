@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import numpy as np
 from dualcast._base.errors import describe_line, user_line
 from dualcast._base.trees import Structure
 from dualcast._base.types import ArrayType, DType, Value, is_complex, type_of
+from dualcast._ir.caches import OwnedCache
 from dualcast._ir.graph import Graph, Var
 from dualcast._lift import foreign, results
 from dualcast._lift.context import Context, MergedTooMuch
@@ -62,6 +63,8 @@ class Lifting(NamedTuple):
 
     steps: Sequence[Step]
     outcome: Kernel | CannotLift
+    #: The ids of the objects that it is good for alone.
+    owners: frozenset[int]
 
 
 class Bound(NamedTuple):
@@ -71,7 +74,7 @@ class Bound(NamedTuple):
     captured: list[Value]
 
 
-_cache: dict[Hashable, tuple[Lifting, ...]] = {}
+_cache: OwnedCache[Lifting] = OwnedCache()
 
 
 def lift(
@@ -86,16 +89,14 @@ def lift(
     root = function, *args
     # Under strict, the kernel of a library's function has the line of its caller.
     key = _family(function), dtypes, names, is_strict.get() and user_line()
-    known = _cache.get(key, ())
-    for lifting in known:
+    for lifting in _cache.get(key, ()):
         found = replay_reads(lifting.steps, root)
         if found is not None:
             return _bound(lifting.outcome, found)
     lifting, keep = _lift(root, dtypes, names)
     if keep:
-        if len(_cache) >= _MOST_FUNCTIONS:
-            _cache.clear()
-        _cache[key] = (lifting, *known[: _MOST_VARIANTS - 1])
+        _cache.make_way_for(lifting.owners)
+        _cache.add(key, lifting, _MOST_FUNCTIONS, _MOST_VARIANTS)
     if isinstance(lifting.outcome, CannotLift):
         return lifting.outcome
     found = replay_reads(lifting.steps, root)
@@ -147,12 +148,13 @@ def _lift(
         return _lift(root, dtypes, names, True)
     except RecursionError:
         refused = CannotLift("its calls or branches nest too deeply", _definition(root[0]))
-        return Lifting(reads.steps, refused), False
+        return Lifting(reads.steps, refused, frozenset()), False
     except CannotLift as refusal:
         # A copy, since the traceback holds the user's objects.
         copy = CannotLift(refusal.reason, refusal.where or _definition(root[0]))
-        return Lifting(reads.steps, copy), refusal.__cause__ is None
-    return Lifting(reads.steps, kernel), not any(isinstance(s, Tracer) for s in kernel.sources)
+        return Lifting(reads.steps, copy, frozenset(reads.fixed)), refusal.__cause__ is None
+    keep = not any(isinstance(source, Tracer) for source in kernel.sources)
+    return Lifting(reads.steps, kernel, frozenset(reads.fixed)), keep
 
 
 def _definition(function: Any) -> str | None:

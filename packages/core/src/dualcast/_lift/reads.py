@@ -157,6 +157,8 @@ class Reads:
         self.steps: list[Step] = []
         #: The kernel's inputs for captured values, by register.
         self.operands: dict[int, Value] = {}
+        #: The ids of the objects that have been passed to :meth:`fix`.
+        self.fixed: set[int] = set()
         #: Whether plain floats and arrays are constants, as they must be inside a custom rule.
         self.baking = False
         self.root = Outside(root, None if level is None else 0)
@@ -197,6 +199,7 @@ class Reads:
     def fix(self, outside: Outside) -> Any:
         """The object itself. The kernel is then good for no other."""
         self.read(outside, operator.is_, outside.object)
+        self.fixed.add(id(outside.object))
         return outside.object
 
     def freeze(self, outside: Outside) -> Any:

@@ -12,7 +12,7 @@ from dualcast._backend.places import Resident, on_host
 from dualcast._base.trees import Opaque, flatten
 from dualcast._trace.boundary import is_array, lower
 from dualcast._trace.handles import Traced
-from dualcast._trace.reach import Reach, same
+from dualcast._trace.reach import Reach, is_atom, same
 from dualcast._trace.slots import MISSING, Slot, identity_test
 from dualcast._trace.snapshots import same_bits
 
@@ -101,6 +101,13 @@ class Guard:
         if slot.is_named and slot.name not in self.reach.surplus:  # a library counts, and may look
             return False
         return changed and self.reach.surplus[slot.name] <= allowed
+
+    def replaced(self) -> set[int]:
+        """The ids of the objects that would have to come back for the guard to hold again."""
+        gone = {id(s.value) for s in self._slots if not is_atom(s.value) and s.get() is not s.value}
+        for _, container, items in self._containers:
+            gone |= {id(x) for x in items if not is_atom(x)} - set(map(id, container))
+        return gone - {id(MISSING)}
 
     def compared(self) -> dict[str, int]:
         """The bytes that each check compares, by name, of arrays that could be arguments."""

@@ -71,10 +71,13 @@ def in_library(module_name: Any) -> bool:
     return str(module_name).partition(".")[0] in _LIBRARIES
 
 
+def is_atom(value: Any) -> bool:
+    """Whether :func:`same` compares it by value."""
+    return issubclass(type(value), _ATOMS)
+
+
 def same(old: Any, new: Any) -> bool:
-    return old is new or (
-        type(old) is type(new) and issubclass(type(old), _ATOMS) and repr(old) == repr(new)
-    )
+    return old is new or (type(old) is type(new) and is_atom(old) and repr(old) == repr(new))
 
 
 class Reach:
