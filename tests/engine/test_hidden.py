@@ -1,5 +1,6 @@
-"""What cannot be followed is loud: cells that an object hides, and draws that a trace freezes."""
+"""Cells and modules are found wherever a module holds them. Draws that a trace freezes raise."""
 
+import collections
 import functools
 import os
 import random
@@ -43,6 +44,10 @@ HIDERS = {
     "slots": SlottedBox,
     "namespace": lambda layer: types.SimpleNamespace(layer=layer),
     "set": lambda layer: {layer},
+    "grid": lambda layer: np.array([[None] * 20] * 19 + [[None] * 19 + [layer]]),
+    "long": lambda layer: Box([*range(1000), collections.UserDict({"last": layer})]),
+    "global": lambda layer: eval("lambda x: layer(x)", {"layer": layer, "__name__": "script"}),
+    "chain": lambda layer: functools.reduce(lambda box, _: Box(box), range(300), layer),
     "nested": lambda layer: [{"f": dc.checkpoint(functools.partial(Box(layer.forward).item))}],
 }
 
@@ -51,38 +56,86 @@ def gradient(tree):
     return dc.grad(lambda _: 0.0)(tree)
 
 
-@pytest.mark.parametrize("hide", HIDERS.values(), ids=HIDERS)
-def test_a_hidden_layer_is_named_until_it_has_an_attribute(hide, tmp_path):
+def holding(hide):
     model, layer = Scale(), Scale()
     model.inner = Scale()
     model.inner.extra = hide(layer)
-    with pytest.warns(UserWarning, match=r"'inner\.extra'.* no gradient") as caught:
-        gradient(model)
-    assert caught[0].filename == __file__
-    for save in (model.state_dict, lambda: dc.save(tmp_path / "model", model)):
-        with pytest.warns(UserWarning, match=r"'inner\.extra'.* not saved"):
-            save()
-    gradient((model, layer))
+    return model, layer
+
+
+each_holder = pytest.mark.parametrize("hide", HIDERS.values(), ids=HIDERS)
+
+
+@each_holder
+def test_a_layer_in_any_holder_is_trained_saved_and_switched(hide, tmp_path):
+    (model, layer), (other, loaded) = holding(hide), holding(hide)
+    grads = dc.grad(lambda _: np.sum(layer(np.array([3.0, 4.0]))))(model)
+    assert [g.tolist() for g in grads.values()] == [[0, 0], [0, 0], [3, 4]]
+    layer.weight = np.array([5.0, 6.0])
+    dc.save(tmp_path / "model", model)
+    dc.load(tmp_path / "model", into=other)
+    assert loaded.weight.tolist() == [5, 6]
+    model.eval().to(np.float32)
+    assert (layer.training, layer.weight.dtype) == (False, np.float32)
+    visited = []
+    model.train().apply(visited.append)
+    assert (layer.training, visited) == (True, [layer, model.inner, model])
+
+
+@each_holder
+def test_a_layer_that_also_has_an_attribute_has_only_that_name(hide):
+    model, layer = holding(hide)
     model.layer = layer
-    assert list(gradient(model)) == list(model.state_dict())
+    assert list(model.state_dict()) == ["weight", "inner.weight", "layer.weight"]
 
 
-def test_a_layer_in_a_class_attribute_is_named():
+def test_the_names_of_what_holders_hold():
+    model, block = Scale(), Scale()
+    model.grid, model.bound = np.array([[Scale()], [Scale()]]), functools.partial(Scale())
+    model.residual, model.box = lambda x: x + block(x), Box(dc.State(0.0))
+    names = ["grid.0.0", "grid.1.0", "bound", "residual.block"]
+    assert set(model.state_dict()) == {"weight", "box.item", *(f"{n}.weight" for n in names)}
+
+
+def test_layers_in_a_set_cannot_be_told_apart():
+    model = Scale()
+    model.layers = {Scale(), Scale()}
+    with pytest.raises(dc.ArgumentError, match="in place of a set"):
+        model.state_dict()
+
+
+def test_a_module_that_overrides_train_rules_over_what_it_holds():
+    class Frozen(Scale):
+        def train(self, mode=True):
+            super().train(mode)
+            self.box.item.eval()
+
+    model = Scale()
+    model.frozen = Frozen()
+    model.frozen.box = Box(Scale())
+    assert not model.train().frozen.box.item.training
+
+
+def test_a_copy_has_its_own_parameters_in_any_holder():
     class Shared(Scale):
         layer = Scale()
 
-    with pytest.warns(UserWarning, match="'layer'"):
-        gradient(Shared())
+    model = Shared()
+    model.grid, model.box = np.array([Scale()]), Box([Box(Scale())])
+    doubled = dc.tree_map(lambda p: 2 * p, model)
+    assert dc.destructure(doubled)[0].tolist() == [2] * 8
+    assert dc.destructure(model)[0].tolist() == [1] * 8
 
 
-def test_owners_weak_references_and_frozen_layers_are_quiet():
+def test_owners_and_weak_references_are_no_part_of_a_module():
     parent, other = Scale(), Scale()
     parent.child = child = Scale()
     child.callback, child.other = parent.forward, weakref.ref(other)
-    child.trainer = types.SimpleNamespace(model=child, average=other)
-    assert list(child.state_dict()) == ["weight"]
-    child.teacher = functools.partial(Scale().requires_grad_(False))
-    assert list(gradient(child)) == ["weight"]
+    child.trainer = types.SimpleNamespace(models=[parent], average=other)
+    child.gone = weakref.proxy(Scale())
+    assert list(child.state_dict()) == list(gradient(child)) == ["weight"]
+    assert list(dc.jit(gradient)(child.eval())) == ["weight"]
+    assert (parent.training, other.training) == (True, True)
 
 
 @pytest.mark.parametrize("hide", [*HIDERS.values(), dc.jit], ids=[*HIDERS, "jit"])

@@ -10,8 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.devices import placed_like
-from dualcast._api.hiding import warn_of_hidden
-from dualcast._api.module import Module, members, trainable
+from dualcast._api.module import Module, trainable
 from dualcast._api.staging import with_cells_read
 from dualcast._api.tied_names import mark_ties, without_repeats
 from dualcast._backend.places import Place, at, mixed_devices
@@ -59,8 +58,7 @@ class Flat:
                 if not isinstance(leaf, (State, Module)):
                     lower_argument(leaf, what + path)
             raise
-        if any(isinstance(leaf, Module) for leaf in self.leaves):
-            warn_of_hidden([x for leaf in self.leaves for x in members(leaf)], saving=False)
+        if self.cells:
             mark_ties([place for place in self._places if type(place) is dict])
         #: For each leaf of the derivative, the index of its value.
         self.indices: list[int]

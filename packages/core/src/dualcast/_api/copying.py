@@ -8,7 +8,10 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from dualcast._api.module import Module, children, members
+import numpy as np
+
+from dualcast._api.members import Search, children, class_attributes, members
+from dualcast._api.module import Module
 from dualcast._base.errors import TracingError
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._trace.boundary import is_numeric
@@ -19,7 +22,8 @@ from dualcast._trace.reach import Reach
 def _cells_of(node: Any) -> set[State]:
     """The cells that a function can read, or that any other object holds."""
     has_code = callable(node) or isinstance(node, types.ModuleType)
-    return Reach([node, None if has_code else getattr(node, "__dict__", None)]).cells
+    read = Reach([node, None if has_code else getattr(node, "__dict__", None)]).cells
+    return read | {x for _, x in Search(node).found if isinstance(x, State)}
 
 
 def with_contents(cell: State, contents: Any) -> State:
@@ -43,7 +47,8 @@ def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
         if structure.kind is not None:
             new = [visit(leaf) for leaf in leaves]
             return node if all(map(operator.is_, new, leaves)) else structure.build(new)
-        if is_numeric(node) or replaced.isdisjoint(cells := _cells_of(node)):
+        is_data = is_numeric(node) and not (isinstance(node, np.ndarray) and node.dtype.hasobject)
+        if is_data or replaced.isdisjoint(cells := _cells_of(node)):
             return node
         # A bound method, or an optimiser's list of what it updates. Left as it is, it would go on
         # using the original's parameters. Its cells that are not in the tree stay its own.
@@ -52,8 +57,11 @@ def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
 
     for key, member in found.items():
         if isinstance(member, Module):
-            for name, child in children(member):
+            for name, child in children(member) or ():
                 object.__setattr__(copies[key], name, visit(child))
+            for name, child in class_attributes(member):
+                if (new := visit(child)) is not child:
+                    object.__setattr__(copies[key], name, new)
     for node in rebound:
         if not replaced.isdisjoint(_cells_of(node)):
             raise TracingError(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
@@ -11,13 +10,11 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
-from dualcast._api.hiding import PLAIN, warn_of_hidden
-from dualcast._api.wrapper import Wrapper
+from dualcast._api.members import Search, children, members
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
-from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import on_purpose
-from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves, too_deep
+from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
@@ -28,8 +25,9 @@ from dualcast._trace.slots import slot_names
 from dualcast._trace.snapshots import private
 from dualcast._trace.undoing import all_or_nothing
 
-#: The modules that the running call of ``train`` has entered, since they may form a cycle.
-_switching: ContextVar[frozenset[int]] = scoped("switching", frozenset())
+#: The search that the outermost running ``train`` made, and the modules that have been entered
+#: since, as they may form a cycle.
+_switching: ContextVar[tuple[Search, frozenset[int]] | None] = scoped("switching", None)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -39,55 +37,9 @@ class IncompatibleKeys(NamedTuple):
     unexpected_keys: list[str]
 
 
-def children(node: Any) -> Iterator[tuple[Any, Any]]:
-    if isinstance(node, Module):
-        yield from vars(node).items()
-        yield from ((k, getattr(node, k)) for k in slot_names(type(node)) if hasattr(node, k))
-    elif isinstance(node, ANY_DICT):
-        yield from node.items()
-    elif isinstance(node, (list, tuple, collections.deque)):
-        yield from enumerate(node)
-    elif hasattr(type(node), "__dataclass_fields__"):
-        yield from ((name, getattr(node, name)) for name in node.__dataclass_fields__)
-
-
-def _unwrapped(node: Any) -> Any:
-    """In a module, ``dc.checkpoint(layer)`` and the like count as the layer."""
-    while isinstance(node, Wrapper):
-        node = node._function
-    return node
-
-
-def members(
-    node: Any, name: str = "", above: tuple[int, ...] = (), in_module: bool = False
-) -> Iterator[tuple[str, Any]]:
-    """Every cell and module in ``node``, under each dotted name that leads to it."""
-    if id(node) in above:
-        return
-    if len(above) > DEEPEST:
-        raise too_deep("a module, with the modules and containers in it,")
-    if isinstance(node, (State, Module)):
-        yield name, node
-    in_module = in_module or isinstance(node, Module)
-    for key, child in children(node):
-        if type(child) in PLAIN:
-            continue
-        child, path = _unwrapped(child) if in_module else child, f"{name}.{key}" if name else key
-        yield from members(child, str(path), (*above, id(node)), in_module)
-
-
-def _submodules(node: Any, above: tuple[int, ...] = ()) -> Iterator[Module]:
-    """The modules in ``node`` that are in no other module there."""
-    for child in (_unwrapped(child) for _, child in children(node)):
-        if isinstance(child, Module):
-            yield child
-        elif id(child) not in above:
-            yield from _submodules(child, (*above, id(child)))
-
-
 def _dotted(contents: Any, name: str) -> Iterator[str]:
     """A name for each leaf of a cell's contents."""
-    parts = list(children(contents))
+    parts = list(children(contents) or ())
     if not parts:
         yield from [name] * len(flatten(contents)[0])
     for key, child in parts:
@@ -97,7 +49,7 @@ def _dotted(contents: Any, name: str) -> Iterator[str]:
 class Module(Opaque):
     """A function with state. Subclass it, keep cells and modules in attributes, define ``forward``.
 
-    Cells are found in attributes, and in lists, tuples and dicts there. The gradient of a module
+    Cells are found in attributes, and in whatever holds them there. The gradient of a module
     is a dict by dotted name. Assigning an array to an attribute that holds a cell writes to that
     cell. Calling ``super().__init__()`` is optional. A call that raises leaves the cells as they
     were.
@@ -155,10 +107,11 @@ class Module(Opaque):
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call ``fn`` once on each module in this one, and then on this one."""
-        left = set(map(id, self.modules()[1:]))
+        search = Search(self)
+        left = {id(member) for _, member in search.found} - {id(self)}
 
         def visit(module: Module) -> None:
-            for child in list(_submodules(module)):
+            for child in list(search.submodules(module)):
                 if id(child) in left:
                     left.remove(id(child))
                     visit(child)
@@ -171,8 +124,7 @@ class Module(Opaque):
         return [cell for _, cell in members(self) if isinstance(cell, State)]
 
     def _persistent(self) -> list[tuple[str, State]]:
-        warn_of_hidden(found := list(members(self)), saving=True)
-        cells = [(n, cell) for n, cell in found if isinstance(cell, State) and cell.persistent]
+        cells = [(n, x) for n, x in members(self) if isinstance(x, State) and x.persistent]
         return list(_by_name(self, cells).items())
 
     def state_dict(self) -> dict[str, Any]:
@@ -221,13 +173,14 @@ class Module(Opaque):
         """Put this module and those in it in training mode, each through its own ``train``."""
         if not isinstance(mode, int | np.integer | np.bool_):
             raise ArgumentError(f"train got mode={mode!r}", "give True or False, or call eval()")
-        if not _switching.get():
-            self.modules()  # refuses one that is too deep, before anything has changed
+        # The search refuses a module that is too deep, before anything has changed.
+        search, entered = _switching.get() or (Search(self), frozenset())
+        search = search if self in search else Search(self)
         object.__setattr__(self, "training", bool(mode))
-        token = _switching.set(_switching.get() | {id(self)})
+        token = _switching.set((search, entered := entered | {id(self)}))
         try:
-            for child in _submodules(self):
-                if id(child) not in _switching.get():
+            for child in search.submodules(self):
+                if id(child) not in entered:
                     type(child).train(child, mode)
         finally:
             _switching.reset(token)
@@ -272,7 +225,8 @@ def _by_name(module: Module, cells: list[tuple[str, Any]]) -> dict[str, Any]:
         if named[name] is not cell:
             raise ArgumentError(
                 f"two cells of this {type(module).__name__} are both named {name!r}",
-                "use dict keys that have no dots, and that differ as strings",
+                "use dict keys that have no dots and that differ as strings, and a list in place "
+                "of a set",
             )
     return named
 

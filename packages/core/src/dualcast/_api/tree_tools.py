@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._api.arguments import Flat
 from dualcast._api.copying import rebuilt, with_contents
 from dualcast._api.devices import moved
-from dualcast._api.hiding import hides_derivatives
+from dualcast._api.members import hides_derivatives
 from dualcast._api.module import Module, trainable
 from dualcast._api.tied_names import dict_keys, repeats
 from dualcast._api.unused import with_marks_of

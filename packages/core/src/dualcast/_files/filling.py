@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
-from dualcast._api.module import Module, members
+from dualcast._api.members import members
+from dualcast._api.module import Module
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.trees import flatten, map_leaves
