@@ -284,7 +284,7 @@ def test_the_averages_follow_the_model_and_never_underflow(at_first, dtype, kept
 
 def test_a_run_with_a_schedule_does_not_resume_at_a_rate_of_zero(tmp_path):
     model = nn.PReLU(init=0)
-    scheduled, plain = nn.SGD(model, nn.schedules.linear(1, 4)), nn.SGD(model)
+    scheduled, plain = nn.SGD(model, lambda step: 1 - step / 4), nn.SGD(model)
     ones_step(model, scheduled)
     with refused(dc.ArgumentError, r"missing keys \['rate'\]", plain):
         plain.load_state_dict(scheduled.state_dict())

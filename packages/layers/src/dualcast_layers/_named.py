@@ -40,7 +40,7 @@ def _leaves(node: Any, path: tuple[str, ...]) -> Iterator[tuple[str, Any]]:
         yield from _leaves(child, (*path, str(key)))
 
 
-def _by_name(tree: Any, who: str) -> dict[str, Any]:
+def by_name(tree: Any, who: str) -> dict[str, Any]:
     """The leaves of a tree, without any None. A lone leaf is named "0"."""
     leaves: dict[str, Any] = {}
     for name, leaf in _leaves(tree, ()):
@@ -50,8 +50,21 @@ def _by_name(tree: Any, who: str) -> dict[str, Any]:
     return leaves
 
 
+def nested(leaves: Mapping[str, Any]) -> dict[str, Any]:
+    """The inverse of :func:`by_name`, with a dict for every container."""
+    tree: dict[str, Any] = {}
+    inner: dict[str, dict[str, Any]] = {}
+    for name, leaf in leaves.items():
+        key, dot, rest = name.partition(".")
+        if dot:
+            inner.setdefault(key, {})[rest] = leaf
+        else:
+            tree[key] = leaf
+    return tree | {key: nested(part) for key, part in inner.items()}
+
+
 def gradients_by_name(tree: Any, who: str) -> dict[str, Any]:
-    given = _by_name(tree, who)
+    given = by_name(tree, who)
     if any(isinstance(leaf, dc.Parameter) for leaf in given.values()):
         raise dc.DTypeError(
             f"{who} got parameters in place of their gradients",
@@ -67,7 +80,7 @@ class Targets:
     """
 
     def __init__(self, tree: Any, who: str) -> None:
-        self.who, self.all = who, _by_name(tree, who)
+        self.who, self.all = who, by_name(tree, who)
         self._tree = tree
         self._kept: list[tuple[dc.State, dc.Parameter]] = []
         for name, leaf in self.all.items():
@@ -120,7 +133,7 @@ class Targets:
 
     def _require_in_place(self, names: list[str]) -> None:
         """Pairing is by name, so a new layer's gradient would move the one that it replaced."""
-        now = _by_name(self._tree, self.who)
+        now = by_name(self._tree, self.who)
         if replaced := [name for name in names if now.get(name) is not self.all[name]]:
             raise dc.StateError(
                 f"the parameters {replaced} were replaced after this {self.who} was made",

@@ -23,6 +23,9 @@ from dualcast_layers._standardizing import mean_over, moments, rescaled, standar
 
 
 class _ChannelNorm(Layer):
+    #: Older weights lack it, and PyTorch loads them.
+    optional_keys = ("num_batches_tracked",)
+
     def __init__(
         self,
         num_features: int,

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import functools
+import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Mapping
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -14,10 +15,10 @@ import dualcast as dc
 from dualcast.extend import all_or_nothing, if_used, portable
 from dualcast_layers._checks import Array, as_array, side_by_side, widened
 from dualcast_layers._layer import Layer
-from dualcast_layers._named import Targets
+from dualcast_layers._named import Targets, by_name, nested
 from dualcast_layers._options import number
+from dualcast_layers._schedules import Schedule, as_settings, from_settings
 
-Schedule: TypeAlias = Callable[[Any], Any]
 #: What an optimiser remembers about one parameter.
 Memory: TypeAlias = dict[str, Any]
 
@@ -51,13 +52,51 @@ class Optimizer(Layer, abc.ABC):
         self.steps = dc.State(0)
         self.rate = dc.State(0.0)
         self.lr = lr
-        self.state = {
-            name: {
-                key: self._targets.companion(name, value)
+        self.state: dict[str, dict[str, dc.State]] = {}
+        self._make_state()
+
+    def _make_state(self) -> None:
+        """The cells that the options call for. Those that there are already stay."""
+        state = {}
+        for name, parameter in self._targets.distinct.items():
+            cells = self.state.get(name, {})
+            state[name] = {
+                key: cells[key] if key in cells else self._targets.companion(name, value)
                 for key, value in self._start(parameter.value).items()
             }
-            for name, parameter in self._targets.distinct.items()
-        }
+        self.state = state
+
+    @classmethod
+    def _rule(cls) -> type[Any]:
+        """The class whose arguments are the options. That of ``AdamW`` is ``Adam``."""
+        return cls.__mro__[cls.__mro__.index(Optimizer) - 1]
+
+    def _option_values(self) -> dict[str, Any]:
+        names = inspect.signature(self._rule()).parameters
+        return {name: self.__getattribute__(name) for name in names if name not in ("params", "lr")}
+
+    def saved_options(self) -> dict[str, Any]:
+        """The constructor's options, and the schedule if it is one of ``schedules``."""
+        schedule = self._schedule and as_settings(self._schedule)
+        rate = {"scheduled": self._schedule is not None, "schedule": schedule}
+        named = by_name(self._option_values() | rate, type(self).__name__)
+        return {name: np.asarray(value).item() for name, value in named.items()}
+
+    def load_options(self, options: Mapping[str, Any]) -> None:
+        """Take back what :meth:`saved_options` gave. A schedule that was not saved stays."""
+        values, given = self._option_values(), nested(self.saved_options() | dict(options))
+        given = values | given
+        if "betas" in values and isinstance(given["betas"], dict):
+            given["betas"] = tuple(given["betas"].values())
+        checked = self._rule()(dc.Parameter(0.0), **{name: given[name] for name in values})
+        for name, value in checked._option_values().items():
+            setattr(self, name, value)
+        self._make_state()
+        # The cell of the rate is replaced and not written, so that a load that fails is undone.
+        if settings := nested(options).get("schedule"):
+            self._schedule, self.rate = from_settings(settings), dc.State(None)
+        elif not given["scheduled"] and self.rate.value is None:
+            self._schedule, self.rate = None, dc.State(0.0)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_targets": self._targets.all}  # a pickle names no private class
@@ -103,7 +142,7 @@ class Optimizer(Layer, abc.ABC):
             return _checked_rate(dc.broadcast(self._schedule, dc.numpy.asarray(self.steps.value)))
         if self.rate.value is None:
             raise dc.StateError(
-                f"this {type(self).__name__} was saved with a schedule, which no file holds",
+                f"this {type(self).__name__} was saved with a schedule that its file does not hold",
                 "set its lr to that schedule, or to a number",
             )
         return self.rate.value

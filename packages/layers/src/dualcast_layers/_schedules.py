@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+import inspect
 import math
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, TypeAlias
 
-from dualcast_layers._optimizer import Schedule
+import dualcast as dc
 from dualcast_layers._options import count, number
+
+Schedule: TypeAlias = Callable[[Any], Any]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -104,3 +107,34 @@ def warmup(lr: float | Schedule, steps: int) -> Schedule:
     """Rises in ``steps`` equal parts to ``lr``: a number, or a schedule that then starts."""
     lr = lr if callable(lr) else number(lr, "warmup", "lr")
     return _Schedule(_warmup, (lr, count(steps, "warmup", "steps")))
+
+
+_BY_NAME: dict[str, Callable[..., Schedule]] = {
+    make.__name__: make for make in (exponential, step_decay, multi_step, linear, cosine, warmup)
+}
+
+
+def as_settings(schedule: Schedule) -> dict[str, Any] | None:
+    """``{name: {argument: value}}``, which makes it again. None for a function of the user's."""
+    if not isinstance(schedule, _Schedule):
+        return None
+    values = [as_settings(x) if callable(x) else x for x in schedule._settings]
+    arguments = inspect.signature(_BY_NAME[schedule._name]).parameters
+    return None if None in values else {schedule._name: dict(zip(arguments, values))}
+
+
+def from_settings(settings: Any) -> Any:
+    """The inverse of :func:`as_settings`, with a dict by position in the place of a tuple."""
+    if not isinstance(settings, dict):
+        return settings
+    if all(key.isdigit() for key in settings):
+        return tuple(settings.values())
+    try:
+        ((name, arguments),) = settings.items()
+        empty = {"milestones": ()} if name == "multi_step" else {}  # which leaves no entry
+        return _BY_NAME[name](**empty | {k: from_settings(x) for k, x in arguments.items()})
+    except (ValueError, TypeError, KeyError, AttributeError):
+        raise dc.ArgumentError(
+            f"the saved schedule {settings} is not one of dualcast_layers.schedules",
+            "load the whole of what was saved, with this release or a later one",
+        ) from None

@@ -7,8 +7,9 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._checks import Array
-from dualcast_layers._optimizer import Memory, Optimizer, Schedule
+from dualcast_layers._optimizer import Memory, Optimizer
 from dualcast_layers._options import decay, fraction, number
+from dualcast_layers._schedules import Schedule
 
 
 def _like(scalar: Any, array: Array) -> Array:

@@ -155,7 +155,7 @@ class Search:
             self._holders += [((route, key), child, module) for key, child in _parts(named)]
 
     def _is_owner(self, holder: Any, attributes: Named) -> bool:
-        """Whether an object has the root, as a parent or a trainer does, and so is no part of it."""
+        """Whether an object has the root, as a parent or trainer does, and so is no part of it."""
         pending, seen = _parts(attributes) if _is_module(self._root) else [], set()
         while pending:
             _, node = pending.pop()

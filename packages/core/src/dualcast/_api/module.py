@@ -5,12 +5,13 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from dualcast._api.devices import moved, placed_like
 from dualcast._api.members import Search, children, members
+from dualcast._api.saved_options import option_entries, optional_keys, options_from
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import on_purpose
@@ -19,6 +20,7 @@ from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
+from dualcast._trace.generators import is_torchs
 from dualcast._trace.placement import portable
 from dualcast._trace.recovery import recovering
 from dualcast._trace.slots import slot_names
@@ -56,9 +58,11 @@ class Module(Opaque):
 
     Attributes:
         training: True at first. Set by :meth:`train` and :meth:`eval`, and by nothing else.
+        optional_keys: the names of this module's cells that a state which is loaded may lack.
     """
 
     training = True
+    optional_keys: ClassVar[tuple[str, ...]] = ()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes. Define it in a subclass, and call the module."""
@@ -85,7 +89,7 @@ class Module(Opaque):
         return ""
 
     def __repr__(self) -> str:
-        modules = {name: member for name, member in members(self) if isinstance(member, Module)}
+        modules = dict(modules_among(members(self)))
         lines = []
         for name, module in modules.items():
             depth = 1 + sum(name.startswith(f"{outer}.") for outer in modules)
@@ -123,16 +127,29 @@ class Module(Opaque):
     def _cells(self) -> list[State]:
         return [cell for _, cell in members(self) if isinstance(cell, State)]
 
-    def _persistent(self) -> list[tuple[str, State]]:
-        cells = [(n, x) for n, x in members(self) if isinstance(x, State) and x.persistent]
-        return list(_by_name(self, cells).items())
+    def saved_options(self) -> dict[str, bool | int | float]:
+        """Numbers to save beside the cells, each under the key ``_options.<name>``."""
+        return {}
+
+    def load_options(self, options: Mapping[str, Any]) -> None:
+        """Take saved options back, before the cells are loaded. If the load fails, it is undone.
+
+        So it must only assign to this module's attributes, and change nothing in place.
+        """
+
+    def _persistent(self) -> list[tuple[str, Any]]:
+        """What is saved: the persistent cells, and then the options."""
+        found = members(self)
+        cells = [(n, x) for n, x in found if isinstance(x, State) and x.persistent]
+        return [*_by_name(self, cells).items(), *option_entries(modules_among(found))]
 
     def state_dict(self) -> dict[str, Any]:
-        """Copies of the parameters and the persistent state, as arrays by dotted name."""
+        """Copies of the parameters, the persistent state and the options, by dotted name."""
+        entries = [(n, x.value if isinstance(x, State) else x) for n, x in self._persistent()]
         return {
             key: stored_leaf(private(lower(leaf)), weak=False)
-            for name, cell in self._persistent()
-            for key, leaf in zip(_dotted(cell.value, name), flatten(cell.value)[0])
+            for name, contents in entries
+            for key, leaf in zip(_dotted(contents, name), flatten(contents)[0])
         }
 
     @recovering
@@ -148,10 +165,17 @@ class Module(Opaque):
                 f"load_state_dict needs a dict of arrays, and got a {type(state_dict).__name__}",
                 "pass other.state_dict(); for a file, write dc.load(path, into=model)",
             )
-        cells = self._persistent()
+        modules = modules_among(members(self))
+        with options_from(state_dict, modules):
+            return self._load_cells(state_dict, optional_keys(modules), strict)
+
+    def _load_cells(
+        self, state_dict: Mapping[str, Any], optional: set[str], strict: bool
+    ) -> IncompatibleKeys:
+        cells = [(name, x) for name, x in self._persistent() if isinstance(x, State)]
         keys = dict.fromkeys(key for name, cell in cells for key in _dotted(cell.value, name))
-        missing = [key for key in keys if key not in state_dict]
-        unexpected = [key for key in state_dict if key not in keys]
+        missing = [key for key in keys if key not in state_dict and key not in optional]
+        unexpected = [key for key in state_dict if key not in keys and key not in optional]
         if strict and (missing or unexpected):
             raise ArgumentError(
                 f"the state does not fit this {type(self).__name__}: missing keys {missing}, "
@@ -219,6 +243,10 @@ class Module(Opaque):
         return self
 
 
+def modules_among(found: list[tuple[str, Any]]) -> list[tuple[str, Module]]:
+    return [(name, member) for name, member in found if isinstance(member, Module)]
+
+
 def _by_name(module: Module, cells: list[tuple[str, Any]]) -> dict[str, Any]:
     named = dict(cells)
     for name, cell in cells:
@@ -262,7 +290,16 @@ def _counts(module: Module) -> str:
 def _as_array(leaf: Any) -> Any:
     """Another library's array, such as PyTorch's, as NumPy's. Anything else as it is."""
     is_ours = isinstance(leaf, (np.ndarray, State)) or is_numeric(leaf)
-    return leaf if is_ours or not hasattr(leaf, "__array__") else np.asarray(leaf)
+    if not is_ours and is_torchs(leaf) and hasattr(leaf, "detach"):
+        leaf = leaf.detach().cpu()
+        # NumPy lacks bfloat16 and the 8-bit floats, all of whose values float32 has.
+        leaf = (
+            leaf.float() if str(leaf.dtype).startswith(("torch.bfloat", "torch.float8")) else leaf
+        )
+    if not is_ours and hasattr(leaf, "__array__"):
+        leaf = np.asarray(leaf)
+    is_narrow = type(leaf) is np.ndarray and leaf.dtype.type.__module__ == "ml_dtypes"  # as JAX's
+    return leaf.astype(np.float32) if is_narrow else leaf
 
 
 def _loaded(key: str, new: Any, old: Any) -> Any:

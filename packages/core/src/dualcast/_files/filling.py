@@ -10,7 +10,8 @@ import numpy as np
 
 from dualcast._api.devices import moved, placed_like
 from dualcast._api.members import members
-from dualcast._api.module import Module
+from dualcast._api.module import Module, modules_among
+from dualcast._api.saved_options import optional_keys, options_from
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.trees import flatten, map_leaves
@@ -34,10 +35,13 @@ _AS_SAVED = "build the model and the optimiser as they were when they were saved
 
 def filled(into: Any, saved: Any, path: str) -> Any:
     """``into`` with the values of ``saved``. Its cells are written in place, all or none."""
-    filling = _Filling(into, saved, path)
-    tree = filling.visit(into, ROOT, None)
-    filling.require_complete()
-    store(filling.writes)
+    outermost = [(place.name, node) for place, node in walk(into) if isinstance(node, Module)]
+    modules = [x for name, module in outermost for x in modules_among(members(module, name))]
+    with options_from({place.name: node for place, node in walk(saved)}, modules):
+        filling = _Filling(into, saved, path)
+        tree = filling.visit(into, ROOT, None)
+        filling.require_complete(optional_keys(modules))
+        store(filling.writes)
     return tree
 
 
@@ -166,8 +170,8 @@ class _Filling:
             "pass the tree that was saved; None stands for a part to take as it is",
         )
 
-    def require_complete(self) -> None:
-        missing = [name for name, cell in self._missing if cell not in self.writes]
+    def require_complete(self, optional: set[str]) -> None:
+        missing = [n for n, cell in self._missing if cell not in self.writes and n not in optional]
         unexpected = [
             place.name
             for key, (place, node) in self._saved.items()
