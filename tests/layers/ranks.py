@@ -76,8 +76,8 @@ def whole_loss(model):
 def a_head_steps_if_any_rank_used_it(mode):
     heads = nn.ModuleList([nn.Linear(3, 1) for _ in range(3)])
     optimizer = nn.AdamW(heads)
-    loss = lambda m: distributed.batch_mean(m[0](X)) + 0 * np.sum(m[min(RANK, 1)](X))
-    optimizer.step(distributed.average(dc.grad(loss, mode=mode)(heads)))
+    loss = lambda m: dist.batch_mean(m[0](X)) + 0 * np.sum(m[min(RANK, 1)](X))
+    optimizer.step(dist.average(dc.grad(loss, mode=mode)(heads)))
     assert [optimizer.state[f"{i}.bias"]["step"].value for i in range(3)] == [1, SIZE > 1, 0]
 
 
