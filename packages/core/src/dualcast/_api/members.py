@@ -150,8 +150,10 @@ class Search:
                 self._visit(node, _spelt(route), (), node)
         else:
             named = _contents(node)
-            if named is None and self._is_owner(node, named := _object_attributes(node)):
-                return
+            if named is None:
+                named = _object_attributes(node)
+                if self._is_owner(node, named):
+                    return
             self._holders += [((route, key), child, module) for key, child in _parts(named)]
 
     def _is_owner(self, holder: Any, attributes: Named) -> bool:

@@ -46,8 +46,8 @@ def options_from(entries: Mapping[str, Any], modules: Modules) -> Iterator[None]
         yield
     except BaseException:
         for _, module, attributes in before:
-            vars(module).clear()
-            vars(module).update(attributes)
+            module.__dict__.clear()
+            module.__dict__.update(attributes)
         raise
 
 
