@@ -96,6 +96,9 @@ def test_adapted_code(name):
         (lambda x: np.sqrt(cmath.exp(x)), np.complex64),
         (lambda x: np.clip(math.exp(x), 0, 2), np.float32),
         (lambda x: np.exp(max(x, 0.1)), np.float32),
+        (lambda x: dc.grad(math.sin)(x), np.float32),
+        (lambda x: np.exp(dc.value_and_grad(math.sin)(x)[0]), np.float32),
+        (lambda x: dc.special.ndtr(math.sin(x)), np.float32),
         (lambda x: np.exp(float(x)), np.float64),
         (lambda x: np.exp(math.sin(x)) * np.float64(2), np.float64),
     ],
@@ -128,6 +131,31 @@ def clamped_store(x):
 )
 def test_constants_alone_bring_no_float64_into_a_kernel(f):
     assert "float64" not in dc.explain(f, np.float32([0, 1])).source
+
+
+SUMS = {
+    "sum": lambda x: sum([1e100 * float(x), math.sin(x), -1e100 * float(x)]),
+    "a long sum": lambda x: sum(float(x) * 0.1 for _ in range(100)) - 10 * float(x),
+    "numpy's sum": lambda x: sum([np.float64(1e100) * x, math.sin(x), -1e100 * float(x)]),
+    "complex sum": lambda x: sum([1e100j * float(x), cmath.sqrt(-x), -1e100j * float(x)]).imag,
+    "infinite sum": lambda x: sum([float(x), math.inf, 0.1]),
+    "fsum": lambda x: math.fsum([1e100, x, 1e-100 * float(x), -1e100, -x]) * 1e100,
+}
+if hasattr(math, "sumprod"):
+    SUMS["sumprod"] = lambda x: math.sumprod([float(x) / 3, -1.0], [0.1, float(x) / 3 * 0.1])
+
+
+@pytest.mark.parametrize("f", SUMS.values(), ids=SUMS)
+def test_sums_are_compensated_where_pythons_are(f):
+    x = np.array([1.0, 2.5])
+    np.testing.assert_allclose(dc.broadcast(f, x, strategy="fused"), [f(v) for v in x], rtol=1e-14)
+
+
+def test_an_exact_sum_that_needs_more_digits_than_a_kernel_has():
+    f = lambda x: math.fsum([1e200, 1e100, x, 1e-100, -1e200, -1e100, -x])
+    assert dc.broadcast(f, np.ones(2)).tolist() == [1e-100, 1e-100]
+    with pytest.raises(ArithmeticError, match="fsum"):
+        dc.broadcast(f, np.ones(2), strategy="fused")
 
 
 LEAVES = ["x", "y", "x", "y", "0.1", "0", "1e-50", "3e40", "LOW", "math.exp(x)", "float(y)"]

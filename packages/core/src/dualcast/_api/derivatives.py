@@ -18,6 +18,7 @@ from dualcast._base.errors import ArgumentError, DTypeError, DualcastError, Shap
 from dualcast._base.trees import LEAF, flatten
 from dualcast._base.types import Value, is_complex
 from dualcast._control.linearity import NotLinearError
+from dualcast._ops.chain import cast
 from dualcast._trace.boundary import lower_argument, without_labels
 from dualcast._trace.cells import State
 from dualcast._trace.pairs import paired
@@ -194,7 +195,9 @@ class _Gradient(Derivative):
             for k in range(len(inputs.values))
         ]
         runs = [passes.forward_pass(function, inputs, seed) for seed in seeds or [[]]]
-        return self._finish(runs[0][0], inputs.derivative([tangent for _, (tangent,) in runs]))
+        pairs = zip(runs, inputs.values)
+        slopes = [None if t is None else cast(t, x.dtype) for (_, (t,)), x in pairs]
+        return self._finish(runs[0][0], inputs.derivative(slopes))
 
     def _forward(self, function: passes.Function, inputs: Flat, chunk: int) -> Any:
         run, (row,) = passes.forward_blocks(function, inputs, chunk)

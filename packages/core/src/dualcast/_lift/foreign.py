@@ -22,7 +22,7 @@ from dualcast._lift import results, sequences
 from dualcast._lift.arithmetic import as_operand
 from dualcast._lift.attributes import is_named_tuple
 from dualcast._lift.context import Scope
-from dualcast._lift.kinds import identical, is_python, number, value_of
+from dualcast._lift.kinds import identical, is_python, is_widened, number, value_of
 from dualcast._lift.level import KernelLevel, literal
 from dualcast._lift.models import (
     Call,
@@ -88,11 +88,14 @@ class Visit:
 
     def __init__(self, machine: Machine, shared: dict[Cell, Item]) -> None:
         self.machine, self.cx, self.cells = machine, machine.cx, shared
+        #: The numbers that foreign code has got. Its results are as ``widened`` as they are.
+        self.given: list[Item] = []
 
     def exported(self, item: Item, sealing: bool = False) -> Any:
         export = functools.partial(self.exported, sealing=sealing)
         item = sequences.unboxed(self.cx, item)
         if isinstance(item, Number):
+            self.given.append(item)
             return as_operand(item)
         if isinstance(item, (Closure, Method, Made)) or (
             isinstance(item, Outside) and callable(item.object)
@@ -121,7 +124,8 @@ class Visit:
             value = lower(thing)
             if value.shape:
                 return Row(Table(Outside(thing, None), value))
-            return number(literal(value), is_weak(thing))
+            widened = is_widened(self.given) and any(getattr(x, "widened", 0) for x in self.given)
+            return number(literal(value), is_weak(thing), widened=widened)
         if type(thing) in (tuple, list):
             items = tuple(map(self.imported, thing))
             return items if type(thing) is tuple else List(items)
@@ -159,6 +163,7 @@ class Visit:
                 graph, captured = level.finish(values)
         finally:
             cx.sites = sites
+        self.given += numbers
         outs = regrouped(replay(graph, captured), values)
         return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
 

@@ -21,6 +21,7 @@ from dualcast._lift import (
     attributes,
     classes,
     cmathlib,
+    compensation,
     mathlib,
     objects,
     prelude,
@@ -228,6 +229,9 @@ INTRINSICS: dict[Any, Callable[..., Item]] = {
     prelude.same_item: objects.same_item,
     prelude.same_key: objects.same_key,
     prelude.view: lambda cx, contents: View(contents),
+    prelude.sum_error: compensation.sum_error,
+    prelude.product_error: compensation.product_error,
+    prelude.require_settled: compensation.require_settled,
 }
 
 #: The functions that the prelude has in Python.

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import cmath
 import math
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -23,6 +24,9 @@ FROM_MATH = {
     *("remainder", "sumprod", "fmax", "fmin", "signbit"),
 }
 
+#: Whether the built-in ``sum`` makes up for its rounding errors.
+_COMPENSATES, _COMPENSATES_COMPLEX = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
+
 Step = Callable[[Any, Any], Any]
 
 
@@ -36,7 +40,7 @@ def fold(step: Step, total: Any, iterable: Any) -> Any:
 
 
 def same_item(a: Any, b: Any) -> Any:
-    """This and the next two have models of their own, in ``library.INTRINSICS``."""
+    """This and the next five have models of their own, in ``library.INTRINSICS``."""
     return a is b or a == b
 
 
@@ -46,6 +50,18 @@ def same_key(a: Any, b: Any) -> Any:
 
 def view(contents: Any) -> Any:
     return contents
+
+
+def sum_error(a: Any, b: Any, total: Any) -> Any:
+    """What ``total = a + b`` has lost to rounding, if Python added them. Otherwise 0.0."""
+
+
+def product_error(a: Any, b: Any, product: Any) -> Any:
+    """The same for a product of real numbers."""
+
+
+def require_settled(total: Any, doubt: Any) -> None:
+    """Leave the element to Python if an error of ``doubt`` could show in ``total``."""
 
 
 def _append(items: Any, item: Any) -> Any:
@@ -60,8 +76,23 @@ def list_(iterable: Any = (), /) -> Any:
     return [*tuple_(iterable)]
 
 
+def _two_sum(a: Any, b: Any) -> Any:
+    total = a + b
+    return total, sum_error(a, b, total)
+
+
+def _add_compensated(pair: Any, item: Any) -> Any:
+    total, error = _two_sum(pair[0], item)
+    if not _COMPENSATES_COMPLEX and isinstance(error, complex):
+        return total, pair[1]
+    return total, pair[1] + error
+
+
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
-    return fold(lambda total, item: total + item, start, iterable)
+    if not _COMPENSATES:
+        return fold(lambda total, item: total + item, start, iterable)
+    total, lost = fold(_add_compensated, (start, 0.0), iterable)
+    return total + lost if lost else total
 
 
 def any_(iterable: Any, /) -> bool:
@@ -174,27 +205,40 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
     return fold(lambda total, item: total * item, start, iterable)
 
 
-def _add_with_error(pair: Any, item: Any) -> Any:
-    (total, lost), item = pair, float(item)
+def _add_exactly(parts: Any, item: Any) -> Any:
+    """Each part adds up what the one before it loses, and ``doubt`` what the last one does."""
+    (total, lost, least, doubt), item = parts, float(item)
     after = total + item
-    if math.isfinite(after):
-        lost += (total - after) + item if abs(total) >= abs(item) else (item - after) + total
-    elif math.isinf(total) and item == -total:
+    if math.isinf(total) and item == -total:
         raise ValueError("-inf + inf in fsum")
-    elif math.isfinite(total) and math.isfinite(item):
+    if math.isinf(after) and math.isfinite(total) and math.isfinite(item):
         raise OverflowError("intermediate overflow in fsum")
-    return after, lost
+    lost, error = _two_sum(lost, sum_error(total, item, after))
+    least, error = _two_sum(least, error)
+    return after, lost, least, doubt + abs(error)
 
 
 def fsum(iterable: Any, /) -> Any:
-    total, lost = fold(_add_with_error, (0.0, 0.0), iterable)
-    return total + lost
+    total, lost, least, doubt = fold(_add_exactly, (0.0, 0.0, 0.0, 0.0), iterable)
+    total, error = _two_sum(total, lost)
+    total += error + least
+    require_settled(total, doubt)
+    return total
+
+
+def _add_product(pair: Any, factors: Any) -> Any:
+    (total, lost), (a, b) = pair, factors
+    total, error = _two_sum(total, product := a * b)
+    if isinstance(error, complex):
+        return total, lost
+    return total, lost + error + product_error(a, b, product)
 
 
 def sumprod(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("Inputs are not the same length")
-    return sum(a * b for a, b in zip(p, q))
+    total, lost = fold(_add_product, (0, 0.0), zip(p, q))
+    return total + lost if lost else total
 
 
 def dist(p: Any, q: Any, /) -> Any:

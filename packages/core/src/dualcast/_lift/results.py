@@ -131,7 +131,7 @@ def _counted_dtype(cx: Context, x: Item) -> DType:
 def _converted(cx: Context, x: Item, dtype: DType, python: bool) -> Item:
     if isinstance(x, Number) and is_python(x):
         arithmetic.require_fit(cx, x, dtype)
-    return number(cx.folded(value_in, x, dtype), python)
+    return number(cx.folded(value_in, x, dtype), python, widened=getattr(x, "widened", False))
 
 
 def as_tree(item: Item) -> Any:

@@ -33,14 +33,15 @@ def round_float(x: Value, digits: int) -> Value:
     up, down = (s.multiply, s.divide) if digits >= 0 else (s.divide, s.multiply)
     scaled = up(x, scale)
     whole = s.rint(scaled)
-    excess = _excess(x, scale, scaled) if digits >= 0 else -_excess(scaled, scale, x)
+    factor = x.dtype.type(scale)
+    excess = product_error(x, factor, scaled) if digits >= 0 else -product_error(scaled, factor, x)
     tie = s.equal(s.absolute(s.subtract(scaled, whole)), 0.5)
     whole = select(tie, s.rint(scaled + s.sign(excess) * 0.25), whole)
     has_no_such_digit = s.less_equal(2.0 ** (np.finfo(x.dtype).nmant + 1), s.absolute(scaled))
     return select(has_no_such_digit, x, down(whole, scale))
 
 
-def _excess(a: Any, b: float, rounded: Any) -> Any:
+def product_error(a: Value, b: Value, rounded: Value) -> Value:
     """``a * b - rounded`` without rounding, by Dekker's product."""
 
     def halves(v: Any) -> tuple[Any, Any]:
@@ -48,7 +49,7 @@ def _excess(a: Any, b: float, rounded: Any) -> Any:
         high = spread - (spread - v)
         return high, v - high
 
-    (a1, a2), (b1, b2) = halves(a), halves(a.dtype.type(b))
+    (a1, a2), (b1, b2) = halves(a), halves(b)
     return a1 * b1 - rounded + a1 * b2 + a2 * b1 + a2 * b2
 
 
