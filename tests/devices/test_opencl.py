@@ -97,7 +97,7 @@ def test_explain_shows_c_without_the_users_names():
 
 
 def leaky(x, slope):
-    return math.tanh(x) if x > 0 else slope * math.exp(x) - 0.3
+    return np.tanh(x) if x > 0 else slope * np.exp(x) - 0.3
 
 
 def float32_loss(x):
@@ -125,6 +125,17 @@ def test_float32_needs_no_float64():
 def test_a_dtype_that_the_device_lacks(use):
     with pytest.raises(dc.DTypeError, match=r"float(64|16)(.|\n)*float32"):
         use(dc.to_device(X, opencl(float64=False).name))
+
+
+def test_math_needs_float64_and_the_error_names_numpys_function():
+    x, low, high = dc.to_device(X, opencl(float64=False).name), -0.5, 0.5
+    with pytest.raises(dc.DTypeError, match=r"float64(.|\n)*np\.exp"):
+        dc.broadcast(math.exp, x)
+    f = lambda x: np.exp(max(low, min(x, high)) * 0.3 + 1)
+    expected = np.exp(np.clip(X, low, high) * 0.3 + 1)
+    np.testing.assert_allclose(dc.to_numpy(dc.broadcast(f, x)), expected, rtol=1e-6)
+    slopes = dc.jit(dc.grad(lambda x: dc.broadcast(f, x).sum()))(x)
+    np.testing.assert_allclose(dc.to_numpy(slopes), 0.3 * expected * (abs(X) < high), rtol=1e-6)
 
 
 def transposed(backend):

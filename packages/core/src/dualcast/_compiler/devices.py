@@ -76,7 +76,7 @@ class KernelPlace(LibraryPlace, KernelBackend):
 
     def __init__(self, backend: KernelBackend, device: Any, name: str, *, native: bool) -> None:
         super().__init__(backend, device, name, native=native)
-        self.kernel_dtypes = backend.kernel_dtypes & backend.dtypes(device)
+        self.kernel_dtypes = backend.kernel_dtypes
         self._program = functools.lru_cache(_OPERATIONS_KEPT)(self._new_program)
         self._copier = functools.lru_cache(_OPERATIONS_KEPT)(self._new_copier)
 

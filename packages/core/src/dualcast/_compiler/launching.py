@@ -40,7 +40,8 @@ class DeviceScan:
     def __init__(self, node: Node, place: Any, stepped: Attempt) -> None:
         self._node = node._replace(inputs=tuple(Var(type_of(atom)) for atom in node.inputs))
         self._place, self._stepped = place, stepped
-        self._is_native = is_native(node, place.kernel_dtypes)
+        dtypes = place.kernel_dtypes & place.backend.dtypes(place.device)
+        self._is_native = is_native(node, dtypes)
         self._loop = functools.lru_cache(_LAYOUTS_KEPT)(self._new_loop)
         self._hosted = functools.cache(functools.partial(_hosted_carries, node))
 

@@ -21,10 +21,15 @@ from dualcast._compiler.unfolding import with_products_in_tiles
 from dualcast._ir.graph import Graph
 
 
-def simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
-    """The graph after the passes that serve every device."""
+def simplified(graph: Graph, dtypes: Collection[DType], held: Collection[DType]) -> Graph:
+    """The graph after the passes that serve every device.
+
+    Args:
+        dtypes: what the backend's kernels can hold.
+        held: what this device can.
+    """
     graph = trimmed(simplify(graph, dtypes, keep_unordered=True))
-    sums_ahead = functools.partial(with_sums_ahead, dtypes=dtypes)
+    sums_ahead = functools.partial(with_sums_ahead, dtypes=held)
     for rewrite in (sums_ahead, with_direct_products, with_batches_merged):
         graph = _tidied(rewrite(graph), graph, dtypes)
     return with_plain_sums(graph)
@@ -32,7 +37,7 @@ def simplified(graph: Graph, dtypes: Collection[DType]) -> Graph:
 
 def ready_to_fuse(graph: Graph, backend: KernelBackend) -> Graph:
     dtypes = backend.kernel_dtypes
-    graph = simplified(graph, dtypes)
+    graph = simplified(graph, dtypes, dtypes)
     if runs_routines(backend):
         graph = _tidied(with_long_axes_last(graph, dtypes), graph, dtypes)
         workers = backend.workers(backend.devices()[0])

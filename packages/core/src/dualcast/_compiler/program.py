@@ -186,7 +186,8 @@ class _OnDevice(GraphRunner):
 
     def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
         dtypes = self._place.kernel_dtypes
-        first, rest = hosting.split(simplified(self._graph, dtypes), on_host, self._place.name)
+        graph = simplified(self._graph, dtypes, self._place.backend.dtypes(self._place.device))
+        first, rest = hosting.split(graph, on_host, self._place.name)
         rest = with_assemblies(rest, dtypes)
         read = [atom for node in rest.nodes if node.primitive.on_backend for atom in node.inputs]
         variables = {atom for atom in read if isinstance(atom, Var)}

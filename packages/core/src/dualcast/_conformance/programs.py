@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import warnings
 from typing import Any
 
@@ -36,8 +35,8 @@ def _branchy(a: Any, b: Any) -> Any:
     if a > 1:
         return 1
     if b > 0 and a < b:
-        return math.log(b) * a
-    return math.exp(a) if a * b < 0.2 else max(a, b * b)
+        return np.log(b) * a
+    return np.exp(a) if a * b < 0.2 else max(a, b * b)
 
 
 @_KERNELS.case(quick=True)
@@ -50,7 +49,7 @@ def _shrinking(x: Any, rate: Any) -> Any:
     """Each element takes its own number of trips, in two nested loops."""
     size, total = 4 * x * x, x
     while size > 0.3:
-        size = size * (0.5 + 0.1 * math.sin(rate))
+        size = size * (0.5 + 0.1 * np.sin(rate))
         if size > 5:
             continue
         rest = size
@@ -104,7 +103,9 @@ def tables(target: Target) -> None:
 def _guarded(x: Any) -> Any:
     if x > 2:
         raise OverflowError("too large")
-    return math.log(x) if x != 1 else x
+    if x <= 0:
+        raise ValueError("too small")
+    return np.log(x) if x != 1 else x
 
 
 @_KERNELS.case(quick=True)
@@ -125,7 +126,9 @@ def raising(target: Target) -> None:
 def _careful(x: Any) -> Any:
     if x <= 0:
         return -x
-    root = math.sqrt(x)
+    root = np.sqrt(x)
+    if not root > 0:
+        raise ValueError("no root")
     while x < 8:  # endless for the elements that have returned
         x = x * 2
     return x + root

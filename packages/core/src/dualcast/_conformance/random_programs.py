@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -21,7 +20,7 @@ def _wandering(a: Any, b: Any) -> Any:
         return a * b / (1 + a * a)
     while b > 0.3:
         b = b * 0.6
-    return math.cos(b) - a / 2
+    return np.cos(b) - a / 2
 
 
 def _assigned(on: Any, a: Any, b: Any) -> Any:

@@ -16,10 +16,10 @@ import numpy as np
 
 from dualcast._base.types import BOOL, INDEX, DType, Value, complex_dtype, is_complex, real_dtype
 from dualcast._lift.context import Context, MergedTooMuch
+from dualcast._lift.doubles import as_pythons, for_numpy, has_double, numpy_results, rounded
 from dualcast._lift.kinds import (
     INT_LIMIT,
     double_of,
-    doubled,
     is_narrow,
     is_python,
     is_widened,
@@ -29,7 +29,7 @@ from dualcast._lift.kinds import (
     python_flag,
     value_in,
 )
-from dualcast._lift.level import literal, origin
+from dualcast._lift.level import literal
 from dualcast._lift.models import CannotLift, Item, Number, Outside
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_ufunc
 from dualcast._ops import scalar as s
@@ -101,50 +101,8 @@ def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list
         if ufunc is np.power and rule is None:
             return [_integer_power(cx, *operands)]
     with cx.masking():
-        results = cx.folded(apply_ufunc, ufunc, *map(as_operand, _promoted(operands)))
+        results = cx.folded(apply_ufunc, ufunc, *map(as_operand, for_numpy(operands)))
     return [literal(lower(result)) for result in (results if ufunc.nout > 1 else [results])]
-
-
-def _has_double(x: Item) -> bool:
-    return isinstance(x, Number) and x.double is not None
-
-
-def _promoted(operands: Sequence[Item]) -> Sequence[Item]:
-    """The operands, with all the digits of their Python numbers if NumPy would keep those."""
-    if not any(map(_has_double, operands)):
-        return operands
-    if is_narrow(np.result_type(*[x.dtype for x in operands if not is_python(x)])):
-        return operands
-    return [_stored_as(x, doubled(x.dtype)) if _has_double(x) else x for x in operands]
-
-
-def _as_pythons(operands: Sequence[Item]) -> list[Item]:
-    """The operands, for the elements where those that may be Python's numbers are."""
-    return [Number(x.double, True, x.exact) if _has_double(x) else x for x in operands]
-
-
-def _is_computed(value: Value) -> bool:
-    """Whether it is more than a choice among constants and captured numbers."""
-    primitive, args = origin(value)
-    return any(map(_is_computed, args[1:])) if primitive is select else primitive is not None
-
-
-def numpy_results(
-    function: Callable[[Sequence[Item]], Sequence[Value]], operands: Sequence[Item]
-) -> list[Item]:
-    """The results of a function of NumPy's, which works in float64 on Python's floats alone."""
-    values = function(_promoted(operands))
-    flags = [python_flag(x) for x in operands if letter(x) != "b"]
-    python = functools.reduce(s.bitwise_and, flags, np.True_)
-    if not isinstance(python, np.bool_) and any(map(_has_double, operands)):
-        doubles = function(_as_pythons(operands))
-        # A constant such as the 0.0 of max(x, 0.0) is no reason to go on in float64.
-        wide = any(_is_computed(x.double) for x in operands if _has_double(x))
-        values = [
-            select(python, *[cast(v, (double if wide else value).dtype) for v in (double, value)])
-            for double, value in zip(doubles, values)
-        ]
-    return [number(value, widened=is_widened(operands)) for value in values]
 
 
 def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
@@ -238,8 +196,8 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
             tie = large[0] & large[1] & s.equal(a.value, b.value)
             cx.limit(tie, "a Python integer of more than 53 bits as a float, to compare it")
     (value,) = ufunc_values(cx, ufunc, [a, b])
-    if python is not np.False_ and (_has_double(a) or _has_double(b)):
-        value = select(python, ufunc_values(cx, ufunc, _as_pythons([a, b]))[0], value)
+    if python is not np.False_ and (has_double(a) or has_double(b)):
+        value = select(python, ufunc_values(cx, ufunc, as_pythons([a, b]))[0], value)
     return number(value, python, isinstance(python, np.bool_))
 
 
@@ -253,12 +211,7 @@ def unary(cx: Context, symbol: str, x: Item) -> Item:
     operand = value_in(x, INDEX if is_python(x) and x.dtype == BOOL else x.dtype)
     (value,) = ufunc_values(cx, ufunc, [Number(operand)])
     double = None if x.double is None else ufunc_values(cx, ufunc, [Number(x.double)])[0]
-    return number(_rounded(x.python, double, value), x.python, x.exact, False, x.widened, double)
-
-
-def _rounded(python: Value, double: Value | None, value: Value) -> Value:
-    """A narrow value that is the rounding of Python's own result, where Python computes it."""
-    return value if double is None else select(python, cast(double, value.dtype), value)
+    return number(rounded(x.python, double, value), x.python, x.exact, False, x.widened, double)
 
 
 def require_finite_length(cx: Context, z: Value, python: Value = np.True_) -> None:
@@ -295,12 +248,12 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     (value,) = ufunc_values(cx, ufunc, [a, b])
     double = None
     if python is not np.False_ and value.dtype != BOOL:
-        operands, result = _as_pythons([a, b]), value
+        operands, result = as_pythons([a, b]), value
         if is_narrow(value.dtype):
             result = double = ufunc_values(cx, ufunc, operands)[0]
         x, y = [value_in(operand, result.dtype) for operand in operands]
         _raise_as_python(cx, symbol, python, x, y, result)
-    return number(_rounded(python, double, value), python, exact, False, widened, double)
+    return number(rounded(python, double, value), python, exact, False, widened, double)
 
 
 def _bits(symbol: str, a: int, b: int) -> int:

@@ -142,7 +142,7 @@ def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
     return Kind(dtype, python, exact, a.mutable or b.mutable, widened)
 
 
-def has_double(kind: Kind) -> bool:
+def needs_double(kind: Kind) -> bool:
     return kind.python is None and is_narrow(kind.dtype)
 
 
@@ -208,7 +208,7 @@ def chosen(cx: Context, condition: Value, a: Item, b: Item) -> Item:
     value = select(condition, value_in(a, kind.dtype), value_in(b, kind.dtype))
     python = select(condition, python_flag(a), python_flag(b))
     double = None
-    if has_double(kind):
+    if needs_double(kind):
         sides = [side for x in (a, b) if (side := double_of(x, kind.dtype)) is not None]
         double = select(condition, *sides) if len(sides) == 2 else sides[0]
     return number(value, python, kind.exact, kind.mutable, kind.widened, double)

@@ -42,6 +42,7 @@ from dualcast._lift.conversions import (
     round_number,
     to_whole,
 )
+from dualcast._lift.doubles import numpy_results
 from dualcast._lift.kinds import kind_of, number, value_of
 from dualcast._lift.level import literal
 from dualcast._lift.models import (
@@ -364,7 +365,7 @@ def _call_elementwise(cx: Context, call: Call) -> Item:
             raise CannotLift(f"it calls {_name_of(call.function)} in a way that gives an array")
         return [literal(value)]
 
-    (result,) = arithmetic.numpy_results(values, [as_number(cx, x) for x in compact(given)])
+    (result,) = numpy_results(values, [as_number(cx, x) for x in compact(given)])
     if call.function is not np.where:  # which gives an array
         return result
     return number(value_of(cx, result), mutable=True, widened=kind_of(cx, result).widened)

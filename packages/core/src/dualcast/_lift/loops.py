@@ -24,13 +24,13 @@ from dualcast._lift.kinds import (
     Kind,
     double_of,
     doubled,
-    has_double,
     holds_exactly,
     identical,
     is_python,
     joined,
     kind_of,
     letter,
+    needs_double,
     number,
     python_flag,
     value_in,
@@ -285,7 +285,7 @@ def _widen(
 
 
 def _double(x: Item, kind: Kind) -> Value | None:
-    return double_of(x, kind.dtype) if has_double(kind) else None
+    return double_of(x, kind.dtype) if needs_double(kind) else None
 
 
 def _steady_double(cx: Context, kind: Kind, known: Any, first: Item, back: Item) -> Any:
@@ -293,7 +293,7 @@ def _steady_double(cx: Context, kind: Kind, known: Any, first: Item, back: Item)
 
     It is often a constant, as after ``total = 0.0``, and then the loop needs no float64.
     """
-    if not has_double(kind):
+    if not needs_double(kind):
         return None
     if known is _VARIES:
         return _VARIES
