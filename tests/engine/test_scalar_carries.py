@@ -79,6 +79,12 @@ def test_a_scalar_in_a_cell(run):
     assert_same(cell.value, looped(STEPS["sum"][1], 1.0, ROWS))
 
 
+@eager_and_jit
+def test_a_scan_that_takes_no_step(run):
+    last, ys = run(lambda xs: dc.scan(lambda c, x: (c + x, c + x), 1.0, xs))(ROWS[:0])
+    assert (last, ys.shape) == (1, (0, 4))
+
+
 def test_a_while_loop_that_takes_no_step():
     f = lambda x, n: dc.while_loop(
         lambda s: s[0] < n, lambda s: (s[0] + 1, x + np.sum(s[1])), (0, 1.0)

@@ -131,7 +131,7 @@ class _Batched(Wrapper):
         sizes = [value.shape[0] for value in mapped.values()]
         if not sizes:
             raise ShapeError(
-                "vmap has no array to map over; modules and other objects are always shared",
+                "vmap has no array to map over; modules and other objects are shared",
                 "map at least one array; for several models, stack their vectors from "
                 "dc.destructure, and call rebuild(v) in the function",
             )

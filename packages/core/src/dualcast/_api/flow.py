@@ -280,7 +280,8 @@ class _Scan:
                 f"the function of scan returned {flatten(result)[1]}, not a pair",
                 "return (carry, y), with None for y if there is none",
             )
-        return with_cells_read((result[0], result[1]))
+        # Without any steps the carry stays as it is, whatever shape a step would give it.
+        return with_cells_read((result[0] if self.length else carry, result[1]))
 
     def run(self, carry: Any) -> tuple[Any, Any]:
         """A step that changes a shape is peeled off, so that it sees what Python would show it.
