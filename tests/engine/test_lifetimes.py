@@ -134,6 +134,7 @@ def alive(refs):
 def test_a_collection_frees_it(name):
     refs = sweep(USES[name], 2)
     gc.collect()
+    gc.collect()  # for the cycles that the caches let go of only after the first
     assert alive(refs) == 0
 
 
