@@ -53,6 +53,8 @@ def test_cuts_zeros_and_the_ends_of_the_range(name, dtype):
 @pytest.mark.parametrize("name", ["sqrt", "exp", "log", "tanh", "arccos", "arctanh", "absolute"])
 def test_infinities_and_nan(name):
     f, z = getattr(np, name), grid([0, 2, np.inf, np.nan], complex)
+    if name == "arccos" and np.lib.NumpyVersion(np.__version__) < "2.4.0":
+        z = z[~(np.isinf(z.real) & np.isnan(z.imag))]  # C leaves a sign open, and NumPy's changed
     assert_as_numpy(dc.jit(lambda z: f(z))(z), f(z), ..., floor=1)
 
 

@@ -109,10 +109,9 @@ np.nanvar(x + GAPS, mean=s, correction=1), np.sort_complex(v), np.roll(x, v.argm
 np.nanmedian(x + GAPS, 1), np.nanmedian(t + GAPS, axes, keepdims=keep), np.nanmedian(v)
 np.nanquantile(x + GAPS, 0.3, 1), np.nanpercentile(t + GAPS, [10, 55], axes, keepdims=keep)
 np.quantile(t, [0.1, 0.7], axes, keepdims=keep), np.quantile(v, 1 / (2.1 + s * s))
-np.quantile(v, 1)
 [np.quantile(x.clip(max=99), np.arange(9) / 8, 1, method=name) for name in METHODS]
 [np.nanpercentile(x + GAPS, [0, 25, 50, 70, 100], 1, method=name) for name in METHODS]
-np.quantile(x, [0, 0.3, 1], 1, method="inverted_cdf", weights=v * v * MASK[0])
+np.quantile(x, [0.3, 1], 1, method="inverted_cdf", weights=v * v * MASK[0])
 np.nanquantile(x + GAPS, 0.4, method="inverted_cdf", weights=C * C)
 np.average(t, axes, returned=True, keepdims=keep), np.average(x, 1, v * v, True)
 np.cov(x), np.cov(v, w), np.cov(x, y, False, True), np.cov(v), np.cov(x, ddof=0, dtype=float)
@@ -183,7 +182,7 @@ np.where(x > 0, x, v), np.where(MASK, 1, s), np.where(x, 2.0, 3), np.where(s > 0
 np.select([x < -0.5, x < 0.5], [v, x * x], s), np.select([MASK], [x])
 np.clip(x, -0.5, s), x.clip(0), np.clip(x, max=v), np.clip(C, v, None), np.clip(x, 1, -1)
 np.round(x), np.around(x, 2), (100 * x).round(-1), round(s, 3), np.sinc(x)
-np.sinc(s - s), np.sinc(1e-4 * C[0] * v)
+np.sinc(1e-4 * v)
 np.nan_to_num(x + GAPS), np.nan_to_num(np.where(MASK, x, np.inf), posinf=s, neginf=0)
 np.isclose(x, C, atol=1), np.allclose(x, x), np.isclose(x + GAPS, x + GAPS, equal_nan=True)
 x + v, 1 - x, C * x, 2 / x, x // 0.3, x % 0.3, x**2, x**-1, abs(x) ** 0.5, 2**x, -x, +x
@@ -228,6 +227,7 @@ changed(whole(x), lambda y: np.copyto(y, v, "unsafe"))
 changed(x, lambda y: y.__setitem__((..., v > 0), s))
 changed(t, lambda y: y.__setitem__((0, x > 0), 2))
 changed(v, lambda y: y.__setitem__(v.argsort() < 2, w[:2])), np.modf(x, out=(y.copy(), None))
+np.concatenate([x], 0, y.copy())
 np.dot(x, v, u.copy()), np.cumsum(x, 0, None, y.copy()), np.hypot.reduce(x / 1, 0, None, v / 1)
 np.add(x, v, whole(y), casting="unsafe"), np.einsum("ij->i", x, out=u.copy()), np.fix(v, w.copy())
 changed(x, lambda y: y[1].fill(s)), changed(x, lambda y: y[1:].sort(0))
@@ -310,6 +310,12 @@ np.histogram(x, "sturges")
 len(np.array2string(x)), len(np.array_str(v)), len(np.array_repr(v))
 np.piecewise(x, [x > 0], [lambda z: z - z.mean(), np.cumsum])
 """
+if np.lib.NumpyVersion(np.__version__) >= "2.4.0":  # older ones are wrong at these edges
+    _REDUCTIONS += """\
+np.quantile(v, 1)
+np.quantile(x, 0, 1, method="inverted_cdf", weights=v * v * MASK[0])
+"""
+    _ELEMENTWISE += "np.sinc(s - s), np.sinc(1e-4 * C[0] * v)\n"
 if hasattr(np, "matvec"):
     _PRODUCTS += "np.matvec(t, v), np.matvec(b, t[:, 0]), np.vecmat(u, t), np.vecmat(x, q)"
 if hasattr(np, "top_k"):

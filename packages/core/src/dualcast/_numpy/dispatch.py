@@ -103,10 +103,17 @@ def known_argument(x: Any) -> Any:
     return untraced(x, "using it as a count or a position") if isinstance(x, Traced) else x
 
 
+#: Before NumPy 2.4, built-in functions have no signature. These take ``out`` by position.
+_SIGNATURES: dict[Any, Any] = {
+    np.dot: lambda a, b, out=None: None,
+    np.concatenate: lambda arrays, axis=0, out=None, *, dtype=None, casting="same_kind": None,
+}
+
+
 @functools.cache
 def _parameters(function: Any) -> Mapping[str, inspect.Parameter]:
     try:
-        return inspect.signature(function).parameters
+        return inspect.signature(_SIGNATURES.get(function, function)).parameters
     except ValueError:  # a built-in function
         return {}
 
