@@ -12,10 +12,12 @@ from .workload import Workload
 
 
 def ours():
+    import dualcast.numpy as dnp
     from dualcast.special import logsumexp
 
     def log_likelihood(alphas, means, log_diagonals, below, x):
-        q = np.tril(below, -1) + np.exp(log_diagonals)[:, None] * np.eye(x.shape[1], dtype=x.dtype)
+        identity = dnp.eye(x.shape[1], dtype=x.dtype)  # on the device of the arguments
+        q = np.tril(below, -1) + np.exp(log_diagonals)[:, None] * identity
         whitened = (x - means[:, None]) @ q.mT
         joint = (alphas + log_diagonals.sum(1))[:, None] - 0.5 * np.sum(whitened**2, axis=2)
         prior = 0.5 * np.sum(q**2)
