@@ -22,8 +22,17 @@ conda_create() {
 # The Python for other platforms. pip and conda must agree on it.
 foreign_python=3.12
 
-# install_for_platform TAG FOLDER: the project and its dependencies, from that platform's wheels.
-install_for_platform() {
-  python3 -m pip install --platform "$1" --python-version $foreign_python --only-binary=:all: \
-    --no-compile --root-user-action=ignore --target "$2" "$root"
+# install_foreign FOLDER --platform TAG...: the project, with that platform's wheels.
+install_foreign() {
+  python3 -m pip install --python-version $foreign_python --only-binary=:all: --no-compile \
+    --no-warn-conflicts --target "$@" "$root"
+}
+
+# test_lifter PYTHON VENV: the lifter and adapt read bytecode, which changes with every Python, and
+# the public names must not.
+test_lifter() {
+  "$1" -m venv "$2"
+  "$2/bin/pip" install "$root" pytest scipy
+  DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/lift tests/science/test_adapt.py \
+    tests/complex/test_broadcast.py tests/test_public_names.py tests/files/test_pickles.py
 }
