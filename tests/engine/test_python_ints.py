@@ -130,6 +130,16 @@ def test_an_int_is_not_cut_to_a_narrower_dtype():
 
 
 @eager_and_jit
+@pytest.mark.parametrize(("first", "dtype"), [(100_000, np.int32), (10**10, np.int64)])
+def test_an_int_is_pythons_in_the_step_that_makes_it_numpys(run, first, dtype):
+    step, xs = lambda c, x: c * c % 7 + x, np.array([1, 2], dtype)
+    scanned = lambda xs: dc.scan(lambda c, x: (step(c, x), None), first, xs)[0]
+    body = lambda xs: lambda s: (s[0] + 1, step(s[1], xs[s[0]]))
+    counted = lambda xs: dc.while_loop(lambda s: s[0] < 2, body(xs), (0, first))[1]
+    assert run(scanned)(xs) == run(counted)(xs) == step(step(first, xs[0]), xs[1])
+
+
+@eager_and_jit
 def test_numpys_ints_wrap_as_in_numpy(run):
     last = run(lambda: dc.scan(lambda c, _: (c * 10, None), np.int64(1), length=25)[0])()
     assert last == np.prod(np.full(25, 10))

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._api.counters import without_counter_checks
+from dualcast._api.counters import first_step_outgrows, without_counter_checks
 from dualcast._api.effects import Effects
 from dualcast._api.repeating import require_repeatable
 from dualcast._api.staging import Staged, Template, TreeType, cell_values, stage_function
@@ -134,12 +134,8 @@ class Loop:
         try:
             while not self._trace(row):  # types only ever widen, so this ends
                 effects.require_none()
-        except (
-            UnknownValueError,
-            UnsettledShapeError,
-            IntOverflowError,
-        ):  # the caller may run the body again
-            effects.require_no_change()
+        except (UnknownValueError, UnsettledShapeError, IntOverflowError):
+            effects.require_no_change()  # the caller may run the body again
             raise
         effects.require_none()
         require_repeatable(self._staged, lambda: self._stage(row), effects.reach, name)
@@ -183,6 +179,7 @@ class Loop:
         self.ys = Template(staged.result.structure.children[1], staged.result.leaves[count:])
         what = f"the carry before and after a step of {self._name}"
         carry = self.carry.retyped(joined(self.carry.signatures, staged.result.signatures, what))
+        self._require_no_early_wrap(carry.signatures)
         assumed = {cell: self.cells.get(cell) or TreeType.of(peek(cell)) for cell in staged.writes}
         cells = joined_cells(assumed, staged.writes)
         stable = carry.signatures == self.carry.signatures and list(cells.values()) == list(
@@ -190,6 +187,17 @@ class Loop:
         )
         self.carry, self.cells = carry, cells
         return stable
+
+    def _require_no_early_wrap(self, signatures: Sequence[Signature]) -> None:
+        """A Python int that a step turns into NumPy's must not wrap around during that step."""
+        for old, new in zip(self.carry.signatures, signatures):
+            if not (old.weak and not new.weak and new.dtype.kind in "iu"):
+                continue
+            if first_step_outgrows(self._staged.graph, flat_parts(self._init), new.dtype):
+                raise UnsettledShapeError(
+                    f"a Python int becomes {new.dtype} in a step that needs more bits than that",
+                    "start from a NumPy integer or a float",
+                )
 
     def unpack(self, flat: Sequence[Value]) -> tuple[list[Value], dict[State, list[Value]]]:
         """The traced arguments (the carry, then any row), and the written cells' values."""

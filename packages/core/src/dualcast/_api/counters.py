@@ -1,4 +1,4 @@
-"""Removes the overflow checks of a loop's counters, which would need months to overflow."""
+"""What is known in advance of the Python ints that a loop carries."""
 
 from __future__ import annotations
 
@@ -7,18 +7,20 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualcast._base.errors import IntOverflowError
-from dualcast._base.types import Value
+from dualcast._base.types import DType, Value
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ops.chain import add
+from dualcast._ops.chain import Scalar, add
 from dualcast._ops.higher import check
 from dualcast._ops.scalar import less, subtract
+from dualcast._trace.levels import evaluate
 
 _LARGEST_STEP, _LARGEST_START, _UNREACHABLE = 1 << 10, 1 << 48, 1 << 62
 
 
 def without_counter_checks(body: Graph, start: Sequence[Value]) -> Graph:
-    """A counter is a carry that starts from a known int, and that each step moves by a small one.
+    """A loop's body without the overflow checks of its counters, which would need months to fail.
 
+    A counter is a carry that starts from a known int, and that each step moves by a small one.
     The carries are the body's first inputs and outputs, and ``start`` has their first values.
     """
     made_by = {var: node for node in body.nodes for var in node.outputs}
@@ -44,6 +46,25 @@ def without_counter_checks(body: Graph, start: Sequence[Value]) -> Graph:
 
     kept = [node for node in body.nodes if not cannot_fail(node)]
     return Graph(body.inputs, kept, body.outputs).pruned() if counters else body
+
+
+def first_step_outgrows(body: Graph, start: Sequence[Value], dtype: DType) -> bool:
+    """Whether a step makes an int beyond ``dtype`` of the known ones in ``start``."""
+    limits = np.iinfo(dtype)
+    known = {var: x for var, x in zip(body.inputs, start) if type(x) is var.dtype.type is np.int64}
+    for node in body.nodes:
+        args = [known.get(x) if isinstance(x, Var) else x for x in node.inputs]
+        if any(x is None for x in args):
+            continue
+        if node.primitive is check and args[0]:
+            return True
+        if isinstance(node.primitive, Scalar):
+            with np.errstate(all="ignore"):
+                (out,) = evaluate(node.primitive, args, node.params)
+            if type(out) is np.int64 and not limits.min <= int(out) <= limits.max:
+                return True
+            known[node.outputs[0]] = out
+    return False
 
 
 def _moves_a_little(step: Node | None, counter: Var) -> bool:
