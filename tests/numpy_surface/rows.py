@@ -333,7 +333,7 @@ _NAMES["nodes"] = lambda x: np.append(x, [3, 4, 5])
 _TABLES = (_UFUNCS, _BUILDING, _VIEWS, _REDUCTIONS, _PRODUCTS, _SAMPLES, _ELEMENTWISE, _WRITES)
 ROWS = [
     *[row for table in (*_TABLES, _SERIES) for row in rows(table, names=_NAMES)],
-    *rows(_REARRANGED, names=_NAMES, same_poles=False),
+    *rows(_REARRANGED, names=_NAMES),
     *rows(_CALCULUS, unusual=False),
     *rows("np.sort_complex(np.roots(np.append(v, 1)))", tolerance=1e4, unusual=False),
     *rows(_FITS, names=_NAMES, tolerance=1e4, unusual=False),

@@ -89,3 +89,32 @@ def test_clip_promotes_its_three_operands_together():
             continue
         found = reverse(lambda _: np.clip(dnp.copy(x), low, high))(1.0)  # noqa: B023
         assert_same(found, expected, (x.dtype, low, high))
+
+
+SERIES = {"polynomial": "poly", "chebyshev": "cheb", "legendre": "leg", "laguerre": "lag"}
+BESIDE_INFINITY = [
+    *(f"np.gradient(x, {step}, edge_order=2)" for step in ("2", "STEPS", "STEPS**2")),
+    *(f"np.pad(x, (2, 13), '{mode}', reflect_type='odd')" for mode in ("reflect", "symmetric")),
+    "np.quantile(x, [0, 0.25, 0.5, 0.9, 1], method='averaged_inverted_cdf')",
+    *(
+        f"np.polynomial.{module}.{prefix}{call}"
+        for module, prefix in SERIES.items()
+        for call in ("val(x, [1, 2, 3])", "der(x)", "int(x)")
+    ),
+]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("call", BESIDE_INFINITY)
+def test_an_infinite_element_spoils_what_it_spoils_in_numpy(call):
+    f = lambda x: eval(call, {"np": dnp, "x": x, "STEPS": np.arange(5.0)})
+    for place, infinity in itertools.product(range(5), (np.inf, -np.inf)):
+        x = np.cos(np.arange(5.0))
+        x[place] = infinity
+        assert_same(reverse(f)(x), f(x), place)
+
+
+@pytest.mark.parametrize("transform", ["vjp", "jit"])
+def test_allclose_and_array_equal_count_as_python_bools(transform):
+    f = lambda x: x * (np.allclose(x, x) + np.array_equal(x, x) + np.array_equiv(x, x))
+    assert TRANSFORMS[transform](f)(np.ones(1)) == 3

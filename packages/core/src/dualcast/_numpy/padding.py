@@ -20,7 +20,7 @@ from dualcast._numpy.dispatch import (
 )
 from dualcast._numpy.indexing import axis_index
 from dualcast._numpy.promotion import as_dtype, operand, value_of
-from dualcast._numpy.views import as_handle, constant
+from dualcast._numpy.views import as_handle
 from dualcast._ops import structure
 from dualcast._ops.structure import broadcast_to, move_axis, replaced
 from dualcast._trace.boundary import as_result
@@ -97,7 +97,8 @@ def _margins(rows: Any, widths: tuple[int, int], mode: str, option: Any, axis: i
         return _statistics(rows, _STATISTICS[mode], lengths)
     if mode not in ("constant", "linear_ramp"):
         require_choice("reflect_type", option, (None, "even", "odd"))
-        return _copies(rows, widths, mode, odd=option == "odd")
+        is_odd = option == "odd" and len(rows) > 1
+        return (_odd_reflections if is_odd else _copies)(rows, widths, mode)
     ends = views.broadcast_to(0 if option is None else option, (rows.ndim, 2))[axis]
     if mode == "constant":
         return ends[0], ends[1]
@@ -117,26 +118,22 @@ def _statistics(rows: Any, statistic: Any, lengths: Any) -> Iterator[Any]:
         yield np.round(value) if rows.dtype.kind in "iu" else value
 
 
-def _copies(rows: Any, widths: tuple[int, int], mode: Any, odd: bool) -> Iterator[Any]:
-    length, (before, after) = len(rows), widths
-    sources = np.pad(np.arange(length), widths, mode)
-    for places in (np.arange(-before, 0), np.arange(length, length + after)):
-        copied = rows[sources[places + before]]
-        period = max(length - (mode == "reflect"), 1)
-        yield _turned_over(rows, copied, places // period) if odd else copied
+def _copies(rows: Any, widths: tuple[int, int], mode: Any) -> tuple[Any, Any]:
+    sources = np.pad(np.arange(len(rows)), widths, mode)
+    return rows[sources[: widths[0]]], rows[sources[len(sources) - widths[1] :]]
 
 
-def _turned_over(rows: Any, copied: Any, turns: Any) -> Any:
-    """An odd reflection, ``turns`` periods away: every other copy is upside down, and each two
-    climb by twice the difference between the ends."""
-
-    def times(factors: Any, x: Any) -> Any:
-        column = constant(factors.reshape(-1, *[1] * (rows.ndim - 1)).astype(rows.dtype))
-        return np.where(column == 0, 0, column * x)  # an end that is not used may be infinite
-
-    flipped = turns % 2
-    ends = times(turns + flipped, rows[-1:]) + times(flipped - turns, rows[:1])
-    return ends + times(1 - 2 * flipped, copied)
+def _odd_reflections(rows: Any, widths: tuple[int, int], mode: Any) -> tuple[Any, Any]:
+    """Each round turns whole periods of what is there over its ends, so the length triples."""
+    skip, (before, after) = int(mode == "reflect"), widths
+    period = len(rows) - skip
+    while before or after:
+        usable = (len(rows) - skip) // period * period
+        first = 2 * rows[:1] - rows[skip : skip + min(usable, before)]
+        last = 2 * rows[-1:] - rows[::-1][skip : skip + min(usable, after)]
+        rows = np.concatenate([first[::-1], rows, last])
+        before, after = before - len(first), after - len(last)
+    return rows[: widths[0]], rows[len(rows) - widths[1] :]
 
 
 def _by_function(

@@ -96,8 +96,7 @@ def _median(skip_nan: bool) -> Callable[..., Any]:
     return median
 
 
-def _interpolated(ordered: Any, places: Any, count: Any, weak: bool) -> Any:
-    below = np.floor(places)
+def _interpolated(ordered: Any, places: Any, below: Any, count: Any, weak: bool) -> Any:
     low, high = _at(ordered, below, count), _at(ordered, below + 1, count)
     share = places - below
     if weak and ordered.dtype.kind == "f":
@@ -173,7 +172,9 @@ def _unweighted(column: Any, levels: Any, method: str, skip_nan: bool, weak: boo
     if method in _PICKING or places.dtype.kind != "f":
         result = _at(ordered, places, count)
     else:
-        result = _interpolated(ordered, places, count, weak)
+        # At a whole position it matters which neighbour is used, if that one is infinite.
+        below = np.ceil(places) - 1 if method == "averaged_inverted_cdf" else np.floor(places)
+        result = _interpolated(ordered, places, below, count, weak)
     return result if skip_nan else _unless_nan(ordered, result)
 
 

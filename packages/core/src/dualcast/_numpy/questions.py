@@ -25,7 +25,8 @@ def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
     a, b = as_handle(a1), as_handle(a2)
     if a.shape != b.shape:
         return False
-    return np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
+    equal = np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
+    return as_result(value_of(equal), weak=True)
 
 
 @implements(np.array_equiv)

@@ -100,16 +100,38 @@ def _slopes(x: Traced, axis: int, step: Any, edge_order: int) -> Any:
         )
     if np.ndim(step):
         gaps = diff(handle(inexact(value_of(step)))).reshape(count - 1, *[1] * (x.ndim - 1))
-        chords, share = diff(y, axis=0) / gaps, gaps[:-1] / (gaps[:-1] + gaps[1:])
-        middle = chords[:-1] * (1 - share) + chords[1:] * share
-        first, last = chords[:1], chords[-1:]
+        middle = _between_uneven(y, gaps)
+        first_gaps, last_gaps = (gaps[:1], gaps[1:2]), (-gaps[-1:], -gaps[-2:-1])
     else:
         middle = (y[2:] - y[:-2]) / (2.0 * step)
-        first, last = (y[1:2] - y[:1]) / step, (y[-1:] - y[-2:-1]) / step
-    if edge_order == 2:  # a parabola's chord has the mean of the slopes at its ends
-        first, last = 2 * first - middle[:1], 2 * last - middle[-1:]
+        first_gaps, last_gaps = (step, step), (-1.0 * step, -1.0 * step)
+    first, last = _at_end(y, *first_gaps, edge_order), _at_end(y[::-1], *last_gaps, edge_order)
     slopes = building.concatenate([first, middle, last], dtype=x.dtype)
     return as_result(value_of(views.moveaxis(slopes, 0, axis)))
+
+
+def _between_uneven(y: Any, gaps: Any) -> Any:
+    """A weighted sum of three samples, as NumPy has it, so that an infinite one acts the same."""
+    before, after = gaps[:-1], gaps[1:]
+    # NumPy takes equal gaps for one spacing, and then never looks at the middle sample.
+    own = np.where(np.all(gaps == gaps[0]) & ~np.isfinite(y[1:-1]), 0, y[1:-1])
+    return (
+        -after / (before * (before + after)) * y[:-2]
+        + (after - before) / (before * after) * own
+        + before / (after * (before + after)) * y[2:]
+    )
+
+
+def _at_end(y: Any, near: Any, far: Any, edge_order: int) -> Any:
+    """The slope at the first sample, given the gaps to the second and from there to the third."""
+    if edge_order == 1:
+        return (y[1:2] - y[:1]) / near
+    both = near + 1.0 * far
+    return (
+        -(near + both) / (near * both) * y[:1]
+        + both / (1.0 * near * far) * y[1:2]
+        - near / (far * both) * y[2:3]
+    )
 
 
 @implements(np.trapezoid)

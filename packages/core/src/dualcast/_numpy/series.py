@@ -39,7 +39,9 @@ def _value(recurrence: Recurrence) -> Callable[..., Any]:
         """By Clenshaw's method, which for plain powers is Horner's."""
         x, terms = operand(x), views.at_least(handle(inexact(value_of(c))), 1)
         terms = terms.reshape(terms.shape + (1,) * np.ndim(x)) if tensor else terms
-        current, previous = terms[-1] + x * 0, None
+        # NumPy adds this 0, which is NaN for an infinite x, only to a constant and to powers.
+        is_powers = not recurrence(1)[2]
+        current, previous = terms[-1] + x * 0 if is_powers or len(terms) == 1 else terms[-1], None
         for n in reversed(range(len(terms) - 1)):
             (a, b, _), (_, _, weight) = recurrence(n), recurrence(n + 1)
             following = terms[n] + (a * x + b) * current
@@ -86,7 +88,9 @@ def _mapped(function: Any, c: Any, axis: int, *options: Any) -> Any:
     """NumPy's ``function`` is linear in the coefficients, so it can give its own matrix."""
     terms = views.moveaxis(views.at_least(handle(inexact(value_of(c))), 1), axis, -1)
     matrix = function(np.eye(terms.shape[-1], dtype=terms.dtype), *map(known_argument, options))
-    return views.moveaxis(terms @ constant(matrix.T), -1, axis)
+    # Not a matrix product, in which an infinite coefficient would spoil those it has no part in.
+    used = np.where(constant(matrix != 0), terms[..., None, :], 0)
+    return views.moveaxis(np.sum(used * constant(matrix), -1), -1, axis)
 
 
 def _derivative(function: Any) -> Callable[..., Any]:
@@ -103,7 +107,10 @@ def _integral(function: Any) -> Callable[..., Any]:
         result = _mapped(function, c, axis, m, (), lbnd, scl)
         lowest = function([0], m, known_argument(k), lbnd, scl)  # what the constants add
         added = np.pad(lowest, (0, result.shape[axis] - len(lowest))).astype(result.dtype)
-        return result + views.moveaxis(views.at_least(constant(added), result.ndim), -1, axis)
+        # NumPy finds the constants by evaluating the series, which gives NaN unless it is finite.
+        finite = np.all(np.isfinite(views.moveaxis(result, axis, -1)), -1, keepdims=True)
+        spared = finite | constant(np.arange(len(added)) >= m)
+        return result + views.moveaxis(np.where(spared, constant(added), np.nan), -1, axis)
 
     return integral
 
