@@ -67,6 +67,7 @@ def test_compiled():
         ),
         *("(a * da.variable).values", "np.linalg.solve(a * np.eye(4), da)", "np.split(a * da, 2)"),
         "(a * da).to_masked_array()",
+        "da += a; da",
     ],
 )
 def test_all_else_raises_and_names_to_numpy(source):

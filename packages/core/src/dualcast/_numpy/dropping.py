@@ -53,7 +53,7 @@ def library_refusal() -> TracingError | None:
     """The error, if a library that the user called is the one that asks."""
     name = _library_call()
     if name is None:
-        return _labelled_refusal()
+        return labelled_refusal()
     module, _, function = name.rpartition(".")
     if module != "scipy.special":
         fix = next(_INSTEAD[key] for key in _outwards(name) if key in _INSTEAD)
@@ -64,7 +64,7 @@ def library_refusal() -> TracingError | None:
     return TracingError(f"{name} takes plain arrays, which would drop the derivative", fix)
 
 
-def _labelled_refusal() -> TracingError | None:
+def labelled_refusal() -> TracingError | None:
     """The error, if pandas or xarray is the one that asks."""
     outermost = None
     frame: FrameType | None = sys._getframe(1)
@@ -76,8 +76,8 @@ def _labelled_refusal() -> TracingError | None:
     return TracingError(
         f"{outermost.f_code.co_qualname} of {package_of(outermost)} needs plain values, and was "
         "given traced ones",
-        "combine them with operators, ufuncs or np.clip, which keep the labels, or take "
-        "x.to_numpy() (x.data for xarray) and go on by position; for a plain pandas object's "
+        "combine them with operators (x = x + t), ufuncs or np.clip, which keep the labels, or "
+        "take x.to_numpy() (x.data for xarray) and go on by position; for a plain pandas object's "
         f"where, clip, dot and @, {_ADAPT}; use dc.stop_gradient(x) if no derivative is wanted",
     )
 

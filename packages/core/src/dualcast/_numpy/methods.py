@@ -15,6 +15,7 @@ from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
 from dualcast._numpy.dispatch import call_numpy, untraced
+from dualcast._numpy.dropping import labelled_refusal
 from dualcast._numpy.labels import call_function
 from dualcast._numpy.linalg.sparse import for_scipy
 from dualcast._numpy.python_numbers import round_number
@@ -206,7 +207,7 @@ class _Methods:
 
 def _without_rule(name: str) -> property:
     def get(self: Traced) -> Any:
-        raise no_rule(f"ndarray.{name}")
+        raise labelled_refusal() or no_rule(f"ndarray.{name}")
 
     return property(get)
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from dualcast._base.types import broadcast_shapes
+from dualcast._numpy.dropping import labelled_refusal
 from dualcast._numpy.promotion import mask_of, value_of
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import broadcast_to
@@ -36,7 +37,7 @@ def store_into(target: Any, result: Any, what: str, where: Any = True) -> Any:
     if isinstance(target, Traced):
         target._assign(broadcast_to(private(cast(value, target.dtype)), target.shape))
     elif isinstance(value, Tracer):
-        raise TracingError(
+        raise labelled_refusal() or TracingError(
             "a plain ndarray cannot be updated in place (a += t, or out=a) with a traced value: "
             "the derivative would be lost",
             "write a = a + t, or make the array with dualcast.numpy (import dualcast.numpy as np, "

@@ -80,8 +80,8 @@ def call_ufunc(
             return matmul(*inputs)
         if ufunc.signature is None and "where" not in kwargs:
             return _into_out(ufunc, inputs, **kwargs)
-    # A reduction of one axis has no labels, and ``at`` takes indices and values by position.
-    by_position = method == "at" or (method == "reduce" and np.ndim(inputs[0]) == 1)
+    # A reduction of one axis has no labels, and ``at`` and ``outer`` go by position.
+    by_position = method in ("at", "outer") or (method == "reduce" and np.ndim(inputs[0]) == 1)
     if not by_position and (method, ufunc) != ("__call__", np.matmul):
         raise unsupported(f"this call of {dispatch.name_of(ufunc)}.{method}")
     arrays = map(_by_position, inputs)

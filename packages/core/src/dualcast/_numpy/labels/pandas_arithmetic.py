@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -155,7 +156,15 @@ def _reflected(function: Function) -> Function:
 
 
 def _as_operator(function: Function) -> Function:
-    return lambda *operands: apply_elementwise(function, *operands)
+    def method(a: Any, b: Any) -> Any:
+        # pandas' apply keeps stand-ins as objects, where it would join its own. Its reductions
+        # then combine those objects, by way of one function of NumPy.
+        caller = sys._getframe(1).f_back
+        if caller is not None and caller.f_globals.get("__name__") == "pandas.core.nanops":
+            raise unsupported("what pandas' apply makes of traced results")
+        return apply_elementwise(function, a, b)
+
+    return method
 
 
 def _in_place(function: Function) -> Function:

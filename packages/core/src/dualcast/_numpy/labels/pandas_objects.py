@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._base.errors import DTypeError, TracingError, package_of
 from dualcast._base.trees import WRAPPERS, Wrapping
 from dualcast._interp.stage import folded
-from dualcast._numpy.dropping import library_refusal
+from dualcast._numpy.dropping import labelled_refusal, library_refusal
 from dualcast._numpy.labels.libraries import PANDAS, XARRAY, library_of, unsupported
 from dualcast._numpy.promotion import operand, value_of
 from dualcast._trace.handles import ArrayLike, Labelled, Traced, handle, maybe_view
@@ -24,7 +24,7 @@ METHODS: dict[str, Callable[..., Any]] = {}
 PROPERTIES: dict[str, Callable[[TracedPandas], Any]] = {}
 #: The attributes that do not depend on the values.
 _DESCRIPTIONS = {
-    *("index", "columns", "axes", "keys", "name", "attrs"),
+    *("index", "columns", "axes", "name", "attrs"),
     *("shape", "ndim", "size", "empty", "dtype", "dtypes"),
 }
 
@@ -110,10 +110,11 @@ class TracedPandas(Labelled):
         )
 
     def __iter__(self) -> Iterator[Any]:
-        # pandas would take the elements by position, as a list of objects.
-        if package_of(sys._getframe(1)) == PANDAS and (refusal := library_refusal()):
+        # pandas would take the elements by position. It only asks iter() whether this is a
+        # sequence, and hides an error there, so the refusal waits for the first element.
+        if package_of(sys._getframe(1)) == PANDAS and (refusal := labelled_refusal()):
             raise refusal
-        return iter(self._data if self.ndim == 1 else self._placeholder)
+        yield from self._data if self.ndim == 1 else self._placeholder
 
     def __contains__(self, key: Any) -> bool:
         return key in (self._placeholder if has_axes(self) else self._data)
