@@ -91,7 +91,7 @@ def members(path, kind, listed):
     inherited = {base for parent in kind.__mro__[1:] if parent in listed for base in parent.__mro__}
     owners = [base for base in kind.__mro__ if is_ours(base) and base not in inherited]
     names = {name for base in owners for name in (*vars(base), *inspect.get_annotations(base))}
-    if issubclass(kind, (dc.State, dc.Dual, dc.DeviceArray)):
+    if hasattr(kind, "__pandas_priority__"):
         names.discard("dims")  # it only notices that xarray asks, and then raises AttributeError
     for name in sorted(name for name in names if not name.startswith("_")):
         member = inspect.getattr_static(kind, name, None)

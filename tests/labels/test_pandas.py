@@ -91,7 +91,8 @@ r = a * df; r["z"] = a * late; r["x"] = r.y * r.k; r.loc[20] = v; r.iloc[0, 1:3]
 r = a * df; r[r > 3] = 0; r[r.k < 2] = a; r
 r = a * s; q = r[:2]; q.iloc[0] = 0; r.iloc[1] = 1; q, r
 np.dot(a * s, s[::-1]), np.linalg.norm(a * s), np.concatenate([a * s, late, v]), np.diff(a * s)
-np.subtract.outer(v, s.index), np.interp(a * s, [0, 9], v[:2]), np.zeros_like(a * s), dc.numpy.asarray(a * s), v[s > 0]
+np.subtract.outer(v, s.index), np.interp(a * s, [0, 9], v[:2])
+np.zeros_like(a * s), dc.numpy.asarray(a * s), v[s > 0]
 dc.numpy.sum(a * gappy), dc.numpy.clip(s, 0, a), dc.numpy.polynomial.chebyshev.chebval(s, v)
 """
 STATIC = (ARITHMETIC + REDUCTIONS + CHOICES + INDEXING).replace("\n\n", "\n").strip().split("\n")
@@ -136,6 +137,7 @@ def test_compiled(source):
             "(a * df).clip(other)",
             "df.apply(lambda c: a * c)",
             "df.mul(a)",
+            "df.groupby('k').apply(lambda g: a * g).sum()",
             "dc.State(a * s)",
             "r = a * df; r['flag'] = r.x > 0; r",
             "s.loc[:] = a * s; s",

@@ -164,6 +164,12 @@ def test_a_broadcast_keeps_labels_where_they_fit_its_result():
     check("dc.numpy.vectorize(lambda x, y: x * y)(a * s, s[::-1])")  # by position, as NumPy's
 
 
+def test_adapted_vectorize_goes_by_position():
+    s, product = names()["s"], np.vectorize(lambda x, y: x * y)
+    f = lambda a, v: product(a * s, s[::-1])
+    check_values(f, lambda f: RETURNING["vjp"](dc.adapt(f)))
+
+
 def test_strict_accepts_gaps(pair):
     with dc.strict():
         assert np.isfinite(dc.grad(lambda a: ((a * pair[0] - pair[1]) ** 2).mean())(A))

@@ -44,7 +44,7 @@ def test_a_cell_is_updated_in_place(transform):
 
 
 class Series:
-    """Follows pandas: it aligns by label, and yields to operands of a higher priority."""
+    """Not pandas, but like it, it yields to operands of a higher priority."""
 
     __pandas_priority__ = 3000
     mask = None
@@ -65,7 +65,7 @@ class Series:
 
 
 @pytest.mark.parametrize("transform", TRANSFORMS)
-def test_a_labelled_array_is_a_constant_taken_by_position(transform):
+def test_another_librarys_series_is_a_constant_taken_by_position(transform):
     def f(x, wrap):
         c = wrap([1.0, 2, 3])
         return c * x, x - c, x @ c, np.where(wrap([True, False, True]), x, c), x[wrap([2, 0])]

@@ -285,5 +285,6 @@ def vectorized(function: np.vectorize) -> Function:
     """An ``np.vectorize`` that was made beforehand, and would turn traced values into objects."""
     if function.signature is not None or function.excluded or function.otypes not in (None, "d"):
         return function
-    api = sys.modules["dualcast"]
-    return functools.partial(_if_traced, api.elementwise(api.adapt(function.pyfunc)), function)
+    scalar = sys.modules["dualcast"].adapt(function.pyfunc)
+    ours = importlib.import_module("dualcast.numpy").vectorize(scalar)
+    return functools.partial(_if_traced, ours, function)

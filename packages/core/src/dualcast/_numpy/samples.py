@@ -101,11 +101,11 @@ def _slopes(x: Traced, axis: int, step: Any, edge_order: int) -> Any:
     if np.ndim(step):
         gaps = diff(handle(inexact(value_of(step)))).reshape(count - 1, *[1] * (x.ndim - 1))
         middle = _between_uneven(y, gaps)
-        first_gaps, last_gaps = (gaps[:1], gaps[1:2]), (-gaps[-1:], -gaps[-2:-1])
+        ends = (gaps[:1], gaps[1:2] / gaps[:1]), (gaps[-1:], gaps[-2:-1] / gaps[-1:])
     else:
         middle = (y[2:] - y[:-2]) / (2.0 * step)
-        first_gaps, last_gaps = (step, step), (-1.0 * step, -1.0 * step)
-    first, last = _at_end(y, *first_gaps, edge_order), _at_end(y[::-1], *last_gaps, edge_order)
+        ends = (step, 1.0), (step, 1.0)
+    first, last = _at_end(y, *ends[0], edge_order), -_at_end(y[::-1], *ends[1], edge_order)
     slopes = building.concatenate([first, middle, last], dtype=x.dtype)
     return as_result(value_of(views.moveaxis(slopes, 0, axis)))
 
@@ -122,15 +122,14 @@ def _between_uneven(y: Any, gaps: Any) -> Any:
     )
 
 
-def _at_end(y: Any, near: Any, far: Any, edge_order: int) -> Any:
-    """The slope at the first sample, given the gaps to the second and from there to the third."""
+def _at_end(y: Any, gap: Any, ratio: Any, edge_order: int) -> Any:
+    """The slope at the first sample. The second gap is ``ratio`` times the first."""
     if edge_order == 1:
-        return (y[1:2] - y[:1]) / near
-    both = near + 1.0 * far
+        return (y[1:2] - y[:1]) / gap
     return (
-        -(near + both) / (near * both) * y[:1]
-        + both / (1.0 * near * far) * y[1:2]
-        - near / (far * both) * y[2:3]
+        -(2 + ratio) / (1 + ratio) / gap * y[:1]
+        + (1 + ratio) / ratio / gap * y[1:2]
+        - 1 / (ratio * (1 + ratio)) / gap * y[2:3]
     )
 
 
@@ -166,7 +165,8 @@ def interp(
         y = f0 + slope * (x - x0)
         # Beside a jump or a value that is not finite, the line says nothing about its own ends.
         broken = ~np.isfinite(slope)
-        y = np.where(broken & np.isinf(f0) & (np.isfinite(f1) | (f0 == f1)) & (x == x), f0, y)
+        stays = (np.isfinite(f1) & np.isfinite(x1 - x0)) | (f0 == f1)
+        y = np.where(broken & np.isinf(f0) & stays & (x == x), f0, y)
         y = np.where(broken & (x == x1), f1, np.where(broken & (x == x0), f0, y))
     y = np.where(x < xp[0], fp[0] if left is None else left, y)
     return np.where(x > xp[-1], fp[-1] if right is None else right, y)[()]
