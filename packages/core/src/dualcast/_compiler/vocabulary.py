@@ -11,6 +11,7 @@ from dualcast._compiler.math import definition
 from dualcast._ir.graph import Graph, Node
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
+from dualcast._ops.magnitudes import CONSTANTS
 from dualcast._ops.structure import gather
 from dualcast._trace.snapshots import private
 
@@ -84,6 +85,8 @@ def cost_of(node: Node) -> int:
         return LOOP_COST
     if node.primitive is gather:
         return GATHER_COST
+    if node.primitive in CONSTANTS:
+        return 0
     name = node.primitive.name
     return basic_cost(name) if is_basic(name, node.inputs[0].dtype) else FUNCTION_COST
 

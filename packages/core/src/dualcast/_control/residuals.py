@@ -16,6 +16,7 @@ from dualcast._compiler.wiring import bytes_of
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import call, check, cond, custom, map_
+from dualcast._ops.magnitudes import CONSTANTS
 from dualcast._ops.structure import gather
 
 #: The search takes quadratic time, so a body with more cheap nodes keeps what it needs as it is.
@@ -40,7 +41,7 @@ def _cost(kernel: Graph) -> float:
 
 def _is_cheap(node: Node) -> bool:
     if isinstance(node.primitive, Scalar):
-        return is_basic(node.primitive.name, node.inputs[0].dtype)
+        return node.primitive in CONSTANTS or is_basic(node.primitive.name, node.inputs[0].dtype)
     if node.primitive is map_:  # which gives every partial derivative, and so many results
         return _cost(node.params["kernel"]) <= _TRIP_THROUGH_MEMORY * len(node.outputs)
     return node.primitive in VIEWS

@@ -105,8 +105,10 @@ class Scalar(Op):
     def __call__(self, *args: Value, **params: Any) -> Value:
         for arg in args:
             if type(arg) in PYTHON_NUMBERS:
-                return Op.__call__(self, *self.typed(args), **params)
-        return Op.__call__(self, *args, **params)
+                args = self.typed(args)  # type: ignore[assignment]
+                break
+        out = bind(self, args, params)[0]
+        return out if self.afterwards is None else self._followed(out, args, params)
 
     def typed(self, args: Sequence[Any]) -> list[Value]:
         """Rules may write Python numbers, which take the dtype of the other operands."""

@@ -62,7 +62,7 @@ tip_of_cone = _constant("tip_of_cone", 0.0, Selecting(lambda y, total: _slope_at
 
 
 def _magnitude(x: Value) -> Magnitude | None:
-    return getattr(x, "magnitude", None) if isinstance(x, Tracer) else None
+    return getattr(x, "magnitude", None)
 
 
 def _hidden(x: Value) -> list[Value]:
@@ -136,7 +136,7 @@ def _after_scaling(row: Scalar, out: Value, args: Sequence[Value], params: Param
         pairs = [(slope, x) for slope, x in zip(row.slopes, args) if slope is not None]
         return [f.times(_spread(c, x, out), (out, *args)) for f, x in pairs for c in _hidden(x)]
 
-    return _remember(out, args, find) if any(map(_magnitude, args)) else out
+    return _remember(out, args, find)
 
 
 def _after_quotient(row: Scalar, out: Value, args: Sequence[Value], params: Params) -> Value:
@@ -148,7 +148,7 @@ def _after_quotient(row: Scalar, out: Value, args: Sequence[Value], params: Para
 
 def _after_tangent(row: Op, out: Value, args: Sequence[Value], params: Params) -> Value:
     """The operation is tangent to the identity at 0, so the components stay as they are."""
-    return _remember(out, args, lambda _: _hidden(args[0])) if _magnitude(args[0]) else out
+    return _remember(out, args, lambda _: _hidden(args[0]))
 
 
 def _after_moving(row: Op, out: Value, args: Sequence[Value], params: Params) -> Value:
@@ -158,8 +158,6 @@ def _after_moving(row: Op, out: Value, args: Sequence[Value], params: Params) ->
             return row(*operands, **params)
         return row.batch(operands, [True] + [False] * len(args[1:]), params)[0][0]
 
-    if not _magnitude(args[0]):
-        return out
     return _remember(out, args, lambda _: [*map(moved, _hidden(args[0]))])
 
 
@@ -225,7 +223,7 @@ def _install() -> None:
     }
     for hook, primitives in hooks.items():
         for primitive in primitives:
-            primitive.afterwards = hook
+            primitive.afterwards, primitive.is_length = hook, hook is _after_length
 
 
 _install()
