@@ -110,8 +110,10 @@ def main():
         errors = [abs(found[name] - right).max() / abs(right).max() for found in (cold, warm)]
         print(f"{name:36}{errors[0]:9.1e}{errors[1]:9.1e}")
 
-    slopes = dc.broadcast(dc.grad(newton), price, cold["volatility"], *market)
-    print(f"\nwithout root, {np.mean(slopes == 0):.0%} of the slopes from a warm start are 0")
+    try:
+        dc.broadcast(dc.grad(newton), price, cold["volatility"], *market)
+    except dc.StrictError as error:
+        print(f"\nwithout root, a warm start raises: {error.cause}")
 
 
 if __name__ == "__main__":

@@ -25,10 +25,6 @@ def tied_weights(v):
     return (encoder**2).sum() + 5 * decoder.sum()
 
 
-def shortcut(a, b):
-    return b if a == 0 else b + a * b
-
-
 def closure(w):
     return lambda v: w[0] * v * v + w[1]
 
@@ -65,8 +61,6 @@ CASES = {
     "kink, fused": (lambda x: fused(abs, x).sum(), [-2, 0, 5], [-1, 0, 1]),
     "kink, sequential": (lambda x: sequential(abs, x).sum(), [-2, 0, 5], [-1, 0, 1]),
     "ties": (lambda x: np.max(np.stack([2 * x, 2 * x, x])), 1.5, 2),
-    "shortcut, fused": (lambda x: fused(shortcut, x[0], x[1]), [0, 3], [0, 1]),
-    "shortcut, sequential": (lambda x: sequential(shortcut, x[0], x[1]), [0, 3], [0, 1]),
     "comparison": (lambda x: (x**2).sum() / (x > 2).sum(), [1, 2, 4], [2, 4, 8]),
     "closure, map": (lambda w: sum(map(closure(w), [1.0, 2.0, 3.0])), [0.5, 4], [14, 3]),
     "closure, fused": (lambda w: fused(closure(w), [1.0, 2.0, 3.0]).sum(), [0.5, 4], [14, 3]),

@@ -10,4 +10,4 @@ def test_a_million_options_match_the_closed_forms():
     assert "1000000 synthetic options, fused" in text
     errors = [float(x) for x in re.findall(r"\d\.\de[-+]\d+", text)]
     assert len(errors) == 16 and max(errors) < 1e-8
-    assert "without root, 100% of the slopes from a warm start are 0" in text
+    assert "without root, a warm start raises" in text

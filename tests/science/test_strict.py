@@ -181,7 +181,7 @@ def test_on_every_path(path, f, bad, good, words):
         derivative(A([good, bad], float))
     with dc.strict():
         np.testing.assert_allclose(derivative(A([good, good], float)), expected, atol=1e-14)
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), dc.strict(False):
         derivative(A([good, bad], float))
 
 
@@ -199,7 +199,8 @@ def test_on_a_device(device, f, bad, good, words):
 def test_the_equality_shortcut_has_the_slope_of_its_branch():
     f, x = lambda x: shortcut(x[0], x[1]), A([0.0, 3.0])
     for mode in ("forward", "reverse"):
-        np.testing.assert_array_equal(dc.grad(f, mode=mode)(x), [0, 1])
+        with dc.strict(False):
+            np.testing.assert_array_equal(dc.grad(f, mode=mode)(x), [0, 1])
         with trips("tie", shortcut):
             dc.grad(f, mode=mode)(x)
     with trips("tie", shortcut):
@@ -375,6 +376,11 @@ def test_a_kink_needs_a_derivative_to_trip():
         assert dc.jit(on_rows(absolute))(np.zeros((2, 2))) == 0
         assert dc.grad(absolute, 1)(0.0, 1.0) == 0
         assert dc.grad(lambda x: (x, abs(x)), has_aux=True)(0.0) == (1, 0)
+
+
+def test_a_nan_is_reported_ahead_of_an_earlier_tie():
+    with trips("derivative of multiply is NaN", nan_slope):
+        dc.grad(dc.adapt(lambda a: threshold(a, 0.0) + nan_slope(a, 1.0)))(0.0)
 
 
 def test_a_rule_that_gives_nan():

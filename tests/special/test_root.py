@@ -268,9 +268,8 @@ def test_a_warm_start_has_the_slope_of_a_cold_one(strategy):
         return dc.root(kepler, newton(mean, e, start), mean, e)
 
     start = unrolled(A)
-    assert not dc.jacobian(lambda m: dc.broadcast(newton, m, 0.3, start, strategy=strategy))(
-        A
-    ).any()
+    with pytest.raises(dc.StrictError, match="starts converged"):
+        dc.jacobian(lambda m: dc.broadcast(newton, m, 0.3, start, strategy=strategy))(A)
     assert_same_derivatives(
         lambda m: dc.broadcast(cured, m, 0.3, start, strategy=strategy), unrolled, A
     )

@@ -27,6 +27,7 @@ from dualcast._compiler.program import kernel_source
 from dualcast._interp.stage import trace_closed
 from dualcast._lift import Bound, CannotLift, KernelLimitError, lift
 from dualcast._lift.failures import NoResultError, take_failure, with_index
+from dualcast._strict.marks import without_branch_marks
 from dualcast._trace.boundary import as_result
 from dualcast._trace.levels import Tracer, known
 from dualcast._trace.placement import portable
@@ -115,7 +116,7 @@ class Plan:
     @property
     def graph(self) -> str:
         """The lifted function, as a graph of scalar operations. Empty if it is not fused."""
-        return str(self._kernel.graph) if self._kernel else ""
+        return str(without_branch_marks(self._kernel.graph)) if self._kernel else ""
 
     @functools.cached_property
     def source(self) -> str:

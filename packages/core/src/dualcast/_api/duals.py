@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,6 +16,8 @@ from dualcast._ops.chain import cast
 from dualcast._ops.scalar import as_seed
 from dualcast._ops.structure import broadcast_to, zeros
 from dualcast._strict.auditing import audit_step
+from dualcast._strict.slope_watch import ForwardWatch
+from dualcast._strict.watching import is_strict
 from dualcast._trace.boundary import as_result, is_weak
 from dualcast._trace.handles import Traced, View
 from dualcast._trace.levels import Level, Tracer, innermost, top_level
@@ -41,6 +44,7 @@ class Dual(Traced):
             raise complex_for_real("the tangent of a Dual", "its value")
         seed = broadcast_to(as_seed(cast(seed, primal.dtype)), primal.shape)
         level = _level_above(top_level([primal, seed]))
+        level.begin()
         (self._now,) = regrouped(
             map(level.join, flat_parts([primal]), flat_parts([seed])), [primal]
         )
@@ -64,7 +68,10 @@ class Dual(Traced):
     @property
     def tangent(self) -> Any:
         """The derivative of the value, along the tangents of the duals that it came from."""
-        return settled(self._parts()[1])
+        tangent = self._parts()[1]
+        if isinstance(self._now, Tracer) and isinstance(self._now.level, _HandMade):
+            self._now.level.require_sound(flat_parts([tangent]))
+        return settled(tangent)
 
     def __repr__(self) -> str:
         return f"Dual({self.value}, {self.tangent})"
@@ -85,6 +92,23 @@ class _HandMade(DualLevel):
     def __init__(self, outer: Level) -> None:
         super().__init__()
         self.number, self.name = outer.number + 1, outer.name
+        self._threads = threading.local()
+
+    @property
+    def watch(self) -> ForwardWatch | None:
+        return None if is_strict.get() is None else getattr(self._threads, "watch", None)
+
+    def begin(self) -> None:
+        """This level never ends, so a new dual is taken to start a new computation."""
+        self._threads.watch = ForwardWatch(self)
+
+    def require_sound(self, tangents: Sequence[Value]) -> None:
+        """There is no function to run again, so a sign whose gap moves stands."""
+        if (watch := self.watch) is not None:
+            watch.require_sound(tangents)
+            for sign in watch.moving(1.0):
+                raise sign.error()
+            watch.signs.clear()
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         outs = super().process(primitive, args, params)
@@ -101,11 +125,11 @@ class _HandMade(DualLevel):
 _OUTSIDE = Level()
 
 
-def _level_above(parts: Level | None) -> DualLevel:
+def _level_above(parts: Level | None) -> _HandMade:
     level = innermost.get() or _OUTSIDE
     while True:
         if level.companion is None:
             level.companion = _HandMade(level)
         level = level.companion
-        if isinstance(level, DualLevel) and (parts is None or level.number > parts.number):
+        if isinstance(level, _HandMade) and (parts is None or level.number > parts.number):
             return level

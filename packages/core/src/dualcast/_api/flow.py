@@ -47,6 +47,7 @@ from dualcast._numpy.labels import as_results
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._ops.scalar import invert
 from dualcast._ops.structure import broadcast_to, concat, flipped, reshape_to, slice_axis
+from dualcast._strict.flow_marks import marked_body, marked_cond, marked_test
 from dualcast._trace.boundary import Signature, as_result, is_numeric, is_weak, lower_argument
 from dualcast._trace.cells import peek, store, transaction
 from dualcast._trace.handles import Traced, handle
@@ -130,7 +131,10 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
         return outs
 
     graphs, captured = sharing_captures([trace(lambda b=b: run(b), [], "cond") for b in branches])
-    outs = iter(bind_cond(flag, graphs, captured))
+    if isinstance(p, Traced) and p._equality:
+        outs = iter(marked_cond(p._equality, graphs, captured))
+    else:
+        outs = iter(bind_cond(flag, graphs, captured))
     results = regrouped(outs, result.signatures)
     contents = [regrouped(outs, kind.signatures) for kind in written.values()]
     store({c: kind.stored([*map(private, xs)]) for (c, kind), xs in zip(written.items(), contents)})
@@ -220,6 +224,8 @@ def _staged_while(
 
     traced = [trace(run_test, loop.types, "while_loop"), loop.traced_step()]
     (test_graph, body_graph), captured = sharing_captures(traced)
+    carries = range(len(captured), len(body_graph.inputs))
+    test_graph, body_graph = marked_test(test_graph, body_graph), marked_body(body_graph, carries)
     outs = bind_while(test_graph, body_graph, captured + loop.start)
     return loop.finish(regrouped(outs, loop.types))
 
@@ -318,6 +324,7 @@ class _Scan:
     def staged(self, loop: Loop, start: int) -> tuple[Any, Any]:
         row = [s.type for s in self.row.signatures]
         (body,), captured = sharing_captures([loop.traced_step(row)])
+        body = marked_body(body, range(len(captured), len(captured) + len(loop.start)))
         xs = [slice_axis(x, 0, range(start, self.length)) for x in self.xs] if start else self.xs
         bind = _checkpointed_scan if self.checkpoint else bind_scan
         outs = iter(bind(body, captured, loop.start, flat_parts(xs), self.length - start))

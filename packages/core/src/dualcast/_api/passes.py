@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast._api.arguments import Flat, flat_outputs, map_handles, stripped_writes
 from dualcast._api.effects import LONGEST_WATCHED, HostDraws
+from dualcast._api.reruns import Reruns
 from dualcast._api.wrapper import call_user
 from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
@@ -29,6 +30,7 @@ from dualcast._ops.chain import add, cast, select
 from dualcast._ops.scalar import equal
 from dualcast._ops.structure import iota, reshape_to, slice_axis, zeros
 from dualcast._strict.auditing import recording
+from dualcast._strict.slope_watch import ForwardWatch, ReverseWatch
 from dualcast._strict.watching import without_new_nan
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import Frame, State
@@ -42,6 +44,8 @@ Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
 #: For each output value, its derivative in each input value, of shape output + input.
 Blocks: TypeAlias = list[list[Value]]
 
+#: Tangents come in any units, so forward mode drops only the signs that no scale could make move.
+_ANY_SCALE = 1e30
 _REPLAYABLE = (
     "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
     "function once"
@@ -99,25 +103,44 @@ def forward_pass(
     function: Function, inputs: Flat, tangents: Sequence[Value | None]
 ) -> tuple[Pass, list[Value | None]]:
     """Run on dual numbers. Gives the outputs' tangents too."""
-    with DualLevel() as level:
+    with DualLevel() as level, ForwardWatch(level) as watch:
         outputs, aux, frame = run_on(
             function, inputs, list(map(level.join, inputs.values, tangents))
         )
     run = cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
     run.communicated = level.communicated
-    return run, without_new_nan(level.split(outputs.values)[1], run.values, tangents)
+    results = level.split(outputs.values)[1]
+    watch.require_sound(results)
+    if watch.signs:
+        reruns(function, inputs).require_sound_on_tape(watch.moving(_ANY_SCALE))
+    return run, without_new_nan(results, run.values, tangents)
 
 
 def reverse_pass(
     function: Function, inputs: Flat
 ) -> tuple[Pass, Callable[..., list[Value | None]]]:
     """Run on a tape. Gives the pullback too."""
-    with TapeLevel() as level:
-        tracers = [level.input(value) for value in inputs.values]
-        outputs, aux, frame = run_on(function, inputs, tracers)
-    run = cleared(outputs, aux, frame, level.primal)
+    watch, outputs, aux, frame = _on_tape(function, inputs, inputs.values)
+    run = cleared(outputs, aux, frame, watch.level.primal)
+    if watch.signs:
+        reruns(function, inputs).require_sound(watch, outputs.values)
     values = run.values
-    return run, lambda cts: without_new_nan(level.pull(outputs.values, cts, tracers), values, cts)
+    return run, lambda cts: without_new_nan(watch.pull(outputs.values, cts), values, cts)
+
+
+def _on_tape(
+    function: Function, inputs: Flat, values: Sequence[Value], most_comparisons: float = math.inf
+) -> tuple[ReverseWatch, Flat, Any, Frame]:
+    with TapeLevel() as level, ReverseWatch(level, values, most_comparisons) as watch:
+        return watch, *run_on(function, inputs, watch.inputs)
+
+
+def reruns(function: Function, inputs: Flat) -> Reruns:
+    def run(values: Sequence[Value], most_comparisons: float) -> tuple[ReverseWatch, list[Value]]:
+        watch, outputs, _, _ = _on_tape(function, inputs, values, most_comparisons)
+        return watch, outputs.values
+
+    return Reruns(run, function, inputs.values)
 
 
 def _offsets(values: Sequence[Value]) -> list[int]:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from dualcast._api.staging import Template, stage_function, with_cells_read
 from dualcast._api.wrapper import call_user, liftable, require_callable
-from dualcast._base.errors import DTypeError, NoRuleError, ShapeError, StateError
+from dualcast._backend.places import on_host
+from dualcast._base.errors import DTypeError, NoRuleError, ShapeError, StateError, TracingError
 from dualcast._base.trees import map_leaves
-from dualcast._base.types import is_complex, is_inexact
+from dualcast._base.types import Value, is_complex, is_inexact
 from dualcast._ir.graph import Graph
 from dualcast._lift import differentiable_math
 from dualcast._lift.foreign import Lent
 from dualcast._linalg.implicit import implicit
 from dualcast._ops.higher import all_sum
+from dualcast._strict.residuals import is_rounding
 from dualcast._trace.boundary import Signature
 from dualcast._trace.cells import Frame
 from dualcast._trace.levels import innermost, top_level
@@ -27,9 +30,9 @@ from dualcast._trace.reach import Reach
 def root(residual: Callable[..., Any], x: Any, *args: Any) -> Any:
     """``x``, with the implicit derivative that ``residual(x, *args) == 0`` gives it.
 
-    It does not solve the equations, nor test that ``x`` does. However ``x`` was found, that has no
-    part in the derivative, which is in ``args`` and in all that ``residual`` captures, to any
-    order. Where the Jacobian in ``x`` is singular, the derivative is NaN or infinite.
+    It does not solve the equations, and raises if ``x`` is far from doing so. However ``x`` was
+    found, that has no part in the derivative, which is in ``args`` and in all that ``residual``
+    captures, to any order. Where the Jacobian in ``x`` is singular, it is NaN or infinite.
 
     Args:
         residual: a pure function, whose result has as many numbers as ``x``.
@@ -51,7 +54,17 @@ def _root(equations: Callable[[Any], Any], x: Any, residual: Any) -> Any:
             result, outs = Template.of(misses, lambda leaf: True)
         _require_system(template, result, bool(frame.writes().keys() - frame.born))
         if top_level(outs) is None:  # a Dual made by hand needs no transform
+            if not all(is_rounding(miss).all() for miss in map(on_host, outs)):
+                # Only the slopes can tell what is small, and plain numbers need not have any.
+                with contextlib.suppress(TracingError, NoRuleError):
+                    _solution(equations, template, values, residual)
             return template.build(values)
+    return template.build(_solution(equations, template, values, residual))
+
+
+def _solution(
+    equations: Callable[[Any], Any], template: Template, values: list[Value], residual: Any
+) -> list[Value]:
     with differentiable_math(Reach([] if type(residual) is Lent else [equations], importing=True)):
         staged = stage_function(
             lambda unknowns: _as_floats(equations(unknowns)),
@@ -65,7 +78,7 @@ def _root(equations: Callable[[Any], Any], x: Any, residual: Any) -> Any:
     unknowns = flat_parts(values)
     if _count(template.signatures):
         unknowns = implicit(staged.graph, unknowns, staged.operands(values)[len(unknowns) :])
-    return template.build(regrouped(unknowns, values))
+    return regrouped(unknowns, values)
 
 
 def _as_floats(tree: Any) -> Any:

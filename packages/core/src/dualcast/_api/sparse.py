@@ -21,6 +21,7 @@ from dualcast._base.types import Value
 from dualcast._control.linearity import NotLinearError
 from dualcast._ir.graph import Graph
 from dualcast._sparse.recording import Recorder, Recording
+from dualcast._strict.slope_watch import Watch, audit_graph
 from dualcast._trace.cells import no_commit
 from dualcast._trace.levels import Tracer, innermost
 from dualcast._trace.recovery import recovering
@@ -66,15 +67,17 @@ class _SparseJacobian(Derivative):
                 "use dc.jacobian here; to compile, write dc.sparse_jacobian(dc.jit(f))",
             )
         with self._beside(inputs, args, kwargs):
-            with Recorder() as level:
+            with Recorder() as level, Watch(level) as watch:
                 tracers = [level.input(value) for value in inputs.values]
                 outputs, aux, frame = passes.run_on(function, inputs, tracers)
             run = passes.cleared(outputs, aux, frame, level.primal)
             _require_real(inputs, outputs)
+            passes.reruns(function, inputs).require_sound_on_tape(watch.signs)
             results = [outputs.values[i] for i in outputs.indices]
             recording, operands = level.finish(tracers, results, self._recording)
             self._recording = recording
             with no_commit(), np.errstate(all="ignore"):
+                audit_graph(recording.graph, operands, len(inputs.values))
                 matrix = self._matrix(recording.graph, operands, inputs)
         run.commit()
         if self._single:

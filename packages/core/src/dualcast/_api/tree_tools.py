@@ -27,6 +27,7 @@ from dualcast._numpy.promotion import value_of
 from dualcast._ops import scalar
 from dualcast._ops.chain import cast
 from dualcast._ops.structure import concat, reshape_to, slice_axis
+from dualcast._strict.freezing import held
 from dualcast._trace.boundary import as_result, is_array, is_weak, lower, public
 from dualcast._trace.cells import State
 from dualcast._trace.handles import Traced, handle
@@ -88,7 +89,7 @@ def _stopped(leaf: Any) -> Any:
 @liftable
 def stop_gradient(tree: Any) -> Any:
     """The same values, as constants. A module becomes a copy whose parameters are constants."""
-    return map_leaves(_stopped, tree)
+    return held(map_leaves(_stopped, tree))
 
 
 @recovering

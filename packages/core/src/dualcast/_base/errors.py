@@ -118,7 +118,7 @@ class StateError(DualcastError, RuntimeError):
 
 
 class StrictError(DualcastError, FloatingPointError):
-    """Inside ``strict()``, an operation made a NaN, or its derivative is only a convention."""
+    """A slope would be wrong. Inside ``strict()``, also a NaN or a slope that is a convention."""
 
 
 class BackendError(DualcastError, RuntimeError):

@@ -21,7 +21,7 @@ from dualcast._interp.dual import DualLevel
 from dualcast._interp.interpreter import interpret, interpreting, replay, replay_masked
 from dualcast._interp.tape import TapeLevel
 from dualcast._ir.caches import cached_by_graph
-from dualcast._ir.graph import Graph, Node
+from dualcast._ir.graph import Graph, Node, mapped_graphs
 from dualcast._ir.primitive import Pullback
 from dualcast._ops.higher import custom
 from dualcast._ops.structure import zeros
@@ -78,9 +78,7 @@ def _without_rules(graph: Graph) -> Graph:
     """Each trace makes new rules. Running needs none, and without them the graphs are equal."""
 
     def bare(node: Node) -> Node:
-        params = {
-            k: _without_rules(v) if isinstance(v, Graph) else v for k, v in node.params.items()
-        }
+        params = mapped_graphs(_without_rules, node.params)
         return node._replace(params=params | {"rule": None} if node.primitive is custom else params)
 
     return Graph(graph.inputs, [bare(node) for node in graph.nodes], graph.outputs)

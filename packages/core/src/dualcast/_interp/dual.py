@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dualcast._base.types import Value, type_of
-from dualcast._ir.graph import Graph
+from dualcast._ir.graph import involves
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import all_sum
 from dualcast._trace.levels import Level, Tracer
@@ -38,8 +38,9 @@ class DualLevel(Level):
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         if not primitive.on_backend and not self.communicated:
-            graphs = [value for value in params.values() if isinstance(value, Graph)]
-            self.communicated = primitive is all_sum or any(all_sum in g.primitives for g in graphs)
+            self.communicated = involves(primitive, params, all_sum)
+        if self.watch and (taken := self.watch.intercept(primitive, args, params)) is not None:
+            return taken
         outs, tangents = primitive.jvp(*self.split(args), params)
         for out, tangent in zip(outs, tangents):
             assert tangent is None or type_of(tangent) == type_of(out), (

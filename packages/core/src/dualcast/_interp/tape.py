@@ -18,11 +18,14 @@ from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._ops.chain import ONE, Scalar, add, convert
 from dualcast._ops.reductions import Extreme
 from dualcast._ops.rounds import NotTentatively, tentative
+from dualcast._ops.scalar import absolute, square
 from dualcast._ops.structure import as_index, slice_, unbroadcast
 from dualcast._trace.levels import Level, Tracer, bind, staging
 from dualcast._trace.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
 
 _HOST = (np.ndarray, np.generic)
+#: The unary operations that even the short cut shows to the level's watch.
+MAGNITUDES = frozenset([absolute, square])
 
 
 class TapeValue(Tracer):
@@ -94,6 +97,8 @@ class TapeLevel(Level):
         return arg.primal
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+        if self.watch and (taken := self.watch.intercept(primitive, args, params)) is not None:
+            return taken
         primals = [self._operand(arg, primitive.keeps_operands) for arg in args]
         if isinstance(primitive, Scalar) and primitive is not convert:
             return [self._elementwise(primitive, args, primals)]
@@ -123,6 +128,8 @@ class TapeLevel(Level):
     def unary(self, row: Scalar, a: TapeValue) -> TapeValue:
         """The short cut for a differentiable row on a direct tape."""
         x, entries = a.primal, self.entries
+        if row in MAGNITUDES and self.watch:
+            self.watch.intercept(row, (a,), {})
         out = (self._ufuncs.get(row) or self._ufunc(row))(x)
         entries.append((((a.slot, row.slopes[0], None),), (out, x)))
         return TapeValue(self, out, len(entries) - 1)
@@ -137,6 +144,8 @@ class TapeLevel(Level):
             x, y, edges = a, b.primal, ((b.slot, second, None),)
         else:
             x, y, edges = a.primal, b.primal, ((a.slot, first, None), (b.slot, second, None))
+            if a is b and self.watch:
+                self.watch.intercept(row, (a, b), {})
         out = (self._ufuncs.get(row) or self._ufunc(row))(x, y)
         entries = self.entries
         entries.append((edges, (out, x, y) if row.keeps_operands else ()))

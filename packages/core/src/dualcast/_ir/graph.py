@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -141,6 +141,17 @@ class Graph:
 
     def __str__(self) -> str:
         return "\n".join(_lines(self, "graph", {}))
+
+
+def mapped_graphs(function: Callable[[Graph], Graph], params: Params) -> dict[str, Any]:
+    """An operation's parameters, with a function applied to those that are graphs."""
+    return {k: function(v) if isinstance(v, Graph) else v for k, v in params.items()}
+
+
+def involves(primitive: Primitive, params: Params, wanted: Primitive) -> bool:
+    """Whether an operation is the wanted one, or holds a graph that has it."""
+    graphs = [value for value in params.values() if isinstance(value, Graph)]
+    return primitive is wanted or any(wanted in graph.primitives for graph in graphs)
 
 
 def _lines(graph: Graph, title: str, names: dict[Var, str]) -> Iterator[str]:

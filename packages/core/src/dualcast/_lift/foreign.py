@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from dualcast._base.trees import flatten
 from dualcast._base.types import PYTHON_NUMBERS, DType
+from dualcast._control.calls import bind_call
 from dualcast._interp.interpreter import replay
 from dualcast._lift import results, sequences
 from dualcast._lift.arithmetic import as_operand
@@ -46,6 +47,7 @@ from dualcast._lift.models import (
 )
 from dualcast._lift.paths import ALWAYS
 from dualcast._lift.states import State, merged
+from dualcast._strict.marks import branched
 from dualcast._trace import cells
 from dualcast._trace.boundary import is_array, is_weak, lower
 from dualcast._trace.handles import handle
@@ -164,7 +166,9 @@ class Visit:
         finally:
             cx.sites = sites
         self.given += numbers
-        outs = regrouped(replay(graph, captured), values)
+        # A gradient can audit the marks of one operation, but not those of loose steps.
+        run = bind_call if branched in graph.primitives else replay
+        outs = regrouped(run(graph, captured), values)
         return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
 
     def _results(self, call: Call) -> tuple[list[Item], Any]:

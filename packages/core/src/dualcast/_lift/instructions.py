@@ -12,6 +12,7 @@ import numpy as np
 
 from dualcast._base.types import Value
 from dualcast._lift import attributes, classes, library, objects, prelude, sequences
+from dualcast._lift.branch_marks import mark_branch, mark_flag
 from dualcast._lift.decode import Instruction
 from dualcast._lift.kinds import number
 from dualcast._lift.models import (
@@ -176,7 +177,8 @@ class Block:
         self.state.variables[slot] = UNBOUND
 
     def store(self, slot: int) -> None:
-        self.state.variables[slot] = self.stack.pop()
+        self.state.variables[slot] = item = self.stack.pop()
+        mark_flag(self, item)
 
     def delete(self, slot: int) -> None:
         self._bound(self.state.variables[slot], slot)
@@ -333,6 +335,7 @@ class Block:
 
     def branch(self, when: bool) -> Next:
         truth = objects.truth(self.cx, self.stack.pop())
+        mark_branch(self, truth)
         stay, go = self._fork(truth if when else invert(truth))
         return stay + go
 

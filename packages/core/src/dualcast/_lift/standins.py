@@ -59,8 +59,8 @@ class _Function(StandIn):
             return lifted(function, args, kwargs)
         plain_args, plain_kwargs = structure.build(values)
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
-        if function is math.isclose and is_strict.get():  # which must see its comparisons
-            lifted(function, args, kwargs)
+        if function is math.isclose:  # its comparisons must be seen
+            lifted(function, args, kwargs) if is_strict.get() else isclose(*args, **kwargs)
         if isinstance(result, int) or not any(map(is_followed, leaves)):
             return result
         if function in _FORMULAS:
@@ -69,6 +69,12 @@ class _Function(StandIn):
 
     def __repr__(self) -> str:
         return repr(self.original)
+
+
+def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
+    """As ``math.isclose`` for finite numbers, on traced ones."""
+    with np.errstate(all="ignore"):
+        return abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
 
 
 def is_followed(leaf: Any) -> bool:

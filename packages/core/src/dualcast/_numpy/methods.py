@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -19,6 +20,7 @@ from dualcast._numpy.dropping import labelled_refusal
 from dualcast._numpy.labels import call_function
 from dualcast._numpy.linalg.sparse import for_scipy
 from dualcast._numpy.python_numbers import round_number
+from dualcast._strict.eager_signs import note_truth
 from dualcast._strict.watching import watch_truth
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State
@@ -156,6 +158,7 @@ class _Methods:
     # These results are constant between their jumps, so there is no derivative to lose.
     def __bool__(self: Any) -> bool:
         watch_truth(self._now)
+        note_truth(sys._getframe(1), self)
         return bool(concrete(self._now))
 
     def __int__(self: Any) -> int:

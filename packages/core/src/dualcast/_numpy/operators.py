@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any
@@ -14,7 +15,7 @@ from dualcast._backend.registry import owner_of
 from dualcast._base.errors import DTypeError
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import shorten
-from dualcast._base.types import is_complex
+from dualcast._base.types import Value, is_complex
 from dualcast._control.host import no_rule
 from dualcast._interp.tape import TapeValue
 from dualcast._numpy import complexes, dispatch, labels, ufuncs
@@ -22,12 +23,13 @@ from dualcast._numpy.labels import library_of
 from dualcast._numpy.linalg.sparse import beside_sparse
 from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.outputs import store_into
-from dualcast._numpy.promotion import operand
+from dualcast._numpy.promotion import as_dtype, operand, result_dtype
 from dualcast._numpy.python_numbers import base_of_power
 from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
 from dualcast._ops.chain import Scalar
+from dualcast._strict.eager_signs import WATCHED, note_comparison
 from dualcast._trace.boundary import is_sparse, is_weak, lower
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle
@@ -155,6 +157,39 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
     return method
 
 
+def _taped_float(x: Traced) -> np.float64 | None:
+    """The value of a float64 scalar on a direct tape, which a comparison can read as it is."""
+    a = x._now
+    is_direct = type(a) is TapeValue and a.level.direct and a.level.active
+    return a.primal if is_direct and type(a.primal) is np.float64 and not staging.get() else None
+
+
+def _equality(ufunc: np.ufunc, *operands: Any) -> tuple[Scalar, Value, Value] | None:
+    a, b = map(operand, operands)
+    dtype = result_dtype([a, b])
+    is_real = dtype.kind == "f"
+    return (ufuncs.ROWS[ufunc], as_dtype(a, dtype), as_dtype(b, dtype)) if is_real else None
+
+
+def _comparison(name: str, ufunc: np.ufunc) -> Callable[[Traced, Any], Any]:
+    compare, of_floats = _binary(ufunc, reflected=False), getattr(operator, name)
+
+    def method(self: Traced, other: Any) -> Any:
+        a, b = _taped_float(self), _taped_float(other) if isinstance(other, Traced) else other
+        is_float = isinstance(b, float) or (type(b) is int and abs(b) < 1 << 53)
+        if a is not None and is_float and ufunc not in UFUNC_RULES:
+            result = of_floats(a, b)
+            result = bool(result) if self._weak and is_weak(other) else result
+        else:
+            result = compare(self, other)
+            if name in ("eq", "ne") and type(result) is Traced and not result.shape:
+                result._equality = _equality(ufunc, self, other)
+        note_comparison(sys._getframe(1), ufunc, self, other, by_operator=True)
+        return result
+
+    return method
+
+
 _general_power = _binary(np.power, reflected=False)
 _general_reflected_power = _binary(np.power, reflected=True)
 
@@ -209,10 +244,13 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
         for x in inputs:
             if library_of(type(x)):
                 return labels.call_ufunc(ufunc, method, inputs, kwargs)
-        return call_ufunc(ufunc, method, inputs, kwargs)
+        result = call_ufunc(ufunc, method, inputs, kwargs)
     except Exception as error:
         shorten(error)
         raise
+    if ufunc in WATCHED and method == "__call__":
+        note_comparison(sys._getframe(1), ufunc, *inputs)
+    return result
 
 
 def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
@@ -241,11 +279,11 @@ def _as_scalar(contents: Any) -> Any:
 
 
 def _on_contents(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
-    def method(self: State, *others: Any) -> Any:
+    def on_contents(self: State, *others: Any) -> Any:
         others = tuple(x.value if isinstance(x, State) else x for x in others)
         return function(*others, self.value) if reflected else function(self.value, *others)
 
-    return method
+    return on_contents
 
 
 def _updating_contents(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -270,7 +308,8 @@ def install() -> None:
     ]
     for name, ufunc in (ARITHMETIC | COMPARISONS | {"divmod": np.divmod}).items():
         function = getattr(operator, f"__{name}__", divmod)
-        table += [(Traced, name, _binary(ufunc, False)), (State, name, _on_contents(function))]
+        method = _comparison(name, ufunc) if name in COMPARISONS else _binary(ufunc, False)
+        table += [(Traced, name, method), (State, name, _on_contents(function))]
         if name not in COMPARISONS:
             table.append((Traced, f"r{name}", _binary(ufunc, True)))
             table.append((State, f"r{name}", _on_contents(function, reflected=True)))

@@ -17,8 +17,8 @@ from dualcast._base.errors import NoRuleError
 from dualcast._base.types import ArrayType, Value, is_float, type_of
 from dualcast._control.linearity import NotLinearError
 from dualcast._interp.interpreter import replay
-from dualcast._interp.tape import TapeLevel, TapeValue
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._interp.tape import MAGNITUDES, TapeLevel, TapeValue
+from dualcast._ir.graph import Graph, Node, Var, involves
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar
 from dualcast._ops.higher import all_sum, call, custom
@@ -105,6 +105,8 @@ class Recorder(TapeLevel):
         if primitive is slice_ and self.direct:
             out = args[0].primal[as_index(params["key"])]
             return [self._quickly(slice_, (args[0].slot,), out, params)]
+        if self.watch:
+            self.watch.intercept(primitive, args, params)
         active = tuple([self.owns(arg) for arg in args])
         if primitive is call:
             with np.errstate(all="ignore"):
@@ -131,6 +133,8 @@ class Recorder(TapeLevel):
         return TapeValue(self, out, len(self.entries) - 1)
 
     def unary(self, row: Scalar, a: TapeValue) -> TapeValue:
+        if row in MAGNITUDES and self.watch:
+            self.watch.intercept(row, (a,), _NO_PARAMS)
         return self._quickly(row, (a.slot,), (self._ufuncs.get(row) or self._ufunc(row))(a.primal))
 
     def binary(self, row: Scalar, a: Value, b: Value) -> TapeValue:
@@ -190,8 +194,7 @@ def _rolled_once(graph: Graph, active: tuple[bool, ...]) -> Graph:
 
 
 def _refuse_sums_over_processes(primitive: Primitive, params: Params) -> None:
-    graphs = [value for value in params.values() if isinstance(value, Graph)]
-    if primitive is all_sum or any(all_sum in graph.primitives for graph in graphs):
+    if involves(primitive, params, all_sum):
         raise NoRuleError(
             "sparse_jacobian cannot follow a sum over processes, each of which would make its own "
             "number of passes",

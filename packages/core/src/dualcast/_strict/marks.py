@@ -1,15 +1,27 @@
-"""The primitives that say where a convention could apply. Only a probe acts on them."""
+"""The primitives that say where a convention could apply. They compute nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from dualcast._base.types import ArrayType, Value, broadcast_shapes
 from dualcast._control.derived import Jvp, Vjp
+from dualcast._ir.graph import Graph, mapped_graphs
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.scalar import bitwise_and
 from dualcast._ops.structure import Batched, aligned, broadcast_to, unbroadcast
+from dualcast._strict.signs import Kind
 from dualcast._trace.levels import bind
+
+
+class Site(NamedTuple):
+    """A comparison in the code, and the sign of a wrong slope to look for there."""
+
+    kind: Kind
+    where: str
+    #: Tells apart the comparisons of one line.
+    number: int = 0
 
 
 class _Kink(Primitive):
@@ -77,3 +89,15 @@ compared = Remark("compared")
 finished = Remark("finished")
 #: ``solved(mask, x)``: ``x`` has got its derivative from equations, and not from its solver.
 solved = Remark("solved")
+#: ``branched(mask, condition, a, b, site=)``: the code branches on a condition, which compares
+#: ``a`` with ``b``. Unlike the others, this mark is made outside ``strict`` too.
+branched = Remark("branched")
+
+
+def without_branch_marks(graph: Graph) -> Graph:
+    nodes = [
+        node._replace(params=mapped_graphs(without_branch_marks, node.params))
+        for node in graph.nodes
+        if node.primitive is not branched
+    ]
+    return Graph(graph.inputs, nodes, graph.outputs).pruned()

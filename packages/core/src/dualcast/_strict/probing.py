@@ -25,14 +25,10 @@ from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.chain import Scalar, add, convert
 from dualcast._ops.higher import all_sum, custom
 from dualcast._strict import marks
+from dualcast._strict.signs import LARGEST_TOLERANCE, Kind
 from dualcast._trace.levels import Level, Tracer, bind, concrete
 
 Array: TypeAlias = Any
-
-#: A bound up to this is taken for a tolerance, if a step of a thousandth would cross it.
-_LARGEST_TOLERANCE, _STEP = 1e-4, 1e-3
-#: As a solver converges, the terms of its residual's slope cancel to less than this share.
-_CANCELLED = 0.05
 
 _TIE = (
     "{} is at a tie ({{}} against {{}}), so the derivative would be that of one side only",
@@ -72,6 +68,7 @@ class _Fault:
     source: TapeValue | None = None
     at: Array = None
     is_tolerance: bool = False
+    is_nan: bool = False
 
 
 def probe(graph: Graph, operands: Sequence[Array], active: Sequence[bool], where: str) -> None:
@@ -80,6 +77,7 @@ def probe(graph: Graph, operands: Sequence[Array], active: Sequence[bool], where
         tape.direct = False  # its sweep must heed selection zeros
         inputs = [level.input(x) if flag else x for x, flag in zip(operands, active)]
         results = [level.primal(x) for x in replay(graph, inputs)] + level.lost
+    level.faults.sort(key=lambda fault: not fault.is_nan)  # a tie is seldom what the user is after
     sources = [fault.source for fault in level.faults if fault.source is not None]
     cotangents = iter(tape.pull(results, [np.ones(x.shape, x.dtype) for x in results], sources))
     for fault in level.faults:
@@ -159,6 +157,7 @@ class _Probe(Level):
             tangent, size = np.where(broken, 1, tangent), np.where(broken, np.inf, size)
             if (at := broken & ~np.isnan(concrete(x))).any():
                 x = self._suspected(x, at, _failure(_NAN_SLOPE, "the function", self._where))
+                self.faults[-1].is_nan = True
                 self._unplaced.append(self.faults[-1])
         return _Probed(self, x, tangent, abs(size))
 
@@ -212,10 +211,10 @@ class _Probe(Level):
 
     def _look_for_tolerance(self, mask: Array, small: Value, bound: Value, params: Params) -> None:
         x, limit = concrete(small), concrete(bound)
-        at = mask & (x >= 0) & (x < limit) & (limit <= _LARGEST_TOLERANCE)
+        at = mask & (x >= 0) & (x < limit) & (limit <= LARGEST_TOLERANCE)
         if self.owns(small) and at.any():
-            speed = abs(small.tangent)
-            at = at & (limit < _STEP * speed) & (speed > _CANCELLED * small.size)
+            # As a solver converges, the terms of its residual's slope cancel.
+            at = at & Kind.TOLERANCE.moves(limit, abs(small.tangent), small.size)
             self._report(at, _UNSETTLED, small, bound, params)
 
     def _report(self, at: Array, text: tuple[str, str], a: Value, b: Value, params: Params) -> None:

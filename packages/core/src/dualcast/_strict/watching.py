@@ -29,6 +29,7 @@ from dualcast._ops.chain import cast as converted
 from dualcast._ops.higher import check
 from dualcast._ops.reductions import any_
 from dualcast._strict import marks
+from dualcast._strict.eager_signs import collectors
 from dualcast._trace.boundary import is_numeric, lower
 from dualcast._trace.handles import ArrayLike, handle
 from dualcast._trace.levels import Level, Tracer, bind, innermost, observer
@@ -37,7 +38,9 @@ from dualcast._trace.pairs import flat_parts, partwise
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
-is_strict: ContextVar[bool] = scoped("is_strict", False)
+#: True inside ``strict()``. False by default, where only a slope that is known to be wrong raises.
+#: None inside ``strict(False)``, where nothing does.
+is_strict: ContextVar[bool | None] = scoped("is_strict", False)
 #: Tells the user's line while their code is being lifted, and so is not running.
 _lifted_line: ContextVar[Callable[[], str | None] | None] = scoped("line", None)
 
@@ -285,6 +288,8 @@ def with_kink_at_zero(norms: Any, x: Value, axes: tuple[int, ...]) -> Any:
 
 
 def mark_solved(values: Sequence[Value]) -> None:
+    for signs in collectors(values):
+        signs.solved(sum(math.prod(x.shape) for x in values))
     if is_strict.get():
         for x in filter(_may_move, values):
             bind(marks.solved, [np.True_, x], {})

@@ -85,6 +85,8 @@ class Traced(ArrayLike):
     _twins: weakref.WeakValueDictionary[int, Traced] | None = None
     #: Came from such a reshape, and so is not the owner of that memory.
     _maybe_view = False
+    #: For the staged result of ``==`` or ``!=`` on floats without axes: that primitive, and them.
+    _equality: tuple[Any, Value, Value] | None = None
     _view_type: ClassVar[type[View]]
 
     @property

@@ -49,6 +49,8 @@ class Level:
     handle_type: type[Any] | None = None
     #: The level of the ``Dual`` numbers made by hand while this is the innermost level.
     companion: Level | None = None
+    #: For a derivative that the user asked for: what looks for signs that it is wrong.
+    watch: Any = None
 
     def __init__(self) -> None:
         self.number = next(_numbers)

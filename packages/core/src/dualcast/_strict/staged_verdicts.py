@@ -1,0 +1,261 @@
+"""Judges the signs that a kernel, a loop or a compiled call reports, when and where it runs.
+
+The operation only gives one more flag. All else is under a ``cond`` on that flag, so a call that
+shows no sign pays for none of it.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._backend.places import on_host
+from dualcast._base.errors import StrictError
+from dualcast._base.lists import compact, pick, split, spread
+from dualcast._base.types import INDEX, ArrayType, Shape, Value, is_float, type_of
+from dualcast._control import derived
+from dualcast._control.branches import bind_cond
+from dualcast._control.calls import bind_call
+from dualcast._control.derived import Flags, cached, derive
+from dualcast._control.loops import bind_while
+from dualcast._interp.interpreter import replay
+from dualcast._interp.stage import trace
+from dualcast._ir.graph import Graph, Node, Var, mapped_graphs
+from dualcast._ir.primitive import Params, Primitive
+from dualcast._ops import scalar as s
+from dualcast._ops.chain import cast, select
+from dualcast._ops.higher import check, map_, while_
+from dualcast._ops.reductions import any_, max_
+from dualcast._ops.structure import Batched, broadcast_to, sum_
+from dualcast._strict.marks import Site
+from dualcast._strict.probes import constants, direction, weights
+from dualcast._strict.signs import SIDES, agrees
+from dualcast._strict.staged_signs import SignFinder, marks_in
+from dualcast._strict.watching import is_strict, setting
+from dualcast._trace.boundary import lower
+from dualcast._trace.handles import handle
+from dualcast._trace.levels import bind, known
+
+#: A loop that is tried at a nearby point may have no solution there.
+_MOST_TRIPS = 100_000
+
+
+class _AnyLane(Primitive):
+    """Gives its flag. Under ``vmap`` it tells whether any lane has it, so a ``cond`` stays one."""
+
+    on_backend, keeps_operands, transparent = False, False, True
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return list(types)
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        return list(args)
+
+    expand = evaluate
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return bind(self, [any_(args[0])], params), [False]
+
+
+_any_lane = _AnyLane("any_lane")
+
+
+def is_off(flag: Value) -> bool:
+    """Whether a flag is known to be false."""
+    return (value := known(flag)) is not None and not on_host(value)
+
+
+def only_if(flag: Value, compute: Callable[[], Sequence[Value]], types: Sequence[ArrayType]) -> Any:
+    """What ``compute`` gives, as constants. Zeros may stand for it unless ``flag`` holds."""
+
+    def nothing(*_: Value) -> list[Value]:
+        return [broadcast_to(t.dtype.type(0), t.shape) for t in types]
+
+    (flag,) = bind(_any_lane, [flag], {})
+    with setting(is_strict, None), np.errstate(all="ignore"):
+        if known(flag) is not None:
+            return nothing() if is_off(flag) else compute()
+        graph, captured = trace(compute, [])
+    return bind_cond(flag, [graph, derive(nothing, graph.input_types)], constants(captured))
+
+
+def any_of(flags: Sequence[Value]) -> Value:
+    return functools.reduce(s.bitwise_or, map(any_, flags), np.False_)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Blame:
+    """A report for ``check``, whose detail is the number of a site."""
+
+    sites: tuple[Site, ...]
+
+    def __call__(self, index: Shape, number: Any) -> StrictError:
+        site = self.sites[int(number) - 1]
+        return site.kind.error(site.where)
+
+    def __repr__(self) -> str:
+        return "StrictError"
+
+
+class Audit:
+    """One operation with marks, for operands of some types, of which some are differentiated."""
+
+    def __init__(self, graph: Graph, active: Flags) -> None:
+        self._graph, self._active = graph, active
+        self._sites = tuple({mark.params["site"]: None for mark in marks_in(graph)})
+        (node,) = graph.nodes
+        #: Whether it has a report for each element of its outputs, or one for all.
+        self.by_element = node.primitive is map_
+        self._alike = len(active) - node.params["tables"] if self.by_element else 0
+        self._dtype = np.result_type(*[x.dtype for x in pick(graph.inputs, active)], np.float32)
+        finder = SignFinder(self._sites, self._dtype)
+
+        def flagging(*args: Value) -> list[Value]:
+            outs, (site, *_) = split(self._probe(finder, *args), len(graph.outputs))
+            return [*outs, any_(s.not_equal(site, 0))]
+
+        self._flagging = derive(flagging, graph.input_types)
+        self.is_needed = finder.has_marks
+        self._total_gap = functools.cache(self._derive_total_gap)
+
+    def _probe(self, finder: SignFinder, *args: Value) -> list[Value]:
+        """The outputs, the report, and the outputs' probes."""
+        graph = self._graph
+        pairs = list(zip(args, direction(args, self._active, self._alike)))
+        if self.by_element:
+            outs, report = finder.map(graph.nodes[0], pairs, (True,) * len(graph.outputs))
+        else:
+            outs, state = finder.run(graph, pairs, finder.start(graph))
+            report = state["report"]
+        values = [x for x, _ in outs]
+        probes = derived.filled([probe for _, probe in outs], values, [*map(is_float, values)])
+        return [*values, *report, *probes]
+
+    @functools.cached_property
+    def _probed(self) -> Graph:
+        finder = SignFinder(self._sites, self._dtype, sloped=True)
+        return derive(functools.partial(self._probe, finder), self._graph.input_types)
+
+    def run(self, args: Sequence[Value]) -> tuple[list[Value], Value]:
+        """The operation's outputs, and whether it has shown a sign."""
+        *outs, flag = bind_call(self._flagging, args)
+        return outs, flag
+
+    def gaps(self, *args: Value) -> list[Value]:
+        """The report's site and gap."""
+        site, _, gap = split(self._probed.outputs, len(self._graph.outputs), 3)[1]
+        return bind_call(self._probed.pruned([site, gap]), args)
+
+    def total_gap(self, args: Sequence[Value], cts: Sequence[Value | None]) -> list[Value]:
+        """The sum of the gaps that belong to outputs with a cotangent other than 0."""
+        return bind_call(self._total_gap(tuple(map(type_of, compact(cts)))), [*args, *compact(cts)])
+
+    def _derive_total_gap(self, types: tuple[ArrayType, ...]) -> Graph:
+        def function(*values: Value) -> list[Value]:
+            args, cts = split(values, len(self._active))
+            gap, used = self.gaps(*args)[1], self.by_report([s.not_equal(ct, 0) for ct in cts])
+            terms = select(used, gap * weights(gap.shape, gap.dtype), 0.0)
+            return [sum_(terms, axes=tuple(range(len(terms.shape))))]
+
+        return derive(function, [*self._graph.input_types, *types])
+
+    def by_report(self, flags: Sequence[Value]) -> Value:
+        """Flags for the outputs' elements, as one for each of the operation's reports."""
+        return functools.reduce(s.bitwise_or, flags) if self.by_element else any_of(flags)
+
+    def wrong(self, args: Sequence[Value]) -> tuple[Value, list[Value | None]]:
+        """The report's site, and for each output where finite differences contradict its slope."""
+        site, *masks = bind_call(self._differences, args)
+        return site, spread(masks, [*map(is_float, self._graph.outputs)])
+
+    @functools.cached_property
+    def _differences(self) -> Graph:
+        return derive(self._contradicted, self._graph.input_types)
+
+    def _contradicted(self, *args: Value) -> list[Value]:
+        outs, (site, step, _), probes = split(
+            replay(self._probed, args), len(self._graph.outputs), 3
+        )
+        step, steps = largest(step), direction(args, self._active, self._alike)
+
+        def nearby(k: int) -> list[Value]:
+            moved = [
+                x if d is None else x + d * cast(step, x.dtype) * k for x, d in zip(args, steps)
+            ]
+            return replay(_harmless(self._graph, False), moved)
+
+        sides, masks = [[nearby(k) for k in side] for side in SIDES], []
+        for o, probe in zip(pick(range(len(outs)), map(is_float, outs)), probes):
+            values = [[handle(results[o]) for results in side] for side in sides]
+            dtype = min(probe.dtype, self._dtype, key=lambda dtype: dtype.itemsize)
+            size = handle(cast(step, probe.dtype))
+            masks.append(
+                s.invert(lower(agrees(handle(probe), handle(outs[o]), values, size, dtype)))
+            )
+        return [site, *masks]
+
+    def require_none(self, failed: Value, site: Value) -> None:
+        bind(check, [failed, site], {"report": _Blame(self._sites)})
+
+
+def largest(x: Value) -> Value:
+    if 0 in x.shape:
+        return x.dtype.type(0)
+    return max_(x, axes=tuple(range(len(x.shape)))) if x.shape else x
+
+
+def audit_of(
+    primitive: Primitive, args: Sequence[Value], params: Params, active: Flags
+) -> Audit | None:
+    """None if no mark compares what is differentiated and bears on the result."""
+    return _audit(primitive, tuple(map(type_of, args)), active, tuple(params), *params.values())
+
+
+@cached
+def _audit(
+    primitive: Primitive, types: Sequence[ArrayType], active: Flags, keys: Any, *values: Any
+) -> Audit | None:
+    params, inputs = dict(zip(keys, values)), tuple(map(Var, types))
+    outputs = tuple(map(Var, primitive.infer(types, params)))
+    with setting(is_strict, None), np.errstate(all="ignore"):
+        audit = Audit(Graph(inputs, [Node(primitive, inputs, outputs, params)], outputs), active)
+    return audit if audit.is_needed else None
+
+
+@cached
+def _harmless(graph: Graph, in_kernel: bool) -> Graph:
+    """The graph for a point where it may fail. What would raise, or never end, gives NaN."""
+
+    def function(*args: Value) -> list[Value]:
+        failures: list[Value] = []
+
+        def apply(primitive: Primitive, xs: Sequence[Value], params: Params) -> Sequence[Value]:
+            if primitive is check and in_kernel:
+                failures.append(xs[0])
+                return []
+            params = mapped_graphs(lambda g: _harmless(g, in_kernel or primitive is map_), params)
+            return _ending(xs, params) if primitive is while_ else bind(primitive, xs, params)
+
+        outs = replay(graph, args, apply)
+        return _nan_if(any_of(failures), outs) if failures else outs
+
+    return derive(function, graph.input_types)
+
+
+def _ending(args: Sequence[Value], params: Params) -> list[Value]:
+    test, body = params["test"], params["body"]
+    types = [*body.input_types, ArrayType((), INDEX)]
+    *outs, trips = bind_while(
+        derive(lambda *xs: [replay(test, xs[:-1])[0] & s.less(xs[-1], _MOST_TRIPS)], types),
+        derive(lambda *xs: [*replay(body, xs[:-1]), xs[-1] + 1], types),
+        [*args, np.int64(0)],
+    )
+    return _nan_if(s.equal(trips, _MOST_TRIPS), outs)
+
+
+def _nan_if(flag: Value, values: Sequence[Value]) -> list[Value]:
+    return [select(flag, np.nan, x) if is_float(x) else x for x in values]
