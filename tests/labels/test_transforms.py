@@ -8,7 +8,18 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from labels.support import RETURNING, A, V, assert_alike, check, check_values, names, pd, program
+from labels.support import (
+    RETURNING,
+    A,
+    V,
+    assert_alike,
+    check,
+    check_values,
+    names,
+    pd,
+    program,
+    xr,
+)
 
 #: For each library: data with a gap, and other data whose labels are offset.
 PAIRS = {"pandas": ("gappy", "late"), "xarray": ("holes", "offset")}
@@ -178,3 +189,17 @@ def test_strict_accepts_gaps(pair):
 def test_neither_library_is_imported():
     code = "import sys, dualcast; print({'pandas', 'xarray'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["da['t'] = [3, 2, 1]", "ds['t'] = [3, 2, 1]", "ds.p[0] = 7", "ds['p'] = -da", "s.index += 1"],
+)
+def test_jit_sees_new_labels_and_values(change):
+    da = xr.DataArray([1.0, 2, 4], {"t": [1, 2, 3]}, "t")
+    ds, fixed, s = xr.Dataset({"p": da + 1}), da + 2, da.to_series()
+    f = lambda a: ((a * da + ds.p) * fixed).sum().values + (a * s).loc[2]
+    jitted = dc.jit(f)
+    before = jitted(A)
+    exec(change, {"da": da, "ds": ds, "s": s})
+    assert before != jitted(A) == pytest.approx(f(A))

@@ -58,6 +58,7 @@ _SIZED: Any = (*ANY_DICT, tuple, *_SEQUENCES)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
 #: Libraries whose objects are data, all of which their methods may read.
 _DATA_MODULES = (
+    "xarray.core.dataset",
     *("collections", "configparser", "weakref", "scipy."),
     *("numpy.polynomial", "numpy.ma", "torch.nn.modules"),
 )
@@ -183,6 +184,8 @@ class Reach:
                 if hasattr(type(value), key):
                     slot = Attribute(value, key)
                     self.slots[slot.place] = slot
+        elif type(value).__module__ == "xarray.core.dataarray":
+            self._add(Attribute(value, "_coords"))  # .coords is a new object each time
 
     def _subclass(self, name: str, value: Any) -> None:
         """An array or a number of a derived class may have attributes, such as a mask."""

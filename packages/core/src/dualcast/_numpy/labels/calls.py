@@ -91,8 +91,6 @@ def call_ufunc(
 def _into_out(ufunc: np.ufunc, inputs: Sequence[Any], out: Any = (), **options: Any) -> Any:
     if any(map(is_pandas, out)):
         raise unsupported("out=")
-    if not any(map(is_pandas, inputs)):
-        raise unsupported("where=")
     result = apply_elementwise(ufunc, *inputs, **options)
     for target, part in zip(out, result if ufunc.nout > 1 else [result]):
         if target is not None:
@@ -121,6 +119,8 @@ def _is_series_value(function: Any) -> bool:
 
 def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """One of NumPy's functions, on arguments that may be traced or have labels."""
+    if not args and library_of(type(kwargs.get("a"))):  # np.sum(a=x)
+        args, kwargs = [kwargs["a"]], {key: x for key, x in kwargs.items() if key != "a"}
     if not _is_label_aware(function, args, kwargs):
         return dispatch.call_numpy(function, args, kwargs)
     if function in _RELABELLING:
