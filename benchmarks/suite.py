@@ -29,7 +29,9 @@ class Gradients:
 
     params = ([n for n, w in WORKLOADS.items() if w.device == HOST and not w.cold], _installed())
     param_names = ("workload", "backend")
-    timeout = 300  # a device builds each eager operation's kernel in the first call
+    # A device builds each eager operation's kernel in the first call, and a plugin without kernels
+    # takes each step of a long scan from Python.
+    timeout = 900
 
     def setup(self, name, backend):
         self.call = _our_call(name, backend)

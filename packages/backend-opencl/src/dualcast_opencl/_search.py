@@ -15,8 +15,8 @@ from dualcast.extend import BackendError
 _KINDS = {cl.device_type.GPU: "GPU", cl.device_type.ACCELERATOR: "accelerator"}
 _KINDS |= {cl.device_type.CPU: "CPU"}
 _POCL = (
-    "run `sudo apt install pocl-opencl-icd` on Debian or Ubuntu, or elsewhere "
-    "`conda install -c conda-forge pocl`"
+    "on Debian or Ubuntu, run `sudo apt update && sudo apt install pocl-opencl-icd`; elsewhere, "
+    "`conda install -c conda-forge pocl`, with OCL_ICD_VENDORS=$CONDA_PREFIX/etc/OpenCL/vendors"
 )
 _DRIVERS = f"install your device's OpenCL driver; for the CPU, that is PoCL: {_POCL}"
 
