@@ -55,7 +55,7 @@ def instance_of(kind):
     """One instance, if the class is one whose instances have attributes of their own."""
     if kind is dc.DualcastError:
         return kind("cause", "fix")
-    if issubclass(kind, dc.State):
+    if kind in (dc.State, dc.Parameter):
         return kind(1.0)
     if not issubclass(kind, dc.Module):
         return None

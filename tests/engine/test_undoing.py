@@ -2,6 +2,7 @@
 
 import contextlib
 import threading
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ class Does(dc.Module):
         self.action = action
         self.gain, self.total = dc.Parameter(np.ones(2)), dc.State(np.zeros(2))
         self.large, self.later = dc.State(np.zeros(10_000)), dc.State(None)
+        self.rows, self.pair = dc.Parameter(np.zeros((2, 1500))), dc.State((np.zeros(2), 0))
 
     def forward(self, x, fail=False):
         self.action(self, x)
@@ -37,7 +39,27 @@ def through_the_contents(m, x):
     m.total.value[0] = 7
 
 
+def in_a_row(m, x):
+    m.rows[0] += 1
+
+
+def in_a_pair(m, x):
+    m.pair[0][0] = 1
+
+
 ACTIONS = [
+    in_a_row,
+    in_a_pair,
+    lambda m, x: m.large.value.__setitem__(0, m.large[0] + x[0]),
+    lambda m, x: m.gain.value.__setitem__(0, 3),
+    lambda m, x: m.gain.T.fill(2),
+    lambda m, x: m.rows.fill(2),
+    lambda m, x: m.rows.swapaxes(0, 1).fill(2),
+    lambda m, x: np.transpose(m.rows).fill(2),
+    lambda m, x: np.add(m.rows, 1, out=m.rows),
+    lambda m, x: np.clip(m.rows, 1, 2, m.rows),
+    lambda m, x: np.add.at(m.large, 0, 1),
+    lambda m, x: np.copyto(m.large, 1),
     assign,
     through_the_cell,
     through_the_contents,
@@ -101,6 +123,25 @@ def test_the_commit_of_another_thread_is_not_undone(writes_again):
     with pytest.raises(KeyError):
         model(X, fail=True)
     assert (model.total.tolist(), model.gain.tolist()) == ([10, 20], [1, 1])
+
+
+def test_a_change_in_place_on_a_device_is_undone():
+    if "opencl" not in dc.backends():
+        pytest.skip("needs a device")
+    model = Does(lambda m, _: (in_a_row(m, X), m.large.value.fill(1))).to("opencl", np.float32)
+    with pytest.raises(KeyError):
+        model(dc.to_device(X, "opencl"), fail=True)
+    assert not any(dc.to_numpy(cell.value).any() for cell in (model.rows, model.large))
+
+
+def test_arithmetic_keeps_no_copy_of_a_weight():
+    weight = dc.Parameter(np.ones((500, 500)))
+    model = Does(lambda *_: (weight.T @ weight[:, [0]], np.take(weight, [0]), weight.shape))
+    tracemalloc.start()
+    model(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < weight.nbytes / 4
 
 
 def test_a_module_still_fuses():

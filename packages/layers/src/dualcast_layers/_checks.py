@@ -24,6 +24,7 @@ Shape: TypeAlias = tuple[int, ...]
 def as_array(x: Any, who: str, what: str = "input", *, or_complex: bool = False) -> Array:
     """``x`` as an array of real numbers. One that is on a device, or traced, stays so."""
     if type(x) is not np.ndarray:
+        x = x[...] if isinstance(x, dc.Parameter) else x  # in a constructor, .value is a constant
         x = _converted(x.value if isinstance(x, dc.State) else x, who, what)
     if x.dtype.kind not in ("biufc" if or_complex else "biuf"):
         raise dc.DTypeError(

@@ -89,7 +89,7 @@ class Embedding(Layer):
         return layer
 
     def forward(self, input: Array) -> Array:
-        who, table = type(self).__name__, self.weight.value
+        who, table = type(self).__name__, self.weight
         indices = beside(table, as_integers(input, who, "indices")).astype(np.int64, copy=False)
         indices = _in_table(indices, self.num_embeddings, who)
         rows = np.take(table, indices, 0)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import operator
 import sys
@@ -77,7 +78,10 @@ def _package(function: FunctionType) -> str:
 
 
 def _is_users(x: Any) -> bool:
-    return type(x) is FunctionType and _package(x) not in _LEFT_ALONE and _package(x) != "scipy"
+    if type(x) is not FunctionType:
+        return False
+    x = vars(x).get("_users_function", x)  # a module's constructor, which we wrap
+    return _package(x) not in _LEFT_ALONE and _package(x) != "scipy"
 
 
 def adapted(callee: Any) -> Any:
@@ -173,8 +177,10 @@ def _attribute(name: str) -> Callable[[Any], Any]:
     def read(x: Any) -> Any:
         kind = type(x)
         found = None if kind in _SIMPLE else _inherited(kind, name)
-        if type(found) is cached_property and _is_users(found.func) and name not in vars(x):
-            return vars(x).setdefault(name, adapted(found.func)(x))
+        if isinstance(found, cached_property) and _is_users(found.func) and name not in vars(x):
+            found = copy.copy(found)
+            found.func = adapted(found.func)
+            return found.__get__(x, kind)
         if (
             type(found) is not property
             or not _is_users(found.fget)

@@ -11,6 +11,7 @@ import numpy as np
 
 from dualcast._api.devices import placed_like
 from dualcast._api.module import Module, trainable
+from dualcast._api.parameter_views import ParameterView
 from dualcast._api.staging import with_cells_read
 from dualcast._api.tied_names import mark_ties, without_repeats
 from dualcast._backend.places import Place, at, mixed_devices
@@ -46,6 +47,7 @@ class Flat:
     def __init__(self, tree: Any, what: str) -> None:
         self.what = what
         self.leaves, self.structure = flatten(tree)
+        self.leaves = [x.value if type(x) is ParameterView else x for x in self.leaves]
         self.values: list[Value] = []
         self.weak: list[bool] = []
         #: The indices of the complex leaves.

@@ -23,6 +23,7 @@ def _cells_of(node: Any) -> set[State]:
     """The cells that a function can read, or that any other object holds."""
     has_code = callable(node) or isinstance(node, types.ModuleType)
     read = Reach([node, None if has_code else getattr(node, "__dict__", None)]).cells
+    read = {cell if cell._source is None else cell._source for cell in read}
     return read | {x for _, x in Search(node).found if isinstance(x, State)}
 
 

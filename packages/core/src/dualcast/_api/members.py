@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import types
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
@@ -31,6 +32,9 @@ _PLAIN = frozenset(
     | {np.dtype(code).type for code in np.typecodes["AllFloat"] + np.typecodes["AllInteger"]}
 )
 _SEQUENCES = (list, tuple, collections.deque)
+_CONTAINERS = frozenset([*_SEQUENCES, dict, set])
+#: From this length a container may be a data set, whose items nest no deeper than this.
+_LONG, _DATA_DEPTH = 32, 4
 
 Named: TypeAlias = Iterable[tuple[Any, Any]]
 #: A name, or a shorter route and a key. Most routes lead to no member, and are never spelt out.
@@ -91,6 +95,23 @@ def _parts(named: Named) -> list[tuple[Any, Any]]:
     ]
 
 
+def _is_data(node: Any) -> bool:
+    """Whether a long container has only numbers, text and arrays, told many times quicker."""
+    if type(node) not in _CONTAINERS or len(node) < _LONG:
+        return False
+    level = [node]
+    for _ in range(_DATA_DEPTH):
+        level = gc.get_referents(*level)
+        kinds = set(map(type, level)) - _PLAIN
+        if not kinds <= _CONTAINERS | {np.ndarray}:
+            return False
+        if np.ndarray in kinds and any(type(x) is np.ndarray and x.dtype.hasobject for x in level):
+            return False
+        if kinds.isdisjoint(_CONTAINERS):
+            return True
+    return False
+
+
 def _spelt(route: _Route) -> str:
     keys = []
     while not isinstance(route, str):
@@ -124,7 +145,11 @@ class Search:
             return
         if len(above) > DEEPEST:
             raise too_deep("a module, with the modules and containers in it,")
+        if _is_data(node):
+            return
         named = children(node)
+        if issubclass(type(node), State) and node._source is not None:
+            return  # it stands for an array
         if issubclass(type(node), Opaque):
             self.found.append((name, node))
             self._seen[id(node)] = node
@@ -142,13 +167,13 @@ class Search:
         if issubclass(type(node), Traced):
             self.traced.append(node)
         elif issubclass(type(node), State):
-            if not node._ambient:
+            if not node._ambient and node._source is None:
                 self.found.append((_spelt(route), node))
         elif _is_module(node):
             if not self._is_owner(node, _attributes(node)):
                 self.held[id(module)].append(node)
                 self._visit(node, _spelt(route), (), node)
-        else:
+        elif not _is_data(node):
             named = _contents(node)
             if named is None:
                 named = _object_attributes(node)
@@ -164,7 +189,7 @@ class Search:
             if id(node) in self._owners:
                 self._owners.add(id(holder))
                 return True
-            if id(node) not in seen and node not in self:
+            if id(node) not in seen and node not in self and not _is_data(node):
                 seen.add(id(node))
                 pending += _parts(children(node) or ())
         return False
@@ -177,7 +202,7 @@ class Search:
         for _, child in _parts(children(node) or ()):
             if _is_module(child):
                 yield child
-            elif id(child) not in above:
+            elif id(child) not in above and not _is_data(child):
                 yield from self.submodules(child, (*above, id(child)))
         yield from self.held.get(id(node), ())
 

@@ -9,8 +9,10 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
+from dualcast._api.derived_values import adopted, follow_parameters
 from dualcast._api.devices import moved, placed_like
 from dualcast._api.members import Search, children, members
+from dualcast._api.parameter_views import as_view
 from dualcast._api.saved_options import option_entries, optional_keys, options_from
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
@@ -19,7 +21,7 @@ from dualcast._base.trees import Opaque, flatten, map_leaves
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import is_numeric, is_weak, lower, lower_argument
-from dualcast._trace.cells import Parameter, State, peek, store, stored_leaf
+from dualcast._trace.cells import Parameter, State, lender_of, peek, store, stored_leaf
 from dualcast._trace.generators import is_torchs
 from dualcast._trace.placement import portable
 from dualcast._trace.recovery import recovering
@@ -64,6 +66,10 @@ class Module(Opaque):
     training = True
     optional_keys: ClassVar[tuple[str, ...]] = ()
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        follow_parameters(cls)
+
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes. Define it in a subclass, and call the module."""
         message = f"{type(self).__name__} must define forward(self, ...)"
@@ -77,12 +83,13 @@ class Module(Opaque):
     def __setattr__(self, name: str, value: Any) -> None:
         # Putting an array in a cell's place would silently take it out of the model.
         cell = getattr(self, name, None) if name in slot_names(type(self)) else vars(self).get(name)
-        if isinstance(cell, State):
+        if isinstance(cell, State) and cell._source is None:
             leaves, structure = flatten(map_leaves(_as_array, value))
             if leaves and all(map(is_numeric, leaves)):
+                _require_no_tie(name, cell, value)
                 cell.value = structure.build(leaves)
                 return
-        super().__setattr__(name, value)
+        super().__setattr__(name, value if value is cell else adopted(value, name))
 
     def extra_repr(self) -> str:
         """What ``repr`` shows between the brackets after this module's class."""
@@ -241,6 +248,18 @@ class Module(Opaque):
         dtypes = dict.fromkeys(cells, dtype) | dict.fromkeys(alive, wide)
         store({cell: _converted(cell, device, wanted) for cell, wanted in dtypes.items()})
         return self
+
+
+def _require_no_tie(name: str, cell: State, value: Any) -> None:
+    """PyTorch refuses this too: a copy would look like a tie, and train apart from it."""
+    other = lender_of(value) if isinstance(cell, Parameter) else None
+    view = None if other is None or other is cell else as_view(value, other)
+    if view is not None and view._is_transpose():
+        raise ArgumentError(
+            f"{name!r} holds a parameter, and was assigned the transpose of another one",
+            f"to tie them, first write del layer.{name}; to copy the numbers, assign to "
+            f"layer.{name}.value",
+        )
 
 
 def modules_among(found: list[tuple[str, Any]]) -> list[tuple[str, Module]]:

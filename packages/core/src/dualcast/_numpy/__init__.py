@@ -2,6 +2,7 @@
 
 from dualcast._numpy import (  # noqa: F401  (they register their functions)
     applying,
+    cell_reads,
     einsum,
     elementwise,
     float_parts,
@@ -21,4 +22,5 @@ from dualcast._numpy import (  # noqa: F401  (they register their functions)
 
 operators.install()
 methods.install()
+cell_reads.install()
 standard.install()

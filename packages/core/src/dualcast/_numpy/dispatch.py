@@ -142,7 +142,7 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         args, kwargs = _with_out_named(function, args, kwargs)
     args = [_contents(arg) for arg in args]
     kwargs = {
-        key: _contents(value)
+        key: value.value if key == "out" and isinstance(value, State) else _contents(value)
         for key, value in kwargs.items()
         if not (value is _NO_VALUE or (key == "out" and value is None))
     }
@@ -234,7 +234,7 @@ def _contents(x: Any) -> Any:
         return type(x)(map(_contents, x))
     if isinstance(x, Traced):
         return x
-    return x.value if isinstance(x, State) else x.values if isinstance(x, Labelled) else x
+    return x._operand if isinstance(x, State) else x.values if isinstance(x, Labelled) else x
 
 
 def _holds_handle(x: Any) -> bool:

@@ -15,6 +15,7 @@ from dualcast._base.errors import DTypeError, TracingError
 from dualcast._base.types import type_of
 from dualcast._control.host import no_rule
 from dualcast._numpy import creating, indexing, views, writing
+from dualcast._numpy.cell_reads import of_contents
 from dualcast._numpy.dispatch import call_numpy, untraced
 from dualcast._numpy.dropping import labelled_refusal
 from dualcast._numpy.labels import call_function
@@ -215,14 +216,6 @@ def _without_rule(name: str) -> property:
     return property(get)
 
 
-def _of_contents(name: str) -> property:
-    def get(self: State) -> Any:
-        contents = self.value
-        return getattr(contents if hasattr(contents, "dtype") else np.asarray(contents), name)
-
-    return property(get)
-
-
 def _cell_as_array(self: State, dtype: Any = None, copy: bool | None = None) -> Any:
     declined = for_scipy(None)
     return np.array(self.value, dtype, copy=copy) if declined is None else declined
@@ -236,7 +229,7 @@ def install() -> None:
         setattr(Traced, name, member)
     for name in (*members, "shape", "dtype"):
         if not name.startswith("_"):
-            setattr(State, name, _of_contents(name))
+            setattr(State, name, of_contents(name))
     State.__array__ = _cell_as_array  # type: ignore[attr-defined]
     for name in ("view", "resize", "tobytes"):
         setattr(Traced, name, _without_rule(name))

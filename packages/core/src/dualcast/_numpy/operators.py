@@ -68,7 +68,7 @@ UNARY: dict[str, Any] = {
 }
 
 _CONVERSIONS: dict[str, Any] = {
-    **{function.__name__: function for function in (len, iter, bool, format, float, int, complex)},
+    **{function.__name__: function for function in (bool, format, float, int, complex)},
     "round": lambda x, *digits: round(_as_scalar(x), *digits),
     "index": operator.index,
     "contains": operator.contains,
@@ -280,15 +280,15 @@ def _as_scalar(contents: Any) -> Any:
 
 def _on_contents(function: Callable[..., Any], reflected: bool = False) -> Callable[..., Any]:
     def on_contents(self: State, *others: Any) -> Any:
-        others = tuple(x.value if isinstance(x, State) else x for x in others)
-        return function(*others, self.value) if reflected else function(self.value, *others)
+        others = tuple(x._operand if isinstance(x, State) else x for x in others)
+        return function(*others, self._operand) if reflected else function(self._operand, *others)
 
     return on_contents
 
 
 def _updating_contents(function: Callable[..., Any]) -> Callable[..., Any]:
     def method(self: State, *others: Any) -> State:
-        contents = self.value
+        contents = self._operand
         contents = handle(lower(contents)) if owner_of(type(contents)) else contents
         contents = contents.copy() if hasattr(contents, "copy") else contents
         result = function(contents, *[operand(x) if isinstance(x, State) else x for x in others])
@@ -304,7 +304,6 @@ def install() -> None:
         (ArrayLike, "array_function", _array_function),
         (ArrayLike, "cupy_override_elementwise_kernel", _cupy_kernel),
         (State, "setitem", _updating_contents(operator.setitem)),
-        (State, "getitem", _on_contents(operator.getitem)),
     ]
     for name, ufunc in (ARITHMETIC | COMPARISONS | {"divmod": np.divmod}).items():
         function = getattr(operator, f"__{name}__", divmod)

@@ -43,7 +43,7 @@ def operand(x: Any) -> Any:
     if isinstance(x, Traced) or type(x) in PYTHON_NUMBERS:
         return x
     if isinstance(x, State):
-        return operand(x.value)
+        return operand(x._operand)
     if isinstance(x, Labelled):
         return operand(x.values)
     if isinstance(x, (list, tuple)) and holds_traced(x):

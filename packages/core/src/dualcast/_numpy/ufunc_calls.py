@@ -42,7 +42,7 @@ _AS_FUNCTIONS: dict[tuple[np.ufunc, str], Any] = {
 @watched(elementwise=lambda ufunc, method, *_: method == "__call__" and ufunc.signature is None)
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What ``__array_ufunc__`` does."""
-    inputs = [_contents(x) for x in inputs]
+    inputs = list(map(_contents if method == "at" else _operand, inputs))  # which writes
     kwargs = {key: _contents(value) for key, value in kwargs.items()}
     out = tuple(map(_contents, kwargs.pop("out", ())))
     if not any(isinstance(x, Traced) for x in (*inputs, *out, *kwargs.values())):
@@ -73,6 +73,10 @@ def _call_method(ufunc: np.ufunc, method: str, inputs: list[Any], kwargs: dict[s
         inputs[0] = widened_for(kwargs["out"], inputs[0])
     result = call_implementation(ufunc, METHODS[method], [ufunc, *inputs], options)
     return returned_in(kwargs.get("out"), result, f"{name_of(ufunc)}.{method}")
+
+
+def _operand(x: Any) -> Any:
+    return x._operand if isinstance(x, State) else x
 
 
 def _contents(x: Any) -> Any:

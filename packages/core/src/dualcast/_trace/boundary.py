@@ -73,7 +73,7 @@ def lower(x: Any) -> Value:
     if type(x) in known_owners:
         return _from_device(adopted(x, known_owners[type(x)]))
     if isinstance(x, ArrayLike):
-        return lower(x.value)
+        return lower(x._operand)
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
         if type(x) is Resident:
             return x
@@ -102,6 +102,8 @@ def lower(x: Any) -> Value:
 
 def _has_own_arithmetic(kind: type) -> bool:
     """Whether a subclass of ndarray computes in its own way, as with masks or units."""
+    if hasattr(kind, "_computes_plainly"):
+        return False
     return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Callable, Iterator, Set
 from contextvars import ContextVar
 from typing import Any, Self
@@ -24,9 +25,13 @@ from dualcast._trace.snapshots import private, same_bits
 #: The ``UndoLog`` of the innermost call of a module.
 current_log: ContextVar[Any] = scoped("current_log", None)
 current_frame: ContextVar[Frame | None] = scoped("current_frame", None)
+#: While a module is being made: given a cell and an array that comes from it, marks that array.
+marking: ContextVar[Callable[[State, Any], Any] | None] = scoped("marking", None)
 commit_lock = lock_before_fork()
 #: The frames that are differentiating cells, each with its thread.
 _watching: dict[Frame, int] = {}
+#: The parameters that have given out a view, by the id of what owns that memory.
+_lenders: weakref.WeakValueDictionary[int, Parameter] = weakref.WeakValueDictionary()
 
 
 class State(ArrayLike, Opaque):
@@ -47,6 +52,10 @@ class State(ArrayLike, Opaque):
     _stays_on_host = False
     #: Weak references to the cells that ``Module.to`` converts along with this one.
     _companions: tuple[Callable[[], State | None], ...] = ()
+    #: The parameter that this cell is a view of, or was computed from.
+    _source: Any = None
+    #: Its key in ``_lenders``.
+    _lent = 0
 
     def __init__(self, value: Any, *, persistent: bool = True) -> None:
         self.persistent = persistent
@@ -59,16 +68,52 @@ class State(ArrayLike, Opaque):
     @property
     def value(self) -> Any:
         """The contents, as the running transform sees them."""
-        frame = current_frame.get()
-        if self._watchers:
-            require_visible(self, frame)
-        if not isinstance(self, Parameter) and (log := current_log.get()) is not None:
+        if (log := current_log.get()) is not None:
             log.note(self)  # the reader may change the contents in place
-        return self._value if frame is None else frame.read(self)
+        contents = self._operand
+        if marking.get() is not None:
+            self._register(contents := peek(self))
+        elif self._lent:  # outside a constructor, a view of these is a snapshot
+            self._unregister()
+        return contents
 
     @value.setter
     def value(self, value: Any) -> None:
         store({self: self._checked(value)})
+
+    @property
+    def _operand(self) -> Any:
+        """The contents, for an operation that does not change them. See :meth:`_lending`."""
+        frame = current_frame.get()
+        if self._watchers:
+            require_visible(self, frame)
+        contents = self._value if frame is None else frame.read(self)
+        mark = marking.get()
+        return contents if mark is None else mark(self, contents)
+
+    @property
+    def _outline(self) -> Any:
+        """The contents, for a look at their shape and dtype alone."""
+        frame = current_frame.get()
+        return self._value if frame is None else frame.outline(self)
+
+    def _lending(self, contents: Any, result: Any) -> Any:
+        """The result of an operation on ``contents``, through which they may yet be changed."""
+        first = result[0] if type(result) in (list, tuple) and result else result
+        is_tree = isinstance(contents, (tuple, list, dict))
+        if is_tree or _memory_of(first) is _memory_of(contents):
+            if (log := current_log.get()) is not None:
+                log.note(self)
+            self._register(contents)
+        return result
+
+    def _register(self, contents: Any) -> None:
+        """Only a parameter's views are followed."""
+
+    def _unregister(self) -> None:
+        if _lenders.get(self._lent) is self:
+            _lenders.pop(self._lent, None)
+        self._lent = 0
 
     def _checked(self, value: Any) -> Any:
         """A private copy of new contents."""
@@ -80,7 +125,7 @@ class State(ArrayLike, Opaque):
 
     def _settings(self) -> dict[str, Any]:
         """The attributes that a copy takes over."""
-        own = ("_watchers", "_version", "_companions")
+        own = ("_watchers", "_version", "_companions", "_lent")
         return {k: v for k, v in vars(self).items() if k not in own}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -106,6 +151,13 @@ class Parameter(State):
         self.requires_grad = bool(flag)
         return self
 
+    def _register(self, contents: Any) -> None:
+        if current_frame.get() is not None and marking.get() is None:
+            return  # a transform, in which only a constructor's views outlast the contents
+        if _lenders.get(key := id(_memory_of(contents))) is not self:
+            self._unregister()
+            _lenders[key], self._lent = self, key
+
     def _no_data(self, *_: Any) -> Any:
         raise AttributeError("a Parameter has no .data: read and assign .value")
 
@@ -122,6 +174,25 @@ class Parameter(State):
                 "trained",
             )
         return value
+
+
+def _memory_of(array: Any) -> Any:
+    """The array that owns the memory of this one."""
+    while isinstance(array, np.ndarray) and isinstance(array.base, np.ndarray):
+        array = array.base
+    if not isinstance(array, Traced):
+        return array
+    root = array._root()
+    twins = root._twins.values() if root._maybe_view and root._twins else ()
+    return next((twin for twin in twins if not twin._maybe_view), root)
+
+
+def lender_of(array: Any) -> Parameter | None:
+    """The parameter that this array is a view of. Its very contents are a snapshot, and no view."""
+    cell = _lenders.get(id(memory := _memory_of(array)))
+    if cell is None or array is (contents := cell._outline) or _memory_of(contents) is not memory:
+        return None
+    return cell if isinstance(array, Traced) or np.may_share_memory(array, contents) else None
 
 
 def _detached(leaf: Any) -> Any:
@@ -207,6 +278,10 @@ class Frame:
             self.shadow(cell, self._load(cell, outside) if self._load else outside)
         return self._contents[cell]
 
+    def outline(self, cell: State) -> Any:
+        """:meth:`read`, for a look at the shape and dtype alone."""
+        return self.read(cell)
+
     def last_seen(self, cell: State) -> Any:
         """The contents that this frame or an enclosing one has, without loading them."""
         if cell in self._contents:
@@ -276,7 +351,7 @@ def store(writes: dict[State, Any], versions: dict[State, int] | None = None) ->
     if frame is not None:
         for cell, contents in writes.items():
             if log is not None:
-                log.note(cell)
+                log.note(cell, replaced=True)
             frame.write(cell, contents)
         return
     with commit_lock:
@@ -302,7 +377,7 @@ def _assign(steps: list[tuple[State, Any, int]], log: Any) -> None:
     for cell, contents, version in steps:
         if cell._version != version:
             if log is not None:
-                log.note(cell, commits=1)
+                log.note(cell, commits=1, replaced=True)
             cell._value, cell._version = contents, version
 
 

@@ -19,7 +19,7 @@ from dualcast._trace.cells import (
     store,
 )
 from dualcast._trace.handles import Traced, handle
-from dualcast._trace.snapshots import SMALL_BYTES, same_bits
+from dualcast._trace.snapshots import private, same_bits
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -28,7 +28,7 @@ def _kept(leaf: Any) -> Any:
     """An assignment spares the old contents, but ``cell.value += 1`` changes them first."""
     if isinstance(leaf, Traced):
         return handle(leaf._now, leaf._weak)
-    return leaf.copy() if type(leaf) is np.ndarray and leaf.nbytes <= SMALL_BYTES else leaf
+    return private(leaf) if type(leaf) is np.ndarray else leaf
 
 
 def _is_same(leaf: Any, kept: Any) -> bool:
@@ -52,14 +52,20 @@ class UndoLog(dict[State, tuple[Any, int, int]]):
     #: The frame that the call began in. One that began inside the call is not committed yet.
     frame: Frame | None
 
-    def note(self, cell: State, commits: int = 0) -> None:
-        """The cell is about to be read, or to be written with this many steps of its version."""
+    def note(self, cell: State, commits: int = 0, replaced: bool = False) -> None:
+        """The cell's contents are about to be given out, or ``replaced``, which spares them.
+
+        Args:
+            commits: the steps that its version is about to take.
+        """
         if current_frame.get() is not self.frame or cell._ambient:
             return
         version, entry = cell._version, self.get(cell)
         if entry is None or (self.frame is None and entry[2] < version):
-            contents = peek(cell)
-            kept = _kept(contents) if type(contents) is np.ndarray else map_leaves(_kept, contents)
+            kept = peek(cell)
+            if not replaced:
+                is_leaf = isinstance(kept, (np.ndarray, Traced))
+                kept = _kept(kept) if is_leaf else map_leaves(_kept, kept)
             self[cell] = kept, version, version + commits
         elif commits:
             self[cell] = entry[0], entry[1], version + commits

@@ -1,6 +1,8 @@
 """What a backend or a library of layers needs from core."""
 
+from dualcast._api.derived_values import ParameterSnapshot
 from dualcast._api.module import keep_beside
+from dualcast._api.parameter_views import ParameterView
 from dualcast._api.tied_names import without_repeats
 from dualcast._api.unused import if_used
 from dualcast._backend.array_api import ArrayAPIBackend
@@ -32,6 +34,8 @@ __all__ = [
     "KernelBackend",
     "Key",
     "Launch",
+    "ParameterSnapshot",
+    "ParameterView",
     "Primitive",
     "Var",
     "all_or_nothing",
@@ -51,3 +55,6 @@ __all__ = [
     "without_repeats",
     "workgroup",
 ]
+
+# Pickles name them.
+ParameterSnapshot.__module__ = ParameterView.__module__ = __name__
