@@ -110,7 +110,19 @@ def test_an_unused_parameter_of_any_dtype_on_any_device(run, dtype, device):
 
     step(), step()
     assert [dc.to_numpy(p.value).tolist() for p in pair] == [[0.4375] * 2, [1] * 2]
-    assert len(traces) == (1 if run is dc.jit else 2)
+    step()
+    assert len(traces) == (3 if run is not dc.jit else 1 if device == "numpy" else 2)
+
+
+def test_a_compiled_step_on_a_device_learns_that_a_head_can_go_unused():
+    if "opencl" not in dc.backends():
+        pytest.skip("needs a device")
+    heads, x = new_heads().to("opencl", np.float32), dc.to_device(X.astype(np.float32), "opencl")
+    optimizer = nn.SGD(heads, weight_decay=1)
+    step = dc.jit(optimizer.step)
+    step(dc.grad(lambda m: loss(m, "a", x) + loss(m, "b", x))(heads))
+    step(dc.grad(loss)(heads, "a", x))
+    assert [memory["step"].value for memory in optimizer.state.values()] == [2, 2, 1, 1]
 
 
 def tied_pair():

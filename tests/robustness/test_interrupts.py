@@ -42,6 +42,12 @@ def each(strategy):
     return lambda t: bound(dc.grad(lambda x: dc.broadcast(branch, x, strategy=strategy)), 0.5)
 
 
+def another_state(t):
+    """With other options too, which must still be valid."""
+    state = t.state_dict()
+    return state | {k: x + 1 for k, x in state.items() if "_options" not in k or "eps" in k}
+
+
 ACTIONS = {
     "a model's gradient": lambda t: bound(dc.grad(lambda m: np.sum(m.weight * m.bias)), t.model[1]),
     "forward mode": lambda t: bound(dc.grad(total(t), mode="forward"), X),
@@ -54,7 +60,7 @@ ACTIONS = {
     "scan": lambda t: bound(dc.scan, lambda c, x, f=t.note: (f(c) * x, c), X[0], X),
     "fused": each("fused"),
     "sequential": each("sequential"),
-    "loading": lambda t: bound(t.load_state_dict, {k: x + 1 for k, x in t.state_dict().items()}),
+    "loading": lambda t: bound(t.load_state_dict, another_state(t)),
     "train": lambda t: t.train,
     "pooled arrays": lambda t: lambda f=dc.jit(np.negative): f(LARGE).sum(),  # noqa: B008
 }

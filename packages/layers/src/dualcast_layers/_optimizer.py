@@ -175,7 +175,7 @@ class Optimizer(Layer, abc.ABC):
             parameter, cells = self._targets.distinct[name], self.state[name]
             current = parameter.value, self._memory(name)
             stepped = functools.partial(self._stepped, *current, gradient, lr)
-            writes[parameter], memory = if_used(gradient, stepped, current)
+            writes[parameter], memory = if_used(gradient, stepped, current, parameter)
             writes |= {cells[key]: new for key, new in memory.items()}
         _write(writes)
 

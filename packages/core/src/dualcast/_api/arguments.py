@@ -14,7 +14,7 @@ from dualcast._api.module import Module, trainable
 from dualcast._api.parameter_views import ParameterView
 from dualcast._api.staging import with_cells_read
 from dualcast._api.tied_names import mark_ties, without_repeats
-from dualcast._backend.places import Place, at, mixed_devices
+from dualcast._backend.places import Place, at, here, mixed_devices
 from dualcast._base.errors import DTypeError, ShapeError
 from dualcast._base.trees import Structure, flatten, map_leaves
 from dualcast._base.types import ArrayType, Value, is_complex, is_inexact, type_of
@@ -122,17 +122,20 @@ class Flat:
             frame.watch(cell, handle(self.whole(tracers, index), self.weak[index]))
         return self.rebuild(tracers, as_input)
 
-    def parameter_spans(self) -> list[slice]:
+    def parameter_spans(self) -> dict[Parameter, slice]:
         """Where in :attr:`values` each parameter lies."""
-        starts = [i for cell, i in self.cells.items() if isinstance(cell, Parameter)]
-        return [slice(i, i + 1 + (i in self.complex)) for i in starts]
+        starts = {cell: i for cell, i in self.cells.items() if isinstance(cell, Parameter)}
+        return {cell: slice(i, i + 1 + (i in self.complex)) for cell, i in starts.items()}
 
     def gradient(self, values: Sequence[Value | None]) -> Any:
         """:meth:`derivative`, in which a parameter that has None is marked as unused."""
-        spans = self.parameter_spans()
-        return self.derivative(
-            values, {s.start for s in spans if all(x is None for x in values[s])}
-        )
+        unused = set()
+        for parameter, span in self.parameter_spans().items():
+            if all(x is None for x in values[span]):
+                unused.add(span.start)
+                if here.get() is not None:
+                    parameter._was_unused = True
+        return self.derivative(values, unused)
 
     def derivative(self, values: Sequence[Value | None], unused: Collection[int] = ()) -> Any:
         """The derivative as the user gets it. None stands for zero."""

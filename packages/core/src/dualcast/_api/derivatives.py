@@ -57,7 +57,7 @@ def _without_unused(
     Dual numbers give such a one zeros like any others, so where there may be one, a tape is asked.
     Under ``jit`` its work is dead code. Processes that work together must all ask.
     """
-    spans = inputs.parameter_spans()
+    spans = inputs.parameter_spans().values()
     if not any(run.communicated or all(map(may_be_zero, gradient[span])) for span in spans):
         return gradient
     try:

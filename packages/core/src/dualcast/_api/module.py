@@ -13,7 +13,7 @@ from dualcast._api.derived_values import adopted, follow_parameters
 from dualcast._api.devices import moved, placed_like
 from dualcast._api.members import Search, children, members
 from dualcast._api.parameter_views import as_view
-from dualcast._api.saved_options import option_entries, optional_keys, options_from
+from dualcast._api.saved_options import load_with_options, option_entries, optional_keys
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import on_purpose
@@ -173,12 +173,13 @@ class Module(Opaque):
                 "pass other.state_dict(); for a file, write dc.load(path, into=model)",
             )
         modules = modules_among(members(self))
-        with options_from(state_dict, modules):
-            return self._load_cells(state_dict, optional_keys(modules), strict)
+        return load_with_options(
+            state_dict, modules, lambda: self._writes(state_dict, optional_keys(modules), strict)
+        )
 
-    def _load_cells(
+    def _writes(
         self, state_dict: Mapping[str, Any], optional: set[str], strict: bool
-    ) -> IncompatibleKeys:
+    ) -> tuple[dict[State, Any], IncompatibleKeys]:
         cells = [(name, x) for name, x in self._persistent() if isinstance(x, State)]
         keys = dict.fromkeys(key for name, cell in cells for key in _dotted(cell.value, name))
         missing = [key for key in keys if key not in state_dict and key not in optional]
@@ -196,8 +197,7 @@ class Module(Opaque):
                 _loaded(key, state_dict[key], leaf) if key in state_dict else leaf
                 for key, leaf in zip(_dotted(cell.value, name), leaves)
             )
-        store(writes)
-        return IncompatibleKeys(missing, unexpected)
+        return writes, IncompatibleKeys(missing, unexpected)
 
     @recovering
     def train(self, mode: bool = True) -> Self:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from dualcast._base.errors import ShapeError
+from dualcast._trace.cells import State, store
 
+T = TypeVar("T")
 #: Modules, each with the dotted name that its entries are under.
 Modules: TypeAlias = Sequence[tuple[str, Any]]
 
@@ -31,24 +32,33 @@ def optional_keys(modules: Modules) -> set[str]:
     return cells | {key for key, _ in option_entries(modules)}
 
 
-@contextlib.contextmanager
-def options_from(entries: Mapping[str, Any], modules: Modules) -> Iterator[None]:
-    """Give modules their saved options, which decide what cells they have. Undone on an error."""
-    before = [
-        (name, module, dict(vars(module))) for name, module in modules if module.saved_options()
-    ]
+def load_with_options(
+    entries: Mapping[str, Any], modules: Modules, plan: Callable[[], tuple[dict[State, Any], T]]
+) -> T:
+    """Give modules their saved options, and then write their cells: all of that, or none.
+
+    Args:
+        plan: gives the writes and the result. It comes second, as options decide what cells exist.
+    """
+    before = [(name, x, dict(vars(x))) for name, x in modules if x.saved_options()]
+    versions: dict[State, int] = {}
     try:
         for name, module, _ in before:
             start = dotted(name, "_options.")
             keys = [key for key in entries if isinstance(key, str) and key.startswith(start)]
             if keys:
                 module.load_options({k.removeprefix(start): _number(k, entries[k]) for k in keys})
-        yield
+        writes, result = plan()
+        versions = {cell: cell._version for cell in writes}
+        store(writes)
     except BaseException:
-        for _, module, attributes in before:
-            module.__dict__.clear()
-            module.__dict__.update(attributes)
+        # Ctrl-C may have come just after the commit.
+        if all(cell._version == version for cell, version in versions.items()):
+            for _, module, attributes in before:
+                module.__dict__.clear()
+                module.__dict__.update(attributes)
         raise
+    return result
 
 
 def _number(key: str, entry: Any) -> Any:

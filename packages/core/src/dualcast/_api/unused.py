@@ -15,12 +15,13 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import Resident
+from dualcast._backend.places import Resident, here
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value, is_inexact
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.scalar import as_seed, is_selection_zero
 from dualcast._trace.boundary import as_result, is_weak, lower
+from dualcast._trace.cells import Parameter
 from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import known
 from dualcast._trace.pairs import flat_parts, paired
@@ -42,12 +43,20 @@ def _marked(values: Sequence[Value]) -> Value:
     return functools.reduce(operator.and_, map(is_selection_zero, flat_parts(values)))
 
 
-def if_used(gradient: Any, update: Callable[[], Any], current: Any) -> Any:
+def if_used(
+    gradient: Any, update: Callable[[], Any], current: Any, parameter: Parameter | None = None
+) -> Any:
     """``update()`` if the loss used the parameter that has this gradient, and else ``current``.
 
     Both are trees of arrays and numbers, with one structure. An optimiser takes each parameter's
     step through this, so that one which the loss did not use stays as it is, also under ``jit``.
+
+    Args:
+        parameter: on a device, to look costs a launch and a transfer. That is saved if no gradient
+            there has ever found this parameter unused.
     """
+    if here.get() is not None and parameter is not None and not parameter._was_unused:
+        return update()
     value = lower(gradient)
     if not may_be_zero(value):
         return update()

@@ -11,7 +11,7 @@ import numpy as np
 from dualcast._api.devices import moved, placed_like
 from dualcast._api.members import members
 from dualcast._api.module import Module, modules_among
-from dualcast._api.saved_options import optional_keys, options_from
+from dualcast._api.saved_options import load_with_options, optional_keys
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.newer_python import ANY_DICT
 from dualcast._base.trees import flatten, map_leaves
@@ -26,7 +26,7 @@ from dualcast._files.names import (
     with_state_dicts,
 )
 from dualcast._trace.boundary import is_array, lower
-from dualcast._trace.cells import Parameter, State, store, stored_leaf
+from dualcast._trace.cells import Parameter, State, stored_leaf
 
 _NUMBERS = (*PYTHON_NUMBERS, complex)
 _ABSENT = object()
@@ -37,12 +37,14 @@ def filled(into: Any, saved: Any, path: str) -> Any:
     """``into`` with the values of ``saved``. Its cells are written in place, all or none."""
     outermost = [(place.name, node) for place, node in walk(into) if isinstance(node, Module)]
     modules = [x for name, module in outermost for x in modules_among(members(module, name))]
-    with options_from({place.name: node for place, node in walk(saved)}, modules):
+
+    def plan() -> tuple[dict[State, Any], Any]:
         filling = _Filling(into, saved, path)
         tree = filling.visit(into, ROOT, None)
         filling.require_complete(optional_keys(modules))
-        store(filling.writes)
-    return tree
+        return filling.writes, tree
+
+    return load_with_options({place.name: node for place, node in walk(saved)}, modules, plan)
 
 
 class _Filling:

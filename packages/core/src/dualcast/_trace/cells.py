@@ -142,6 +142,9 @@ class State(ArrayLike, Opaque):
 class Parameter(State):
     """A trainable cell: one float or complex array, differentiated when its module is."""
 
+    #: A gradient on a device has found it unused. Until then, optimisers there need not look.
+    _was_unused = False
+
     def __init__(self, value: Any, requires_grad: bool = True) -> None:
         self.requires_grad = requires_grad
         super().__init__(value)

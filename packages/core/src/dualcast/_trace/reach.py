@@ -142,6 +142,7 @@ class Reach:
         elif isinstance(value, State):
             self.cells.add(value)
             self._add(Slot(vars(value), "requires_grad"))
+            self._add(Slot(vars(value), "_was_unused"))
         elif isinstance(value, Traced):
             self.handles.append(value)
             self._add(TracedContents(value, name))
