@@ -49,6 +49,22 @@ def test_an_unused_parameter_sits_out_and_one_with_a_zero_gradient_steps(run, mo
     assert [optimizer.state[f"{k}.bias"]["step"].value for k in "ab"] == [3, 2]
 
 
+@both_modes
+@pytest.mark.parametrize(
+    "compiled", [lambda g, f: g(f), lambda g, f: dc.jit(g(f)), lambda g, f: g(dc.jit(f))]
+)
+def test_a_head_on_the_side_of_a_cond_that_was_not_taken_is_unused(mode, compiled):
+    def chosen(heads, task):
+        others = lambda: dc.cond(task == 1, lambda: loss(heads, "b"), lambda: loss(heads, "zero"))
+        return dc.cond(task == 0, lambda: loss(heads, "a"), others)
+
+    heads = new_heads()
+    optimizer, gradient = nn.AdamW(heads), compiled(lambda f: dc.grad(f, mode=mode), chosen)
+    for task in np.array([0, 1, 1, 2, 0]):
+        optimizer.step(gradient(heads, task))
+    assert [memory["step"].value for memory in optimizer.state.values()] == [3, 3, 2, 2]
+
+
 TREATMENTS = {
     "norm": lambda g: nn.clip_grad_norm(g, 0.0)[0],
     "value": lambda g: nn.clip_grad_value(g, 0.1),

@@ -127,11 +127,16 @@ class Flat:
         starts = {cell: i for cell, i in self.cells.items() if isinstance(cell, Parameter)}
         return {cell: slice(i, i + 1 + (i in self.complex)) for cell, i in starts.items()}
 
-    def gradient(self, values: Sequence[Value | None]) -> Any:
-        """:meth:`derivative`, in which a parameter that has None is marked as unused."""
+    def gradient(self, values: Sequence[Value | None], always: Sequence[bool] | None = None) -> Any:
+        """:meth:`derivative`, in which a parameter that has None is marked as unused.
+
+        Args:
+            always: which values are used on every path. The others keep their selection zeros,
+                which a branch that was not taken gives them.
+        """
         unused = set()
         for parameter, span in self.parameter_spans().items():
-            if all(x is None for x in values[span]):
+            if all(x is None for x in values[span]) or (always and not any(always[span])):
                 unused.add(span.start)
                 if here.get() is not None:
                     parameter._was_unused = True

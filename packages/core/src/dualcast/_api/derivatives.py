@@ -15,8 +15,10 @@ from dualcast._api.unused import may_be_zero
 from dualcast._api.wrapper import Recipe, Wrapper, liftable, require_callable
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, DTypeError, DualcastError, ShapeError, StateError
+from dualcast._base.lists import present
 from dualcast._base.trees import LEAF, flatten
 from dualcast._base.types import Value, is_complex
+from dualcast._control.dependence import reached_on_every_path
 from dualcast._control.linearity import NotLinearError
 from dualcast._ops.chain import cast
 from dualcast._trace.boundary import lower_argument, without_labels
@@ -49,23 +51,25 @@ def _inputs(tree: Any, what: str) -> Flat:
     return inputs
 
 
-def _without_unused(
+def _from_forward_mode(
     gradient: list[Value], run: passes.Pass, function: passes.Function, inputs: Flat
-) -> Sequence[Value | None]:
-    """A gradient from forward mode, with None for each parameter that the loss did not use.
+) -> Any:
+    """The gradient, with a mark on each parameter that the loss did not use.
 
     Dual numbers give such a one zeros like any others, so where there may be one, a tape is asked.
     Under ``jit`` its work is dead code. Processes that work together must all ask.
     """
     spans = inputs.parameter_spans().values()
     if not any(run.communicated or all(map(may_be_zero, gradient[span])) for span in spans):
-        return gradient
+        return inputs.derivative(gradient)
     try:
         taped, pullback = passes.reverse_pass(function, inputs)
-        reached = pullback([taped.values[0].dtype.type(1)])
+        others = pullback([taped.values[0].dtype.type(1)])
     except DualcastError:  # such as a rule that serves only forward mode
-        return gradient
-    return [None if other is None else value for value, other in zip(gradient, reached)]
+        return inputs.derivative(gradient)
+    always = reached_on_every_path(taped.outputs.values[0])
+    used = always or present(others)
+    return inputs.gradient([x if u else y for x, y, u in zip(gradient, others, used)], always)
 
 
 class Derivative(Wrapper):
@@ -201,11 +205,12 @@ class _Gradient(Derivative):
 
     def _forward(self, function: passes.Function, inputs: Flat, chunk: int) -> Any:
         run, (row,) = passes.forward_blocks(function, inputs, chunk)
-        return self._finish(run, inputs.gradient(_without_unused(row, run, function, inputs)))
+        return self._finish(run, _from_forward_mode(row, run, function, inputs))
 
     def _reverse(self, function: passes.Function, inputs: Flat) -> Any:
         run, pullback = passes.reverse_pass(function, inputs)
-        return self._finish(run, inputs.gradient(pullback([run.values[0].dtype.type(1)])))
+        always = reached_on_every_path(run.outputs.values[0]) if inputs.cells else None
+        return self._finish(run, inputs.gradient(pullback([run.values[0].dtype.type(1)]), always))
 
     def _finish(self, run: passes.Pass, gradient: Any) -> Any:
         value = run.commit()
