@@ -35,6 +35,7 @@ from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle
 from dualcast._trace.levels import staging
 from dualcast._trace.placement import place_for, placing
+from dualcast._trace.snapshots import SMALL_BYTES
 
 #: Python's name for each operator, and its ufunc.
 ARITHMETIC: dict[str, Any] = {
@@ -106,6 +107,10 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) 
                 return None
             if b.shape != a.shape or b.dtype != a.dtype:
                 return None
+        elif type(other) is np.ndarray and other.nbytes <= SMALL_BYTES:
+            if other.shape != a.shape or other.dtype != a.dtype:
+                return None
+            b, weak = other.copy(), False
         else:
             return None
         out = level.binary(row, b, a) if reflected else level.binary(row, a, b)
