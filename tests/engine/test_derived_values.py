@@ -169,12 +169,28 @@ def test_a_layers_weight_is_tied_or_copied_but_not_by_guess():
         *(nn.softplus, lambda w: np.concatenate([W, 2 * w]), lambda w: w[[0]].dot(W.T)),
     ],
 )
-def test_what_a_constructor_computes_raises_only_if_a_derivative_needs_it(grad, derive):
+def test_what_a_constructor_computes_raises_where_it_would_be_wrong(grad, derive):
     model = Tied(derive)
     close(model(), score(W, derive(W)))
     close(grad(lambda m: np.sum(m.w))(model)["w"], 1)
     with pytest.raises(dc.StateError, match="'part' was computed from a parameter"):
         grad(call)(model)
+    close(copy.deepcopy(model).to(np.float32)(), model(), 1e-5)
+    model.w = 2 * W
+    close(model.part, derive(W))
+    with pytest.raises(dc.StateError, match="does not follow"):
+        model()
+
+
+def test_a_constructor_may_initialise_through_views_and_from_statistics():
+    class Model(dc.Module):
+        def __init__(self):
+            self.w, self.v = dc.Parameter(W), dc.Parameter(np.zeros(2))
+            self.w[0].fill(1)
+            nn.init.constant_(self.v, self.w.max())
+
+    model = Model()
+    assert (model.w[0].tolist(), model.v.tolist()) == ([1] * 4, [1.2] * 2)
 
 
 @pytest.mark.parametrize(

@@ -67,6 +67,7 @@ class _Range(NamedTuple):
 
     def __call__(self, value: Any, who: str, name: str) -> float:
         """A Python float, which never widens the arrays that it meets."""
+        value = value.item() if isinstance(value, np.ndarray) and not value.ndim else value
         if not isinstance(value, numbers.Real) or not self.holds(value):
             raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give {self.wanted}")
         return float(value)

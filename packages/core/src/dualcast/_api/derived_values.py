@@ -107,21 +107,31 @@ def _marking() -> Iterator[None]:
 class ParameterSnapshot(State):
     """What a module keeps in place of an array that its constructor computed from a parameter.
 
-    It acts as that array, but raises where the parameter's derivative would pass through it.
+    It acts as that array, but raises where the parameter's derivative would pass through it, and in
+    a module's call once the parameter has changed.
     """
 
     def __init__(self, value: Any, source: State, name: str) -> None:
         super().__init__(value, persistent=False)
-        self._source, self._name = source, name
+        self._source, self._name, self._made_from = source, name, source._value
+
+    def _is_outdated(self) -> bool:
+        then, now = self._made_from, self._source._value
+        if now is then or not type(now) is type(then) is np.ndarray:
+            return False
+        # A conversion to another precision is no change.
+        rounding = max(np.finfo(x.dtype).eps for x in (now, then))
+        return now.shape != then.shape or not np.allclose(now, then, rounding, 0, equal_nan=True)
 
     @property
     def _operand(self) -> Any:
-        contents = self._source._outline if self._source is not None else None
+        contents = self._source._outline
         value = contents._now if isinstance(contents, Traced) else None
-        if isinstance(value, Tracer) and value.level.differentiates:
+        is_differentiated = isinstance(value, Tracer) and value.level.differentiates
+        if is_differentiated or (current_log.get() is not None and self._is_outdated()):
             raise StateError(
                 f"the attribute {self._name!r} was computed from a parameter once, when the "
-                "module was made, so it would pass on no gradient and never follow a step",
+                "module was made, so it passes on no gradient and does not follow that parameter",
                 "compute it in forward, or in a property; for a constant, compute it from "
                 "parameter.value",
             )
