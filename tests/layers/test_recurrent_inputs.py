@@ -93,6 +93,12 @@ def test_the_batch_axis_of_a_state_is_found_among_equal_lengths(run, lengths):
     assert_close((ys, h), gru(xs, lengths=lengths))
 
 
+def test_lengths_may_be_mapped():
+    layer = nn.Recurrent(lambda x, total: x if total is None else total + x)
+    found = dc.vmap(lambda n: layer(np.ones((3, 2, 1)), lengths=n)[1])(np.array([[3, 1], [2, 2]]))
+    assert found[..., 0].tolist() == [[3, 1], [2, 2]]
+
+
 def test_a_cell_that_holds_data_for_one_batch_size():
     lstm, context, xs = nn.LSTMCell(2, 2), normal(2, 2), normal(3, 2, 2)
     found = nn.Recurrent(lambda x, state: lstm(x + context, state))(xs, lengths=[3, 1])

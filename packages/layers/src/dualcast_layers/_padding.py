@@ -45,10 +45,11 @@ def _filled(xs: Any, valid: Array, donors: Array | None) -> Any:
     if not valid.size:
         return xs
     ends = np.sum(valid, 0) - 1
-    last = (ends,) if donors is None else (np.take(ends, donors), donors)
+    last = ends if donors is None else np.take(ends, donors) * len(donors) + donors
 
     def filled(x: Array) -> Array:
-        real = np.asarray(dc.stop_gradient(x))[last]
+        rows = dc.stop_gradient(x).reshape(valid.size, *x.shape[valid.ndim :])
+        real = np.take(rows, last, 0)
         return where_valid(valid, x, np.where(np.any(valid), real, np.ones_like(real)))
 
     return dc.tree_map(filled, xs)
