@@ -14,13 +14,17 @@ def _installed():
     return sorted({HOST, "cupy", "opencl"} | plugins)
 
 
-def _our_call(name, backend):
+def _warm_call(name, backend):
+    """It skips a backend that is unusable or lacks a dtype. Any other error is a failure."""
     import dualcast as dc
 
+    if backend != HOST and backend not in dc.backends():
+        raise NotImplementedError(f"{backend} is not usable here")  # which asv takes as a skip
     try:
         (call,) = dualcast_forms(WORKLOADS[name].on(backend))
-    except (dc.BackendError, dc.DTypeError) as error:  # no driver, or no float64
-        raise NotImplementedError(error.cause) from error  # which asv takes as a skip
+        call()
+    except dc.DTypeError as error:  # a float32 workload may need float64 inside a kernel
+        raise NotImplementedError(error.cause) from error
     return call
 
 
@@ -34,8 +38,7 @@ class Gradients:
     timeout = 900
 
     def setup(self, name, backend):
-        self.call = _our_call(name, backend)
-        self.call()
+        self.call = _warm_call(name, backend)
 
     def time_call(self, name, backend):
         self.call()
@@ -51,7 +54,7 @@ class Compilation:
     unit = "seconds"
 
     def setup(self, name, backend):
-        _our_call(name, backend)
+        _warm_call(name, backend)
 
     def track_first_call(self, name, backend):
         with cold_worker(OURS, WORKLOADS[name].on(backend), {}) as worker:
