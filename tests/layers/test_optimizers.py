@@ -306,3 +306,18 @@ def test_a_layer_that_was_replaced_is_not_trained_in_vain(run):
     model[1] = nn.Linear(2, 1)
     with pytest.raises(dc.StateError, match=r"\['1.weight', '1.bias'\] were replaced"):
         step(grads)
+
+
+def test_loading_the_same_options_does_not_make_a_step_retrace():
+    model, traces = nn.Linear(2, 1), []
+    optimizer = nn.AdamW(model, lr=nn.schedules.cosine(0.1, 10))
+
+    @dc.jit
+    def step():
+        traces.append(None)
+        optimizer.step(dc.grad(lambda m: m(np.ones(2, np.float32)).sum())(model))
+
+    for _ in range(3):
+        step()
+        optimizer.load_state_dict(optimizer.state_dict())
+    assert len(traces) == 1

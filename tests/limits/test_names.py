@@ -138,6 +138,8 @@ def test_names_in_a_file_do_not_become_code(name, tmp_path, capsys):
         }
         assert header["__metadata__"] != layout
     header[name] = header.pop("zfield")
+    header["__metadata__"]["dualcast_format_version"] = "1"  # which has no checksum to forge
+    del header["__metadata__"]["dualcast_checksum"]
     changed = json.dumps(header).encode()
     path.write_bytes(len(changed).to_bytes(8, "little") + changed + saved[end:])
     np.testing.assert_array_equal(dc.load(path), [np.ones(2), np.zeros(2)])

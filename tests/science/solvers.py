@@ -50,6 +50,19 @@ def equal_rates(a, b):
     return (np.exp(-a) - np.exp(-b)) / (b - a)
 
 
+def three_ways(a, b):
+    if a > 0:
+        return np.expm1(a * b)
+    if a < 0:  # here
+        return -np.expm1(-a * b)
+    return 0.0 * b
+
+
+def of_a_length(a, b):
+    length = np.hypot(a, 0 * b)
+    return a * np.sin(length) / length if length > 0 else 0.0 * b  # here
+
+
 def near_zero(a, b):
     if abs(a) < 1e-8:  # here
         return b
@@ -131,6 +144,12 @@ def newton_with_a_break(a, b, tolerance=1e-10):
     return b
 
 
+def relative_newton(a, b):
+    while abs(b * b - a) > 1e-10 * a:  # here
+        b -= (b * b - a) / (2 * b)
+    return b
+
+
 def fixed_point(a, b):
     change = 1.0
     while change > 1e-12:  # here
@@ -149,6 +168,9 @@ WRONG = [
     (among, (1, 3), "equality"),
     (equal_rates, (2, 2), "equality"),
     (guarded_newton, (0, 1), "equality"),
+    (three_ways, (0, 3), "equality"),
+    (of_a_length, (0, 3), "equality"),
+    (relative_newton, (4e10, 2e5 + 2e-7), "tolerance"),
     (near_zero, (0, 3), "tolerance"),
     (bisection, (5, 10), "flips"),
     (bisection, (4, 8), "flips"),
@@ -178,6 +200,14 @@ def floor_by_if(a, b):
     return a + b
 
 
+def dead_band(a, b):
+    return b if abs(a - 1) < 1e-6 else a * b
+
+
+def kept_off_zero(a, b):
+    return b / (1e-8 if abs(a) < 1e-8 else a)
+
+
 def threshold(a, b):
     return a * a if a >= b else a
 
@@ -198,6 +228,10 @@ def sinc(a, b):
     return b if a == 0 else b * np.sin(a) / a
 
 
+def cancelling(a, b):
+    return b / 2 + a * b / 6 if a == 0 else b * (np.expm1(a) - a) / a**2
+
+
 def guarded_power(a, b):
     return b if a == 0 else b + a**1.5
 
@@ -206,12 +240,6 @@ def checked(a, b):
     assert a == 1
     if b != 2:
         raise ValueError("b must be 2")
-    return a * b
-
-
-def only_halves(a, b):
-    while a != 1:  # which has no end nearby
-        a -= 0.5
     return a * b
 
 
@@ -287,12 +315,14 @@ SOUND = [
     (dry_day, (2, 0), 0),
     (clamp, (0, 2), 1),
     (floor_by_if, (0, 2), 0),
+    (dead_band, (1 + 1e-7, 3), 0),
+    (kept_off_zero, (0, 3), 0),
     (threshold, (2, 2), 4),
     (counter, (1, 2), 16),
     (selection, (0, 3), 0),
     (sinc, (0, 3), 0),
+    (cancelling, (0, 3), 0.5),
     (guarded_power, (0, 3), 0),
-    (only_halves, (2, 3), 3),
     (emptied_store, (2.5, 1), 1.01**38),
     (damped, (1, 0.5), -1),
     (newton, (4, 3), 0.25),

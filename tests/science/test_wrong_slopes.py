@@ -1,7 +1,9 @@
 """Shortcuts, searches and solvers that stop too soon raise by default, and nothing else does."""
 
+import collections
 import inspect
 import math
+import queue
 
 import numpy as np
 import pytest
@@ -45,6 +47,7 @@ PATHS = {
     "adapted": lambda f: dc.grad(dc.adapt(in_python(f))),
     "fused": lambda f: dc.grad(each(f)),
     "jit_forward": lambda f: dc.jit(dc.grad(each(f), mode="forward")),
+    "python_checkpoint": lambda f: dc.grad(dc.checkpoint(in_python(f))),
     "sequential": lambda f: dc.grad(each(f, "sequential")),
     "fused_forward": lambda f: dc.grad(each(f), mode="forward"),
     "jit_of_grad": lambda f: dc.jit(dc.grad(each(f))),
@@ -59,8 +62,8 @@ PATHS = {
     "sparse": lambda f: sparse(in_python(f)),
     "sparse_fused": lambda f: sparse(each(f)),
 }
-FEW_WRONG = [WRONG[0], WRONG[9], WRONG[15]]
-FEW_SOUND = [SOUND[0], SOUND[10], SOUND[-2], SOUND[-1]]
+FEW_WRONG = [row for row in WRONG if row[1] in ((5, 10), (2, math.sqrt(2))) or row is WRONG[0]]
+FEW_SOUND = [row for row in SOUND if row[0] in (solvers.dry_day, solvers.series)] + SOUND[-2:]
 
 
 def cases(rows, few):
@@ -152,6 +155,46 @@ def test_a_memo_that_was_filled_with_them(mode):
 
     expected = dc.grad(lambda x: 2 * np.sum(np.exp(x)) / np.sum(x))(A([1.0, 2.0]))
     np.testing.assert_allclose(dc.grad(twice, mode=mode)(A([1.0, 2.0])), expected)
+
+
+def test_a_memo_that_is_then_asked_for_another_point():
+    f = Memo(MEMOS["operator"][0])
+    f(2.0)
+    with pytest.raises(dc.StrictError, match="equality"):
+        dc.grad(lambda x: f(x) + f(x + 1))(2.0)
+
+
+def test_a_shortcut_for_a_vector_of_zeros():
+    with pytest.raises(dc.StrictError, match="equality"):
+        dc.grad(lambda w: np.sin(w).sum() if np.any(w) else 0.0)(np.zeros(3))
+
+
+def test_a_shortcut_whose_other_branch_cannot_be_differentiated():
+    annuity = lambda r: 10.0 if r == 0 else (1 - math.pow(1 + r, -10)) / r
+    with pytest.raises(dc.StrictError, match="equality"):
+        dc.grad(annuity)(0.0)
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+def test_a_harmless_shortcut_beside_state_host_draws_and_rules(mode):
+    rng, recent = np.random.default_rng(0), collections.deque([1.0], maxlen=3)
+    straight = dc.custom_jvp(lambda x: np.round(x))
+    straight.defjvp(lambda primals, tangents: (np.round(primals[0]), tangents[0]))
+
+    def f(a):
+        recent.append(recent[-1] + 1)
+        return solvers.sinc(a, 3.0) + a * recent[-1] * rng.uniform() + straight(a)
+
+    first, second = np.random.default_rng(0).uniform(size=2)
+    assert dc.grad(f, mode=mode)(0.0) == pytest.approx(2 * first + 1)
+    assert list(recent) == [1, 2] and rng.uniform() == second
+
+
+def test_a_function_that_writes_to_a_queue_is_not_run_again():
+    waiting = queue.Queue()
+    with pytest.raises(dc.StrictError, match="equality"):
+        dc.grad(lambda a: waiting.put(1) or solvers.sinc(a, 3.0))(0.0)
+    assert waiting.qsize() == 1
 
 
 def test_a_shortcut_on_a_parameter():
@@ -254,6 +297,11 @@ def test_a_shortcut_by_cond(mode, wrap):
         slope(np.expm1, 0.0)
 
 
+def test_the_hessian_of_a_shortcut_by_cond():
+    with pytest.raises(dc.StrictError, match="equality"):
+        dc.jit(dc.hessian(lambda x: dc.cond(x == 0, lambda: 1.0, lambda: np.sin(x) / x)))(0.0)
+
+
 def test_a_python_loop_that_bisects_whole_arrays():
     with pytest.raises(dc.StrictError, match="flips"):
         dc.grad(lambda a: by_where(a).sum())(A([2.0, 3.0, 5.0]))
@@ -345,7 +393,7 @@ def test_float32_on_every_device(device, mode):
         a, b = dc.to_device(arrays(point, np.float32), device)
         return dc.to_numpy(MODES[mode](each(f))(a, b))
 
-    for f, point, words in WRONG[0], WRONG[9]:
+    for f, point, words in FEW_WRONG[:2]:
         with pytest.raises(dc.StrictError, match=words):
             slopes(f, point)
     assert slopes(solvers.sinc, (0, 3)).tolist() == [0, 0]
@@ -393,6 +441,12 @@ def test_the_residual_may_have_any_unit(unit):
     assert slope(2 + 1e-6) == pytest.approx(0.25, rel=1e-6)
     with pytest.raises(dc.StrictError, match="no solution"):
         slope(2.1)
+
+
+def test_a_root_at_zero_between_large_terms_and_one_outside_the_domain():
+    assert dc.grad(lambda p: dc.root(lambda x: x + 1e12 - p, 3e-4))(1e12) == 1
+    with pytest.raises(dc.StrictError, match="residual is nan"), np.errstate(invalid="ignore"):
+        dc.grad(lambda a: dc.root(lambda x: np.log(x) - a, -1.0))(0.0)
 
 
 def test_strict_false_inside_strict():

@@ -64,7 +64,8 @@ class Optimizer(Layer, abc.ABC):
                 key: cells[key] if key in cells else self._targets.companion(name, value)
                 for key, value in self._start(parameter.value).items()
             }
-        self.state = state
+        if any(list(cells) != list(self.state.get(name, ())) for name, cells in state.items()):
+            self.state = state  # only then, since a jitted step retraces for it
 
     @classmethod
     def _rule(cls) -> type[Any]:
@@ -90,11 +91,13 @@ class Optimizer(Layer, abc.ABC):
             given["betas"] = tuple(given["betas"].values())
         checked = self._rule()(dc.Parameter(0.0), **{name: given[name] for name in values})
         for name, value in checked._option_values().items():
-            setattr(self, name, value)
+            if value != values[name]:  # an equal tuple would still make a jitted step retrace
+                setattr(self, name, value)
         self._make_state()
         # The cell of the rate is replaced and not written, so that a load that fails is undone.
         if settings := nested(options).get("schedule"):
-            self._schedule, self.rate = from_settings(settings), dc.State(None)
+            if settings != nested(self.saved_options()).get("schedule"):
+                self._schedule, self.rate = from_settings(settings), dc.State(None)
         elif not given["scheduled"] and self.rate.value is None:
             self._schedule, self.rate = None, dc.State(0.0)
 

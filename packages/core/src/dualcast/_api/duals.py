@@ -106,8 +106,9 @@ class _HandMade(DualLevel):
         """There is no function to run again, so a sign whose gap moves stands."""
         if (watch := self.watch) is not None:
             watch.require_sound(tangents)
-            for sign in watch.moving(1.0):
-                raise sign.error()
+            for sign in watch.signs:
+                if not sign.before_root:
+                    raise sign.error()
             watch.signs.clear()
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:

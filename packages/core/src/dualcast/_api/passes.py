@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -12,7 +13,7 @@ import numpy as np
 
 from dualcast._api.arguments import Flat, flat_outputs, map_handles, stripped_writes
 from dualcast._api.effects import LONGEST_WATCHED, HostDraws
-from dualcast._api.reruns import Reruns
+from dualcast._api.reruns import Reruns, moving_signs
 from dualcast._api.wrapper import call_user
 from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
@@ -30,7 +31,7 @@ from dualcast._ops.chain import add, cast, select
 from dualcast._ops.scalar import equal
 from dualcast._ops.structure import iota, reshape_to, slice_axis, zeros
 from dualcast._strict.auditing import recording
-from dualcast._strict.slope_watch import ForwardWatch, ReverseWatch
+from dualcast._strict.slope_watch import ForwardWatch, ReverseWatch, unit_of
 from dualcast._strict.watching import without_new_nan
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import Frame, State
@@ -44,8 +45,6 @@ Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
 #: For each output value, its derivative in each input value, of shape output + input.
 Blocks: TypeAlias = list[list[Value]]
 
-#: Tangents come in any units, so forward mode drops only the signs that no scale could make move.
-_ANY_SCALE = 1e30
 _REPLAYABLE = (
     "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
     "function once"
@@ -103,7 +102,8 @@ def forward_pass(
     function: Function, inputs: Flat, tangents: Sequence[Value | None]
 ) -> tuple[Pass, list[Value | None]]:
     """Run on dual numbers. Gives the outputs' tangents too."""
-    with DualLevel() as level, ForwardWatch(level) as watch:
+    unit = functools.partial(unit_of, inputs.values, tangents)
+    with DualLevel() as level, ForwardWatch(level, unit) as watch:
         outputs, aux, frame = run_on(
             function, inputs, list(map(level.join, inputs.values, tangents))
         )
@@ -112,7 +112,7 @@ def forward_pass(
     results = level.split(outputs.values)[1]
     watch.require_sound(results)
     if watch.signs:
-        reruns(function, inputs).require_sound_on_tape(watch.moving(_ANY_SCALE))
+        reruns(function, inputs).require_sound(watch.signs)
     return run, without_new_nan(results, run.values, tangents)
 
 
@@ -123,7 +123,7 @@ def reverse_pass(
     watch, outputs, aux, frame = _on_tape(function, inputs, inputs.values)
     run = cleared(outputs, aux, frame, watch.level.primal)
     if watch.signs:
-        reruns(function, inputs).require_sound(watch, outputs.values)
+        reruns(function, inputs).require_sound(moving_signs(watch))
     values = run.values
     return run, lambda cts: without_new_nan(watch.pull(outputs.values, cts), values, cts)
 

@@ -1,8 +1,8 @@
 """Judges the signs from Python's own comparisons, by running the function at nearby points.
 
 A sign does not tell whether the result depends on the branch, nor whether the other branch has
-another slope. Finite differences do. They can only clear a sign: where the function cannot be run
-again without leaving a trace, the sign stands.
+another slope. More runs do. They can only clear a sign: where the function cannot be run again
+without leaving a trace, the sign stands.
 """
 
 from __future__ import annotations
@@ -11,25 +11,36 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Any
+from contextvars import ContextVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._api.effects import HostDraws
 from dualcast._backend.places import on_host
-from dualcast._base.errors import StrictError
+from dualcast._base.errors import DualcastError
+from dualcast._base.scopes import scoped
 from dualcast._base.types import Value, is_float
 from dualcast._ops.rounds import NotTentatively, tentative
+from dualcast._strict import nearby
 from dualcast._strict.eager_signs import Sign, TooLong
 from dualcast._strict.freezing import Frozen, freezing
-from dualcast._strict.signs import SIDES, agrees, step_past
+from dualcast._strict.signs import Kind
 from dualcast._strict.slope_watch import ReverseWatch, Suspect, beside
 from dualcast._strict.watching import setting
-from dualcast._trace.guard import Guard
 from dualcast._trace.levels import known, outside_transforms
+from dualcast._trace.rollback import Rollback
 
 #: Runs the function on a tape, at these inputs and for at most so many comparisons.
 Run = Callable[[Sequence[Value], float], tuple[ReverseWatch, list[Value]]]
+
+_judging: ContextVar[bool] = scoped("judging", False)
+#: A solver that ``root`` has probably followed may be coarse, and its values noisy.
+_SLACK_AFTER_ROOT = 0.05
+
+
+class _Trial(NamedTuple):
+    watch: ReverseWatch
+    outs: list[Value]
 
 
 class _CannotRerun(BaseException):
@@ -37,96 +48,101 @@ class _CannotRerun(BaseException):
 
 
 @contextlib.contextmanager
-def _standing(sign: Sign) -> Iterator[None]:
-    """A block that works on plain values, and raises for the sign if it cannot be finished."""
+def _standing(signs: Iterable[Sign]) -> Iterator[None]:
+    """A block that works on plain values, and raises for a sign if it cannot be finished."""
     try:
         with outside_transforms(), setting(tentative, True), np.errstate(all="ignore"):
             yield
     except (_CannotRerun, NotTentatively):
-        raise sign.error() from None
+        for sign in signs:
+            if not sign.before_root:
+                raise sign.error() from None
+
+
+def moving_signs(watch: ReverseWatch) -> list[Sign]:
+    found: list[Sign] = []
+    with _standing(watch.signs):
+        found += [suspect.sign for suspect in watch.suspects()]
+    return found
 
 
 class Reruns:
+    """They start from the state that the first run left, so they have a first run of their own."""
+
     def __init__(self, run: Run, function: Callable[..., Any], inputs: Sequence[Value]) -> None:
         self._run, self._function = run, function
-        self._inputs = [known(x) for x in inputs]
+        self._inputs: list[Any] = [known(x) for x in inputs]
 
-    def require_sound_on_tape(self, found: Iterable[Sign]) -> None:
-        """For a level that cannot tell which inputs move a gap."""
-        signs = {sign.place.key: sign for sign in found}
-        if not signs:
+    @functools.cached_property
+    def _rollback(self) -> Rollback:
+        return Rollback([self._function])
+
+    def require_sound(self, found: Iterable[Sign]) -> None:
+        signs = {(sign.kind, sign.place.key): sign for sign in found}
+        if not signs or _judging.get():  # the transform that is being judged sees these signs too
             return
-        with _standing(next(iter(signs.values()))):
-            again = self._again(self._inputs, math.inf)
-            if again is None or signs.keys() - {sign.place.key for sign in again[0].signs}:
+        with setting(_judging, True), _standing(signs.values()):
+            with setting(freezing, frozen := Frozen()):
+                trial = self._again(self._inputs, math.inf)
+            if trial is None or signs.keys() - {(x.kind, x.place.key) for x in trial.watch.signs}:
                 raise _CannotRerun
-        self.require_sound(*again, among=signs)
+            for suspect in trial.watch.suspects():
+                if (suspect.sign.kind, suspect.sign.place.key) in signs:
+                    judge = functools.partial(self._is_harmless, suspect, trial)
+                    if not (judge(None) or (frozen.results and judge(frozen))):
+                        raise suspect.sign.error()
 
-    def require_sound(self, watch: ReverseWatch, outs: Sequence[Value], among: Any = None) -> None:
-        with _standing(next(iter(watch.signs))):
-            suspects = [x for x in watch.suspects() if among is None or x.sign.place.key in among]
-        floats = [x for x in outs if is_float(x)]
-        for suspect in suspects:
-            with _standing(suspect.sign):
-                judge = functools.partial(self._is_harmless, suspect, watch, floats)
-                if not judge(None) and not ((frozen := self._frozen()) and judge(frozen)):
-                    raise suspect.sign.error()
+    def _is_harmless(self, suspect: Suspect, trial: _Trial, frozen: Frozen | None) -> bool:
+        sign, shares = suspect.sign, np.random.default_rng(0)
+        floats = (*trial.outs, *sign.gaps, *trial.watch.inputs)
+        dtype = min((x.dtype for x in floats), key=lambda dtype: dtype.itemsize)
+        slack = _SLACK_AFTER_ROOT if sign.before_root else nearby.slack_of(dtype)
+        cts = [shares.uniform(1, 2, x.shape) for x in trial.outs]
 
-    def _frozen(self) -> Frozen | None:
-        """What ``stop_gradient`` gives at the point itself, if the function calls it."""
-        with setting(freezing, frozen := Frozen()):
-            self._again(self._inputs, math.inf)
-        return frozen if frozen.results else None
-
-    def _is_harmless(
-        self, suspect: Suspect, watch: ReverseWatch, outs: Sequence[Value], frozen: Frozen | None
-    ) -> bool:
-        if not outs:
-            return True
-        dtypes = [x.dtype for x in (*outs, *suspect.sign.gaps, *watch.inputs)]
-        dtype, shares = min(dtypes, key=lambda d: d.itemsize), np.random.default_rng(0)
-        cts = [shares.uniform(1, 2, x.shape) for x in outs]
-        slope = sum(map(np.vdot, watch.gradient(outs, cts), suspect.direction))
-        step = step_past(suspect.sign.limit, suspect.speed, dtype)
-
-        def total(values: Sequence[Value]) -> Any:
-            plain = [known(x) for x in values if is_float(x)]
-            if [getattr(x, "shape", None) for x in plain] != [x.shape for x in outs]:
-                raise _CannotRerun
-            return sum(np.vdot(ct, on_host(x)) for ct, x in zip(cts, plain))
-
-        def nearby(k: int) -> Any:
+        def at(step: Any) -> nearby.Point:
             moved = [
-                x if x is None else beside(x, (on_host(x) + k * step * d).astype(x.dtype)[()])
+                beside(x, (on_host(x) + step * d).astype(x.dtype)[()])
                 for x, d in zip(self._inputs, suspect.direction)
             ]
             with setting(freezing, frozen and Frozen(frozen)):
-                again = self._again(moved, 10_000 + 10 * watch.signs.clock)
-            return np.nan if again is None else total(again[1])
+                there = self._again(moved, 10_000 + 10 * trial.watch.signs.clock)
+            if there is None:
+                return nearby.Point(np.nan, np.nan, False)
+            is_trusted = sign.kind is not Kind.SEARCH and not any(there.watch.suspects())
+            return _point(there, cts, suspect.direction, is_trusted)
 
-        sides: list[list[Any]] = []
-        for multiples in SIDES:
-            sides.append([nearby(k) for k in multiples])
-            if agrees(slope, total(outs), sides, step, dtype):
+        here, side = _point(trial, cts, suspect.direction, False), nearby.Side(np.nan, False, False)
+        for attempt in range(nearby.ATTEMPTS):
+            step = nearby.step_of(attempt, nearby.step_past(sign.limit, suspect.speed), dtype)
+            points = [at(k * step) for k in nearby.MULTIPLES]
+            is_clear, side = nearby.judge(here, points, attempt, step, side, slack)
+            if is_clear:
                 return True
         return False
 
-    def _again(
-        self, values: Sequence[Value], most_comparisons: float
-    ) -> tuple[ReverseWatch, list[Value]] | None:
-        """A run whose effects are undone. None if the function raised, or went on for too long."""
-        guard = Guard([self._function])
-        draws = HostDraws(guard.reach)
-        if any(x is None for x in values) or not guard.holds():
+    def _again(self, values: Sequence[Value], most_comparisons: float) -> _Trial | None:
+        """A run whose effects are undone. None if the function raised."""
+        if any(x is None for x in values) or not self._rollback.is_possible:
             raise _CannotRerun
         try:
-            result = self._run(values, most_comparisons)
-        except StrictError:
-            raise
-        except (Exception, TooLong):
-            result = None
+            watch, outs = self._run(values, most_comparisons)
+            trial: _Trial | None = _Trial(watch, [x for x in outs if is_float(x)])
+        except (DualcastError, TooLong, SystemExit):  # none says that it has no value there
+            raise _CannotRerun from None
+        except Exception:
+            trial = None
         finally:
-            guard.restore()
-        if not guard.holds() or draws.advanced():
+            is_undone = self._rollback.undo()
+        if not is_undone:
             raise _CannotRerun
-        return result
+        return trial
+
+
+def _point(trial: _Trial, cts: Sequence[Any], direction: Any, is_trusted: bool) -> nearby.Point:
+    """A weighted sum of the results, and its slope along a direction."""
+    values = [known(x) for x in trial.outs]
+    if [getattr(x, "shape", None) for x in values] != [ct.shape for ct in cts]:
+        raise _CannotRerun
+    total = sum(map(np.vdot, cts, map(on_host, values)), np.float64(0))
+    slope = sum(map(np.vdot, trial.watch.gradient(trial.outs, cts), direction), np.float64(0))
+    return nearby.Point(total, slope, is_trusted)

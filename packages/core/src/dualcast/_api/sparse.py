@@ -72,7 +72,7 @@ class _SparseJacobian(Derivative):
                 outputs, aux, frame = passes.run_on(function, inputs, tracers)
             run = passes.cleared(outputs, aux, frame, level.primal)
             _require_real(inputs, outputs)
-            passes.reruns(function, inputs).require_sound_on_tape(watch.signs)
+            passes.reruns(function, inputs).require_sound(watch.signs)
             results = [outputs.values[i] for i in outputs.indices]
             recording, operands = level.finish(tracers, results, self._recording)
             self._recording = recording

@@ -211,7 +211,8 @@ class Place(Backend):
             raise DTypeError(
                 f"the device {self.name} cannot hold {dtype} values",
                 f"convert them with .astype to a dtype that it has, such as {floats}; "
-                "dualcast.numpy and dc.random give float64 unless dtype= says otherwise",
+                "dualcast.numpy and dc.random give float64 unless dtype= says otherwise, and "
+                "so does math.exp, where np.exp keeps the dtype",
             )
 
     def _new_scalar(self, dtype: DType, data: bytes) -> Resident:

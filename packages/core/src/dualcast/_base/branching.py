@@ -24,12 +24,14 @@ _NAMED_LOADS = ("LOAD_ATTR", "LOAD_METHOD", "LOAD_GLOBAL")
 _ASSERTS = ("LOAD_ASSERTION_ERROR", "LOAD_COMMON_CONSTANT")
 
 
-class _Use(enum.IntEnum):
+class Use(enum.IntEnum):
     OTHER = enum.auto()
     #: It is a part of the function's result, or all of it.
     IN_RESULT = enum.auto()
     RESULT = enum.auto()
     BRANCH = enum.auto()
+    #: A branch that may end a loop, or pass over one.
+    LOOP_TEST = enum.auto()
 
 
 @functools.lru_cache(maxsize=256)
@@ -51,7 +53,7 @@ def _last_name(step: dis.Instruction) -> str:
 
 
 @functools.lru_cache(maxsize=4096)
-def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> _Use:
+def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
     """What becomes of the value that an instruction gives.
 
     Args:
@@ -61,24 +63,24 @@ def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> _Use:
     """
     steps, alone = _instructions(code), True
     if whole and _is_argument_of_cond(steps, position):
-        return _Use.BRANCH
+        return Use.BRANCH
     for i, step in enumerate(steps[position + 1 :], position + 1):
         name = step.opname
         if "JUMP" in name and "_IF_" in name:
             asserts = any(after.opname in _ASSERTS for after in steps[i + 1 : i + 3])
             tests_truth = "NONE" not in name and not asserts
-            return _Use.BRANCH if tests_truth and (whole or alone) else _Use.OTHER
+            return _branch(code, step) if tests_truth and (whole or alone) else Use.OTHER
         if name in ("RETURN_VALUE", "YIELD_VALUE"):
             if not (whole or alone):
-                return _Use.OTHER
-            return _Use.RESULT if whole and alone else _Use.IN_RESULT
+                return Use.OTHER
+            return Use.RESULT if whole and alone else Use.IN_RESULT
         if name.startswith(_VARIABLE_STORES) and follow and (whole or alone):
             stored = step.argval[0] if type(step.argval) is tuple else step.argval
             return _use_of_variable(code, stored, whole and alone, follow - 1)
         if name.startswith(_OTHER_USES):
             break
         alone = alone and name in _IDLE
-    return _Use.OTHER
+    return Use.OTHER
 
 
 def _is_argument_of_cond(steps: list[dis.Instruction], position: int) -> bool:
@@ -91,40 +93,82 @@ def _is_argument_of_cond(steps: list[dis.Instruction], position: int) -> bool:
     return False
 
 
-def _use_of_variable(code: CodeType, name: str, whole: bool, follow: int) -> _Use:
+def _use_of_variable(code: CodeType, name: str, whole: bool, follow: int) -> Use:
     if not name.isidentifier():  # a part of an assert that pytest has rewritten
-        return _Use.OTHER
+        return Use.OTHER
     uses = {
         _use(code, i, whole, follow)
         for i, step in enumerate(_instructions(code))
         if step.opname.startswith(_VARIABLE_LOADS) and _last_name(step) == name
     }
-    return max(uses, default=_Use.OTHER)
+    return max(uses, default=Use.OTHER)
 
 
-def is_branched_on(frame: FrameType | None) -> bool:
-    """Whether what a frame is computing decides a branch, there or in a caller."""
+def _branch(code: CodeType, jump: dis.Instruction) -> Use:
+    line = jump.positions.lineno if jump.positions else None
+    return Use.LOOP_TEST if tests_a_loop(code, line) else Use.BRANCH
+
+
+def branch_of(frame: FrameType | None) -> Use:
+    """The branch that a frame's present value decides, there or in a caller. ``OTHER`` if none."""
     whole = True
     while frame is not None:
         if package_of(frame) not in OWN_PACKAGES:
-            if "_IF_" in instruction_at(frame).opname:  # it is the test of a value's truth
-                return True
+            if "_IF_" in (step := instruction_at(frame)).opname:  # the test of a value's truth
+                return _branch(frame.f_code, step)
             use = _use(frame.f_code, _position(frame.f_code, frame.f_lasti), whole)
-            if use in (_Use.BRANCH, _Use.OTHER):
-                return use is _Use.BRANCH
-            whole = use is _Use.RESULT
+            if use not in (Use.RESULT, Use.IN_RESULT):
+                return use
+            whole = use is Use.RESULT
         elif frame.f_code.co_name == "while_loop":  # the frame below was its test
-            return True
+            return Use.LOOP_TEST
         elif frame.f_code.co_name == "run_on":  # the frame below was the differentiated function
-            return False
+            break
         frame = frame.f_back
+    return Use.OTHER
+
+
+@functools.lru_cache(maxsize=256)
+def _loops(code: CodeType) -> list[range]:
+    """The offsets of each loop, from its head to the last jump back there."""
+    ends = {step.argval: step.offset for step in _instructions(code) if "BACKWARD" in step.opname}
+    return [range(head, end + 1) for head, end in ends.items()]
+
+
+def has_loop(code: CodeType) -> bool:
+    return bool(_loops(code)) or code.co_name in code.co_names + code.co_freevars
+
+
+@functools.lru_cache(maxsize=4096)
+def tests_a_loop(code: CodeType, line: int | None) -> bool:
+    """Whether a branch on that line may end a loop or pass over one, as a solver's test does."""
+    steps = _instructions(code)
+    for i, jump in enumerate(steps):
+        if "_IF_" in jump.opname and jump.positions and jump.positions.lineno == line:
+            around = min((x for x in _loops(code) if jump.offset in x), key=len, default=None)
+            if around is None:
+                return has_loop(code)
+            if any(_leaves(code, way, around) for way in (i + 1, _position(code, jump.argval))):
+                return True
     return False
+
+
+def _leaves(code: CodeType, position: int, loop: range) -> bool:
+    """Whether straight code leaves a loop, enters another, or starts by setting a flag."""
+    steps = _instructions(code)
+    if type(steps[position].argval) is bool:
+        return True
+    while (step := steps[position]).offset in loop and not step.opname.startswith("RETURN"):
+        if any(step.offset == other.start != loop.start for other in _loops(code)):
+            return True
+        if step.opname == "JUMP_FORWARD":
+            position = _position(code, step.argval)
+        elif "JUMP" in step.opname or step.opname in ("GET_ITER", "RAISE_VARARGS", "RERAISE"):
+            return False
+        else:
+            position += 1
+    return True
 
 
 def instruction_at(frame: FrameType) -> dis.Instruction:
     return _instructions(frame.f_code)[_position(frame.f_code, frame.f_lasti)]
-
-
-@functools.lru_cache(maxsize=256)
-def has_loop(code: CodeType) -> bool:
-    return any("BACKWARD" in step.opname for step in _instructions(code))

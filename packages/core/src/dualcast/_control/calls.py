@@ -12,7 +12,7 @@ from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.dependence import only_reached
 from dualcast._control.derived import Jvp, Vjp, with_tangents
-from dualcast._interp.interpreter import replay
+from dualcast._interp.interpreter import interpreting, replay
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import call
@@ -33,7 +33,11 @@ class _Call(Primitive):
         if params["kind"] == "checkpoint":  # eager code, whose graph is not worth compiling
             with np.errstate(all="ignore"):
                 return replay(params["graph"], args, evaluate)
-        return derived.runner(params["graph"], backend_for_graph(args))(args)
+        outer = interpreting.set(interpreting.get() and params["kind"] != "compiled")
+        try:
+            return derived.runner(params["graph"], backend_for_graph(args))(args)
+        finally:
+            interpreting.reset(outer)
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params

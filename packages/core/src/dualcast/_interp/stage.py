@@ -10,11 +10,20 @@ import numpy as np
 from dualcast._backend.places import at, on_host
 from dualcast._base.errors import TracingError
 from dualcast._base.types import ArrayType, Value, is_complex, real_dtype, type_of
+from dualcast._interp.interpreter import Apply
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._ops.higher import constant
 from dualcast._ops.structure import broadcast
-from dualcast._trace.levels import Level, Tracer, concrete, evaluate, outside_transforms, staging
+from dualcast._trace.levels import (
+    Level,
+    Tracer,
+    bind,
+    concrete,
+    evaluate,
+    outside_transforms,
+    staging,
+)
 from dualcast._trace.pairs import flat_parts, paired, parts, partwise
 from dualcast._trace.snapshots import Snapshots, private, same_bits, unrepeated
 
@@ -51,6 +60,8 @@ class StageLevel(Level):
         self._snapshots = Snapshots()
         self._examples: dict[Var, Value] = {}
         self._producers: dict[Var, Node] = {}
+        #: In a one-off graph: the inputs as the outer levels have them, and what was made of those.
+        self.originals: dict[Var, Value] = {}
         #: Among the first ``_searched`` nodes, those on constants alone, by their outputs.
         self._constants: dict[Var, Node] = {}
         self._searched = 0
@@ -66,7 +77,7 @@ class StageLevel(Level):
         del self._outer_stage
         # A tracer that outlives its level, as in a cached rule, must not keep arrays alive.
         self._examples, self._captured, self._snapshots = {}, {}, Snapshots()
-        self._folded = {}
+        self._folded, self.originals = {}, {}
 
     def input(self, array_type: ArrayType, example: Value | None = None) -> Value:
         """A new input of the graph. A complex value is two of them."""
@@ -79,7 +90,7 @@ class StageLevel(Level):
         var = Var(array_type)
         self.inputs.append(var)
         if example is not None:
-            self._examples[var] = example
+            self._examples[var] = self.originals[var] = example
         return StageValue(self, var)
 
     def atom(self, value: Value) -> Atom:
@@ -100,7 +111,7 @@ class StageLevel(Level):
         if id(value) not in self._captured:
             var = Var(type_of(value))
             self._captured[id(value)] = var, value
-            self._examples[var] = value
+            self._examples[var] = self.originals[var] = value
         return self._captured[id(value)][0]
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
@@ -115,6 +126,18 @@ class StageLevel(Level):
         """The value that a variable has for this call, if its inputs have examples."""
         with outside_transforms():  # so that what is made from nothing is on the call's device
             return _computed(wanted, self._examples, self._producers)
+
+    def sources(self) -> list[Var]:
+        return [*self.inputs, *(var for var, _ in self._captured.values())]
+
+    def original(self, wanted: Var) -> Value | None:
+        """A variable of a one-off graph as the outer levels would have computed it themselves."""
+        outer = self._outer_stage.old_value
+        stage = staging.set(outer if isinstance(outer, Level) else None)
+        try:
+            return _computed(wanted, self.originals, self._producers, bind)
+        finally:
+            staging.reset(stage)
 
     def fold(self, wanted: Var) -> Value | None:
         """The value of a variable that is made of constants on the host alone."""
@@ -153,7 +176,13 @@ class StageLevel(Level):
         return graph, [value for _, value in captured]
 
 
-def _computed(wanted: Var, values: dict[Var, Value], producers: dict[Var, Node]) -> Value | None:
+def _concretely(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
+    return evaluate(primitive, [*map(concrete, args)], params)
+
+
+def _computed(
+    wanted: Var, values: dict[Var, Value], producers: dict[Var, Node], apply: Apply = _concretely
+) -> Value | None:
     """A variable's value, if it follows from ``values``, which gains what was computed."""
     pending = [wanted]
     while pending:
@@ -166,8 +195,8 @@ def _computed(wanted: Var, values: dict[Var, Value], producers: dict[Var, Node])
         missing = [a for a in node.inputs if isinstance(a, Var) and a not in values]
         pending += missing
         if not missing:
-            args = [concrete(values[a]) if isinstance(a, Var) else a for a in node.inputs]
-            values.update(zip(node.outputs, evaluate(node.primitive, args, node.params)))
+            args = [values[a] if isinstance(a, Var) else a for a in node.inputs]
+            values.update(zip(node.outputs, apply(node.primitive, args, node.params)))
     return values[wanted]
 
 

@@ -18,14 +18,14 @@ from dualcast._ir.primitive import Params, Primitive, Pullback
 from dualcast._ops.chain import ONE, Scalar, add, convert
 from dualcast._ops.reductions import Extreme
 from dualcast._ops.rounds import NotTentatively, tentative
-from dualcast._ops.scalar import absolute, square
+from dualcast._ops.scalar import absolute, hypot, square
 from dualcast._ops.structure import as_index, slice_, unbroadcast
 from dualcast._trace.levels import Level, Tracer, bind, staging
 from dualcast._trace.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
 
 _HOST = (np.ndarray, np.generic)
-#: The unary operations that even the short cut shows to the level's watch.
-MAGNITUDES = frozenset([absolute, square])
+#: The operations that even the short cuts show to the level's watch.
+MAGNITUDES = frozenset([absolute, hypot, square])
 
 
 class TapeValue(Tracer):
@@ -144,8 +144,8 @@ class TapeLevel(Level):
             x, y, edges = a, b.primal, ((b.slot, second, None),)
         else:
             x, y, edges = a.primal, b.primal, ((a.slot, first, None), (b.slot, second, None))
-            if a is b and self.watch:
-                self.watch.intercept(row, (a, b), {})
+        if (a is b or row is hypot) and self.watch:
+            self.watch.intercept(row, (a, b), {})
         out = (self._ufuncs.get(row) or self._ufunc(row))(x, y)
         entries = self.entries
         entries.append((edges, (out, x, y) if row.keeps_operands else ()))

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from dualcast._base.branching import tests_a_loop
 from dualcast._base.types import BOOL, Value, is_float
-from dualcast._lift.level import origin
+from dualcast._lift.level import origin, same
 from dualcast._lift.models import Item, Number
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import select
@@ -32,25 +33,27 @@ _DEPTH = 4
 
 def mark_branch(block: Block, condition: Value) -> None:
     # The branches of min and max are clamps, and the layers' have been thought through.
-    code = block.frame.program.code
+    code, location = block.frame.program.code, block.cx.location
     if not code.co_qualname.startswith("_extreme") and "dualcast_layers" not in code.co_filename:
-        _mark(block, condition, (Kind.TIE, Kind.SEARCH, Kind.TOLERANCE))
+        _mark(block, condition, set(Kind), location is not None and tests_a_loop(*location))
 
 
 def mark_flag(block: Block, item: Item) -> None:
     """A flag such as ``done`` may be tested on the next trip, when its origin has been lost."""
     if block.machine.nesting and isinstance(item, Number) and item.dtype == BOOL:
-        _mark(block, item.value, (Kind.TOLERANCE,))
+        _mark(block, item.value, {Kind.TOLERANCE}, True)
 
 
-def _mark(block: Block, condition: Value, kinds: tuple[Kind, ...]) -> None:
+def _mark(block: Block, condition: Value, kinds: set[Kind], ends_loop: bool) -> None:
     cx = block.cx
     for number, comparison in enumerate(dict.fromkeys(_comparisons(condition, _DEPTH))):
-        for kind, a, b in _signs(block, comparison):
+        for kind, a, b in _signs(block, comparison, ends_loop):
             if kind in kinds:
                 # Python compiles the test of a while loop twice, and a solver's is one site.
-                place = block.state.index * 64 + number if kind is Kind.SEARCH else 0
-                site = Site(kind, cx.where() or "an unknown line", place)
+                side = int(a is not origin(comparison).args[0])
+                place = block.state.index * 64 + number if kind is Kind.SEARCH else side
+                where = cx.where() or "an unknown line"
+                site = Site(kind, where, place, ends_loop, is_magnitude(a, origin))
                 primitive, args = origin(comparison)
                 # The paths know a != b only as the negation of a == b.
                 decides = s.equal(*args) if primitive is s.not_equal else comparison
@@ -66,37 +69,39 @@ def _comparisons(condition: Value, depth: int) -> Iterator[Value]:
             yield from _comparisons(arg, depth - 1)
 
 
-def _signs(block: Block, comparison: Value) -> Iterator[tuple[Kind, Value, Value]]:
+def _signs(block: Block, comparison: Value, ends_loop: bool) -> Iterator[tuple[Kind, Value, Value]]:
     """The signs that a comparison could show, each with the two sides of its gap."""
     primitive, args = origin(comparison)
+    in_loop = block.machine.nesting > 0
     tested = [comparison, *args, *(x for arg in args for x in origin(arg).args)]
     signs_of = [origin(x).args[0] for x in tested if origin(x).primitive in (s.sign, s.signbit)]
     if signs_of:
-        if block.machine.nesting:
-            yield from ((Kind.SEARCH, x, x.dtype.type(0)) for x in signs_of[:1])
-    elif primitive in _EQUALITIES:
-        yield Kind.TIE, args[0], args[1]
-    else:
-        for small, bound in (args, args[::-1]):
-            if _is_tolerance(block, small, bound):
+        yield from ((Kind.SEARCH, x, x.dtype.type(0)) for x in signs_of[:in_loop])
+        return
+    a, b = args if isinstance(args[0], Tracer) else args[::-1]
+    if primitive in _EQUALITIES or _stands_for_equality(block, comparison, a, b):
+        yield Kind.TIE, a, b
+    if primitive in _ORDERS:
+        for small, bound in ((a, b), (b, a)):
+            if _may_be_tolerance(small, bound, ends_loop and in_loop):
                 yield Kind.TOLERANCE, small, bound
         # A lookup in a sorted table leaves a gap, and no fault.
-        if block.machine.nesting and all(origin(x).primitive is not gather for x in args):
-            yield Kind.SEARCH, args[0], args[1]
+        if in_loop and all(origin(x).primitive is not gather for x in args):
+            yield Kind.SEARCH, a, b
 
 
-def _is_tolerance(block: Block, small: Value, bound: Value) -> bool:
+def _stands_for_equality(block: Block, order: Value, a: Value, b: Value) -> bool:
+    """As ``norm > 0`` does, and ``x < 0`` after ``x > 0``."""
+    if isinstance(b, np.generic) and b == 0 and is_magnitude(a, origin):
+        return True
+    primitive, (lesser, greater) = origin(order)
+    earlier = [origin(condition) for condition, _ in block.cx.facts()]
+    return any(p is primitive and same(xs[0], greater) and same(xs[1], lesser) for p, xs in earlier)
+
+
+def _may_be_tolerance(small: Value, bound: Value, ends_loop: bool) -> bool:
     if not isinstance(small, Tracer):
         return False
     if isinstance(bound, np.generic):
         return bool(0 < bound <= LARGEST_TOLERANCE)  # type: ignore[operator]
-    return is_magnitude(small, origin) or _ends_loop(block)
-
-
-def _ends_loop(block: Block) -> bool:
-    """Whether the instruction is the test of a ``while``: one of its two ways leaves the loop."""
-    here, target = block.state.index - 1, block.row.target
-    return target is not None and any(
-        loop.head <= here <= loop.end and max(target, here + 1) > loop.end
-        for loop in block.frame.program.loops.values()
-    )
+    return ends_loop or is_magnitude(small, origin)

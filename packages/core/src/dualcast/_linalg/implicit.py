@@ -33,6 +33,7 @@ from dualcast._ops.chain import add, cast, scale, select
 from dualcast._ops.higher import custom
 from dualcast._ops.scalar import equal, stop_gradient
 from dualcast._ops.structure import swapped
+from dualcast._strict.comparisons import note_root
 from dualcast._strict.residuals import require_solution
 from dualcast._strict.watching import mark_solved
 from dualcast._trace.levels import bind
@@ -49,6 +50,7 @@ Linear: TypeAlias = Callable[[Derivatives], Derivatives]
 
 def implicit(residual: Graph, unknowns: Sequence[Value], args: Sequence[Value]) -> list[Value]:
     """``unknowns``, with their derivative in ``args``. The graph takes both, in that order."""
+    note_root(unknowns, args)
     require_solution(residual, unknowns, args)
     solutions = _Implicit(residual, len(unknowns)).apply([*map(stop_gradient, unknowns), *args])
     mark_solved(solutions)

@@ -21,7 +21,7 @@ from dualcast._numpy.dropping import labelled_refusal
 from dualcast._numpy.labels import call_function
 from dualcast._numpy.linalg.sparse import for_scipy
 from dualcast._numpy.python_numbers import round_number
-from dualcast._strict.eager_signs import note_truth
+from dualcast._strict.comparisons import note_truth
 from dualcast._strict.watching import watch_truth
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import State

@@ -29,7 +29,7 @@ from dualcast._numpy.ufunc_calls import call_ufunc
 from dualcast._numpy.ufuncs import UFUNC_RULES, apply_operator
 from dualcast._ops import scalar
 from dualcast._ops.chain import Scalar
-from dualcast._strict.eager_signs import WATCHED, note_comparison
+from dualcast._strict.comparisons import WATCHED, note_comparison
 from dualcast._trace.boundary import is_sparse, is_weak, lower
 from dualcast._trace.cells import State
 from dualcast._trace.handles import ArrayLike, Traced, handle

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,7 @@ from dualcast._numpy.views import at_least, diagonal
 from dualcast._ops import reductions, scalar, structure
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.structure import broadcast_to, concat, kept, reshape_to, slice_axis, without
+from dualcast._strict.comparisons import note_truth
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import handle
 
@@ -186,7 +188,10 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 @implements(np.any)
 def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
-    return reduced(masked(truth(value_of(a)), where, False), axis, keepdims, _any)
+    found = reduced(masked(truth(value_of(a)), where, False), axis, keepdims, _any)
+    if found is np.False_:  # as in a shortcut for a vector of zeros
+        note_truth(sys._getframe(), a)
+    return found
 
 
 @implements(np.all)

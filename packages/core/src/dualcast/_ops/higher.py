@@ -82,6 +82,7 @@ cond = HigherOrder("cond")
 
 #: ``call(*args, graph=, kind=)``: ``kind`` is "jit" for a compiled call, "checkpoint" for one whose
 #: pullback recomputes it, and "recompute" for that pullback, which the compiler keeps apart.
+#: "compiled" is for one with loops so long that the interpreter must not run it either.
 call = HigherOrder("call")
 
 #: ``bounded(count, *args, family=)``: runs the graph ``family(count)``, for a count that is known

@@ -65,9 +65,12 @@ def _brackets(body: Graph, carries: range, moving: Sequence[bool]) -> dict[Var, 
 
 
 def _steering(body: Graph, brackets: dict[Var, Atom], decides: Atom, sides: Sequence[Atom]) -> bool:
-    """Whether a comparison both moves a bracket and reads one, as no mere threshold does."""
-    moves = decides in upstream(body, brackets.values())
-    return moves and not upstream(body, sides).isdisjoint(brackets)
+    """Whether a comparison moves a bracket, and reads both its ends or a point and a step."""
+    read = upstream(body, sides)
+    counts = any(x.dtype.kind == "i" and x in read for x in body.inputs)  # as for a step of 2**-k
+    return len(read & brackets.keys()) + counts >= 2 and decides in upstream(
+        body, brackets.values()
+    )
 
 
 def searches(body: Graph, carries: range, moving: Sequence[bool]) -> set[Site]:
@@ -116,7 +119,7 @@ def marked_test(test: Graph, body: Graph) -> Graph:
         (node, pair) for node in _comparisons(test) for pair in (node.inputs, node.inputs[::-1])
     ]
     marks = [
-        (node, pair, Site(Kind.TOLERANCE, user_line(), number))
+        (node, pair, Site(Kind.TOLERANCE, user_line(), number, True, True))
         for number, (node, pair) in enumerate(sides)
         if is_magnitude(pair[0], lambda x: origins.get(x, (None, ())))
     ]
@@ -127,24 +130,26 @@ def marked_cond(
     equality: tuple[Any, Value, Value], branches: Sequence[Graph], args: Sequence[Value]
 ) -> list[Value]:
     """A ``cond`` on ``compare(a, b)``, as one operation that holds the comparison and its mark."""
-    compare, a, b = equality
+    compare, a, b = equality  # as a checkpoint, its pullback has them too, for a second derivative
 
     def run() -> list[Value]:
         flag = compare(a, b)
         bind(branched, [np.True_, flag, a, b], {"site": Site(Kind.TIE, user_line())})
         return bind_cond(flag, branches, args)
 
-    return bind_call(*trace(run, [], "cond"))
+    return bind_call(*trace(run, [], "cond"), "checkpoint")
 
 
 def marked_body(body: Graph, carries: range) -> Graph:
     """The body of a ``while_loop`` or a ``scan``, with a mark wherever it may be searching."""
-    nodes = _comparisons(body)
+    nodes = [(node, node.inputs) for node in _comparisons(body)]
+    signs = [node for node in body.nodes if node.primitive in (s.sign, s.signbit)]
+    nodes += [(node, (node.inputs[0], node.inputs[0].dtype.type(0))) for node in signs]
     rows = [i >= carries.stop for i in range(len(body.inputs))]
     brackets = _brackets(body, carries, rows) if nodes else {}
     marks = [
-        (node, node.inputs, Site(Kind.SEARCH, user_line(), number))
-        for number, node in enumerate(nodes)
-        if brackets and _steering(body, brackets, node.outputs[0], node.inputs)
+        (node, sides, Site(Kind.SEARCH, user_line(), number))
+        for number, (node, sides) in enumerate(nodes)
+        if brackets and _steering(body, brackets, node.outputs[0], sides)
     ]
     return _with_marks(body, marks)

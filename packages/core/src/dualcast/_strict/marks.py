@@ -22,6 +22,9 @@ class Site(NamedTuple):
     where: str
     #: Tells apart the comparisons of one line.
     number: int = 0
+    #: Whether the branch may end a loop, and whether its first side is a magnitude.
+    ends_loop: bool = False
+    is_magnitude: bool = False
 
 
 class _Kink(Primitive):

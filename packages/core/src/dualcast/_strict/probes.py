@@ -22,6 +22,7 @@ from dualcast._control.derived import Flags, derive
 from dualcast._control.linearity import NotLinearError
 from dualcast._control.loops import bind_while
 from dualcast._control.scans import bind_scan
+from dualcast._interp.tape import MAGNITUDES
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ops import higher
 from dualcast._ops import scalar as s
@@ -119,7 +120,7 @@ class Prober(abc.ABC):
 
     @abc.abstractmethod
     def measure(self, operand: Probed, state: State) -> None:
-        """Meet an absolute value or a square."""
+        """Meet an operand of an absolute value, a square or ``hypot``."""
 
     @abc.abstractmethod
     def kernel(self, node: Node, args: list[Probed], state: State, used: Flags) -> list[Probed]:
@@ -173,10 +174,10 @@ class Prober(abc.ABC):
         outs = bind(node.primitive, values, node.params)
         if not any(map(is_float, outs)):
             return [(x, None) for x in outs], state
-        if node.primitive in (s.absolute, s.square) or (
-            node.primitive is s.multiply and node.inputs[0] is node.inputs[1]
-        ):
-            self.measure(args[0], state)
+        is_square = node.primitive is s.multiply and node.inputs[0] is node.inputs[1]
+        if node.primitive in MAGNITUDES or is_square:
+            for operand in pick(args[: len(args) - is_square], moving(args)):
+                self.measure(operand, state)
         try:  # nothing differentiates a probe, so no rule is asked for a second derivative
             pushed = node.primitive.jvp(constants(values), probes, node.params)[1]
         except (NotLinearError, DualcastError):  # a custom rule for reverse mode alone

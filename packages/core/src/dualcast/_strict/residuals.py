@@ -14,6 +14,7 @@ from dualcast._control.lanes import push_lanes
 from dualcast._ir.graph import Graph
 from dualcast._ops import scalar as s
 from dualcast._strict.probes import weights
+from dualcast._strict.staged_verdicts import any_of
 from dualcast._strict.watching import is_strict, setting
 
 #: An unknown may be off by this share of its size, or of this much if it is smaller.
@@ -39,16 +40,29 @@ def require_solution(residual: Graph, unknowns: Sequence[Value], args: Sequence[
     lanes = [steps]
     if len(steps) > 1 or steps[0].shape:  # along one direction, an equation's slopes may cancel
         lanes.append([_scattered(step, i) for i, step in enumerate(steps)])
+    # Terms that cancel in the residual leave their rounding in it.
+    noise = [s.absolute(x) * _rounding_of(x) if is_float(x) else None for x in point[len(steps) :]]
+    seeds = [[*lane, *[None] * len(args)] for lane in lanes] + [[*[None] * len(steps), *noise]]
     try:
         with setting(is_strict, None), np.errstate(all="ignore"):
-            misses, moves = push_lanes(residual, point, [x + [None] * len(args) for x in lanes])
+            misses, moves = push_lanes(residual, point, seeds)
     except NoRuleError:  # nor can it be differentiated, so no slope can be wrong
         return
     for miss, *slopes in zip(misses, *moves):
         sizes = [s.absolute(slope) for slope in slopes if slope is not None]
         reach = functools.reduce(s.maximum, sizes, miss.dtype.type(0))
         is_flat = s.equal(reach, 0) & is_rounding(miss)  # as at a double root
-        require_none(s.less(reach, s.absolute(miss)) & s.invert(is_flat), _UNSOLVED, miss)
+        is_far = s.less(reach, s.absolute(miss)) & s.invert(is_flat)
+        require_none(is_far | _is_new_nan(miss, point), _UNSOLVED, miss)
+
+
+def _rounding_of(x: Value) -> float:
+    return 16 * float(np.finfo(x.dtype).eps)
+
+
+def _is_new_nan(miss: Value, point: Sequence[Value]) -> Value:
+    """A NaN among the operands is missing data, which goes through as it does elsewhere."""
+    return s.isnan(miss) & s.invert(any_of([s.isnan(x) for x in point if is_float(x)]))
 
 
 def _scattered(step: Value, number: int) -> Value:

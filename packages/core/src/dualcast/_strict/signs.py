@@ -6,15 +6,13 @@
 
 Each sign has a *gap*, which is 0 or nearly so, and a *limit*, which is how far the gap must move
 for the code to take other steps. It counts only if the gap moves faster than that with what is
-being differentiated, and if finite differences then contradict the slope.
+being differentiated, and if the function at nearby points then contradicts the slope.
 """
 
 from __future__ import annotations
 
 import enum
-import functools
-import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,10 +62,23 @@ class Kind(enum.Enum):
         return (limit < step * speed) & (speed > SETTLED * first_speed)
 
 
-def is_within_tolerance(small: Any, bound: Any) -> Any:
-    """A relative tolerance may be large, so a residual of exactly 0 counts under any bound."""
-    is_tolerance = (bound <= LARGEST_TOLERANCE) | (small == 0)
-    return (small >= 0) & (small <= bound) & (bound > 0) & is_tolerance
+def is_within_tolerance(residual: Any, bound: Any, is_relative: bool) -> Any:
+    """A large bound is a tolerance only if it is relative, or the residual is far below it."""
+    is_within = (abs(residual) <= bound) & (bound > 0)
+    if is_relative:
+        return is_within
+    return is_within & ((bound <= LARGEST_TOLERANCE) | (abs(residual) <= 1e-3 * bound))
+
+
+def tolerance_limit(residual: Any, bound: Any, ends_loop: bool) -> Any:
+    """A test that ends no loop is a threshold, unless the residual is too small to be chance."""
+    limit = np.where(bound > LARGEST_TOLERANCE, 10 * bound, bound)
+    return limit if ends_loop else np.maximum(limit, 1e7 * abs(residual))
+
+
+def rounding(x: Any, dtype: DType) -> Any:
+    """The limit of a tie at ``x``: a slope below it has only failed to cancel exactly."""
+    return 8 * float(np.finfo(dtype).eps) * abs(x)
 
 
 class Trend(NamedTuple):
@@ -108,48 +119,5 @@ class Trend(NamedTuple):
         return (self.length >= SHORTEST_SEARCH) & (self.flips >= 2) & shrunk
 
     def limit(self, where: Callable[..., Any], dtype: DType) -> Any:
-        rounding = 64 * float(np.finfo(dtype).eps) * self.start
-        return where(self.width(where) > rounding, self.width(where), rounding)
-
-
-#: The multiples of the step at which finite differences take the function, nearest side first.
-SIDES = (1, 2), (-1, -2)
-
-
-def smallest_step(dtype: DType) -> float:
-    """The relative step that balances rounding against curvature."""
-    return float(np.finfo(dtype).eps) ** (1 / 3)
-
-
-def step_past(limit: Any, speed: Any, dtype: DType) -> Any:
-    """A relative step that takes a gap well past its limit."""
-    return np.clip(8 * limit / speed, smallest_step(dtype), 8 * _SEARCH_STEP)
-
-
-def agrees(slope: Any, value: Any, sides: Sequence[Sequence[Any]], step: Any, dtype: DType) -> Any:
-    """Whether a slope is that of the values at the steps of ``SIDES``, on one side or across both.
-
-    One side is enough, since at a kink either side's slope will do.
-    """
-    eps = float(np.finfo(dtype).eps)
-    fine = step < 2 * smallest_step(dtype)
-
-    def matches(estimate: Any, near: Any) -> Any:
-        error = (1e-5 + 0.1 * step) * (abs(slope) + abs(near)) + 16 * eps * abs(value) / step
-        return (abs(estimate - slope) <= error) & np.isfinite(estimate)
-
-    quotients = [
-        [(y - value) / (k * step) for y, k in zip(values, multiples)]
-        for values, multiples in zip(sides, SIDES)
-    ]
-    verdicts = []
-    for near, far in quotients:
-        # The quotients of a power such as x**1.5 reach its slope slowly, but steadily.
-        share = (near - slope) / (far - slope)
-        verdicts += [matches(2 * near - far, near), fine & (share > 0.1) & (share < 0.9)]
-    if len(quotients) == 2:
-        near, far = ((right + left) / 2 for right, left in zip(*quotients))
-        verdicts.append(matches((4 * near - far) / 3, near))
-        # A function that has no value all around, as one that checks its input, has no other slope.
-        verdicts.append(functools.reduce(operator.and_, [np.isnan(y) for ys in sides for y in ys]))
-    return functools.reduce(operator.or_, verdicts)
+        least = 8 * rounding(self.start, dtype)
+        return where(self.width(where) > least, self.width(where), least)

@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import functools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Self
 
@@ -72,7 +72,11 @@ class Watch:
     ) -> list[Value] | None:
         """The outputs of an operation, or None to leave it to the level."""
         if primitive in MAGNITUDES or _is_square(primitive, args):
-            self.signs.measured.append(args[0])
+            for operand in filter(self.level.owns, args if primitive is s.hypot else args[:1]):
+                self.signs.measure(operand)
+        elif primitive is s.stop_gradient:
+            self.signs.stop()
+        self.signs.operations += 1
         return None
 
 
@@ -122,8 +126,10 @@ class ForwardWatch(_Auditing):
 
     level: DualLevel
 
-    def __init__(self, level: DualLevel) -> None:
+    def __init__(self, level: DualLevel, unit: Callable[[], float] = lambda: 1.0) -> None:
+        """``unit`` gives how many times their tangents the inputs would move, at most."""
         super().__init__(level)
+        self.signs.sift = functools.partial(_if_moving, functools.cache(unit))
         self._spoilt: list[tuple[Audit, Value]] = []
 
     def _flagged(
@@ -162,24 +168,27 @@ class ForwardWatch(_Auditing):
             reached = any_of([s.isnan(t) for t in compact(tangents)])
             audit.require_none(_nonzero(site) & reached, site)
 
-    def moving(self, unit: float) -> Iterator[Sign]:
-        """The eager signs whose gaps move, if the inputs move by ``unit`` times their tangents."""
-        for sign in self.signs:
-            speeds = [unit * _largest_tangent(xs) for xs in (sign.gaps, sign.place.first_miss)]
-            if sign.kind.moves(sign.limit, *speeds[: 1 + (sign.kind is Kind.TOLERANCE)]):
-                yield sign
+
+def _if_moving(unit: Callable[[], float], sign: Sign) -> Sign | None:
+    """The sign without its gaps, which a long run could not afford to keep."""
+    references = sign.place.first_miss if sign.kind is Kind.TOLERANCE else []
+    speeds = [unit() * _largest([x.tangent for x in xs]) for xs in (sign.gaps, references)]
+    return sign._replace(gaps=[]) if sign.kind.moves(sign.limit, *speeds) else None
 
 
-def _largest_tangent(duals: Sequence[Value]) -> float:
-    """Over all elements and lanes. A tangent that is still being staged is taken to be 1."""
+def unit_of(inputs: Sequence[Value], tangents: Sequence[Value | None]) -> float:
+    """For a forward watch. It errs on the side of more, since a tape has the last word."""
+    return 100 * max(_largest(inputs), 1) / (_largest(compact(tangents)) or 1)
+
+
+def _largest(values: Sequence[Value]) -> float:
+    """Over all elements and lanes. What is still being staged is taken to be 1."""
     sizes = [0.0]
-    for dual in duals:
-        tangent = dual.tangent
-        while isinstance(tangent, Tracer):
-            tangent = tangent.stored()
-        sizes.append(
-            1.0 if tangent is None else np.fmax.reduce(abs(on_host(tangent)), None, initial=0)
-        )
+    for value in values:
+        while isinstance(value, Tracer):
+            value = value.stored()
+        lanes = 1.0 if value is None else abs(on_host(value))
+        sizes.append(np.fmax.reduce(lanes, None, initial=0))
     return float(max(sizes))
 
 
@@ -273,7 +282,7 @@ class ReverseWatch(_Auditing):
         """For each comparison, an eager sign whose gap moves, if it has one."""
         groups = collections.defaultdict(list)
         for sign in self.signs:
-            groups[sign.kind, sign.place].append(sign)
+            groups[sign.kind, sign.place, sign.before_root].append(sign)
         for signs in groups.values():
             if (suspect := self._worst(signs)) is not None:
                 yield suspect
@@ -304,12 +313,12 @@ class ReverseWatch(_Auditing):
     def _slopes(self, values: Sequence[Value]) -> list[Any]:
         """The gradient, on the host, of a sum of some values with weights of either sign."""
         shares = np.random.default_rng(0)
-        # Whole numbers add up exactly, so slopes that cancel leave nothing.
+        # These weights add up exactly, so slopes that cancel leave nothing.
         cts = [
             shares.integers(512, 1024, x.shape) * shares.choice([-1, 1], x.shape) for x in values
         ]
         found = self.gradient(values, [ct / 1024 for ct in cts])
-        return [np.nan_to_num(d, posinf=1, neginf=-1) for d in found]
+        return [np.nan_to_num(d, nan=1, posinf=1, neginf=-1) for d in found]
 
     def gradient(self, values: Sequence[Value], cts: Sequence[Any]) -> list[Any]:
         """The inputs' cotangents for some on the host. One that is still being staged is 1."""

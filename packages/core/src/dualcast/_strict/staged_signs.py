@@ -18,6 +18,7 @@ from dualcast._ops.chain import cast, select
 from dualcast._ops.reductions import max_
 from dualcast._ops.structure import broadcast_to, sum_
 from dualcast._strict.marks import Site, branched
+from dualcast._strict.nearby import step_past
 from dualcast._strict.probes import (
     Probed,
     Prober,
@@ -34,7 +35,8 @@ from dualcast._strict.signs import (
     Kind,
     Trend,
     is_within_tolerance,
-    step_past,
+    rounding,
+    tolerance_limit,
 )
 from dualcast._trace.boundary import lower
 from dualcast._trace.handles import handle
@@ -75,6 +77,16 @@ def _speed(probe: Value | None, like: Value) -> Any:
     if probe is None:
         return like.dtype.type(0)
     return handle(select(s.isnan(probe), 1.0, s.absolute(probe)))
+
+
+def _difference(sides: Sequence[Probed]) -> Probed:
+    (a, probe_a), (b, probe_b) = filled(sides, [True, True])
+    return s.subtract(a, b), s.subtract(probe_a, probe_b)
+
+
+def _is_relative(site: Site, sides: Sequence[Probed]) -> bool:
+    """Whether a solver's tolerance grows with what is being differentiated."""
+    return site.ends_loop and site.is_magnitude and sides[1][1] is not None
 
 
 def _shape_of(mark: Node) -> Shape:
@@ -125,7 +137,7 @@ class SignFinder(Prober):
         """At 0 a magnitude hides the slope of its operand, which a tolerance then needs."""
         x, probe = operand
         gap, speed = self._gap(x), cast(lower(_speed(probe, x)), self._dtype)
-        is_zero = s.equal(x, 0)
+        is_zero = s.equal(x, 0) & s.less(0, speed)
         if x.shape:
             masked = [select(is_zero, v, 0.0) for v in (speed, gap)]
             is_zero, speed, gap = _overall(Report(is_zero, *masked))
@@ -144,37 +156,54 @@ class SignFinder(Prober):
         site, key = node.params["site"], self._key(node)
         on, before = handle(args[0][0]), [handle(value) for value in state[key]]
         if site.kind is Kind.TOLERANCE:
-            found = self._tolerance(*args[2:], first_speed=before[0], zero=state["zero"])
+            found = self._tolerance(site, args[2:], before[0], state["zero"])
+        elif site.kind is Kind.TIE:
+            found = self._tie(site, args[2:], state["zero"])
         else:
-            found = self._tie_or_search(*args[2:], trend=Trend(*before) if before else None)
+            found = self._search(args[2:], Trend(*before))
         state[key] = tuple(
             broadcast_to(lower(np.where(on, new, old)), key[1].shape)
             for new, old in zip(found.state, before)
         )
         number = self._sites.index(site) + 1
-        step = cast(lower(step_past(found.limit, found.speed, key[1].dtype)), self._dtype)
+        step = cast(lower(step_past(found.limit, found.speed)), self._dtype)
         fields = np.int32(number), step, found.gap * math.sqrt(number + 1)
         shown = broadcast_to(lower(found.shown & on), key[1].shape)
         self._report(state, _overall(Report(*[select(shown, x, 0) for x in fields])))
 
-    def _tolerance(self, *sides: Probed, first_speed: Any, zero: tuple[Value, Value]) -> _Finding:
-        (small, probe), (bound, _) = sides
-        residual, limit = handle(s.stop_gradient(small)), handle(s.stop_gradient(bound))
-        passes, is_zero = is_within_tolerance(residual, limit), residual == 0
-        gap = select(lower(is_zero), zero[0], self._gap(small))
-        speed = np.where(is_zero, handle(cast(zero[1], small.dtype)), _speed(probe, small))
+    def _residual(
+        self, x: Probed, zero: tuple[Value, Value], counts_at_zero: bool
+    ) -> tuple[Value, Any]:
+        """The gap and the speed of a value that may be a magnitude, and then hides both at 0."""
+        is_zero, gap, speed = s.equal(x[0], 0), self._gap(x[0]), _speed(x[1], x[0])
+        hidden = handle(cast(zero[1], x[0].dtype))
+        at_zero = (zero[0] + gap, hidden + speed) if counts_at_zero else (zero[0], hidden)
+        return select(is_zero, at_zero[0], gap), np.where(handle(is_zero), at_zero[1], speed)
+
+    def _tolerance(
+        self, site: Site, sides: Sequence[Probed], first_speed: Any, zero: tuple[Value, Value]
+    ) -> _Finding:
+        residual, bound = (handle(s.stop_gradient(x)) for x, _ in sides)
+        passes = is_within_tolerance(residual, bound, _is_relative(site, sides))
+        gap, speed = self._residual(sides[0], zero, site.ends_loop)
+        limit = tolerance_limit(residual, bound, site.ends_loop)
         shown = passes & Kind.TOLERANCE.moves(limit, speed, first_speed)
         fastest = np.where(passes, first_speed, np.maximum(first_speed, speed))
         return _Finding(shown, gap, limit, speed, [fastest])
 
-    def _tie_or_search(self, *sides: Probed, trend: Trend | None) -> _Finding:
-        (a, probe_a), (b, probe_b) = filled(sides, [True, True])
-        gap, speed = s.subtract(a, b), _speed(s.subtract(probe_a, probe_b), a)
-        size = handle(s.stop_gradient(gap))
-        if trend is None:
-            return _Finding((size == 0) & (speed > 0), self._gap(gap), 0.0, speed, [])
-        trend = trend.after(size, np.where)
-        limit = trend.limit(np.where, a.dtype)
+    def _tie(self, site: Site, sides: Sequence[Probed], zero: tuple[Value, Value]) -> _Finding:
+        difference, a = _difference(sides), sides[0][0]
+        gap, speed = self._gap(difference[0]), _speed(difference[1], a)
+        if site.is_magnitude:
+            gap, speed = self._residual(difference, zero, True)
+        limit = rounding(handle(s.stop_gradient(a)), a.dtype)
+        shown = handle(s.equal(difference[0], 0)) & Kind.TIE.moves(limit, speed)
+        return _Finding(shown, gap, limit, speed, [])
+
+    def _search(self, sides: Sequence[Probed], trend: Trend) -> _Finding:
+        gap, probe = _difference(sides)
+        trend, speed = trend.after(handle(s.stop_gradient(gap)), np.where), _speed(probe, gap)
+        limit = trend.limit(np.where, gap.dtype)
         shown = trend.is_search(np.where) & Kind.SEARCH.moves(limit, speed)
         return _Finding(shown, self._gap(gap), limit, speed, trend)
 
@@ -234,12 +263,12 @@ class _Screen(SignFinder):
 
     def mark(self, node: Node, args: list[Probed], state: State) -> None:
         self.has_marks = True
-        kind, key = node.params["site"].kind, self._key(node)
+        site, key = node.params["site"], self._key(node)
         operands: list[Any] = [*map(handle, constants([x for x, _ in args]))]
         on, _, a, b = operands
-        if kind is Kind.TIE:
+        if site.kind is Kind.TIE:
             shown = a == b
-        elif kind is Kind.SEARCH:
+        elif site.kind is Kind.SEARCH:
             before = Trend(*map(handle, state[key]))
             trend = before.after(a - b, np.where)
             state[key] = tuple(lower(np.where(on, *pair)) for pair in zip(trend, before))
@@ -247,7 +276,12 @@ class _Screen(SignFinder):
         else:
             # It is closing in on 0 if the last residual that was well above the bound was small.
             last: Any = handle(state[key][0])
-            passes = on & (a <= b) & (b <= LARGEST_TOLERANCE)
+            if site.is_magnitude and isinstance(node.inputs[3], np.generic):
+                passes = on & (a <= b)  # the usual test, in the fewest steps
+            elif site.is_magnitude:
+                passes = on & is_within_tolerance(a, b, _is_relative(site, args[2:]))
+            else:
+                passes = on & (abs(a) <= b) & (b <= LARGEST_TOLERANCE)
             shown = passes & (last > np.maximum(1e4 * b, 0.01))
             state[key] = (lower(np.where(on & (a > 100 * b), a, np.where(passes, np.inf, last))),)
         self._suspect(state, lower(on & shown))

@@ -16,6 +16,7 @@ import numpy as np
 from dualcast._backend.places import on_host
 from dualcast._base.errors import StrictError
 from dualcast._base.lists import compact, pick, split, spread
+from dualcast._base.trees import map_leaves
 from dualcast._base.types import INDEX, ArrayType, Shape, Value, is_float, type_of
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond
@@ -31,17 +32,18 @@ from dualcast._ops.chain import cast, select
 from dualcast._ops.higher import check, map_, while_
 from dualcast._ops.reductions import any_, max_
 from dualcast._ops.structure import Batched, broadcast_to, sum_
+from dualcast._strict import nearby
 from dualcast._strict.marks import Site
-from dualcast._strict.probes import constants, direction, weights
-from dualcast._strict.signs import SIDES, agrees
-from dualcast._strict.staged_signs import SignFinder, marks_in
+from dualcast._strict.probes import constants, direction, graph_of, leaves, weights
+from dualcast._strict.signs import Kind
+from dualcast._strict.staged_signs import Report, SignFinder, marks_in
 from dualcast._strict.watching import is_strict, setting
 from dualcast._trace.boundary import lower
 from dualcast._trace.handles import handle
 from dualcast._trace.levels import bind, known
 
 #: A loop that is tried at a nearby point may have no solution there.
-_MOST_TRIPS = 100_000
+_MOST_TRIPS = 2_000_000
 
 
 class _AnyLane(Primitive):
@@ -115,30 +117,35 @@ class Audit:
         finder = SignFinder(self._sites, self._dtype)
 
         def flagging(*args: Value) -> list[Value]:
-            outs, (site, *_) = split(self._probe(finder, *args), len(graph.outputs))
+            results = self._probe(finder, *args, *self._direction(args))
+            outs, (site, *_) = split(results, len(graph.outputs))
             return [*outs, any_(s.not_equal(site, 0))]
 
         self._flagging = derive(flagging, graph.input_types)
         self.is_needed = finder.has_marks
         self._total_gap = functools.cache(self._derive_total_gap)
 
-    def _probe(self, finder: SignFinder, *args: Value) -> list[Value]:
-        """The outputs, the report, and the outputs' probes."""
-        graph = self._graph
-        pairs = list(zip(args, direction(args, self._active, self._alike)))
+    def _direction(self, args: Sequence[Value]) -> list[Value]:
+        return compact(direction(args, self._active, self._alike))
+
+    def _probe(self, finder: SignFinder, *values: Value) -> list[Value]:
+        """From the operands and a direction to the outputs, the report, and the outputs' probes."""
+        graph, (args, steps) = self._graph, split(values, len(self._active))
+        pairs = list(zip(args, spread(steps, self._active)))
         if self.by_element:
             outs, report = finder.map(graph.nodes[0], pairs, (True,) * len(graph.outputs))
         else:
             outs, state = finder.run(graph, pairs, finder.start(graph))
             report = state["report"]
-        values = [x for x, _ in outs]
-        probes = derived.filled([probe for _, probe in outs], values, [*map(is_float, values)])
-        return [*values, *report, *probes]
+        results = [x for x, _ in outs]
+        probes = derived.filled([probe for _, probe in outs], results, [*map(is_float, results)])
+        return [*results, *report, *probes]
 
     @functools.cached_property
     def _probed(self) -> Graph:
         finder = SignFinder(self._sites, self._dtype, sloped=True)
-        return derive(functools.partial(self._probe, finder), self._graph.input_types)
+        types = self._graph.input_types
+        return derive(functools.partial(self._probe, finder), types + pick(types, self._active))
 
     def run(self, args: Sequence[Value]) -> tuple[list[Value], Value]:
         """The operation's outputs, and whether it has shown a sign."""
@@ -148,7 +155,7 @@ class Audit:
     def gaps(self, *args: Value) -> list[Value]:
         """The report's site and gap."""
         site, _, gap = split(self._probed.outputs, len(self._graph.outputs), 3)[1]
-        return bind_call(self._probed.pruned([site, gap]), args)
+        return bind_call(self._probed.pruned([site, gap]), [*args, *self._direction(args)])
 
     def total_gap(self, args: Sequence[Value], cts: Sequence[Value | None]) -> list[Value]:
         """The sum of the gaps that belong to outputs with a cotangent other than 0."""
@@ -168,35 +175,63 @@ class Audit:
         return functools.reduce(s.bitwise_or, flags) if self.by_element else any_of(flags)
 
     def wrong(self, args: Sequence[Value]) -> tuple[Value, list[Value | None]]:
-        """The report's site, and for each output where finite differences contradict its slope."""
-        site, *masks = bind_call(self._differences, args)
+        """The report's site, and for each output where nearby points contradict its slope."""
+        site, *masks = bind_call(self._differences, args, "compiled")
         return site, spread(masks, [*map(is_float, self._graph.outputs)])
 
     @functools.cached_property
     def _differences(self) -> Graph:
         return derive(self._contradicted, self._graph.input_types)
 
+    def _points(self, graph: Graph, args: Sequence[Value]) -> tuple[Report, list[nearby.Point]]:
+        """The report, and each float output with its probe."""
+        outs, report, probes = split(replay(graph, args), len(self._graph.outputs), 3)
+        values, is_trusted = filter(is_float, outs), s.equal(report[0], 0)
+        return Report(*report), [nearby.Point(*pair, is_trusted) for pair in zip(values, probes)]
+
     def _contradicted(self, *args: Value) -> list[Value]:
-        outs, (site, step, _), probes = split(
-            replay(self._probed, args), len(self._graph.outputs), 3
+        """The attempts to clear a slope are a loop, which mostly ends after the first."""
+        steps = self._direction(args)
+        report, here = self._points(self._probed, [*args, *steps])
+        fixed = list(args), steps, report.site, largest(report.step), here
+        wrong = [broadcast_to(s.not_equal(report.site, 0), x.value.shape) for x in here]
+        sides = [nearby.Side(x.slope, flag, flag) for x, flag in zip(here, wrong)]
+        trees = fixed, self._dtype.type(0), wrong, sides
+
+        def goes_on(_: Any, attempt: Value, wrong: list[Value], __: Any) -> Value:
+            return bind(_any_lane, [any_of(wrong)], {})[0] & s.less(attempt, nearby.ATTEMPTS)
+
+        body, structure = graph_of(self._attempt, *trees)
+        outs = bind_while(graph_of(goes_on, *trees)[0], body, leaves(trees))
+        return [report.site, *structure.build(outs)[1]]
+
+    def _attempt(self, fixed: Any, attempt: Value, wrong: list[Value], sides: Any) -> Any:
+        args, steps, site, least, here = fixed
+        dtypes = [self._dtype, *(x.value.dtype for x in here)]
+        dtype = min(dtypes, key=lambda dtype: dtype.itemsize)
+        step = cast(lower(nearby.step_of(handle(attempt), handle(least), dtype)), self._dtype)
+        searches = [i for i, x in enumerate(self._sites, 1) if x.kind is Kind.SEARCH]
+        no_search = functools.reduce(
+            s.bitwise_and, [s.not_equal(site, i) for i in searches], np.True_
         )
-        step, steps = largest(step), direction(args, self._active, self._alike)
 
-        def nearby(k: int) -> list[Value]:
-            moved = [
-                x if d is None else x + d * cast(step, x.dtype) * k for x, d in zip(args, steps)
-            ]
-            return replay(_harmless(self._graph, False), moved)
+        def at(k: int) -> list[nearby.Point]:
+            pairs = zip(args, spread(steps, self._active))
+            moved = [x if d is None else x + d * cast(step, x.dtype) * k for x, d in pairs]
+            points = self._points(_harmless(self._probed, False), [*moved, *steps])[1]
+            return [x._replace(is_trusted=x.is_trusted & no_search) for x in points]
 
-        sides, masks = [[nearby(k) for k in side] for side in SIDES], []
-        for o, probe in zip(pick(range(len(outs)), map(is_float, outs)), probes):
-            values = [[handle(results[o]) for results in side] for side in sides]
-            dtype = min(probe.dtype, self._dtype, key=lambda dtype: dtype.itemsize)
-            size = handle(cast(step, probe.dtype))
-            masks.append(
-                s.invert(lower(agrees(handle(probe), handle(outs[o]), values, size, dtype)))
-            )
-        return [site, *masks]
+        judge = functools.partial(nearby.judge, slack=nearby.slack_of(dtype))
+        results = [
+            judge(*map_leaves(handle, (x, there, attempt, step, side)))
+            for x, side, *there in zip(here, sides, *map(at, nearby.MULTIPLES))
+        ]
+        wrong = [flag & s.invert(lower(is_clear)) for flag, (is_clear, _) in zip(wrong, results)]
+        found = [
+            nearby.Side(cast(lower(side.limit), old.limit.dtype), *map(lower, side[1:]))
+            for (_, side), old in zip(results, sides)
+        ]
+        return attempt + 1, wrong, found
 
     def require_none(self, failed: Value, site: Value) -> None:
         bind(check, [failed, site], {"report": _Blame(self._sites)})

@@ -29,7 +29,6 @@ from dualcast._ops.chain import cast as converted
 from dualcast._ops.higher import check
 from dualcast._ops.reductions import any_
 from dualcast._strict import marks
-from dualcast._strict.eager_signs import collectors
 from dualcast._trace.boundary import is_numeric, lower
 from dualcast._trace.handles import ArrayLike, handle
 from dualcast._trace.levels import Level, Tracer, bind, innermost, observer
@@ -288,8 +287,6 @@ def with_kink_at_zero(norms: Any, x: Value, axes: tuple[int, ...]) -> Any:
 
 
 def mark_solved(values: Sequence[Value]) -> None:
-    for signs in collectors(values):
-        signs.solved(sum(math.prod(x.shape) for x in values))
     if is_strict.get():
         for x in filter(_may_move, values):
             bind(marks.solved, [np.True_, x], {})

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import random
 import sys
 import types
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,3 +50,14 @@ def generator_state(generator: Any) -> list[Any]:
         bits = getattr(generator, "bit_generator", generator)
         state = bits.state, getattr(bits.seed_seq, "n_children_spawned", 0)
     return [np.asarray(leaf).tolist() for leaf in flatten(state)[0]]
+
+
+def rewinder(generator: Any) -> Callable[[], Any]:
+    """What takes a host random generator back to where it is now."""
+    if isinstance(generator, random.Random):
+        return functools.partial(generator.setstate, generator.getstate())
+    if hasattr(generator, "set_state"):  # PyTorch's, or a RandomState
+        options = {"legacy": False} if isinstance(generator, np.random.RandomState) else {}
+        return functools.partial(generator.set_state, generator.get_state(**options))
+    bits = getattr(generator, "bit_generator", generator)
+    return functools.partial(setattr, bits, "state", bits.state)

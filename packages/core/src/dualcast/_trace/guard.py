@@ -139,20 +139,5 @@ class Guard:
                 return name
         return None
 
-    def restore(self) -> None:
-        """Undo the changes to variables, attributes, lists, dicts and arrays since the snapshot."""
-        for _, container, items in self._containers:
-            if isinstance(container, list) and not _same_items(items, container):
-                container[:] = items
-            elif isinstance(container, dict) and len(container) > len(items):
-                for key in container.keys() - items:
-                    del container[key]
-        for slot in self._slots:
-            if slot.value is not MISSING and not same(slot.value, slot.get()):
-                slot.put(slot.value)
-        for _, array, copy in self._arrays:
-            if type(array) is np.ndarray and not same_bits(copy, array):
-                array[...] = copy
-
     def holds(self) -> bool:
         return self.change() is None
