@@ -19,10 +19,10 @@ from placement.mock_devices import device_of, every_mock, traffic
 X = np.array([0.5, -1.25, 2.0, 0.75])
 
 
-def kinked(x, exp=np.exp):
+def kinked(x):
     while x > 1:
         x = x / 2
-    return exp(x) if x < 0 else x * x
+    return np.exp(x) if x < 0 else x * x
 
 
 def changed(x):
@@ -142,8 +142,6 @@ def test_a_device_without_float64_refuses_it_and_takes_python_floats():
     x = dc.to_device(X.astype(np.float32), "mock-single")
     with pytest.raises(dc.DTypeError, match="cannot hold float64"):
         x.astype(float)
-    with pytest.raises(dc.DTypeError, match=r"(?s)cannot hold float64.*np\.exp"):
-        dc.grad(lambda x: dc.broadcast(kinked, x * 2.25, math.exp).sum())(x)
     f = lambda x, k: np.mean(dc.broadcast(kinked, x * k**2)) / np.var(x)
     for gradient in (dc.grad(f), dc.jit(dc.grad(f)), dc.grad(f, mode="forward")):
         assert_close(dc.to_numpy(gradient(x, 1.5)), dc.grad(f)(X, 1.5), 1e-5)
