@@ -28,11 +28,12 @@ install_foreign() {
     --no-warn-conflicts --target "$@" "$root"
 }
 
-# test_lifter PYTHON VENV: the lifter and adapt read bytecode, which changes with every Python, and
-# the public names must not.
+# test_lifter PYTHON VENV: the lifter, adapt and the checks of slopes read bytecode, which changes
+# with every Python, and the public names must not.
 test_lifter() {
   "$1" -m venv "$2"
   "$2/bin/pip" install "$root" pytest scipy
-  DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/lift tests/science/test_adapt.py \
+  DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/lift \
+    tests/science/test_{adapt,wrong_slopes}.py \
     tests/complex/test_broadcast.py tests/test_public_names.py tests/files/test_pickles.py
 }
