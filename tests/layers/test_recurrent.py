@@ -290,3 +290,11 @@ def test_a_checkpointed_cell_acts_as_the_cell(make):
 
     found, expected = gradient(dc.checkpoint), gradient(lambda cell: cell)
     dc.tree_map(lambda a, b: np.testing.assert_allclose(a, b, 1e-4, 1e-6), found, expected)
+
+
+@pytest.mark.parametrize(("lengths", "last"), [(None, [4, 4]), ([4, 2], [4, 2])])
+def test_a_state_that_is_a_dict_may_start_from_none(lengths, last):
+    cell = lambda x, state: {"total": x if state is None else state["total"] + x}
+    ys, state = nn.Recurrent(cell)(np.ones((4, 2)), lengths=lengths)
+    assert ys["total"][:, 0].tolist() == [1, 2, 3, 4]
+    assert state["total"].tolist() == last

@@ -14,7 +14,7 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._checks import Array, Shape, leaves
-from dualcast_layers._unrolling import Cell, output, where_valid
+from dualcast_layers._unrolling import Cell, after_first, output, where_valid
 
 
 def over_padding(cell: Cell, xs: Any, state: Any, valid: Array) -> tuple[Array, Any]:
@@ -29,7 +29,7 @@ def over_padding(cell: Cell, xs: Any, state: Any, valid: Array) -> tuple[Array, 
     fed = state if donors is None else dc.tree_map(lambda x, i: np.take(x, donors, i), state, axes)
     rest, later = dc.tree_map(lambda x: x[1:], (_filled(xs, valid, donors), valid))
     ys, last = _scanned(cell, rest, state, fed, later)
-    return np.concatenate([np.expand_dims(output(state), 0), ys]), last
+    return after_first(state, ys), last
 
 
 def _donors(valid: Array, start: int) -> Array | None:

@@ -13,7 +13,7 @@ from dualcast_layers._layer import Layer, bare
 from dualcast_layers._multiscale import HMLSTMCell
 from dualcast_layers._padding import over_padding
 from dualcast_layers._stacks import Stack
-from dualcast_layers._unrolling import Cell, output, unpadded, unrolled, valid_steps
+from dualcast_layers._unrolling import Cell, after_first, output, unpadded, unrolled, valid_steps
 
 
 def _checked_cell(cell: Any, who: str) -> Cell:
@@ -55,7 +55,7 @@ def _from_no_state(cell: Cell, xs: Any) -> tuple[Array, Any]:
     """The state has no known shape until the cell has made one."""
     state = cell(dc.tree_map(lambda x: x[0], xs), None)
     ys, last = unrolled(cell, dc.tree_map(lambda x: x[1:], xs), state, None)
-    return np.concatenate([np.expand_dims(output(state), 0), ys]), last
+    return after_first(state, ys), last
 
 
 class Recurrent(Layer):

@@ -17,6 +17,11 @@ def output(state: Any) -> Array:
     return state[0] if isinstance(state, tuple | list) else state
 
 
+def after_first(state: Any, ys: Any) -> Any:
+    """The outputs of all steps, from the state after the first and the outputs of the others."""
+    return dc.tree_map(lambda y, ys: np.concatenate([np.expand_dims(y, 0), ys]), output(state), ys)
+
+
 @dc.elementwise
 def _in_range(length: Any, least: int, steps: int, who: str) -> Any:
     """A kernel, so that it also raises under ``jit``, where the lengths are known only later."""
