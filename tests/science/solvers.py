@@ -144,6 +144,12 @@ def newton_with_a_break(a, b, tolerance=1e-10):
     return b
 
 
+def newton_with_two_tolerances(a, b, absolute=1e-14, relative=1e-10):
+    while abs(b * b - a) > absolute + relative * abs(a):  # here
+        b -= (b * b - a) / (2 * b)
+    return b
+
+
 def relative_newton(a, b):
     while abs(b * b - a) > 1e-10 * a:  # here
         b -= (b * b - a) / (2 * b)
@@ -181,6 +187,7 @@ WRONG = [
     (newton, (4, 2), "tolerance"),
     (newton, (2, math.sqrt(2)), "tolerance"),
     (newton_with_a_break, (4, 2), "tolerance"),
+    (newton_with_two_tolerances, (4, 2), "tolerance"),
     (fixed_point, (1, 2), "tolerance"),
 ]
 
@@ -328,6 +335,7 @@ SOUND = [
     (newton, (4, 3), 0.25),
     (newton, (4, 2.0000001), 0.25),
     (newton_with_a_break, (2, 100), 0.5 / 2**0.5),
+    (newton_with_two_tolerances, (4, 3), 0.25),
     (newton_that_steps_first, (4, 2), 0.25),
     (fixed_point, (1, 0), 2),
     (series, (1, 1), math.e),

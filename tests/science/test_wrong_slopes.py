@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
+from dualcast._strict import staged_signs
 from science import solvers
 from science.solvers import SOUND, WRONG
 
@@ -453,3 +454,20 @@ def test_strict_false_inside_strict():
     with dc.strict(), dc.strict(False):
         assert dc.grad(solvers.shortcut)(0.0, 3.0) == dc.grad(abs)(0.0) == 0
         assert np.geterr()["invalid"] == "warn"
+
+
+@pytest.mark.parametrize(
+    "f", [solvers.newton, solvers.newton_with_a_break, solvers.newton_with_two_tolerances]
+)
+def test_only_the_residual_is_watched_and_not_its_bound(f, monkeypatch):
+    """A bound that was taken for a residual would have every element solved a second time."""
+    watched, mark = set(), staged_signs._Screen.mark
+
+    def spy(self, node, args, state):
+        watched.add(node.params["site"])
+        mark(self, node, args, state)
+
+    monkeypatch.setattr(staged_signs._Screen, "mark", spy)
+    # Audits are cached by type, and no other test has this shape.
+    dc.grad(each(f))(np.full((3, 1, 1), 4.0), np.full((3, 1, 1), 3.0))
+    assert len(watched) == 1

@@ -15,7 +15,7 @@ from dualcast._base.types import BOOL, Value, is_float
 from dualcast._lift.level import origin, same
 from dualcast._lift.models import Item, Number
 from dualcast._ops import scalar as s
-from dualcast._ops.chain import select
+from dualcast._ops.chain import add, select
 from dualcast._ops.structure import gather
 from dualcast._strict.flow_marks import is_magnitude
 from dualcast._strict.marks import Site, branched
@@ -104,4 +104,22 @@ def _may_be_tolerance(small: Value, bound: Value, ends_loop: bool) -> bool:
         return False
     if isinstance(bound, np.generic):
         return bool(0 < bound <= LARGEST_TOLERANCE)  # type: ignore[operator]
+    if is_magnitude(bound, origin, depth=0) and _is_relative_bound(small):
+        return False
     return ends_loop or is_magnitude(small, origin)
+
+
+def _is_relative_bound(x: Value) -> bool:
+    """Whether it has the form ``rtol * abs(y)``, with or without an absolute part."""
+    primitive, args = origin(x)
+    if primitive in (add, s.maximum):
+        return any(_is_scaled_magnitude(arg) for arg in args)
+    return _is_scaled_magnitude(x)
+
+
+def _is_scaled_magnitude(x: Value) -> bool:
+    primitive, args = origin(x)
+    factors = [arg for arg in args if not is_magnitude(arg, origin)]
+    if primitive is not s.multiply or len(factors) != 1:
+        return False
+    return isinstance(factors[0], Tracer) or bool(0 < factors[0] <= LARGEST_TOLERANCE)

@@ -30,9 +30,7 @@ from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import iota, reshape_to, zeros
 from dualcast._strict.flow_marks import searches, unrolled_searches, upstream
 from dualcast._strict.marks import branched
-from dualcast._strict.signs import (
-    Kind,
-)
+from dualcast._strict.signs import Kind
 from dualcast._trace.levels import bind
 
 #: A value and its probe, which is None if the value does not move.
@@ -145,9 +143,11 @@ class Prober(abc.ABC):
 
         for node in graph.nodes:
             pairs, used = read(node.inputs), tuple(x in needed for x in node.outputs)
-            if node.primitive is branched and node.inputs[1] in needed and any(moving(pairs)):
+            if node.primitive is branched and node.inputs[1] in needed:
                 site = node.params["site"]
-                if site.kind is not Kind.SEARCH or site in searching:
+                # A tolerance is passed by its first side. One that stands still is the bound.
+                sides = pairs[2:3] if site.kind is Kind.TOLERANCE else pairs
+                if any(moving(sides)) and (site.kind is not Kind.SEARCH or site in searching):
                     self.mark(node, pairs, state)
             if any(used) and any(moving(pairs)):
                 outs, state = self._step(node, pairs, state, used)
