@@ -86,6 +86,26 @@ def test_a_costly_side_and_its_loads_are_in_a_region():
     assert all(line.startswith(" " * 8) for line in lines if "= in" in line and "j]" in line)
 
 
+def halvings(x):
+    count = 0.0
+    while x != 1:  # at 0, which a skipped region gives, it would never end
+        x, count = max(x / 2, 1.0) if x else x, count + 1
+    return count
+
+
+@pytest.mark.parametrize("device", dc.backends())
+def test_a_loop_is_skipped_with_its_operands(device):
+    function = lambda x: np.where(x > 0, dc.broadcast(halvings, 1 + np.exp(np.tanh(x) * 3)), x)
+    x = X.astype(np.float32) / 32
+    want = [halvings(1 + math.exp(math.tanh(v) * 3)) if v > 0 else v for v in x.flat]
+    assert dc.to_numpy(dc.jit(function)(dc.to_device(x, device))).ravel().tolist() == want
+
+
+def test_a_loop_that_only_one_side_needs_is_in_a_region():
+    text = dc.explain(lambda x: halvings(x) if x > 1 else x, X).source
+    assert text.index("if any(") < text.index("while ")
+
+
 def test_a_condition_may_depend_on_what_it_guards():
     def function(x):
         y = s.rint(s.sin(x) * 3.3)

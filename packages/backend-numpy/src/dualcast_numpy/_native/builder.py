@@ -85,7 +85,11 @@ class Function(NamedTuple):
 def module(functions: dict[str, Function]) -> str:
     declarations = sorted({line for f in functions.values() for line in f.declarations})
     definitions = [f"define {f.returns} @{name}{f.rest}" for name, f in functions.items()]
-    metadata = ['!0 = !{!"branch_weights", i32 100, i32 1}', "!1 = !{i32 1}"]
+    metadata = [
+        '!0 = !{!"branch_weights", i32 100, i32 1}',
+        "!1 = !{i32 1}",
+        '!2 = !{!"branch_weights", i32 1, i32 2000}',
+    ]
     return "\n".join([*declarations, *definitions, *metadata])
 
 
@@ -264,6 +268,16 @@ class Builder:
     def when(self, condition: Value) -> Iterator[None]:
         end = self.fresh("endif")
         self.leave_unless(condition, end)
+        yield
+        self.jump(end)
+        self.start(end)
+
+    @contextlib.contextmanager
+    def rarely(self, condition: Value) -> Iterator[None]:
+        """A ``when`` whose body pays for any registers that must be saved for it."""
+        rare, end = self.fresh("rare"), self.fresh("endif")
+        self.do(f"br {condition}, label %{rare}, label %{end}, !prof !2")
+        self.start(rare)
         yield
         self.jump(end)
         self.start(end)

@@ -35,6 +35,11 @@ def emit(program: Kernel, tiling: Tiling, has_masks: bool) -> tuple[Function, li
     return b.finish(), tile.table
 
 
+def _takes_all_registers(s: kernel.Statement) -> bool:
+    """A call destroys them, and a loop fills them."""
+    return isinstance(s, kernel.While) or (isinstance(s, kernel.Compute) and s.op == "libm")
+
+
 class _Emitter:
     def __init__(self, program: Kernel, tile: Tile) -> None:
         self.program, self.tile, self.b, self.lanes = program, tile, tile.b, tile.lanes
@@ -220,7 +225,8 @@ class _Emitter:
     def region(self, s: kernel.When) -> None:
         b, needed = self.b, self.where(s.needed)
         results = [b.variable(zero(self.kind(var))) for var in s.results]
-        with b.when(b.any(needed)), self.only(needed):
+        when = b.rarely if any(map(_takes_all_registers, s.body)) else b.when
+        with when(b.any(needed)), self.only(needed):
             self.block(s.body)
             for result, var in zip(results, s.results):
                 b.set(result, self.registers[var])
@@ -247,5 +253,5 @@ class _Emitter:
         b = self.b
         trips = b.binary("add", b.get(self.trips), 1)
         b.set(self.trips, trips)
-        with b.when(b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)):
+        with b.rarely(b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)):
             stop_if_cancelled(b, self.tile.thread)

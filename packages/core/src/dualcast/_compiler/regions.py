@@ -64,6 +64,25 @@ def is_pure(statement: Statement) -> bool:
     return isinstance(statement, (Compute, Load, Position))
 
 
+def _is_skippable_loop(statement: Statement) -> bool:
+    """It must be sure of a region, whose guard then keeps it from operands that were skipped."""
+    return (
+        isinstance(statement, While)
+        and cost(statement) >= _WORTH_A_TEST
+        and not any(isinstance(inner, While) for inner in walk(statement.head))
+        and not any(isinstance(inner, Check) for inner in walk([statement]))
+    )
+
+
+def _guarded(statement: Statement, needed: Var) -> Statement:
+    """A region may run where it is not needed, and there a loop in it must take no trip."""
+    if not isinstance(statement, While):
+        return statement
+    test = Var(ArrayType((), BOOL))
+    head = (*statement.head, Compute(test, "bitwise_and", (statement.test, needed)))
+    return statement._replace(head=head, test=test)
+
+
 def cost(statement: Statement) -> int:
     match statement:
         case Compute():
@@ -122,6 +141,7 @@ class _Nesting:
                 demand, stop = region
                 needed = guards.build(demand, block)
                 body = self.block(range(start, stop), demand, guards.inner())
+                body = tuple(_guarded(statement, needed) for statement in body)
                 outs = [v for s in body for v in defined(s) if self.last_read.get(v, -1) >= stop]
                 block.append(When(needed, body, tuple(outs)))
                 start = stop
@@ -182,9 +202,9 @@ def _demands(
     demands = []
     for i in range(len(order) - 1, -1, -1):
         statement, demand = order[i], _ALWAYS
-        if is_pure(statement):
+        if is_pure(statement) or _is_skippable_loop(statement):
             # A condition that is computed later cannot guard this statement.
-            terms = needs.pop(defined(statement)[0])
+            terms = {term for var in defined(statement) for term in needs.pop(var, ())}
             demand = _simplest({frozenset(x for x in term if x[0] < i) for term in terms})
         demands.append(demand)
         for var, gate, value in _uses(statement, rare, steady):
