@@ -45,8 +45,10 @@ def at(address, count, dtype=np.uint8):
 class Block:
     """An allocation. It starts as large numbers, which spoil any result that they reach."""
 
+    FILL = 0x7B
+
     def __init__(self, size, card):
-        self._memory = np.full(size + 1024, 0x7B, np.uint8)
+        self._memory = np.full(size + 1024, self.FILL, np.uint8)
         self.start, self.size, self.card = -(-self._memory.ctypes.data // 512) * 512, size, card
         #: The stream that last wrote it, and how often that had been waited for.
         self.writer = None

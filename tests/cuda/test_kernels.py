@@ -39,6 +39,8 @@ def ptx_of(gpu, monkeypatch):
 
         with monkeypatch.context() as patch:
             patch.setattr(machine.Function, "__call__", noting)
+            if not run:  # a flag that no kernel has written must not steer the program
+                patch.setattr(machine.Block, "FILL", 0)
             call()
         with real_nvrtc():
             for source in sources:
