@@ -94,9 +94,9 @@ class Statements:
             self.block(s.body)
 
     def loop(self, s: ir.While) -> None:
-        w = self.w
         for var, atom in zip(s.carries, s.initial):
-            w.line(f"{c_type(var.dtype)} {self.name(var)} = {self.value(atom)};")
+            kind = "" if var in self.names else f"{c_type(var.dtype)} "  # as in ``define``
+            self.w.line(f"{kind}{self.name(var)} = {self.value(atom)};")
         self.open_loop()
         self.block(s.head)
         self.leave_unless(self.value(s.test))
