@@ -15,6 +15,7 @@ from dualcast._backend.places import mixed_devices, place_of, placed
 from dualcast._base.types import INDEX, ArrayType, Shape, Value
 from dualcast._control.linearity import LINEAR_IN
 from dualcast._linalg.calls import LibraryCall, Linearized, Reversed, Values
+from dualcast._ops.chain import add
 from dualcast._ops.complexes import conj
 from dualcast._ops.structure import gather, move_axis, scatter
 
@@ -45,7 +46,18 @@ class SparseProduct(LibraryCall):
         return [(a @ columns).astype(x.dtype, copy=False).reshape(length, *x.shape[1:])]
 
     def linearize(self, x: Value, *matrix: Value, **options: Any) -> Linearized:
-        return self(x, *matrix, **options), lambda dx, *_: self(dx, *matrix, **options)
+        entries, *places = matrix
+
+        def push(dx: Value | None, d_entries: Value | None, *_: None) -> list[Value]:
+            pairs = [(dx, entries), (x, d_entries)]
+            terms = [
+                self(a, b, *places, **options)[0]
+                for a, b in pairs
+                if a is not None and b is not None
+            ]
+            return [functools.reduce(add, terms)]
+
+        return self(x, *matrix, **options), push
 
     def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
         x, entries, *places = args
