@@ -215,10 +215,13 @@ class Audit:
             s.bitwise_and, [s.not_equal(site, i) for i in searches], np.True_
         )
 
+        # A gradient that is taken inside a kernel audits a loop on scalars.
+        is_scalar = not any(x.shape for x in self._graph.inputs)
+
         def at(k: int) -> list[nearby.Point]:
             pairs = zip(args, spread(steps, self._active))
             moved = [x if d is None else x + d * cast(step, x.dtype) * k for x, d in pairs]
-            points = self._points(_harmless(self._probed, False), [*moved, *steps])[1]
+            points = self._points(_harmless(self._probed, is_scalar), [*moved, *steps])[1]
             return [x._replace(is_trusted=x.is_trusted & no_search) for x in points]
 
         judge = functools.partial(nearby.judge, slack=nearby.slack_of(dtype))
