@@ -246,8 +246,8 @@ class Builder:
     def jump(self, label: str) -> None:
         self.do(f"br label %{label}")
 
-    def branch(self, condition: Value, if_true: str, if_false: str) -> None:
-        self.do(f"br {condition}, label %{if_true}, label %{if_false}")
+    def branch(self, condition: Value, if_true: str, if_false: str, weights: str = "") -> None:
+        self.do(f"br {condition}, label %{if_true}, label %{if_false}{weights}")
 
     def leave_unless(self, condition: Value, label: str) -> None:
         rest = self.fresh("on")
@@ -265,26 +265,18 @@ class Builder:
         self.start(rest)
 
     @contextlib.contextmanager
-    def when(self, condition: Value) -> Iterator[None]:
-        end = self.fresh("endif")
-        self.leave_unless(condition, end)
-        yield
-        self.jump(end)
-        self.start(end)
-
-    @contextlib.contextmanager
-    def rarely(self, condition: Value) -> Iterator[None]:
-        """A ``when`` whose body pays for any registers that must be saved for it."""
-        rare, end = self.fresh("rare"), self.fresh("endif")
-        self.do(f"br {condition}, label %{rare}, label %{end}, !prof !2")
-        self.start(rare)
+    def when(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
+        """If ``rare``, the body pays for any registers that must be saved for it."""
+        end, body = self.fresh("endif"), self.fresh("on")
+        self.branch(condition, body, end, ", !prof !2" if rare else "")
+        self.start(body)
         yield
         self.jump(end)
         self.start(end)
 
     def either(self, condition: Value, usual: Callable[[], None], rare: Callable[[], None]) -> None:
         labels, end = (self.fresh("usual"), self.fresh("rare")), self.fresh("endif")
-        self.do(f"br {condition}, label %{labels[0]}, label %{labels[1]}, !prof !0")
+        self.branch(condition, *labels, ", !prof !0")
         for label, build in zip(labels, (usual, rare)):
             self.start(label)
             build()

@@ -225,8 +225,8 @@ class _Emitter:
     def region(self, s: kernel.When) -> None:
         b, needed = self.b, self.where(s.needed)
         results = [b.variable(zero(self.kind(var))) for var in s.results]
-        when = b.rarely if any(map(_takes_all_registers, s.body)) else b.when
-        with when(b.any(needed)), self.only(needed):
+        rare = any(map(_takes_all_registers, s.body))
+        with b.when(b.any(needed), rare=rare), self.only(needed):
             self.block(s.body)
             for result, var in zip(results, s.results):
                 b.set(result, self.registers[var])
@@ -253,5 +253,6 @@ class _Emitter:
         b = self.b
         trips = b.binary("add", b.get(self.trips), 1)
         b.set(self.trips, trips)
-        with b.rarely(b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)):
+        is_due = b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)
+        with b.when(is_due, rare=True):
             stop_if_cancelled(b, self.tile.thread)
