@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -112,6 +113,23 @@ def test_a_solver_is_named_only_when_it_is_inside_the_transform():
     assert "scipy.optimize.brentq" in error.cause and "dc.root" in error.fix
     with pytest.raises(dc.TracingError, match="conversion to a Python float"):
         scipy.optimize.brentq(dc.grad(math.sin), 0, 2)
+
+
+@pytest.mark.parametrize("solver", ["brentq", "brenth", "bisect", "ridder"])
+@pytest.mark.parametrize("traced_from", [0.0, 0.99], ids=["every call", "one call"])
+def test_a_refusal_that_a_compiled_solver_drops_is_still_raised(solver, traced_from):
+    def root(x):
+        def residual(t):
+            if t < traced_from:
+                return 0.5 - t
+            y = x[0, 0] - t
+            forget_types()  # the next lookup of an attribute then drops a pending error
+            return y
+
+        return getattr(scipy.optimize, solver)(residual, 0, 1) * x.sum()
+
+    forget_types = getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache
+    assert f"scipy.optimize.{solver}" in refusal(root, dc.TracingError).cause
 
 
 WITHOUT_RULE = [

@@ -1,6 +1,8 @@
 """A ``try`` that was written for plain numbers must not hide an error that only tracing causes.
 
-Its handler would give a result, and a derivative, of steps that NumPy never takes.
+Its handler would give a result, and a derivative, of steps that NumPy never takes. Nor may compiled
+code hide one. SciPy's ``brentq`` takes a failed ``float(y)`` for -1 and calls back into Python with
+our error still pending. CPython then drops it at some attribute lookup, which may fail as well.
 """
 
 from __future__ import annotations
@@ -40,15 +42,16 @@ def _is_foreign(error: BaseException) -> bool:
 
 
 def _hider(error: DualcastError) -> FrameType | None:
-    """The user's frame that caught an error, unless it did so on purpose."""
+    """The user's frame that caught an error, or called what did, unless that was on purpose."""
     if (entry := error.__traceback__) is None:
         return None
     frame, classes = entry.tb_frame, None
-    if frame.f_code.co_name == "__float__" and not is_users(frame):
-        # For ndarray[i] = t, NumPy hands its caller another error in the place of ours.
-        frame = frame.f_back or frame
-    elif is_users(frame):
+    if is_users(frame):
         classes = catching_classes(frame, entry.tb_lasti, error)
+    elif frame.f_code.co_name == "__float__":
+        # Compiled code has dropped it, or, as for ndarray[i] = t, raised another in its place.
+        while frame.f_back and not is_users(frame):
+            frame = frame.f_back
     if classes is None:
         is_meant = not _OUR_NAMES.isdisjoint(frame.f_code.co_names)
     else:
@@ -60,7 +63,7 @@ def _require_uncaught(errors: list[DualcastError]) -> None:
     for error in errors:
         if frame := _hider(error):
             error.add_note(
-                f"{frame.f_code.co_name} caught this, which plain numbers do not raise. "
-                "To handle it on purpose, catch dc.TracingError or dc.NoRuleError by name."
+                f"{frame.f_code.co_name} caught this, or called code that did. Plain numbers do "
+                "not raise it. To handle it on purpose, catch dc.TracingError or dc.NoRuleError."
             )
             raise error

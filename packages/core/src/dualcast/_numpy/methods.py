@@ -151,7 +151,12 @@ class _Methods:
         )
 
     def __float__(self: Any) -> float:
-        return float(untraced(self, "conversion to a Python float"))
+        try:
+            return float(untraced(self, "conversion to a Python float"))
+        except TracingError:
+            # Python 3.11 gives an error its traceback only in a handler, and HidingNothing needs
+            # it to tell that compiled code has dropped this one.
+            raise
 
     def __complex__(self: Any) -> complex:
         return complex(untraced(self, "conversion to a Python complex"))
