@@ -110,6 +110,13 @@ def test_strict_false_gives_the_slope_of_the_steps(path):
         slopes(*arrays((4, 2)))
 
 
+def test_no_name_of_a_users_function_or_file_exempts_it():
+    source = "def _extreme(a, b):\n    return b if a == 0 else a + b"
+    exec(compile(source, "dualcast_layers_study/model.py", "exec"), scope := {"__name__": "model"})
+    with pytest.raises(dc.StrictError, match="equality"):
+        PATHS["fused"](scope["_extreme"])(*arrays((0, 1)))
+
+
 class Memo:
     """Remembers its last answer, as a model does for an optimiser that asks twice."""
 

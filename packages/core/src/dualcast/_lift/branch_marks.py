@@ -14,6 +14,7 @@ from dualcast._base.branching import tests_a_loop
 from dualcast._base.types import BOOL, Value, is_float
 from dualcast._lift.level import origin, same
 from dualcast._lift.models import Item, Number
+from dualcast._lift.states import Frame
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, select
 from dualcast._ops.structure import gather
@@ -32,10 +33,16 @@ _DEPTH = 4
 
 
 def mark_branch(block: Block, condition: Value) -> None:
-    # The branches of min and max are clamps, and the layers' have been thought through.
-    code, location = block.frame.program.code, block.cx.location
-    if not code.co_qualname.startswith("_extreme") and "dualcast_layers" not in code.co_filename:
+    if not _is_exempt(block.frame):
+        location = block.cx.location
         _mark(block, condition, set(Kind), location is not None and tests_a_loop(*location))
+
+
+def _is_exempt(frame: Frame) -> bool:
+    """The branches of our ``min`` and ``max`` are clamps, and the layers' have right slopes."""
+    package = str(frame.owner.object.__globals__.get("__name__")).partition(".")[0]
+    is_extreme = package == "dualcast" and frame.program.code.co_qualname.startswith("_extreme")
+    return is_extreme or package == "dualcast_layers"
 
 
 def mark_flag(block: Block, item: Item) -> None:
