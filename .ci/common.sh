@@ -34,6 +34,6 @@ test_lifter() {
   "$1" -m venv "$2"
   "$2/bin/pip" install "$root" pytest scipy
   DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/lift \
-    tests/science/test_{adapt,wrong_slopes}.py \
+    tests/science/test_{adapt,wrong_slopes,unseen_slopes}.py \
     tests/complex/test_broadcast.py tests/test_public_names.py tests/files/test_pickles.py
 }

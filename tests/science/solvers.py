@@ -40,6 +40,14 @@ def through_a_flag(a, b):
     return c if linear else c**a
 
 
+def _unless(linear, a, b):
+    return b if linear else b**a  # here
+
+
+def through_an_argument(a, b):
+    return _unless(a == 1, a, b)  # here
+
+
 def among(a, b):
     return b if a in (0, 1) else b * np.exp(a * (a - 1))  # here
 
@@ -118,6 +126,21 @@ def bisection_by_products(a, b):
     return middle + b
 
 
+def bisection_by_steps(a, b):
+    for k in range(30):
+        b = b - np.copysign(2.0 / 2**k, b * b - a)  # here
+    return b
+
+
+def bisection_by_where(a, b):
+    low, high = 0.0, b
+    for _ in range(50):
+        middle = (low + high) / 2
+        low = np.where(middle**2 < a, middle, low)  # here
+        high = np.where(middle**2 < a, high, middle)  # here
+    return low + 0.0
+
+
 def golden_section(a, b):
     low, high, ratio = 0.0, 10.0, (5**0.5 - 1) / 2
     while high - low > 1e-7:
@@ -171,6 +194,7 @@ WRONG = [
     (truth, (0, 3), "equality"),
     (through_a_helper, (1, 3), "equality"),
     (through_a_flag, (1, 3), "equality"),
+    (through_an_argument, (1, 3), "equality"),
     (among, (1, 3), "equality"),
     (equal_rates, (2, 2), "equality"),
     (guarded_newton, (0, 1), "equality"),
@@ -183,6 +207,8 @@ WRONG = [
     (short_bisection, (5, 1), "flips"),
     (bisection_by_signs, (5, 1), "flips"),
     (bisection_by_products, (5, 1), "flips"),
+    (bisection_by_steps, (5, 4), "flips"),
+    (bisection_by_where, (5, 9), "flips"),
     (golden_section, (3.3, 1), "flips"),
     (newton, (4, 2), "tolerance"),
     (newton, (2, math.sqrt(2)), "tolerance"),

@@ -4,6 +4,7 @@ import collections
 import inspect
 import math
 import queue
+import types
 
 import numpy as np
 import pytest
@@ -93,6 +94,8 @@ def test_a_wrong_slope_raises_with_its_line(path, f, point, words):
     lines = marked_lines(f) or [*marked_lines(solvers.is_one), inspect.getsourcelines(f)[1] + 1]
     if f is solvers.through_a_flag:  # a kernel names the branch, and Python the comparison
         lines.append(lines[0] + 2)
+    if f is solvers.through_an_argument:
+        lines += marked_lines(solvers._unless)
     assert any(caught.value.where.startswith(f"{solvers.__file__}:{line}:") for line in lines)
 
 
@@ -313,6 +316,66 @@ def test_the_hessian_of_a_shortcut_by_cond():
 def test_a_python_loop_that_bisects_whole_arrays():
     with pytest.raises(dc.StrictError, match="flips"):
         dc.grad(lambda a: by_where(a).sum())(A([2.0, 3.0, 5.0]))
+
+
+def in_an_attribute(a):
+    model = types.SimpleNamespace()
+    model.is_linear = solvers.is_one(a)
+    return 3.0 if model.is_linear else 3**a
+
+
+def in_a_dict(a):
+    flags = {"is_linear": a == 1}
+    return 3.0 if flags["is_linear"] else 3**a
+
+
+def in_a_cond(a):
+    return dc.cond((a == 1) | (a == 0), lambda: 3.0, lambda: 3**a)
+
+
+def on_finer_grids(a):
+    low, high = 0.0, 10.0
+    for _ in range(4):
+        grid = np.linspace(low, high, 51)
+        best = int(np.argmin((grid**2 - 2 * a) ** 2))
+        low, high = grid[best - 1], grid[best + 1]
+    return low
+
+
+def by_the_best_neighbour(a):
+    x = 5.0
+    for k in range(40):
+        x = min((x - 3 / 2**k, x, x + 3 / 2**k), key=lambda x: (x * x - 2 * a) ** 2)
+    return x
+
+
+@pytest.mark.parametrize("mode", ["reverse", "forward"])
+@pytest.mark.parametrize(
+    "f", [in_an_attribute, in_a_dict, in_a_cond, on_finer_grids, by_the_best_neighbour]
+)
+@pytest.mark.parametrize("wrap", [lambda f: f, dc.adapt], ids=["plain", "adapted"])
+def test_flags_that_are_handed_on_and_searches_that_choose(f, mode, wrap):
+    with pytest.raises(dc.StrictError, match=r"equality|flips"):
+        dc.grad(wrap(f), mode=mode)(1.0)
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, dc.adapt], ids=["plain", "adapted"])
+def test_a_flag_that_is_given_to_numpy_only_selects(wrap):
+    def f(a):
+        mask = a == 0
+        return np.where(a == 0, 3.0, 3 + a) + np.where(mask, 0.0, a) + a * float(a == 0)
+
+    assert dc.grad(wrap(f))(0.0) == 1
+
+
+def test_choosing_among_scores_that_settle_is_no_search():
+    def relaxed(a):
+        x = a * A([1.0, 2.0, 4.0, 9.0])
+        for _ in range(30):
+            x = x + 0.5 * (x.mean() - x) + 0 * x[np.argmax(x)]
+        return x[0] + max(a * A([1.0, 3.0]), key=abs)
+
+    np.testing.assert_allclose(dc.grad(relaxed)(1.5), 7)
 
 
 def log_of_rain(x):

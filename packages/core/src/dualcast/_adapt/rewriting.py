@@ -43,10 +43,12 @@ class Hooks(NamedTuple):
 
 
 class _Hook:
-    __slots__ = ("function",)
+    __slots__ = ("function", "stands_for")
 
-    def __init__(self, function: Callable[[Any], Any]) -> None:
+    def __init__(self, function: Callable[[Any], Any], row: Instruction | None) -> None:
         self.function = function
+        #: The name and the operand of the instruction that it replaces, for who reads the code.
+        self.stands_for = row and (row.name, row.meaning)
 
     def __matmul__(self, value: Any) -> Any:
         return self.function(value)
@@ -123,11 +125,13 @@ class _Rewriter:
         self.constants, self._hooks, self._written = list(code.co_consts), hooks, written
         self._indices: dict[Callable[[Any], Any], int] = {}
 
-    def _applying(self, function: Callable[[Any], Any]) -> list[Instruction]:
+    def _applying(
+        self, function: Callable[[Any], Any], row: Instruction | None = None
+    ) -> list[Instruction]:
         """What replaces the top of the stack by a function of it."""
         if function not in self._indices:
             self._indices[function] = len(self.constants)
-            self.constants.append(_Hook(function))
+            self.constants.append(_Hook(function, row))
         load = Instruction("LOAD_CONST", self._indices[function])
         return [load, _swap(2), Instruction("BINARY_OP", _MATRIX_MULTIPLY)]
 
@@ -141,7 +145,7 @@ class _Rewriter:
     def in_place_of(self, row: Instruction) -> list[Instruction]:
         if row.name in ("LOAD_ATTR", "LOAD_METHOD"):
             is_method = row.name == "LOAD_METHOD" or (_VERSION >= (3, 12) and row.arg & 1)
-            read = self._applying(self._hooks.attribute(row.meaning))
+            read = self._applying(self._hooks.attribute(row.meaning), row)
             return read + _empty_slot() if is_method else read
         if row.name == "LOAD_SUPER_ATTR" and row.arg & 1:
             return [Instruction(row.name, row.arg & ~1), *_empty_slot()]
@@ -150,15 +154,17 @@ class _Rewriter:
             return self._on_tuple(2, apply)
         return self._in_place_of_other(row)
 
-    def _on_tuple(self, count: int, function: Callable[[Any], Any]) -> list[Instruction]:
-        return [Instruction("BUILD_TUPLE", count), *self._applying(function)]
+    def _on_tuple(
+        self, count: int, function: Callable[[Any], Any], row: Instruction | None = None
+    ) -> list[Instruction]:
+        return [Instruction("BUILD_TUPLE", count), *self._applying(function, row)]
 
     def _in_place_of_other(self, row: Instruction) -> list[Instruction]:
         hooks, name = self._hooks, row.name
         if name == "STORE_ATTR":
-            return [*self._on_tuple(2, hooks.assignment(row.meaning)), Instruction("POP_TOP")]
+            return [*self._on_tuple(2, hooks.assignment(row.meaning), row), Instruction("POP_TOP")]
         if name == "STORE_SUBSCR":
-            return [*self._on_tuple(3, hooks.set_item), Instruction("POP_TOP")]
+            return [*self._on_tuple(3, hooks.set_item, row), Instruction("POP_TOP")]
         if name == "UNARY_NEGATIVE":
             return self._applying(hooks.negative)
         if name == "GET_ITER":

@@ -48,6 +48,7 @@ from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._ops.scalar import invert
 from dualcast._ops.structure import broadcast_to, concat, flipped, reshape_to, slice_axis
 from dualcast._strict.flow_marks import marked_body, marked_cond, marked_test
+from dualcast._strict.unseen import note_condition
 from dualcast._trace.boundary import Signature, as_result, is_numeric, is_weak, lower_argument
 from dualcast._trace.cells import peek, store, transaction
 from dualcast._trace.handles import Traced, handle
@@ -134,6 +135,7 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
     if isinstance(p, Traced) and p._equality:
         outs = iter(marked_cond(p._equality, graphs, captured))
     else:
+        note_condition(flag)
         outs = iter(bind_cond(flag, graphs, captured))
     results = regrouped(outs, result.signatures)
     contents = [regrouped(outs, kind.signatures) for kind in written.values()]

@@ -14,6 +14,7 @@ import numpy as np
 from dualcast._api.arguments import Flat, flat_outputs, map_handles, stripped_writes
 from dualcast._api.effects import LONGEST_WATCHED, HostDraws
 from dualcast._api.reruns import Reruns, moving_signs
+from dualcast._api.restaging import Restaged, restaged
 from dualcast._api.wrapper import call_user
 from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
@@ -31,7 +32,7 @@ from dualcast._ops.chain import add, cast, select
 from dualcast._ops.scalar import equal
 from dualcast._ops.structure import iota, reshape_to, slice_axis, zeros
 from dualcast._strict.auditing import recording
-from dualcast._strict.slope_watch import ForwardWatch, ReverseWatch, unit_of
+from dualcast._strict.slope_watch import ForwardWatch, ReverseWatch, Watch, unit_of
 from dualcast._strict.watching import without_new_nan
 from dualcast._trace.boundary import as_result
 from dualcast._trace.cells import Frame, State
@@ -113,6 +114,8 @@ def forward_pass(
     watch.require_sound(results)
     if watch.signs:
         reruns(function, inputs).require_sound(watch.signs)
+    if staged := _restaged(function, inputs, watch):
+        staged.require_sound_tangents(tangents)
     return run, without_new_nan(results, run.values, tangents)
 
 
@@ -125,7 +128,18 @@ def reverse_pass(
     if watch.signs:
         reruns(function, inputs).require_sound(moving_signs(watch))
     values = run.values
-    return run, lambda cts: without_new_nan(watch.pull(outputs.values, cts), values, cts)
+    pull: Callable[..., Any] = functools.partial(watch.pull, outputs.values)
+    if staged := _restaged(function, inputs, watch):
+        pull = staged.checked(pull)
+    return run, lambda cts: without_new_nan(pull(cts), values, cts)
+
+
+def _restaged(function: Function, inputs: Flat, watch: Watch) -> Restaged | None:
+    def run(values: Sequence[Value]) -> list[Value]:
+        with Frame() as frame:
+            return flat_outputs(call_user(function, inputs.enter(values, frame))[0]).values
+
+    return restaged(run, function, inputs.values, watch)
 
 
 def _on_tape(

@@ -16,6 +16,7 @@ from dualcast._compiler.hosting import require_one_device
 from dualcast._interp.stage import StageLevel
 from dualcast._ir.graph import Graph
 from dualcast._numpy.labels import as_results
+from dualcast._strict.unseen import marked
 from dualcast._trace.boundary import (
     Signature,
     as_input,
@@ -184,5 +185,6 @@ def stage_function(
         if first is not None and Place.in_use:
             require_one_device(level.nodes, level.example)
         graph, captured = level.finish(outs)
+    graph = marked(graph, level)
     writes = {cell: TreeType.of(contents) for cell, contents in written.items()}
     return Staged(graph, captured, template, reads, writes, frame.born & set(writes))

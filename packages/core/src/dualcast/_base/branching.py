@@ -7,13 +7,23 @@ does not.
 
 from __future__ import annotations
 
-import bisect
+import builtins
 import dis
 import enum
 import functools
 from types import CodeType, FrameType
 
+import numpy as np
+
 from dualcast._base.errors import OWN_PACKAGES, package_of
+from dualcast._base.instructions import (
+    callee_of,
+    instruction_at,
+    instructions,
+    position_of,
+    taker_of,
+    variables_of,
+)
 
 #: What may come between a value and its use without making it part of a larger expression.
 _IDLE = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "COPY", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"}
@@ -34,24 +44,6 @@ class Use(enum.IntEnum):
     LOOP_TEST = enum.auto()
 
 
-@functools.lru_cache(maxsize=256)
-def _instructions(code: CodeType) -> list[dis.Instruction]:
-    return list(dis.get_instructions(code))
-
-
-@functools.lru_cache(maxsize=4096)
-def _position(code: CodeType, offset: int) -> int:
-    """Which instruction is running. A frame's offset may be in the cache that follows it."""
-    steps = _instructions(code)
-    position = bisect.bisect(steps, offset, key=lambda step: step.offset) - 1
-    return position + (steps[position].opname == "PRECALL")  # which may make the call itself
-
-
-def _last_name(step: dis.Instruction) -> str:
-    """From Python 3.13 on, one instruction may have two variables."""
-    return step.argval[-1] if type(step.argval) is tuple else step.argval
-
-
 @functools.lru_cache(maxsize=4096)
 def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
     """What becomes of the value that an instruction gives.
@@ -61,8 +53,8 @@ def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
             and counts only where its truth is tested directly.
         follow: through how many variables.
     """
-    steps, alone = _instructions(code), True
-    if whole and _is_argument_of_cond(steps, position):
+    steps, alone = instructions(code), True
+    if _passed_to(code, position) == "cond" or (whole and _is_argument_of_cond(steps, position)):
         return Use.BRANCH
     for i, step in enumerate(steps[position + 1 :], position + 1):
         name = step.opname
@@ -75,8 +67,7 @@ def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
                 return Use.OTHER
             return Use.RESULT if whole and alone else Use.IN_RESULT
         if name.startswith(_VARIABLE_STORES) and follow and (whole or alone):
-            stored = step.argval[0] if type(step.argval) is tuple else step.argval
-            return _use_of_variable(code, stored, whole and alone, follow - 1)
+            return _use_of_variable(code, variables_of(step)[0], whole and alone, follow - 1)
         if name.startswith(_OTHER_USES):
             break
         alone = alone and name in _IDLE
@@ -93,15 +84,23 @@ def _is_argument_of_cond(steps: list[dis.Instruction], position: int) -> bool:
     return False
 
 
+def _passed_to(code: CodeType, position: int) -> str:
+    """The name of the function that is given a value as it is, if any."""
+    taker = taker_of(code, position)
+    return "" if taker is None else callee_of(code, taker)
+
+
 def _use_of_variable(code: CodeType, name: str, whole: bool, follow: int) -> Use:
     if not name.isidentifier():  # a part of an assert that pytest has rewritten
         return Use.OTHER
-    uses = {
-        _use(code, i, whole, follow)
-        for i, step in enumerate(_instructions(code))
-        if step.opname.startswith(_VARIABLE_LOADS) and _last_name(step) == name
-    }
-    return max(uses, default=Use.OTHER)
+    return max((_use(code, i, whole, follow) for i in _loads(code, name)), default=Use.OTHER)
+
+
+def _loads(code: CodeType, name: str) -> list[int]:
+    steps = enumerate(instructions(code))
+    return [
+        i for i, x in steps if x.opname.startswith(_VARIABLE_LOADS) and variables_of(x)[-1] == name
+    ]
 
 
 def _branch(code: CodeType, jump: dis.Instruction) -> Use:
@@ -116,7 +115,7 @@ def branch_of(frame: FrameType | None) -> Use:
         if package_of(frame) not in OWN_PACKAGES:
             if "_IF_" in (step := instruction_at(frame)).opname:  # the test of a value's truth
                 return _branch(frame.f_code, step)
-            use = _use(frame.f_code, _position(frame.f_code, frame.f_lasti), whole)
+            use = _use(frame.f_code, position_of(frame.f_code, frame.f_lasti), whole)
             if use not in (Use.RESULT, Use.IN_RESULT):
                 return use
             whole = use is Use.RESULT
@@ -128,10 +127,39 @@ def branch_of(frame: FrameType | None) -> Use:
     return Use.OTHER
 
 
+def is_handed_on(frame: FrameType) -> bool:
+    """Whether the present value goes where it cannot be followed, and may be branched on there."""
+    position = position_of(frame.f_code, frame.f_lasti)
+    if frame.f_back and _use(frame.f_code, position, True) is Use.RESULT:
+        return package_of(frame.f_back) not in OWN_PACKAGES and is_handed_on(frame.f_back)
+    return _is_handed_on(frame.f_code, position)
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_handed_on(code: CodeType, position: int, follow: bool = True) -> bool:
+    """Into an attribute, a dict, or a function that is neither NumPy's nor a built-in."""
+    if (taker := taker_of(code, position)) is None:
+        return False
+    step = instructions(code)[taker]
+    if step.opname.startswith(_VARIABLE_STORES):
+        loads = _loads(code, variables_of(step)[0]) if follow else []
+        return any(_is_handed_on(code, i, False) for i in loads)
+    if callee := callee_of(code, taker):
+        return not (hasattr(np, callee) or hasattr(builtins, callee))
+    return step.opname in ("STORE_ATTR", "STORE_SUBSCR") or step.opname.endswith("_MAP")
+
+
+def chooses_by_key(frame: FrameType) -> bool:
+    """Whether a frame is probably in ``min(..., key=)`` or ``max``, which is then no clamp."""
+    if ("key",) not in (code := frame.f_code).co_consts:
+        return False
+    return callee_of(code, position_of(code, frame.f_lasti)) in ("min", "max")
+
+
 @functools.lru_cache(maxsize=256)
 def _loops(code: CodeType) -> list[range]:
     """The offsets of each loop, from its head to the last jump back there."""
-    ends = {step.argval: step.offset for step in _instructions(code) if "BACKWARD" in step.opname}
+    ends = {step.argval: step.offset for step in instructions(code) if "BACKWARD" in step.opname}
     return [range(head, end + 1) for head, end in ends.items()]
 
 
@@ -142,33 +170,29 @@ def has_loop(code: CodeType) -> bool:
 @functools.lru_cache(maxsize=4096)
 def tests_a_loop(code: CodeType, line: int | None) -> bool:
     """Whether a branch on that line may end a loop or pass over one, as a solver's test does."""
-    steps = _instructions(code)
+    steps = instructions(code)
     for i, jump in enumerate(steps):
         if "_IF_" in jump.opname and jump.positions and jump.positions.lineno == line:
             around = min((x for x in _loops(code) if jump.offset in x), key=len, default=None)
             if around is None:
                 return has_loop(code)
-            if any(_leaves(code, way, around) for way in (i + 1, _position(code, jump.argval))):
+            if any(_leaves(code, way, around) for way in (i + 1, position_of(code, jump.argval))):
                 return True
     return False
 
 
 def _leaves(code: CodeType, position: int, loop: range) -> bool:
     """Whether straight code leaves a loop, enters another, or starts by setting a flag."""
-    steps = _instructions(code)
+    steps = instructions(code)
     if type(steps[position].argval) is bool:
         return True
     while (step := steps[position]).offset in loop and not step.opname.startswith("RETURN"):
         if any(step.offset == other.start != loop.start for other in _loops(code)):
             return True
         if step.opname == "JUMP_FORWARD":
-            position = _position(code, step.argval)
+            position = position_of(code, step.argval)
         elif "JUMP" in step.opname or step.opname in ("GET_ITER", "RAISE_VARARGS", "RERAISE"):
             return False
         else:
             position += 1
     return True
-
-
-def instruction_at(frame: FrameType) -> dis.Instruction:
-    return _instructions(frame.f_code)[_position(frame.f_code, frame.f_lasti)]

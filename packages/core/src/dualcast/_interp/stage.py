@@ -66,6 +66,9 @@ class StageLevel(Level):
         self._constants: dict[Var, Node] = {}
         self._searched = 0
         self._folded: dict[Var, Value] = {}
+        #: Where the user's comparisons and the flags of ``cond`` were written (see ``unseen.py``).
+        self.decisions: dict[Var, Any] = {}
+        self.conditions: dict[Var, str] = {}
 
     def __enter__(self) -> Self:
         self._outer_stage = staging.set(self)

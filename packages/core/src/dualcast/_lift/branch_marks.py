@@ -5,7 +5,8 @@ What a mark compares may never be differentiated. It then costs nothing, as the 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,8 +14,8 @@ import numpy as np
 from dualcast._base.branching import tests_a_loop
 from dualcast._base.types import BOOL, Value, is_float
 from dualcast._lift.level import origin, same
-from dualcast._lift.models import Item, Number
-from dualcast._lift.states import Frame
+from dualcast._lift.models import Item, Number, Outside
+from dualcast._lift.states import Frame, State
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import add, select
 from dualcast._ops.structure import gather
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 _LOGICAL = (s.invert, s.bitwise_and, s.bitwise_or, s.bitwise_xor, select)
 _EQUALITIES, _ORDERS = (s.equal, s.not_equal), (s.less, s.less_equal)
+#: Each with the position of the argument that it chooses by.
+_STEERING = (np.where, 0), (np.sign, 0), (np.heaviside, 0), (np.copysign, 1), (math.copysign, 1)
 #: How many operations back to look from a condition.
 _DEPTH = 4
 
@@ -49,6 +52,22 @@ def mark_flag(block: Block, item: Item) -> None:
     """A flag such as ``done`` may be tested on the next trip, when its origin has been lost."""
     if block.machine.nesting and isinstance(item, Number) and item.dtype == BOOL:
         _mark(block, item.value, {Kind.TOLERANCE}, True)
+
+
+def mark_steering(block: Block, function: Item, args: Sequence[Item], after: list[State]) -> None:
+    """A search may steer by a sign or by ``np.where``, and take no branch at all."""
+    called = function.object if isinstance(function, Outside) else function
+    position = next((i for f, i in _STEERING if f is called), len(args))
+    if not (block.machine.nesting and block.frame.users and position < len(args)):
+        return
+    if not isinstance(x := args[position], Number) or len(after) != 1:
+        return
+    if called is np.where:
+        _mark(block, x.value, {Kind.SEARCH}, False)
+    elif is_float(x.value) and isinstance(result := after[0].stack[-1], Number):
+        site = Site(Kind.SEARCH, block.cx.where() or "an unknown line", block.state.index * 64)
+        mask = block.cx.scope.paths.mask(after[0].path)
+        bind(branched, [mask, result.value, x.value, x.dtype.type(0)], {"site": site})
 
 
 def _mark(block: Block, condition: Value, kinds: set[Kind], ends_loop: bool) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 
 from dualcast._base.types import Value
 from dualcast._lift import attributes, classes, library, objects, prelude, sequences
-from dualcast._lift.branch_marks import mark_branch, mark_flag
+from dualcast._lift.branch_marks import mark_branch, mark_flag, mark_steering
 from dualcast._lift.decode import Instruction
 from dualcast._lift.kinds import number
 from dualcast._lift.models import (
@@ -394,7 +394,9 @@ class Block:
         function, *receiver = [item for item in self.state.pop(2) if item is not NULL]
         if function is super and not args:
             args = self._arguments_of_super()
-        return self._push(Call(function, (*receiver, *args), kwargs))
+        outcomes = self._push(Call(function, (*receiver, *args), kwargs))
+        mark_steering(self, function, args, outcomes or [])
+        return outcomes
 
     def _arguments_of_super(self) -> list[Item]:
         names = self.frame.program.names

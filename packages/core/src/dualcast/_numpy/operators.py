@@ -189,7 +189,7 @@ def _comparison(name: str, ufunc: np.ufunc) -> Callable[[Traced, Any], Any]:
             result = compare(self, other)
             if name in ("eq", "ne") and type(result) is Traced and not result.shape:
                 result._equality = _equality(ufunc, self, other)
-        note_comparison(sys._getframe(1), ufunc, self, other, by_operator=True)
+        note_comparison(sys._getframe(1), ufunc, result, self, other, by_operator=True)
         return result
 
     return method
@@ -254,7 +254,7 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
         shorten(error)
         raise
     if ufunc in WATCHED and method == "__call__":
-        note_comparison(sys._getframe(1), ufunc, *inputs)
+        note_comparison(sys._getframe(1), ufunc, result, *inputs)
     return result
 
 

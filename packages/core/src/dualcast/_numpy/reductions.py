@@ -19,7 +19,7 @@ from dualcast._numpy.views import at_least, diagonal
 from dualcast._ops import reductions, scalar, structure
 from dualcast._ops.chain import add, cast, select
 from dualcast._ops.structure import broadcast_to, concat, kept, reshape_to, slice_axis, without
-from dualcast._strict.comparisons import note_truth
+from dualcast._strict.comparisons import note_choice, note_truth
 from dualcast._trace.boundary import as_result
 from dualcast._trace.handles import handle
 
@@ -213,6 +213,7 @@ def _position_of(primitive: reductions.Position) -> Callable[..., Any]:
     def position(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
         x, along = flat_or_axis(a, axis, scalars=True)
         result, shape = primitive(x, axis=along), value_of(a).shape
+        note_choice(x, along)
         if keepdims and shape:
             result = reshape_to(result, kept(shape, axis_indices(axis, len(shape))))
         return as_result(result)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Iterable, Sequence
 from types import FrameType
 from typing import Any
@@ -10,20 +11,24 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Resident, on_host
-from dualcast._base.branching import Use, branch_of, instruction_at
-from dualcast._base.errors import OWN_PACKAGES, UnknownValueError, package_of
+from dualcast._base.branching import Use, branch_of, chooses_by_key, is_handed_on
+from dualcast._base.errors import OWN_PACKAGES, UnknownValueError, package_of, user_frame
+from dualcast._base.instructions import instruction_at
 from dualcast._base.types import Value, is_complex, is_inexact
 from dualcast._interp.stage import StageValue
 from dualcast._strict.eager_signs import EagerSigns
+from dualcast._strict.lanes import has_lanes, note_lanes
 from dualcast._strict.signs import LARGEST_TOLERANCE, is_within_tolerance
+from dualcast._strict.unseen import note_decision, staged_under
 from dualcast._trace.boundary import is_numeric, lower
-from dualcast._trace.handles import Traced
+from dualcast._trace.handles import Traced, handle
 from dualcast._trace.levels import Tracer, concrete, known
 
 _EQUALITIES, _LESS = (np.equal, np.not_equal), (np.less, np.less_equal)
 _GREATER = (np.greater, np.greater_equal)
-#: The last two compare their operand with 0, and a bisection may be written with them.
-WATCHED = frozenset([*_EQUALITIES, *_LESS, *_GREATER, np.sign, np.signbit])
+#: These compare one of their operands with 0, and a bisection may be written with them.
+_SIGNS = {np.sign: 0, np.signbit: 0, np.heaviside: 0, np.copysign: 1}
+WATCHED = frozenset([*_EQUALITIES, *_LESS, *_GREATER, *_SIGNS])
 #: Our own functions whose comparisons are their caller's: predicates, and a cell's operators.
 _ON_BEHALF = {"isclose", "array_equal", "any_", "on_contents"}
 
@@ -32,10 +37,10 @@ def _collectors(values: Iterable[Any]) -> list[EagerSigns]:
     """Those of the watched levels that follow some values, if only through a checkpoint."""
     found: list[EagerSigns] = []
     for value in values:
-        while isinstance(value, Tracer) and value.level.differentiates:
+        while isinstance(value, Tracer) and (inner := value.stored()) is not None:
             if value.level.watch and (signs := value.level.watch.signs) not in found:
                 found.append(signs)
-            value = value.inner()
+            value = inner
         if type(value) is StageValue and value.level.name == "checkpoint":
             inputs = map(value.level.originals.get, value.level.sources())
             found += [signs for signs in _collectors(inputs) if signs not in found]
@@ -50,23 +55,51 @@ def note_root(unknowns: Sequence[Value], args: Sequence[Value]) -> None:
 def note_truth(frame: FrameType, x: Any) -> None:
     """``if x:`` compares a float with 0."""
     if isinstance(x, Traced) and is_inexact(x):
-        note_comparison(frame, np.equal, x)
+        note_comparison(frame, np.equal, None, x)
+
+
+def note_choice(scores: Value, axis: int) -> None:
+    """``argmin`` and ``argmax`` compare a row of scores, as a search on ever finer grids does."""
+    watching, values = _collectors([scores]), known(scores)
+    if watching and type(values) is np.ndarray and values.size and values.dtype.kind == "f":
+        row = tuple(slice(None) if i == axis else n // 2 for i, n in enumerate(values.shape))
+        spread = float(values[row].max()) - float(values[row].min())
+        frame = user_frame()[0] or sys._getframe()
+        for signs in watching:
+            signs.follow_choice(frame, handle(scores), row, spread)
 
 
 def note_comparison(
-    frame: FrameType, ufunc: np.ufunc, a: Any, b: Any = 0.0, *, by_operator: bool = False
+    frame: FrameType, ufunc: np.ufunc, result: Any, a: Any, b: Any = 0.0, by_operator: bool = False
 ) -> None:
     """Look at a comparison that has just been made, in the frame that asked for it."""
+    if ufunc in _SIGNS:
+        a, b = (a, b)[_SIGNS[ufunc]], 0.0
     watching = _collectors([x._now for x in (a, b) if isinstance(x, Traced)])
-    asker = _asker(frame, ufunc, by_operator) if watching else None
-    if asker is None or (x := _value(a, asker)) is None or (y := _value(b, asker)) is None:
+    staged = staged_under(result._now) if isinstance(result, Traced) else None
+    asker = _asker(frame, ufunc, by_operator) if watching or staged is not None else None
+    if asker is None:
         return
+    if staged is not None:
+        decision = note_decision(staged, asker, ufunc is np.heaviside)
+        for signs in watching:
+            signs.unseen.add(decision)
+    elif watching and (has_lanes(a) or has_lanes(b)):
+        note_lanes(watching, asker, ufunc not in _EQUALITIES, a, b)
+        return
+    if watching and (x := _value(a, asker)) is not None and (y := _value(b, asker)) is not None:
+        _note_values(watching, asker, ufunc, (a, b), x, y)
+
+
+def _note_values(
+    watching: list[EagerSigns], asker: FrameType, ufunc: np.ufunc, pair: Any, x: Any, y: Any
+) -> None:
     for signs in watching:
         signs.tick()
     if ufunc in _EQUALITIES:
-        _note_equality(watching, asker, (a, b), x, y)
+        _note_equality(watching, asker, pair, x, y)
     elif not any(is_complex(v) for v in (x, y) if not isinstance(v, float | int)):
-        operands, values = ((b, a), (y, x)) if ufunc in _GREATER else ((a, b), (x, y))
+        operands, values = (pair[::-1], (y, x)) if ufunc in _GREATER else (pair, (x, y))
         _note_order(watching, asker, operands, *values)
 
 
@@ -75,13 +108,13 @@ def _asker(frame: FrameType, ufunc: np.ufunc, by_operator: bool) -> FrameType | 
     if package_of(frame) not in OWN_PACKAGES:
         # Otherwise C code has asked for an order, such as that of max, sorted or bisect.
         is_written = not by_operator or instruction_at(frame).opname == "COMPARE_OP"
-        return frame if is_written or ufunc in _EQUALITIES else None
-    is_adapted_call = not by_operator and "._adapt." in frame.f_globals["__name__"]
-    if frame.f_code.co_name not in _ON_BEHALF and not is_adapted_call:
+        return frame if is_written or ufunc in _EQUALITIES or chooses_by_key(frame) else None
+    on_behalf = frame.f_code.co_name in _ON_BEHALF
+    if not on_behalf and "._adapt." not in frame.f_globals["__name__"]:
         return None
     while package_of(frame) in OWN_PACKAGES and frame.f_back:
         frame = frame.f_back
-    return frame
+    return frame if on_behalf or not by_operator or chooses_by_key(frame) else None
 
 
 def _value(x: Any, frame: FrameType) -> Any:
@@ -103,7 +136,9 @@ def _note_equality(
 ) -> None:
     if isinstance(x, float) and isinstance(y, float | int) and x != y:
         return
-    if branch_of(frame) is not Use.OTHER and (ties := np.equal(x, y) & np.isfinite(x)).any():
+    is_single = not (getattr(x, "shape", ()) or getattr(y, "shape", ()))
+    may_branch = branch_of(frame) is not Use.OTHER or (is_single and is_handed_on(frame))
+    if may_branch and (ties := np.equal(x, y) & np.isfinite(x)).any():
         size = float(np.max(np.where(ties, np.abs(x), 0)))
         with np.errstate(all="ignore"):
             for signs in watching:
@@ -118,13 +153,13 @@ def _note_order(
         x, y = np.broadcast_arrays(x, y)
         if not x.size:
             return
-        index = tuple(n // 2 for n in x.shape)  # one element stands for all, which costs nothing
+        index = watching[0].place(frame).element(x.shape)
     first, second = (float(x[index]), float(y[index])) if index else (float(x), float(y))
     bounds = [v for v, x in zip((first, second), operands) if not isinstance(x, Traced)]
     for signs in watching:
         # A solver's test flips too, from one solve to the next.
         if not (bounds and 0 < bounds[0] <= LARGEST_TOLERANCE and signs.is_measuring()):
-            signs.follow_search(frame, *operands, first - second, index)
+            signs.follow_search(frame, *operands, first - second)
     if first == second and index is None and abs(first) < math.inf:
         for signs in watching if branch_of(frame) is not Use.OTHER else ():
             signs.level_order(frame, *operands, abs(first))

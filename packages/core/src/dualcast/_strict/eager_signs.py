@@ -12,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend.places import on_host
-from dualcast._base.branching import has_loop, instruction_at
+from dualcast._base.branching import has_loop
 from dualcast._base.errors import StrictError, user_line
-from dualcast._base.types import Value
+from dualcast._base.instructions import instruction_at
+from dualcast._base.types import Shape, Value
 from dualcast._interp.stage import StageValue
+from dualcast._ir.graph import Var
 from dualcast._strict.signs import SHORTEST_SEARCH, Kind, Trend, rounding, tolerance_limit
 from dualcast._trace.boundary import lower
 from dualcast._trace.levels import Level, Tracer, known
@@ -39,6 +41,9 @@ class Place:
         self.key = frame.f_code, instruction_at(frame).positions
         self.where = user_line()
         self.trend, self.trend_start = Trend(), 0
+        #: How many gaps it had seen when its element was last closing in, and how many elements
+        #: of an array have been given up for that.
+        self._hopeful = self._given_up = 0
         #: The integer variables of its frame, when a search was last suspected.
         self.integers: dict[str, Any] = {}
         #: The first and the latest residual that has missed the tolerance since one last met it.
@@ -46,6 +51,20 @@ class Place:
         self.misses_start = 0
         #: The first residual that ever missed it.
         self.first_miss: list[Value] = []
+
+    def element(self, shape: Shape) -> tuple[int, ...]:
+        """One element stands for all, which costs nothing. It is another while none closes in."""
+        return tuple([(n // 2 + self._given_up * 7919) % n for n in shape])
+
+    def follow(self, gap: float, clock: int) -> Trend:
+        trend = self.trend = self.trend.after(gap, _choose)
+        if trend.length == 1:
+            self.trend_start = clock
+        if trend.length > 3 and trend.flips:
+            self._hopeful = trend.total
+        elif trend.total - self._hopeful > SHORTEST_SEARCH:
+            self._hopeful, self._given_up = trend.total, self._given_up + 1
+        return trend
 
 
 class Sign(NamedTuple):
@@ -93,6 +112,11 @@ class EagerSigns:
         self._level_order: tuple[int, Any, Any] = (-1, None, None)
         self._places: dict[Any, Place] = {}
         self._events: dict[Any, _Event] = {}
+        #: The outcomes of the comparisons that were being staged.
+        self.unseen: set[Var] = set()
+        #: What the lanes of a ``vmap`` have shown. Only a graph can judge them.
+        self.doubts: dict[Any, Sign] = {}
+        self._latest_doubt: tuple[int, Any] = (-1, None)
 
     def __bool__(self) -> bool:
         return any(self)
@@ -144,6 +168,9 @@ class EagerSigns:
     def solved(self, unknowns: int) -> None:
         """Drop the signs of the latest solvers, whose unknowns ``root`` gives their slopes."""
         start, is_sure = self.clock + 1, self._work() - self._work_at_tick <= _RIGHT_AFTER
+        if is_sure and self._latest_doubt[0] == self.clock:
+            self.doubts.pop(self._latest_doubt[1], None)
+        self.doubts = {key: sign._replace(before_root=True) for key, sign in self.doubts.items()}
         taken = []
         for key, (sign, begin, end, size) in reversed(self._events.items()):
             if end < start:  # it is not a part of the solver that ran after it
@@ -188,18 +215,41 @@ class EagerSigns:
             self._note(Sign(Kind.TIE, self.place(frame), self._zeros(), 0.0), self.clock, 1)
         self._level_order = self.clock, sides[0], sides[1]
 
-    def follow_search(self, frame: FrameType, a: Any, b: Any, gap: float, index: Any) -> None:
+    def follow_lane(self, place: Place, gap: float) -> None:
+        if place.follow(gap, self.clock).is_search(_choose):
+            self.doubts[place, place.trend_start] = Sign(Kind.SEARCH, place, [], 0.0)
+            self._latest_doubt = self.clock, (place, place.trend_start)
+
+    def tie_on_a_lane(self, frame: FrameType) -> None:
         place = self.place(frame)
-        trend = place.trend = place.trend.after(gap, _choose)
-        if trend.length == 1:
-            place.trend_start = self.clock
+        self.doubts[place] = Sign(Kind.TIE, place, [], 0.0)
+
+    def let_doubts_stand(self) -> None:
+        """Raise for a search that cannot be judged. A tie is too common, as on every dry day."""
+        for sign in self.doubts.values():
+            if sign.kind is Kind.SEARCH and not sign.before_root:
+                raise sign.error()
+
+    def follow_search(self, frame: FrameType, a: Any, b: Any, gap: float) -> None:
+        place = self.place(frame)
+        trend = place.follow(gap, self.clock)
         if trend.length < SHORTEST_SEARCH - 1 or _halves_indices(frame, place):
             return
         if trend.is_search(_choose):
             gaps = a - b
             limit = trend.limit(_choose, gaps.dtype)
-            sign = Sign(Kind.SEARCH, place, self._gaps(gaps[index] if index else gaps), limit)
+            sign = Sign(Kind.SEARCH, place, self._gaps(gaps), limit)
             self._note(sign, place.trend_start, gaps.size, (place, place.trend_start))
+
+    def follow_choice(self, frame: FrameType, scores: Any, row: Any, spread: float) -> None:
+        """One choice among many scores is worth several comparisons, so fewer make a search."""
+        self.tick()
+        place = self.place(frame)
+        trend = place.follow(spread, self.clock)
+        if trend.length >= 3 and 0 < 1000 * spread * trend.total**2 < trend.start * trend.length**2:
+            gaps = self._gaps(np.diff(scores[row]))
+            sign = Sign(Kind.SEARCH, place, gaps, spread)
+            self._note(sign, place.trend_start, 1, (place, place.trend_start))
 
     def miss(self, place: Place, small: Any, residual: float) -> None:
         """A residual is outside its tolerance."""

@@ -28,8 +28,8 @@ from dualcast._ops import higher
 from dualcast._ops import scalar as s
 from dualcast._ops.chain import cast, select
 from dualcast._ops.structure import iota, reshape_to, zeros
-from dualcast._strict.flow_marks import searches, unrolled_searches, upstream
 from dualcast._strict.marks import branched
+from dualcast._strict.searching import searches, upstream
 from dualcast._strict.signs import Kind
 from dualcast._trace.levels import bind
 
@@ -134,8 +134,7 @@ class Prober(abc.ABC):
     ) -> tuple[list[Probed], State]:
         """The outputs and the next state. A loop's body has its ``carries`` among its inputs."""
         needed = upstream(graph, pick(graph.outputs, wanted) if wanted else graph.outputs)
-        searching = unrolled_searches(graph)
-        searching |= searches(graph, carries, moving(args)) if carries else set()
+        searching = searches(graph, moving(args), carries)
         found, state = dict(zip(graph.inputs, args)), dict(state)
 
         def read(atoms: Sequence[Atom]) -> list[Probed]:

@@ -24,6 +24,7 @@ from dualcast._control import derived
 from dualcast._control.derived import Vjp
 from dualcast._interp.dual import DualLevel
 from dualcast._interp.interpreter import replay
+from dualcast._interp.stage import StageLevel
 from dualcast._interp.tape import MAGNITUDES, TapeLevel
 from dualcast._ir.graph import Graph, involves
 from dualcast._ir.primitive import Params, Primitive
@@ -44,8 +45,9 @@ from dualcast._strict.staged_verdicts import (
     largest,
     only_if,
 )
+from dualcast._strict.unseen import marks_for
 from dualcast._strict.watching import is_strict, setting
-from dualcast._trace.levels import Level, Tracer, known
+from dualcast._trace.levels import Level, Tracer, known, staging
 
 _SITE = ArrayType((), np.dtype(np.int32))
 #: During a pullback: the cotangents that have come to the outputs of each operation with a sign.
@@ -59,6 +61,9 @@ class Watch:
 
     def __init__(self, level: Level, deadline: float = math.inf) -> None:
         self.level, self.signs = level, EagerSigns(level, deadline)
+        #: The graph that is being built around this level, and where this level's part starts.
+        self.stage = stage if isinstance(stage := staging.get(), StageLevel) else None
+        self._start = len(self.stage.nodes) if self.stage else 0
 
     def __enter__(self) -> Self:
         self.level.watch = None if is_strict.get() is None else self
@@ -66,6 +71,13 @@ class Watch:
 
     def __exit__(self, *exception: object) -> None:
         self.level.watch = None  # which would be a cycle
+
+    def is_in_doubt(self) -> bool:
+        """Whether a comparison whose values were not to be seen could show a sign."""
+        if self.stage is None or not self.signs.unseen:
+            return bool(self.signs.doubts)
+        marks = marks_for(self.stage.nodes[self._start :], self.stage)
+        return any(node.outputs[0] in self.signs.unseen for node, _, _ in marks)
 
     def intercept(
         self, primitive: Primitive, args: Sequence[Value], params: Params
@@ -232,7 +244,9 @@ class ReverseWatch(_Auditing):
 
     level: TapeLevel
 
-    def __init__(self, level: TapeLevel, values: Sequence[Value], deadline: float) -> None:
+    def __init__(
+        self, level: TapeLevel, values: Sequence[Value], deadline: float = math.inf
+    ) -> None:
         super().__init__(level, deadline)
         self.inputs = [level.input(value) for value in values]
         self._flags: list[tuple[Audit, Sequence[Value], Value]] = []
