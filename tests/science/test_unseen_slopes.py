@@ -144,6 +144,17 @@ def test_only_the_results_and_directions_that_were_asked_for_count():
             call(5.0, 1.0)
 
 
+@pytest.mark.parametrize("device", dc.backends())
+def test_a_parameter_in_float32_on_every_device(device):
+    def slopes(f):
+        a = dc.Parameter(dc.to_device(LANES.astype(np.float32), device))
+        return dc.to_numpy(dc.jit(dc.grad(lambda a: f(a.value).sum()))(a))
+
+    with pytest.raises(dc.StrictError, match="flips"):
+        slopes(by_where)
+    np.testing.assert_allclose(slopes(polished), 0.5 / LANES**0.5, rtol=1e-5)
+
+
 def test_the_hessian_of_a_shortcut_that_is_right_to_first_order():
     with pytest.raises(dc.StrictError, match="equality"):
         dc.jit(dc.hessian(SOUND["right_shortcut"][0]))(5.0)

@@ -368,6 +368,11 @@ def test_a_flag_that_is_given_to_numpy_only_selects(wrap):
     assert dc.grad(wrap(f))(0.0) == 1
 
 
+def test_root_cures_a_search_on_finer_grids():
+    cured = lambda a: dc.root(lambda x: x * x - 2 * a, on_finer_grids(a))
+    np.testing.assert_allclose(dc.grad(cured)(1.0), 0.5**0.5, rtol=1e-3)
+
+
 def test_choosing_among_scores_that_settle_is_no_search():
     def relaxed(a):
         x = a * A([1.0, 2.0, 4.0, 9.0])

@@ -35,6 +35,7 @@ Vjp: TypeAlias = tuple[Sequence[Value], Sequence[bool], Pullback]
 F = TypeVar("F", bound=Callable[..., Any])
 
 MASK = ArrayType((), BOOL)
+_UNKNOWN = object()
 _SHARED_RESULTS, _RESULTS_PER_GRAPH = 512, 64
 
 
@@ -52,8 +53,8 @@ def cached(function: F) -> F:
         if owner is None:
             return shared(*args)
         key = function, *[None if x is owner else x for x in args]
-        result = owner.memo.get(key)
-        if result is None:
+        result = owner.memo.get(key, _UNKNOWN)  # None is a result too
+        if result is _UNKNOWN:
             if len(owner.memo) > _RESULTS_PER_GRAPH:
                 owner.memo.clear()
             result = owner.memo[key] = function(*args)

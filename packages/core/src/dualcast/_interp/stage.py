@@ -67,8 +67,8 @@ class StageLevel(Level):
         self._searched = 0
         self._folded: dict[Var, Value] = {}
         #: Where the user's comparisons and the flags of ``cond`` were written (see ``unseen.py``).
-        self.decisions: dict[Var, Any] = {}
-        self.conditions: dict[Var, str] = {}
+        self.decisions: dict[Atom, Any] = {}
+        self.conditions: dict[Atom, str] = {}
 
     def __enter__(self) -> Self:
         self._outer_stage = staging.set(self)

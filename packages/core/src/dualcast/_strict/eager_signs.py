@@ -243,7 +243,6 @@ class EagerSigns:
 
     def follow_choice(self, frame: FrameType, scores: Any, row: Any, spread: float) -> None:
         """One choice among many scores is worth several comparisons, so fewer make a search."""
-        self.tick()
         place = self.place(frame)
         trend = place.follow(spread, self.clock)
         if trend.length >= 3 and 0 < 1000 * spread * trend.total**2 < trend.start * trend.length**2:

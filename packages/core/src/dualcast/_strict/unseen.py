@@ -22,7 +22,7 @@ from dualcast._ops.chain import add, convert
 from dualcast._ops.structure import broadcast
 from dualcast._strict.flow_marks import Mark, is_magnitude, with_marks
 from dualcast._strict.marks import Site
-from dualcast._strict.searching import ORDERS, narrows, search_sides
+from dualcast._strict.searching import ORDERS, narrows, search_sides, upstream
 from dualcast._strict.signs import LARGEST_TOLERANCE, SHORTEST_SEARCH, Kind
 from dualcast._trace.levels import Tracer
 
@@ -50,7 +50,10 @@ def note_condition(flag: Value) -> None:
 
 
 def marked(graph: Graph, level: StageLevel) -> Graph:
-    return with_marks(graph, marks_for(graph.nodes, level))
+    """A search whose result is stopped, as by ``root``, needs no mark."""
+    marks = marks_for(graph.nodes, level)
+    needed = upstream(graph, graph.outputs) if marks else ()
+    return with_marks(graph, [mark for mark in marks if mark[0].outputs[0] in needed])
 
 
 def marks_for(nodes: Sequence[Node], level: StageLevel) -> list[Mark]:
@@ -59,9 +62,9 @@ def marks_for(nodes: Sequence[Node], level: StageLevel) -> list[Mark]:
         return []
     makers: dict[Atom, Node] = {x: node for node in nodes for x in node.outputs}
     sites: dict[Site, list[Node]] = collections.defaultdict(list)
-    for var, site in level.decisions.items():
-        if var in makers and search_sides(makers[var]):
-            sites[site].append(makers[var])
+    for var, node in makers.items():
+        if var in level.decisions and search_sides(node):
+            sites[level.decisions[var]].append(node)
     marks: list[Mark] = [
         (node, search_sides(node), site)
         for site, visits in sites.items()
@@ -69,14 +72,15 @@ def marks_for(nodes: Sequence[Node], level: StageLevel) -> list[Mark]:
         if narrows(nodes, [node.outputs[0] for node in visits], None)
         for node in visits
     ]
-    for flag, where in level.conditions.items():
-        for number, node in enumerate(_comparisons_behind(flag, makers)):
-            marks += _shortcuts(node, Site(Kind.TIE, where, number), makers)
+    seen: set[Atom] = set()  # a flag that builds on the one before must not mark all of it again
+    for flag in filter(level.conditions.__contains__, makers):
+        for number, node in enumerate(_comparisons_behind(flag, makers, seen)):
+            marks += _shortcuts(node, Site(Kind.TIE, level.conditions[flag], number), makers)
     return marks
 
 
-def _comparisons_behind(flag: Atom, makers: Mapping[Atom, Node]) -> Iterator[Node]:
-    pending, seen = [flag], set()
+def _comparisons_behind(flag: Atom, makers: Mapping[Atom, Node], seen: set[Atom]) -> Iterator[Node]:
+    pending = [flag]
     while pending:
         if (x := pending.pop()) not in seen and (node := makers.get(x)):
             seen.add(x)
