@@ -194,6 +194,20 @@ def test_a_generator_made_inside_is_refused_unless_it_is_seeded(run, draw):
     np.testing.assert_allclose(run(lambda x: draw(x, 7)), run(lambda x: x * factor))
 
 
+@pytest.mark.parametrize("in_a_scan", [False, True])
+def test_seeded_numbers_are_the_same_wherever_they_lie_in_memory(in_a_scan, tmp_path):
+    traced = str(tmp_path / "traced")
+
+    def f(x):
+        a = np.random.default_rng(0).normal(size=3)
+        b = a.copy() if os.path.exists(traced) else a  # as the allocator may decide
+        os.makedirs(traced, exist_ok=True)
+        step = lambda x, _: (x * a + b, None)
+        return (dc.scan(step, x, length=1) if in_a_scan else step(x, None))[0]
+
+    np.testing.assert_allclose(dc.jit(f)(np.ones(3)), f(np.ones(3)))
+
+
 def test_an_unseeded_generator_may_go_unused_or_fill_a_cache():
     @functools.cache
     def table():

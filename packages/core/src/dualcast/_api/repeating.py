@@ -48,13 +48,17 @@ def _own_name(value: Any) -> str | None:
 
 
 def _constants(staged: Staged) -> list[Hashable]:
-    """The numbers in a trace. Whole graphs would also differ in the functions that they hold."""
+    """The numbers in a trace. Whole graphs would also differ in the functions that they hold.
+
+    Equal temporary arrays are captured once or twice, as their addresses happen to fall. So each
+    counts once here, and the numbers of operands do not count.
+    """
     arrays = [on_host(x) for x in map(known, staged.captured) if x is not None]
     results = filter(_is_plain, staged.result.static)
     return [
         *_literals(staged.graph),
         *map(repr, results),
-        *[np.asarray(x).tobytes() for x in arrays],
+        *dict.fromkeys(np.asarray(x).tobytes() for x in arrays),
     ]
 
 
@@ -62,7 +66,8 @@ def _literals(graph: Graph) -> Iterator[Hashable]:
     atoms = [*graph.outputs, *(atom for node in graph.nodes for atom in node.inputs)]
     yield from (atom_key(atom) for atom in atoms if not isinstance(atom, Var))
     for node in graph.nodes:
-        yield from map(repr, filter(_is_plain, flatten([*node.params.values()])[0]))
+        params = [x for name, x in node.params.items() if name not in ("invariants", "tables")]
+        yield from map(repr, filter(_is_plain, flatten(params)[0]))
         for inner in node.subgraphs():
             yield from _literals(inner)
 
