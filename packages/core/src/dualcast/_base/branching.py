@@ -171,14 +171,22 @@ def has_loop(code: CodeType) -> bool:
 def tests_a_loop(code: CodeType, line: int | None) -> bool:
     """Whether a branch on that line may end a loop or pass over one, as a solver's test does."""
     steps = instructions(code)
-    for i, jump in enumerate(steps):
-        if "_IF_" in jump.opname and jump.positions and jump.positions.lineno == line:
-            around = min((x for x in _loops(code) if jump.offset in x), key=len, default=None)
-            if around is None:
-                return has_loop(code)
-            if any(_leaves(code, way, around) for way in (i + 1, position_of(code, jump.argval))):
-                return True
+    for i in _branches_by_line(code).get(line, ()):
+        around = min((x for x in _loops(code) if steps[i].offset in x), key=len, default=None)
+        if around is None:
+            return has_loop(code)
+        if any(_leaves(code, way, around) for way in (i + 1, position_of(code, steps[i].argval))):
+            return True
     return False
+
+
+@functools.lru_cache(maxsize=256)
+def _branches_by_line(code: CodeType) -> dict[int | None, list[int]]:
+    found: dict[int | None, list[int]] = {}
+    for i, step in enumerate(instructions(code)):
+        if "_IF_" in step.opname and step.positions:
+            found.setdefault(step.positions.lineno, []).append(i)
+    return found
 
 
 def _leaves(code: CodeType, position: int, loop: range) -> bool:

@@ -57,6 +57,8 @@ def taker_of(code: CodeType, position: int) -> int | None:
             return next((k for k in alike if steps[k].opname.startswith("CALL")), i)
         if steps[i].opname.startswith("STORE_"):
             return i
+        if steps[i].opname.startswith(("POP_", "RETURN_")):  # the statement is over
+            break
     return None
 
 
@@ -67,5 +69,6 @@ def callee_of(code: CodeType, position: int) -> str:
     if not steps[position].opname.startswith("CALL"):
         return ""
     start = _span(steps[position])[0]
-    loads = [x for x in steps[:position] if x.opname.startswith("LOAD_") and _span(x)[0] == start]
-    return next((x.argval for x in reversed(loads) if type(x.argval) is str), "")
+    earlier = (steps[i] for i in reversed(range(position)))
+    names = (x for x in earlier if x.opname.startswith("LOAD_") and type(x.argval) is str)
+    return next((x.argval for x in names if _span(x)[0] == start), "")

@@ -121,7 +121,11 @@ def _stands_for_equality(block: Block, order: Value, a: Value, b: Value) -> bool
     if isinstance(b, np.generic) and b == 0 and is_magnitude(a, origin):
         return True
     primitive, (lesser, greater) = origin(order)
-    earlier = [origin(condition) for condition, _ in block.cx.facts()]
+    scope = block.cx.scope
+    # In a long chain of branches, listing each one's facts would take quadratic time.
+    is_mirrored = primitive is not None and scope.level.has_made(primitive, greater, lesser)
+    facts = block.cx.facts() if is_mirrored else scope.facts
+    earlier = [origin(condition) for condition, _ in facts]
     return any(p is primitive and same(xs[0], greater) and same(xs[1], lesser) for p, xs in earlier)
 
 

@@ -43,11 +43,17 @@ class KernelLevel(StageLevel):
         simpler = None if any(arg.shape for arg in args) else _simplified(primitive, args)
         if simpler is not None:
             return [simpler]
-        key = primitive, *[atom_key(self.atom(arg)) for arg in args], *params.items()
+        key = self._key(primitive, args, params)
         if key not in self._shared:
             (out,) = self._shared[key] = super().process(primitive, args, params)
             self.origins[out.var] = Origin(primitive, args)
         return list(self._shared[key])
+
+    def _key(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Hashable:
+        return primitive, *[atom_key(self.atom(arg)) for arg in args], *params.items()
+
+    def has_made(self, primitive: Primitive, *args: Value) -> bool:
+        return self._key(primitive, args, {}) in self._shared
 
     def _masked(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         find_mask, self.mask = self.mask, None
