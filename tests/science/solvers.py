@@ -104,6 +104,14 @@ def short_bisection(a, b):
     return low * b
 
 
+def skewed_bisection(a, b):
+    low, high = 0.0, 10.0
+    for _ in range(24):
+        middle = low + (high - low) * (0.45 + a / 200)
+        low, high = (middle, high) if middle**3 < a else (low, middle)  # here
+    return low * b
+
+
 def bisection_by_signs(a, b):
     low, high = 0.0, 8.0
     while high - low > 1e-10:
@@ -205,6 +213,7 @@ WRONG = [
     (bisection, (5, 10), "flips"),
     (bisection, (4, 8), "flips"),
     (short_bisection, (5, 1), "flips"),
+    (skewed_bisection, (5, 1), "flips"),
     (bisection_by_signs, (5, 1), "flips"),
     (bisection_by_products, (5, 1), "flips"),
     (bisection_by_steps, (5, 4), "flips"),

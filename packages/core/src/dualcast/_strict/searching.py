@@ -9,7 +9,6 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterable, Sequence
 
-from dualcast._base.lists import pick
 from dualcast._base.types import is_float
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ops import scalar as s
@@ -85,13 +84,14 @@ def steers(body: Graph, brackets: dict[Var, Atom], decides: Atom, sides: Sequenc
     return is_bracket and decides in upstream(body, brackets.values())
 
 
-def narrows(nodes: Sequence[Node], decisions: Iterable[Atom], moving: set[Var] | None) -> bool:
+def narrows(nodes: Sequence[Node], decisions: Iterable[Atom]) -> bool:
     """Whether the visits to a comparison in an unrolled loop read a bracket, and no state.
+
+    Any value from before the loop may have a slope, and a search must read one on each trip: a
+    simulation that only starts from one would look the same.
 
     Args:
         decisions: their outcomes, in order.
-        moving: the values that have a slope. If that is not known yet, any may, and a search must
-            read one on each trip: a simulation that only starts from one would look the same.
     """
     visits = {x: number for number, x in enumerate(decisions)}
     #: The first visit that has moved a value without a slope, and since when one has had a slope.
@@ -106,7 +106,7 @@ def narrows(nodes: Sequence[Node], decisions: Iterable[Atom], moving: set[Var] |
         reads = max(ages, default=0) >= SHORTEST_SEARCH - 2 or not from_bracket.isdisjoint(inputs)
         if node.outputs and node.outputs[0] in visits:
             scores = [now - sloped.get(x, now) for x in inputs if x in sloped or x not in inside]
-            if reads and max(scores, default=0) < _FEW_TRIPS and (scores or moving is not None):
+            if reads and scores and max(scores) < _FEW_TRIPS:
                 return True
             steered[node.outputs[0]] = now = visits[node.outputs[0]]
         elif now >= 0:
@@ -114,8 +114,7 @@ def narrows(nodes: Sequence[Node], decisions: Iterable[Atom], moving: set[Var] |
             sources = _sloping(node)
             starts = [sloped[x] for x in sources if x in sloped]
             if now >= _FEW_TRIPS - 1:
-                old = [x for x in sources if x not in inside]
-                starts += [now for x in old if moving is None or x in moving]
+                starts += [now for x in sources if x not in inside]
             if starts:  # a select may keep the score of one end, and is then as new as the other
                 start = max(starts) if node.primitive is select else min(starts)
                 sloped.update(dict.fromkeys(filter(is_float, node.outputs), start))
@@ -133,12 +132,8 @@ def searches(graph: Graph, moving: Sequence[bool], carries: range | None) -> set
     """
     marks = [x for x in graph.nodes if x.primitive is branched]
     marks = [x for x in marks if x.params["site"].kind is Kind.SEARCH]
-    visits = collections.defaultdict(list)
-    for mark in marks:
-        visits[mark.params["site"]].append(mark.inputs[1])
-    often = {site: found for site, found in visits.items() if len(found) >= SHORTEST_SEARCH}
-    sloped = _sloped(graph, pick(graph.inputs, moving)) if often else set()
-    found = {site for site in often if narrows(graph.nodes, often[site], sloped)}
+    visits = collections.Counter(mark.params["site"] for mark in marks)
+    found = {site for site, count in visits.items() if count >= SHORTEST_SEARCH}
     if marks and carries and (brackets := brackets_of(graph, carries, moving)):
         steering = [x for x in marks if steers(graph, brackets, x.inputs[1], x.inputs[2:])]
         found.update(mark.params["site"] for mark in steering)

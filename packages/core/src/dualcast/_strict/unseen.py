@@ -69,7 +69,7 @@ def marks_for(nodes: Sequence[Node], level: StageLevel) -> list[Mark]:
         (node, search_sides(node), site)
         for site, visits in sites.items()
         if len(visits) >= SHORTEST_SEARCH
-        if narrows(nodes, [node.outputs[0] for node in visits], None)
+        if narrows(nodes, [node.outputs[0] for node in visits])
         for node in visits
     ]
     seen: set[Atom] = set()  # a flag that builds on the one before must not mark all of it again
