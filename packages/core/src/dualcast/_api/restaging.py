@@ -10,7 +10,6 @@ import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dualcast._base.lists import compact, present, spread
 from dualcast._base.types import Value, type_of
 from dualcast._control.calls import bind_call
 from dualcast._interp.dual import DualLevel
@@ -37,7 +36,7 @@ class Restaged(NamedTuple):
 
     def require_sound_tangents(self, tangents: Sequence[Value | None]) -> None:
         with DualLevel() as level, ForwardWatch(level) as watch:
-            outs = self._call([*map(level.join, self.inputs, _constants(tangents))])
+            outs = self._call([*map(level.join, self.inputs, constants(tangents))])
         watch.require_sound(level.split(outs)[1])
 
     def checked(self, pull: Callable[..., Any]) -> Callable[..., Any]:
@@ -46,14 +45,10 @@ class Restaged(NamedTuple):
             outs = self._call(watch.inputs)
 
         def pullback(cts: Sequence[Value | None]) -> Any:
-            watch.pull(outs, _constants(cts))
+            watch.pull(outs, constants(cts))
             return pull(cts)
 
         return pullback
-
-
-def _constants(values: Sequence[Value | None]) -> list[Value | None]:
-    return spread(constants(compact(values)), present(values))
 
 
 def restaged(

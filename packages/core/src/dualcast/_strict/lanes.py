@@ -9,23 +9,15 @@ import numpy as np
 
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.branching import Use, branch_of
-from dualcast._base.types import Value
 from dualcast._strict.eager_signs import EagerSigns, Place
 from dualcast._strict.signs import LARGEST_TOLERANCE
 from dualcast._trace.boundary import is_numeric, lower
 from dualcast._trace.handles import Traced
-from dualcast._trace.levels import Tracer, known
-
-
-def _all_lanes(value: Value | None) -> Any:
-    """The plain array, with an axis in front for each ``vmap``. None if it is being staged."""
-    while isinstance(value, Tracer):
-        value = value.stored()
-    return value
+from dualcast._trace.levels import known, storage_of
 
 
 def has_lanes(x: Any) -> bool:
-    return isinstance(x, Traced) and known(x._now) is None and _all_lanes(x._now) is not None
+    return isinstance(x, Traced) and known(x._now) is None and storage_of(x._now) is not None
 
 
 def note_lanes(
@@ -42,7 +34,7 @@ def note_lanes(
     may_tie = [signs for signs in watching if signs.is_measuring() or not is_order]
     if may_tie and branch_of(frame) is not Use.OTHER:
         with np.errstate(all="ignore"):
-            gaps = _all_lanes(lower(a - b))
+            gaps = storage_of(lower(a - b))
         if gaps is not None and (abs(on_host(gaps)) <= is_order * LARGEST_TOLERANCE).any():
             for signs in may_tie:
                 signs.tie_on_a_lane(frame)
@@ -50,7 +42,7 @@ def note_lanes(
 
 def _sample(x: Any, place: Place) -> float:
     """The element that the place follows. Operands that broadcast give the same one."""
-    values = _all_lanes(x._now) if isinstance(x, Traced) else np.asarray(x)
+    values = storage_of(x._now) if isinstance(x, Traced) else np.asarray(x)
     if values is None or type(values) is Resident or values.dtype.kind not in "fiub":
         return np.nan
     return float(values[place.element(values.shape)]) if values.size else np.nan

@@ -39,8 +39,9 @@ Probed: TypeAlias = tuple[Value, Value | None]
 State: TypeAlias = dict[Any, Any]
 
 
-def constants(values: Sequence[Value]) -> list[Value]:
-    return [s.stop_gradient(x) if is_float(x) else x for x in values]
+def constants(values: Sequence[Value | None]) -> list[Value]:
+    """A derivative that is None stays so."""
+    return [s.stop_gradient(x) if x is not None and is_float(x) else x for x in values]
 
 
 def weights(shape: Shape, dtype: DType) -> Value:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from dualcast._backend.places import moved_to, on_host, place_of
-from dualcast._base.lists import compact, present, spread
+from dualcast._base.lists import compact, spread
 from dualcast._base.scopes import scoped
 from dualcast._base.types import BOOL, ArrayType, Value, is_float
 from dualcast._control import derived
@@ -47,7 +47,7 @@ from dualcast._strict.staged_verdicts import (
 )
 from dualcast._strict.unseen import marks_for
 from dualcast._strict.watching import is_strict, setting
-from dualcast._trace.levels import Level, Tracer, known, staging
+from dualcast._trace.levels import Level, known, staging, storage_of
 
 _SITE = ArrayType((), np.dtype(np.int32))
 #: During a pullback: the cotangents that have come to the outputs of each operation with a sign.
@@ -154,7 +154,7 @@ class ForwardWatch(_Auditing):
 
         def verdict() -> list[Value]:
             operands = constants(primals)
-            slopes = spread(constants(compact(tangents)), present(tangents))
+            slopes = constants(tangents)
             (site, _), (_, slope) = derived.jvp_flat(audit.gaps, operands, slopes)
             moves = np.False_ if slope is None else _nonzero(site) & _nonzero(slope)
 
@@ -196,9 +196,7 @@ def unit_of(inputs: Sequence[Value], tangents: Sequence[Value | None]) -> float:
 def _largest(values: Sequence[Value]) -> float:
     """Over all elements and lanes. What is still being staged is taken to be 1."""
     sizes = [0.0]
-    for value in values:
-        while isinstance(value, Tracer):
-            value = value.stored()
+    for value in map(storage_of, values):
         lanes = 1.0 if value is None else abs(on_host(value))
         sizes.append(np.fmax.reduce(lanes, None, initial=0))
     return float(max(sizes))
@@ -277,7 +275,7 @@ class ReverseWatch(_Auditing):
     ) -> list[Value]:
         operands = constants([*map(self.level.primal, args)])
         active = [*map(self.level.owns, args)]
-        cts = spread(constants(compact(cts)), present(cts))
+        cts = constants(cts)
         (gap,), _, pullback = derived.vjp_flat(
             lambda *xs: audit.total_gap(xs, cts), operands, active
         )

@@ -203,6 +203,13 @@ def known(value: Value) -> Value | None:
     return value
 
 
+def storage_of(value: Value | None) -> Value | None:
+    """The plain array, with an axis in front for each ``vmap``. None if it is being staged."""
+    while isinstance(value, Tracer):
+        value = value.stored()
+    return value
+
+
 def top_level(values: Sequence[Value]) -> Level | None:
     levels = [value.level for value in values if isinstance(value, Tracer)]
     return max(levels, key=lambda level: level.number, default=None)

@@ -19,7 +19,7 @@ from dualcast._base.types import PYTHON_NUMBERS, Value
 from dualcast._trace.boundary import as_input, as_result, lower
 from dualcast._trace.cells import State, current_frame, transaction
 from dualcast._trace.handles import Traced
-from dualcast._trace.levels import Level, Tracer, innermost, known
+from dualcast._trace.levels import Level, Tracer, innermost, known, storage_of
 from dualcast._trace.reach import Reach
 from dualcast._trace.recovery import recover
 from dualcast._trace.snapshots import private
@@ -44,10 +44,7 @@ def stored_values(items: Iterable[Any], depth: int = 0) -> Iterator[Value | None
             frame = current_frame.get()
             yield from stored_values([frame.last_seen(item) if frame else item._value])
         elif isinstance(item, (Traced, Tracer)):
-            value = item._now if isinstance(item, Traced) else item
-            while isinstance(value, Tracer):
-                value = value.stored()
-            yield value
+            yield storage_of(item._now if isinstance(item, Traced) else item)
         elif type(item) in (list, tuple) and depth < DEEPEST:  # else flatten refuses it
             yield from stored_values(item, depth + 1)
         elif owner_of(type(item)):
