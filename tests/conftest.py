@@ -4,7 +4,7 @@ import tempfile
 import pytest
 
 import dualcast as dc
-from dualcast._numpy.ufuncs import UFUNC_RULES
+from dualcast._numpy.ufuncs.table import UFUNC_RULES
 
 # Tests neither read nor fill the user's kernel cache.
 _cache = tempfile.TemporaryDirectory(prefix="dualcast-tests-")

@@ -245,7 +245,7 @@ SPECIAL = [
         (10, 22),
     ),
 ]
-FITS = {"_compiler/math": VECTOR_MATH, "_ops/special": SPECIAL}
+FITS = {"_compiler/math": VECTOR_MATH, "_engine/ops/special": SPECIAL}
 
 
 def alternating_peaks(errors: list[mp.mpf], level: mp.mpf, count: int) -> list[int]:

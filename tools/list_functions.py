@@ -7,7 +7,10 @@ from pathlib import Path
 import numpy as np
 import scipy.special
 
-from dualcast._numpy import dispatch, series, special, ufuncs  # noqa: F401  (series registers)
+from dualcast._numpy import dispatch
+from dualcast._numpy.numerics import series  # noqa: F401  (series registers)
+from dualcast._numpy.scipy import special
+from dualcast._numpy.ufuncs import table
 
 PAGE = Path(__file__).parents[1] / "docs" / "functions.md"
 HEAD = """\
@@ -23,7 +26,7 @@ SINCE = {"numpy.matvec": "2.2", "numpy.vecmat": "2.2", "numpy.minmax": "2.6", "n
 def registered():
     """Each supported function, by its full name."""
     found = {
-        dispatch.name_of(f): f for f in (*dispatch.FUNCTIONS, *dispatch.BY_VALUE, *ufuncs._FORMULAS)
+        dispatch.name_of(f): f for f in (*dispatch.FUNCTIONS, *dispatch.BY_VALUE, *table._FORMULAS)
     }
     return found | {f"scipy.special.{n}": getattr(scipy.special, n) for n in special._FORMULAS}
 

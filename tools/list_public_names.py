@@ -19,8 +19,8 @@ import numpy as np  # noqa: E402
 import dualcast as dc  # noqa: E402
 import dualcast_layers as nn  # noqa: E402
 from dualcast.__main__ import _parser  # noqa: E402
-from dualcast._api.sparse import _SparseJacobian  # noqa: E402
-from dualcast._trace.handles import Traced  # noqa: E402
+from dualcast._engine.handles import Traced  # noqa: E402
+from dualcast._transforms.sparse.jacobian import _SparseJacobian  # noqa: E402
 
 MODULES = [
     *("dualcast", "dualcast.random", "dualcast.special", "dualcast.testing", "dualcast.extend"),

@@ -12,14 +12,14 @@ import numpy as np
 from dualcast._backend.registry import backend_of
 from dualcast._base.types import ArrayType, type_of
 from dualcast._compiler.program import compile_graph
-from dualcast._interp.interpreter import interpret
-from dualcast._interp.stage import trace_closed
-from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
-from dualcast._ops.chain import add, cast, scale, select
-from dualcast._ops.higher import map_, while_
-from dualcast._ops.reductions import matmul, max_, min_
-from dualcast._trace.levels import bind
+from dualcast._engine.interpreter import interpret
+from dualcast._engine.levels import bind
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import add, cast, scale, select
+from dualcast._engine.ops.higher_order import map_, while_
+from dualcast._engine.ops.reductions import matmul, max_, min_
+from dualcast._engine.stage import trace_closed
 from dualcast.extend import routine
 from dualcast_numpy._backend import NumpyBackend
 

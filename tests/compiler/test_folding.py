@@ -13,8 +13,8 @@ import dualcast_layers as nn
 from compiler.graphs import Maker, Spy, assert_same, graph_of, random_case
 from dualcast._compiler.program import compile_graph
 from dualcast._compiler.views import squeezed
-from dualcast._ops import structure as st
-from dualcast._trace.handles import handle
+from dualcast._engine.handles import handle
+from dualcast._engine.ops import structure as st
 from dualcast.extend import routine
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:12").split(":")))

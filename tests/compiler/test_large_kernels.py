@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from compiler.graphs import Spy, assert_same, random_case, run
-from dualcast._ops import scalar, structure
+from dualcast._engine.ops import scalar, structure
 from dualcast.extend import routine
 from dualcast_numpy._backend import NumpyBackend
 from dualcast_numpy._native import jit, tiling

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from compiler.graphs import assert_same, random_case
-from dualcast._ops import structure as st
-from dualcast._ops.reductions import max_
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.reductions import max_
 from dualcast_numpy._backend import NumpyBackend
 from dualcast_numpy._native import jit
 

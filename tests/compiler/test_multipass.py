@@ -10,12 +10,12 @@ import pytest
 
 import dualcast as dc
 from compiler.graphs import Maker, Spy, assert_same, graph_of, random_case
-from dualcast._compiler import multipass
+from dualcast._compiler.fusion import multipass
 from dualcast._compiler.program import compile_graph
-from dualcast._interp.interpreter import interpret
-from dualcast._ops import structure as st
-from dualcast._ops.reductions import max_
-from dualcast._trace.handles import handle
+from dualcast._engine.handles import handle
+from dualcast._engine.interpreter import interpret
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.reductions import max_
 from dualcast.extend import routine
 from dualcast_numpy import _threads
 

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from compiler.graphs import assert_same, run
-from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
-from dualcast._ops.chain import add, convert, scale, select
-from dualcast._ops.reductions import max_, min_
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import add, convert, scale, select
+from dualcast._engine.ops.reductions import max_, min_
 from dualcast_numpy._eager import find_op
 
 FLOATS = ["float32", "float64"]

@@ -13,12 +13,12 @@ import pytest
 import dualcast as dc
 import dualcast_layers as nn
 from compiler.graphs import Maker, Spy, assert_same, graph_of, in_some_layout, random_case, run
-from dualcast._compiler import direct, merging, unfolding
+from dualcast._compiler.matmul import as_elementwise, merge_batches, tile_matmul
 from dualcast._compiler.program import compile_graph
-from dualcast._ops import structure as st
-from dualcast._ops.chain import cast, scale
-from dualcast._ops.reductions import matmul
-from dualcast._trace.handles import handle
+from dualcast._engine.handles import handle
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import cast, scale
+from dualcast._engine.ops.reductions import matmul
 from dualcast.extend import routine
 from dualcast_numpy import _threads
 
@@ -27,13 +27,13 @@ SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:16").split(":")
 
 def eager_passes(monkeypatch, rng):
     """Let the passes act on small arrays."""
-    monkeypatch.setattr(unfolding, "_BLOCK_BYTES", rng.choice([100, 500, 4000]))
-    monkeypatch.setattr(unfolding, "_TILE_OVER_RESULT", 1)
-    monkeypatch.setattr(merging, "_SMALL_MATRIX", 0)
-    monkeypatch.setattr(direct, "_SHORTEST_RUN", 2)
-    monkeypatch.setattr(direct, "_SHORTEST_SUM", 2)
-    monkeypatch.setattr(direct, "_FEW_USES", rng.choice([0, 0, 100]))
-    monkeypatch.setattr(direct, "_FEW_TERMS", rng.choice([4, 12]))
+    monkeypatch.setattr(tile_matmul, "_BLOCK_BYTES", rng.choice([100, 500, 4000]))
+    monkeypatch.setattr(tile_matmul, "_TILE_OVER_RESULT", 1)
+    monkeypatch.setattr(merge_batches, "_SMALL_MATRIX", 0)
+    monkeypatch.setattr(as_elementwise, "_SHORTEST_RUN", 2)
+    monkeypatch.setattr(as_elementwise, "_SHORTEST_SUM", 2)
+    monkeypatch.setattr(as_elementwise, "_FEW_USES", rng.choice([0, 0, 100]))
+    monkeypatch.setattr(as_elementwise, "_FEW_TERMS", rng.choice([4, 12]))
 
 
 def gradient_of(layer):

@@ -10,11 +10,11 @@ from compiler.graphs import INT, assert_same, each, graph_of, loop, run
 from dualcast._backend.protocol import Backend
 from dualcast._backend.registry import backend_of
 from dualcast._compiler.program import compile_graph, kernel_source
-from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
-from dualcast._ops.chain import cast, scale, select
-from dualcast._ops.higher import check
-from dualcast._trace.levels import bind
+from dualcast._engine.levels import bind
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import cast, scale, select
+from dualcast._engine.ops.higher_order import check
 from dualcast_numpy._backend import NumpyBackend
 from dualcast_numpy._native import jit
 

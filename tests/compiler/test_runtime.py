@@ -16,8 +16,8 @@ import pytest
 from compiler.graphs import run
 from dualcast._backend import disk_cache
 from dualcast._base.errors import ArgumentError
-from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure as st
 from dualcast_numpy import _pool, _threads
 from dualcast_numpy._native import jit, runtime
 

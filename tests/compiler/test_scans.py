@@ -13,15 +13,15 @@ import pytest
 import dualcast as dc
 from compiler.graphs import Maker, Spy, assert_same, graph_of, in_some_layout
 from dualcast._base.types import ArrayType, type_of
-from dualcast._compiler import blocking
+from dualcast._compiler.loops import row_blocks
 from dualcast._compiler.program import compile_graph
-from dualcast._control.scans import bind_scan
-from dualcast._interp.interpreter import interpret
-from dualcast._interp.stage import trace_closed
-from dualcast._ops import structure as st
-from dualcast._ops.chain import add
-from dualcast._ops.reductions import matmul
-from dualcast._trace.handles import handle
+from dualcast._control.loops.scan import bind_scan
+from dualcast._engine.handles import handle
+from dualcast._engine.interpreter import interpret
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import add
+from dualcast._engine.ops.reductions import matmul
+from dualcast._engine.stage import trace_closed
 from dualcast.extend import routine
 from dualcast_numpy import _threads
 from dualcast_numpy._native import inlining, lowering
@@ -31,7 +31,7 @@ SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "0:60").split(":")
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(blocking, "_WORTH_A_BLOCK", 1)
+    monkeypatch.setattr(row_blocks, "_WORTH_A_BLOCK", 1)
 
 
 class Recurrence(Maker):

@@ -5,7 +5,7 @@ import pytest
 
 import dualcast as dc
 from compiler.test_products import each_target
-from dualcast._ops.structure import scatter
+from dualcast._engine.ops.structure import scatter
 from dualcast_numpy import _eager
 from dualcast_numpy._backend import NumpyBackend
 

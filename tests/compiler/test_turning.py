@@ -10,12 +10,12 @@ import pytest
 
 import dualcast as dc
 from compiler.graphs import Maker, Spy, assert_same, graph_of, random_case
-from dualcast._compiler import turning
+from dualcast._compiler.fusion import layout
 from dualcast._compiler.program import compile_graph
-from dualcast._interp.interpreter import interpret
-from dualcast._ops import structure as st
-from dualcast._ops.reductions import matmul
-from dualcast._trace.handles import handle
+from dualcast._engine.handles import handle
+from dualcast._engine.interpreter import interpret
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.reductions import matmul
 from dualcast.extend import routine
 from dualcast_numpy import _threads
 
@@ -43,17 +43,17 @@ class Projecting(Maker):
 
 
 def test_random_graphs(monkeypatch):
-    monkeypatch.setattr(turning, "_LARGE", 2)
-    monkeypatch.setattr(turning, "_SHORT", 5)
-    monkeypatch.setattr(turning, "_TRANSPOSING", 0)
-    monkeypatch.setattr(turning, "_FAR_APART", -1)
-    monkeypatch.setattr(turning, "_MARGIN", 0)
+    monkeypatch.setattr(layout, "_LARGE", 2)
+    monkeypatch.setattr(layout, "_SHORT", 5)
+    monkeypatch.setattr(layout, "_TRANSPOSING", 0)
+    monkeypatch.setattr(layout, "_FAR_APART", -1)
+    monkeypatch.setattr(layout, "_MARGIN", 0)
     turned, spy = 0, Spy()
     for seed in SEEDS:
         _, args = random_case(seed, lengths=(1, 2, 3, 5, 9, 9, 17, 17))
         function = lambda *xs, seed=seed: Projecting(seed, xs).outputs(14)
         graph = graph_of(function, *args)
-        rewritten = turning.with_long_axes_last(graph, spy.kernel_dtypes)
+        rewritten = layout.with_long_axes_last(graph, spy.kernel_dtypes)
         if len(rewritten.nodes) == len(graph.nodes):
             continue
         turned += 1

@@ -19,9 +19,9 @@ from compiler.test_scans import random_scan
 from cuda import machine
 from cuda.stand_in import on_gpu, real_nvrtc
 from dualcast._backend.registry import find_place
-from dualcast._compiler import launching
 from dualcast._compiler.program import compile_graph
-from dualcast._interp.interpreter import interpret
+from dualcast._compiler.runtime import device_scans
+from dualcast._engine.interpreter import interpret
 from dualcast_cupy import _nvrtc
 
 
@@ -75,7 +75,7 @@ def test_numbers_that_overflow_the_arguments_go_through_memory(gpu, ptx_of):
 
 
 def test_a_random_scan_runs_in_a_kernel(gpu, ptx_of, monkeypatch):
-    monkeypatch.setattr(launching, "_WORTH_A_BLOCK", 1)
+    monkeypatch.setattr(device_scans, "_WORTH_A_BLOCK", 1)
     (function, args), place, outs = random_scan(5), find_place("cupy"), []
     graph, there = graph_of(function, *args), [place.from_numpy(np.array(x), None) for x in args]
     ptx_of(lambda: outs.extend(compile_graph(graph, place)(there)), run=True)

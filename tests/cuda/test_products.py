@@ -11,7 +11,7 @@ require_tools()
 import cupy
 
 from cuda.stand_in import BACKEND, BLAS, on_gpu, registered
-from dualcast._ops.reductions import matmul
+from dualcast._engine.ops.reductions import matmul
 from dualcast_cupy._backend import CuPyBackend
 
 

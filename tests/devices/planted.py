@@ -5,8 +5,8 @@ import sys
 import numpy as np
 
 from devices.support import opencl, run
-from dualcast._ops.structure import sum_
-from dualcast._workgroup.writer import Writer
+from dualcast._compiler.workgroup.printer.writer import Writer
+from dualcast._engine.ops.structure import sum_
 
 backend = opencl("gpu")
 assert "Oclgrind" in backend.devices()[0].name

@@ -8,7 +8,7 @@ import pytest
 from compiler.graphs import graph_of
 from dualcast._backend.registry import find_place
 from dualcast._compiler.program import compile_graph
-from dualcast._interp.interpreter import interpret
+from dualcast._engine.interpreter import interpret
 from dualcast.extend import BackendError, register_backend
 from dualcast_opencl._backend import OpenCLBackend
 

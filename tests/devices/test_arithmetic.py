@@ -5,9 +5,9 @@ import pytest
 
 from compiler.test_operations import BITWISE, COMPARISONS, FLOATS, INTEGERS, edges, pairs
 from devices.support import assert_same, in_both_geometries, opencl, run
-from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
-from dualcast._ops.chain import add, convert, scale, select
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import add, convert, scale, select
 
 
 @in_both_geometries

@@ -5,10 +5,10 @@ import pytest
 
 from compiler.graphs import INT, each, loop
 from devices.support import assert_same, in_both_geometries, opencl, run
-from dualcast._ops import scalar as s
-from dualcast._ops import structure as st
-from dualcast._ops.chain import cast, select
-from dualcast._ops.reductions import max_, min_
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure as st
+from dualcast._engine.ops.chain import cast, select
+from dualcast._engine.ops.reductions import max_, min_
 from dualcast.extend import ArgumentError, BackendError
 
 pytestmark = in_both_geometries

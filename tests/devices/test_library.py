@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from devices.support import in_both_geometries, opencl, put
-from dualcast._ops import reductions, structure
+from dualcast._engine.ops import reductions, structure
 
 pytestmark = in_both_geometries
 

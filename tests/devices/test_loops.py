@@ -10,16 +10,16 @@ import dualcast as dc
 from compiler.graphs import graph_of
 from compiler.test_scans import cell_gradient, random_scan
 from devices.support import assert_same, in_both_geometries, opencl, run
-from dualcast._compiler import launching
-from dualcast._interp.interpreter import interpret
-from dualcast._workgroup import loops
+from dualcast._compiler.runtime import device_scans
+from dualcast._compiler.workgroup import loops
+from dualcast._engine.interpreter import interpret
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "6:7").split(":")))
 
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
-    monkeypatch.setattr(launching, "_WORTH_A_BLOCK", 1)
+    monkeypatch.setattr(device_scans, "_WORTH_A_BLOCK", 1)
 
 
 @pytest.fixture

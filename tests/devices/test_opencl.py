@@ -12,8 +12,8 @@ import pytest
 import dualcast as dc
 import dualcast.numpy as dnp
 from devices.support import fresh, in_both_geometries, opencl, put
-from dualcast._compiler.copying import copy_kernel
-from dualcast._workgroup.writer import Writer
+from dualcast._compiler.fusion.copy_kernels import copy_kernel
+from dualcast._compiler.workgroup.printer.writer import Writer
 from robustness.programs import python
 
 X = np.random.default_rng(0).standard_normal((6, 40)).astype(np.float32)

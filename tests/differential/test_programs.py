@@ -15,8 +15,8 @@ from cuda.support import real_or_simulated
 from differential import programs, scopes
 from differential.judge import Fault, judge, repro
 from differential.programs import Program
-from dualcast._api import derivatives
-from dualcast._trace.cells import Frame
+from dualcast._engine.state.cells import Frame
+from dualcast._transforms.derivatives import grad
 from placement import mock_devices
 
 #: Each device has seeds of its own. A kernel takes OpenCL long to build, and a mock long to run.
@@ -92,7 +92,7 @@ def test_a_lost_commit_is_caught(monkeypatch):
 
 
 def test_a_gradient_of_the_wrong_dtype_is_caught(monkeypatch):
-    call = derivatives._Gradient.__call__
+    call = grad._Gradient.__call__
     widened = lambda *args: dc.tree_map(lambda x: x * np.float64(1), call(*args))
-    monkeypatch.setattr(derivatives._Gradient, "__call__", widened)
+    monkeypatch.setattr(grad._Gradient, "__call__", widened)
     assert_caught(lambda program: program.is_narrow and "by_grad" in program.text, "types")

@@ -11,7 +11,7 @@ import pytest
 
 import dualcast as dc
 from dualcast._base.trees import flatten
-from dualcast._trace import guard
+from dualcast._engine.guards import guard
 
 X = np.arange(1.0, 4.0)
 Pair = collections.namedtuple("Pair", "a b")

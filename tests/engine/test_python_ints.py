@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._interp.stage import trace
-from dualcast._ops.higher import check
-from dualcast._trace.boundary import lower
+from dualcast._engine.boundary import lower
+from dualcast._engine.ops.higher_order import check
+from dualcast._engine.stage import trace
 from gradients import eager_and_jit
 
 LEAST, MOST = -(2**63), 2**63 - 1

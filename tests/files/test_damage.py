@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 import dualcast as dc
 import dualcast_layers as nn
-from dualcast._files import storage
+from dualcast._modules.files import storage
 from files.trees import Holder, assert_same
 
 

@@ -20,7 +20,7 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
-from dualcast._numpy.ufuncs import UFUNC_RULES
+from dualcast._numpy.ufuncs.table import UFUNC_RULES
 
 SAMPLES = sorted((Path(__file__).parent / "samples").glob("*.pickle"))
 X = np.linspace(-1, 1, 24, dtype=np.float32).reshape(3, 2, 4)

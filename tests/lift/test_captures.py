@@ -9,7 +9,7 @@ import pytest
 import scipy.special
 
 import dualcast as dc
-from dualcast._lift import kernel
+from dualcast._python import kernel
 
 X = np.array([-1.5, 0.5, 2.5])
 GAIN = 2.0

@@ -12,7 +12,7 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
-from dualcast._lift import kernel
+from dualcast._python import kernel
 from lift.programs import impure
 
 X = np.array([0.13, 0.56, 0.99, 1.42, 1.85, 2.28, 2.71])

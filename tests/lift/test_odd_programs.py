@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._interp.interpreter import interpreting
+from dualcast._engine.interpreter import interpreting
 from lift.oddities import ODDITIES, alone, mixed
 from lift.programs import impure
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._lift import machine
+from dualcast._python.interpreter import machine
 
 X = np.array([0.5, 1.5, 2.5])
 GRID = np.arange(6.0).reshape(3, 2)

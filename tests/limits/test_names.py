@@ -15,8 +15,8 @@ from cuda.support import real_or_simulated
 from devices.support import fresh
 from dualcast._backend import disk_cache
 from dualcast._backend.registry import registry
-from dualcast._trace import slots
-from dualcast._workgroup import programs
+from dualcast._compiler.workgroup import programs
+from dualcast._engine.guards import slots
 from dualcast.extend import register_backend
 from dualcast_numpy._native import jit
 

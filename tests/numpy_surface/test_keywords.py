@@ -11,8 +11,8 @@ import pytest
 
 import dualcast as dc
 import dualcast.numpy as dnp
+from dualcast._engine.handles import Traced
 from dualcast._numpy.dispatch import FUNCTIONS, name_of
-from dualcast._trace.handles import Traced
 from numpy_surface.oracle import assert_same, leaves
 from numpy_surface.row import all_rows
 from tools.list_functions import registered

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._trace.placement import lent
+from dualcast._engine.placement import lent
 from dualcast.extend import portable
 from numpy_surface.oracle import assert_same, real_parts
 from numpy_surface.row import all_rows

@@ -9,8 +9,8 @@ import pytest
 import scipy.special
 
 import dualcast as dc
-from dualcast._numpy.special import _FORMULAS as _SCIPY_SPECIAL
-from dualcast._numpy.ufuncs import _FORMULAS
+from dualcast._numpy.scipy.special import _FORMULAS as _SCIPY_SPECIAL
+from dualcast._numpy.ufuncs.table import _FORMULAS
 from numpy_surface.oracle import (
     TRANSFORMS,
     assert_same,

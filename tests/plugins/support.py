@@ -9,9 +9,9 @@ import unittest
 import numpy as np
 
 from dualcast._backend.registry import registry
+from dualcast._engine.ops import chain, reductions, scalar, structure
+from dualcast._engine.ops.composite import Composite
 from dualcast._ir.primitive import Primitive
-from dualcast._ops import chain, reductions, scalar, structure
-from dualcast._ops.composite import Composite
 from dualcast.extend import Backend, register_backend
 from dualcast_numpy._eager import find_op
 
@@ -20,7 +20,9 @@ _numbers = itertools.count()
 
 def primitives():
     """All that a backend can be asked for, by name, from every module that defines some."""
-    modules = [module for name, module in sys.modules.items() if name.startswith("dualcast._ops")]
+    modules = [
+        module for name, module in sys.modules.items() if name.startswith("dualcast._engine.ops")
+    ]
     assert {chain, reductions, scalar, structure} <= set(modules)
     found = [x for module in modules for x in vars(module).values() if isinstance(x, Primitive)]
     return {x.name: x for x in found if x.on_backend and not isinstance(x, Composite)}

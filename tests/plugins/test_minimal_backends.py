@@ -12,10 +12,10 @@ import dualcast as dc
 from dualcast._backend.places import COMPOSED
 from dualcast._conformance.calls import call, case_of
 from dualcast._conformance.samples import indices, values, with_ties
-from dualcast._ops import scalar, structure
-from dualcast._ops.composed import arithmetic
-from dualcast._ops.reductions import argsort, matmul
-from dualcast._trace.boundary import lower
+from dualcast._engine.boundary import lower
+from dualcast._engine.ops import scalar, structure
+from dualcast._engine.ops.decompositions import arithmetic
+from dualcast._engine.ops.reductions import argsort, matmul
 from dualcast.testing import conformance_cases
 from plugins.interpreted import Interpreted
 from plugins.support import Library, primitives, registered

@@ -6,22 +6,22 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._api import compiling
 from dualcast._backend import registry
 from dualcast._base.scopes import fork_lock
-from dualcast._lift import standins
-from dualcast._trace.cells import commit_lock
+from dualcast._engine.state.cells import commit_lock
+from dualcast._python import standins
+from dualcast._transforms.jit import jit
 from robustness.interrupts import interrupt, points
 from robustness.training import Training, X, context, loss
 
 #: Files with no state of their own. A sample of their points is enough.
-STATELESS = ("_numpy", "_ops", "_compiler", "_ir", "trees.py", "reach.py", "boundary.py")
+STATELESS = ("_numpy", "/ops/", "_compiler", "_ir", "trees.py", "reach.py", "boundary.py")
 LARGE = np.ones(20_000)
 
 
 def held_locks():
     """One that is left held stops every other thread."""
-    locks = fork_lock, commit_lock, registry._lock, standins._lock, compiling._keeping
+    locks = fork_lock, commit_lock, registry._lock, standins._lock, jit._keeping
     return [lock for lock in locks if lock._is_owned()]
 
 

@@ -12,7 +12,7 @@ import dualcast as dc
 import dualcast.numpy as dnp
 
 sparse = pytest.importorskip("scipy.sparse")
-from dualcast._sparse import compressing, recording  # noqa: E402
+from dualcast._transforms.sparse import compression, recording  # noqa: E402
 
 N = 12
 X = np.random.default_rng(0).uniform(0.5, 1.5, N)
@@ -232,7 +232,7 @@ def heat(x):
 @pytest.mark.parametrize("wrap", [lambda f: f, dc.jit], ids=["eager", "jit"])
 def test_the_work_is_set_by_the_colours_and_not_the_size(monkeypatch, wrap):
     calls, lanes, operations, work = [], [], [], []
-    one_pass, finish = compressing.Products._in_one_pass, recording.Recorder.finish
+    one_pass, finish = compression.Products._in_one_pass, recording.Recorder.finish
 
     def counted_pass(self, vectors):
         lanes.append(len(vectors))
@@ -243,7 +243,7 @@ def test_the_work_is_set_by_the_colours_and_not_the_size(monkeypatch, wrap):
         operations.append(len(found.graph.nodes))
         return found, operands
 
-    monkeypatch.setattr(compressing.Products, "_in_one_pass", counted_pass)
+    monkeypatch.setattr(compression.Products, "_in_one_pass", counted_pass)
     monkeypatch.setattr(recording.Recorder, "finish", counted_finish)
     for n in (101, 1501):
         jacobian = dc.sparse_jacobian(wrap(dc.adapt(lambda x: calls.append(1) or heat(x))))

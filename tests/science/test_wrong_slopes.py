@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._strict import staged_signs
+from dualcast._checks.staged import staged_signs
 from science import solvers
 from science.solvers import SOUND, WRONG
 

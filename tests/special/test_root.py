@@ -405,7 +405,7 @@ def test_strict_objects_to_a_singular_system_only(mode):
 
 
 def test_a_large_dense_system_warns(monkeypatch):
-    monkeypatch.setattr("dualcast._linalg.implicit._SIZE_TO_WARN", 3)
+    monkeypatch.setattr("dualcast._transforms.root.implicit._SIZE_TO_WARN", 3)
     with pytest.warns(dc.PerformanceWarning, match="dense Jacobian for 3 unknowns"):
         dc.jacobian(lambda b: dc.root(lambda x: M @ (x - b), A))(A)
 

@@ -7,7 +7,7 @@ import pytest
 import scipy.special
 
 from dualcast._compiler.math import definition
-from dualcast._interp.interpreter import interpret
+from dualcast._engine.interpreter import interpret
 from vector_math import ulps
 from vector_math.ulps import BINARY, DIVISIONS, UNARY, compiled, samples, special_values
 

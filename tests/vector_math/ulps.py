@@ -13,8 +13,8 @@ import scipy.special
 from dualcast._backend.registry import backend_of
 from dualcast._base.types import ArrayType
 from dualcast._compiler.program import compile_graph
-from dualcast._interp.stage import trace_closed
-from dualcast._ops import scalar
+from dualcast._engine.ops import scalar
+from dualcast._engine.stage import trace_closed
 
 DTYPES = [np.dtype(np.float32), np.dtype(np.float64)]
 TRIGONOMETRIC = ["sin", "cos", "tan"]

@@ -5,9 +5,9 @@ and the same on every pass of one transform. ``dualcast.seed`` restarts them, an
 cell to save with a model.
 """
 
-from dualcast._api.sampling import bernoulli, integers, normal, uniform
-from dualcast._api.streams import state
-from dualcast._base.publishing import publish as _publish
+from dualcast._base.public_names import publish as _publish
+from dualcast._modules.random.distributions import bernoulli, integers, normal, uniform
+from dualcast._modules.random.streams import state
 
 __all__ = ["bernoulli", "integers", "normal", "state", "uniform"]
 

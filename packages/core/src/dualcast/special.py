@@ -3,11 +3,11 @@
 They take real arrays on any device, traced or not, and numbers inside a fused kernel.
 """
 
-from dualcast._api.wrapper import liftable as _liftable
-from dualcast._base.publishing import publish as _publish
-from dualcast._numpy import softmax as _sums
-from dualcast._numpy.special import of_one as _of_one
-from dualcast._numpy.special import of_two as _of_two
+from dualcast._base.public_names import publish as _publish
+from dualcast._base.wrapper import liftable as _liftable
+from dualcast._numpy.scipy import softmax as _sums
+from dualcast._numpy.scipy.special import of_one as _of_one
+from dualcast._numpy.scipy.special import of_two as _of_two
 
 __all__ = [
     "betaln",

@@ -2,8 +2,8 @@
 
 from typing import Any as _Any
 
-from dualcast._api.checking import check_grads
-from dualcast._base.publishing import publish as _publish
+from dualcast._base.public_names import publish as _publish
+from dualcast._transforms.derivatives.check_grads import check_grads
 
 __all__ = ["check_grads", "conformance_cases"]
 

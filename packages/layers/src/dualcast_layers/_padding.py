@@ -14,7 +14,7 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._checks import Array, Shape, leaves
-from dualcast_layers._unrolling import Cell, after_first, output, where_valid
+from dualcast_layers._time_steps import Cell, after_first, output, where_valid
 
 
 def over_padding(cell: Cell, xs: Any, state: Any, valid: Array) -> tuple[Array, Any]:

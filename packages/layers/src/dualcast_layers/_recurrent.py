@@ -13,7 +13,7 @@ from dualcast_layers._layer import Layer, bare
 from dualcast_layers._multiscale import HMLSTMCell
 from dualcast_layers._padding import over_padding
 from dualcast_layers._stacks import Stack
-from dualcast_layers._unrolling import Cell, after_first, output, unpadded, unrolled, valid_steps
+from dualcast_layers._time_steps import Cell, after_first, output, unpadded, unrolled, valid_steps
 
 
 def _checked_cell(cell: Any, who: str) -> Cell:

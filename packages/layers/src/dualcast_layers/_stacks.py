@@ -15,7 +15,7 @@ from dualcast_layers._factory import Factory
 from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, fraction
-from dualcast_layers._unrolling import unpadded, unrolled, valid_steps
+from dualcast_layers._time_steps import unpadded, unrolled, valid_steps
 
 
 class Stack(Layer, abc.ABC):

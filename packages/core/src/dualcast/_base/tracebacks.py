@@ -26,8 +26,8 @@ _HELPERS = sys.stdlib_module_names | {
 }
 #: These modules stand in for a function that the user called, and pass its errors on.
 _RELAYS = (
-    *("dualcast._adapt.", "dualcast._lift.standins"),
-    *("dualcast._numpy.namespace", "dualcast._numpy.methods"),
+    *("dualcast._python.adapt.", "dualcast._python.standins", "dualcast._numpy.scipy.linalg"),
+    *("dualcast._numpy.namespace", "dualcast._numpy.ndarray.methods"),
 )
 #: These come from the user's files and settings: ``np.errstate``, or warnings that are errors.
 _EXPECTED = (DualcastError, Warning, FloatingPointError, OSError)

@@ -10,15 +10,14 @@ from typing import NamedTuple, TypeAlias
 
 from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType
+from dualcast._compiler.graph_utils import variables
+from dualcast._compiler.kernel_ops import fail_if, lanewise, table_flags
 from dualcast._compiler.stepping import groups
 from dualcast._compiler.views import runs_of_axes
-from dualcast._compiler.vocabulary import fail_if, lanewise, table_flags
-from dualcast._compiler.wiring import variables
-from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ops.chain import Scalar
-from dualcast._ops.higher import scan
-from dualcast._ops.reductions import matmul, max_, min_
-from dualcast._ops.structure import (
+from dualcast._engine.ops.chain import Scalar
+from dualcast._engine.ops.higher_order import scan
+from dualcast._engine.ops.reductions import matmul, max_, min_
+from dualcast._engine.ops.structure import (
     broadcast,
     concat,
     gather,
@@ -30,6 +29,7 @@ from dualcast._ops.structure import (
     update,
     windows,
 )
+from dualcast._ir.graph import Atom, Graph, Node, Var
 
 Axis: TypeAlias = tuple[Var, int]
 REDUCTIONS = frozenset({sum_, max_, min_})

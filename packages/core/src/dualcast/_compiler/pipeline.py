@@ -8,16 +8,16 @@ from collections.abc import Collection
 
 from dualcast._backend.protocol import KernelBackend, runs_routines
 from dualcast._base.types import DType
-from dualcast._compiler.assembly import with_assemblies
-from dualcast._compiler.blocking import with_scans_in_blocks
-from dualcast._compiler.direct import with_direct_products
-from dualcast._compiler.loops import trimmed
-from dualcast._compiler.merging import with_batches_merged
-from dualcast._compiler.multipass import with_passes_joined
-from dualcast._compiler.rewrite import simplify
-from dualcast._compiler.summing import with_plain_sums, with_sums_ahead
-from dualcast._compiler.turning import with_long_axes_last
-from dualcast._compiler.unfolding import with_products_in_tiles
+from dualcast._compiler.fusion.concat_writes import with_assemblies
+from dualcast._compiler.fusion.layout import with_long_axes_last
+from dualcast._compiler.fusion.multipass import with_passes_joined
+from dualcast._compiler.loops.kernel_loops import trimmed
+from dualcast._compiler.loops.row_blocks import with_scans_in_blocks
+from dualcast._compiler.matmul.as_elementwise import with_direct_products
+from dualcast._compiler.matmul.merge_batches import with_batches_merged
+from dualcast._compiler.matmul.sum_operands import with_plain_sums, with_sums_ahead
+from dualcast._compiler.matmul.tile_matmul import with_products_in_tiles
+from dualcast._compiler.simplify.rewrite import simplify
 from dualcast._ir.graph import Graph
 
 

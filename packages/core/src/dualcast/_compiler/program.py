@@ -12,20 +12,20 @@ from dualcast._backend.places import Place, Resident, at, here, is_uniform
 from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
 from dualcast._base.lists import pick, split
 from dualcast._base.types import ArrayType, Shape, Value, type_of
-from dualcast._compiler import hosting
-from dualcast._compiler.assembly import with_assemblies
-from dualcast._compiler.execute import Schedule
-from dualcast._compiler.fuse import Group, Plan, fuse
-from dualcast._compiler.lower import lower
+from dualcast._compiler.fusion.concat_writes import with_assemblies
+from dualcast._compiler.fusion.fuse import Group, Plan, fuse
+from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.pipeline import ready_to_fuse, simplified
+from dualcast._compiler.runtime import host_split
+from dualcast._compiler.runtime.execute import Schedule
 from dualcast._compiler.stepping import Attempt
-from dualcast._interp.interpreter import interpret
+from dualcast._engine.interpreter import interpret
+from dualcast._engine.ops.collective_rounds import rewindable
+from dualcast._engine.ops.higher_order import all_sum
+from dualcast._engine.snapshots import private
 from dualcast._ir.caches import GraphRunner, cached_by_graph
 from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.higher import all_sum
-from dualcast._ops.rounds import rewindable
-from dualcast._trace.snapshots import private
 
 #: Takes untraced values of the graph's input types, in any layout, and leaves them unchanged.
 #: Gives values that share no memory with the inputs, each other or any later call's.
@@ -187,7 +187,7 @@ class _OnDevice(GraphRunner):
     def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
         dtypes = self._place.kernel_dtypes
         graph = simplified(self._graph, dtypes, self._place.backend.dtypes(self._place.device))
-        first, rest = hosting.split(graph, on_host, self._place.name)
+        first, rest = host_split.split(graph, on_host, self._place.name)
         rest = with_assemblies(rest, dtypes)
         read = [atom for node in rest.nodes if node.primitive.on_backend for atom in node.inputs]
         variables = {atom for atom in read if isinstance(atom, Var)}

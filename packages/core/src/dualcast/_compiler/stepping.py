@@ -10,8 +10,8 @@ from dualcast._backend.protocol import Backend
 from dualcast._backend.registry import host, op_for
 from dualcast._base.lists import split
 from dualcast._base.types import Value
+from dualcast._engine.ops.structure import concat, reshape, slice_axis
 from dualcast._ir.primitive import Params
-from dualcast._ops.structure import concat, reshape, slice_axis
 
 T = TypeVar("T")
 

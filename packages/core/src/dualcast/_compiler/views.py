@@ -9,10 +9,10 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import Shape
-from dualcast._compiler.wiring import Makers
+from dualcast._compiler.graph_utils import Makers
+from dualcast._engine.ops.structure import Key, broadcast, reshape, slice_, transpose, windows
 from dualcast._ir.graph import Atom, Node, Var
 from dualcast._ir.kernel import Affine
-from dualcast._ops.structure import Key, broadcast, reshape, slice_, transpose, windows
 
 VIEWS = frozenset({broadcast, reshape, slice_, transpose, windows})
 #: A program has few shapes, and asks about each many times.

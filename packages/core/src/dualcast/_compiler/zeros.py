@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from dualcast._compiler.vocabulary import is_literal, times
+from dualcast._compiler.kernel_ops import is_literal, times
+from dualcast._engine.ops.chain import add, scale, select
+from dualcast._engine.ops.scalar import subtract
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Primitive
-from dualcast._ops.chain import add, scale, select
-from dualcast._ops.scalar import subtract
 
 T = TypeVar("T")
 

@@ -5,7 +5,8 @@ A kernel can take a second to build, so each case puts many operations into one 
 
 from __future__ import annotations
 
-from dualcast._conformance import (
+from dualcast._conformance.case import Case
+from dualcast._conformance.cases import (
     contract,
     elementwise,
     known_faults,
@@ -14,7 +15,6 @@ from dualcast._conformance import (
     random_programs,
     structure,
 )
-from dualcast._conformance.case import Case
 
 
 def all_cases() -> list[Case]:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._api.compiling import jit
 from dualcast._backend.places import at
 from dualcast._base.types import Value
 from dualcast._conformance.case import Array, Case, Target, compare, require, shown
 from dualcast._conformance.reference import expected_of
+from dualcast._engine.boundary import as_result, lower
+from dualcast._engine.ops.chain import Scalar
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.chain import Scalar
-from dualcast._trace.boundary import as_result, lower
+from dualcast._transforms.jit.jit import jit
 
 #: The only primitives whose result may share memory with an operand.
 _VIEWS = {"reshape", "transpose", "broadcast", "slice", "windows", "stop_gradient"}

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._api import streams
-from dualcast._api.tree_tools import to_device
 from dualcast._backend.places import Resident, on_host
 from dualcast._backend.protocol import KernelBackend
 from dualcast._backend.registry import find_place, host
 from dualcast._base.trees import flatten
-from dualcast._trace.boundary import lower
+from dualcast._engine.boundary import lower
+from dualcast._modules.random import streams
+from dualcast._transforms.tree_tools import to_device
 
 Array: TypeAlias = Any  # on the host
 Body = Callable[["Target"], None]

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._api.batching import vmap
-from dualcast._api.broadcast import broadcast
-from dualcast._api.checkpointing import checkpoint
-from dualcast._api.compiling import jit
-from dualcast._api.derivatives import jvp, vjp
-from dualcast._api.flow import cond, scan, while_loop
 from dualcast._conformance import samples
 from dualcast._conformance.case import Array, Target, compare, require
+from dualcast._transforms.broadcast.broadcast import broadcast
+from dualcast._transforms.checkpoint import checkpoint
+from dualcast._transforms.control_flow.flow import cond, scan, while_loop
+from dualcast._transforms.derivatives.grad import jvp, vjp
+from dualcast._transforms.jit.jit import jit
+from dualcast._transforms.vmap.vmap import vmap
 
 #: ``program(on, *arrays)`` gives one array. It takes its control flow from ``on``.
 Program = Callable[..., Any]

@@ -1,32 +1,16 @@
 """Rules for the primitives that hold graphs: calls, branches, loops, kernels."""
 
-from dualcast._compiler import devices
+# ruff: noqa: F401  (each supplies a lower layer with rules, or with the operations of devices)
+from dualcast._compiler import eager_devices
 from dualcast._control import (
     branches,
     calls,
-    checks,
     collectives,
     constants,
     custom,
+    deferred_errors,
     host,
     kernels,
-    loops,
-    scans,
 )
-from dualcast._ops import composed
-
-# Each supplies something to a lower layer: rules, or the operations of devices.
-__all__ = [
-    "branches",
-    "calls",
-    "checks",
-    "collectives",
-    "composed",
-    "constants",
-    "custom",
-    "devices",
-    "host",
-    "kernels",
-    "loops",
-    "scans",
-]
+from dualcast._control.loops import scan, while_loop
+from dualcast._engine.ops import decompositions

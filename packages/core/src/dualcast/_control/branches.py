@@ -9,15 +9,15 @@ from dualcast._base.lists import compact, either, pick, present, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.derived import Jvp, Vjp, with_tangents
-from dualcast._interp.batch import batch_call
-from dualcast._interp.interpreter import replay_masked
+from dualcast._engine.batch import batch_call
+from dualcast._engine.interpreter import replay_masked
+from dualcast._engine.levels import bind
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.higher_order import cond
+from dualcast._engine.ops.scalar import invert
+from dualcast._engine.ops.structure import Batched, batch_size
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.chain import select
-from dualcast._ops.higher import cond
-from dualcast._ops.scalar import invert
-from dualcast._ops.structure import Batched, batch_size
-from dualcast._trace.levels import bind
 
 
 def bind_cond(flag: Value, branches: Sequence[Graph], args: Sequence[Value]) -> list[Value]:

@@ -10,14 +10,14 @@ from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
-from dualcast._control.dependence import only_reached
+from dualcast._control.analysis.dependence import only_reached
 from dualcast._control.derived import Jvp, Vjp, with_tangents
-from dualcast._interp.interpreter import interpreting, replay
+from dualcast._engine.interpreter import interpreting, replay
+from dualcast._engine.levels import bind, evaluate, staging
+from dualcast._engine.ops.higher_order import call
+from dualcast._engine.ops.structure import Batched, batch_size
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.higher import call
-from dualcast._ops.structure import Batched, batch_size
-from dualcast._trace.levels import bind, evaluate, staging
 
 
 def bind_call(graph: Graph, args: Sequence[Value], kind: str = "jit") -> list[Value]:

@@ -11,13 +11,13 @@ from dualcast._backend.places import moved_to, on_host, place_of
 from dualcast._base.lists import spread
 from dualcast._base.types import ArrayType, Value, is_float
 from dualcast._control.derived import Jvp, Vjp, filled
+from dualcast._engine.boundary import as_result, is_weak, lower_argument
+from dualcast._engine.complex_pairs import flat_parts, regrouped
+from dualcast._engine.levels import bind
+from dualcast._engine.ops.collective_rounds import once
+from dualcast._engine.ops.higher_order import all_sum
+from dualcast._engine.ops.structure import Batched
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.higher import all_sum
-from dualcast._ops.rounds import once
-from dualcast._ops.structure import Batched
-from dualcast._trace.boundary import as_result, is_weak, lower_argument
-from dualcast._trace.levels import bind
-from dualcast._trace.pairs import flat_parts, regrouped
 
 HostArrays: TypeAlias = Sequence[np.ndarray[Any, Any]]
 Exchange: TypeAlias = Callable[[HostArrays, int], HostArrays]

@@ -9,8 +9,8 @@ from dualcast._base.types import (
     ArrayType,
     Value,
 )
+from dualcast._engine.ops.higher_order import constant
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.higher import constant
 
 
 @constant.define

@@ -12,14 +12,14 @@ from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.derived import Jvp, Vjp, with_tangents
-from dualcast._interp.batch import BatchLevel, batch_call
-from dualcast._interp.interpreter import replay, replay_masked
+from dualcast._engine.batch import BatchLevel, batch_call
+from dualcast._engine.interpreter import replay, replay_masked
+from dualcast._engine.levels import bind, evaluate
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.higher_order import custom
+from dualcast._engine.ops.structure import Batched, batch_size, repeated, sum_
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.chain import select
-from dualcast._ops.higher import custom
-from dualcast._ops.structure import Batched, batch_size, repeated, sum_
-from dualcast._trace.levels import bind, evaluate
 
 
 class Rule(ABC):

@@ -15,17 +15,17 @@ from dualcast._base.errors import TracingError
 from dualcast._base.lists import either, pick, present, split, spread
 from dualcast._base.types import BOOL, ArrayType, Value, type_of
 from dualcast._compiler.program import Program, compile_graph
-from dualcast._interp import stage
-from dualcast._interp.batch import BatchLevel
-from dualcast._interp.dual import DualLevel
-from dualcast._interp.interpreter import interpret, interpreting, replay, replay_masked
-from dualcast._interp.tape import TapeLevel
+from dualcast._engine import stage
+from dualcast._engine.batch import BatchLevel
+from dualcast._engine.dual import DualLevel
+from dualcast._engine.interpreter import interpret, interpreting, replay, replay_masked
+from dualcast._engine.ops.higher_order import custom
+from dualcast._engine.ops.structure import zeros
+from dualcast._engine.state.cells import Frame, State
+from dualcast._engine.tape import TapeLevel
 from dualcast._ir.caches import cached_by_graph
 from dualcast._ir.graph import Graph, Node, mapped_graphs
 from dualcast._ir.primitive import Pullback
-from dualcast._ops.higher import custom
-from dualcast._ops.structure import zeros
-from dualcast._trace.cells import Frame, State
 
 Flags: TypeAlias = tuple[bool, ...]
 Flat: TypeAlias = Callable[..., Sequence[Value]]

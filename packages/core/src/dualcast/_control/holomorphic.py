@@ -16,14 +16,14 @@ from dualcast._backend.places import place_of
 from dualcast._base.types import ArrayType, Value, broadcast_shapes, type_of
 from dualcast._control import derived
 from dualcast._control.derived import Jvp, Vjp
+from dualcast._engine.complex_pairs import flat_parts, paired, parts
+from dualcast._engine.levels import bind, on_complex, outside_transforms
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops.chain import Scalar, add
+from dualcast._engine.ops.complexes import conj, formulas, scaled, whole_derivatives
+from dualcast._engine.ops.structure import Batched, aligned, all_batched, unbroadcast
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops import scalar as s
-from dualcast._ops.chain import Scalar, add
-from dualcast._ops.complexes import conj, formulas, scaled, whole_derivatives
-from dualcast._ops.structure import Batched, aligned, all_batched, unbroadcast
-from dualcast._trace.levels import bind, on_complex, outside_transforms
-from dualcast._trace.pairs import flat_parts, paired, parts
 
 Formula = Callable[..., Value]
 

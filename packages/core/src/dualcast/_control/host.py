@@ -20,12 +20,12 @@ from dualcast._base.types import (
     real_dtype,
     type_of,
 )
+from dualcast._engine.complex_pairs import flat_parts, regrouped, width
+from dualcast._engine.levels import bind
+from dualcast._engine.ops.higher_order import host
+from dualcast._engine.ops.scalar import bitwise_and
+from dualcast._engine.ops.structure import Batched, aligned, all_batched, batch_size
 from dualcast._ir.primitive import Params, Primitive, Pullback
-from dualcast._ops.higher import host
-from dualcast._ops.scalar import bitwise_and
-from dualcast._ops.structure import Batched, aligned, all_batched, batch_size
-from dualcast._trace.levels import bind
-from dualcast._trace.pairs import flat_parts, regrouped, width
 
 
 @dataclasses.dataclass(frozen=True)

@@ -15,20 +15,19 @@ from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._compiler.program import compile_graph
 from dualcast._control import derived
+from dualcast._control.analysis.linearity import NotLinearError
 from dualcast._control.branches import both_branches
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import Flags, Jvp, Vjp, cached, derive
 from dualcast._control.holomorphic import Holomorphic
-from dualcast._control.lanes import push_lanes
-from dualcast._control.linearity import NotLinearError
-from dualcast._control.loops import bind_while
-from dualcast._interp.batch import BatchLevel, batch_call
-from dualcast._interp.interpreter import interpreting, replay
-from dualcast._ir.graph import Graph
-from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops.chain import Scalar, add, cast, scale
-from dualcast._ops.higher import check, cond, custom, map_, while_
-from dualcast._ops.structure import (
+from dualcast._control.loops.while_loop import bind_while
+from dualcast._control.multi_tangent import push_lanes
+from dualcast._engine.batch import BatchLevel, batch_call
+from dualcast._engine.interpreter import interpreting, replay
+from dualcast._engine.levels import bind, staging
+from dualcast._engine.ops.chain import Scalar, add, cast, scale
+from dualcast._engine.ops.higher_order import check, cond, custom, map_, while_
+from dualcast._engine.ops.structure import (
     Batched,
     aligned,
     batch_size,
@@ -37,7 +36,8 @@ from dualcast._ops.structure import (
     reshape_to,
     unbroadcast,
 )
-from dualcast._trace.levels import bind, staging
+from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Params, Primitive
 
 #: An eager pullback on fewer elements than this is quicker by plain array operations.
 _WORTH_FUSING = 1 << 14

@@ -10,10 +10,10 @@ from collections.abc import Callable, Sequence
 from dualcast._base.lists import split
 from dualcast._base.types import Value
 from dualcast._control.kernels import as_array_operations
-from dualcast._interp.interpreter import replay
+from dualcast._engine.interpreter import replay
+from dualcast._engine.levels import concrete
+from dualcast._engine.ops import higher_order, structure
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._ops import higher, structure
-from dualcast._trace.levels import concrete
 
 
 def _cond(args: Sequence[Value], params: Params) -> list[Value]:
@@ -36,7 +36,7 @@ def scan_steps(
 ) -> list[Value]:
     invariants, carries, xs = split(args, params["invariants"], params["carries"])
     if not params["length"]:
-        return carries + higher.scan.evaluate([*map(concrete, args)], params)[len(carries) :]
+        return carries + higher_order.scan.evaluate([*map(concrete, args)], params)[len(carries) :]
     order, ys = slice(None, None, -1 if params["reverse"] else 1), []
     for i in range(params["length"])[order]:
         rows = [row(x, i) for x in xs]
@@ -46,10 +46,12 @@ def scan_steps(
 
 
 STEPS: dict[Primitive, Callable[[Sequence[Value], Params], list[Value]]] = {
-    higher.map_: as_array_operations,
-    higher.call: lambda args, params: replay(params["graph"], args),
-    higher.bounded: lambda args, params: replay(params["family"](int(args[0].item())), args[1:]),
-    higher.cond: _cond,
-    higher.while_: _while,
-    higher.scan: scan_steps,
+    higher_order.map_: as_array_operations,
+    higher_order.call: lambda args, params: replay(params["graph"], args),
+    higher_order.bounded: lambda args, params: replay(
+        params["family"](int(args[0].item())), args[1:]
+    ),
+    higher_order.cond: _cond,
+    higher_order.while_: _while,
+    higher_order.scan: scan_steps,
 }

@@ -1,26 +1,22 @@
 """NumPy's interface on traced arrays, composed from primitives."""
 
-from dualcast._numpy import (  # noqa: F401  (they register their functions)
-    applying,
-    cell_reads,
+# ruff: noqa: F401  (importing a module registers its functions)
+from dualcast._numpy import array_api, linalg
+from dualcast._numpy.arrays import apply_along, elementwise, predicates
+from dualcast._numpy.ndarray import cell_reads, methods, operators
+from dualcast._numpy.numerics import (
     einsum,
-    elementwise,
-    float_parts,
     histograms,
-    linalg,
-    methods,
     nan_reductions,
-    operators,
     polynomials,
     products,
     quantiles,
-    questions,
-    samples,
-    standard,
+    sampled_curves,
     statistics,
 )
+from dualcast._numpy.ufuncs import float_parts
 
 operators.install()
 methods.install()
 cell_reads.install()
-standard.install()
+array_api.install()

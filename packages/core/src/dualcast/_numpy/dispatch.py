@@ -23,17 +23,17 @@ from dualcast._base.errors import (
 )
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value
+from dualcast._checks.strict.operations import watched
 from dualcast._control.host import no_rule
-from dualcast._interp.stage import folded
-from dualcast._numpy.dropping import library_refusal, staying_traced
+from dualcast._engine.boundary import as_result
+from dualcast._engine.handles import Labelled, Traced, maybe_view
+from dualcast._engine.levels import Tracer, concrete
+from dualcast._engine.placement import place_for, placing
+from dualcast._engine.snapshots import private
+from dualcast._engine.stage import folded
+from dualcast._engine.state.cells import State
+from dualcast._numpy.conversion_errors import library_refusal, staying_traced
 from dualcast._numpy.outputs import WIDENED_BY_OUT, returned_in, widened_for
-from dualcast._strict.watching import watched
-from dualcast._trace.boundary import as_result
-from dualcast._trace.cells import State
-from dualcast._trace.handles import Labelled, Traced, maybe_view
-from dualcast._trace.levels import Tracer, concrete
-from dualcast._trace.placement import place_for, placing
-from dualcast._trace.snapshots import private
 
 F = TypeVar("F", bound=Callable[..., Any])
 

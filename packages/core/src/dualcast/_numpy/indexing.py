@@ -14,11 +14,13 @@ from dualcast._backend.places import Resident, at, here, on_host, placed
 from dualcast._base.errors import IndexingError, ShapeError, TracingError, UnknownValueError
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
-from dualcast._control.checks import Failure, require_none
-from dualcast._numpy.promotion import as_dtype, as_integer, holds_traced, operand, value_of
-from dualcast._ops import scalar
-from dualcast._ops.chain import add, cast, select
-from dualcast._ops.structure import (
+from dualcast._control.deferred_errors import Failure, require_none
+from dualcast._engine.boundary import as_result
+from dualcast._engine.handles import Traced, View
+from dualcast._engine.levels import Tracer, concrete, known
+from dualcast._engine.ops import scalar
+from dualcast._engine.ops.chain import add, cast, select
+from dualcast._engine.ops.structure import (
     Key,
     broadcast_to,
     cumsum,
@@ -32,11 +34,9 @@ from dualcast._ops.structure import (
     transpose,
     update,
 )
-from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import Traced, View
-from dualcast._trace.levels import Tracer, concrete, known
-from dualcast._trace.placement import placing
-from dualcast._trace.snapshots import private
+from dualcast._engine.placement import placing
+from dualcast._engine.snapshots import private
+from dualcast._numpy.promotion import as_dtype, as_integer, holds_traced, operand, value_of
 
 _INTEGERS = frozenset({int, np.int32, np.int64})
 

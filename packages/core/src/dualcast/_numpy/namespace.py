@@ -13,16 +13,16 @@ from dualcast._backend.places import Resident, at, here, moved_to
 from dualcast._backend.registry import devices_may_appear, find_place, owner_of
 from dualcast._base.trees import DEEPEST, too_deep
 from dualcast._base.types import PYTHON_NUMBERS, Value
-from dualcast._numpy.building import joined_by
-from dualcast._numpy.creating import new_array
+from dualcast._engine.boundary import as_result, is_array, lower, public
+from dualcast._engine.handles import Traced, handle
+from dualcast._engine.levels import Tracer, innermost
+from dualcast._engine.placement import place_for, portable
+from dualcast._numpy.array_api import NamespaceInfo
+from dualcast._numpy.arrays.creation import new_array
+from dualcast._numpy.arrays.manipulation import joined_by
 from dualcast._numpy.dispatch import BY_VALUE, FUNCTIONS, call_implementation, call_numpy, to_device
 from dualcast._numpy.labels import call_function
 from dualcast._numpy.promotion import holds_traced
-from dualcast._numpy.standard import NamespaceInfo
-from dualcast._trace.boundary import as_result, is_array, lower, public
-from dualcast._trace.handles import Traced, handle
-from dualcast._trace.levels import Tracer, innermost
-from dualcast._trace.placement import place_for, portable
 
 #: Inside a transform these give a traced array, since traced values may be assigned into it.
 CREATORS: set[Any] = {

@@ -8,14 +8,14 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, TracingError
 from dualcast._base.types import broadcast_shapes
-from dualcast._numpy.dropping import labelled_refusal
+from dualcast._engine.boundary import lower
+from dualcast._engine.handles import Traced, handle
+from dualcast._engine.levels import Tracer
+from dualcast._engine.ops.chain import cast, select
+from dualcast._engine.ops.structure import broadcast_to
+from dualcast._engine.snapshots import private
+from dualcast._numpy.conversion_errors import labelled_refusal
 from dualcast._numpy.promotion import mask_of, value_of
-from dualcast._ops.chain import cast, select
-from dualcast._ops.structure import broadcast_to
-from dualcast._trace.boundary import lower
-from dualcast._trace.handles import Traced, handle
-from dualcast._trace.levels import Tracer
-from dualcast._trace.snapshots import private
 
 
 def store_into(target: Any, result: Any, what: str, where: Any = True) -> Any:

@@ -16,12 +16,12 @@ from dualcast._backend.places import Resident, placed
 from dualcast._base.errors import DTypeError, DualcastError, ShapeError
 from dualcast._base.trees import DEEPEST, too_deep
 from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, is_inexact
-from dualcast._ops import scalar
-from dualcast._ops.chain import cast
-from dualcast._ops.structure import stacked
-from dualcast._trace.boundary import is_weak, lower, require_traceable
-from dualcast._trace.cells import State
-from dualcast._trace.handles import ArrayLike, Labelled, Traced, handle
+from dualcast._engine.boundary import is_weak, lower, require_traceable
+from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle
+from dualcast._engine.ops import scalar
+from dualcast._engine.ops.chain import cast
+from dualcast._engine.ops.structure import stacked
+from dualcast._engine.state.cells import State
 
 _WEAK_KINDS = {"i": int, "u": int, "f": float, "c": complex}
 _MAY_HOLD_TRACED = (list, tuple, ArrayLike, Labelled)

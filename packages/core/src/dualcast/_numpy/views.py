@@ -13,15 +13,15 @@ import numpy as np
 from dualcast._backend.places import placed
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import Shape, Value, broadcast_shapes
+from dualcast._engine.handles import Traced, handle, maybe_view
+from dualcast._engine.ops import structure
+from dualcast._engine.ops.chain import cast
+from dualcast._engine.ops.structure import reshape_to
+from dualcast._engine.snapshots import private
+from dualcast._engine.state.cells import State
 from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
 from dualcast._numpy.indexing import axis_index, axis_indices, unless_scalar
 from dualcast._numpy.promotion import as_integer, checked_dtype, value_of
-from dualcast._ops import structure
-from dualcast._ops.chain import cast
-from dualcast._ops.structure import reshape_to
-from dualcast._trace.cells import State
-from dualcast._trace.handles import Traced, handle, maybe_view
-from dualcast._trace.snapshots import private
 
 
 def as_order(order: Any, choices: Collection[Any] = ("C", "F", "A", "K", None)) -> Any:

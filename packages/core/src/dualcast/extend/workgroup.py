@@ -1,8 +1,8 @@
 """What a backend needs for a device that runs CUDA C or OpenCL C in work-groups."""
 
-from dualcast._workgroup.backend import WorkGroupBackend
-from dualcast._workgroup.device import Geometry, GroupSizeError, Limits, Strided
-from dualcast._workgroup.dialects import CUDA, OPENCL, Dialect
+from dualcast._compiler.workgroup.backend import WorkGroupBackend
+from dualcast._compiler.workgroup.device import Geometry, GroupSizeError, Limits, Strided
+from dualcast._compiler.workgroup.dialects import CUDA, OPENCL, Dialect
 
 __all__ = [
     "CUDA",

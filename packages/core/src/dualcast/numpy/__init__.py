@@ -12,8 +12,8 @@ from typing import Any as _Any
 
 import numpy as _numpy
 
+from dualcast._numpy import array_api as _standard
 from dualcast._numpy import namespace as _namespace
-from dualcast._numpy import standard as _standard
 from dualcast.numpy import _modules
 from dualcast.numpy._vectorize import vectorize as vectorize
 

@@ -11,7 +11,7 @@ from typing import Any
 from dualcast._numpy.namespace import needs_widening, widened
 
 _OWN_MODULES = ("dualcast.numpy.linalg", "dualcast.numpy.fft")
-#: These are NumPy's modules but for the functions that ``_numpy/series.py`` has.
+#: These are NumPy's modules but for the functions that ``_numpy/numerics/series.py`` has.
 _FAMILIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 _WIDENED_MODULES = ("numpy.polynomial", *[f"numpy.polynomial.{name}" for name in _FAMILIES])
 
@@ -54,7 +54,7 @@ class Submodules:
         if theirs.__name__ not in _WIDENED_MODULES:
             sys.modules[name] = theirs
             return
-        importlib.import_module("dualcast._numpy.series")
+        importlib.import_module("dualcast._numpy.numerics.series")
         names = vars(module)
         names |= {"__all__": theirs.__all__, "__doc__": theirs.__doc__, "__path__": []}
         names["__getattr__"] = lambda key: names.setdefault(key, lookup(theirs.__name__, key))

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from dualcast import special
-from dualcast._api.scalar_rules import scalar_rule
+from dualcast._transforms.rules.scalar_rules import scalar_rule
 
 Function = Callable[..., Any]
 

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._api.broadcast import Elementwise
-from dualcast._api.wrapper import Recipe
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import broadcast_shapes
-from dualcast._numpy.building import stack
+from dualcast._base.wrapper import Recipe
+from dualcast._engine.boundary import as_result
+from dualcast._engine.levels import innermost
+from dualcast._engine.placement import portable
+from dualcast._numpy.arrays.manipulation import stack
 from dualcast._numpy.labels import library_of
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._numpy.views import broadcast_to
-from dualcast._trace.boundary import as_result
-from dualcast._trace.levels import innermost
-from dualcast._trace.placement import portable
+from dualcast._transforms.broadcast.broadcast import Elementwise
 
 Function = Callable[..., Any]
 _OPERANDS = r"\((?:\w+(?:,\w+)*)?\)(?:,\((?:\w+(?:,\w+)*)?\))*"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dualcast._base.types import Value
 from dualcast._compiler.math.floats import fraction_bits
 from dualcast._compiler.math.primitives import fma, libm
-from dualcast._ops.chain import select
-from dualcast._ops.scalar import absolute, copysign, equal, floor, isinf, less, not_equal
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.scalar import absolute, copysign, equal, floor, isinf, less, not_equal
 
 
 def fmod(a: Value, b: Value) -> Value:

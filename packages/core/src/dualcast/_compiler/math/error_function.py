@@ -7,9 +7,9 @@ from dualcast._compiler.math import coefficients
 from dualcast._compiler.math.exponential import exp_in_range, exp_of_sum, rescale
 from dualcast._compiler.math.floats import polynomial
 from dualcast._compiler.math.primitives import fma
-from dualcast._ops.chain import select
-from dualcast._ops.scalar import absolute, copysign, less
-from dualcast._ops.special.steps import at_most, by_width
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.scalar import absolute, copysign, less
+from dualcast._engine.ops.special.steps import at_most, by_width
 
 
 def erf(x: Value) -> Value:

@@ -19,9 +19,9 @@ from dualcast._compiler.math.floats import (
     two_to,
 )
 from dualcast._compiler.math.primitives import fma
-from dualcast._ops.chain import select
-from dualcast._ops.scalar import absolute, copysign, left_shift, less
-from dualcast._ops.special.steps import at_most, by_width, clamp
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.scalar import absolute, copysign, left_shift, less
+from dualcast._engine.ops.special.steps import at_most, by_width, clamp
 
 LN2, LOG2_E = math.log(2), 1 / math.log(2)
 

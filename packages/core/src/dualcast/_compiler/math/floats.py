@@ -9,9 +9,9 @@ import numpy as np
 
 from dualcast._base.types import Value
 from dualcast._compiler.math.primitives import bitcast, fma
-from dualcast._ops.chain import select
-from dualcast._ops.scalar import left_shift, less, right_shift
-from dualcast._ops.special import steps
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.scalar import left_shift, less, right_shift
+from dualcast._engine.ops.special import steps
 
 
 def fraction_bits(x: Value) -> int:

@@ -18,9 +18,18 @@ from dualcast._compiler.math.floats import (
 )
 from dualcast._compiler.math.logarithm import log_as_sum, with_edges
 from dualcast._compiler.math.primitives import fma
-from dualcast._ops.chain import select
-from dualcast._ops.scalar import absolute, copysign, equal, isinf, less, not_equal, rint, sqrt
-from dualcast._ops.special.steps import by_width, clamp
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.scalar import (
+    absolute,
+    copysign,
+    equal,
+    isinf,
+    less,
+    not_equal,
+    rint,
+    sqrt,
+)
+from dualcast._engine.ops.special.steps import by_width, clamp
 
 
 def _power_of_magnitude(a: Value, p: Value) -> Value:

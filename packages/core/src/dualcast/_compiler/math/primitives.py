@@ -14,8 +14,8 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Value
+from dualcast._engine.ops.chain import Scalar
 from dualcast._ir.primitive import Params
-from dualcast._ops.chain import Scalar
 
 
 @functools.cache

@@ -8,9 +8,9 @@ from dualcast._base.types import Value
 from dualcast._compiler.math import coefficients
 from dualcast._compiler.math.floats import from_bits, nearest, polynomial, to_bits
 from dualcast._compiler.math.primitives import fma, libm
-from dualcast._ops.chain import select
-from dualcast._ops.scalar import absolute, copysign, equal, left_shift, less, signbit, sqrt
-from dualcast._ops.special.steps import Table, by_width
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.scalar import absolute, copysign, equal, left_shift, less, signbit, sqrt
+from dualcast._engine.ops.special.steps import Table, by_width
 
 #: pi / 2 as a sum. Each part is rounded down, which lets -0.0 keep its sign.
 _HALF_PI_PARTS = {

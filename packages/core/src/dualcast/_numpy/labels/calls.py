@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.trees import map_leaves
+from dualcast._engine.handles import Labelled, Traced
 from dualcast._numpy import dispatch
 from dualcast._numpy.labels import pandas_reductions, xarray_objects  # noqa: F401  (it registers)
 from dualcast._numpy.labels.libraries import XARRAY, library_of, unsupported
@@ -23,7 +24,6 @@ from dualcast._numpy.labels.pandas_objects import (
     positions_of,
 )
 from dualcast._numpy.outputs import store_into
-from dualcast._trace.handles import Labelled, Traced
 
 #: These leave the work to their first argument's methods and operators, and so have its meaning.
 #: Most of NumPy's other functions convert their arguments, and take them by position.

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import DTypeError
-from dualcast._control.checks import Failure, require_none
+from dualcast._control.deferred_errors import Failure, require_none
+from dualcast._engine.handles import handle
 from dualcast._numpy.labels.libraries import unsupported
 from dualcast._numpy.labels.pandas_objects import (
     METHODS,
@@ -24,7 +25,6 @@ from dualcast._numpy.labels.pandas_objects import (
     with_values,
 )
 from dualcast._numpy.promotion import mask_of, value_of
-from dualcast._trace.handles import handle
 
 Function = Callable[..., Any]
 

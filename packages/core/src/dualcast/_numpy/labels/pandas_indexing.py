@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._engine.handles import ArrayLike, Traced, handle
+from dualcast._engine.levels import known
 from dualcast._numpy.dispatch import untraced
 from dualcast._numpy.labels.libraries import unsupported
 from dualcast._numpy.labels.pandas_objects import (
@@ -24,8 +26,6 @@ from dualcast._numpy.labels.pandas_objects import (
     with_values,
 )
 from dualcast._numpy.promotion import as_dtype, result_dtype, value_of
-from dualcast._trace.handles import ArrayLike, Traced, handle
-from dualcast._trace.levels import known
 
 
 def known_key(key: Any) -> Any:

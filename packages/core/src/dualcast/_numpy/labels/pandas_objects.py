@@ -11,12 +11,12 @@ import numpy as np
 
 from dualcast._base.errors import DTypeError, TracingError, package_of
 from dualcast._base.trees import WRAPPERS, Wrapping
-from dualcast._interp.stage import folded
-from dualcast._numpy.dropping import labelled_refusal, library_refusal
+from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle, maybe_view
+from dualcast._engine.snapshots import private
+from dualcast._engine.stage import folded
+from dualcast._numpy.conversion_errors import labelled_refusal, library_refusal
 from dualcast._numpy.labels.libraries import PANDAS, XARRAY, library_of, unsupported
 from dualcast._numpy.promotion import operand, value_of
-from dualcast._trace.handles import ArrayLike, Labelled, Traced, handle, maybe_view
-from dualcast._trace.snapshots import private
 
 #: The methods that work, by name. Each takes the :class:`TracedPandas` first.
 METHODS: dict[str, Callable[..., Any]] = {}

@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._engine.handles import handle
+from dualcast._engine.levels import concrete
 from dualcast._numpy.labels.libraries import unsupported
 from dualcast._numpy.labels.pandas_arithmetic import is_along_index
 from dualcast._numpy.labels.pandas_indexing import known_key
@@ -19,8 +21,6 @@ from dualcast._numpy.labels.pandas_objects import (
     labelled,
     with_values,
 )
-from dualcast._trace.handles import handle
-from dualcast._trace.levels import concrete
 
 #: Takes the values, the axis as NumPy counts it, and the method's arguments by name.
 Formula = Callable[[Any, int | None, Mapping[str, Any]], Any]

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from dualcast._base.trees import WRAPPERS, Wrapping, flatten, map_leaves, one_level
+from dualcast._engine.boundary import PLAIN_DTYPES
+from dualcast._engine.handles import Traced
 from dualcast._numpy.labels import xarray_objects
 from dualcast._numpy.labels.libraries import library_of
 from dualcast._numpy.labels.pandas_objects import as_traced_pandas, is_pandas
-from dualcast._trace.boundary import PLAIN_DTYPES
-from dualcast._trace.handles import Traced
 
 
 def as_results(tree: Any) -> Any:

@@ -16,10 +16,10 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.trees import WRAPPERS, Wrapping
+from dualcast._engine.boundary import lower
+from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle
+from dualcast._engine.snapshots import private
 from dualcast._numpy.labels.libraries import XARRAY, unsupported
-from dualcast._trace.boundary import lower
-from dualcast._trace.handles import ArrayLike, Labelled, Traced, handle
-from dualcast._trace.snapshots import private
 
 
 class TracedDataArray(Labelled):

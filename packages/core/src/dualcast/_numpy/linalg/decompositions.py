@@ -7,17 +7,17 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.types import Value, is_complex
-from dualcast._linalg import factors, general, spectra
-from dualcast._linalg.matrices import adjoint, below_diagonal
-from dualcast._linalg.matrices import hermitian as completed
+from dualcast._engine.levels import known
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.complexes import imag, real
+from dualcast._engine.ops.reductions import any_
+from dualcast._engine.ops.structure import swapped
 from dualcast._numpy.dispatch import implements, require_choice, unsupported_argument
 from dualcast._numpy.linalg.operands import matrices, named, require_matrices, result
+from dualcast._numpy.linalg.primitives import factors, nonsymmetric, spectra
+from dualcast._numpy.linalg.primitives.matrices import adjoint, below_diagonal
+from dualcast._numpy.linalg.primitives.matrices import hermitian as completed
 from dualcast._numpy.promotion import truth, value_of
-from dualcast._ops.chain import select
-from dualcast._ops.complexes import imag, real
-from dualcast._ops.reductions import any_
-from dualcast._ops.structure import swapped
-from dualcast._trace.levels import known
 
 
 def _triangle(factor: Value, where: Value) -> Value:
@@ -61,7 +61,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 def _general_eigen(a: Any) -> list[Value]:
     """NumPy may give real arrays where it can. Where no dtype can depend on that, they are not."""
     a = matrices(a, square=True)
-    w, v = general.eig(a)
+    w, v = nonsymmetric.eig(a)
     narrows = not is_complex(a) and not is_complex(np.linalg.eigvals([[1.0]]))
     if narrows and (parts := known(imag(w))) is not None and not any_(truth(parts)):
         return [real(w), real(v)]

@@ -10,16 +10,16 @@ import numpy as np
 from dualcast._backend.places import placed
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import Value, complex_dtype, is_complex, real_dtype
-from dualcast._linalg.fourier import OPPOSITE, Fourier, fft, ifft, irfft, rfft
+from dualcast._engine.boundary import as_result
+from dualcast._engine.handles import handle
+from dualcast._engine.ops.chain import cast
+from dualcast._engine.ops.complexes import conj
+from dualcast._engine.ops.structure import broadcast_to, concat, replaced, slice_axis
 from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.indexing import axis_index
+from dualcast._numpy.linalg.primitives.fourier import OPPOSITE, Fourier, fft, ifft, irfft, rfft
 from dualcast._numpy.promotion import as_integer, inexact, operand, value_of
 from dualcast._numpy.views import as_handle
-from dualcast._ops.chain import cast
-from dualcast._ops.complexes import conj
-from dualcast._ops.structure import broadcast_to, concat, replaced, slice_axis
-from dualcast._trace.boundary import as_result
-from dualcast._trace.handles import handle
 
 
 def _resized(x: Value, axis: int, length: int) -> Value:

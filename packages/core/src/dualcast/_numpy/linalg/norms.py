@@ -8,20 +8,20 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError
 from dualcast._base.types import Value, real_dtype
-from dualcast._linalg.determinants import inverse_unless, slogdet
-from dualcast._linalg.library import LinAlgError
-from dualcast._linalg.matrices import nowhere
+from dualcast._checks.strict.operations import with_kink_at_zero
+from dualcast._engine.handles import handle
+from dualcast._engine.ops.magnitudes import mark_as_norm, tip_of_cone
+from dualcast._engine.ops.scalar import equal, stop_gradient
+from dualcast._engine.ops.structure import kept
 from dualcast._numpy.dispatch import implements, known_argument, require_choice
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.linalg.decompositions import svdvals
 from dualcast._numpy.linalg.operands import matrices, squared_magnitude
+from dualcast._numpy.linalg.primitives.determinants import inverse_unless, slogdet
+from dualcast._numpy.linalg.primitives.library import LinAlgError
+from dualcast._numpy.linalg.primitives.matrices import nowhere
 from dualcast._numpy.promotion import inexact, value_of
 from dualcast._numpy.views import moveaxis
-from dualcast._ops.magnitudes import mark_as_norm, tip_of_cone
-from dualcast._ops.scalar import equal, stop_gradient
-from dualcast._ops.structure import kept
-from dualcast._strict.watching import with_kink_at_zero
-from dualcast._trace.handles import handle
 
 Axes = tuple[int, ...]
 

@@ -10,12 +10,12 @@ import numpy as np
 
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import Value
-from dualcast._linalg.library import LinAlgError
+from dualcast._engine.boundary import as_result
+from dualcast._engine.complex_pairs import flat_parts
+from dualcast._engine.ops.chain import add, cast
+from dualcast._engine.ops.scalar import square
+from dualcast._numpy.linalg.primitives.library import LinAlgError
 from dualcast._numpy.promotion import value_of
-from dualcast._ops.chain import add, cast
-from dualcast._ops.scalar import square
-from dualcast._trace.boundary import as_result
-from dualcast._trace.pairs import flat_parts
 
 
 def floating(*items: Any) -> list[Value]:

@@ -10,14 +10,14 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
-from dualcast._linalg.matrices import identity
+from dualcast._engine.boundary import as_result
+from dualcast._engine.ops.structure import broadcast_to
 from dualcast._numpy.dispatch import FUNCTIONS, implements
 from dualcast._numpy.linalg.operands import require_matrices
+from dualcast._numpy.linalg.primitives.matrices import identity
 from dualcast._numpy.linalg.systems import inv
 from dualcast._numpy.promotion import operand, value_of
 from dualcast._numpy.views import as_handle
-from dualcast._ops.structure import broadcast_to
-from dualcast._trace.boundary import as_result
 
 
 @implements(np.linalg.matmul)

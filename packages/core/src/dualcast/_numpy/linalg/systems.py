@@ -9,17 +9,12 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._base.types import Value, real_dtype
-from dualcast._linalg import determinants, pseudoinverse, spectra, systems
-from dualcast._linalg.library import LinAlgError
-from dualcast._linalg.matrices import (
-    as_column,
-    columns,
-    epsilon,
-    largest,
-    product,
-    summed,
-)
-from dualcast._linalg.matrices import hermitian as completed
+from dualcast._engine.handles import handle
+from dualcast._engine.levels import known
+from dualcast._engine.ops.chain import cast, select
+from dualcast._engine.ops.reductions import any_
+from dualcast._engine.ops.scalar import equal, less, stop_gradient
+from dualcast._engine.ops.structure import broadcast_to, reshape_to, transpose, without
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.linalg.decompositions import singular_values
@@ -31,13 +26,18 @@ from dualcast._numpy.linalg.operands import (
     result,
     squared_magnitude,
 )
+from dualcast._numpy.linalg.primitives import determinants, pseudoinverse, spectra, systems
+from dualcast._numpy.linalg.primitives.library import LinAlgError
+from dualcast._numpy.linalg.primitives.matrices import (
+    as_column,
+    columns,
+    epsilon,
+    largest,
+    product,
+    summed,
+)
+from dualcast._numpy.linalg.primitives.matrices import hermitian as completed
 from dualcast._numpy.promotion import as_dtype, as_integer, operand, truth, value_of
-from dualcast._ops.chain import cast, select
-from dualcast._ops.reductions import any_
-from dualcast._ops.scalar import equal, less, stop_gradient
-from dualcast._ops.structure import broadcast_to, reshape_to, transpose, without
-from dualcast._trace.handles import handle
-from dualcast._trace.levels import known
 
 _ABSENT: Any = object()
 _DOUBLE_EPSILON = float(np.finfo(np.float64).eps)

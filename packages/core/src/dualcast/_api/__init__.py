@@ -1,1 +1,0 @@
-"""Transforms, the broadcast policy and modules."""

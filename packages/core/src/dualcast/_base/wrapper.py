@@ -1,0 +1,87 @@
+"""What every transformed function has in common."""
+
+from __future__ import annotations
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+from dualcast._base.errors import ArgumentError, DualcastError
+from dualcast._base.float_warnings import blaming_callers
+from dualcast._base.swallowed_errors import HidingNothing
+
+F = TypeVar("F", bound=Callable[..., Any])
+#: A callable and its arguments, and then any state, as ``__reduce__`` gives them.
+Recipe: TypeAlias = tuple[Any, ...]
+
+
+def require_callable(function: Any, who: str) -> None:
+    if not callable(function):
+        raise ArgumentError(
+            f"{who} needs a function, and got a {type(function).__name__}",
+            f"pass the function itself, not its result: {who}(f)(x), not {who}(f(x))",
+        )
+
+
+class Wrapper:
+    """A callable that stands for a user's function: it has its name, and works as a method."""
+
+    def __init__(self, function: Callable[..., Any], who: str) -> None:
+        require_callable(function, who)
+        functools.update_wrapper(self, function, updated=())
+        self._function, self._who = function, who
+
+    @property
+    def _name(self) -> str:
+        return str(getattr(self._function, "__name__", type(self._function).__name__))
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise NotImplementedError
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        return self if instance is None else types.MethodType(self, instance)
+
+    def _recipe(self) -> Recipe:
+        """The public call that makes it again. A pickle holds that, and so outlasts this class."""
+        raise NotImplementedError
+
+    def __reduce__(self) -> str | Recipe:
+        # A decorator took the function's name, so the function cannot be pickled by that name.
+        name = getattr(self, "__qualname__", "")
+        found: Any = sys.modules.get(self.__module__)
+        for part in name.split("."):
+            found = getattr(found, part, None)
+        return name if found is self else self._recipe()
+
+    def __repr__(self) -> str:
+        return f"{self._who}({self._name})"
+
+
+def liftable(transform: F) -> F:
+    """Mark a transform that the lifter may apply while it reads a scalar function."""
+    transform._lift_factory = True  # type: ignore[attr-defined]
+    return transform
+
+
+def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    """Call a function that is being transformed."""
+    try:
+        with HidingNothing(), blaming_callers():
+            return function(*args, **kwargs)
+    except ValueError as error:
+        # For ndarray[i] = t, NumPy replaces our error with one about sequences.
+        if isinstance(error.__cause__, DualcastError) and "with a sequence" in str(error):
+            raise _taken_out(error) from None
+        raise
+    except SystemError as error:  # compiled code, such as SciPy's brentq, ran on past our error
+        if isinstance(error.__cause__, DualcastError):
+            raise _taken_out(error) from None
+        raise
+
+
+def _taken_out(error: Any) -> BaseException:
+    """The cause, which will have ``error`` as its context, and must not form a cycle with it."""
+    cause, error.__cause__ = error.__cause__, None
+    return cause.with_traceback(error.__traceback__)

@@ -1,0 +1,1 @@
+"""The checks that a derivative can be trusted: ``strict``, and the search for wrong slopes."""

@@ -1,0 +1,245 @@
+"""Runs a graph with a *probe* beside each value, and a state that every loop in it carries.
+
+A probe is a tangent in one direction that is in no way special. Nothing differentiates it, so the
+graph keeps the derivatives that it had.
+"""
+
+from __future__ import annotations
+
+import abc
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from dualcast._base.errors import DualcastError
+from dualcast._base.lists import pick, split
+from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.types import ArrayType, DType, Shape, Value, is_float, type_of
+from dualcast._checks.marks import branched
+from dualcast._checks.signs import Kind
+from dualcast._checks.staged.searches import searches, upstream
+from dualcast._control.analysis.linearity import NotLinearError
+from dualcast._control.branches import bind_cond
+from dualcast._control.calls import bind_call
+from dualcast._control.derived import Flags, derive
+from dualcast._control.loops.scan import bind_scan
+from dualcast._control.loops.while_loop import bind_while
+from dualcast._engine.levels import bind
+from dualcast._engine.ops import higher_order
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops.chain import cast, select
+from dualcast._engine.ops.structure import iota, reshape_to, zeros
+from dualcast._engine.tape import MAGNITUDES
+from dualcast._ir.graph import Atom, Graph, Node, Var
+
+#: A value and its probe, which is None if the value does not move.
+Probed: TypeAlias = tuple[Value, Value | None]
+#: Trees of values, by any keys.
+State: TypeAlias = dict[Any, Any]
+
+
+def constants(values: Sequence[Value | None]) -> list[Value]:
+    """A derivative that is None stays so."""
+    return [s.stop_gradient(x) if x is not None and is_float(x) else x for x in values]
+
+
+def weights(shape: Shape, dtype: DType) -> Value:
+    """Numbers between 1 and 2 in no simple proportion, so that no sum of slopes cancels."""
+    if not shape:
+        return dtype.type(1)
+    index = s.bitwise_and(iota(size=math.prod(shape)) * 40503, 1023)
+    return reshape_to(cast(index, dtype) / 1024 + 1, shape)
+
+
+def direction(args: Sequence[Value], active: Flags, alike: int) -> list[Value | None]:
+    """A relative step of about 1. In the last ``alike`` operands, no element meets another."""
+
+    def step(i: int, x: Value) -> Value:
+        size = select(s.equal(x, 0) | s.isinf(x), 1.0, s.absolute(x)) * (0.5 + 0.5 / (1.7 + i))
+        return size if i >= len(args) - alike else size * weights(x.shape, x.dtype) * 0.5
+
+    pairs = enumerate(zip(constants(args), active))
+    return [step(i, x) if flag and is_float(x) else None for i, (x, flag) in pairs]
+
+
+def graph_of(function: Callable[..., Any], *trees: Any) -> tuple[Graph, Any]:
+    """The graph of a function of trees of values, and the structure of its result."""
+    operands, structure = flatten(trees)
+    results = []
+
+    def flat(*xs: Value) -> list[Value]:
+        outs, result = flatten(function(*structure.build(xs)))
+        results.append(result)
+        return outs
+
+    return derive(flat, [*map(type_of, operands)]), results[0]
+
+
+def leaves(*trees: Any) -> list[Value]:
+    return flatten(trees)[0]
+
+
+def moving(pairs: Sequence[Probed]) -> Flags:
+    return tuple(probe is not None for _, probe in pairs)
+
+
+def filled(pairs: Sequence[Probed], flags: Sequence[bool]) -> list[Probed]:
+    return [
+        (x, zeros(type_of(x)) if flag and probe is None else probe)
+        for (x, probe), flag in zip(pairs, flags)
+    ]
+
+
+class _MoreMoveError(Exception):
+    """More carries or results move than were thought to, and this says which."""
+
+
+def _settled(attempt: Callable[[Flags], Any], flags: Flags) -> Any:
+    while True:
+        try:
+            return attempt(flags)
+        except _MoreMoveError as error:
+            (flags,) = error.args
+
+
+def _like(pairs: Sequence[Probed], flags: Flags) -> list[Probed]:
+    grown = tuple(a or b for a, b in zip(flags, moving(pairs)))
+    if grown != flags:
+        raise _MoreMoveError(grown)
+    return filled(pairs, flags)
+
+
+class Prober(abc.ABC):
+    """The walk. A subclass says what marks, magnitudes and kernels do to the state."""
+
+    @abc.abstractmethod
+    def mark(self, node: Node, args: list[Probed], state: State) -> None:
+        """Meet a mark whose operands move, and whose condition bears on the result."""
+
+    @abc.abstractmethod
+    def measure(self, operand: Probed, state: State) -> None:
+        """Meet an operand of an absolute value, a square or ``hypot``."""
+
+    @abc.abstractmethod
+    def kernel(self, node: Node, args: list[Probed], state: State, used: Flags) -> list[Probed]:
+        """Run a ``map``, of whose outputs only the used ones matter."""
+
+    def run(
+        self,
+        graph: Graph,
+        args: Sequence[Probed],
+        state: State,
+        wanted: Flags | None = None,
+        carries: range | None = None,
+    ) -> tuple[list[Probed], State]:
+        """The outputs and the next state. A loop's body has its ``carries`` among its inputs."""
+        needed = upstream(graph, pick(graph.outputs, wanted) if wanted else graph.outputs)
+        searching = searches(graph, moving(args), carries)
+        found, state = dict(zip(graph.inputs, args)), dict(state)
+
+        def read(atoms: Sequence[Atom]) -> list[Probed]:
+            return [found[x] if isinstance(x, Var) else (x, None) for x in atoms]
+
+        for node in graph.nodes:
+            pairs, used = read(node.inputs), tuple(x in needed for x in node.outputs)
+            if node.primitive is branched and node.inputs[1] in needed:
+                site = node.params["site"]
+                # A tolerance is passed by its first side. One that stands still is the bound.
+                sides = pairs[2:3] if site.kind is Kind.TOLERANCE else pairs
+                if any(moving(sides)) and (site.kind is not Kind.SEARCH or site in searching):
+                    self.mark(node, pairs, state)
+            if any(used) and any(moving(pairs)):
+                outs, state = self._step(node, pairs, state, used)
+            else:
+                outs = [(x, None) for x in bind(node.primitive, [x for x, _ in pairs], node.params)]
+            found.update(zip(node.outputs, outs))
+        return read(graph.outputs), state
+
+    def _step(
+        self, node: Node, args: list[Probed], state: State, used: Flags
+    ) -> tuple[list[Probed], State]:
+        match node.primitive:
+            case higher_order.map_:
+                return self.kernel(node, args, state, used), state
+            case higher_order.call:
+                return self._call(node, args, state, used)
+            case higher_order.cond:
+                return self._cond(node, args, state, used)
+            case higher_order.while_:
+                return self._while(node, args, state)
+            case higher_order.scan:
+                return self._scan(node, args, state)
+        values, probes = [x for x, _ in args], [probe for _, probe in args]
+        outs = bind(node.primitive, values, node.params)
+        if not any(map(is_float, outs)):
+            return [(x, None) for x in outs], state
+        is_square = node.primitive is s.multiply and node.inputs[0] is node.inputs[1]
+        if node.primitive in MAGNITUDES or is_square:
+            for operand in pick(args[: len(args) - is_square], moving(args)):
+                self.measure(operand, state)
+        try:  # nothing differentiates a probe, so no rule is asked for a second derivative
+            pushed = node.primitive.jvp(constants(values), probes, node.params)[1]
+        except (NotLinearError, DualcastError):  # a custom rule for reverse mode alone
+            pushed = direction(outs, (True,) * len(outs), 0)
+        return list(zip(outs, pushed)), state
+
+    def _call(self, node: Node, args: list[Probed], state: State, used: Flags) -> Any:
+        run = functools.partial(self.run, node.params["graph"], wanted=used)
+        graph, structure = graph_of(run, args, state)
+        return structure.build(bind_call(graph, leaves(args, state), node.params["kind"]))
+
+    def _cond(self, node: Node, args: list[Probed], state: State, used: Flags) -> Any:
+        def attempt(flags: Flags) -> Any:
+            def branch(graph: Graph, pairs: list[Probed], state: State) -> Any:
+                outs, state = self.run(graph, pairs, state, used)
+                return _like(outs, flags), state
+
+            (first, structure), (second, _) = (
+                graph_of(functools.partial(branch, node.params[name]), args[1:], state)
+                for name in ("if_true", "if_false")
+            )
+            return structure.build(bind_cond(args[0][0], [first, second], leaves(args[1:], state)))
+
+        return _settled(attempt, (False,) * len(used))
+
+    def _while(self, node: Node, args: list[Probed], state: State) -> Any:
+        test, body = node.params["test"], node.params["body"]
+        fixed, carries = split(args, len(args) - len(body.outputs))
+        tested = branched in test.primitives
+
+        def attempt(flags: Flags) -> Any:
+            def goes_on(fixed: list[Probed], carries: list[Probed], state: State) -> Value:
+                return self.run(test, [(x, None) for x, _ in fixed + carries], state)[0][0][0]
+
+            def step(fixed: list[Probed], carries: list[Probed], state: State) -> Any:
+                state = self.run(test, fixed + carries, state)[1] if tested else state
+                places = range(len(fixed), len(args))
+                outs, state = self.run(body, fixed + carries, state, None, places)
+                return _like(outs, flags), state
+
+            trees = fixed, filled(carries, flags), state
+            graph, structure = graph_of(step, *trees)
+            return structure.build(bind_while(graph_of(goes_on, *trees)[0], graph, leaves(trees)))
+
+        outs, state = _settled(attempt, moving(carries))
+        return outs, self.run(test, fixed + outs, state)[1] if tested else state
+
+    def _scan(self, node: Node, args: list[Probed], state: State) -> Any:
+        params = node.params
+        fixed, carries, xs = split(args, params["invariants"], params["carries"])
+        rows = map_leaves(lambda x: Var(ArrayType(x.shape[1:], x.dtype)), xs)
+
+        def attempt(flags: Flags) -> Any:
+            def step(fixed: Any, carries: Any, state: State, rows: Any) -> Any:
+                places = range(len(fixed), len(fixed) + len(carries))
+                outs, state = self.run(params["body"], fixed + carries + rows, state, None, places)
+                return _like(outs[: len(flags)], flags), state, outs[len(flags) :]
+
+            start = filled(carries, flags), state
+            graph, structure = graph_of(step, fixed, *start, rows)
+            operands = leaves(fixed), leaves(start), leaves(xs)
+            return structure.build(bind_scan(graph, *operands, params["length"], params["reverse"]))
+
+        last, state, ys = _settled(attempt, moving(carries))
+        return last + ys, state

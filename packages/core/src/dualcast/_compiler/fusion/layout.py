@@ -1,0 +1,248 @@
+"""Stores temporaries with a long axis last, where their own last axis is too short for vectors.
+
+Many points of a few coordinates each are the usual case. A row of 20 fills 20 lanes of 32, and ends
+in a sum across lanes. Along the points, vectors are full and such sums are plain additions.
+
+Each node of a *region* is wrapped in transposes. Simplifying cancels those within the region, and
+those at its edge are what it costs.
+"""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Collection
+
+from dualcast._base.types import DType, Value, type_of
+from dualcast._compiler.axes import REDUCTIONS, Axis, Thread, threads_of
+from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
+from dualcast._compiler.kernel_ops import copy
+from dualcast._compiler.loops.row_blocks import is_native
+from dualcast._compiler.matmul.operands import has_windows, nodes_for
+from dualcast._compiler.views import strides_of
+from dualcast._engine.levels import bind
+from dualcast._engine.ops.chain import Scalar
+from dualcast._engine.ops.reductions import matmul
+from dualcast._engine.ops.structure import (
+    broadcast,
+    concat,
+    move_axis,
+    reshape,
+    reshape_to,
+    slice_,
+    swapped,
+    transpose,
+    update,
+    without,
+)
+from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Params
+
+#: A short axis has at most this many positions, and a long one has more.
+_SHORT = 64
+#: Less work than this, in elements of one array, is not worth a region.
+_LARGE = 1 << 14
+#: The lanes of a vector, and what it costs to start and end a row, counted in elements.
+_LANES, _ROW_COST = 16, 16
+#: What it costs, in passes over an array, that the entries of a short row come to lie far apart.
+_FAR_APART = 0.5
+#: What it costs to transpose an array that the caches hold, and one of more bytes than they do.
+#: Both err on the high side: work that waits for memory gains little from full vectors.
+_TRANSPOSING, _TRANSPOSING_UNCACHED, _CACHED_BYTES = 6, 32, 1 << 21
+#: A region must save this much of a pass over the node that it grew from, as these are estimates.
+_MARGIN = 0.25
+
+_TURNABLE = REDUCTIONS | {matmul, broadcast, reshape, transpose, slice_, update, concat}
+
+#: For the position of each of its nodes in the graph, the axes that go last.
+_Region = dict[int, Thread]
+
+
+def with_long_axes_last(graph: Graph, dtypes: Collection[DType]) -> Graph:
+    seeds = [i for i, node in enumerate(graph.nodes) if _is_wasteful(node)]
+    if not seeds:
+        return graph
+    search = _Search(graph, dtypes)
+    for position in sorted(seeds, key=lambda i: -_elements(graph.nodes[i])):
+        search.consider(position)
+    made = {graph.nodes[position].outputs[0] for position in search.chosen}
+    nodes = []
+    for position, node in enumerate(graph.nodes):
+        thread = search.chosen.get(position)
+        nodes += _turned(node, dict(thread.axes), made) if thread else [node]
+    return Graph(graph.inputs, nodes, graph.outputs)
+
+
+def _elements(node: Node) -> int:
+    return max(type_of(atom).size for atom in (*node.inputs, *node.outputs))
+
+
+def _row(node: Node) -> int:
+    """The length of the rows that a product's or a reduction's vectors run along, or 0."""
+    if node.primitive is not matmul and node.primitive not in REDUCTIONS:
+        return 0
+    if node.primitive is matmul:
+        return node.outputs[0].shape[-1] if min(node.outputs[0].shape[-2:]) > 1 else 0
+    axes = [(n, i in node.params["axes"]) for i, n in enumerate(node.inputs[0].shape) if n > 1]
+    return math.prod(n for n, _ in itertools.takewhile(lambda a: a[1] == axes[-1][1], axes[::-1]))
+
+
+def _is_wasteful(node: Node) -> bool:
+    row = _row(node)
+    return 0 < row <= _SHORT and _passes(row) > 1 + _FAR_APART and _elements(node) >= _LARGE
+
+
+def _passes(row: int) -> float:
+    """What work in rows of this length costs, if that in endless ones costs 1."""
+    if 2 * row <= _LANES:  # several rows share a vector, and are shuffled apart
+        return 3
+    return (-(-row // _LANES) * _LANES + _ROW_COST) / row
+
+
+def _transposing(var: Var) -> int:
+    is_cached = bytes_of([var]) <= _CACHED_BYTES
+    return type_of(var).size * (_TRANSPOSING if is_cached else _TRANSPOSING_UNCACHED)
+
+
+def _displaced(var: Var, axis: int) -> int:
+    """The length of the axis that this one would replace as the last; 0 if it is the last."""
+    return next((n for n in var.shape[:axis:-1] if n > 1), 0)
+
+
+def _ways(node: Node) -> list[Thread]:
+    """The ways to turn a node that put no other long axis out of the last place."""
+    if not (isinstance(node.primitive, Scalar) or node.primitive in _TURNABLE):
+        return []
+    threads = threads_of(node)
+    return [
+        thread
+        for thread in (threads[-3:] if node.primitive is matmul else threads)  # not its batch
+        if thread.axes and all(_displaced(*axis) <= _SHORT for axis in thread.axes)
+    ]
+
+
+class _Search:
+    def __init__(self, graph: Graph, dtypes: Collection[DType]) -> None:
+        self.nodes, self.makers, self.dtypes = graph.nodes, makers_of(graph.nodes), dtypes
+        self.ports = set(variables([*graph.inputs, *graph.outputs]))
+        #: The nodes that make or read each value.
+        self.touching: dict[Var, set[int]] = defaultdict(set)
+        for position, node in enumerate(graph.nodes):
+            for var in variables([*node.inputs, *node.outputs]):
+                self.touching[var].add(position)
+        #: The ways to turn each node that no region has tried yet.
+        self.untried: dict[int, list[Thread]] = {}
+        self.far: dict[Axis, bool] = {}
+        self.chosen: _Region = {}
+
+    def ways(self, position: int) -> list[Thread]:
+        if position not in self.untried:
+            node = self.nodes[position]
+            unfolds = node.primitive is matmul and any(
+                has_windows(a, self.makers) for a in node.inputs
+            )
+            stays = unfolds or not is_native(node, self.dtypes)  # windows are made in tiles instead
+            self.untried[position] = [] if stays else _ways(node)
+        return self.untried[position]
+
+    def consider(self, position: int) -> None:
+        """Choose the best region around a node, if any pays."""
+        axes = [axis for way in self.ways(position) for axis in way.axes if self.is_far(*axis)]
+        regions = [self.region(position, (v, i)) for v, i in axes if v.shape[i] > _SHORT]
+        best = max(regions, key=self.gain, default={})
+        if self.gain(best) > _MARGIN * _elements(self.nodes[position]):
+            self.chosen.update(best)
+            self.untried.update({member: [] for member in best})
+
+    def is_far(self, var: Var, axis: int) -> bool:
+        """Whether neighbours along an axis lie apart, which in a view is not told by its place."""
+        if (var, axis) not in self.far:
+            self.far[var, axis] = abs(strides_of(var, self.makers)[axis]) > 1
+        return self.far[var, axis]
+
+    def moves(self, var: Var, axis: int) -> bool:
+        return _displaced(var, axis) > 0 or self.is_far(var, axis)
+
+    def region(self, start: int, first: Axis) -> _Region:
+        """It grows through the largest arrays first, so that its nodes differ over small ones."""
+        region: _Region = {}
+        order = itertools.count()
+        waiting = [(0, next(order), start, first)]
+        while waiting:
+            *_, position, axis = heapq.heappop(waiting)
+            way = next((way for way in self.ways(position) if axis in way.axes), None)
+            if way is None or position in region:
+                continue
+            region[position] = way
+            self.untried[position].remove(way)
+            for var, index in way.axes:
+                for other in sorted(self.touching[var]) if self.moves(var, index) else ():
+                    heapq.heappush(waiting, (-type_of(var).size, next(order), other, (var, index)))
+        return region
+
+    def gain(self, region: _Region) -> float:
+        """The time that a region saves, in passes over one element."""
+        gain = 0.0
+        wanted: dict[Var, list[int]] = defaultdict(list)
+        for position, way in region.items():
+            node = self.nodes[position]
+            for var, axis in dict.fromkeys(way.axes):
+                wanted[var] += [axis] if self.moves(var, axis) else []
+            if _row(node) and any(self.is_far(*axis) for axis in way.axes):
+                var, axis = way.axes[0]
+                saved = _passes(_row(node)) - _passes(var.shape[axis]) - _FAR_APART
+                gain += saved * _elements(node)
+        for var, axes in wanted.items():
+            if axes and (var in self.ports or axes != axes[:1] * len(self.touching[var])):
+                gain -= _transposing(var)
+        return gain
+
+
+def _turned(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Node]:
+    """The nodes that do the same with these axes last. ``made`` holds the values of regions."""
+    if all(axis == len(var.shape) - 1 for var, axis in axes.items()):
+        return [node]
+    (out,) = node.outputs
+
+    def operand(atom: Atom, x: Value) -> Value:
+        if isinstance(atom, Var) and atom in axes:
+            x = move_axis(x, axes[atom], len(x.shape) - 1)
+            # What comes from outside is transposed once, and not by every reader.
+            return x if atom in made or not _displaced(atom, axes[atom]) else bind(copy, [x], {})[0]
+        if node.primitive is matmul or not x.shape:
+            return x
+        repeated = axes[out] - len(out.shape) + len(x.shape)
+        return reshape_to(x, (*without(x.shape, [repeated]), 1))
+
+    def turned(*args: Value) -> Value:
+        operands = list(map(operand, node.inputs, args))
+        if node.primitive is not matmul:
+            (result,) = bind(node.primitive, operands, _turned_params(node, axes))
+        elif out in axes:
+            result = matmul(swapped(operands[1]), operands[0])
+        else:
+            result = matmul(operands[0], swapped(operands[1]))
+        return move_axis(result, len(out.shape) - 1, axes[out]) if out in axes else result
+
+    return nodes_for(out, turned, *node.inputs)
+
+
+def _turned_params(node: Node, axes: dict[Var, int]) -> Params:
+    def order(atom: Atom) -> list[int]:
+        assert isinstance(atom, Var)
+        return sorted(range(len(atom.shape)), key=lambda axis: axis == axes[atom])
+
+    primitive, params, x, (out,) = node.primitive, node.params, node.inputs[0], node.outputs
+    if primitive in (reshape, broadcast):
+        return {"shape": tuple(out.shape[axis] for axis in order(out))}
+    if primitive in (slice_, update):
+        return {"key": tuple(params["key"][axis] for axis in order(x))}
+    if primitive is concat:
+        return {"axis": order(x).index(params["axis"])}
+    if primitive is transpose:
+        return {"axes": tuple(order(x).index(params["axes"][axis]) for axis in order(out))}
+    if primitive in REDUCTIONS:
+        return {"axes": tuple(sorted(map(order(x).index, params["axes"])))}
+    return params

@@ -1,0 +1,184 @@
+"""Finds work that makes several passes over the same rows, as a norm or a softmax does.
+
+Cut into blocks that fit a core's cache, it reads and writes main memory only once.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+from dualcast._base.types import DType
+from dualcast._compiler.axes import REDUCTIONS, Axis, Families, Thread
+from dualcast._compiler.fusion.fuse import CHEAP
+from dualcast._compiler.graph_utils import bytes_of, variables
+from dualcast._compiler.kernel_ops import LOAD_COST, blocks, cost_of, is_elementwise, lanewise
+from dualcast._compiler.loops.row_blocks import blocked, is_native
+from dualcast._compiler.views import VIEWS
+from dualcast._engine.ops.higher_order import constant, scan
+from dualcast._engine.ops.reductions import matmul
+from dualcast._ir.graph import Graph, Node, Var
+
+#: Smaller arrays stay in the cache from one pass to the next as they are.
+_LARGE_BYTES = 1 << 19
+#: The size of one array's block, if rows are that short; and the longest row.
+_BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 16, 1 << 18
+#: A block is in pieces unless its axis is the first. Shorter ones than this defeat prefetching.
+_PAGE_BYTES = 4096
+#: Each family takes a walk over the graph.
+_MOST_FAMILIES = 256
+
+
+def _may_join(node: Node, dtypes: Collection[DType]) -> bool:
+    kinds = node.primitive in VIEWS or node.primitive in REDUCTIONS or is_elementwise(node)
+    return kinds and node.primitive is not lanewise and is_native(node, dtypes)
+
+
+def _keeps_its_order(node: Node) -> bool:
+    """It may raise, call the host, or loop for ever unless a check before it fails."""
+    if node.primitive in (scan, blocks):
+        return any(map(_keeps_its_order, node.params["body"].nodes))
+    harmless = node.primitive.on_backend or node.primitive is constant
+    return node.effect or node.primitive is lanewise or not harmless
+
+
+def with_passes_joined(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
+    """The graph with a ``blocks`` node for each such region."""
+    large = [
+        n for n in graph.nodes if n.primitive in REDUCTIONS and bytes_of(n.inputs) >= _LARGE_BYTES
+    ]
+    if not large:
+        return graph
+    families = Families(node for node in graph.nodes if _may_join(node, dtypes))
+    cuts = {node.outputs[0]: families.cuts(node, threads) for node, threads in families.threads}
+    sizes: dict[Axis, int] = {}
+    for node in large:
+        for family, thread in cuts.get(node.outputs[0], {}).items():
+            if thread and not thread.reduced and (size := _block_size(thread, workers)):
+                sizes.setdefault(family, size)
+    originals = {node.outputs[0]: node for node, _ in families.threads}
+    members: dict[Axis, list[Node]] = defaultdict(list)
+    for var, node in originals.items():
+        for family in filter(cuts[var].get, cuts[var]):
+            members[family].append(node)
+    promising = [(family, size) for family, size in sizes.items() if _has_passes(members[family])]
+    for family, size in promising[:_MOST_FAMILIES]:
+        # Earlier regions have put other nodes in the place of some.
+        left = [n.outputs[0] for n in graph.nodes if n.outputs and originals.get(n.outputs[0]) is n]
+        threads = {var: thread for var in left if (thread := cuts[var].get(family))}
+        graph = _Regions(graph, families, family, threads).joined(size)
+    return graph
+
+
+def _block_size(thread: Thread, workers: int) -> int | None:
+    var, axis = thread.axes[0]
+    row = bytes_of([var]) // var.shape[axis]
+    run = math.prod(var.shape[axis + 1 :]) * var.dtype.itemsize
+    size = max(_BLOCK_BYTES // row, min(_PAGE_BYTES // run, _LONGEST_ROW_BYTES // row), 1)
+    suits = row <= _LONGEST_ROW_BYTES and var.shape[axis] >= 2 * workers * size
+    return size if suits and axis < len(var.shape) - 1 else None
+
+
+def _has_passes(region: Sequence[Node]) -> bool:
+    """Whether a large array is reduced, and the result meets an array that is as large."""
+    reduced: dict[Var, int] = {}
+    for node in region:
+        sizes = [reduced[var] for var in variables(node.inputs) if var in reduced]
+        if sizes and node.primitive not in VIEWS and bytes_of(node.outputs) >= min(sizes):
+            return True
+        if node.primitive in REDUCTIONS and bytes_of(node.inputs) >= _LARGE_BYTES:
+            sizes.append(bytes_of(node.inputs) // 2)
+        reduced.update(dict.fromkeys(node.outputs if sizes else (), min(sizes, default=0)))
+    return False
+
+
+class _Regions:
+    """The nodes that can be cut along one family, in *phases*.
+
+    A new phase starts wherever a value has been outside, or has been reduced over the family.
+    """
+
+    def __init__(
+        self, graph: Graph, families: Families, family: Axis, threads: dict[Var, Thread]
+    ) -> None:
+        self.graph, self.families, self.family, self.threads = graph, families, family, threads
+        self.costs: dict[Var, int] = {}
+        #: By phase: the nodes that run before its region, and those of the region.
+        self.phases: dict[int, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
+        inside: dict[Var, int] = {}
+        outside: dict[Var, int] = {}
+        ordered = 0
+        for node in graph.nodes:
+            member = self.is_member(node)
+            ready = inside if member else outside
+            phase = max([0, *(ready.get(var, 0) for var in variables(node.inputs))])
+            if _keeps_its_order(node):
+                phase = ordered = max(phase, ordered)
+            self.phases[phase][member].append(node)
+            for var in node.outputs:
+                inside[var] = phase + (member and threads[var].reduced)
+                outside[var] = phase + member
+            if member and node.primitive not in REDUCTIONS:
+                operands = sum(self.costs.get(var, LOAD_COST) for var in variables(node.inputs))
+                own = 0 if node.primitive in VIEWS else cost_of(node)
+                self.costs[node.outputs[0]] = min(own + operands, CHEAP + 1)
+
+    def is_member(self, node: Node) -> bool:
+        return bool(node.outputs) and node.outputs[0] in self.threads
+
+    def is_cheap(self, var: Var) -> bool:
+        """Whether whoever needs it had better compute it again, than read it from a region."""
+        return self.costs.get(var, CHEAP + 1) <= CHEAP
+
+    def joined(self, size: int) -> Graph:
+        needs, nodes = _Needs(self.graph), []
+        for _, (before, region) in sorted(self.phases.items(), reverse=True):
+            if _has_passes(region):
+                nodes += self.region(region, needs, size)
+            else:
+                nodes += needs.kept(region)
+            nodes += needs.kept(before)
+        return Graph(self.graph.inputs, nodes[::-1], self.graph.outputs)
+
+    def region(self, region: Sequence[Node], needs: _Needs, size: int) -> list[Node]:
+        """In reverse order, the nodes that stand for a region."""
+        after, outputs = [], []
+        for node in reversed(region):
+            (var,) = node.outputs
+            again = node.primitive in VIEWS or (self.is_cheap(var) and var not in needs.stored)
+            if again:
+                after += needs.kept([node])
+            elif var in needs.read:
+                outputs.append(var)
+        own = {node.outputs[0] for node in region}
+        inner = [
+            node
+            for node in self.graph.nodes
+            if self.is_member(node) and (node.outputs[0] in own or self.is_cheap(node.outputs[0]))
+        ]
+        inner = list(Graph((), inner, outputs).pruned().nodes)
+        if not outputs:
+            return after
+        return after + needs.kept(blocked(inner, outputs, self.families, self.family, size))
+
+
+class _Needs:
+    """What the nodes that follow need, during a walk backwards."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.read = set(variables(graph.outputs))
+        #: Those that must be in memory, since no kernel could compute them on its way.
+        self.stored = set(self.read)
+
+    def kept(self, nodes: Sequence[Node]) -> list[Node]:
+        """In reverse order, those of the nodes that are needed."""
+        kept = []
+        for node in reversed(nodes):
+            if node.effect or not self.read.isdisjoint(node.outputs):
+                kept.append(node)
+                self.read.update(variables(node.inputs))
+                through = node.primitive in VIEWS and node.outputs[0] in self.stored
+                if through or node.primitive is matmul or not node.primitive.on_backend:
+                    self.stored.update(variables(node.inputs))
+        return kept

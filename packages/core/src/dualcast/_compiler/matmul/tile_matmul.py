@@ -1,0 +1,162 @@
+"""Products with large temporaries around them, a tile at a time.
+
+A convolution needs its windows copied out, and its reverse folds up a result of the same size. Both
+take many times the memory of the array itself. Made tile by tile, they stay in the cache, and the
+reverse copies the windows again instead of keeping them. A tile is some matrices of the batch, or
+some of one matrix's rows, columns or terms: whichever needs least memory.
+"""
+
+from __future__ import annotations
+
+import heapq
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from typing import NamedTuple
+
+from dualcast._base.types import DType
+from dualcast._compiler.axes import Axis, Families, Thread, threads_of
+from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
+from dualcast._compiler.kernel_ops import fail_if, lanewise
+from dualcast._compiler.loops.row_blocks import blocked, is_native
+from dualcast._compiler.matmul.operands import has_windows
+from dualcast._compiler.views import views_behind
+from dualcast._engine.ops.higher_order import scan
+from dualcast._engine.ops.reductions import matmul
+from dualcast._ir.graph import Graph, Node, Var
+
+#: Temporaries that take less are made whole. A tile's take about this much, if they can.
+_BLOCK_BYTES = 1 << 19
+#: Each tile of the terms has a result of its own, which is this many times smaller than the tile.
+_TILE_OVER_RESULT = 8
+#: How many nodes after a product are searched for a smaller value.
+_MOST_FOLLOWERS = 300
+
+
+class _Tiling(NamedTuple):
+    #: The memory that one tile touches.
+    footprint: int
+    region: list[Node]
+    families: Families
+    family: Axis
+    size: int
+
+
+def with_products_in_tiles(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
+    if matmul not in graph.primitives:
+        return graph
+    search, replacements = _Search(graph, dtypes, workers), {}
+    for node in graph.nodes:
+        tilings = search.tilings(node) if node.primitive is matmul else ()
+        if best := min(tilings, key=lambda tiling: tiling.footprint, default=None):
+            search.taken.update(map(id, best.region))
+            replacements[id(best.region[-1])] = _in_tiles(best, dtypes)
+    nodes = [new for node in graph.nodes for new in replacements.get(id(node), [node])]
+    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+
+
+def _in_tiles(tiling: _Tiling, dtypes: Collection[DType]) -> list[Node]:
+    _, region, families, family, size = tiling
+    loop, *afterwards = blocked(region, region[-1].outputs, families, family, size)
+    if size == 1:  # that may still be too much, as with one large image
+        body = with_products_in_tiles(loop.params["body"], dtypes, 1)
+        loop = loop._replace(params={**loop.params, "body": body})
+    return [loop, *afterwards]
+
+
+class _Search:
+    def __init__(self, graph: Graph, dtypes: Collection[DType], workers: int) -> None:
+        self.graph, self.dtypes, self.workers = graph, dtypes, workers
+        self.makers = makers_of(graph.nodes)
+        self.positions = {id(node): i for i, node in enumerate(graph.nodes)}
+        #: Where each value is read. An output of the graph is read after the last node.
+        self.readers: dict[Var, set[int]] = defaultdict(set)
+        for position, atoms in enumerate([*(n.inputs for n in graph.nodes), graph.outputs]):
+            for var in variables(atoms):
+                self.readers[var].add(position)
+        #: The nodes that are in the tiles of an earlier product.
+        self.taken: set[int] = set()
+
+    def tilings(self, product: Node) -> Iterator[_Tiling]:
+        unfolded = [var for var in variables(product.inputs) if has_windows(var, self.makers)]
+        if bytes_of([*unfolded, *product.outputs]) <= _BLOCK_BYTES:
+            return
+        if not is_native(product, self.dtypes):
+            return
+        following = self.following(product)
+        if not unfolded and len(_up_to_smallest(following)) == 1:
+            return
+        families = Families(self.with_views([node for node, _ in following]), scaled=True)
+        cuts = {id(node): families.cuts(node, threads) for node, threads in families.threads}
+        for axis in (thread.axes[0] for thread in threads_of(product) if thread.axes):
+            family = families.of(axis)
+            region = self.region(following, {key: each.get(family) for key, each in cuts.items()})
+            if region and (tiling := self.tiling(product, region, axis, unfolded)):
+                yield tiling
+
+    def following(self, product: Node) -> list[tuple[Node, bool]]:
+        """The product and what is computed from it, and for each whether the rest needs only it."""
+        nodes, waiting = self.graph.nodes, [self.positions[id(product)]]
+        found: list[tuple[Node, bool]] = []
+        while waiting and len(found) < _MOST_FOLLOWERS:
+            position = heapq.heappop(waiting)
+            if position == len(nodes) or (found and not self.may_follow(nodes[position])):
+                break
+            found.append((nodes[position], not waiting))
+            for reader in self.readers[nodes[position].outputs[0]].difference(waiting):
+                heapq.heappush(waiting, reader)
+        return found
+
+    def may_follow(self, node: Node) -> bool:
+        apart = node.primitive in (matmul, scan, lanewise, fail_if) or id(node) in self.taken
+        return not apart and is_native(node, self.dtypes)
+
+    def with_views(self, nodes: list[Node]) -> list[Node]:
+        views = [v for node in nodes for a in node.inputs for v in views_behind(a, self.makers)]
+        return self.in_order(views + nodes)
+
+    def in_order(self, nodes: list[Node]) -> list[Node]:
+        return [self.graph.nodes[i] for i in sorted({self.positions[id(node)] for node in nodes})]
+
+    def region(
+        self, following: list[tuple[Node, bool]], threads: Mapping[int, Thread | None]
+    ) -> list[Node]:
+        """The product, with as much before and after it as has a thread, by the node's id."""
+        count = 0
+        while count < len(following) and (thread := threads[id(following[count][0])]):
+            count += 1
+            if thread.reduced:
+                break
+        nodes = _up_to_smallest(following[:count])
+        for atom in [atom for node in nodes for atom in node.inputs]:
+            for view in views_behind(atom, self.makers):
+                if not threads[id(view)]:
+                    break
+                nodes.append(view)
+        return self.in_order(nodes)
+
+    def tiling(
+        self, product: Node, region: list[Node], axis: Axis, unfolded: list[Var]
+    ) -> _Tiling | None:
+        families, made = Families(region, scaled=True), {node.outputs[0] for node in region}
+        family, (out,) = families.of(axis), product.outputs
+        if not all(families.cuts(*pair).get(family) for pair in families.threads):
+            return None
+        temporaries = [var for var in unfolded if var in made] + [out] * (region[-1] is not product)
+        whole = [a for a in (*product.inputs, out) if families.axis_in(a, family) is None]
+        length, total = families.length(family), bytes_of(temporaries)
+        # What every tile goes through again must not outweigh its own work.
+        least = bytes_of(whole) * (_TILE_OVER_RESULT if any(a is out for a in whole) else 1)
+        count = min(length, -(-total // max(_BLOCK_BYTES, least)))
+        if count < max(2, self.workers):
+            return None
+        size = -(-length // (count - count % self.workers if count < length else count))
+        return _Tiling(total * size // length + bytes_of(whole), region, families, family, size)
+
+
+def _up_to_smallest(following: list[tuple[Node, bool]]) -> list[Node]:
+    """The product, and the nodes up to a much smaller value that stands for it, if any."""
+    count = min(len(following), 1)
+    for position, (node, is_alone) in enumerate(following):
+        if is_alone and 2 * bytes_of(node.outputs) <= bytes_of(following[count - 1][0].outputs):
+            count = position + 1
+    return [node for node, _ in following[:count]]

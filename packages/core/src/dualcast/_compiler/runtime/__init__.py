@@ -1,0 +1,1 @@
+"""Runs the kernels of a compiled graph, one by one or joined into routines."""

@@ -1,0 +1,197 @@
+"""Runs a plan: its kernels and plain steps, on a list of slots that hold the live values."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from dualcast._backend.places import Place, goes_along
+from dualcast._backend.protocol import KernelBackend, Launch, launches_loops, runs_routines
+from dualcast._backend.registry import op_for
+from dualcast._base.types import Shape, Value, type_of
+from dualcast._compiler.fusion.fuse import Group, Plan
+from dualcast._compiler.fusion.lower import lower
+from dualcast._compiler.kernel_ops import copy
+from dualcast._compiler.runtime.device_scans import DeviceScan
+from dualcast._compiler.runtime.routines import joined
+from dualcast._compiler.stepping import Attempt, stepped
+from dualcast._compiler.views import VIEWS
+from dualcast._engine.interpreter import interpret
+from dualcast._engine.levels import evaluate
+from dualcast._engine.ops.higher_order import map_, scan
+from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.routine import Routine
+
+#: Updates the slots, and tells whether a check failed.
+Step: TypeAlias = Callable[[list[Value]], bool]
+
+
+class _Native(NamedTuple):
+    arrays: Sequence[Var]
+    launch: Launch
+
+
+def _compiled(
+    inputs: Sequence[Var],
+    strides: Sequence[Shape | None],
+    plan: Plan,
+    backend: KernelBackend,
+    device: Any,
+) -> list[Node | _Native]:
+    dtypes = backend.kernel_dtypes
+    if runs_routines(backend):
+        parts = joined(inputs, strides, plan, dtypes)
+        return _built(parts, lambda routines: backend.compile_program(routines, device))
+    place: Any = backend
+    if isinstance(backend, Place) and runs_routines(place.backend):
+        apart = functools.partial(_may_be_on_host, _maybe_hosted(inputs, plan))
+        return _built(joined(inputs, strides, plan, dtypes, apart), place.compile_routines)
+    groups = [step for step in plan.steps if isinstance(step, Group)]
+    kernels = {group: lower(group, plan, dtypes) for group in groups}
+    launches = iter(backend.compile_all([kernel for kernel, _ in kernels.values()], device))
+    return [
+        s if isinstance(s, Node) else _Native(kernels[s][1], next(launches)) for s in plan.steps
+    ]
+
+
+def _built(
+    parts: Sequence[Node | Routine], build: Callable[[list[Routine]], list[Launch]]
+) -> list[Node | _Native]:
+    launches = iter(build([part for part in parts if isinstance(part, Routine)]))
+    return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
+
+
+def _maybe_hosted(inputs: Sequence[Var], plan: Plan) -> set[Atom]:
+    """A device's program may find its inputs on the host, and a loop may leave results there."""
+    found: set[Atom] = {*inputs}
+    for step in plan.steps:
+        if isinstance(step, Node) and (
+            step.primitive is scan or (step.primitive in VIEWS and step.inputs[0] in found)
+        ):
+            found.update(step.outputs)
+    return found
+
+
+def _may_be_on_host(hosted: set[Atom], node: Node) -> bool:
+    """Whether a step of a device's program may be given host values, and must leave them there."""
+    if node.primitive is not copy:
+        return node.primitive is scan
+    (source,) = node.inputs
+    return not isinstance(source, Var) or source in hosted or goes_along(source)
+
+
+class Schedule:
+    """A plan, compiled for one device."""
+
+    def __init__(
+        self,
+        inputs: Sequence[Var],
+        strides: Sequence[Shape | None],
+        plan: Plan,
+        backend: KernelBackend,
+        compile_body: Callable[[Graph], Attempt],
+    ) -> None:
+        self._backend, self._device = backend, backend.devices()[0]
+        self._compile_body = compile_body
+        self._numbers = {var: slot for slot, var in enumerate(inputs)}
+        self._start: list[Value] = [None] * len(inputs)
+        parts = _compiled(inputs, strides, plan, backend, self._device)
+        launches = [part for part in parts if isinstance(part, _Native)]
+        self._addressed = {var for launch in launches for var in launch.arrays}
+        self._quiet = any(isinstance(p, Node) and p.primitive not in VIEWS for p in parts)
+
+        steps, last_use = [], {}
+        for position, part in enumerate(parts):
+            if isinstance(part, _Native):
+                used: Sequence[Atom] = part.arrays
+                steps.append(self._kernel_step(*part))
+            else:
+                used = (*part.inputs, *part.outputs)
+                steps.append(self._plain_step(part))
+            last_use.update({self._numbers[a]: position for a in used if isinstance(a, Var)})
+        self._outputs = self._slots(plan.outputs)
+        self._steps: list[tuple[Step, list[int]]] = [(step, []) for step in steps]
+        for slot in last_use.keys() - {*self._outputs, *range(len(inputs))}:
+            self._steps[last_use[slot]][1].append(slot)
+        self._rest = self._start[len(inputs) :]
+
+    def __call__(self, args: list[Value]) -> list[Value] | None:
+        """The outputs for addressable arguments, or None if a check failed."""
+        if not self._quiet:
+            return self._run(args + self._rest)
+        with np.errstate(all="ignore"):  # both sides of a select are computed
+            return self._run(args + self._rest)
+
+    def _run(self, slots: list[Value]) -> list[Value] | None:
+        for step, dead in self._steps:
+            if step(slots):
+                return None
+            for slot in dead:
+                slots[slot] = None
+        return [slots[slot] for slot in self._outputs]
+
+    def _slots(self, atoms: Sequence[Atom]) -> list[int]:
+        slots = []
+        for atom in atoms:
+            slot = len(self._start)
+            if isinstance(atom, Var):
+                slot = self._numbers.setdefault(atom, slot)
+            if slot == len(self._start):
+                self._start.append(None if isinstance(atom, Var) else atom)
+            slots.append(slot)
+        return slots
+
+    def _kernel_step(self, arrays: Sequence[Var], launch: Launch) -> Step:
+        new = [var for var in arrays if var not in self._numbers]
+        fresh = [(slot, var.shape, var.dtype) for slot, var in zip(self._slots(new), new)]
+        buffers, empty, device = self._slots(arrays), self._backend.empty, self._device
+
+        def step(slots: list[Value]) -> bool:
+            for slot, shape, dtype in fresh:
+                slots[slot] = empty(shape, dtype, device)
+            return launch([slots[slot] for slot in buffers])
+
+        return step
+
+    def _plain_step(self, node: Node) -> Step:
+        run = _evaluator(node, self._backend, self._compile_body)
+        sources, targets = self._slots(node.inputs), self._slots(node.outputs)
+        addressed = [s for s, var in zip(targets, node.outputs) if var in self._addressed]
+        backend, device = self._backend, self._device
+
+        def step(slots: list[Value]) -> bool:
+            outs = run([slots[slot] for slot in sources])
+            if outs is None:
+                return True
+            for slot, out in zip(targets, outs):
+                slots[slot] = out
+            for slot in addressed:  # the kernels that read it were built for a dense array
+                array, strides = backend.addressable(slots[slot], device)
+                slots[slot] = array if strides is None else backend.copy(array)
+            return False
+
+        return step
+
+
+def _evaluator(
+    node: Node, backend: KernelBackend, compile_body: Callable[[Graph], Attempt]
+) -> Attempt:
+    primitive, params = node.primitive, node.params
+    if primitive is scan:
+        steps = functools.partial(stepped, compile_body(params["body"]), backend, params=params)
+        launches = isinstance(backend, Place) and launches_loops(backend.backend)
+        return DeviceScan(node, backend, steps) if launches else steps
+    if primitive.on_backend and isinstance(backend, Place):  # a loop may leave values on the host
+        return lambda args: evaluate(primitive, args, params)
+    if primitive.on_backend:
+        function = functools.partial(op_for(backend, primitive), **params)
+        return lambda args: [function(*args)]
+    if primitive is not map_:
+        return lambda args: primitive.evaluate(args, params)
+    # No kernel can hold this map, and its own ``evaluate`` would only bring it back here.
+    inputs = tuple(Var(type_of(atom)) for atom in node.inputs)
+    graph = Graph(inputs, [node._replace(inputs=inputs)], node.outputs)
+    return lambda args: interpret(graph, args)

@@ -1,0 +1,1 @@
+"""Algebraic simplification, inlining and common-subexpression elimination."""

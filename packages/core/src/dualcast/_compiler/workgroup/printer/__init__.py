@@ -1,0 +1,1 @@
+"""Prints a row program as C."""

@@ -1,0 +1,191 @@
+"""Builds functions for one device, and keeps them in memory and on disk."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import math
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from dualcast._backend import disk_cache
+from dualcast._backend.protocol import Launch
+from dualcast._base.errors import BackendError, DTypeError
+from dualcast._base.types import ArrayType
+from dualcast._compiler.views import dense_strides
+from dualcast._compiler.workgroup.device import GroupSizeError, Strided
+from dualcast._compiler.workgroup.launches import Flags, RecipeLaunch
+from dualcast._compiler.workgroup.library import RECIPES
+from dualcast._compiler.workgroup.loops import in_one_launch, recipe_of
+from dualcast._compiler.workgroup.printer.writer import (
+    Call,
+    Function,
+    Target,
+    has_float64,
+    program_text,
+)
+from dualcast._compiler.workgroup.recipes import Operand, Recipe
+from dualcast._compiler.workgroup.sequence import Launches, leaves, product_launch
+from dualcast._ir import routine as ir
+from dualcast._ir.kernel import Kernel
+
+if TYPE_CHECKING:
+    from dualcast._compiler.workgroup.backend import WorkGroupBackend
+
+T = TypeVar("T")
+
+_FUNCTIONS_KEPT, _RECIPES_KEPT = 2048, 1024
+
+
+class Programs:
+    """It takes no lock: threads that race build equal things, and either result may be kept."""
+
+    def __init__(self, backend: WorkGroupBackend, device: Any) -> None:
+        self.backend, self.device = backend, device
+        self.target = Target(backend.dialect, backend.limits(device))
+        self._functions: OrderedDict[Function, Any] = OrderedDict()
+        self._library_launch = functools.lru_cache(_RECIPES_KEPT)(self._new_library_launch)
+        self._flags = Flags(backend, device)
+
+    def launches(self, kernels: Sequence[Kernel]) -> list[Launch]:
+        return self._fitted(lambda target: self._launches([_lowered(k, target) for k in kernels]))
+
+    def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
+        """With ``by_library``, the backend is asked to do each product."""
+        built, ours = {}, []
+        for step in (step for whole in routines for step in leaves(whole.body)):
+            if by_library and isinstance(step, ir.Product):
+                built[id(step)] = product_launch(step, self.multiply)
+            else:
+                ours.append(step)
+        launches = self._fitted(lambda target: self._launches([_placed(s, target) for s in ours]))
+        built.update(zip(map(id, ours), launches))
+        return [Launches(whole, built, self.backend, self.device) for whole in routines]
+
+    def loop(self, whole: ir.Routine) -> Launch | None:
+        return self._fitted(functools.partial(self._loop, whole))
+
+    def _loop(self, whole: ir.Routine, target: Target) -> Launch | None:
+        if (found := in_one_launch(whole, target)) is None:
+            return None
+        recipe, numbers = found
+        (launch,) = self._launches([recipe])
+        table = self.backend.from_numpy(np.array(numbers, np.int64), self.device)
+        return lambda buffers: launch([*buffers, table])
+
+    def library(self, name: str, result: ArrayType, *arrays: Strided, **params: Any) -> Strided:
+        """One of the library's operations, whose result has this type."""
+        out = self.backend.empty(*result, self.device)
+        if 0 not in out.shape:
+            if name == "matmul":
+                self.multiply(arrays[0], arrays[1], out)
+            else:
+                self._fill(name, out, *arrays, **params)
+        return out
+
+    def multiply(self, a: Strided, b: Strided, out: Strided) -> None:
+        if not self.backend.multiply(a, b, out):
+            self._fill("matmul", out, a, b)
+        elif out.dtype.kind == "f":
+            self._fill("clear_negative_zeros", out.viewed((math.prod(out.shape),)))
+
+    def _fill(self, name: str, *arrays: Strided, **params: Any) -> None:
+        layouts = [(x.shape, x.dtype, x.strides) for x in arrays]
+        self._library_launch(name, *layouts, **params)(arrays)
+
+    def _new_library_launch(self, name: str, *layouts: Any, **params: Any) -> Launch:
+        operands = [
+            Operand(number, shape, dtype, strides or dense_strides(shape))
+            for number, (shape, dtype, strides) in enumerate(layouts)
+        ]
+
+        def build(target: Target) -> Launch:
+            recipe = Recipe(target, len(operands))
+            RECIPES[name](recipe, *operands, **params)
+            return self._launches([recipe])[0]
+
+        return self._fitted(build)
+
+    def _fitted(self, build: Callable[[Target], T]) -> T:
+        """Builds for the device's groups, and again for smaller ones if the driver asks for it."""
+        target = self.target
+        while True:
+            try:
+                return build(target)
+            except GroupSizeError as error:
+                if not 0 < error.most < target.group_size:
+                    raise
+                target = target._replace(limits=target.limits._replace(group_size=error.most))
+
+    def _launches(self, recipes: Sequence[Recipe]) -> list[Launch]:
+        built = iter(self._functions_of([call for each in recipes for call, _ in each.calls]))
+        backend, device, flags = self.backend, self.device, self._flags
+        return [
+            RecipeLaunch(backend, device, each, [next(built) for _ in each.calls], flags)
+            for each in recipes
+        ]
+
+    def source(self, kernel: Kernel) -> str:
+        functions = dict.fromkeys(call.function for call, _ in _lowered(kernel, self.target).calls)
+        return program_text(self.target.dialect, _named(list(functions)))
+
+    def _functions_of(self, calls: Sequence[Call]) -> list[Any]:
+        """Those functions that this process has not met are built together."""
+        most = self.target.limits.groups
+        if any(call.geometry.groups > most for call in calls):
+            raise BackendError(
+                f"a kernel needs more than the {most} work-groups that the device can launch",
+                "work on the array in parts",
+            )
+        found = {call.function: self._functions.pop(call.function, None) for call in calls}
+        new = _named([function for function, built in found.items() if built is None])
+        try:
+            if new:
+                found.update(zip(new.values(), self._built(new)))
+        finally:
+            self._functions.update((f, built) for f, built in found.items() if built is not None)
+        while len(self._functions) > _FUNCTIONS_KEPT:
+            self._functions.popitem(last=False)
+        return [found[call.function] for call in calls]
+
+    def _built(self, functions: dict[str, Function]) -> Sequence[Any]:
+        backend, device, (dialect, limits, _) = self.backend, self.device, self.target
+        source = program_text(dialect, functions)
+        if not limits.float64 and has_float64(source):
+            raise DTypeError(
+                f"this computes in float64, which the {backend.name} device {device} lacks",
+                "keep it in float32: convert integers with .astype(np.float32) before they meet "
+                "a float or a division, pass dtype=np.float32 where arrays are made, and call "
+                "np.exp and its kin in place of math.exp, since a Python float is a float64",
+            )
+        key = hashlib.sha256(f"{limits.identity}{dialect.options}{source}".encode()).hexdigest()
+        if binary := disk_cache.read(key):
+            try:
+                return backend.load(binary, list(functions), device)
+            except GroupSizeError:
+                raise
+            except BackendError:
+                pass  # a driver may refuse what an older one made
+        binary = backend.build(source, device)
+        disk_cache.write(key, binary)
+        return backend.load(binary, list(functions), device)
+
+
+def _lowered(kernel: Kernel, target: Target) -> Recipe:
+    recipe = Recipe(target, len(kernel.buffers))
+    recipe.run(kernel, range(len(kernel.buffers)))
+    return recipe
+
+
+def _placed(step: ir.Call | ir.Product, target: Target) -> Recipe:
+    """The recipe of a routine's step, which starts at the step's offsets in its arrays."""
+    recipe = recipe_of(step, target)
+    recipe.shift([at.offset for at in ir.addresses(step)])
+    return recipe
+
+
+def _named(functions: Sequence[Function]) -> dict[str, Function]:
+    return {f"kernel{i}": function for i, function in enumerate(functions)}

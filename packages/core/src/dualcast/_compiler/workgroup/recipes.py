@@ -1,0 +1,198 @@
+"""A recipe: the calls that do one job on a device, and the scratch arrays between them."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from dualcast._base.types import INDEX, ArrayType, DType, Shape
+from dualcast._compiler.fusion.loop_order import arranged
+from dualcast._compiler.views import dense_strides
+from dualcast._compiler.workgroup.packed_arguments import merged_inputs
+from dualcast._compiler.workgroup.printer.coalesced import Coalesced
+from dualcast._compiler.workgroup.printer.statements import FAILED, needs_flag
+from dualcast._compiler.workgroup.printer.strips import Strips, is_better_turned
+from dualcast._compiler.workgroup.printer.tiles import Nest, Partials
+from dualcast._compiler.workgroup.printer.writer import Call, Target, Writer
+from dualcast._ir import kernel as ir
+from dualcast._ir.graph import Atom, Var
+from dualcast._ir.kernel import Affine, Kernel
+
+FLAG = np.dtype(np.uint32)
+
+
+class Operand(NamedTuple):
+    """A view of one of a recipe's arrays. With no array, each element is its own address."""
+
+    array: int | None
+    shape: Shape
+    dtype: DType
+    strides: Shape
+    offset: int = 0
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    def viewed(self, shape: Shape, strides: Shape | None = None) -> Operand:
+        return self._replace(
+            shape=shape, strides=dense_strides(shape) if strides is None else strides
+        )
+
+    def broadcast(self, shape: Shape) -> Operand:
+        own = [stride * (n != 1) for n, stride in zip(self.shape, self.strides)]
+        return self.viewed(shape, (*[0] * (len(shape) - len(own)), *own))
+
+    def widened(self, axis: int, extent: int) -> Operand:
+        """The same, repeated along a new axis."""
+        shape, strides = self.shape, self.strides
+        return self.viewed(
+            (*shape[:axis], extent, *shape[axis:]), (*strides[:axis], 0, *strides[axis:])
+        )
+
+    def with_last(self, axis: int) -> Operand:
+        """The same, with an axis moved to the end."""
+        order = sorted(range(len(self.shape)), key=lambda a: a == axis)
+        return self.viewed(
+            *(tuple(items[a] for a in order) for items in (self.shape, self.strides))
+        )
+
+
+class Code:
+    """The statements for one element."""
+
+    def __init__(self) -> None:
+        self.statements: list[ir.Statement] = []
+
+    def __call__(self, op: str, *args: Atom, dtype: DType | None = None) -> Var:
+        out = Var(ArrayType((), dtype or args[-1].dtype))
+        self.statements.append(ir.Compute(out, op, args))
+        return out
+
+
+class Recipe:
+    """Its arrays are numbered: those that it is given, then the scratch, and last the flag."""
+
+    def __init__(self, target: Target, given: int) -> None:
+        self.target, self._given = target, given
+        self.calls: list[tuple[Call, list[int]]] = []
+        self.scratch: list[ArrayType] = []
+        self.has_flag = False
+
+    def new(self, shape: Shape, dtype: DType) -> Operand:
+        return Operand(self.reserve(shape, dtype), shape, dtype, dense_strides(shape))
+
+    def reserve(self, shape: Shape, dtype: DType) -> int:
+        self.scratch.append(ArrayType(shape, dtype))
+        return self._given + len(self.scratch) - 1
+
+    def call(self, call: Call, *operands: Operand) -> None:
+        starts = tuple(start + x.offset for start, x in zip(call.starts, operands, strict=True))
+        self.calls.append((call._replace(starts=starts), _arrays(operands)))
+
+    def shift(self, offsets: Sequence[int]) -> None:
+        """Makes the calls so far start so many elements into each of the given arrays."""
+        by_number = dict(enumerate(offsets))
+        for i, (call, arrays) in enumerate(self.calls):
+            starts = [start + by_number.get(n, 0) for start, n in zip(call.starts, arrays)]
+            self.calls[i] = call._replace(starts=tuple(starts)), arrays
+
+    def dense(self, x: Operand) -> Operand:
+        """``x`` in C order, copied if it must be."""
+        pairs = zip(x.shape, x.strides, dense_strides(x.shape))
+        if all(n == 1 or own == wanted for n, own, wanted in pairs):
+            return x.viewed(x.shape)
+        copy = self.new(x.shape, x.dtype)
+        self.map(copy, [x])
+        return copy
+
+    def map(
+        self,
+        out: Operand,
+        sources: Sequence[Operand],
+        function: Callable[..., Atom] = lambda code, x: x,
+        reduce: Literal["sum", "max", "min"] | None = None,
+    ) -> None:
+        """``out = function(code, *sources)``, on one shape. It reduces where ``out`` repeats."""
+        axes = [axis for axis, n in enumerate(out.shape) if n != 1]
+        forms = [Affine(x.offset, tuple(x.strides[a] for a in axes)) for x in (*sources, out)]
+        shape, at = arranged(tuple(out.shape[a] for a in axes), forms[:-1], forms[-1:])
+        code, values = Code(), [Var(ArrayType((), x.dtype)) for x in sources]
+        buffers: list[ir.Buffer] = []
+        for x, value, form in zip(sources, values, forms):
+            if x.array is None:
+                code.statements.append(ir.Position(value, at[form]))
+            else:
+                code.statements.append(ir.Load(value, len(buffers), at[form]))
+                buffers.append(ir.Buffer(x.dtype, False))
+        place = len(buffers), at[forms[-1]], function(code, *values)
+        body = *code.statements, ir.Reduce(reduce, *place) if reduce else ir.Store(*place)
+        buffers.append(ir.Buffer(out.dtype, True))
+        kernel = Kernel(tuple(buffers), shape[:-1], shape[-1], (), body, 2 * len(body))
+        self.run(kernel, _arrays([*sources, out]))
+
+    def run(self, kernel: Kernel, arrays: Sequence[int]) -> None:
+        """A row program on these arrays, and then whatever combines its partial results."""
+        arrays = list(arrays)
+        if 8 * (len(arrays) + 2) > self.target.limits.argument_bytes:
+            kernel, arrays = self._with_fewer_buffers(kernel, arrays)
+        call, partials = _call(kernel, self.target)
+        alike = defaultdict(list)
+        for reduce, parts, size in partials:
+            if parts > 1:
+                final = arrays[reduce.buffer]
+                arrays[reduce.buffer] = self.reserve((parts, size), reduce.value.dtype)
+                alike[parts, size].append((reduce, arrays[reduce.buffer], final))
+        self.calls.append((call, [*arrays, -1] if needs_flag(kernel) else arrays))
+        self.has_flag |= needs_flag(kernel)
+        for (parts, size), found in alike.items():
+            reductions, sources, finals = zip(*found)
+            self.run(_combining(reductions, parts, size), [*sources, *finals])
+
+    def _with_fewer_buffers(self, kernel: Kernel, arrays: list[int]) -> tuple[Kernel, list[int]]:
+        merged, types, spans = merged_inputs(kernel)
+        shared = [self.reserve(*array_type) for array_type in types]
+        for buffer, first, size, into, start in spans:
+            source = Operand(arrays[buffer], (size,), types[into].dtype, (1,), first)
+            self.map(source._replace(array=shared[into], offset=start), [source])
+        return merged, shared + [n for n, buffer in zip(arrays, kernel.buffers) if buffer.written]
+
+
+def positions(shape: Shape, axis: int) -> Operand:
+    """Each element's index along an axis."""
+    return Operand(None, shape, INDEX, tuple(int(a == axis) for a in range(len(shape))))
+
+
+def _arrays(operands: Sequence[Operand]) -> list[int]:
+    return [x.array for x in operands if x.array is not None]
+
+
+def _call(kernel: Kernel, target: Target) -> tuple[Call, list[Partials]]:
+    w = Writer(target)
+    nest = Nest(kernel, turned=target.is_cpu and is_better_turned(kernel))
+    geometry = Strips(w, nest) if target.is_cpu else Coalesced(w, nest)
+    if needs_flag(kernel):
+        w.array("flag", FLAG, written=True, alone=False)
+        w.declare("int stopped = 0;")
+    geometry.write()
+    if needs_flag(kernel):
+        w.line(f"if (stopped) {w.dialect.atomic_or}(flag, {FAILED}u);")
+    tile = geometry.tile
+    return w.finish(tile.groups), [tile.partials(s) for s in nest.reductions]
+
+
+def _combining(reductions: Sequence[ir.Reduce], parts: int, size: int) -> Kernel:
+    """The kernel that combines the partial results of each of the reductions."""
+    rank = 1 if size == 1 else 2
+    shape = (parts, size)[:rank]
+    source, final = Affine(0, (size, 1)[:rank]), Affine(0, (0, 1)[:rank])
+    body: list[ir.Statement] = []
+    for i, reduce in enumerate(reductions):
+        part = Var(ArrayType((), reduce.value.dtype))
+        body += [ir.Load(part, i, source), ir.Reduce(reduce.op, len(reductions) + i, final, part)]
+    buffers = [ir.Buffer(s.value.dtype, written) for written in (False, True) for s in reductions]
+    return Kernel(tuple(buffers), shape[:-1], shape[-1], (), tuple(body), 2 * len(body))

@@ -1,0 +1,1 @@
+"""Questions about a graph that its operations answer, whatever its values."""

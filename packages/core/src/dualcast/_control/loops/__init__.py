@@ -1,0 +1,1 @@
+"""Derivative and batching rules for the loop primitives."""

@@ -1,0 +1,111 @@
+"""Chooses what a loop keeps of each step for its reverse, and what that computes again.
+
+Cheap operations are done again, and costly ones are not. The fewest bytes that separate the costly
+results from the values that the reverse needs are a minimum cut of the graph.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict, deque
+from collections.abc import Collection, Hashable, Sequence
+
+from dualcast._compiler.graph_utils import bytes_of
+from dualcast._compiler.kernel_ops import cost_of, is_basic
+from dualcast._compiler.views import VIEWS
+from dualcast._engine.ops.chain import Scalar
+from dualcast._engine.ops.higher_order import call, check, cond, custom, map_
+from dualcast._engine.ops.magnitudes import CONSTANTS
+from dualcast._engine.ops.structure import gather
+from dualcast._ir.graph import Graph, Node, Var
+
+#: The search takes quadratic time, so a body with more cheap nodes keeps what it needs as it is.
+_MOST_NODES = 2000
+#: Writing a result to main memory and reading it back takes as long as this many operations.
+_TRIP_THROUGH_MEMORY = 40
+_COSTLY, _NEEDED = "costly", "needed"
+
+
+def _cost(kernel: Graph) -> float:
+    """That of one element. It has no bound if the kernel loops or calls the host."""
+    total = 0.0
+    for node in kernel.nodes:
+        if isinstance(node.primitive, Scalar) or node.primitive is gather:
+            total += cost_of(node)
+        elif node.primitive in (cond, custom, call, check):
+            total += sum(map(_cost, node.subgraphs()))
+        else:
+            return math.inf
+    return total
+
+
+def _is_cheap(node: Node) -> bool:
+    if isinstance(node.primitive, Scalar):
+        return node.primitive in CONSTANTS or is_basic(node.primitive.name, node.inputs[0].dtype)
+    if node.primitive is map_:  # which gives every partial derivative, and so many results
+        return _cost(node.params["kernel"]) <= _TRIP_THROUGH_MEMORY * len(node.outputs)
+    return node.primitive in VIEWS
+
+
+class _Network:
+    """Edges with capacities, which lead from what is needed back to what is costly."""
+
+    def __init__(self) -> None:
+        self.room: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+
+    def connect(self, start: Hashable, end: Hashable, capacity: float = math.inf) -> None:
+        self.room[start][end] = capacity
+        self.room[end].setdefault(start, 0)
+
+    def near_side(self) -> Collection[Hashable]:
+        """Fills the network, and gives what can then still be reached (Edmonds and Karp)."""
+        while _COSTLY in (came_from := self._search()):
+            path, end = [], _COSTLY
+            while end != _NEEDED:
+                path.append((came_from[end], end))
+                end = came_from[end]  # type: ignore[assignment]
+            flow = min(self.room[a][b] for a, b in path)
+            for a, b in path:
+                self.room[a][b] -= flow
+                self.room[b][a] += flow
+        return came_from
+
+    def _search(self) -> dict[Hashable, Hashable]:
+        came_from: dict[Hashable, Hashable] = {_NEEDED: _NEEDED}
+        pending = deque(came_from)
+        while pending and _COSTLY not in came_from:
+            start = pending.popleft()
+            for end, room in self.room[start].items():
+                if room > 0 and end not in came_from:
+                    came_from[end] = start
+                    pending.append(end)
+        return came_from
+
+
+def worth_keeping(
+    graph: Graph, needed: Sequence[Var], varying: Collection[Var], free: Collection[Var]
+) -> tuple[list[Var], list[Node]]:
+    """The values to keep, and the cheap nodes that lead from them to the needed ones.
+
+    Args:
+        varying: the values that differ from step to step. The others are kept only once.
+        free: those of them that are in memory anyway.
+    """
+    cheap = {var: n for n in graph.nodes if _is_cheap(n) for var in n.outputs if var in varying}
+    if len(cheap) > _MOST_NODES:
+        return list(needed), []
+    network = _Network()
+    for var in needed:
+        network.connect(_NEEDED, var)
+    for var in (*graph.inputs, *(out for node in graph.nodes for out in node.outputs)):
+        if var in varying and var not in free:
+            network.connect(var, (var, "again"), bytes_of([var]))
+            for source in cheap[var].inputs if var in cheap else [_COSTLY]:
+                if isinstance(source, (Var, str)):
+                    network.connect((var, "again"), source)
+    near = network.near_side()
+    again = {id(node): node for var, node in cheap.items() if (var, "again") in near}
+    nodes = Graph((), list(again.values()), needed).pruned(effects=False).nodes
+    read = [*(var for node in nodes for var in node.inputs if isinstance(var, Var)), *needed]
+    made = {var for node in nodes for var in node.outputs}
+    return [var for var in dict.fromkeys(read) if var not in made], list(nodes)

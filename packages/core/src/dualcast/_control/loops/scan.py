@@ -1,0 +1,204 @@
+"""Rules for ``scan``: each transform of a scan is another scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeVar
+
+from dualcast._backend.protocol import KernelBackend
+from dualcast._backend.registry import backend_for_graph
+from dualcast._base.lists import pick, present, split, spread
+from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._compiler.program import one_node
+from dualcast._compiler.stepping import groups, stepped
+from dualcast._control import derived
+from dualcast._control.analysis.dependence import only_reached
+from dualcast._control.derived import Flags, Jvp, Vjp, cached
+from dualcast._control.loops.residuals import worth_keeping
+from dualcast._engine.interpreter import interpreting, replay
+from dualcast._engine.levels import bind
+from dualcast._engine.ops.chain import add
+from dualcast._engine.ops.higher_order import scan
+from dualcast._engine.ops.structure import Batched, batch_size, move_axis, repeated, zeros
+from dualcast._ir.graph import Graph, Var
+from dualcast._ir.primitive import Params, Primitive
+
+T = TypeVar("T")
+
+
+def bind_scan(
+    body: Graph,
+    invariants: Sequence[Value],
+    carries: Sequence[Value],
+    xs: Sequence[Value],
+    length: int,
+    reverse: bool = False,
+    unordered: bool = False,
+) -> list[Value]:
+    """If ``unordered``, the carries are cotangents, whose terms may be added in any order."""
+    params = {"body": body, "invariants": len(invariants), "carries": len(carries)}
+    params |= {"length": length, "reverse": reverse, "unordered": unordered}
+    return bind(scan, [*invariants, *carries, *xs], params)
+
+
+def _steps(params: Params) -> tuple[int, bool, bool]:
+    """The last arguments of :func:`bind_scan`, for a scan that takes the same steps."""
+    return params["length"], params["reverse"], params["unordered"]
+
+
+def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
+    """From all primals and then all tangents, each group of primals followed by its own."""
+    parts = split(items, *map(len, flags), *map(sum, flags))
+    return [first + second for first, second in zip(parts[: len(flags)], parts[len(flags) :])]
+
+
+class _Reversal(NamedTuple):
+    """The graphs for one scan in reverse mode."""
+
+    #: The body, with the residuals that change from step to step as further ``ys``.
+    forward: Graph
+    #: From the body's inputs (only invariants are read) to the residuals that never change.
+    hoisted: Graph
+    #: Which of the ``xs`` are residuals themselves.
+    rows: tuple[int, ...]
+    #: (hoisted, carry cotangents, invariant totals, rows, stacked residuals, cotangents of ys)
+    #: to (carry cotangents, invariant totals, cotangents of xs).
+    backward: Graph
+
+
+@cached
+def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: Flags) -> _Reversal:
+    forward, pullback = derived.vjp_graphs(body, active, live)
+    outs, residuals = split(forward.outputs, len(live))
+    xs = {var: i for i, var in enumerate(forward.inputs[invariants + carries :])}
+    varying = set(forward.inputs[invariants:])
+    for node in forward.nodes:
+        if any(isinstance(atom, Var) and atom in varying for atom in node.inputs):
+            varying.update(node.outputs)
+    kept, again = worth_keeping(forward, residuals, varying, xs)  # type: ignore[arg-type]
+    fixed = [r for r in kept if r not in varying]
+    rows = [r for r in kept if r in xs]
+    stacked = [r for r in kept if r in varying and r not in xs]
+    restoring = Graph(fixed + rows + stacked, again, residuals)
+
+    active_types = [
+        pick(*pair)
+        for pair in zip(*(split(s, invariants, carries) for s in (body.input_types, active)))
+    ]
+    total_types, carry_types, _ = active_types
+    sizes = len(fixed), len(carry_types), len(total_types), len(rows) + len(stacked)
+
+    def step(*args: Value) -> list[Value]:
+        constant, carry_cts, totals, changing, y_cts = split(args, *sizes)
+        cts = replay(pullback, [*replay(restoring, constant + changing), *carry_cts, *y_cts])
+        terms, carry_cts, x_cts = split(cts, len(totals), len(carry_cts))
+        return [*carry_cts, *map(add, totals, terms), *x_cts]
+
+    types = [*map(type_of, fixed), *carry_types, *total_types, *map(type_of, rows + stacked)]
+    return _Reversal(
+        forward.pruned(outs + stacked),
+        forward.pruned(fixed, effects=False),
+        tuple(xs[r] for r in rows),
+        derived.derive(step, types + pick(body.output_types, live)[len(carry_types) :]),
+    )
+
+
+@scan.define
+class _Scan(Primitive):
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        carries, ys = split(params["body"].output_types, params["carries"])
+        return carries + [ArrayType((params["length"], *y.shape), y.dtype) for y in ys]
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        backend = backend_for_graph(args)
+        if isinstance(backend, KernelBackend) and not interpreting.get():
+            return derived.runner(one_node(scan, [*map(type_of, args)], params), backend)(args)
+        if not params["length"]:
+            carries = groups(args, params)[1]
+            return carries + [zeros(y) for y in self.infer([], params)[len(carries) :]]
+        return stepped(derived.runner(params["body"], backend), backend, args, params) or []
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> Jvp:
+        body, count = params["body"], params["carries"]
+        active = derived.carried_flags(
+            present(tangents), params["invariants"], count, lambda f: derived.jvp_graph(body, f)[1]
+        )
+        flags = groups(active, params)
+        force = (*flags[1], *[False] * (len(body.outputs) - count))
+        graph, live = derived.jvp_graph(body, active, force)
+        inputs = _interleaved(graph.inputs, flags)
+        outputs = _interleaved(graph.outputs, split(live, count))
+        graph = Graph([v for group in inputs for v in group], graph.nodes, outputs[0] + outputs[1])
+        invariants, carries, xs = _interleaved(
+            [*primals, *derived.filled(tangents, primals, active)], flags
+        )
+        results = bind_scan(graph, invariants, carries, xs, *_steps(params))
+        last, last_tangents, ys, y_tangents = split(
+            results, count, sum(flags[1]), len(live) - count
+        )
+        return last + ys, spread(last_tangents + y_tangents, live)
+
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
+        body, first, count = params["body"], params["invariants"], params["carries"]
+        length, reverse, _ = _steps(params)
+        active = derived.carried_flags(
+            tuple(active), first, count, lambda flags: derived.live_outputs(body, flags)
+        )
+        live = active[first : first + count] + derived.live_outputs(body, active)[count:]
+        plan = _reversal(body, first, count, active, live)
+        invariants, carries, xs = groups(primals, params)
+        results = bind_scan(plan.forward, invariants, carries, xs, *_steps(params))
+        outs, stacked = split(results, len(live))
+
+        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+            carry_cts, y_cts = split(derived.filled(cts, outs, live), sum(live[:count]))
+            totals = [zeros(type_of(x)) for x in pick(invariants, active)]
+            rows = [xs[i] for i in plan.rows] + stacked + y_cts
+            hoisted = replay(plan.hoisted, primals)
+            results = bind_scan(
+                plan.backward,
+                hoisted,
+                carry_cts + totals,
+                rows,
+                length,
+                not reverse,
+                unordered=True,
+            )
+            carry_cts, totals, x_cts = split(results, len(carry_cts), len(totals))
+            return only_reached(scan, params, cts, spread(totals + carry_cts + x_cts, active))
+
+        return outs, live, pullback
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        body, count, size = params["body"], params["carries"], batch_size(args, batched)
+        flags = derived.carried_flags(
+            tuple(batched),
+            params["invariants"],
+            count,
+            lambda f: derived.batch_graph(body, f, size)[1],
+        )
+        _, carry_flags, x_flags = groups(flags, params)
+        force = (*carry_flags, *[False] * (len(body.outputs) - count))
+        graph, out_flags = derived.batch_graph(body, flags, size, force)
+        args = [
+            repeated(x, size) if new and not old else x for x, old, new in zip(args, batched, flags)
+        ]
+        invariants, carries, xs = groups(args, params)
+        xs = _time_and_lanes_swapped(xs, x_flags)
+        results = bind_scan(graph, invariants, carries, xs, *_steps(params))
+        return results[:count] + _time_and_lanes_swapped(
+            results[count:], out_flags[count:]
+        ), out_flags
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+        changes = {
+            "body": derived.masked_graph(params["body"]),
+            "invariants": params["invariants"] + 1,
+        }
+        return bind(scan, [mask, *args], {**params, **changes})
+
+
+def _time_and_lanes_swapped(values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+    return [move_axis(x, 0, 1) if flag else x for x, flag in zip(values, batched)]

@@ -1,0 +1,203 @@
+"""Rules for ``while``, and for ``bounded``, which reverses it.
+
+A staged loop's trip count is not known in advance, so no buffer can be planned for its residuals.
+The forward pass therefore only counts the trips. The backward pass, once that count is known,
+differentiates a scan of that length.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from dualcast._backend.registry import backend_for_graph
+from dualcast._base.lists import compact, present, split, spread
+from dualcast._base.types import INDEX, ArrayType, Value
+from dualcast._control import derived
+from dualcast._control.branches import bind_cond
+from dualcast._control.derived import MASK, Jvp, Vjp, cached, derive, with_tangents
+from dualcast._control.loops.scan import bind_scan
+from dualcast._control.multi_tangent import while_lanes
+from dualcast._engine.interpreter import replay, replay_masked
+from dualcast._engine.levels import bind, evaluate
+from dualcast._engine.ops.chain import add, select
+from dualcast._engine.ops.higher_order import bounded, while_
+from dualcast._engine.ops.reductions import any_, max_
+from dualcast._engine.ops.scalar import bitwise_and
+from dualcast._engine.ops.structure import Batched, batch_size, repeated
+from dualcast._ir.graph import Graph, Var
+from dualcast._ir.primitive import Params, Primitive
+
+
+def bind_while(test: Graph, body: Graph, args: Sequence[Value]) -> list[Value]:
+    return bind(while_, args, {"test": test, "body": body})
+
+
+def _invariant_count(body: Graph) -> int:
+    return len(body.inputs) - len(body.outputs)
+
+
+@cached
+def _counting(test: Graph, body: Graph) -> tuple[Graph, Graph]:
+    """The loop with a count of its trips as one more carry."""
+    types = [*body.input_types, ArrayType((), INDEX)]
+    return (
+        derive(lambda *args: replay(test, args[:-1]), types),
+        derive(lambda *args: [*replay(body, args[:-1]), add(args[-1], 1)], types),
+    )
+
+
+@cached
+def _freezing(test: Graph, body: Graph) -> Graph:
+    """The body for lanes that stop at different times: one that has stopped keeps its carries."""
+
+    def step(*args: Value) -> list[Value]:
+        (running,) = replay(test, args)
+        carries = args[_invariant_count(body) :]
+        return [select(running, *pair) for pair in zip(replay_masked(body, running, args), carries)]
+
+    return derive(step, body.input_types)
+
+
+@cached
+def _as_scan(count: int, test: Graph, body: Graph) -> Graph:
+    """The loop as ``count`` steps. Steps after its end do nothing, so too many are harmless."""
+    first = _invariant_count(body)
+    stay = Graph(body.inputs, (), body.inputs[first:])
+    step = derive(
+        lambda *args: bind_cond(replay(test, args)[0], (body, stay), args), body.input_types
+    )
+    return derive(
+        lambda *args: bind_scan(step, args[:first], args[first:], (), count), body.input_types
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Family:
+    """A graph for each trip count: ``build`` applied to the count, or to the parent's graph."""
+
+    build: Callable[..., Any]
+    args: tuple[Any, ...]
+    parent: _Family | None = None
+
+    def __call__(self, count: int) -> Graph:
+        built = self.build(self.parent(count) if self.parent else count, *self.args)
+        return built if isinstance(built, Graph) else built[0]
+
+    @property
+    def owners(self) -> list[int]:
+        """As for a graph."""
+        return [i for part in (*self.args, self.parent) for i in getattr(part, "owners", ())]
+
+    def then(self, build: Callable[..., Any], *args: Any) -> _Family:
+        return _Family(build, args, self)
+
+    def __repr__(self) -> str:
+        return f"{self.build.__name__}({self.parent or ''})"
+
+
+def _reverse(
+    family: _Family, count: Value, primals: Sequence[Value], active: Sequence[bool]
+) -> Any:
+    """Which outputs of a family are live, and their pullback."""
+
+    def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        backward = family.then(derived.pullback_graph, tuple(active), present(cts))
+        return spread(bind(bounded, [count, *primals, *compact(cts)], {"family": backward}), active)
+
+    return derived.live_outputs(family(1), tuple(active)), pullback
+
+
+@while_.define
+class _While(Primitive):
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return params["body"].output_types
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        test, body = (
+            derived.runner(params[key], backend_for_graph(args)) for key in ("test", "body")
+        )
+        invariants, carries = split(args, _invariant_count(params["body"]))
+        while test(invariants + carries)[0]:
+            carries = body(invariants + carries)
+        return carries
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> Jvp:
+        outs, (out_tangents,) = while_lanes(primals, [tangents], params)
+        return outs, out_tangents
+
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
+        loop = params["test"], params["body"]
+        *outs, trips = bind_while(*_counting(*loop), [*primals, np.int64(0)])
+        live, pullback = _reverse(_Family(_as_scan, loop), trips, primals, active)
+        return outs, live, pullback
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        test, body, size = params["test"], params["body"], batch_size(args, batched)
+        first, count = _invariant_count(body), len(body.outputs)
+        flags = derived.carried_flags(
+            tuple(batched), first, count, lambda f: derived.batch_graph(body, f, size)[1]
+        )
+        lane_test, (differs,) = derived.batch_graph(test, flags, size)
+        if differs:
+            flags, body = flags[:first] + (True,) * count, _freezing(test, body)
+            each, _ = derived.batch_graph(test, flags, size)
+            lane_test = derive(lambda *xs: [any_(replay(each, xs)[0])], each.input_types)
+        lane_body, _ = derived.batch_graph(body, flags, size, flags[first:])
+        args = [
+            repeated(x, size) if new and not old else x for x, old, new in zip(args, batched, flags)
+        ]
+        return bind_while(lane_test, lane_body, args), flags[first:]
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+        test, body = params["test"], params["body"]
+        test = derive(
+            lambda on, *xs: [bitwise_and(on, replay_masked(params["test"], on, xs)[0])],
+            [MASK, *test.input_types],
+        )
+        return bind_while(
+            test, Graph([Var(MASK), *body.inputs], body.nodes, body.outputs), [mask, *args]
+        )
+
+
+@bounded.define
+class _Bounded(Primitive):
+    """All graphs of a family have the same types, so the one for a single trip stands for them."""
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return params["family"](1).output_types
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        count = int(args[0].item())
+        with np.errstate(all="ignore"):
+            return replay(params["family"](count), args[1:], evaluate)
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> Jvp:
+        family, active = params["family"], present(tangents[1:])
+        _, live = derived.jvp_graph(family(1), active)
+        dual = family.then(derived.jvp_graph, active, live)
+        return with_tangents(bind(bounded, [*primals, *compact(tangents)], {"family": dual}), live)
+
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
+        live, pullback = _reverse(params["family"], primals[0], primals[1:], active[1:])
+        return bind(bounded, primals, params), live, lambda cts: [None, *pullback(cts)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        size, count = batch_size(args, batched), args[0]
+        if batched[0]:
+            count = max_(count, axes=(0,)) if size else np.int64(0)
+        # Forward mode batches its tangents only, and needs the values to stay unbatched.
+        _, flags = derived.batch_graph(params["family"](1), tuple(batched[1:]), size)
+        lanes = params["family"].then(derived.batch_graph, tuple(batched[1:]), size, flags)
+        return bind(bounded, [count, *args[1:]], {"family": lanes}), flags
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+        family = params["family"].then(derived.masked_graph)
+        return bind(bounded, [args[0], mask, *args[1:]], {"family": family})

@@ -1,0 +1,107 @@
+"""The primitives that hold graphs or Python callables.
+
+They are declared here so that the compiler can name them. Their rules need the transforms and the
+compiler, so the control layer supplies them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypeVar
+
+from dualcast._base.types import ArrayType, Value
+from dualcast._engine.levels import innermost, outside_transforms
+from dualcast._ir.primitive import Params, Primitive, Pullback
+
+Rules = TypeVar("Rules", bound=type[Primitive])
+
+
+class HigherOrder(Primitive):
+    lazy = True
+    on_backend = False
+    rules: Primitive
+
+    def __init__(self, name: str, *, effect: bool = False, keeps_operands: bool = True) -> None:
+        super().__init__(name)
+        self.effect, self.keeps_operands = effect, keeps_operands
+
+    def define(self, rules: Rules) -> Rules:
+        """Class decorator: take the rules from the methods of that class."""
+        self.rules = rules(self.name)
+        return rules
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return self.rules.infer(types, params)
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        if innermost.get() is None:
+            return self.rules.evaluate(args, params)
+        with outside_transforms():
+            return self.rules.evaluate(args, params)
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        return self.rules.jvp(primals, tangents, params)
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        return self.rules.vjp(primals, active, params)
+
+    def batch(
+        self, args: Sequence[Value], batched: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool]]:
+        return self.rules.batch(args, batched, params)
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value] | None:
+        return self.rules.masked(mask, args, params)
+
+    def expand(self, args: Sequence[Value], params: Params) -> list[Value] | None:
+        return self.rules.expand(args, params)
+
+
+#: ``map(*tables, *elements, kernel=, tables=)``: a scalar graph applied to each element.
+#: The first ``tables`` operands are passed whole, for ``gather`` to read single elements from.
+#: The others broadcast together, and every output has that shape. All other values in the kernel
+#: have no axes. Once ``expand`` has run, a kernel holds only elementwise primitives, ``gather``,
+#: ``check`` and ``while`` (whose invariants may include tables).
+map_ = HigherOrder("map", keeps_operands=False)
+
+#: ``while(*invariants, *carries, test=, body=)``: both graphs take all operands. ``test`` gives
+#: one boolean scalar, and ``body`` the next carries. The outputs are the last carries.
+while_ = HigherOrder("while")
+
+#: ``scan(*invariants, *carries, *xs, body=, invariants=, carries=, length=, reverse=)``: ``body``
+#: takes one row of each of ``xs``, and gives the next carries and one row of each of ``ys``.
+#: The outputs are the last carries and ``ys``.
+scan = HigherOrder("scan")
+
+#: ``cond(flag, *args, if_true=, if_false=)``: runs one of two graphs on ``args``.
+cond = HigherOrder("cond")
+
+#: ``call(*args, graph=, kind=)``: ``kind`` is "jit" for a compiled call, "checkpoint" for one whose
+#: pullback recomputes it, and "recompute" for that pullback, which the compiler keeps apart.
+#: "compiled" is for one with loops so long that the interpreter must not run it either.
+call = HigherOrder("call")
+
+#: ``bounded(count, *args, family=)``: runs the graph ``family(count)``, for a count that is known
+#: only at run time. It is how a staged ``while`` is reversed.
+bounded = HigherOrder("bounded")
+
+#: ``custom(*args, rule=, body=)``: a function whose derivative the user has declared.
+custom = HigherOrder("custom")
+
+#: ``host(mask, *args, function=)``: Python code that cannot be traced, run on the host.
+host = HigherOrder("host")
+
+#: ``all_sum(*args, exchange=, order=)``: each operand's sum over processes, which all wait for it.
+all_sum = HigherOrder("all_sum", effect=True, keeps_operands=False)
+
+#: ``check(failed, *details, report=)``: no outputs. The operands broadcast together, and for the
+#: first element that failed, ``report(index, *details_there)`` gives the exception to raise.
+#: Compiled code looks only at ``failed``; if any is set, the interpreter reruns the graph to raise.
+check = HigherOrder("check", effect=True, keeps_operands=False)
+
+#: ``constant(array=)``: a host array, ``array.value``, that a rule put into a derived graph.
+constant = HigherOrder("constant")

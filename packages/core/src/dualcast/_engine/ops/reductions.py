@@ -1,0 +1,153 @@
+"""The primitives that combine elements and are not linear: extremes, orderings and matmul."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dualcast._base.errors import ShapeError
+from dualcast._base.types import INDEX, ArrayType, Value, broadcast_shapes
+from dualcast._engine.levels import bind
+from dualcast._engine.ops.chain import add, cast, scale, select
+from dualcast._engine.ops.op import Op
+from dualcast._engine.ops.scalar import equal, isnan, maximum
+from dualcast._engine.ops.structure import (
+    Batched,
+    aligned,
+    kept,
+    reshape_to,
+    shifted,
+    sum_,
+    swapped,
+    unbroadcast,
+    without,
+)
+from dualcast._ir.primitive import Params, Pullback
+
+
+def _require_elements(name: str, shape: Sequence[int], axes: Sequence[int]) -> None:
+    if any(shape[axis] == 0 for axis in axes):
+        raise ShapeError(
+            f"{name} has no value over an empty axis of shape {tuple(shape)}",
+            "test for the empty case first",
+        )
+
+
+class Extreme(Op):
+    """``max(x, axes=)`` or ``min``: drops the sorted ``axes``. NaN wins; ties share equally."""
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        _require_elements(self.name, types[0].shape, params["axes"])
+        return [ArrayType(without(types[0].shape, params["axes"]), types[0].dtype)]
+
+    def _weights(self, x: Value, out: Value, axes: tuple[int, ...]) -> Value:
+        shape = kept(x.shape, axes)
+        chosen = equal(x, reshape_to(out, shape)) | isnan(x)
+        count = reshape_to(sum_(cast(chosen, x.dtype), axes=axes), shape)
+        return select(chosen, 1 / maximum(count, 1), -0.0)
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        out = self(primals[0], **params)
+        weights = self._weights(primals[0], out, params["axes"])
+        with np.errstate(all="ignore"):
+            return [out], [sum_(scale(tangents[0], weights), **params)]
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        x, axes = primals[0], params["axes"]
+        out = self(x, axes=axes)
+
+        def pullback(cts: Sequence[Value]) -> list[Value]:
+            return [scale(reshape_to(cts[0], kept(x.shape, axes)), self._weights(x, out, axes))]
+
+        return [out], [True], pullback
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axes=shifted(params["axes"]))], [True]
+
+
+class Position(Op):
+    """``argmax(x, axis=)`` and ``argmin`` drop the axis; the stable ``argsort`` keeps it."""
+
+    keeps_operands = False
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        shape, axes = types[0].shape, [params["axis"]]
+        if self is argsort:
+            return [ArrayType(shape, INDEX)]
+        _require_elements(self.name, shape, axes)
+        return [ArrayType(without(shape, axes), INDEX)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axis=params["axis"] + 1)], [True]
+
+
+class Matmul(Op):
+    """``matmul(a, b)`` of one dtype. Both have two axes or more; the leading ones broadcast."""
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        a, b = types[0].shape, types[1].shape
+        if a[-1] != b[-2]:
+            raise matmul_mismatch(a, b)
+        lead = broadcast_shapes([a[:-2], b[:-2]], "matmul, in its leading axes,")
+        return [ArrayType((*lead, a[-2], b[-1]), types[0].dtype)]
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        (a, b), (da, db) = primals, tangents
+        out = self(a, b)
+        with np.errstate(all="ignore"):
+            terms = [self(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
+            return [out], [add(*terms) if len(terms) == 2 else terms[0]]
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        a, b = primals
+
+        def pullback(cts: Sequence[Value]) -> list[Value | None]:
+            return [
+                unbroadcast(self(cts[0], swapped(b)), a.shape) if active[0] else None,
+                unbroadcast(self(swapped(a), cts[0]), b.shape) if active[1] else None,
+            ]
+
+        return bind(self, primals, params), [True], pullback
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        a, b = args
+        if not batched[1] and len(b.shape) == 2 and len(a.shape) == 3:
+            # One tall product, so that the cotangent of b is not first made for every lane.
+            rows = self(reshape_to(a, (a.shape[0] * a.shape[1], a.shape[2])), b)
+            return [reshape_to(rows, (*a.shape[:2], b.shape[1]))], [True]
+        if not batched[0] and len(a.shape) == 2 and b.shape[2:] == (1,):
+            rows = self(reshape_to(b, b.shape[:2]), swapped(a))
+            return [reshape_to(rows, (*rows.shape, 1))], [True]
+        return [self(*aligned(args, batched))], [True]
+
+
+def matmul_mismatch(a: Sequence[int], b: Sequence[int]) -> ShapeError:
+    return ShapeError(
+        f"cannot multiply matrices of shapes {tuple(a)} and {tuple(b)}",
+        "the last axis of the first must be as long as the rows of the second; transpose one "
+        "with .T, or use * for an elementwise product",
+    )
+
+
+max_ = Extreme("max")
+min_ = Extreme("min")
+argmax = Position("argmax")
+argmin = Position("argmin")
+argsort = Position("argsort")
+matmul = Matmul("matmul")
+
+
+def any_(flags: Value) -> Value:
+    """Whether any of the booleans is set, as a scalar."""
+    if 0 in flags.shape:
+        return flags.dtype.type(False)
+    return max_(flags, axes=tuple(range(len(flags.shape)))) if flags.shape else flags

@@ -1,0 +1,5 @@
+"""Special functions, as composites. Importing this defines those that ``scalar`` declares."""
+
+from dualcast._engine.ops.special import bessel, error, gamma, logarithmic
+
+__all__ = ["bessel", "error", "gamma", "logarithmic"]

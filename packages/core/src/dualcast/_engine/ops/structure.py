@@ -1,0 +1,457 @@
+"""Primitives that move or add up elements. Each is linear, so its rule is its transpose.
+
+Where a transpose has nothing to put, it puts -0.0: the selection zero (see ``chain.py``).
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from dualcast._base.errors import ShapeError
+from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes, type_of
+from dualcast._engine.levels import bind, staging
+from dualcast._engine.ops.op import Op
+from dualcast._ir.primitive import Params, Pullback
+
+#: One item for each axis: an int takes that position and drops the axis, a range keeps it.
+Key: TypeAlias = tuple[int | range, ...]
+Batched: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
+
+
+class Linear(Op):
+    """Linear in its floating-point operands taken together. Integer operands are indices."""
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        """The cotangents of the floating-point operands, which come first."""
+        raise NotImplementedError
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        filled = [
+            t if t is not None else zeros(type_of(x)) if x.dtype.kind == "f" else x
+            for x, t in zip(primals, tangents)
+        ]
+        outs = bind(self, primals, params)
+        with np.errstate(all="ignore"):
+            return outs, bind(self, filled, params)
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        types = [type_of(x) for x in primals]
+        indices = [x for x in primals if x.dtype.kind != "f"]
+
+        def pullback(cts: Sequence[Value]) -> list[Value | None]:
+            return self.transposed(cts[0], types, indices, params) + [None] * len(indices)
+
+        return bind(self, primals, params), [True], pullback
+
+
+class Reshape(Linear):
+    """``reshape(x, shape=)``, in C order."""
+
+    creates = True
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        if types[0].size != math.prod(params["shape"]):
+            raise ShapeError(
+                f"cannot reshape an array of shape {types[0].shape} into {params['shape']}",
+                f"give a shape with {types[0].size} elements; one length may be -1",
+            )
+        return [ArrayType(params["shape"], types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [reshape_to(ct, types[0].shape)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [reshape_to(args[0], (args[0].shape[0], *params["shape"]))], [True]
+
+
+class Transpose(Linear):
+    """``transpose(x, axes=)``."""
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [ArrayType(tuple(types[0].shape[a] for a in params["axes"]), types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [self(ct, axes=inverse(params["axes"]))]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axes=(0, *shifted(params["axes"])))], [True]
+
+
+class Broadcast(Linear):
+    """``broadcast(x, shape=)``, by NumPy's rule."""
+
+    lazy = True  # so that a filled array never becomes a large constant of a graph
+    creates = True
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        source, shape = types[0].shape, params["shape"]
+        if broadcast_shapes([source, shape], "broadcast_to") != shape:
+            raise ShapeError(
+                f"cannot broadcast an array of shape {source} to {shape}",
+                "counted from the last axis, each of its lengths must match or be 1",
+            )
+        return [ArrayType(shape, types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [unbroadcast(ct, types[0].shape)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        shape = params["shape"]
+        return [broadcast_to(padded(args[0], len(shape)), (args[0].shape[0], *shape))], [True]
+
+
+class Slice(Linear):
+    """``slice(x, key=)``: basic indexing by a :data:`Key` that is in range."""
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [ArrayType(key_shape(params["key"]), types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [update(zeros(types[0]), ct, **params)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], key=(range(args[0].shape[0]), *params["key"]))], [True]
+
+
+class Update(Linear):
+    """``update(x, part, key=)``: ``x`` with ``x[key]`` replaced by ``part``, of just that shape."""
+
+    keeps_operands = False
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [types[0]]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [self(ct, zeros(types[1]), **params), slice_(ct, **params)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        x, part = all_batched(args, batched)
+        return [self(x, part, key=(range(x.shape[0]), *params["key"]))], [True]
+
+
+class Concat(Linear):
+    """``concat(*parts, axis=)``."""
+
+    keeps_operands = False
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        axis, shapes = params["axis"], [t.shape for t in types]
+        if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes}) > 1:
+            raise ShapeError(
+                f"cannot join shapes {', '.join(map(str, dict.fromkeys(shapes)))} on axis {axis}",
+                "give the arrays equal lengths along every other axis",
+            )
+        return [ArrayType(replaced(shapes[0], axis, sum(s[axis] for s in shapes)), types[0].dtype)]
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        if staging.get() is not None:
+            # Joined now, known tangents would be a host array in a graph that may run on a device.
+            tangents = [
+                broadcast(t, shape=t.shape) if isinstance(t, np.ndarray) else t for t in tangents
+            ]
+        return super().jvp(primals, tangents, params)
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        axis, start, parts = params["axis"], 0, []
+        for part in types:
+            parts.append(slice_axis(ct, axis, range(start, start + part.shape[axis])))
+            start += part.shape[axis]
+        return parts
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(*all_batched(args, batched), axis=params["axis"] + 1)], [True]
+
+
+class Gather(Linear):
+    """``gather(x, *indices)``: ``x[indices]`` on the leading axes.
+
+    The int64 indices broadcast together, and are clamped into range, so that a lane which is
+    masked off can never fault. Wrapping and bounds checks are separate operations.
+    """
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        shape = broadcast_shapes([t.shape for t in types[1:]], "indexing")
+        return [ArrayType(shape + types[0].shape[len(types) - 1 :], types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [scatter(ct, *indices, shape=types[0].shape, combine="add")]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        indices = _batched_indices(args, batched, with_lane=batched[0])
+        return [self(args[0], *indices)], [True]
+
+
+class Scatter(Linear):
+    """``scatter(x, *indices, shape=, combine=)``: the transpose of ``gather``.
+
+    ``combine="add"`` sums into -0.0. ``"max"``, for integers only, keeps the largest, from -1.
+    """
+
+    creates = True
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [ArrayType(params["shape"], types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [gather(ct, *indices)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        size = batch_size(args, batched)
+        x = args[0] if batched[0] else repeated(args[0], size)
+        indices = _batched_indices(args, batched, with_lane=True)
+        return [self(x, *indices, shape=(size, *params["shape"]), combine=params["combine"])], [
+            True
+        ]
+
+
+def _batched_indices(
+    args: Sequence[Value], batched: Sequence[bool], with_lane: bool
+) -> list[Value]:
+    rank = max(len(index.shape) - flag for index, flag in zip(args[1:], batched[1:]))
+    indices = [padded(i, rank) if flag else i for i, flag in zip(args[1:], batched[1:])]
+    if with_lane:
+        indices.insert(0, padded(iota(size=batch_size(args, batched)), rank))
+    return indices
+
+
+class Windows(Linear):
+    """``windows(x, axis=, size=)``: every run of ``size`` along an axis, on a new last axis."""
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        shape, axis, size = types[0].shape, params["axis"], params["size"]
+        return [ArrayType((*replaced(shape, axis, shape[axis] - size + 1), size), types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [fold(ct, axis=params["axis"])]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axis=params["axis"] + 1, size=params["size"])], [True]
+
+
+class Fold(Linear):
+    """``fold(x, axis=)``: the transpose of ``windows``, which adds up the overlaps."""
+
+    keeps_operands = False
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        shape, axis = types[0].shape, params["axis"]
+        return [ArrayType(replaced(shape[:-1], axis, shape[axis] + shape[-1] - 1), types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        return [windows(ct, axis=params["axis"], size=types[0].shape[-1])]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axis=params["axis"] + 1)], [True]
+
+
+class Sum(Linear):
+    """``sum(x, axes=)``: drops the sorted ``axes`` and keeps the dtype. Starts from -0.0."""
+
+    keeps_operands = False
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [ArrayType(without(types[0].shape, params["axes"]), types[0].dtype)]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        shape = types[0].shape
+        return [broadcast_to(reshape_to(ct, kept(shape, params["axes"])), shape)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axes=shifted(params["axes"]))], [True]
+
+
+class UnorderedSum(Sum):
+    """A sum that the reverse pass makes. No user chose its order, so the compiler may."""
+
+    on_backend, transparent = False, True
+
+    def expand(self, args: Sequence[Value], params: Params) -> list[Value]:
+        return bind(sum_, args, params)
+
+    evaluate = expand
+
+
+class Cumsum(Linear):
+    """``cumsum(x, axis=)``, which keeps the dtype."""
+
+    keeps_operands = False
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [types[0]]
+
+    def transposed(
+        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
+    ) -> list[Value]:
+        axis = params["axis"]
+        return [flipped(self(flipped(ct, axis), axis=axis), axis)]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return [self(args[0], axis=params["axis"] + 1)], [True]
+
+
+class Iota(Op):
+    """``iota(size=)``: 0, 1, ... as int64."""
+
+    lazy = creates = True
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [ArrayType((params["size"],), INDEX)]
+
+
+reshape = Reshape("reshape")
+transpose = Transpose("transpose")
+broadcast = Broadcast("broadcast")
+slice_ = Slice("slice")
+update = Update("update")
+concat = Concat("concat")
+gather = Gather("gather")
+scatter = Scatter("scatter")
+windows = Windows("windows")
+fold = Fold("fold")
+sum_ = Sum("sum")
+unordered_sum = UnorderedSum("unordered_sum")
+cumsum = Cumsum("cumsum")
+iota = Iota("iota")
+
+
+def zeros(array_type: ArrayType) -> Value:
+    """Selection zeros: the derivative of something that was not used."""
+    zero = complex(-0.0, -0.0) if array_type.dtype.kind == "c" else -0.0
+    return broadcast_to(array_type.dtype.type(zero), array_type.shape)
+
+
+def reshape_to(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else reshape(x, shape=shape)
+
+
+def broadcast_to(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else broadcast(x, shape=shape)
+
+
+def unbroadcast(x: Value, shape: Shape) -> Value:
+    """Sum a cotangent over the axes along which ``shape`` was broadcast."""
+    if x.shape == shape:
+        return x
+    full = (1,) * (len(x.shape) - len(shape)) + shape
+    axes = tuple(a for a, (n, m) in enumerate(zip(x.shape, full)) if n != m)
+    total = sum_ if staging.get() is None else unordered_sum
+    return reshape_to(total(x, axes=axes) if axes else x, shape)
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    if source == target:
+        return x
+    axes = [a for a in range(len(x.shape)) if a != source]
+    return transpose(x, axes=(*axes[:target], source, *axes[target:]))
+
+
+def swapped(x: Value) -> Value:
+    """The transpose of each matrix in a stack."""
+    return move_axis(x, len(x.shape) - 1, len(x.shape) - 2)
+
+
+def slice_axis(x: Value, axis: int, item: int | range) -> Value:
+    return slice_(x, key=tuple(item if a == axis else range(n) for a, n in enumerate(x.shape)))
+
+
+def flipped(x: Value, axis: int) -> Value:
+    return slice_axis(x, axis, range(x.shape[axis])[::-1])
+
+
+def stacked(parts: Sequence[Value]) -> Value:
+    return concat(*[reshape(part, shape=(1, *part.shape)) for part in parts], axis=0)
+
+
+def repeated(x: Value, size: int) -> Value:
+    """``x`` on every lane of a new batch axis."""
+    return broadcast(x, shape=(size, *x.shape))
+
+
+def padded(x: Value, rank: int) -> Value:
+    """A batched value with unit axes after the batch axis, to broadcast with ``rank`` axes."""
+    return reshape_to(x, (x.shape[0],) + (1,) * (rank + 1 - len(x.shape)) + x.shape[1:])
+
+
+def aligned(args: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+    """Operands of an elementwise operation, shaped so that the batch axes line up."""
+    rank = max(len(x.shape) - flag for x, flag in zip(args, batched))
+    return [padded(x, rank) if flag else x for x, flag in zip(args, batched)]
+
+
+def batch_size(args: Sequence[Value], batched: Sequence[bool]) -> int:
+    return int(next(x.shape[0] for x, flag in zip(args, batched) if flag))
+
+
+def all_batched(args: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+    size = batch_size(args, batched)
+    return [x if flag else repeated(x, size) for x, flag in zip(args, batched)]
+
+
+def key_shape(key: Key) -> Shape:
+    return tuple([len(item) for item in key if isinstance(item, range)])
+
+
+def as_index(key: Key) -> tuple[int | slice, ...]:
+    """A key as NumPy spells it."""
+    return tuple([_as_slice(item) if isinstance(item, range) else item for item in key])
+
+
+def _as_slice(item: range) -> slice:
+    if not item:
+        return np.s_[0:0]
+    return slice(item.start, item.stop if item.stop >= 0 else None, item.step)
+
+
+def inverse(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def shifted(axes: Sequence[int]) -> tuple[int, ...]:
+    return tuple(axis + 1 for axis in axes)
+
+
+def replaced(shape: Shape, axis: int, length: int) -> Shape:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+def without(shape: Shape, axes: Sequence[int]) -> Shape:
+    return tuple(n for axis, n in enumerate(shape) if axis not in axes)
+
+
+def kept(shape: Shape, axes: Sequence[int]) -> Shape:
+    """The shape of a reduction over ``axes`` with ``keepdims=True``."""
+    return tuple(1 if axis in axes else n for axis, n in enumerate(shape))

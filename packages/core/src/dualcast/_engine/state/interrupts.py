@@ -1,0 +1,64 @@
+"""Clears up after a call that was cut short where ``with`` and ``finally`` cannot.
+
+Ctrl-C can come between any two steps, such as just before a block's ``__exit__`` starts. That would
+leave a level or a frame in place, and all later code would run inside it.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Callable
+from contextvars import Context, copy_context
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from dualcast._base.scopes import SCOPED
+from dualcast._base.tracebacks import shorten
+from dualcast._engine.state.cells import release_abandoned
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def recovering(function: F) -> F:
+    """Decorator for where users enter: however it fails, no transform is left running.
+
+    The traceback is cut down to the user's frames, too.
+    """
+
+    @functools.wraps(function)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        before = copy_context()
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            recover(before, error)
+            raise
+
+    return cast(F, wrapper)
+
+
+def recover(before: Context, error: BaseException) -> None:
+    """Go back to the context in which a call began that has now raised, and tidy its traceback."""
+    _close_blocks(error)
+    for variable in SCOPED:
+        if (value := before.run(variable.get)) is not variable.get():
+            variable.set(value)
+    if isinstance(error, KeyboardInterrupt):  # np.errstate has the same gap
+        np.seterr(**before.run(np.geterr))
+        np.seterrcall(before.run(np.geterrcall))
+    release_abandoned()
+    shorten(error)
+
+
+def _close_blocks(error: BaseException) -> None:
+    """End the generators behind our ``with`` blocks now, and not when the traceback dies."""
+    entry = error.__traceback__
+    while entry is not None:
+        if entry.tb_frame.f_globals is vars(contextlib):
+            generator: Any = getattr(entry.tb_frame.f_locals.get("self"), "gen", None)
+            frame = getattr(generator, "gi_frame", None)
+            if frame and str(frame.f_globals.get("__name__")).startswith("dualcast."):
+                generator.close()
+        entry = entry.tb_next

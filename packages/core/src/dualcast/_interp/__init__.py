@@ -1,1 +1,0 @@
-"""The four kinds of level (dual, tape, batch, stage) and the graph interpreter."""

@@ -1,0 +1,1 @@
+"""Modules and their parameters, random draws, and files."""

@@ -1,0 +1,1 @@
+"""``dualcast.random``: a counter-based generator whose state is a cell."""

@@ -1,0 +1,1 @@
+"""NumPy's functions that create, rearrange, search and edit arrays."""

@@ -1,0 +1,192 @@
+"""The base of the primitives that call a library."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from dualcast._backend.places import Place, at, here, place_of
+from dualcast._base.errors import BackendError
+from dualcast._base.lists import compact, pick, split, spread
+from dualcast._base.types import (
+    ArrayType,
+    Value,
+    complex_dtype,
+    is_complex,
+    is_inexact,
+    real_dtype,
+    type_of,
+)
+from dualcast._engine.complex_pairs import flat_parts, paired, regrouped, width
+from dualcast._engine.levels import bind, innermost, outside_transforms
+from dualcast._engine.ops.chain import add
+from dualcast._engine.ops.structure import Batched, all_batched, zeros
+from dualcast._engine.tape import TapeLevel
+from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._numpy.linalg.primitives.library import library
+
+#: Maps the operands' tangents to the outputs', linearly. None stands for zero on both sides.
+Push: TypeAlias = Callable[..., Sequence[Value | None]]
+Linearized: TypeAlias = tuple[Sequence[Value], Push]
+Reversed: TypeAlias = tuple[Sequence[Value], Pullback]
+Values: TypeAlias = Sequence[Value]
+
+
+class LibraryCall(Primitive):
+    """A primitive that a library computes for each item of a stack.
+
+    Its one rule is :meth:`linearize`. Reverse mode transposes that, by a sweep of the tape.
+
+    The engine sees a complex value as two real ones. A subclass sees it whole, in the methods up
+    to ``infer``; the parameter ``pairs`` tells those from there on which operands are complex.
+    """
+
+    on_backend = False
+
+    def __call__(self, *args: Value, **options: Any) -> list[Value]:
+        params = {"pairs": tuple(map(is_complex, args)), **options}
+        outs = bind(self, flat_parts(args), params)
+        return regrouped(outs, self.types(*map(type_of, args), **options))
+
+    def types(self, *types: Any, **options: Any) -> list[ArrayType]:
+        """The outputs' types."""
+        return [types[0]]
+
+    def compute(self, *args: Any, **options: Any) -> list[Value]:
+        """The outputs for untraced operands."""
+        return library(f"linalg.{self.name}", *args, **options)
+
+    def linearize(self, *args: Any, **options: Any) -> Linearized:
+        """The outputs, and the derivative there."""
+        raise NotImplementedError(self.name)
+
+    def smooth(self, outs: Sequence[Value]) -> list[bool]:
+        """Which outputs have a derivative."""
+        return [*map(is_inexact, outs)]
+
+    def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
+        """The outputs and the pullback.
+
+        A rule that calls its own primitive must override it. Another may, to spare eager code the
+        products with zeros that are recorded here.
+        """
+        outs, push = self.linearize(*args, **options)
+        types = pick(map(type_of, args), active)
+
+        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+            with TapeLevel() as tape:
+                inputs = [tape.input(zeros(t)) for t in _flat_types(types)]
+                tangents = _flat(push(*spread(regrouped(inputs, types), active)), outs)
+            return spread(_whole(tape.pull(tangents, _flat(cts, outs), inputs), types), active)
+
+        return outs, pullback
+
+    def on_lanes(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
+        """The outputs, all with a first axis of lanes, when the flagged operands have one."""
+        return self(*all_batched(args, batched), **options)
+
+    def harmless(self, mask: Value, args: Sequence[Value]) -> Values:
+        """The operands if ``mask`` holds, and otherwise some for which nothing raises."""
+        return args
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        whole = [
+            ArrayType(group[0].shape, complex_dtype(group[0].dtype)) if group[1:] else group[0]
+            for group in _groups(types, params["pairs"])
+        ]
+        return _flat_types(self.types(*whole, **_options(params)))
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        place, operands, options = place_of(args), _operands(args, params), _options(params)
+        if not (place or here.get() or innermost.get()):  # as for each step of a compiled loop
+            return flat_parts(self.compute(*operands, **options))
+        with outside_transforms(), at(place):
+            outs = flat_parts(self.compute(*operands, **options))
+        if place is not None:  # kernels will trust these types
+            self._require(outs, self.infer([*map(type_of, args)], params), place)
+        return outs
+
+    def _require(self, outs: Sequence[Value], types: list[ArrayType], place: Place) -> None:
+        if (found := [*map(type_of, outs)]) != types:
+            raise BackendError(
+                f"{self} on {place.name} gave {', '.join(map(str, found))}, "
+                f"not {', '.join(map(str, types))}",
+                f"report this to the backend's authors: python -m dualcast check {place.name}",
+            )
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        args = _operands(primals, params)
+        outs, push = self.linearize(*args, **_options(params))
+        with np.errstate(all="ignore"):
+            return flat_parts(outs), _computed(_flat(push(*_whole(tangents, args)), outs))
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        args, wanted = _operands(primals, params), [*map(any, _groups(active, params["pairs"]))]
+        outs, pullback = self.reverse(args, wanted, **_options(params))
+        live = [flag for out, flag in zip(outs, self.smooth(outs)) for _ in flat_parts([out])]
+        types = [*map(type_of, args)]
+
+        def pull(cts: Sequence[Value | None]) -> list[Value | None]:
+            return _computed(_flat(pullback(_whole(cts, outs)), types))
+
+        return flat_parts(outs), live, pull
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        groups = zip(_groups(args, params["pairs"]), _groups(batched, params["pairs"]))
+        alike = [x for xs, flags in groups for x in (all_batched(xs, flags) if any(flags) else xs)]
+        flags = [*map(any, _groups(batched, params["pairs"]))]
+        outs = flat_parts(self.on_lanes(_operands(alike, params), flags, **_options(params)))
+        return outs, [True] * len(outs)
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+        return bind(self, flat_parts(self.harmless(mask, _operands(args, params))), params)
+
+
+def _computed(derivatives: Iterable[Value | None]) -> list[Value | None]:
+    """A library may give -0.0 by chance, which would pass for a selection zero and hide a NaN."""
+    return [x if x is None else add(x, 0.0) for x in derivatives]
+
+
+def _options(params: Params) -> Params:
+    return {name: value for name, value in params.items() if name != "pairs"}
+
+
+def _groups(flat: Sequence[Any], pairs: Iterable[bool]) -> list[list[Any]]:
+    """For each whole value, the one or two items that stand for it."""
+    return split(flat, *[1 + flag for flag in pairs])[:-1]
+
+
+def _operands(flat: Sequence[Value], params: Params) -> list[Value]:
+    if len(flat) == len(params["pairs"]):
+        return list(flat)
+    return [paired(*group) if group[1:] else group[0] for group in _groups(flat, params["pairs"])]
+
+
+def _flat_types(types: Iterable[ArrayType]) -> list[ArrayType]:
+    return [ArrayType(t.shape, real_dtype(t.dtype)) for t in types for _ in range(width([t]))]
+
+
+def _flat(derivatives: Iterable[Value | None], types: Iterable[Value]) -> list[Value | None]:
+    return [
+        part
+        for x, t in zip(derivatives, types)
+        for part in ([None] * width([t]) if x is None else flat_parts([x]))
+    ]
+
+
+def _whole(derivatives: Sequence[Value | None], types: Sequence[Value]) -> list[Value | None]:
+    """The inverse of :func:`_flat`. A part that is missing beside the other is zero."""
+
+    def joined(group: list[Value | None]) -> Value | None:
+        given = compact(group)
+        if len(group) == 1 or not given:
+            return group[0]
+        return paired(*[zeros(type_of(given[0])) if x is None else x for x in group])
+
+    return [*map(joined, _groups(derivatives, map(is_complex, types)))]

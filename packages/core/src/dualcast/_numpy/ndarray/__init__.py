@@ -1,0 +1,1 @@
+"""The operators and methods of an ndarray, on traced arrays and on cells."""

@@ -1,0 +1,112 @@
+"""The ``nan*`` reductions. What they skip is not selected, so it reaches no derivative."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from dualcast._base.errors import ArgumentError
+from dualcast._control.deferred_errors import Failure, require_none
+from dualcast._engine.handles import Traced, handle
+from dualcast._engine.ops import scalar
+from dualcast._numpy.dispatch import implements
+from dualcast._numpy.indexing import unless_scalar
+from dualcast._numpy.numerics import reductions, statistics
+from dualcast._numpy.numerics.reductions import masked
+from dualcast._numpy.promotion import mask_of, value_of
+from dualcast._numpy.views import as_handle
+
+
+def _present(a: Any, where: Any = True) -> Traced:
+    x = value_of(a)
+    present = scalar.equal(x, x)
+    return handle(present if where is True else present & mask_of(where))
+
+
+def _totalling(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    def function(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        *,
+        keepdims: bool = False,
+        initial: Any = None,
+        where: Any = True,
+    ) -> Any:
+        return reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=_present(a, where))
+
+    return function
+
+
+def _running(accumulate: Callable[..., Any], identity: int) -> Callable[..., Any]:
+    def function(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
+        return accumulate(handle(masked(value_of(a), _present(a), identity)), axis, dtype)
+
+    return function
+
+
+def _choosing(extreme: Callable[..., Any], loser: float) -> Callable[..., Any]:
+    def function(
+        a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
+    ) -> Any:
+        x, present = as_handle(a), _present(a)
+        inexact = x.dtype.kind in "fc"
+        filled = np.where(present, x, loser) if inexact else x
+        result = extreme(filled, axis, keepdims=keepdims, initial=initial, where=where)
+        if not inexact or initial is not None:
+            return result
+        return np.where(np.any(present, axis, keepdims=keepdims), result, np.nan)[()]
+
+    return function
+
+
+def _position(find: Callable[..., Any], loser: float) -> Callable[..., Any]:
+    def function(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
+        x, present = as_handle(a), _present(a)
+        failure = Failure(ArgumentError, "a slice holds only NaN", "leave it out, or fill it")
+        require_none(value_of(~np.any(present, axis)), failure)
+        filled = np.where(present, x, loser) if x.dtype.kind in "fc" else x
+        return find(filled, axis, keepdims=keepdims)
+
+    return function
+
+
+implements(np.nansum)(_totalling(reductions.sum_))
+implements(np.nanprod)(_totalling(reductions.prod))
+implements(np.nancumsum)(_running(reductions.cumsum, 0))
+implements(np.nancumprod)(_running(reductions.cumprod, 1))
+implements(np.nanmax)(_choosing(reductions.max_, -np.inf))
+implements(np.nanmin)(_choosing(reductions.min_, np.inf))
+implements(np.nanargmax)(_position(np.argmax, -np.inf))
+implements(np.nanargmin)(_position(np.argmin, np.inf))
+
+
+@implements(np.nanmean)
+def nanmean(
+    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
+) -> Any:
+    axis = unless_scalar(axis, np.ndim(a))
+    return statistics.mean(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
+
+
+@implements(np.nanvar)
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    *,
+    ddof: float = 0,
+    keepdims: bool = False,
+    where: Any = True,
+    mean: Any = None,
+    correction: float | None = None,
+) -> Any:
+    axis = unless_scalar(axis, np.ndim(a))
+    present, lost = _present(a, where), statistics.freedom_lost(ddof, correction)
+    result = statistics.var(a, axis, dtype, ddof=lost, keepdims=keepdims, where=present, mean=mean)
+    return np.where(np.sum(present, axis, keepdims=keepdims) > lost, result, np.nan)[()]
+
+
+implements(np.nanstd)(statistics.root_of(nanvar))

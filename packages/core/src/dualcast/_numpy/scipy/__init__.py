@@ -1,0 +1,1 @@
+"""The parts of SciPy that accept traced arrays. SciPy is never imported for them."""

@@ -1,0 +1,1 @@
+"""NumPy's ufuncs, with their keywords and methods."""

@@ -1,5 +1,0 @@
-"""Special functions, as composites. Importing this defines those that ``scalar`` declares."""
-
-from dualcast._ops.special import bessel, error, gamma, logarithmic
-
-__all__ = ["bessel", "error", "gamma", "logarithmic"]

@@ -1,0 +1,1 @@
+"""The lifter's abstract interpreter of bytecode."""

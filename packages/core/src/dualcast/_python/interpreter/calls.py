@@ -1,0 +1,198 @@
+"""Calls. Python functions are inlined, and anything else must be on a list of what is pure."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import types
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from dualcast._base.bytecode.decode import decode
+from dualcast._engine import placement
+from dualcast._engine.state import undo_log
+from dualcast._numpy import namespace
+from dualcast._python.interpreter import nested_transforms, pure_functions, results
+from dualcast._python.operations import objects
+from dualcast._python.values import attributes, prelude, sequences
+from dualcast._python.values.attributes import holds
+from dualcast._python.values.context import Context
+from dualcast._python.values.models import (
+    MISSING,
+    UNBOUND,
+    Call,
+    CannotLift,
+    Closure,
+    Dict,
+    Generator,
+    Item,
+    Method,
+    Once,
+    OuterCell,
+    Outside,
+    Ticket,
+    describe,
+)
+from dualcast._python.values.states import State, merged
+
+if TYPE_CHECKING:
+    from dualcast._python.interpreter.machine import Machine
+
+_ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+
+
+def dispatch(machine: Machine, state: State, call: Call) -> Item:
+    """One step of a call: its result, another call, or the list of its outcomes."""
+    function, args, kwargs = call
+    if isinstance(function, Method):
+        return Call(function.function, (function.receiver, *args), kwargs)
+    if isinstance(function, Closure):
+        return _inline(machine, state, function, call)
+    if isinstance(function, types.FunctionType):  # one of the prelude's, which never change
+        return Call(Outside(function, None), args, kwargs)
+    if isinstance(function, nested_transforms.Made):
+        return nested_transforms.call_made(machine, state, call)
+    if not isinstance(function, Outside):
+        return pure_functions.call_builtin(machine, state, call)
+    if holds(function, types.FunctionType):
+        return _call_function(machine, state, call)
+    return _call_object(machine, state, call)
+
+
+def _mark(function: Any, _: None) -> str | None:
+    """How one of the library's own functions asks to be treated."""
+    if getattr(function, "_lift_factory", False) is True:
+        return "factory"
+    if function.__globals__["__name__"] in (
+        namespace.__name__,
+        placement.__name__,
+        undo_log.__name__,
+    ):
+        return "wrapper"
+    return "broadcast" if getattr(function, "_lift_inline", False) is True else None
+
+
+def _call_function(machine: Machine, state: State, call: Call) -> Item:
+    cx, function = machine.cx, call.function
+    if function.object is prelude.fold:
+        return _fold(machine, state, call)
+    if function.object in pure_functions.INTRINSICS:
+        return pure_functions.INTRINSICS[function.object](cx, *call.args)
+    package = str(function.object.__globals__.get("__name__")).partition(".")[0]
+    # functools.wraps copies the marks, so they count only on the library's own code.
+    mark = cx.reads.read(function, _mark) if package == "dualcast" and function.register else None
+    if mark == "factory":
+        return nested_transforms.call_factory(machine, state, call)
+    if mark == "broadcast":
+        return _broadcast(machine, state, Call(call.args[0], call.args[1:]))
+    if mark == "wrapper":
+        return call._replace(function=cx.reads.read(function, getattr, "__wrapped__"))
+    if package in ("numpy", "scipy"):
+        return pure_functions.call_builtin(
+            machine, state, call._replace(function=cx.reads.fix(function))
+        )
+    code = function.object.__code__
+    cells = tuple([OuterCell(function, name) for name in code.co_freevars])
+    return _inline(machine, state, Closure(code, function, cells, MISSING, MISSING), call)
+
+
+def _call_object(machine: Machine, state: State, call: Call) -> Item:
+    cx, (function, args, kwargs) = machine.cx, call
+    kind = type(function.object)
+
+    def part(name: str) -> Item:
+        return cx.reads.read(function, getattr, name)
+
+    if kind is types.MethodType:
+        return Call(part("__func__"), (part("__self__"), *args), kwargs)
+    if kind is functools.partial:
+        named = objects.as_dict(cx, part("keywords"))
+        keywords = {**dict(zip(named.keys, named.values)), **kwargs}
+        return Call(part("func"), (*sequences.items_of(cx, part("args")), *args), keywords)
+    if hasattr(kind, "_lift_through"):
+        return Call(part(kind._lift_through), args, kwargs)
+    if hasattr(kind, "_lift_inline"):
+        return _broadcast(machine, state, Call(part(kind._lift_inline), args, kwargs))
+    if hasattr(kind, "_lift_call"):
+        return nested_transforms.call_hook(machine, state, call)
+    method = attributes.special_method(cx, function, "__call__")
+    if method is not None:
+        return Call(method, args, kwargs)
+    if kind.__module__.partition(".")[0] == "numpy":
+        return pure_functions.call_builtin(
+            machine, state, call._replace(function=cx.reads.fix(function))
+        )
+    raise CannotLift(f"it calls {describe(function)}")
+
+
+def _broadcast(machine: Machine, state: State, call: Call) -> list[State]:
+    """A broadcast over single numbers is a call, with its result made a NumPy scalar."""
+    cx = machine.cx
+    given = [sequences.unboxed(cx, arg) for arg in (*call.args, *call.kwargs.values())]
+    if any(sequences.is_sequence(arg) for arg in given):
+        raise CannotLift("it broadcasts over a whole array")
+    dtype = results.float_dtype([x.dtype for x in given if results.is_numpy_number(x)])
+    outcomes = machine.call(state, call)
+    numpy_inputs = any(map(results.is_numpy_number, given))
+    return merged(cx, results.promoted(cx, outcomes, dtype if numpy_inputs else cx.float_dtype))
+
+
+def _fold(machine: Machine, state: State, call: Call) -> Item:
+    step, total, iterable = call.args
+    source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
+    if isinstance(source, Generator):
+        return machine.enter(state, source.code, source.owner, [*source.variables, total], step)
+    return machine.enter(
+        state, prelude.fold.__code__, call.function, [step, total, source, UNBOUND]
+    )
+
+
+def _inline(machine: Machine, state: State, function: Closure, call: Call) -> Item:
+    code = function.code
+    if code.co_flags & _ASYNC:
+        raise CannotLift("it calls an async function")
+    variables = _bound_arguments(machine.cx, function, call.args, call.kwargs)
+    count = len(decode(code).names) - len(variables) - len(function.cells)
+    variables += [UNBOUND] * count + list(function.cells)
+    if code.co_flags & inspect.CO_GENERATOR:
+        return Once(Generator(code, function.owner, tuple(variables)), Ticket())
+    return machine.enter(state, code, function.owner, variables)
+
+
+def _bound_arguments(
+    cx: Context, function: Closure, args: tuple[Item, ...], kwargs: Mapping[str, Item]
+) -> list[Item]:
+    code, extra = function.code, dict(kwargs)
+    names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    variables = list(args[: code.co_argcount])
+    repeated = extra.keys() & names[code.co_posonlyargcount : len(variables)]
+    for position in range(len(variables), len(names)):
+        given = position >= code.co_posonlyargcount and names[position] in extra
+        variables.append(extra.pop(names[position]) if given else _default(cx, function, position))
+    surplus = args[code.co_argcount :]
+    if code.co_flags & inspect.CO_VARARGS:
+        variables, surplus = [*variables, surplus], ()
+    if code.co_flags & inspect.CO_VARKEYWORDS:
+        variables, extra = [*variables, Dict(tuple(extra), tuple(extra.values()))], {}
+    if surplus or extra or repeated:
+        raise CannotLift(f"{code.co_qualname} is given arguments that it does not take")
+    return variables
+
+
+def _default(cx: Context, function: Closure, position: int) -> Item:
+    code, name = function.code, function.code.co_varnames[position]
+    positional = position < code.co_argcount
+    defaults = function.defaults if positional else function.keyword_defaults
+    if defaults is MISSING:
+        defaults = cx.reads.read(
+            function.owner, getattr, "__defaults__" if positional else "__kwdefaults__"
+        )
+    if defaults is not None and positional:
+        index = position - code.co_argcount + sequences.length(cx, defaults)
+        if index >= 0:
+            return sequences.item_at(cx, defaults, index)
+    elif defaults is not None:
+        named = objects.as_dict(cx, defaults)
+        if name in named.keys:
+            return named.values[named.keys.index(name)]
+    raise CannotLift(f"{code.co_qualname} is not given its argument {name!r}")

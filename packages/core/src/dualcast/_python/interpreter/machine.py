@@ -1,0 +1,142 @@
+"""The abstract interpreter: runs a function once, for all elements together.
+
+It takes the pending states with the lowest index, merges them, and runs one block. Code is laid
+out so that the sides of a branch both arrive before what follows them runs. Loops, the only way
+back, are handled whole.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Sequence
+from types import CodeType
+
+from dualcast._base.bytecode.decode import SUPPORTED, Loop, decode
+from dualcast._base.errors import DualcastError
+from dualcast._python.interpreter import calls, loops
+from dualcast._python.interpreter.instructions import Block
+from dualcast._python.values import prelude
+from dualcast._python.values.context import Context, PathEnded
+from dualcast._python.values.models import Call, CannotLift, Item, Outside
+from dualcast._python.values.states import Frame, State, merged
+
+_DEEPEST_CALL = 64
+_MOST_BLOCKS = 20_000
+#: What an operation on models raises if Python's would, or if it is given what it never expected.
+UNEXPECTED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, DualcastError
+_LIBRARIES = sys.stdlib_module_names | {"dualcast", "numpy", "scipy"}
+
+
+class Machine:
+    def __init__(self, cx: Context) -> None:
+        if not SUPPORTED:
+            version = f"{sys.implementation.name} {sys.version.split()[0]}"
+            raise CannotLift(f"the lifter has not been tested on {version}")
+        self.cx = cx
+        #: How many copies of the current code the enclosing unrolled loops make.
+        self.copies = 1
+        #: How many loops the current code is in.
+        self.nesting = 0
+        self._depth = self._blocks = 0
+
+    def call(self, state: State, call: Item) -> list[State]:
+        """The outcomes of a :class:`Call`: states with only the result on their stack.
+
+        There are several if the results cannot merge, and none if every element raises. Anything
+        but a ``Call`` is its own outcome.
+        """
+        self.cx.path = state.path
+        try:
+            while isinstance(call, Call):
+                call = calls.dispatch(self, state, call)
+        except PathEnded:
+            return []
+        return call if isinstance(call, list) else [State(state.path, 0, [], [call], state.cells)]
+
+    def result_of(self, state: State, call: Item) -> Item:
+        """The one result of a call. The state takes on its effects."""
+        outcomes = self.call(state, call)
+        if not outcomes:
+            raise PathEnded
+        if len(outcomes) > 1:
+            raise CannotLift("it builds a sequence whose length or types depend on the element")
+        self.cx.path = state.path = outcomes[0].path
+        state.cells = outcomes[0].cells
+        return outcomes[0].stack[0]
+
+    def enter(
+        self,
+        caller: State,
+        code: CodeType,
+        owner: Outside,
+        variables: Sequence[Item],
+        step: Item = None,
+    ) -> list[State]:
+        """Run a code object, and give its outcomes."""
+        module = str(owner.object.__globals__.get("__name__"))
+        users = module.partition(".")[0] not in _LIBRARIES
+        frame = Frame(decode(code), owner, users, step, frozenset(caller.cells))
+        self.cx.callers.append(self.cx.location)
+        self._depth += 1
+        try:
+            return self._run_frame(
+                frame, State(caller.path, 0, list(variables), [], {**caller.cells})
+            )
+        except CannotLift as refusal:
+            if refusal.where is None and users:
+                refusal.where = self.cx.where()
+            elif refusal.where is None and module != prelude.__name__:
+                refusal.reason = f"it calls {module}.{code.co_qualname}, which cannot be fused"
+                if isinstance(refusal.__cause__, DualcastError):
+                    refusal.reason += f": {refusal.__cause__.cause}"
+            raise
+        finally:
+            self.cx.location, self._depth = self.cx.callers.pop(), self._depth - 1
+
+    def _run_frame(self, frame: Frame, start: State) -> list[State]:
+        program = frame.program
+        if frame.users:
+            self.cx.location = program.code, program.handler_line or program.code.co_firstlineno
+        if program.handler_line is not None:
+            raise CannotLift("it has a try or with statement")
+        if self._depth > _DEEPEST_CALL:
+            raise CannotLift("it recurses too deeply, or to a depth that depends on the element")
+        try:
+            return merged(self.cx, self.run(frame, start, Loop(-1, program.end - 1)))
+        except UNEXPECTED as error:
+            # Python would most likely raise too, and the sequential strategy will show how.
+            cause = error.cause if isinstance(error, DualcastError) else str(error)
+            raise CannotLift(f"it cannot be traced: {cause}") from error
+
+    def run(self, frame: Frame, start: State, region: Loop) -> list[State]:
+        """Run from a state until all that come of it have left a region or are back at its head."""
+        pending: dict[int, list[State]] = {start.index: [start]}
+        left: list[State] = []
+        while pending:
+            index = min(pending)
+            loop = frame.program.loops.get(index)
+            for state in self.met(frame, pending.pop(index)):
+                if loop is not None and loop != region:
+                    moved = loops.run_loop(self, frame, loop, state)
+                else:
+                    moved = self.block(frame, state)
+                for after in moved:
+                    inside = region.head < after.index <= region.end
+                    (pending.setdefault(after.index, []) if inside else left).append(after)
+        return left
+
+    def met(self, frame: Frame, states: list[State]) -> list[State]:
+        """Merge states that are at one instruction, on the variables that still matter."""
+        for state in states:
+            if state.variables:
+                state.forget(frame)
+        return merged(self.cx, states)
+
+    def block(self, frame: Frame, state: State) -> list[State]:
+        self._blocks += 1
+        if self._blocks > _MOST_BLOCKS:
+            raise CannotLift("it is too long once its loops are unrolled and its calls inlined")
+        try:
+            return Block(self, frame, state).run()
+        except PathEnded:
+            return []

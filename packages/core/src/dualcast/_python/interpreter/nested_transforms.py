@@ -1,0 +1,226 @@
+"""Calls out of a lift into the library's transforms, and back in.
+
+A custom rule or a gradient is an object with a method ``_lift_call(call, *args, **kwargs)``. It is
+given handles on numbers, and uses ``call(fn, *args, **kwargs)`` where it would call a function.
+
+A gradient also has ``_lift_around(function)``, which gives the same transform of another function,
+and ``_lift_options``, which tells two of them apart. It passes on the arguments that it does not
+differentiate unseen, so they may be anything.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from dualcast._base.trees import flatten
+from dualcast._base.types import PYTHON_NUMBERS, DType
+from dualcast._checks.marks import branched
+from dualcast._control.calls import bind_call
+from dualcast._engine.boundary import is_array, is_weak, lower
+from dualcast._engine.complex_pairs import regrouped
+from dualcast._engine.handles import handle
+from dualcast._engine.interpreter import replay
+from dualcast._engine.state import cells
+from dualcast._python.interpreter import results
+from dualcast._python.operations.arithmetic import as_operand
+from dualcast._python.values import sequences
+from dualcast._python.values.attributes import is_named_tuple
+from dualcast._python.values.context import Scope
+from dualcast._python.values.kinds import identical, is_python, is_widened, number, value_of
+from dualcast._python.values.level import KernelLevel, literal
+from dualcast._python.values.models import (
+    Call,
+    CannotLift,
+    Cell,
+    Closure,
+    Compound,
+    Dict,
+    Item,
+    List,
+    Method,
+    Number,
+    Outside,
+    Record,
+    Row,
+    Table,
+    describe,
+    is_constant_number,
+    numbers_in,
+    skeleton,
+)
+from dualcast._python.values.paths import ALWAYS
+from dualcast._python.values.states import State, merged
+
+if TYPE_CHECKING:
+    from dualcast._python.interpreter.machine import Machine
+
+
+@dataclass(frozen=True, eq=False)
+class Made(Compound):
+    """A transformed function that was made during the lift, such as ``grad(lambda y: x * y)``."""
+
+    function: Callable[..., Any]
+    visit: Visit
+    #: What it was made from, which keeps the cells of those closures alive.
+    ingredients: tuple[Item, ...]
+
+
+class Lent:
+    """A function's model, in the hands of foreign code. Calling it lifts it."""
+
+    def __init__(self, visit: Visit, model: Item) -> None:
+        self.visit, self.model = visit, model
+        self.__name__ = self.__qualname__ = "a function in a fused broadcast"
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.visit.call(self, *args, **kwargs)
+
+
+class Sealed:
+    """A model that foreign code can only pass on."""
+
+    def __init__(self, model: Item) -> None:
+        self.model = model
+
+
+class Visit:
+    """The lift's side of a call to foreign code."""
+
+    def __init__(self, machine: Machine, shared: dict[Cell, Item]) -> None:
+        self.machine, self.cx, self.cells = machine, machine.cx, shared
+        #: The numbers that foreign code has got. Its results are as ``widened`` as they are.
+        self.given: list[Item] = []
+
+    def exported(self, item: Item, sealing: bool = False) -> Any:
+        export = functools.partial(self.exported, sealing=sealing)
+        item = sequences.unboxed(self.cx, item)
+        if isinstance(item, Number):
+            self.given.append(item)
+            return as_operand(item)
+        if isinstance(item, (Closure, Method, Made)) or (
+            isinstance(item, Outside) and callable(item.object)
+        ):
+            return Lent(self, item)
+        if type(item) is tuple or (isinstance(item, Outside) and type(item.object) is tuple):
+            return tuple(map(export, sequences.items_of(self.cx, item)))
+        if isinstance(item, Record):
+            return item.kind._make(map(export, item.items))
+        if isinstance(item, List):
+            return list(map(export, item.items))
+        if isinstance(item, Dict):
+            return dict(zip(item.keys, map(export, item.values)))
+        if isinstance(item, (Compound, Outside)):
+            if sealing:
+                return Sealed(item)
+            raise CannotLift(f"it passes {describe(item)} to a transform or a custom rule")
+        return item
+
+    def imported(self, thing: Any) -> Item:
+        if isinstance(thing, (Lent, Sealed)):
+            return thing.model
+        if type(thing) in PYTHON_NUMBERS or is_constant_number(thing):
+            return thing
+        if is_array(thing):
+            value = lower(thing)
+            if value.shape:
+                return Row(Table(Outside(thing, None), value))
+            widened = is_widened(self.given) and any(getattr(x, "widened", 0) for x in self.given)
+            return number(literal(value), is_weak(thing), widened=widened)
+        if type(thing) in (tuple, list):
+            items = tuple(map(self.imported, thing))
+            return items if type(thing) is tuple else List(items)
+        if is_named_tuple(type(thing)):
+            return Record(tuple(map(self.imported, thing)), type(thing))
+        if type(thing) is dict:
+            return Dict(tuple(thing), tuple(map(self.imported, thing.values())))
+        return self.cx.reads.pinned(thing)
+
+    def run(self, function: Callable[..., Any], call: Call) -> Any:
+        """Call foreign code on the current path."""
+        sealing = hasattr(type(function), "_lift_around")
+        args = [self.exported(arg, sealing) for arg in call.args]
+        kwargs = {name: self.exported(item, sealing) for name, item in call.kwargs.items()}
+        hook = getattr(type(function), "_lift_call", None)
+        with self.cx.masking(), cells.Frame(self.cx.reads.baked_cell) as frame:
+            result = (
+                hook(function, self.call, *args, **kwargs) if hook else function(*args, **kwargs)
+            )
+        if frame.writes().keys() - frame.born:
+            raise CannotLift("a custom rule or a transformed function writes to a cell")
+        return result
+
+    def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        """Lift a function, under whatever transforms its arguments belong to."""
+        named = {name: self.imported(arg) for name, arg in kwargs.items()}
+        call = Call(self.imported(function), tuple(map(self.imported, args)), named)
+        cx, sites = self.cx, self.cx.sites
+        try:
+            cx.sites = []
+            with KernelLevel() as level, cx.inside(Scope(level)):
+                numbers, structure = self._results(call)
+                results.emit_check(cx, [])
+                values = [value_of(cx, x) for x in numbers]
+                graph, captured = level.finish(values)
+        finally:
+            cx.sites = sites
+        self.given += numbers
+        # A gradient can audit the marks of one operation, but not those of loose steps.
+        run = bind_call if branched in graph.primitives else replay
+        outs = regrouped(run(graph, captured), values)
+        return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
+
+    def _results(self, call: Call) -> tuple[list[Item], Any]:
+        outcomes = self.machine.call(State(ALWAYS, 0, [], [], dict(self.cells)), call)
+        if not all(_unchanged(self.cells, outcome.cells) for outcome in outcomes):
+            raise CannotLift("a function under a transform assigns to a nonlocal")
+        states = merged(self.cx, results.promoted(self.cx, outcomes, None))
+        return results.result_leaves(states, self.cx.precision)
+
+
+def _unchanged(before: dict[Cell, Item], after: dict[Cell, Item]) -> bool:
+    old, new = tuple(before.values()), tuple([after[cell] for cell in before])
+    return skeleton(old) == skeleton(new) and all(map(identical, numbers_in(old), numbers_in(new)))
+
+
+def call_hook(machine: Machine, state: State, call: Call) -> Item:
+    """Call a custom rule or a gradient that was made before the lift."""
+    reads, visit = machine.cx.reads, Visit(machine, state.cells)
+    if hasattr(type(call.function.object), "_lift_around"):
+        # Read like any closure, so that a gradient made afresh for each call finds its kernel.
+        reads.read(call.function, getattr, "_lift_options")
+        inner = Lent(visit, reads.read(call.function, getattr, "_function"))
+        return visit.imported(visit.run(call.function.object._lift_around(inner), call))
+    function = reads.freeze(call.function)
+    # A rule cannot close over the kernel's inputs, and its guard covers the floats that it reads.
+    baking, reads.baking = reads.baking, True
+    try:
+        return visit.imported(visit.run(function, call))
+    finally:
+        reads.baking = baking
+
+
+def call_factory(machine: Machine, state: State, call: Call) -> Item:
+    """Call ``grad``, ``jvp`` or the like, which gives a function or numbers."""
+    visit = Visit(machine, state.cells)
+    result = visit.run(machine.cx.reads.fix(call.function), call)
+    return (
+        Made(result, visit, call.args + tuple(call.kwargs.values()))
+        if callable(result)
+        else visit.imported(result)
+    )
+
+
+def call_made(machine: Machine, state: State, call: Call) -> Item:
+    visit = call.function.visit
+    visit.cells = state.cells  # a closure sees its variables as they are now
+    return visit.imported(visit.run(call.function.function, call))
+
+
+def precision_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> DType:
+    """The float dtype of the arrays among some arguments."""
+    arrays = [leaf for leaf in flatten((args, dict(kwargs)))[0] if is_array(leaf)]
+    strong = [leaf for leaf in arrays if not is_weak(leaf) and leaf.dtype.kind in "fc"]
+    return results.float_dtype([leaf.dtype for leaf in strong or arrays])

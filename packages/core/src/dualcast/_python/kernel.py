@@ -1,0 +1,231 @@
+"""From a Python function to a kernel, through a cache."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+from types import BuiltinFunctionType, FunctionType, MethodType
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dualcast._base.errors import describe_line, user_line
+from dualcast._base.trees import Structure
+from dualcast._base.types import ArrayType, DType, Value, is_complex, type_of
+from dualcast._checks.strict.operations import is_strict
+from dualcast._engine.boundary import lower
+from dualcast._engine.complex_pairs import flat_parts, parts, regrouped, width
+from dualcast._engine.levels import Tracer, bind
+from dualcast._engine.ops.higher_order import map_
+from dualcast._ir.caches import OwnedCache
+from dualcast._ir.graph import Graph, Var
+from dualcast._python.interpreter import nested_transforms, results
+from dualcast._python.interpreter.machine import UNEXPECTED, Machine
+from dualcast._python.tidy import tidied
+from dualcast._python.values.context import Context, MergedTooMuch
+from dualcast._python.values.failures import Report
+from dualcast._python.values.kinds import value_of
+from dualcast._python.values.level import KernelLevel
+from dualcast._python.values.models import Call, CannotLift, Number
+from dualcast._python.values.paths import ALWAYS
+from dualcast._python.values.reads import Reads, Step, replay_reads
+from dualcast._python.values.states import State, merged
+
+_MOST_FUNCTIONS, _MOST_VARIANTS = 1024, 32
+
+
+class _Part(NamedTuple):
+    """One part of the complex value that is read from a register."""
+
+    register: int
+    position: int
+
+
+class Kernel(NamedTuple):
+    """A lifted function. Its graph takes tables, then captured numbers, then the elements."""
+
+    graph: Graph
+    tables: int
+    #: For each input but the elements: the register that it is read from, or else the value.
+    sources: tuple[int | _Part | Value, ...]
+    structure: Structure
+    report: Report | None
+    #: The types of the results. The graph has two outputs for a complex one.
+    types: tuple[ArrayType, ...]
+
+    def apply(self, *operands: Value) -> list[Value]:
+        outs = bind(map_, flat_parts(operands), {"kernel": self.graph, "tables": self.tables})
+        return regrouped(outs, self.types)
+
+
+class Lifting(NamedTuple):
+    """The outcome of a lift, and the reads that it depends on."""
+
+    steps: Sequence[Step]
+    outcome: Kernel | CannotLift
+    #: The ids of the objects that it is good for alone.
+    owners: frozenset[int]
+
+
+class Bound(NamedTuple):
+    """A kernel with the values that its function captures now."""
+
+    kernel: Kernel
+    captured: list[Value]
+
+
+_cache: OwnedCache[Lifting] = OwnedCache()
+
+
+def lift(
+    function: Any, args: Sequence[Any], dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+) -> Bound | CannotLift:
+    """The kernel that calls a function on elements, or the reason why there is none.
+
+    Args:
+        args: its arguments. Those that have a dtype are elements, and are not looked at.
+        names: the keywords of the last arguments.
+    """
+    root = function, *args
+    # Under strict, the kernel of a library's function has the line of its caller.
+    key = _family(function), dtypes, names, is_strict.get() and user_line()
+    for lifting in _cache.get(key, ()):
+        found = replay_reads(lifting.steps, root)
+        if found is not None:
+            return _bound(lifting.outcome, found)
+    lifting, keep = _lift(root, dtypes, names)
+    if keep:
+        _cache.make_way_for(lifting.owners)
+        _cache.add(key, lifting, _MOST_FUNCTIONS, _MOST_VARIANTS)
+    if isinstance(lifting.outcome, CannotLift):
+        return lifting.outcome
+    found = replay_reads(lifting.steps, root)
+    if found is None:
+        return CannotLift("something that it reads changed while it was being lifted")
+    return _bound(lifting.outcome, found)
+
+
+def _family(function: Any) -> int:
+    """Spreads functions over the cache. It is the guards that tell them apart."""
+    kind = type(function)
+    if kind is FunctionType:
+        return id(function.__code__)
+    if kind is MethodType or kind is functools.partial:
+        return _family(function.__func__ if kind is MethodType else function.func)
+    return id(function if kind in (np.ufunc, BuiltinFunctionType, type) else kind)
+
+
+def _bound(outcome: Kernel | CannotLift, found: list[Any]) -> Bound | CannotLift:
+    if isinstance(outcome, CannotLift):
+        return outcome
+    return Bound(outcome, [_captured(source, found) for source in outcome.sources])
+
+
+def _captured(source: int | _Part | Value, found: list[Any]) -> Value:
+    if type(source) is _Part:
+        return parts(lower(found[source.register]))[source.position]
+    return lower(found[source]) if type(source) is int else source
+
+
+def _argument(root: tuple[Any, ...], position: int) -> Any:
+    return root[position]
+
+
+def _lift(
+    root: tuple[Any, ...],
+    dtypes: tuple[DType | None, ...],
+    names: tuple[str, ...],
+    careful: bool = False,
+) -> tuple[Lifting, bool]:
+    """A fresh lift, and whether it may be kept."""
+    level = KernelLevel()
+    reads = Reads(root, level)
+    cx = Context(level, reads, results.float_dtype([d for d in dtypes if d is not None]), careful)
+    try:
+        with level, np.errstate(all="ignore"):
+            kernel = _build(cx, level, dtypes, names)
+    except MergedTooMuch:
+        return _lift(root, dtypes, names, True)
+    except RecursionError:
+        refused = CannotLift("its calls or branches nest too deeply", _definition(root[0]))
+        return Lifting(reads.steps, refused, frozenset()), False
+    except CannotLift as refusal:
+        # A copy, since the traceback holds the user's objects.
+        copy = CannotLift(refusal.reason, refusal.where or _definition(root[0]))
+        return Lifting(reads.steps, copy, frozenset(reads.fixed)), refusal.__cause__ is None
+    keep = not any(isinstance(source, Tracer) for source in kernel.sources)
+    return Lifting(reads.steps, kernel, frozenset(reads.fixed)), keep
+
+
+def _definition(function: Any) -> str | None:
+    code = getattr(function, "__code__", None)
+    return describe_line(code.co_filename, code.co_firstlineno) if code else None
+
+
+def _build(
+    cx: Context, level: KernelLevel, dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+) -> Kernel:
+    elements = {i: level.input(ArrayType((), d)) for i, d in enumerate(dtypes, 1) if d is not None}
+    function, *args = [
+        Number(elements[i]) if i in elements else cx.reads.read(cx.reads.root, _argument, i)
+        for i in range(len(dtypes) + 1)
+    ]
+    count = len(args) - len(names)
+    call = Call(function, tuple(args[:count]), dict(zip(names, args[count:])))
+    try:
+        outcomes = Machine(cx).call(State(ALWAYS, 0, [], [], {}), call)
+    except UNEXPECTED as error:
+        raise CannotLift(f"it cannot be traced: {error}") from error
+    # A missing result is reported at the function's definition.
+    code = getattr(cx.reads.root.object[0], "__code__", None)
+    cx.location = code and (code, code.co_firstlineno)
+    for outcome in outcomes:
+        outcome.cells = {}
+    states = merged(cx, results.promoted(cx, outcomes, cx.float_dtype))
+    numbers, structure = results.result_leaves(states, cx.float_dtype)
+    report = results.emit_check(cx, list(elements.values()))
+    outs = [value_of(cx, x) for x in numbers]
+    graph, constants = level.finish(outs)
+    graph = tidied(graph)
+    sources: dict[Var, Any] = {
+        part.var: _Part(register, position) if is_complex(value) else register
+        for register, value in cx.reads.operands.items()
+        for position, part in enumerate(flat_parts([value]))
+    }
+    sources.update(zip(graph.inputs[len(level.inputs) :], constants))
+    captured = [
+        var for var, used in zip(graph.inputs, graph.used_inputs()) if used and var in sources
+    ]
+    captured.sort(key=lambda var: not var.shape)
+    graph = Graph(
+        [*captured, *graph.inputs[: width(elements.values())]], graph.nodes, graph.outputs
+    )
+    tables = sum(1 for var in captured if var.shape)
+    origins = tuple([sources[var] for var in captured])
+    return Kernel(graph, tables, origins, structure, report, tuple(map(type_of, outs)))
+
+
+def lift_call(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], handled: bool = False
+) -> Any:
+    """Call a scalar function by lifting it, so that its branches and ``math`` work on any handles.
+
+    Nothing is cached. Raises :class:`CannotLift`.
+
+    Args:
+        handled: the caller may mean to catch what it raises, which will be too late for that.
+    """
+
+    def attempt(careful: bool) -> Any:
+        level = KernelLevel()  # never entered: the call gets a level of its own
+        cx = Context(
+            level, Reads(None, None), nested_transforms.precision_of(args, kwargs), careful
+        )
+        cx.handled = handled
+        with np.errstate(all="ignore"):
+            return nested_transforms.Visit(Machine(cx), {}).call(function, *args, **kwargs)
+
+    try:
+        return attempt(careful=False)
+    except MergedTooMuch:
+        return attempt(careful=True)

@@ -1,0 +1,1 @@
+"""Python's operators, conversions and ``math`` functions on the lifter's abstract values."""

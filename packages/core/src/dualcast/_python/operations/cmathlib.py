@@ -1,0 +1,125 @@
+"""``complex`` and the ``cmath`` functions: a formula each, and where Python's raises."""
+
+from __future__ import annotations
+
+import cmath
+import math
+from collections.abc import Sequence
+from types import BuiltinFunctionType
+from typing import Any
+
+from dualcast._base.types import DType, Value, complex_dtype, is_complex
+from dualcast._engine.complex_pairs import paired
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops.chain import Scalar, add, select
+from dualcast._engine.ops.complexes import imag, real
+from dualcast._python.operations.arithmetic import all_constant, require_finite_length
+from dualcast._python.operations.mathlib import MathFunction, log_to_base, python_result
+from dualcast._python.values.context import Context
+from dualcast._python.values.kinds import letter, number, value_in
+from dualcast._python.values.models import CannotLift, Item
+
+#: Below this, exponentials are finite.
+_EXP_LIMIT = 709
+
+
+def _growing(row: Scalar, *, circular: bool = False) -> MathFunction:
+    """A function that grows along one axis, and turns along the other, so has no limit there."""
+    along, around = (imag, real) if circular else (real, imag)
+
+    def undefined(z: Value) -> Value:
+        x = along(z)
+        unsettled = {s.exp: s.less(-math.inf, x), s.tanh: s.isfinite(x), s.tan: s.isfinite(x)}
+        return s.isinf(around(z)) & unsettled.get(row, s.equal(x, x))
+
+    def overflows(z: Value) -> Value:
+        return s.less(_EXP_LIMIT, s.absolute(along(z))) & s.isfinite(z) & s.isinf(row(z))
+
+    return MathFunction(row, undefined, overflows)
+
+
+def _log_undefined(z: Value, base: Value | None = None) -> Value:
+    return s.equal(z, 0) if base is None else s.equal(z, 0) | s.equal(base, 0) | s.equal(base, 1)
+
+
+def _phase(z: Value) -> Value:
+    return s.arctan2(imag(z), real(z))
+
+
+def _rect(r: Value, phi: Value) -> Value:
+    """A zero radius or angle wipes out the other's infinity or NaN."""
+    finite = s.isfinite(r) & s.isfinite(phi)
+    phi = select(s.equal(r, 0) & s.invert(finite), 0.0, phi)
+    height = select(s.equal(phi, 0) & s.invert(finite), 0.0, r * s.sin(phi))
+    return paired(r * s.cos(phi), height)
+
+
+FUNCTIONS: dict[Any, MathFunction] = {
+    cmath.sqrt: MathFunction(s.sqrt),
+    cmath.exp: _growing(s.exp),
+    cmath.log: MathFunction(log_to_base, _log_undefined),
+    cmath.log10: MathFunction(s.log10, _log_undefined),
+    cmath.sin: _growing(s.sin, circular=True),
+    cmath.cos: _growing(s.cos, circular=True),
+    cmath.tan: _growing(s.tan, circular=True),
+    cmath.sinh: _growing(s.sinh),
+    cmath.cosh: _growing(s.cosh),
+    cmath.tanh: _growing(s.tanh),
+    cmath.asin: MathFunction(s.arcsin),
+    cmath.acos: MathFunction(s.arccos),
+    cmath.atan: MathFunction(s.arctan, lambda z: s.equal(z, 1j) | s.equal(z, -1j)),
+    cmath.asinh: MathFunction(s.arcsinh),
+    cmath.acosh: MathFunction(s.arccosh),
+    cmath.atanh: MathFunction(s.arctanh, lambda z: s.equal(z, 1) | s.equal(z, -1)),
+    cmath.isnan: MathFunction(s.isnan),
+    cmath.isinf: MathFunction(s.isinf),
+    cmath.isfinite: MathFunction(s.isfinite),
+    cmath.phase: MathFunction(_phase),
+    cmath.polar: MathFunction(lambda z: (s.absolute(z), _phase(z))),
+    cmath.rect: MathFunction(_rect, lambda r, phi: s.less(0, s.absolute(r)) & s.isinf(phi)),
+}
+_ARITIES: dict[Any, Sequence[int]] = {cmath.log: (1, 2), cmath.rect: (2,)}
+
+
+def is_from_math(value: Any) -> bool:
+    """Whether it is a function of ``math`` or ``cmath``, or of Python 3.15's ``math.integer``."""
+    owner = value.__self__ if isinstance(value, BuiltinFunctionType) else None
+    return owner is math or owner is cmath or owner is math.gcd.__self__  # type: ignore[attr-defined]
+
+
+def argument_dtype(function: Any, precision: DType) -> DType:
+    return precision if function is cmath.rect else complex_dtype(precision)
+
+
+def call_cmath(cx: Context, function: Any, args: Sequence[Item]) -> Item:
+    """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
+    if len(args) not in _ARITIES.get(function, (1,)):
+        raise CannotLift(f"it calls cmath.{function.__name__} with {len(args)} arguments")
+    formula, undefined, overflows = FUNCTIONS[function]
+    values = [value_in(x, argument_dtype(function, cx.double)) for x in args]
+    if undefined is not None:
+        cx.fail(undefined(*values), ValueError, "math domain error")
+    if overflows is not None:
+        cx.fail(overflows(*values), OverflowError, "math range error")
+    result = formula(*values)
+    if function is not cmath.polar:
+        return python_result(result, args)
+    require_finite_length(cx, values[0])
+    return tuple([python_result(part, args) for part in result])
+
+
+def to_complex(cx: Context, first: Item, second: Item | None) -> Item:
+    """``complex(first, second)``."""
+    args = [first] if second is None else [first, second]
+    if all_constant(args):
+        return cx.folded(complex, *args)
+    dtypes = [complex_dtype(cx.double) if letter(x) == "c" else cx.double for x in args]
+    return number(from_parts(*map(value_in, args, dtypes)), python=True)
+
+
+def from_parts(first: Value, second: Value | None = None) -> Value:
+    """``complex(first, second)`` of values at one precision. Either may itself be complex."""
+    if second is None:
+        return paired(real(first), imag(first))
+    x = s.subtract(real(first), imag(second)) if is_complex(second) else real(first)
+    return paired(x, add(imag(first), real(second)) if is_complex(first) else real(second))

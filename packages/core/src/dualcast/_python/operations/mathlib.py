@@ -1,0 +1,140 @@
+"""The ``math`` functions of floats: a formula each, and where Python's raises."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from dualcast._base.types import Value
+from dualcast._checks.strict.operations import watch_formula
+from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops.special.gamma import is_pole
+from dualcast._python.operations.arithmetic import power_faults
+from dualcast._python.values.context import Context
+from dualcast._python.values.kinds import is_widened, number, value_in
+from dualcast._python.values.models import CannotLift, Item
+
+Formula = Callable[..., Value]
+
+
+class MathFunction(NamedTuple):
+    formula: Formula
+    #: Where it raises ValueError, and where OverflowError, as functions of the arguments.
+    undefined: Formula | None = None
+    overflows: Formula | None = None
+
+
+def _beyond(limit: float, size: Formula = lambda x: x) -> Formula:
+    return lambda x: s.less(limit, size(x)) & s.less(size(x), math.inf)
+
+
+def _not_positive(x: Value) -> Value:
+    return s.less_equal(x, 0)
+
+
+def _above_one(x: Value) -> Value:
+    return s.less(1, s.absolute(x))
+
+
+def _gamma_overflows(x: Value) -> Value:
+    tiny = s.less(s.absolute(x), 5.562684646268003e-309)
+    return _beyond(171.6243769563027)(x) | tiny
+
+
+def _power_undefined(x: Value, y: Value) -> Value:
+    pole, fractional, _ = power_faults(x, y, x)
+    return pole | fractional
+
+
+def _fmod_undefined(x: Value, y: Value) -> Value:
+    return (s.isinf(x) | s.equal(y, 0)) & s.invert(s.isnan(x) | s.isnan(y))
+
+
+def log_to_base(x: Value, base: Value | None = None) -> Value:
+    return s.log(x) if base is None else s.divide(s.log(x), s.log(base))
+
+
+def _log_undefined(*args: Value) -> Value:
+    return functools.reduce(s.bitwise_or, map(_not_positive, args))
+
+
+def _hypot(first: Value, *others: Value) -> Value:
+    return functools.reduce(s.hypot, others, first) if others else s.absolute(first)
+
+
+_EXP_LIMIT, _COSH_LIMIT = 709.782712893384, 710.4758600739439
+
+FUNCTIONS: dict[Any, MathFunction] = {
+    math.sqrt: MathFunction(s.sqrt, lambda x: s.less(x, 0)),
+    math.cbrt: MathFunction(s.cbrt),
+    math.exp: MathFunction(s.exp, None, _beyond(_EXP_LIMIT)),
+    math.exp2: MathFunction(s.exp2, None, lambda x: s.less_equal(1024, x) & s.isfinite(x)),
+    math.expm1: MathFunction(s.expm1, None, _beyond(_EXP_LIMIT)),
+    math.log: MathFunction(log_to_base, _log_undefined),
+    math.log2: MathFunction(s.log2, _not_positive),
+    math.log10: MathFunction(s.log10, _not_positive),
+    math.log1p: MathFunction(s.log1p, lambda x: s.less_equal(x, -1)),
+    math.pow: MathFunction(
+        s.power, _power_undefined, lambda x, y: power_faults(x, y, s.power(x, y))[2]
+    ),
+    math.sin: MathFunction(s.sin, s.isinf),
+    math.cos: MathFunction(s.cos, s.isinf),
+    math.tan: MathFunction(s.tan, s.isinf),
+    math.asin: MathFunction(s.arcsin, _above_one),
+    math.acos: MathFunction(s.arccos, _above_one),
+    math.atan: MathFunction(s.arctan),
+    math.atan2: MathFunction(s.arctan2),
+    math.sinh: MathFunction(s.sinh, None, _beyond(_COSH_LIMIT, s.absolute)),
+    math.cosh: MathFunction(s.cosh, None, _beyond(_COSH_LIMIT, s.absolute)),
+    math.tanh: MathFunction(s.tanh),
+    math.asinh: MathFunction(s.arcsinh),
+    math.acosh: MathFunction(s.arccosh, lambda x: s.less(x, 1)),
+    math.atanh: MathFunction(s.arctanh, lambda x: s.less_equal(1, s.absolute(x))),
+    math.erf: MathFunction(s.erf),
+    math.erfc: MathFunction(s.erfc),
+    math.gamma: MathFunction(s.gamma, is_pole, _gamma_overflows),
+    math.lgamma: MathFunction(
+        s.lgamma, lambda x: is_pole(x) & s.isfinite(x), _beyond(2.5599833278516383e305)
+    ),
+    math.fabs: MathFunction(s.absolute),
+    math.copysign: MathFunction(s.copysign),
+    math.fmod: MathFunction(s.fmod, _fmod_undefined),
+    math.hypot: MathFunction(_hypot),
+    math.degrees: MathFunction(lambda x: s.multiply(x, 180 / math.pi)),
+    math.radians: MathFunction(lambda x: s.multiply(x, math.pi / 180)),
+    math.isnan: MathFunction(s.isnan),
+    math.isinf: MathFunction(s.isinf),
+    math.isfinite: MathFunction(s.isfinite),
+}
+_ARITIES: dict[Any, Sequence[int]] = {
+    math.log: (1, 2),
+    math.hypot: range(1, 256),
+    **dict.fromkeys((math.pow, math.atan2, math.copysign, math.fmod), (2,)),
+}
+
+
+def takes(function: Any, count: int) -> bool:
+    return count in _ARITIES.get(function, (1,))
+
+
+def call_math(cx: Context, function: Any, args: Sequence[Item]) -> Item:
+    """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
+    if not takes(function, len(args)):
+        raise CannotLift(f"it calls math.{function.__name__} with {len(args)} arguments")
+    formula, undefined, overflows = FUNCTIONS[function]
+    values = [value_in(x, cx.double) for x in args]
+    if undefined is not None:
+        cx.fail(undefined(*values), ValueError, "math domain error")
+    if overflows is not None:
+        cx.fail(overflows(*values), OverflowError, "math range error")
+    if function is math.log and len(values) == 2:
+        cx.fail(s.equal(values[1], 1), ZeroDivisionError, "division by zero")
+    with cx.masking():
+        return python_result(watch_formula(function.__name__, formula, *values), args)
+
+
+def python_result(value: Value, args: Sequence[Item]) -> Item:
+    """What a function of ``math`` or ``cmath`` gives, which is Python's whatever it was given."""
+    return number(value, python=True, widened=any(is_widened([x]) for x in args))

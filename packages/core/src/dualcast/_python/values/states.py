@@ -1,0 +1,163 @@
+"""The lifter's states, and how those that meet become one.
+
+Numbers merge by ``select``. States that differ in anything else (a function, None, the length of
+a tuple) stay apart and go on separately, until the difference is overwritten or no longer used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from dualcast._base.bytecode.decode import Program
+from dualcast._python.values.context import Context
+from dualcast._python.values.kinds import chosen, common_kind, identical
+from dualcast._python.values.models import (
+    UNBOUND,
+    CannotLift,
+    Cell,
+    Item,
+    Outside,
+    leaves,
+    numbers_in,
+    skeleton,
+    with_numbers,
+)
+from dualcast._python.values.paths import Path
+
+_MOST_APART = 64
+
+
+class Frame(NamedTuple):
+    """What all states of one call share."""
+
+    program: Program
+    #: The function whose globals the code has.
+    owner: Outside
+    #: Whether it is the user's code, and so a place that an error can point to.
+    users: bool
+    #: In a generator, what folds each value into the total, which is kept as the last variable.
+    step: Item
+    #: The cells that were there before the call.
+    outer_cells: frozenset[Cell]
+
+
+@dataclass
+class State:
+    """Some of the elements, at one instruction of one call."""
+
+    path: Path
+    index: int
+    variables: list[Item]
+    stack: list[Item]
+    #: The cells of this call and of all that enclose it.
+    cells: dict[Cell, Item]
+
+    def moved(self, path: Path, index: int) -> State:
+        return State(path, index, self.variables.copy(), self.stack.copy(), self.cells.copy())
+
+    def pop(self, count: int) -> list[Item]:
+        start = len(self.stack) - count
+        items, self.stack[start:] = self.stack[start:], []
+        return items
+
+    def forget(self, frame: Frame) -> None:
+        """Unbind what nothing will read, so that it keeps no states apart."""
+        program = frame.program
+        for slot in range(len(program.names)):
+            if not program.live[self.index] >> slot & 1:
+                self.variables[slot] = UNBOUND
+        if program.live_cells is not None:
+            live = program.live_cells[self.index]
+            held = [x for i, x in enumerate(self.variables) if live >> i & 1 or type(x) is not Cell]
+            needed = self.cells_behind([*held, *self.stack, *frame.outer_cells])
+            self.cells = {c: item if c in needed else UNBOUND for c, item in self.cells.items()}
+
+    def cells_behind(self, items: Iterable[Item]) -> set[Cell]:
+        """The cells that some items refer to, directly or through other cells."""
+        found: set[Cell] = set()
+        pending = list(items)
+        while pending:
+            for leaf in leaves(pending.pop()):
+                if isinstance(leaf, Cell) and leaf not in found:
+                    found.add(leaf)
+                    pending.append(self.cells.get(leaf))
+        return found
+
+    def _parts(self) -> dict[Hashable, Item]:
+        parts: dict[Hashable, Item] = dict(enumerate(self.variables))
+        parts.update({("stack", depth): item for depth, item in enumerate(self.stack)})
+        parts.update({cell: self.cells[cell] for cell in sorted(self.cells, key=_serial)})
+        return parts
+
+    def skeleton(self) -> Hashable:
+        return tuple([(place, skeleton(item)) for place, item in self._parts().items()])
+
+    def numbers(self) -> dict[Hashable, Item]:
+        """Every number in the state, by its place."""
+        parts = self._parts().items()
+        return {(place, i): x for place, item in parts for i, x in enumerate(numbers_in(item))}
+
+    def with_numbers(self, path: Path, numbers: Sequence[Item]) -> State:
+        remaining = iter(numbers)
+        variables = [with_numbers(item, remaining) for item in self.variables]
+        stack = [with_numbers(item, remaining) for item in self.stack]
+        order = sorted(self.cells, key=_serial)
+        cells = {cell: with_numbers(self.cells[cell], remaining) for cell in order}
+        return State(path, self.index, variables, stack, cells)
+
+
+def _serial(cell: Cell) -> int:
+    return cell.serial
+
+
+def merged(cx: Context, states: Sequence[State]) -> list[State]:
+    """As few states as can stand for these, which are all at one instruction."""
+    if len(states) < 2:
+        return list(states)
+    groups: dict[Hashable, list[State]] = {}
+    for state in states:
+        groups.setdefault(state.skeleton(), []).append(state)
+    result = [state for group in groups.values() for state in _merged_group(cx, group)]
+    if len(result) > _MOST_APART:
+        raise CannotLift("its variables hold too many different types, depending on the element")
+    return result
+
+
+def _merged_group(cx: Context, states: list[State]) -> list[State]:
+    apart: list[State] = []
+    while len(states) > 1:
+        first = _siblings(cx, states)
+        both = _merged_pair(cx, states[first], states[first + 1])
+        if both is not None:
+            states[first : first + 2] = [both]
+            continue
+        last = states.pop()
+        for position in reversed(range(len(states))):
+            both = _merged_pair(cx, states[position], last)
+            if both is not None:
+                states[position] = both
+                break
+        else:
+            apart.insert(0, last)
+    return states + apart
+
+
+def _siblings(cx: Context, states: Sequence[State]) -> int:
+    """The two sides of one ``if`` merge first, so that the selects nest as the source does."""
+    for first in reversed(range(len(states) - 1)):
+        a, b = states[first].path, states[first + 1].path
+        if cx.scope.paths.either(a, b).size < min(a.size, b.size):
+            return first
+    return len(states) - 2
+
+
+def _merged_pair(cx: Context, a: State, b: State) -> State | None:
+    pairs: list[tuple[Any, Any]] = list(zip(a.numbers().values(), b.numbers().values()))
+    if not all(identical(x, y) or common_kind(cx, x, y) for x, y in pairs):
+        return None
+    paths = cx.scope.paths
+    condition = paths.separator(a.path, b.path)
+    numbers = [chosen(cx, condition, x, y) for x, y in pairs]
+    return a.with_numbers(paths.either(a.path, b.path), numbers)

@@ -1,8 +1,0 @@
-"""``strict``: finds the operation that makes a NaN, or whose derivative is only a convention.
-
-``watching`` follows each of the user's operations with a check for NaN, and with ``marks`` at the
-places where a convention could apply. They are primitives, so every transform and kernel keeps
-them. Whether a convention does apply depends on what is differentiated, and on whether the value is
-used. So ``auditing`` records a differentiated function's steps, and ``probing`` goes through them
-again when their values are known.
-"""

@@ -1,1 +1,0 @@
-"""Levels, the handles that users hold, and state cells."""

@@ -1,0 +1,1 @@
+"""``broadcast``, ``elementwise`` and ``explain``."""

@@ -1,0 +1,1 @@
+"""``jit``: tracing a function once, and finding that trace again."""

@@ -1,0 +1,1 @@
+"""``root``, and implicit differentiation."""
