@@ -33,7 +33,7 @@ install_foreign() {
 test_lifter() {
   "$1" -m venv "$2"
   "$2/bin/pip" install "$root" pytest scipy
-  DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/lift \
-    tests/science/test_{adapt,wrong_slopes,unseen_slopes}.py \
-    tests/complex/test_broadcast.py tests/test_public_names.py tests/files/test_pickles.py
+  DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/core/python \
+    tests/core/checks/test_{wrong,unseen}_slopes.py tests/core/engine/complexes/test_broadcast.py \
+    tests/test_public_names.py tests/core/modules/files/test_pickles.py
 }

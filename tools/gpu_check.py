@@ -119,7 +119,7 @@ def _read(pipe, lines, live):
 def check(runner, patterns, deadline):
     """Each topic has a process of its own, since one bad access fails all later work in it."""
     jobs = {f"conformance: {k}": ["-m", "dualcast", "check", "cupy", "-k", k] for k in patterns}
-    jobs["CuPy's arrays, streams and memory"] = ["-P", "tests/cuda/on_hardware.py"]
+    jobs["CuPy's arrays, streams and memory"] = ["-P", "tests/backend_cupy/on_hardware.py"]
 
     def job(name):
         verdict, text = runner.run(jobs[name], deadline)

@@ -1,4 +1,4 @@
-"""The bodies of random scalar functions for ``dc.broadcast``. ``tests/lift`` has wilder ones."""
+"""Bodies of random scalar functions for ``dc.broadcast``. The lifter's tests have wilder ones."""
 
 from differential.steps import table
 

@@ -11,13 +11,13 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from cuda.support import real_or_simulated
+from backend_cupy.support import real_or_simulated
+from core.backend.placement import mock_devices
 from differential import programs, scopes
 from differential.judge import Fault, judge, repro
 from differential.programs import Program
 from dualcast._engine.state.cells import Frame
 from dualcast._transforms.derivatives import grad
-from placement import mock_devices
 
 #: Each device has seeds of its own. A kernel takes OpenCL long to build, and a mock long to run.
 BATCHES = [

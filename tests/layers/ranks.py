@@ -224,7 +224,7 @@ def conversion_finds_every_layer():
 def devices(device, compiled):
     if SIZE != 2:  # each rank builds its own kernels
         return
-    from placement.mock_devices import device_of, registered
+    from core.backend.placement.mock_devices import device_of, registered
 
     def step(x, y):
         return dist.average(dc.grad(shard_loss)(model, x, y))

@@ -8,10 +8,10 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
+from core.backend.placement.mock_devices import registered
 from dualcast.testing import check_grads
 from layers.families import FAMILIES
 from layers.support import assert_close, eager_and_jit, normal, randomized
-from placement.mock_devices import registered
 
 each_family = pytest.mark.parametrize("name", FAMILIES)
 

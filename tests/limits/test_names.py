@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from cuda.support import real_or_simulated
-from devices.support import fresh
+from backend_cupy.support import real_or_simulated
+from core.compiler.workgroup.support import fresh
 from dualcast._backend import disk_cache
 from dualcast._backend.registry import registry
 from dualcast._compiler.workgroup import programs

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from numpy_surface.oracle import assert_same
+from core.numpy.oracle import assert_same
 from robustness.training import Training, X, context
 
 

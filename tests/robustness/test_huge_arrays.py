@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from devices.support import opencl
+from core.compiler.workgroup.support import opencl
 from dualcast._backend.registry import registry
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs zeros that take no memory")

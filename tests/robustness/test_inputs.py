@@ -5,7 +5,7 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
-from numpy_surface.oracle import assert_same
+from core.numpy.oracle import assert_same
 from robustness.forms import CLEAN, CONSTANTS, FLOATS, INTEGERS, LAYOUTS, cleaned, field, swapped
 
 W = np.cos(np.arange(16.0)).reshape(4, 4)

@@ -11,7 +11,7 @@ import pytest
 
 import dualcast as dc
 import dualcast_layers as nn
-from numpy_surface.oracle import assert_same
+from core.numpy.oracle import assert_same
 from robustness.training import X, loss, network
 
 THREADS = 8

@@ -1,7 +1,7 @@
 """The file format: a tree as named tensors, and JSON in the metadata that puts them together.
 
 Every version that was ever released must stay readable. docs/files.md is the specification, and
-tests/files/samples holds a file of each version.
+tests/core/modules/files/samples holds a file of each version.
 """
 
 from __future__ import annotations

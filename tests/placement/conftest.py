@@ -1,9 +1,0 @@
-import pytest
-
-from placement.mock_devices import registered
-
-
-@pytest.fixture(autouse=True)
-def _mock_devices():
-    with registered():
-        yield
