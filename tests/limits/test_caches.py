@@ -4,9 +4,10 @@ from limits.capped import run_capped
 
 SCRIPT = """
 import gc, warnings, weakref
-from dualcast._transforms import broadcast
+from dualcast._transforms.broadcast import broadcast
 from dualcast._engine.interpreter import interpreting
-from dualcast._python import kernel, reads
+from dualcast._python import kernel
+from dualcast._python.values import reads
 
 # Every cache is made small, so that a few rounds fill it.
 kernel._MOST_FUNCTIONS = kernel._MOST_VARIANTS = broadcast._MOST_WARNED = reads._MOST_TYPES = 4
