@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeAlias
 from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType
 from dualcast._compiler.graph_utils import variables
-from dualcast._compiler.kernel_ops import fail_if, lanewise, table_flags
+from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
 from dualcast._compiler.stepping import groups
 from dualcast._compiler.views import runs_of_axes
 from dualcast._engine.ops.chain import Scalar
@@ -80,7 +80,7 @@ def threads_of(node: Node, scaled: bool = False) -> list[Thread]:
     an image are one with the axis of all its pixels.
     """
     primitive, inputs, params = node.primitive, node.inputs, node.params
-    if isinstance(primitive, Scalar) or primitive in (lanewise, fail_if, broadcast):
+    if isinstance(primitive, Scalar) or primitive in (kernel_while, fail_if, broadcast):
         flags = table_flags(node)
         elements = [atom for atom, is_table in zip(inputs, flags) if not is_table]
         tables = [axis for atom in pick(inputs, flags) for axis in _all_axes(atom)]

@@ -15,9 +15,9 @@ from dualcast._engine.snapshots import private
 from dualcast._ir.graph import Graph, Node
 from dualcast._ir.primitive import Params, Primitive
 
-#: ``lanewise(*invariants, *carries, test=, body=)``: a scalar ``while`` for each element. An
+#: ``kernel_while(*invariants, *carries, test=, body=)``: a scalar ``while`` for each element. An
 #: operand is a table if the graphs' input for it has axes. The others broadcast together.
-lanewise = Primitive("lanewise")
+kernel_while = Primitive("kernel_while")
 
 #: ``fail_if(failed)``: a ``check`` without its details.
 fail_if = Primitive("fail_if")
@@ -81,7 +81,7 @@ def basic_cost(name: str) -> int:
 
 def cost_of(node: Node) -> int:
     """The cost of one element of a node that :func:`is_elementwise`."""
-    if node.primitive is lanewise:
+    if node.primitive is kernel_while:
         return LOOP_COST
     if node.primitive is gather:
         return GATHER_COST
@@ -100,7 +100,7 @@ def is_elementwise(node: Node) -> bool:
     """Whether a kernel can compute each element of the node's outputs by itself."""
     primitive = node.primitive
     if not isinstance(primitive, Scalar):
-        return primitive is lanewise or primitive is gather
+        return primitive is kernel_while or primitive is gather
     dtype = node.inputs[0].dtype
     return is_basic(primitive.name, dtype) or definition(primitive.name, dtype) is not None
 
@@ -118,7 +118,7 @@ def is_scalar_code(graph: Graph, dtypes: Collection[DType]) -> bool:
 
 def table_flags(node: Node) -> list[bool]:
     """For each operand of an elementwise node, whether it is read whole, by ``gather``."""
-    if node.primitive is lanewise:
+    if node.primitive is kernel_while:
         return [bool(var.shape) for var in node.params["body"].inputs]
     return [i == 0 and node.primitive is gather for i in range(len(node.inputs))]
 

@@ -25,7 +25,7 @@ from dualcast._compiler.kernel_ops import (
     fail_if,
     holds,
     is_elementwise,
-    lanewise,
+    kernel_while,
     table_flags,
 )
 from dualcast._compiler.views import VIEWS, Layout, dense, squeezed
@@ -181,7 +181,7 @@ class _Planner:
                 stage, cost = max(stage, self.in_memory(atom)), cost + LOAD_COST
             elif isinstance(atom, Var):
                 stage, cost = max(stage, self.stage[atom]), cost + self.cost[atom]
-        if node.primitive is lanewise:
+        if node.primitive is kernel_while:
             # Within one kernel, the order of the statements is enough.
             together = self.last_check == (self.checked - 1, squeezed(shape))
             stage = max(stage, self.checked - together)

@@ -13,7 +13,7 @@ from dualcast._compiler import views, zeros
 from dualcast._compiler.fusion import branch_regions
 from dualcast._compiler.fusion.fuse import Group, Plan
 from dualcast._compiler.fusion.loop_order import arranged
-from dualcast._compiler.kernel_ops import fail_if, lanewise, table_flags
+from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
 from dualcast._compiler.loops.kernel_loops import trimmed
 from dualcast._compiler.simplify.rewrite import Rewriter
 from dualcast._compiler.views import VIEWS, Index
@@ -213,14 +213,14 @@ class _Statements:
         return tuple([self.aliases.get(a, a) if isinstance(a, Var) else a for a in atoms])
 
     def block(self, nodes: Sequence[Node]) -> list[Statement]:
-        if any(node.primitive is lanewise for node in nodes):
+        if any(node.primitive is kernel_while for node in nodes):
             self.computed = zeros.computed_values(nodes, self.computed)
         return [self.statement(node, self.atoms(node.inputs)) for node in nodes]
 
     def statement(self, node: Node, args: tuple[Atom, ...]) -> Statement:
         if node.primitive is fail_if:
             return Check(args[0])
-        if node.primitive is lanewise:
+        if node.primitive is kernel_while:
             return self.loop(node, args)
         if node.primitive is not gather:
             function = node.params.get("function", "")

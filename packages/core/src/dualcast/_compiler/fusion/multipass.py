@@ -13,7 +13,7 @@ from dualcast._base.types import DType
 from dualcast._compiler.axes import REDUCTIONS, Axis, Families, Thread
 from dualcast._compiler.fusion.fuse import CHEAP
 from dualcast._compiler.graph_utils import bytes_of, variables
-from dualcast._compiler.kernel_ops import LOAD_COST, blocks, cost_of, is_elementwise, lanewise
+from dualcast._compiler.kernel_ops import LOAD_COST, blocks, cost_of, is_elementwise, kernel_while
 from dualcast._compiler.loops.row_blocks import blocked, is_native
 from dualcast._compiler.views import VIEWS
 from dualcast._engine.ops.higher_order import constant, scan
@@ -32,7 +32,7 @@ _MOST_FAMILIES = 256
 
 def _may_join(node: Node, dtypes: Collection[DType]) -> bool:
     kinds = node.primitive in VIEWS or node.primitive in REDUCTIONS or is_elementwise(node)
-    return kinds and node.primitive is not lanewise and is_native(node, dtypes)
+    return kinds and node.primitive is not kernel_while and is_native(node, dtypes)
 
 
 def _keeps_its_order(node: Node) -> bool:
@@ -40,7 +40,7 @@ def _keeps_its_order(node: Node) -> bool:
     if node.primitive in (scan, blocks):
         return any(map(_keeps_its_order, node.params["body"].nodes))
     harmless = node.primitive.on_backend or node.primitive is constant
-    return node.effect or node.primitive is lanewise or not harmless
+    return node.effect or node.primitive is kernel_while or not harmless
 
 
 def with_passes_joined(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:

@@ -13,7 +13,7 @@ import numpy as np
 from dualcast._base.lists import pick, split
 from dualcast._base.types import Value
 from dualcast._compiler.graph_utils import bytes_of, variables
-from dualcast._compiler.kernel_ops import fail_if, lanewise
+from dualcast._compiler.kernel_ops import fail_if, kernel_while
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.higher_order import constant
@@ -50,7 +50,7 @@ Run = Callable[[Scan], list[Value]]
 
 def _may_move(node: Node) -> bool:
     """A loop may be endless where a check before it would have failed."""
-    harmless = node.primitive.on_backend and node.primitive not in (lanewise, fail_if)
+    harmless = node.primitive.on_backend and node.primitive not in (kernel_while, fail_if)
     return harmless or node.primitive is constant
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from dualcast._base.lists import pick
 from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.graph_utils import variables
-from dualcast._compiler.kernel_ops import FUNCTION_COST, cost_of, is_scalar_code, lanewise
+from dualcast._compiler.kernel_ops import FUNCTION_COST, cost_of, is_scalar_code, kernel_while
 from dualcast._engine.ops.higher_order import scan
 from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params
@@ -18,7 +18,7 @@ Simplify = Callable[[Graph], Graph]
 
 
 def from_while(params: Params, simplify: Simplify) -> Params | None:
-    """The parameters of a ``while`` as a ``lanewise`` loop, if all of its carries are scalars."""
+    """The parameters of a ``while`` as a ``kernel_while``, if all its carries are scalars."""
     if {atom.shape for atom in params["body"].outputs} != {()}:
         return None
     return {"test": simplify(params["test"]), "body": simplify(params["body"])}
@@ -77,7 +77,7 @@ def _next_values(body: Graph) -> tuple[dict[Var, Atom], dict[Var, int]]:
 
     invariants = body.inputs[: len(body.inputs) - len(body.outputs)]
     ahead: dict[Var, Atom] = dict(zip(body.inputs, (*invariants, *body.outputs)))
-    pure = [node for node in body.nodes if node.outputs and node.primitive is not lanewise]
+    pure = [node for node in body.nodes if node.outputs and node.primitive is not kernel_while]
     known = {key(node, node.inputs): node.outputs[0] for node in pure}
     work: dict[Var, int] = {}
     for node in pure:
@@ -97,7 +97,7 @@ def trimmed(graph: Graph) -> Graph:
     for node in reversed(graph.nodes):
         if needed.isdisjoint(node.outputs) and not node.effect:
             continue
-        if node.primitive is lanewise:
+        if node.primitive is kernel_while:
             node = _trimmed_loop(node, [var in needed for var in node.outputs])
         elif node.primitive is scan:
             node = _trimmed_scan(node, [var in needed for var in node.outputs])
@@ -122,7 +122,9 @@ def _trimmed_loop(node: Node, live: list[bool]) -> Node:
         name: Graph(pick(graph.inputs, kept), graph.nodes, graph.outputs)
         for name, graph in (("test", test), ("body", step))
     }
-    return Node(lanewise, tuple(pick(node.inputs, kept)), tuple(pick(node.outputs, live)), params)
+    return Node(
+        kernel_while, tuple(pick(node.inputs, kept)), tuple(pick(node.outputs, live)), params
+    )
 
 
 def _trimmed_scan(node: Node, live: list[bool]) -> Node:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 from dualcast._base.types import DType
 from dualcast._compiler.axes import Axis, Families, Thread, threads_of
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
-from dualcast._compiler.kernel_ops import fail_if, lanewise
+from dualcast._compiler.kernel_ops import fail_if, kernel_while
 from dualcast._compiler.loops.row_blocks import blocked, is_native
 from dualcast._compiler.matmul.operands import has_windows
 from dualcast._compiler.views import views_behind
@@ -107,7 +107,7 @@ class _Search:
         return found
 
     def may_follow(self, node: Node) -> bool:
-        apart = node.primitive in (matmul, scan, lanewise, fail_if) or id(node) in self.taken
+        apart = node.primitive in (matmul, scan, kernel_while, fail_if) or id(node) in self.taken
         return not apart and is_native(node, self.dtypes)
 
     def with_views(self, nodes: list[Node]) -> list[Node]:

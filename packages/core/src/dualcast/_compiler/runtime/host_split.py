@@ -13,7 +13,7 @@ from dualcast._backend.places import goes_along, grows, mixed_devices
 from dualcast._backend.registry import HOST
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.graph_utils import variables
-from dualcast._compiler.kernel_ops import assemble, fail_if, lanewise, times
+from dualcast._compiler.kernel_ops import assemble, fail_if, kernel_while, times
 from dualcast._engine.ops.structure import gather, scatter
 from dualcast._engine.placement import home_of
 from dualcast._ir.graph import Atom, Graph, Node, Var
@@ -53,7 +53,7 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
 
 
 def can_stay(node: Node) -> bool:
-    only_in_kernels = node.primitive in (assemble, fail_if, lanewise, times)
+    only_in_kernels = node.primitive in (assemble, fail_if, kernel_while, times)
     if only_in_kernels or not node.primitive.on_backend:
         return False
     return not grows(node.inputs, type_of(node.outputs[0]))

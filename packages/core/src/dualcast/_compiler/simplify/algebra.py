@@ -10,7 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dualcast._base.types import ArrayType, Value
-from dualcast._compiler.kernel_ops import fail_if, is_literal, lanewise, times
+from dualcast._compiler.kernel_ops import fail_if, is_literal, kernel_while, times
 from dualcast._compiler.simplify.data_movement import Rearranging
 from dualcast._compiler.simplify.matching import DEPTH, Rules, Source
 from dualcast._compiler.zeros import gives_computed
@@ -288,6 +288,6 @@ def _integer_power(x: Value, p: Value) -> Value:
     level = staging.get()
     assert level is not None
     level.process(fail_if, [s.less(p, zero)], {})
-    return level.process(lanewise, [one, x, p], {"test": test, "body": trace_closed(body, types)})[
-        0
-    ]
+    return level.process(
+        kernel_while, [one, x, p], {"test": test, "body": trace_closed(body, types)}
+    )[0]

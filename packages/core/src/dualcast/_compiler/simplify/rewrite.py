@@ -1,7 +1,7 @@
 """The first pass: trace a graph again, inlining, simplifying and merging equal nodes on the way.
 
 A ``map`` is dissolved into array operations, so that it fuses and shares work with its
-surroundings like any other elementwise code. Only its loops stay whole, as ``lanewise`` nodes.
+surroundings like any other elementwise code. Only its loops stay whole, as ``kernel_while`` nodes.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
 from dualcast._compiler.graph_utils import Makers
-from dualcast._compiler.kernel_ops import fail_if, is_basic, is_literal, lanewise
+from dualcast._compiler.kernel_ops import fail_if, is_basic, is_literal, kernel_while
 from dualcast._compiler.loops import hoisting, kernel_loops, sinking
 from dualcast._compiler.math import definition
 from dualcast._compiler.simplify.algebra import Algebra
@@ -85,7 +85,7 @@ class Rewriter(StageLevel):
             return [self._elementwise(primitive, args, params)]
         if primitive is check or primitive is fail_if:
             return self._check(args)
-        if primitive is lanewise:
+        if primitive is kernel_while:
             return self._loop(args, params)
         if primitive is scan:
             return self._scan(args, params)
@@ -220,7 +220,7 @@ class Rewriter(StageLevel):
             params, first = longer
             args += self.inline(first, args)
         types = [ArrayType(least, t.dtype) for t in params["body"].output_types]
-        outs = self._stage(lanewise, args, params, types)
+        outs = self._stage(kernel_while, args, params, types)
         return [broadcast_to(out, shape) for out in outs[:count]]
 
 
@@ -235,4 +235,4 @@ def _acts_on_elements(node: Node) -> bool:
         return True
     if any(var.shape for var in node.outputs):
         return False
-    return isinstance(node.primitive, Scalar) or node.primitive in (gather, lanewise, fail_if)
+    return isinstance(node.primitive, Scalar) or node.primitive in (gather, kernel_while, fail_if)
