@@ -12,7 +12,7 @@ import dualcast as dc
 from core.backend.interpreted import Interpreted
 from core.backend.support import Library, primitives, registered
 from dualcast._backend.places import COMPOSED
-from dualcast._conformance.calls import call, case_of
+from dualcast._conformance.primitive_checks import call, case_of
 from dualcast._conformance.samples import indices, values, with_ties
 from dualcast._engine.boundary import lower
 from dualcast._engine.ops import scalar, structure

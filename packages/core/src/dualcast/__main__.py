@@ -49,10 +49,10 @@ def _info() -> int:
 
 def _check(device: str, pattern: str, quick: bool) -> int:
     from dualcast._conformance import report
-    from dualcast._conformance.case import Target
+    from dualcast._conformance.case import DeviceUnderTest
 
     try:
-        Target(device)
+        DeviceUnderTest(device)
     except BackendError as error:
         print(f"{error.cause}\nFix: {error.fix}", file=sys.stderr)
         return 2

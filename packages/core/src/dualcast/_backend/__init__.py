@@ -1,1 +1,1 @@
-"""The backend protocol, and how backends are found."""
+"""The backend protocol, plugin discovery, and the engine's view of devices and their arrays."""

@@ -30,8 +30,8 @@ _ON_NUMBERS = {
     **{name: name for name in ("add", "multiply", "maximum", "minimum", "less", "less_equal")},
     "absolute": "abs",
 }
-#: How many floats narrower than float64 the library may add up in whatever order it likes.
-_RUN = 16
+#: The most floats narrower than float64 that one call of the library's sum adds, in any order.
+_SUM_BLOCK = 16
 _NUMPY = (np.ndarray, np.generic)
 
 
@@ -116,12 +116,12 @@ class ArrayAPIBackend(Backend):
         function = getattr(getattr(self.xp, extension, None), own_name, None)
         if function is None or extension != "linalg" or self.xp is np:
             return function
-        return functools.partial(self._failing_as_numpy, function, own_name)
+        return functools.partial(self._with_numpy_errors, function, own_name)
 
-    def _failing_as_numpy(
+    def _with_numpy_errors(
         self, function: Callable[..., Any], name: str, *args: Value, **keywords: Any
     ) -> Any:
-        """The standard leaves failure open: a library may have its own error, or give NaN."""
+        """Raise NumPy's ``LinAlgError``. The standard lets a library raise its own, or give NaN."""
         try:
             results = function(*args, **keywords)
         except Exception as error:
@@ -135,7 +135,7 @@ class ArrayAPIBackend(Backend):
 
 
 def _index(key: Sequence[int | range]) -> tuple[int | slice, ...]:
-    """A key whose bounds are all within the axes, beyond which the standard promises nothing."""
+    """A key as slices with bounds inside the axes: the standard leaves others unspecified."""
 
     def as_slice(run: range) -> slice:
         if not run:
@@ -149,7 +149,8 @@ def _index(key: Sequence[int | range]) -> tuple[int | slice, ...]:
 class _Operations:
     """The primitives for which the standard has no function, or leaves cases open.
 
-    Each is the method ``op_<name>``. Core composes those that are missing or decline.
+    Each is the method ``op_<name>``. Where there is none, or it returns ``NotImplemented``, core
+    composes the primitive from others.
     """
 
     def __init__(self, xp: Any, info: Any) -> None:
@@ -207,7 +208,7 @@ class _Operations:
         return self.xp.pow(x, p) if self.kind(x) == "f" else NotImplemented
 
     def _safe_divisor(self, b: Value) -> Value:
-        """1 in place of 0 and -1, by which a division may trap."""
+        """``b`` with 1 in place of 0 and -1, since an integer division by those may trap."""
         unsafe = (b == 0) | (b == -1) if self.kind(b) == "i" else b == 0
         return self.xp.where(unsafe, self.number(1, b), b)
 
@@ -285,19 +286,19 @@ class _Operations:
             return xp.any(x, axis=axes)
         if dtype.kind != "f" or 0 in x.shape:
             return xp.sum(x, axis=axes, dtype=x.dtype)
-        total = xp.sum(x, axis=axes) if dtype.itemsize >= 8 else self._sum_in_runs(x, axes)
+        total = xp.sum(x, axis=axes) if dtype.itemsize >= 8 else self._tree_sum(x, axes)
         # A library's sum starts from +0.0, which loses a selection zero.
         return xp.where(xp.all(xp.signbit(x), axis=axes), -xp.abs(total), total)
 
-    def _sum_in_runs(self, x: Value, axes: tuple[int, ...]) -> Value:
-        """A tree of short sums, whose error does not grow with the length as a loop's does."""
+    def _tree_sum(self, x: Value, axes: tuple[int, ...]) -> Value:
+        """A tree of short sums. Its rounding error grows far more slowly than a running total's."""
         xp, others = self.xp, [axis for axis in range(x.ndim) if axis not in axes]
         shape = tuple(x.shape[axis] for axis in others)
         x = xp.reshape(xp.permute_dims(x, (*axes, *others)), (-1, math.prod(shape)))
-        while x.shape[0] > _RUN:
-            count = x.shape[0] // _RUN
-            runs = xp.sum(xp.reshape(x[: count * _RUN, :], (_RUN, count, -1)), axis=0)
-            x = xp.concat([runs, x[count * _RUN :, :]]) if x.shape[0] % _RUN else runs
+        while x.shape[0] > _SUM_BLOCK:
+            count = x.shape[0] // _SUM_BLOCK
+            runs = xp.sum(xp.reshape(x[: count * _SUM_BLOCK, :], (_SUM_BLOCK, count, -1)), axis=0)
+            x = xp.concat([runs, x[count * _SUM_BLOCK :, :]]) if x.shape[0] % _SUM_BLOCK else runs
         return xp.reshape(xp.sum(x, axis=0), shape)
 
     def op_cumsum(self, x: Value, axis: int) -> Value:
@@ -320,7 +321,7 @@ class _Operations:
         xp = self.xp
         if self.kind(x) != "f":
             return self._stable_order(x, axis)
-        # The standard leaves the place of NaN and of -0.0 open.
+        # The standard does not say where NaN and -0.0 sort.
         missing, zero = xp.isnan(x), self.number(0, x)
         order = self._stable_order(xp.where(missing, zero, x + zero), axis)
         present_first = self._stable_order(xp.take_along_axis(missing, order, axis=axis), axis)
@@ -329,4 +330,4 @@ class _Operations:
     def op_matmul(self, a: Value, b: Value) -> Value:
         if self.kind(a) == "b":
             return NotImplemented
-        return self.xp.matmul(a, b) + self.number(0, a)  # its zeros are computed ones
+        return self.xp.matmul(a, b) + self.number(0, a)  # -0.0 would be a selection zero

@@ -1,4 +1,4 @@
-"""Built code on disk, under keys that are hexadecimal digests. Whatever goes wrong is a miss."""
+"""A disk cache of compiled code, keyed by hexadecimal digests. Any I/O error counts as a miss."""
 
 from __future__ import annotations
 
@@ -12,13 +12,13 @@ import threading
 from dualcast._base.errors import ArgumentError
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
-#: Past this size the oldest entries go. One write in so many looks.
+#: Past this size the oldest entries are evicted. One write in ``_WRITES_PER_SWEEP`` checks.
 _MOST_BYTES, _WRITES_PER_SWEEP = 256 << 20, 128
 _SUFFIX = ".kernel"
 
 
 def _folder() -> str | None:
-    """None for a user without a home: code must not come from wherever a program is started."""
+    """The cache folder. None without a home: code must not be loaded from the working folder."""
     default = "~/Library/Caches" if sys.platform == "darwin" else "~/.cache"
     bases = [os.environ.get(name, "") for name in ("XDG_CACHE_HOME", "LOCALAPPDATA")]
     base = next(filter(os.path.isabs, bases), default)

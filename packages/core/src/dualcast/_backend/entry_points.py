@@ -1,7 +1,7 @@
 """The entry points of installed distributions, as ``importlib.metadata`` finds them.
 
-Importing that and asking it takes as long as compiling a first kernel. So where distributions are
-plain folders on ``sys.path``, as installers leave them, their files are read directly.
+Importing and querying that module takes as long as compiling a first kernel. So where distributions
+are plain folders on ``sys.path``, as installers leave them, their files are read directly.
 """
 
 from __future__ import annotations
@@ -44,7 +44,7 @@ def _are_all_in_folders() -> bool:
 
 
 def _records() -> Iterator[str]:
-    """The folders of metadata. Of distributions with one name, the first on the path counts."""
+    """The metadata folders. If two distributions share a name, the first on the path wins."""
     seen = set()
     for path in sys.path:
         try:

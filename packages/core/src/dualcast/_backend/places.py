@@ -3,8 +3,9 @@
 The engine works on the host's NumPy arrays directly. Any other backend's array is boxed in a
 :class:`Resident`, and each of its devices is a :class:`Place`: a backend for such boxes.
 
-Work runs where its arrays are. A host array with one distinct element, such as a scalar, goes
-along with any device. What is made from nothing (a range, a filled array) is made :data:`here`.
+Work runs where its arrays are. A host array with one distinct element, such as a scalar, can be an
+operand on any device. An array that is created without array operands (a range, a filled array) is
+created on the current device, :data:`here`.
 """
 
 from __future__ import annotations
@@ -27,14 +28,14 @@ from dualcast._ir.primitive import Primitive
 #: The device of the running transform, module or NumPy function. None is the host.
 here: ContextVar[Place | None] = scoped("here", None)
 
-#: For a backend that lacks a primitive: the same in other primitives. Higher layers fill it.
+#: Decompositions into other primitives, for backends that lack one. Higher layers register them.
 COMPOSED: dict[Primitive, Callable[..., Value]] = {}
 
 _SCALARS_KEPT = 256
 
 
 class Resident:
-    """An array on a device. Like a tracer it never changes, and has the rules' operators.
+    """An array on a device. Like a tracer, it is immutable and has the operators that rules use.
 
     If it is complex, ``array`` is a pair of real ones: its parts.
     """
@@ -85,16 +86,16 @@ def host_complex(real: Value, imag: Value) -> Value:
     return result if result.shape else result[()]
 
 
-def goes_along(array: Value) -> bool:
+def fits_any_device(array: Value) -> bool:
     """Whether any device takes a host array of this type: one element, or the random state."""
     return math.prod(array.shape) <= 1 or (array.shape == (2,) and array.dtype == np.uint64)
 
 
-def grows(operands: Sequence[Value], result: ArrayType) -> bool:
-    """Whether an array is made from what is on no device, so that it must be given one."""
+def needs_device(operands: Sequence[Value], result: ArrayType) -> bool:
+    """Whether the result needs a device although no operand has one, as in a broadcast scalar."""
     if not any(x.shape for x in operands):
         return bool(result.shape)
-    return all(map(goes_along, operands)) and not goes_along(result)
+    return all(map(fits_any_device, operands)) and not fits_any_device(result)
 
 
 def mixed_devices(first: str, second: str) -> BackendError:
@@ -120,7 +121,7 @@ def place_of(values: Iterable[Value]) -> Place | None:
 
 
 class at:  # a class, since this is entered for single operations
-    """Context manager: makes a place :data:`here`."""
+    """Context manager that sets the current device, :data:`here`."""
 
     def __init__(self, place: Place | None) -> None:
         self._place = place
@@ -142,7 +143,7 @@ def moved_to(value: Value, place: Place | None) -> Value:
 
 
 def placed(array: Value) -> Value:
-    """A constant or an index, moved :data:`here` if it is a host array."""
+    """A constant or an index, moved to the current device if it is a host array."""
     place = here.get()
     if place is None or not isinstance(array, np.ndarray) or not array.shape:
         return array
@@ -152,13 +153,13 @@ def placed(array: Value) -> Value:
 class Place(Backend):
     """One device of a backend. The compiler's subclasses give it its operations."""
 
-    #: False until the process has met a device, which spares host programs all search for one.
+    #: False until the process uses a device, so that host-only programs skip the search for one.
     in_use = False
 
     def __init__(self, backend: Backend, device: Any, name: str, *, native: bool) -> None:
         Place.in_use = True
         self.backend, self.device, self.name = backend, device, name
-        #: Users hold the backend's own arrays, and can change them.
+        #: Whether users hold the backend's own arrays, which they can mutate, or a ``DeviceArray``.
         self.native = native
         self._dtypes = backend.dtypes(device)
         self._scalar = functools.lru_cache(_SCALARS_KEPT)(self._new_scalar)
@@ -182,7 +183,7 @@ class Place(Backend):
         return Resident(self, (real, imag), real.shape, complex_dtype(real.dtype))
 
     def put(self, value: Value) -> Resident:
-        """Any untraced value here. Unless it is on the host, it must be here already."""
+        """An untraced value on this device. Uploads a host value; raises for another device's."""
         if type(value) is Resident:
             if value.place is not self:
                 raise mixed_devices(self.name, value.place.name)
@@ -200,8 +201,8 @@ class Place(Backend):
         """An array that repeats one element."""
 
     def accept(self, value: Value) -> Resident:
-        """The same for an operand, which may not be a whole array on the host."""
-        if type(value) is not Resident and not (goes_along(value) or is_uniform(value)):
+        """Like :meth:`put`, for an operand: a host array of distinct elements is refused."""
+        if type(value) is not Resident and not (fits_any_device(value) or is_uniform(value)):
             raise mixed_devices(self.name, "numpy")
         return self.put(value)
 

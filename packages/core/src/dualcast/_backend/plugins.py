@@ -49,7 +49,7 @@ def require_valid(backend: Any) -> None:
 
 
 def _backend_of(entry: EntryPoint) -> Backend:
-    # A manager for each plugin, so that nothing about one can reach another.
+    # A manager for each plugin, so that a fault in one cannot affect another.
     manager = pluggy.PluginManager("dualcast")
     manager.add_hookspecs(_Hooks)
     manager.register(entry.load(), entry.name)

@@ -1,7 +1,7 @@
 """What a backend provides.
 
-Core never changes a backend's arrays, and asks nothing of them but through these methods. They
-need no operators, and no likeness to NumPy's.
+Core never mutates a backend's arrays, and uses them only through these methods. They need no
+operators, and need not resemble NumPy's.
 """
 
 from __future__ import annotations

@@ -17,7 +17,7 @@ from dualcast._base.types import Value
 from dualcast._ir.primitive import Primitive
 
 HOST = "numpy"
-_MEND = "mend that, or use one of dc.backends()"
+_FIX = "mend that, or use one of dc.backends()"
 _lock = lock_before_fork()
 
 
@@ -30,7 +30,7 @@ class Plugin(NamedTuple):
 
 
 class _Registry:
-    #: These two need higher layers, which supply them.
+    #: Higher layers set these two factories, which depend on them.
     new_place: Callable[..., Place]
     plain_host: Callable[[], Backend]
 
@@ -55,7 +55,7 @@ class _Registry:
                 f"two backends are named {backend.name!r}, {kinds}; the first is in use",
                 "uninstall or rename one of them",
             )
-        if has_arrays:  # they may turn up at any time
+        if has_arrays:  # users may pass one in at any time
             Place.in_use = True
 
     def all(self) -> dict[str, Backend]:
@@ -84,7 +84,7 @@ class _Registry:
             if (backend, index) not in self.places:
                 name = f"{backend.name}:{index}" if index else backend.name
                 device, types = backend.devices()[index], backend.array_types
-                # Arrays of a type that is another backend's could not be told from that one's.
+                # If another backend claims the same array type, their arrays cannot be told apart.
                 native = bool(types) and all(owner_of(kind) is backend for kind in types)
                 self.places[backend, index] = self.new_place(backend, device, name, native=native)
             return self.places[backend, index]
@@ -125,16 +125,16 @@ def devices_may_appear() -> bool:
     return Place.in_use
 
 
-def _obstacle(backend: Backend) -> Exception | None:
-    """Why a backend has no devices."""
+def _device_error(backend: Backend) -> Exception | None:
+    """Why a backend has no usable device, or None if it has one."""
     try:
-        return None if len(backend.devices()) else BackendError("it has no devices", _MEND)
+        return None if len(backend.devices()) else BackendError("it has no devices", _FIX)
     except Exception as error:
         return error
 
 
 def _problem(backend: Backend) -> str | None:
-    error = _obstacle(backend)
+    error = _device_error(backend)
     return None if error is None else plugins.reason(error)
 
 
@@ -172,12 +172,12 @@ def find_place(name: Any) -> Place | None:
     if backend is None:
         problem = {plugin.name: plugin.problem for plugin in registry.failures}.get(backend_name)
         if problem:
-            raise BackendError(f"{unusable}: {problem}", _MEND)
+            raise BackendError(f"{unusable}: {problem}", _FIX)
         raise registry.missing(f"the device {name!r}")
-    if isinstance(error := _obstacle(backend), BackendError):
+    if isinstance(error := _device_error(backend), BackendError):
         raise BackendError(f"{unusable}: {error.cause}", error.fix)
     if error is not None:
-        raise BackendError(f"{unusable}: {plugins.reason(error)}", _MEND)
+        raise BackendError(f"{unusable}: {plugins.reason(error)}", _FIX)
     count = len(backend.devices())
     if not (index or "0").isdecimal() or int(index or 0) >= count:
         raise BackendError(
@@ -205,7 +205,7 @@ def adopted(array: Value, backend: Backend) -> Resident:
 
 
 def host() -> Backend:
-    """The backend for NumPy's arrays. Beside a device's alone, one without kernels stands in."""
+    """The backend for NumPy's arrays. One without kernels if only device backends are installed."""
     if registry.host is None:
         known = registry.all()
         if not known or (HOST not in known and any(p.name == HOST for p in registry.failures)):
@@ -220,7 +220,7 @@ def backend_of(values: Iterable[Value]) -> Backend:
 
 
 def backend_for_graph(args: Sequence[Value]) -> Backend:
-    """The same for a graph, which may make arrays from nothing, and so may run :data:`here`."""
+    """Like :func:`backend_of`, for a graph, which may create arrays on the current device."""
     backend, place = backend_of(args), here.get()
     if place is None or isinstance(backend, Place):
         return backend

@@ -1,4 +1,4 @@
-"""The conformance suite: what every backend must compute, judged by plain NumPy.
+"""The conformance suite: what every backend must compute, checked against plain NumPy.
 
 A kernel can take a second to build, so each case puts many operations into one program.
 """
@@ -18,6 +18,6 @@ from dualcast._conformance.cases import (
 
 
 def all_cases() -> list[Case]:
-    """From the simplest to the most involved, so that the first failure is the nearest cause."""
+    """From the simplest to the most involved, so that the first failure points at the cause."""
     groups = (contract, elementwise, structure, programs, libraries, known_faults, random_programs)
     return [case for group in groups for case in group.CASES]

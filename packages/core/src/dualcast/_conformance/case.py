@@ -1,4 +1,4 @@
-"""A case, the device that it runs on, and how its results are judged."""
+"""A case, the device that it runs on, and the comparison of its results."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ from dualcast._modules.random import streams
 from dualcast._transforms.tree_tools import to_device
 
 Array: TypeAlias = Any  # on the host
-Body = Callable[["Target"], None]
+Body = Callable[["DeviceUnderTest"], None]
 
 _SHOWN = 3
 
 
-class Target:
+class DeviceUnderTest:
     """The device under test."""
 
     def __init__(self, name: str) -> None:
@@ -82,7 +82,7 @@ class Case:
         return self.name
 
     def __call__(self, device: str) -> None:
-        target, draws = Target(device), streams.state.value
+        target, draws = DeviceUnderTest(device), streams.state.value
         try:
             with np.errstate(all="ignore"):
                 self._body(target)
@@ -90,7 +90,7 @@ class Case:
             streams.state.value = draws
 
 
-class Group(list[Case]):
+class CaseGroup(list[Case]):
     """The cases of one topic."""
 
     def __init__(self, topic: str) -> None:

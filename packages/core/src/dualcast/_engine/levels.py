@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from dualcast._backend.places import grows, here, place_of
+from dualcast._backend.places import here, needs_device, place_of
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.errors import DTypeError, DualcastError, EscapedTracerError, UnknownValueError
 from dualcast._base.scopes import scoped
@@ -162,7 +162,7 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
     # What is made while staging stays on the host, since the graph may be run on any device.
     if primitive.creates and (place := here.get()) and staging.get() is None:
         (result,) = primitive.infer([type_of(arg) for arg in args], params)
-        backend = place if not place_of(args) and grows(args, result) else backend
+        backend = place if not place_of(args) and needs_device(args, result) else backend
     try:
         return [op_for(backend, primitive)(*args, **params)]
     except ValueError:

@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
-from dualcast._backend.places import Place, Resident, at, goes_along, here, is_uniform
+from dualcast._backend.places import Place, Resident, at, fits_any_device, here, is_uniform
 from dualcast._backend.registry import HOST, devices_may_appear, owner_of, registry
 from dualcast._base.tracebacks import shorten
 from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves
@@ -58,7 +58,7 @@ def home_of(value: Value | None) -> str | None:
     value = known(value)
     if type(value) is Resident:
         return value.place.name
-    return None if value is None or goes_along(value) or is_uniform(value) else HOST
+    return None if value is None or fits_any_device(value) or is_uniform(value) else HOST
 
 
 def cells_of(items: Iterable[Any]) -> Iterator[State]:

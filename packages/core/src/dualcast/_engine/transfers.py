@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._backend.places import Place, Resident, goes_along, moved_to, place_of
+from dualcast._backend.places import Place, Resident, fits_any_device, moved_to, place_of
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import TracingError
 from dualcast._base.types import Value, is_inexact, real_dtype
@@ -48,7 +48,7 @@ def kept_on(place: Place, results: Sequence[Value], types: Sequence[Signature]) 
     def is_folded(x: Value) -> bool:
         on_host = isinstance(x, (np.ndarray, np.generic))
         fits = on_host and is_inexact(x) and real_dtype(x.dtype) in place.dtypes(None)
-        return fits and goes_along(x)
+        return fits and fits_any_device(x)
 
     return [
         moved_to(x, place) if not t.weak and is_folded(x) else x for x, t in zip(results, types)

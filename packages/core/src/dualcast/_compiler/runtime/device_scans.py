@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._backend.places import Resident, goes_along, is_uniform
+from dualcast._backend.places import Resident, fits_any_device, is_uniform
 from dualcast._backend.protocol import Launch, runs_routines
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fusion.fuse import fuse
@@ -48,7 +48,7 @@ class DeviceScan:
     def __call__(self, args: Sequence[Value]) -> list[Value] | None:
         place = self._place
         on_host = tuple([type(x) is not Resident and not _is_filled(x) for x in args])
-        movable = all(goes_along(x) for x, hosted in zip(args, on_host) if hosted)
+        movable = all(fits_any_device(x) for x, hosted in zip(args, on_host) if hosted)
         if not self._is_native or not movable or all(on_host):
             return self._stepped(args)
         arrays, strides = zip(*[place.addressable(x, None) for x in args])

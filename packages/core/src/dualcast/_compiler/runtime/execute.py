@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.places import Place, goes_along
+from dualcast._backend.places import Place, fits_any_device
 from dualcast._backend.protocol import KernelBackend, Launch, launches_loops, runs_routines
 from dualcast._backend.registry import op_for
 from dualcast._base.types import Shape, Value, type_of
@@ -80,7 +80,7 @@ def _may_be_on_host(hosted: set[Atom], node: Node) -> bool:
     if node.primitive is not copy:
         return node.primitive is scan
     (source,) = node.inputs
-    return not isinstance(source, Var) or source in hosted or goes_along(source)
+    return not isinstance(source, Var) or source in hosted or fits_any_device(source)
 
 
 class Schedule:

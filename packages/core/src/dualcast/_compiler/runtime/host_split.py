@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from dualcast._backend.places import goes_along, grows, mixed_devices
+from dualcast._backend.places import fits_any_device, mixed_devices, needs_device
 from dualcast._backend.registry import HOST
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.graph_utils import variables
@@ -47,7 +47,7 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
             raise mixed_devices(*sorted(met)[:2])
         device = min(names(node.inputs) - {HOST}, default=None)
         for var in node.outputs:
-            on_host = None if goes_along(var) else min(met, default=None)
+            on_host = None if fits_any_device(var) else min(met, default=None)
             # A loop or a branch may hand back any operand, so nothing is known of its results.
             homes[var] = (device or on_host) if node.primitive.on_backend else None
 
@@ -56,7 +56,7 @@ def can_stay(node: Node) -> bool:
     only_in_kernels = node.primitive in (assemble, fail_if, kernel_while, times)
     if only_in_kernels or not node.primitive.on_backend:
         return False
-    return not grows(node.inputs, type_of(node.outputs[0]))
+    return not needs_device(node.inputs, type_of(node.outputs[0]))
 
 
 def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Graph]:
@@ -77,7 +77,7 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
             hosted.update(node.outputs)
             continue
         bound = bound_operands(node.primitive, node.inputs)
-        if any(isinstance(x, Var) and x in hosted and not goes_along(x) for x in bound):
+        if any(isinstance(x, Var) and x in hosted and not fits_any_device(x) for x in bound):
             raise mixed_devices(device, "numpy")
         rest.append(node)
     read = [*(atom for node in rest for atom in node.inputs), *graph.outputs]

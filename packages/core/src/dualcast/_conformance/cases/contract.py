@@ -10,17 +10,17 @@ import numpy as np
 
 from dualcast._base.errors import BackendError, DTypeError
 from dualcast._conformance import samples
-from dualcast._conformance.case import Group, Target, compare, require
-from dualcast._conformance.judging import raises
+from dualcast._conformance.case import CaseGroup, DeviceUnderTest, compare, require
+from dualcast._conformance.program_checks import raises
 from dualcast._transforms.derivatives.grad import grad
 from dualcast._transforms.jit.jit import jit
 from dualcast._transforms.tree_tools import to_device, to_numpy
 
-CASES = Group("contract")
+CASES = CaseGroup("contract")
 
 
 @CASES.case(quick=True)
-def transfers(target: Target) -> None:
+def transfers(target: DeviceUnderTest) -> None:
     """Every dtype that the device claims comes back bit for bit, with or without elements."""
     for dtype in (dtype for dtype in samples.DTYPES if dtype in target.dtypes):
         edges = samples.edges(dtype)
@@ -30,7 +30,7 @@ def transfers(target: Target) -> None:
 
 
 @CASES.case(quick=True)
-def own_methods(target: Target) -> None:
+def own_methods(target: DeviceUnderTest) -> None:
     backend, device, original = target.backend, target.device, samples.values(np.float32, 3, 4)
     target.require(original.dtype)
     source = original.copy()
@@ -48,8 +48,8 @@ def own_methods(target: Target) -> None:
 
 
 @CASES.case(quick=True)
-def results_are_new(target: Target) -> None:
-    """They share nothing with the inputs, each other, or the results of later calls."""
+def results_are_new(target: DeviceUnderTest) -> None:
+    """Results share no memory with the inputs, each other, or the results of later calls."""
 
     def several(x: Any) -> tuple[Any, ...]:
         square = x * x
@@ -68,14 +68,14 @@ def results_are_new(target: Target) -> None:
     if target.place is None or target.place.native:
         for a, b in itertools.combinations([target.memory(y) for y in (x, *outs, *again)], 2):
             require(not np.shares_memory(a, b), "two of the results and the input share memory")
-    else:  # a DeviceArray may share memory, for as long as nobody can tell
+    else:  # a DeviceArray may share memory, as long as no write reveals it
         outs[0][:], outs[1][:] = 0, 0
         compare("after a write to a result, the input", target.get(x), first)
         compare("after a write to a result, another", target.get(outs[2]), first * first)
 
 
 @CASES.case()
-def threads(target: Target) -> None:
+def threads(target: DeviceUnderTest) -> None:
     slope = jit(grad(lambda x: np.sum(x * x)))
     inputs = [samples.values(np.float32, 5000, seed=seed) for seed in range(12)]
     with ThreadPoolExecutor(4) as pool:
@@ -85,8 +85,8 @@ def threads(target: Target) -> None:
 
 
 @CASES.case(quick=True)
-def refusals(target: Target) -> None:
-    """What cannot be done is a clear error, and not a trip to the host or a lost digit."""
+def refusals(target: DeviceUnderTest) -> None:
+    """An unsupported operation raises, and does not fall back to the host or lose precision."""
     x = target.put(np.ones(3, np.float32))
     raises(ValueError, "broadcast", jit(np.add), x, target.put(np.ones(4, np.float32)))
     if target.place is not None:

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast._conformance.case import Case, Target
+from dualcast._conformance.case import Case, DeviceUnderTest
 from dualcast._conformance.cases.programs import fused
 from dualcast._transforms.derivatives.grad import grad
 from dualcast._transforms.jit.jit import jit
@@ -61,7 +61,7 @@ def _case(name: str, fault: Fault) -> Case:
     def gradients(*args: Any) -> dict[str, Any]:
         return {mode: grad(fault.f, mode=mode)(*args) for mode in ("reverse", "forward")}
 
-    def body(target: Target) -> None:
+    def body(target: DeviceUnderTest) -> None:
         args = target.put([np.array(arg, np.float32) for arg in fault.args])
         for function in [jit(gradients), gradients][: 1 + target.eager_is_free]:
             for mode, found in function(*args).items():

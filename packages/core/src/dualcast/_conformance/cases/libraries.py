@@ -1,4 +1,4 @@
-"""Library calls. Vectors are fixed only up to a factor, so their equations judge them."""
+"""Linear algebra and FFT calls. Eigenvectors are not unique, so their equations are checked."""
 
 from __future__ import annotations
 
@@ -16,13 +16,13 @@ from dualcast._backend.places import host_complex
 from dualcast._base.errors import PerformanceWarning
 from dualcast._base.types import DType, real_dtype
 from dualcast._conformance import samples
-from dualcast._conformance.case import Array, Case, Group, Target, compare, require
-from dualcast._conformance.judging import judge, raises
+from dualcast._conformance.case import Array, Case, CaseGroup, DeviceUnderTest, compare, require
+from dualcast._conformance.program_checks import check_program, raises
 from dualcast._numpy.linalg.primitives.library import library
 
-CASES = Group("library")
+CASES = CaseGroup("library")
 
-#: The error allowed, in roundings of the largest element.
+#: The error allowed, in ULP of the largest element.
 _ULPS = 256
 _NORMS = ("backward", "ortho", "forward")
 
@@ -44,12 +44,12 @@ def _adjoint(a: Array) -> Array:
     return a.conj().mT
 
 
-def _put(target: Target, x: Array) -> Any:
+def _put(target: DeviceUnderTest, x: Array) -> Any:
     target.require(real_dtype(x.dtype))
     return x.copy() if target.place is None else target.place.from_numpy(x, None)
 
 
-def _call(target: Target, name: str, *args: Array, **keywords: Any) -> list[Array]:
+def _call(target: DeviceUnderTest, name: str, *args: Array, **keywords: Any) -> list[Array]:
     placed = [_put(target, x) for x in args]
     with _host_allowed():
         outs = [target.get(out, name) for out in library(name, *placed, **keywords)]
@@ -66,7 +66,7 @@ def _close(what: str, found: Array, expected: Array) -> None:
         compare(what, part(found), part(expected), allowed, signed_zeros=False)
 
 
-def _as_numpy(target: Target, name: str, *args: Array, **keywords: Any) -> None:
+def _as_numpy(target: DeviceUnderTest, name: str, *args: Array, **keywords: Any) -> None:
     expected = operator.attrgetter(name)(np)(*args, **keywords)
     wanted = expected if isinstance(expected, tuple) else [expected]
     for found, one in zip(_call(target, name, *args, **keywords), wanted, strict=True):
@@ -79,7 +79,7 @@ def _orthonormal(what: str, q: Array, shape: tuple[int, ...]) -> None:
     _close(f"the Gram matrix of {what}", gram, np.eye(shape[-1], dtype=q.dtype) + 0 * gram)
 
 
-def _of_square(target: Target, a: Array) -> None:
+def _of_square(target: DeviceUnderTest, a: Array) -> None:
     firm = a + 6 * np.eye(a.shape[-1], dtype=a.dtype)
     definite = firm + _adjoint(firm)
     for name in ("inv", "det", "slogdet"):
@@ -96,7 +96,7 @@ def _of_square(target: Target, a: Array) -> None:
     _close("the lengths of linalg.eig's vectors", np.linalg.norm(v, axis=-2), abs(w) * 0 + 1)
 
 
-def _of_any(target: Target, a: Array, full: bool) -> None:
+def _of_any(target: DeviceUnderTest, a: Array, full: bool) -> None:
     (*lead, m, n), k = a.shape, min(a.shape[-2:])
     _as_numpy(target, "linalg.svdvals", a)
     u, s, vh = _call(target, "linalg.svd", a, full_matrices=full)
@@ -110,14 +110,14 @@ def _of_any(target: Target, a: Array, full: bool) -> None:
     _close("r of linalg.qr", r, np.triu(r, 1) + np.eye(*r.shape[-2:], dtype=r.dtype) * r.real)
 
 
-def _linalg(dtype: DType, target: Target) -> None:
+def _linalg(dtype: DType, target: DeviceUnderTest) -> None:
     for lead in ((), (2, 3)):
         _of_square(target, _values(dtype, *lead, 4, 4))
         for shape, full in itertools.product([(5, 3), (2, 4)], [False, True]):
             _of_any(target, _values(dtype, *lead, *shape), full)
 
 
-def _fft(dtype: DType, target: Target) -> None:
+def _fft(dtype: DType, target: DeviceUnderTest) -> None:
     for (axis, n), norm in itertools.product(enumerate((7, 1, 12)), _NORMS):
         x, options = _values(dtype, 7, 1, 12), {"n": n, "axis": axis, "norm": norm}
         for name in ("fft", "ifft"):
@@ -126,7 +126,10 @@ def _fft(dtype: DType, target: Target) -> None:
         _as_numpy(target, "fft.irfft", np.fft.rfft(x.real, axis=axis), **options)
 
 
-_BY_DTYPE: list[tuple[Callable[[DType, Target], None], str]] = [(_linalg, "fdFD"), (_fft, "FD")]
+_BY_DTYPE: list[tuple[Callable[[DType, DeviceUnderTest], None], str]] = [
+    (_linalg, "fdFD"),
+    (_fft, "FD"),
+]
 for _body, _codes in _BY_DTYPE:
     for _dtype in map(np.dtype, _codes):
         _name = f"library/{_body.__name__[1:]}-{_dtype}"
@@ -134,7 +137,7 @@ for _body, _codes in _BY_DTYPE:
 
 
 @CASES.case(quick=True)
-def failures(target: Target) -> None:
+def failures(target: DeviceUnderTest) -> None:
     """What is left of a failed factorisation must not pass for a result."""
     singular = np.array([[1, 2], [2, 4]], np.float32)
     for a in (singular, np.stack([np.eye(2, dtype=np.float32), singular])):
@@ -145,7 +148,7 @@ def failures(target: Target) -> None:
 
 
 @CASES.case(quick=True)
-def complex_arrays(target: Target) -> None:
+def complex_arrays(target: DeviceUnderTest) -> None:
     """``join_complex`` and ``split_complex`` keep infinities, NaN and the signs of zeros."""
     edges = samples.edges(np.dtype(np.float32))
     z = host_complex(*np.meshgrid(edges, edges))
@@ -156,12 +159,14 @@ def complex_arrays(target: Target) -> None:
 
 
 @CASES.case()
-def derivatives(target: Target) -> None:
-    """Between kernels, with operands that are not dense."""
+def derivatives(target: DeviceUnderTest) -> None:
+    """Library calls between kernels, with operands that are not dense."""
 
     def program(on: Any, a: Any) -> Any:
         x = np.linalg.solve(a[:3].T, a[1::2].T)
         return np.fft.irfft(np.fft.rfft(x, axis=0) ** 2, 3, axis=0)
 
     with _host_allowed():
-        judge(target, program, samples.values(np.float32, 4, 3) + np.eye(4, 3, dtype="f") * 4)
+        check_program(
+            target, program, samples.values(np.float32, 4, 3) + np.eye(4, 3, dtype="f") * 4
+        )

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import PerformanceWarning
-from dualcast._conformance.case import Array, Group, Target, compare
-from dualcast._conformance.judging import judge, raises
+from dualcast._conformance.case import Array, CaseGroup, DeviceUnderTest, compare
+from dualcast._conformance.program_checks import check_program, raises
 from dualcast._conformance.samples import values
 from dualcast._engine.state.cells import Parameter, State
 from dualcast._modules.module import Module
@@ -20,7 +20,7 @@ from dualcast._transforms.jit.jit import jit
 from dualcast._transforms.rules.custom_rules import custom_jvp, custom_vjp
 from dualcast._transforms.rules.scalar_rules import scalar_rule
 
-_KERNELS, _TRANSFORMS = Group("broadcast"), Group("transforms")
+_KERNELS, _TRANSFORMS = CaseGroup("broadcast"), CaseGroup("transforms")
 
 
 def floats(*shape: int, seed: int = 0) -> Array:
@@ -40,9 +40,9 @@ def _branchy(a: Any, b: Any) -> Any:
 
 
 @_KERNELS.case(quick=True)
-def branches(target: Target) -> None:
+def branches(target: DeviceUnderTest) -> None:
     program = lambda on, a, b: on.broadcast(_branchy, a, b)
-    judge(target, program, floats(5, 1), floats(7), eager=True, second_order=True)
+    check_program(target, program, floats(5, 1), floats(7), eager=True, second_order=True)
 
 
 def _shrinking(x: Any, rate: Any) -> Any:
@@ -62,14 +62,14 @@ def _shrinking(x: Any, rate: Any) -> Any:
 
 
 @_KERNELS.case(quick=True)
-def loops(target: Target) -> None:
-    judge(target, lambda on, x, r: on.broadcast(_shrinking, x, r), floats(19), floats())
+def loops(target: DeviceUnderTest) -> None:
+    check_program(target, lambda on, x, r: on.broadcast(_shrinking, x, r), floats(19), floats())
 
 
 @_KERNELS.case()
-def loops_float64(target: Target) -> None:
+def loops_float64(target: DeviceUnderTest) -> None:
     program = lambda on, x, r: on.broadcast(_shrinking, x, r)
-    judge(target, program, values(float, 3, 4), values(float, 4), second_order=True)
+    check_program(target, program, values(float, 3, 4), values(float, 4), second_order=True)
 
 
 def _collatz(n: Any) -> Any:
@@ -81,7 +81,7 @@ def _collatz(n: Any) -> Any:
 
 
 @_KERNELS.case()
-def integer_loops(target: Target) -> None:
+def integer_loops(target: DeviceUnderTest) -> None:
     starts = np.arange(1, 301)
     found = fused(_collatz)(target.put(starts))
     for what, out, expected in zip(("steps", "peak"), found, zip(*map(_collatz, starts))):
@@ -89,7 +89,7 @@ def integer_loops(target: Target) -> None:
 
 
 @_KERNELS.case(quick=True)
-def tables(target: Target) -> None:
+def tables(target: DeviceUnderTest) -> None:
     def program(on: Any, x: Any, table: Any) -> Any:
         def lookup(v: Any) -> Any:
             i = int(abs(v) * 4)
@@ -97,7 +97,7 @@ def tables(target: Target) -> None:
 
         return on.broadcast(lookup, x)
 
-    judge(target, program, floats(21), floats(5))
+    check_program(target, program, floats(21), floats(5))
 
 
 def _guarded(x: Any) -> Any:
@@ -109,7 +109,7 @@ def _guarded(x: Any) -> Any:
 
 
 @_KERNELS.case(quick=True)
-def raising(target: Target) -> None:
+def raising(target: DeviceUnderTest) -> None:
     """The first element that fails is named, and the next call knows nothing of it."""
     good = np.linspace(0.5, 2, 300, dtype=np.float32)
     for f in (fused(_guarded), jit(fused(_guarded))):
@@ -135,8 +135,8 @@ def _careful(x: Any) -> Any:
 
 
 @_KERNELS.case(quick=True)
-def untaken_branches(target: Target) -> None:
-    """They give no NaN, no error and no endless loop."""
+def untaken_branches(target: DeviceUnderTest) -> None:
+    """Untaken branches give no NaN, no error and no endless loop."""
     x = target.put(np.array([-4, 0, 1, 4, 16], np.float32))
     value, slope = jit(value_and_grad(lambda x: np.sum(fused(_careful)(x))))(x)
     target.expect("the value", value, 43)
@@ -144,7 +144,7 @@ def untaken_branches(target: Target) -> None:
 
 
 @_KERNELS.case()
-def custom_rules(target: Target) -> None:
+def custom_rules(target: DeviceUnderTest) -> None:
     """Each declares a slope of 3 for a square, so a path that bypasses it shows."""
     by_partials = scalar_rule(lambda y, x: 3.0)(lambda x: x * x)
     by_jvp, by_vjp = custom_jvp(lambda x: x * x), custom_vjp(lambda x: x * x)
@@ -162,7 +162,7 @@ def custom_rules(target: Target) -> None:
 
 
 @_KERNELS.case()
-def opaque_rule(target: Target) -> None:
+def opaque_rule(target: DeviceUnderTest) -> None:
     """Its body runs on the host, and its result comes back to the device."""
     opaque = scalar_rule(lambda y, x: 2 * x)(lambda x: np.square(np.array(x.tolist(), x.dtype)))
     x = floats(9)
@@ -173,9 +173,9 @@ def opaque_rule(target: Target) -> None:
 
 
 @_TRANSFORMS.case(quick=True)
-def eager(target: Target) -> None:
+def eager(target: DeviceUnderTest) -> None:
     program = lambda on, x, w, b: np.tanh(x @ w + b)[::-1, 1:].sum(0)
-    judge(target, program, floats(4, 3), floats(3, 5), floats(5), eager=True)
+    check_program(target, program, floats(4, 3), floats(3, 5), floats(5), eager=True)
 
 
 def _normalised(on: Any, x: Any, gain: Any) -> Any:
@@ -186,32 +186,32 @@ def _normalised(on: Any, x: Any, gain: Any) -> Any:
 
 
 @_TRANSFORMS.case()
-def normalisation(target: Target) -> None:
-    judge(target, _normalised, floats(4, 6), floats(6))
+def normalisation(target: DeviceUnderTest) -> None:
+    check_program(target, _normalised, floats(4, 6), floats(6))
 
 
 @_TRANSFORMS.case()
-def convolution(target: Target) -> None:
+def convolution(target: DeviceUnderTest) -> None:
     def program(on: Any, image: Any, weight: Any) -> Any:
         patches = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1), (3, 2))
         return np.maximum(patches[::2].reshape(-1, 6) @ weight, 0.1)
 
-    judge(target, program, floats(5, 4), floats(6, 2))
+    check_program(target, program, floats(5, 4), floats(6, 2))
 
 
 @_TRANSFORMS.case()
-def assignment(target: Target) -> None:
+def assignment(target: DeviceUnderTest) -> None:
     def program(on: Any, x: Any) -> Any:
         y = x * 2
         y[1:3, ::2] += x[0, :3] * x[3, 2:]
         y[[3, 0, 3], 1] = np.sort(x[:3, 4])
         return np.cumsum(y, 1)
 
-    judge(target, program, floats(4, 5))
+    check_program(target, program, floats(4, 5))
 
 
 @_TRANSFORMS.case()
-def second_order(target: Target) -> None:
+def second_order(target: DeviceUnderTest) -> None:
     x = floats(4)
     f = lambda x: np.sum(x**3) + x[0] * x[2]
     expected = np.diag(6 * x)
@@ -223,7 +223,7 @@ def second_order(target: Target) -> None:
 
 
 @_TRANSFORMS.case()
-def vmap(target: Target) -> None:
+def vmap(target: DeviceUnderTest) -> None:
     def program(on: Any, x: Any, w: Any) -> Any:
         def lane(row: Any) -> Any:
             chosen = on.cond(row[0] > 0, lambda: row * row, lambda: -row)
@@ -231,11 +231,11 @@ def vmap(target: Target) -> None:
 
         return on.vmap(lane)(x)
 
-    judge(target, program, floats(6, 3), floats(3, 2))
+    check_program(target, program, floats(6, 3), floats(3, 2))
 
 
 @_TRANSFORMS.case(quick=True)
-def scan(target: Target) -> None:
+def scan(target: DeviceUnderTest) -> None:
     def program(on: Any, h: Any, xs: Any, w: Any) -> Any:
         def step(h: Any, x: Any) -> Any:
             h = np.tanh(h @ w + x)
@@ -244,17 +244,17 @@ def scan(target: Target) -> None:
         last, ys = on.scan(step, h, xs, reverse=True)
         return ys + last
 
-    judge(target, program, floats(2, 3), floats(4, 2, 3), floats(3, 3))
+    check_program(target, program, floats(2, 3), floats(4, 2, 3), floats(3, 3))
 
 
 @_TRANSFORMS.case()
-def cond_and_while_loop(target: Target) -> None:
+def cond_and_while_loop(target: DeviceUnderTest) -> None:
     def program(on: Any, x: Any) -> Any:
         halved = on.checkpoint(lambda v: v * 0.5 + 0.01)
         small = on.while_loop(lambda v: np.sum(v * v) > 0.2, halved, x)
         return sum(on.cond(np.sum(x) * side > 0, np.square, np.negative, small) for side in (1, -1))
 
-    judge(target, program, floats(5))
+    check_program(target, program, floats(5))
 
 
 class _Leaky(Module):
@@ -267,7 +267,7 @@ class _Leaky(Module):
 
 
 @_TRANSFORMS.case(quick=True)
-def state(target: Target) -> None:
+def state(target: DeviceUnderTest) -> None:
     """Two training steps, after which the cells are still on the device."""
     for mode in ("reverse", "forward"):
         x, model = target.put(np.array([1, 2], np.float32)), _Leaky().to(target.name)
@@ -291,14 +291,14 @@ def _hashed(bits: Array) -> Array:
 
 
 def _words(seed: int, draw: int, count: int) -> Array:
-    """The words of a draw, as every backend must give them."""
+    """The random bits of a draw, as every backend must give them."""
     golden = np.uint64(0x9E3779B97F4A7C15)
     stream = _hashed(_hashed(_hashed(np.uint64(seed))) + np.uint64(draw) * golden)
     return _hashed(stream + np.arange(count, dtype=np.uint64) * golden)
 
 
 @_TRANSFORMS.case(quick=True)
-def random_draws(target: Target) -> None:
+def random_draws(target: DeviceUnderTest) -> None:
     def draws(x: Any) -> list[Any]:
         uniform, normal = (
             f(300, dtype=x.dtype) for f in (distributions.uniform, distributions.normal)

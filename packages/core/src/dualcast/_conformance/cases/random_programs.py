@@ -1,4 +1,4 @@
-"""Seeded random programs, whose operations fuse in ways that nobody chose."""
+"""Seeded random programs, which exercise fusions that no written case covers."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._conformance import samples
-from dualcast._conformance.case import Case, Target
-from dualcast._conformance.judging import judge
+from dualcast._conformance.case import Case, DeviceUnderTest
+from dualcast._conformance.program_checks import check_program
 
 _SIDE, _STEPS_TAKEN, _PROGRAMS = 5, 5, 6
 
@@ -48,7 +48,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def check_program(seed: int, dtype: Any, target: Target) -> None:
+def check_random_program(seed: int, dtype: Any, target: DeviceUnderTest) -> None:
     """Each step takes the last value and any earlier one."""
     rng = samples.generator("program", seed)
     names = rng.permutation(list(_STEPS))[:_STEPS_TAKEN].tolist()
@@ -61,7 +61,7 @@ def check_program(seed: int, dtype: Any, target: Target) -> None:
         return values[-1]
 
     try:
-        judge(
+        check_program(
             target,
             program,
             *[samples.values(dtype, _SIDE, _SIDE, seed=2 * seed + i) for i in (0, 1)],
@@ -73,6 +73,8 @@ def check_program(seed: int, dtype: Any, target: Target) -> None:
 
 
 CASES = [
-    Case(f"random/{seed}", functools.partial(check_program, seed, "ffd"[seed % 3]), seed == 0)
+    Case(
+        f"random/{seed}", functools.partial(check_random_program, seed, "ffd"[seed % 3]), seed == 0
+    )
     for seed in range(_PROGRAMS)
 ]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.types import INDEX, DType
-from dualcast._conformance.calls import Call, call, case_of
+from dualcast._conformance.primitive_checks import PrimitiveCall, call, case_of
 from dualcast._conformance.samples import COMMON, DTYPES, indices, values, with_ties
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops import structure as st
@@ -18,7 +18,7 @@ SINGLE = np.dtype(np.float32)
 _REDUCTIONS = (st.sum_, max_, min_)
 
 
-def _each_primitive(dtype: DType) -> Iterator[Call]:
+def _each_primitive(dtype: DType) -> Iterator[PrimitiveCall]:
     """One call of each, with as few shapes as may be, since each shape takes a kernel."""
     x, tied, places = values(dtype, 6, 7), with_ties(dtype, 6, 7), indices(6, 6)
     yield call(st.reshape, x, shape=(7, 6))
@@ -39,7 +39,7 @@ def _each_primitive(dtype: DType) -> Iterator[Call]:
     yield call(matmul, x, values(dtype, 7, 7) if dtype.kind != "b" else np.eye(7, k=1, dtype=bool))
 
 
-def _views() -> Iterator[Call]:
+def _views() -> Iterator[PrimitiveCall]:
     x = values(SINGLE, 4, 5, 6)
     yield from (call(st.iota, size=size) for size in (0, 1, 300))
     yield from (call(st.reshape, x, shape=shape) for shape in [(120,), (2, 1, 10, 6)])
@@ -56,7 +56,7 @@ def _views() -> Iterator[Call]:
     yield call(st.concat, x, axis=0)
 
 
-def _indexing() -> Iterator[Call]:
+def _indexing() -> Iterator[PrimitiveCall]:
     x, rows, columns = values(SINGLE, 4, 5, 3), indices(4, 6, 1), indices(5, 7)
     for places in [(rows, columns), (np.array(9),), (columns, np.array(2), columns)]:
         yield call(st.gather, x, *places)
@@ -65,12 +65,12 @@ def _indexing() -> Iterator[Call]:
     yield call(st.scatter, np.arange(40), indices(30, 40), shape=(30,), combine="max")
 
 
-def _folds() -> Iterator[Call]:
+def _folds() -> Iterator[PrimitiveCall]:
     for shape, axis in [((2, 6, 5, 3), 1), ((4, 2, 5), 1), ((12, 3, 10), 0), ((5, 1), 0)]:
         yield call(st.fold, values(SINGLE, *shape), axis=axis)
 
 
-def _axes() -> Iterator[Call]:
+def _axes() -> Iterator[PrimitiveCall]:
     x, tied = values(SINGLE, 5, 3, 9), with_ties(SINGLE, 5, 3, 9)
     for axes in [(1,), (2,), (0, 2), (0, 1, 2)]:
         yield from (call(op, x, axes=axes) for op in _REDUCTIONS)
@@ -79,7 +79,7 @@ def _axes() -> Iterator[Call]:
         yield from (call(op, tied, axis=axis) for op in (argmax, argmin, argsort))
 
 
-def _products() -> Iterator[Call]:
+def _products() -> Iterator[PrimitiveCall]:
     for a, b in [
         ((2, 1, 3, 4), (5, 4, 2)),
         ((3, 4), (2, 4, 5)),
@@ -89,7 +89,7 @@ def _products() -> Iterator[Call]:
         yield call(matmul, values(SINGLE, *a), values(SINGLE, *b))
 
 
-def _special_values(dtype: DType) -> Iterator[Call]:
+def _special_values(dtype: DType) -> Iterator[PrimitiveCall]:
     """NaN, infinities and selection zeros, which sums must neither lose nor make."""
     x, nan, inf = np.abs(values(dtype, 8, 7)), np.nan, np.inf
     x[0], x[1], x[2], x[3], x[4] = -0.0, [-0.0] * 6 + [0.0], -inf, inf, -x[4]
@@ -103,7 +103,7 @@ def _special_values(dtype: DType) -> Iterator[Call]:
     yield call(matmul, x, np.eye(7, dtype=dtype) + np.eye(7, k=1, dtype=dtype))
 
 
-def _empty() -> Iterator[Call]:
+def _empty() -> Iterator[PrimitiveCall]:
     x, none, some = values(SINGLE, 0, 3), indices(3, 0), indices(3, 2)
     full = values(SINGLE, 3, 3)
     yield call(st.reshape, x, shape=(3, 0, 2))
@@ -124,7 +124,7 @@ def _empty() -> Iterator[Call]:
     yield from (call(matmul, *args) for args in [(x, full), (values(SINGLE, 3, 0), x)])
 
 
-def _single_elements() -> Iterator[Call]:
+def _single_elements() -> Iterator[PrimitiveCall]:
     x, unit = values(SINGLE), values(SINGLE, 1, 1)
     yield call(st.reshape, x, shape=(1, 1))
     yield call(st.reshape, unit, shape=())
@@ -136,7 +136,7 @@ def _single_elements() -> Iterator[Call]:
     yield call(matmul, unit, unit)
 
 
-def _sliced(shape: tuple[int, ...], *key: int | range) -> Call:
+def _sliced(shape: tuple[int, ...], *key: int | range) -> PrimitiveCall:
     return call(st.slice_, values(SINGLE, *shape), key=key)
 
 
@@ -153,7 +153,7 @@ _LAYOUTS = {
 }
 
 
-def _in_layout(x: Call) -> Iterator[Call]:
+def _in_layout(x: PrimitiveCall) -> Iterator[PrimitiveCall]:
     dense, places = (
         values(SINGLE, 6, 7, seed=1),
         call(st.slice_, indices(6, 13), key=(range(11, 0, -2),)),
@@ -176,14 +176,14 @@ def _in_layout(x: Call) -> Iterator[Call]:
 _EDGES = (7, 8, 33, 63, 64, 255, 257, 1024, 1025, 4099)
 
 
-def _long_maps() -> Iterator[Call]:
+def _long_maps() -> Iterator[PrimitiveCall]:
     for shape in [*((n,) for n in (*_EDGES, 70001)), (257, 3), (3, 257), (65, 67)]:
         x = values(SINGLE, *shape)
         yield call(s.subtract, x, values(SINGLE, shape[-1], seed=1))
     yield call(st.transpose, values(SINGLE, 67, 131), axes=(1, 0))
 
 
-def _long_reductions(dtype: DType, shapes: list[tuple[int, ...]]) -> Iterator[Call]:
+def _long_reductions(dtype: DType, shapes: list[tuple[int, ...]]) -> Iterator[PrimitiveCall]:
     for shape in shapes:
         x = values(dtype, *shape)
         if dtype.kind == "f":  # at the two ends, where a wrong bound would miss them
@@ -191,7 +191,7 @@ def _long_reductions(dtype: DType, shapes: list[tuple[int, ...]]) -> Iterator[Ca
         yield from (call(op, x, axes=(a,)) for a in range(len(shape)) for op in _REDUCTIONS)
 
 
-def _long_runs(lengths: tuple[int, ...]) -> Iterator[Call]:
+def _long_runs(lengths: tuple[int, ...]) -> Iterator[PrimitiveCall]:
     for n in lengths:
         x, tied = values(SINGLE, 2, n), np.round(values(SINGLE, 2, n) * 8)
         tied[0, -1], tied[1, -1] = 99, -99
@@ -202,7 +202,7 @@ def _long_runs(lengths: tuple[int, ...]) -> Iterator[Call]:
     yield call(st.gather, x, places)
 
 
-def _large_products(dtype: DType, sizes: list[tuple[int, int, int]]) -> Iterator[Call]:
+def _large_products(dtype: DType, sizes: list[tuple[int, int, int]]) -> Iterator[PrimitiveCall]:
     for m, k, n in sizes:
         yield call(matmul, values(dtype, m, k), values(dtype, k, n))
     m, k, n = sizes[-1]
@@ -210,14 +210,14 @@ def _large_products(dtype: DType, sizes: list[tuple[int, int, int]]) -> Iterator
     yield call(matmul, *swapped)
 
 
-def _drift() -> Iterator[Call]:
+def _drift() -> Iterator[PrimitiveCall]:
     """A float32 loop over these equal terms would be out by hundreds of ULP."""
     x = np.full((1 << 16, 3), 0.1, SINGLE)
     yield from (call(st.sum_, x, axes=axes) for axes in [(0,), (0, 1)])
     yield call(st.scatter, x[:4099, :2].copy(), indices(1, 4099), shape=(301, 2), combine="add")
 
 
-_TOPICS: dict[str, tuple[Callable[..., Iterator[Call]], tuple[Any, ...], bool]] = {
+_TOPICS: dict[str, tuple[Callable[..., Iterator[PrimitiveCall]], tuple[Any, ...], bool]] = {
     **{f"structure/{d}": (_each_primitive, (d,), d in COMMON) for d in DTYPES},
     "structure/views": (_views, (), True),
     "structure/indexing": (_indexing, (), True),

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._backend.places import at
 from dualcast._base.types import Value
-from dualcast._conformance.case import Array, Case, Target, compare, require, shown
+from dualcast._conformance.case import Array, Case, DeviceUnderTest, compare, require, shown
 from dualcast._conformance.reference import expected_of
 from dualcast._engine.boundary import as_result, lower
 from dualcast._engine.ops.chain import Scalar
@@ -20,7 +20,7 @@ from dualcast._transforms.jit.jit import jit
 _VIEWS = {"reshape", "transpose", "broadcast", "slice", "windows", "stop_gradient"}
 
 
-class Call(NamedTuple):
+class PrimitiveCall(NamedTuple):
     """A primitive on its operands.
 
     An operand is a host array, which is uploaded; a NumPy scalar, which is a literal; or another
@@ -32,32 +32,35 @@ class Call(NamedTuple):
     params: Params
 
     def __str__(self) -> str:
-        args = [str(x) if isinstance(x, Call) else f"{x.dtype}{list(x.shape)}" for x in self.args]
+        args = [
+            str(x) if isinstance(x, PrimitiveCall) else f"{x.dtype}{list(x.shape)}"
+            for x in self.args
+        ]
         params = [f"{name}={value}" for name, value in self.params.items()]
         return f"{self.primitive}({', '.join([*args, *params])})"
 
     def host_args(self) -> list[Array]:
         return [
             expected_of(x.primitive.name, x.host_args(), x.params).value
-            if isinstance(x, Call)
+            if isinstance(x, PrimitiveCall)
             else x
             for x in self.args
         ]
 
 
-def call(primitive: Primitive, *args: Any, **params: Any) -> Call:
-    return Call(primitive, args, params)
+def call(primitive: Primitive, *args: Any, **params: Any) -> PrimitiveCall:
+    return PrimitiveCall(primitive, args, params)
 
 
-def case_of(name: str, calls: Iterable[Call], quick: bool = False) -> Case:
+def case_of(name: str, calls: Iterable[PrimitiveCall], quick: bool = False) -> Case:
     """The case that checks these calls. It needs the dtypes of their operands."""
     listed = list(calls)
     covers = [one.primitive.name for one in listed]
-    return Case(name, lambda target: _Run(target, listed).check(), quick, covers)
+    return Case(name, lambda target: _CallChecker(target, listed).check(), quick, covers)
 
 
-class _Run:
-    def __init__(self, target: Target, calls: Sequence[Call]) -> None:
+class _CallChecker:
+    def __init__(self, target: DeviceUnderTest, calls: Sequence[PrimitiveCall]) -> None:
         self.target = target
         self.calls = [one for one in calls if self._device_holds(one.params.get("dtype"))]
         #: For each distinct operand that is not a literal, its values on the host and the device.
@@ -72,7 +75,7 @@ class _Run:
         return dtype is None or dtype in self.target.dtypes
 
     def _upload(self, arg: Any) -> Value:
-        if isinstance(arg, Call):
+        if isinstance(arg, PrimitiveCall):
             return _apply(arg, [self._upload(inner) for inner in arg.args])
         return lower(self.target.put(arg))
 
@@ -84,26 +87,26 @@ class _Run:
         try:
             outs = self._compiled()
         except Exception as error:
-            if not failures:  # which would tell more
+            if not failures:  # a single call's failure is the more useful report
                 names = ", ".join(dict.fromkeys(one.primitive.name for one in self.calls))
                 error.add_note(f"in one compiled program of {names}")
                 raise
             outs = []
         for number, (one, out) in enumerate(zip(self.calls, outs)):
             if number not in failures:
-                failures.update(_failure(number, self._judge, one, out, f"compiled {one}"))
+                failures.update(_failure(number, self._check_result, one, out, f"compiled {one}"))
         require(not failures, "\n".join(failures.values()))
         for array, value in self.operands.values():
             compare("after the calls, an operand", self.target.get(value), np.asarray(array))
 
-    def _is_a_library_call(self, one: Call) -> bool:
+    def _is_a_library_call(self, one: PrimitiveCall) -> bool:
         return self.target.eager_is_free or self.target.backend.op(one.primitive) is not None
 
-    def _check_alone(self, one: Call) -> None:
+    def _check_alone(self, one: PrimitiveCall) -> None:
         args = [x if isinstance(x, np.generic) else self.operands[id(x)][1] for x in one.args]
         with at(self.target.place):
             out = _apply(one, args)
-        self._judge(one, out, str(one))
+        self._check_result(one, out, str(one))
         if one.primitive.name not in _VIEWS and out.shape:
             memory = self.target.memory
             shared = any(np.shares_memory(memory(out), memory(x)) for x in args if x.shape)
@@ -119,7 +122,7 @@ class _Run:
         arrays = [as_result(value, fresh=True) for _, value in self.operands.values()]
         return jit(program)(*arrays)
 
-    def _judge(self, one: Call, out: Any, what: str) -> None:
+    def _check_result(self, one: PrimitiveCall, out: Any, what: str) -> None:
         args = one.host_args()
         value, allowed, signed = expected_of(one.primitive.name, args, one.params)
         found = self.target.get(out, what)
@@ -139,13 +142,15 @@ class _Run:
             require(not negative.any(), f"{what} gave -0.0, which would hide a NaN in a gradient")
 
 
-def _apply(one: Call, args: Sequence[Value]) -> Value:
+def _apply(one: PrimitiveCall, args: Sequence[Value]) -> Value:
     apply: Any = one.primitive
     return apply(*args, **one.params)
 
 
-def _failure(number: int, check: Callable[..., None], one: Call, *args: Any) -> dict[int, str]:
-    """A case goes on after a wrong operation, so that one run reports them all."""
+def _failure(
+    number: int, check: Callable[..., None], one: PrimitiveCall, *args: Any
+) -> dict[int, str]:
+    """Run a check and return its failure, if any, so that one run reports every wrong operation."""
     try:
         check(one, *args)
     except AssertionError as error:

@@ -1,4 +1,4 @@
-"""Judges whole programs: their values by plain Python, their derivatives by finite differences."""
+"""Checks whole programs: values against plain Python, derivatives against finite differences."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._conformance import samples
-from dualcast._conformance.case import Array, Target, compare, require
+from dualcast._conformance.case import Array, DeviceUnderTest, compare, require
 from dualcast._transforms.broadcast.broadcast import broadcast
 from dualcast._transforms.checkpoint import checkpoint
 from dualcast._transforms.control_flow.flow import cond, scan, while_loop
@@ -56,7 +56,9 @@ _TOLERANCE = {4: 2e-5, 8: 1e-7}
 _STEP, _SECOND_STEP = 1e-6, 1e-4
 
 
-def _along(f: Program, args: Sequence[Array], directions: Sequence[Array], step: float) -> Array:
+def _central_difference(
+    f: Program, args: Sequence[Array], directions: Sequence[Array], step: float
+) -> Array:
     above, below = ([x + side * d for x, d in zip(args, directions)] for side in (step, -step))
     return (f(*above) - f(*below)) / (2 * step)
 
@@ -67,12 +69,16 @@ def _gradient(loss: Program, args: Sequence[Array], step: float) -> list[Array]:
         for index in np.ndindex(slope.shape):
             directions = [np.zeros_like(x) for x in args]
             directions[position][index] = 1
-            slope[index] = _along(loss, args, directions, step)
+            slope[index] = _central_difference(loss, args, directions, step)
     return slopes
 
 
-def judge(
-    target: Target, program: Program, *args: Array, eager: bool = False, second_order: bool = False
+def check_program(
+    target: DeviceUnderTest,
+    program: Program,
+    *args: Array,
+    eager: bool = False,
+    second_order: bool = False,
 ) -> None:
     """Check a program's value and its derivatives in both modes, all in one compiled call.
 
@@ -90,13 +96,16 @@ def judge(
         return np.sum(plain(*xs) * weights)
 
     def curvature(*xs: Array) -> Array:
-        return _along(loss, xs, along, _SECOND_STEP)
+        return _central_difference(loss, xs, along, _SECOND_STEP)
 
     value = plain(*wide)
     weights = samples.values(dtype, *value.shape, seed=7)
     directions = tuple(samples.values(dtype, *x.shape, seed=8 + i) for i, x in enumerate(args))
     along = [d.astype(np.float64) for d in directions]
-    expected = [("the value", value), ("the forward derivative", _along(plain, wide, along, _STEP))]
+    expected = [
+        ("the value", value),
+        ("the forward derivative", _central_difference(plain, wide, along, _STEP)),
+    ]
     for i, slope in enumerate(_gradient(loss, wide, _STEP)):
         expected.append((f"the gradient in argument {i}", slope))
     for i, slope in enumerate(_gradient(curvature, wide, _SECOND_STEP) if second_order else []):
