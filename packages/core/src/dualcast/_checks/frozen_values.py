@@ -1,4 +1,4 @@
-"""Holds what ``stop_gradient`` gives at its values, while a function is run at nearby points.
+"""Holds the results of ``stop_gradient`` fixed while a function is run at nearby points.
 
 Finite differences then give the slope that the user has asked for, in which those are constants.
 """
@@ -15,7 +15,7 @@ from dualcast._base.scopes import scoped
 
 
 class Frozen:
-    """The results of one run's calls, by their line and their number there."""
+    """The results of one run's ``stop_gradient`` calls, by line and by order of calling."""
 
     def __init__(self, earlier: Frozen | None = None) -> None:
         self.results: dict[str, list[Any]] = collections.defaultdict(list)

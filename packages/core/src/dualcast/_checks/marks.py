@@ -1,4 +1,7 @@
-"""The primitives that say where a convention could apply. They compute nothing."""
+"""Marks: primitives that compute nothing, and record a kink or a comparison in a graph.
+
+As primitives, they survive every transform, so the checks can find them in any derived graph.
+"""
 
 from __future__ import annotations
 
@@ -28,7 +31,7 @@ class Site(NamedTuple):
 
 
 class _Kink(Primitive):
-    """Gives its first operand. Its operands broadcast together."""
+    """Returns its first operand, broadcast against the others."""
 
     on_backend, keeps_operands, transparent = False, False, True
 
@@ -56,7 +59,7 @@ class _Kink(Primitive):
 
 
 class Remark(Primitive):
-    """Has no outputs, and does nothing. Its first operand is a mask, and all broadcast together."""
+    """A mark without outputs. Its first operand is a mask, and all broadcast together."""
 
     on_backend, keeps_operands, transparent, effect = False, False, True, True
 

@@ -1,8 +1,8 @@
-"""Judges a slope by the function at nearby points, along one direction.
+"""Tests a doubtful slope against the function at nearby points, along one direction.
 
-There a shortcut is not taken and a solver takes steps, so their own slopes can be trusted, and
-should tend to the one in doubt. Where they show a sign too, as a search always does, difference
-quotients stand in for them. All of this works on NumPy's values and on staged arrays alike.
+At those points a shortcut is not taken and a solver does iterate, so the slopes there can be
+trusted, and should tend to the doubtful one. Where they show a sign too, as a search always does,
+difference quotients are used instead. This works on NumPy's values and on staged arrays alike.
 """
 
 from __future__ import annotations
@@ -14,10 +14,10 @@ import numpy as np
 
 from dualcast._base.types import DType
 
-#: Right and then left, at a fine step, at a coarse one against cancellation, and at a tiny one
-#: against kinks and chaos.
+#: Each of three step sizes is tried to the right and then to the left: a fine one, a coarse one in
+#: case of cancellation, and a tiny one in case of kinks and chaos.
 ATTEMPTS = 6
-#: The multiples of its step at which an attempt takes the function.
+#: The multiples of its step at which an attempt evaluates the function.
 MULTIPLES = 1, 2, 4
 _LARGEST_STEP = 0.12
 
@@ -29,7 +29,7 @@ class Point(NamedTuple):
 
 
 class Side(NamedTuple):
-    """What an attempt has found, for the one on the other side."""
+    """What an attempt found, which the attempt on the other side of the point also needs."""
 
     limit: Any
     is_undefined: Any
@@ -51,7 +51,7 @@ def step_of(attempt: Any, least: Any, dtype: DType) -> Any:
 def judge(
     here: Point, points: Sequence[Point], attempt: Any, step: Any, other: Side, slack: float
 ) -> tuple[Any, Side]:
-    """Whether an attempt clears the slope. One side is enough, as at a kink.
+    """Whether an attempt confirms the slope. One side is enough, as at a kink.
 
     Args:
         other: from the attempt before.
@@ -72,14 +72,14 @@ def judge(
         error = (slack + step * step) * (abs(here.slope) + abs(near))
         return (abs(limit - here.slope) <= error) & np.isfinite(limit)
 
-    # The slopes of a power such as x**1.5 come closer slowly, but by the same share each time.
+    # The slopes of a power such as x**1.5 converge slowly, but by a constant ratio.
     first, second = (
         (near - here.slope) / (middle - here.slope),
         (middle - here.slope) / (far - here.slope),
     )
     is_power = (attempt < 2) & (first > 0.05) & (first < 0.9) & (abs(first - second) < 0.01 * first)
-    # A kink may have the mean of its slopes. With no value all around, as behind a check of the
-    # input, or with a jump, the function has no other slope than that of its steps.
+    # At a kink, the mean of the two slopes is accepted. A function that jumps here, or is undefined
+    # on both sides (as behind an input check), has no better slope than that of its steps.
     both = matches((side.limit + other.limit) / 2) | (side.is_undefined & other.is_undefined)
     both = (
         both | (side.jumps & (other.jumps | other.is_undefined)) | (side.is_undefined & other.jumps)

@@ -1,8 +1,8 @@
-"""Judges the signs from Python's own comparisons, by running the function at nearby points.
+"""The verdict on signs from Python's own comparisons: reruns the function at nearby points.
 
 A sign does not tell whether the result depends on the branch, nor whether the other branch has
-another slope. More runs do. They can only clear a sign: where the function cannot be run again
-without leaving a trace, the sign stands.
+another slope. Reruns do. They can only dismiss a sign: if the function's side effects cannot be
+undone, it is not rerun, and the sign raises.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from dualcast._engine.guards.rollback import Rollback
 from dualcast._engine.levels import known, outside_transforms
 from dualcast._engine.ops.collective_rounds import NotTentatively, tentative
 
-#: Runs the function on a tape, at these inputs and for at most so many comparisons.
+#: Runs the function on a tape, given its inputs and the most comparisons that it may make.
 Run = Callable[[Sequence[Value], float], tuple[ReverseWatch, list[Value]]]
 
 _judging: ContextVar[bool] = scoped("judging", False)
@@ -44,12 +44,12 @@ class _Trial(NamedTuple):
 
 
 class _CannotRerun(BaseException):
-    """It passes through the handlers that are meant for the function's own exceptions."""
+    """Not an ``Exception``, so that the function's own ``except Exception`` does not catch it."""
 
 
 @contextlib.contextmanager
 def _standing(signs: Iterable[Sign]) -> Iterator[None]:
-    """A block that works on plain values, and raises for a sign if it cannot be finished."""
+    """Run a block outside transforms. If it needs a rerun that is impossible, the signs raise."""
     try:
         with outside_transforms(), setting(tentative, True), np.errstate(all="ignore"):
             yield
@@ -67,7 +67,7 @@ def moving_signs(watch: ReverseWatch) -> list[Sign]:
 
 
 class Reruns:
-    """They start from the state that the first run left, so they have a first run of their own."""
+    """Reruns of one function. They start from the state that the real run left behind."""
 
     def __init__(self, run: Run, function: Callable[..., Any], inputs: Sequence[Value]) -> None:
         self._run, self._function = run, function
@@ -78,16 +78,18 @@ class Reruns:
         return Rollback([self._function])
 
     def require_sound(self, found: Iterable[Sign]) -> None:
-        signs = {(sign.kind, sign.place.key): sign for sign in found}
+        signs = {(sign.kind, sign.comparison.key): sign for sign in found}
         if not signs or _judging.get():  # the transform that is being judged sees these signs too
             return
         with setting(_judging, True), _standing(signs.values()):
             with setting(freezing, frozen := Frozen()):
                 trial = self._again(self._inputs, math.inf)
-            if trial is None or signs.keys() - {(x.kind, x.place.key) for x in trial.watch.signs}:
+            if trial is None or signs.keys() - {
+                (x.kind, x.comparison.key) for x in trial.watch.signs
+            }:
                 raise _CannotRerun
             for suspect in trial.watch.suspects():
-                if (suspect.sign.kind, suspect.sign.place.key) in signs:
+                if (suspect.sign.kind, suspect.sign.comparison.key) in signs:
                     judge = functools.partial(self._is_harmless, suspect, trial)
                     if not (judge(None) or (frozen.results and judge(frozen))):
                         raise suspect.sign.error()
@@ -127,7 +129,7 @@ class Reruns:
         try:
             watch, outs = self._run(values, most_comparisons)
             trial: _Trial | None = _Trial(watch, [x for x in outs if is_float(x)])
-        except (DualcastError, TooLong, SystemExit):  # none says that it has no value there
+        except (DualcastError, TooLong, SystemExit):  # these do not mean "undefined here"
             raise _CannotRerun from None
         except Exception:
             trial = None

@@ -1,4 +1,4 @@
-"""Judges the comparisons whose values a derivative could not see, as in ``jit(grad(f))``.
+"""Checks the comparisons whose values were unknown while differentiating, as in ``jit(grad(f))``.
 
 The function is staged once more, and its graph is audited as that of ``grad(jit(f))`` would be.
 This is done only if it has a loop or a ``cond`` that could show a sign of a wrong slope.
@@ -57,7 +57,7 @@ def restaged(
     inputs: Sequence[Value],
     watch: Watch,
 ) -> Restaged | None:
-    """None if there is nothing to judge. ``run`` applies ``function`` to flat values."""
+    """Stage ``run``, which is ``function`` on flat values. None if nothing needs checking."""
     if not watch.is_in_doubt():
         return None
     inputs, rollback = constants(inputs), Rollback([function])
@@ -70,10 +70,10 @@ def restaged(
         finally:
             rollback.undo()
     if staged is None:
-        watch.signs.let_doubts_stand()
+        watch.signs.raise_for_doubts()
         return None
     is_marked = any(node.primitive is branched for node in staged.graph.nodes)
-    # No process may repeat a sum over processes by itself.
+    # A collective cannot be rerun by one process alone.
     return staged if is_marked and all_sum not in staged.graph.primitives else None
 
 

@@ -17,7 +17,7 @@ from dualcast._control.multi_tangent import push_lanes
 from dualcast._engine.ops import scalar as s
 from dualcast._ir.graph import Graph
 
-#: An unknown may be off by this share of its size, or of this much if it is smaller.
+#: An unknown ``x`` may be off by ``_NEAR * (abs(x) + _NEAR)``.
 _NEAR = 0.01
 _UNSOLVED = Failure(
     StrictError,
@@ -37,12 +37,12 @@ def require_solution(residual: Graph, unknowns: Sequence[Value], args: Sequence[
         return
     point = [s.stop_gradient(x) if is_float(x) else x for x in (*unknowns, *args)]
     steps = [(s.absolute(x) + _NEAR) * _NEAR for x in point[: len(unknowns)]]
-    lanes = [steps]
+    directions = [steps]
     if len(steps) > 1 or steps[0].shape:  # along one direction, an equation's slopes may cancel
-        lanes.append([_scattered(step, i) for i, step in enumerate(steps)])
+        directions.append([_scattered(step, i) for i, step in enumerate(steps)])
     # Terms that cancel in the residual leave their rounding in it.
     noise = [s.absolute(x) * _rounding_of(x) if is_float(x) else None for x in point[len(steps) :]]
-    seeds = [[*lane, *[None] * len(args)] for lane in lanes] + [[*[None] * len(steps), *noise]]
+    seeds = [[*d, *[None] * len(args)] for d in directions] + [[*[None] * len(steps), *noise]]
     try:
         with setting(is_strict, None), np.errstate(all="ignore"):
             misses, moves = push_lanes(residual, point, seeds)

@@ -23,7 +23,7 @@ from dualcast._base.types import DType
 LARGEST_TOLERANCE = 1e-4
 #: The fewest shrinking gaps in a row that are taken for a search.
 SHORTEST_SEARCH = 9
-#: As a solver converges, the slope of its residual falls below this share of what it was.
+#: As a solver converges, the slope of its residual falls below this fraction of its first one.
 SETTLED = 0.05
 #: A relative step of this size in the inputs must take the gap past its limit.
 _TOLERANCE_STEP, _SEARCH_STEP = 1e-3, 0.03
@@ -33,7 +33,7 @@ _ROOT = "pass the solution through dc.root(residual, x, *args), which gives it t
 
 
 class Kind(enum.Enum):
-    """A sign's cause and its cure."""
+    """The three signs. Each value is the cause and the fix that its error gives."""
 
     TIE = (
         "the code branches on an equality that holds here, though its sides have different slopes, "
@@ -57,7 +57,7 @@ class Kind(enum.Enum):
         return StrictError(cause, fix + _ACCEPT, where)
 
     def moves(self, limit: Any, speed: Any, first_speed: Any = 0.0) -> Any:
-        """Whether a gap with this speed, its slope along a relative step of 1, shows the sign."""
+        """Whether a gap moves fast enough to count. ``speed`` is its slope per relative step."""
         step = _TOLERANCE_STEP if self is Kind.TOLERANCE else _SEARCH_STEP
         return (limit < step * speed) & (speed > SETTLED * first_speed)
 
@@ -77,17 +77,17 @@ def tolerance_limit(residual: Any, bound: Any, ends_loop: bool) -> Any:
 
 
 def rounding(x: Any, dtype: DType) -> Any:
-    """The limit of a tie at ``x``: a slope below it has only failed to cancel exactly."""
+    """The limit of a tie at ``x``. A smaller slope is rounding error from terms that cancel."""
     return 8 * float(np.finfo(dtype).eps) * abs(x)
 
 
 class Trend(NamedTuple):
-    """How the gap of one comparison has gone. It holds Python numbers or staged arrays alike."""
+    """The recent gaps of one comparison. The fields are Python numbers or staged arrays."""
 
     #: The latest gap, with its sign, and the size of the one before.
     last: Any = 0.0
     before: Any = 0.0
-    #: Of the present run of shrinking gaps: the first one's size, their number, and their flips.
+    #: For the current run of shrinking gaps: its first size, its length and its changes of sign.
     start: Any = 0.0
     length: Any = 0.0
     flips: Any = 0.0

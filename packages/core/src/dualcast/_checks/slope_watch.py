@@ -1,8 +1,8 @@
-"""What a user's differentiating level does about the signs of a wrong slope, in each mode.
+"""A watch follows one derivative that the user asked for, and looks for a wrong slope in it.
 
-Signs from Python's own comparisons are only collected and sifted here. An operation with marks in
-its graphs is judged here too, by the mode's own means: where the result depends on it, and where
-its gap depends on the inputs.
+It collects the signs from Python's own comparisons, which ``reruns`` judges afterwards. An
+operation with marks in its graphs is judged here, with the mode's own tangents or cotangents: a
+sign counts where the result depends on that operation and the gap depends on the inputs.
 """
 
 from __future__ import annotations
@@ -50,18 +50,18 @@ from dualcast._ir.graph import Graph, involves
 from dualcast._ir.primitive import Params, Primitive
 
 _SITE = ArrayType((), np.dtype(np.int32))
-#: During a pullback: the cotangents that have come to the outputs of each operation with a sign.
+#: During a pullback: the cotangents of the outputs of each operation that showed a sign.
 _tapped: ContextVar[dict[Any, Sequence[Value | None]] | None] = scoped("tapped", None)
 
 
 class Watch:
-    """Collects a level's eager signs."""
+    """Collects the signs that Python's own comparisons show under one level."""
 
     level: Any
 
     def __init__(self, level: Level, deadline: float = math.inf) -> None:
         self.level, self.signs = level, EagerSigns(level, deadline)
-        #: The graph that is being built around this level, and where this level's part starts.
+        #: The stage that this level runs inside, and the index of this level's first node there.
         self.stage = stage if isinstance(stage := staging.get(), StageLevel) else None
         self._start = len(self.stage.nodes) if self.stage else 0
 
@@ -70,10 +70,10 @@ class Watch:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self.level.watch = None  # which would be a cycle
+        self.level.watch = None  # breaks the reference cycle
 
     def is_in_doubt(self) -> bool:
-        """Whether a comparison whose values were not to be seen could show a sign."""
+        """Whether a comparison under ``jit`` or ``vmap``, its values unknown, may show a sign."""
         if self.stage is None or not self.signs.unseen:
             return bool(self.signs.doubts)
         marks = marks_for(self.stage.nodes[self._start :], self.stage)
@@ -93,9 +93,9 @@ class Watch:
 
 
 class _Auditing(Watch):
-    """Also runs each operation that has marks with its audit."""
+    """Also runs each operation that has marks through its ``Audit``, which flags signs."""
 
-    #: Whether other processes take part, so that this one may repeat nothing by itself.
+    #: Whether a collective has run. One process alone may then repeat no sweep.
     communicated = False
     _busy = False
 
@@ -134,12 +134,12 @@ def _nonzero(x: Value) -> Value:
 
 
 class ForwardWatch(_Auditing):
-    """A wrong tangent is made NaN, which reaches the results if they depend on it."""
+    """Forward mode: sets a wrong tangent to NaN, which reaches the results that depend on it."""
 
     level: DualLevel
 
     def __init__(self, level: DualLevel, unit: Callable[[], float] = lambda: 1.0) -> None:
-        """``unit`` gives how many times their tangents the inputs would move, at most."""
+        """``unit()`` is the factor that scales the input tangents to the inputs' own size."""
         super().__init__(level)
         self.signs.sift = functools.partial(_if_moving, functools.cache(unit))
         self._spoilt: list[tuple[Audit, Value]] = []
@@ -182,23 +182,23 @@ class ForwardWatch(_Auditing):
 
 
 def _if_moving(unit: Callable[[], float], sign: Sign) -> Sign | None:
-    """The sign without its gaps, which a long run could not afford to keep."""
-    references = sign.place.first_miss if sign.kind is Kind.TOLERANCE else []
+    """None if the sign's gaps do not move. Else the sign without them, to save memory."""
+    references = sign.comparison.first_miss if sign.kind is Kind.TOLERANCE else []
     speeds = [unit() * _largest([x.tangent for x in xs]) for xs in (sign.gaps, references)]
     return sign._replace(gaps=[]) if sign.kind.moves(sign.limit, *speeds) else None
 
 
 def unit_of(inputs: Sequence[Value], tangents: Sequence[Value | None]) -> float:
-    """For a forward watch. It errs on the side of more, since a tape has the last word."""
+    """The ``unit`` of a forward watch. It may be too large, since a rerun on a tape decides."""
     return 100 * max(_largest(inputs), 1) / (_largest(compact(tangents)) or 1)
 
 
 def _largest(values: Sequence[Value]) -> float:
-    """Over all elements and lanes. What is still being staged is taken to be 1."""
+    """The largest magnitude in some values, batches included. A staged value counts as 1."""
     sizes = [0.0]
     for value in map(storage_of, values):
-        lanes = 1.0 if value is None else abs(on_host(value))
-        sizes.append(np.fmax.reduce(lanes, None, initial=0))
+        magnitudes = 1.0 if value is None else abs(on_host(value))
+        sizes.append(np.fmax.reduce(magnitudes, None, initial=0))
     return float(max(sizes))
 
 
@@ -212,7 +212,7 @@ def audit_graph(graph: Graph, operands: Sequence[Value], differentiated: int) ->
 
 
 class _Tap(Primitive):
-    """Gives its operands, and notes their cotangents."""
+    """The identity, whose pullback records its cotangents in ``_tapped``."""
 
     on_backend, keeps_operands = False, False
 
@@ -238,7 +238,7 @@ class Suspect(NamedTuple):
 
 
 class ReverseWatch(_Auditing):
-    """More sweeps of the tape, from the gaps, tell whether those depend on the inputs."""
+    """Reverse mode: extra sweeps of the tape tell whether the gaps depend on the inputs."""
 
     level: TapeLevel
 
@@ -294,19 +294,19 @@ class ReverseWatch(_Auditing):
         """For each comparison, an eager sign whose gap moves, if it has one."""
         groups = collections.defaultdict(list)
         for sign in self.signs:
-            groups[sign.kind, sign.place, sign.before_root].append(sign)
+            groups[sign.kind, sign.comparison, sign.before_root].append(sign)
         for signs in groups.values():
             if (suspect := self._worst(signs)) is not None:
                 yield suspect
 
     def _worst(self, signs: list[Sign]) -> Suspect | None:
-        """One sweep clears all of them, as a rule. If not, halving finds the one to blame."""
-        kind, place = signs[0].kind, signs[0].place
+        """A sign whose gap moves. One sweep usually rules out all; if not, bisection finds it."""
+        kind, comparison = signs[0].kind, signs[0].comparison
         slopes = self._slopes([gap for sign in signs for gap in sign.gaps])
         speed, sizes = self._speed(slopes), [*map(_sizes, self.inputs)]
         if not kind.moves(min(sign.limit for sign in signs), speed):
             return None
-        first = self._speed(self._slopes(place.first_miss)) if kind is Kind.TOLERANCE else 0.0
+        first = self._speed(self._slopes(comparison.first_miss)) if kind is Kind.TOLERANCE else 0.0
         while len(signs) > 1 and speed > SETTLED * first:
             halves = signs[: len(signs) // 2], signs[len(signs) // 2 :]
             speeds = [self._speed(self._slopes([g for x in xs for g in x.gaps])) for xs in halves]
@@ -314,7 +314,7 @@ class ReverseWatch(_Auditing):
         if not kind.moves(signs[0].limit, speed, first):
             return None
         shares = np.random.default_rng(0)
-        # Any step breaks a tie, and inputs at 0 are often not allowed below it.
+        # A step either way breaks a tie. It goes up, since an input at 0 often may not be negative.
         ways = [np.sign(abs(d) if kind is Kind.TIE else d) for d in slopes]
         steps = [d * n * shares.uniform(0.5, 1, d.shape) for d, n in zip(ways, sizes)]
         return Suspect(signs[0], steps, speed)
@@ -333,7 +333,7 @@ class ReverseWatch(_Auditing):
         return [np.nan_to_num(d, nan=1, posinf=1, neginf=-1) for d in found]
 
     def gradient(self, values: Sequence[Value], cts: Sequence[Any]) -> list[Any]:
-        """The inputs' cotangents for some on the host. One that is still being staged is 1."""
+        """The inputs' cotangents on the host, given those of ``values``. A staged one is 1."""
         seeds = [beside(x, np.asarray(ct, x.dtype)[()]) for x, ct in zip(values, cts)]
         found = self.level.pull(values, seeds, self.inputs)
         plain = [

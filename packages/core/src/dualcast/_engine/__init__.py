@@ -1,1 +1,5 @@
-"""Runs each primitive through the transforms that are active: levels, handles and their rules."""
+"""Runs each primitive through the transforms that are active.
+
+Read ``levels``, ``ops/chain``, ``dual`` and ``tape`` first: they are the whole of forward and
+reverse mode.
+"""

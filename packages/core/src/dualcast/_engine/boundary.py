@@ -1,4 +1,4 @@
-"""Between what users hold (handles, arrays, Python numbers) and the engine's values."""
+"""Conversions between what users hold (handles, arrays, Python numbers) and the engine's values."""
 
 from __future__ import annotations
 

@@ -34,7 +34,7 @@ def _outranking_pandas(self: Any) -> int:
 
 
 class Labelled:
-    """The base of what stands for a pandas or xarray object, and holds a traced array."""
+    """The base class of the stand-ins for pandas and xarray objects that hold a traced array."""
 
     __slots__ = ()
 
@@ -81,11 +81,11 @@ class Traced(ArrayLike):
     _dense = False
     #: Why it cannot be written to, if it cannot.
     _read_only: str | None = None
-    #: The handles that may or may not share its memory, depending on NumPy's layout.
+    #: The handles that may or may not share its memory: a reshape is a view only in some layouts.
     _twins: weakref.WeakValueDictionary[int, Traced] | None = None
     #: Came from such a reshape, and so is not the owner of that memory.
     _maybe_view = False
-    #: For the staged result of ``==`` or ``!=`` on floats without axes: that primitive, and them.
+    #: For the staged result of ``==`` or ``!=`` on float scalars: the primitive and its operands.
     _equality: tuple[Any, Value, Value] | None = None
     _view_type: ClassVar[type[View]]
 
@@ -250,7 +250,7 @@ def _layout_error(event: str) -> DualcastError:
     )
 
 
-class _Nowhere(Level):
+class _UndefinedLevel(Level):
     def escaped(self) -> DualcastError:
         return _layout_error("was read after a write to its original")
 
@@ -259,5 +259,5 @@ class _Undefined(Tracer):
     """The value of a handle that may or may not have been changed. Any use of it raises."""
 
     def __init__(self, like: Value) -> None:
-        self.level, self.shape, self.dtype = _Nowhere(), like.shape, like.dtype
+        self.level, self.shape, self.dtype = _UndefinedLevel(), like.shape, like.dtype
         self.level.active = False

@@ -29,7 +29,7 @@ innermost: ContextVar[Level | None] = scoped("innermost", None)
 #: The innermost level that builds a graph. It also takes the operations on outer levels' tracers,
 #: because those belong in the loop body or branch where they were written.
 staging: ContextVar[Level | None] = scoped("staging", None)
-#: While ``strict`` watches one of the user's operations: what binds its primitives for it.
+#: Set while ``strict`` checks one of the user's operations. It is called in place of ``bind``.
 observer: ContextVar[Callable[..., list[Value]] | None] = scoped("observer", None)
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -49,7 +49,7 @@ class Level:
     handle_type: type[Any] | None = None
     #: The level of the ``Dual`` numbers made by hand while this is the innermost level.
     companion: Level | None = None
-    #: For a derivative that the user asked for: what looks for signs that it is wrong.
+    #: For a derivative that the user asked for: its ``Watch``, which looks for a wrong slope.
     watch: Any = None
 
     def __init__(self) -> None:
@@ -102,7 +102,7 @@ class Tracer:
         )
 
     def stored(self) -> Value | None:
-        """What holds this tracer's elements, which tells their device. None if nothing does."""
+        """The value that holds the elements, and so tells their device. None if it is staged."""
         return self.inner() if self.level.differentiates else None
 
     def __bool__(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which device a call runs on: that of its arrays."""
+"""Chooses the device that a call runs on: that of its arrays."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ def place_for(items: Iterable[Any], *callables: Any) -> Place | None:
 
 
 def placing(function: F) -> F:
-    """Decorator: what the function makes from nothing is made beside its arguments."""
+    """Decorator: arrays that the function creates go on the device of its arguments."""
 
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
@@ -169,7 +169,7 @@ def _on_their_device(function: Callable[..., Any], args: Any, kwargs: dict[str, 
 
 
 def returned(result: Any) -> Any:
-    """A result from under a level that traces nothing, without the handles that it made."""
+    """A result without the handles that a non-tracing level put around its plain arrays."""
 
     def leaf_of(x: Any) -> Any:
         plain = isinstance(x, Traced) and not isinstance(x._now, Tracer)

@@ -16,7 +16,7 @@ SMALL_BYTES = 1 << 14
 
 
 def private(value: Value) -> Value:
-    """A copy that nobody else can reach. What nobody can change passes through."""
+    """A copy that no other code refers to. An immutable value is returned as it is."""
     if isinstance(value, (Tracer, np.generic)):
         return value
     if type(value) is np.ndarray and value.nbytes <= SMALL_BYTES:

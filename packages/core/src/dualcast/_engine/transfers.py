@@ -43,7 +43,7 @@ def homes(values: Sequence[Value]) -> tuple[tuple[int, Place], ...]:
 
 
 def kept_on(place: Place, results: Sequence[Value], types: Sequence[Signature]) -> list[Value]:
-    """A compiled call's results, with the floats that were folded on the host on its device."""
+    """A compiled call's results, with those that were constant-folded on the host moved back."""
 
     def is_folded(x: Value) -> bool:
         on_host = isinstance(x, (np.ndarray, np.generic))

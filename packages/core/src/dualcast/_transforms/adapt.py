@@ -27,7 +27,7 @@ class _Adapted(Wrapper):
         run = functools.partial(portable(call_user), adapted(self._function), *args, **kwargs)
         if innermost.get() is not None or not _holds_dual((args, kwargs)):
             return run()
-        with Level():  # under which new arrays can take dual numbers
+        with Level():  # under any level, np.zeros gives a handle, which can hold a dual number
             result = run()
         return returned(result)
 

@@ -1,4 +1,4 @@
-"""Trees of arrays and modules as the flat values that are differentiated, and back."""
+"""Flattens the trees of arrays and modules that are differentiated, and rebuilds derivatives."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ from dualcast._modules.tied_names import mark_ties, without_repeats
 from dualcast._numpy.labels import as_results
 from dualcast._transforms.staging import with_cells_read
 
-#: From this size a kernel, with its threads and pooled output, beats one NumPy call.
+#: From this size a kernel, with its threads and pooled memory, is faster than one NumPy call.
 _WORTH_A_KERNEL = 1 << 17
 
 
@@ -68,6 +68,7 @@ class Flat:
         self.indices, self.derivative_structure = flatten(self.structure.build(self._places))
 
     def _place(self, leaf: Any) -> Any:
+        """Add a leaf's values, and return their index. A module gives a dict of indices."""
         if isinstance(leaf, Module):
             return {name: self._place(parameter) for name, parameter in trainable(leaf).items()}
         if isinstance(leaf, Parameter) and not leaf.requires_grad:
@@ -185,7 +186,7 @@ def complex_for_real(derivative: str, owner: str) -> DTypeError:
 
 
 def _beside(derivative: Value | None, like: Value) -> Value:
-    """A derivative on the device of its value. A scalar's Jacobian may be an array, and stays."""
+    """A derivative on the device of its value. The Jacobian in a host scalar is not moved."""
     if not Place.in_use:
         return zeros(type_of(like)) if derivative is None else derivative
     if derivative is None:
@@ -210,9 +211,8 @@ def settled(derivative: Value) -> Any:
     """A derivative as a new array, with ordinary zeros in place of selection zeros."""
     if not is_inexact(derivative):
         return as_result(derivative)
-    if is_complex(derivative):
-        return as_result(add(derivative, 0.0), fresh=True)
-    if isinstance(derivative, np.ndarray) and derivative.size >= _WORTH_A_KERNEL:
+    is_large = isinstance(derivative, np.ndarray) and derivative.size >= _WORTH_A_KERNEL
+    if is_large and not is_complex(derivative):
         return as_result(bind_call(_settling(type_of(derivative)), [derivative])[0], fresh=True)
     return as_result(add(derivative, 0.0), fresh=True)
 

@@ -1,4 +1,4 @@
-"""``checkpoint``."""
+"""``checkpoint``: rematerialisation, which saves memory in reverse mode."""
 
 from __future__ import annotations
 

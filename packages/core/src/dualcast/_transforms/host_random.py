@@ -1,4 +1,7 @@
-"""Finds random numbers that no generator's position gives away, by tracing a second time."""
+"""Detects unseeded random numbers inside a staged function, by tracing it a second time.
+
+A generator that the function makes itself cannot be watched from outside, as ``HostDraws`` does.
+"""
 
 from __future__ import annotations
 
@@ -18,7 +21,7 @@ from dualcast._engine.levels import known
 from dualcast._ir.graph import Graph, Var, atom_key
 from dualcast._transforms.staging import Staged
 
-#: What makes a generator that the operating system may seed, or asks the system for random bits.
+#: The names that make a generator which the system may seed, or ask the system for random bits.
 _MAKERS = (
     *("default_rng", "RandomState", "SeedSequence", "PCG64", "PCG64DXSM", "MT19937", "Philox"),
     *("SFC64", "Random", "SystemRandom", "urandom", "secrets"),

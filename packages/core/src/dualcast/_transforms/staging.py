@@ -1,4 +1,4 @@
-"""A Python function with cells as a pure graph: reads become inputs, and writes become outputs."""
+"""Stages a Python function as a pure graph: cells read become inputs, and cells written outputs."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ class TreeType(NamedTuple):
         return TreeType(structure, tuple(map(signature, leaves)))
 
     def stored(self, values: Sequence[Value]) -> Any:
-        """Contents for a cell, from values that nothing else holds."""
+        """Contents for a cell. The values are not copied, so nothing else may hold them."""
         return self.structure.build(stored_leaf(v, s.weak) for v, s in zip(values, self.signatures))
 
 
@@ -67,7 +67,7 @@ def is_traced_argument(leaf: Any) -> bool:
 
 
 class Template(NamedTuple):
-    """A tree in which some leaves are traced, and the others stand as they are."""
+    """The type of a tree: a signature for each traced leaf, and the static leaves themselves."""
 
     structure: Structure
     #: A :class:`Signature` for each traced leaf, and the leaf itself for the others.

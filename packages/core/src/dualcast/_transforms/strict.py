@@ -1,4 +1,4 @@
-"""``strict``."""
+"""``strict``: the context manager that turns on the checks of ``_checks/strict``."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from dualcast._checks.strict.operations import NAN_FIX, is_strict, setting
 from dualcast._engine.state.interrupts import recover
 
 
-class _Handler:
+class _NanHandler:
     """NumPy calls it when plain arrays make a NaN. It has one handler for all kinds of error."""
 
     def __init__(self, previous: Any, mode: Any) -> None:
@@ -22,7 +22,7 @@ class _Handler:
 
     def undone(self) -> np.errstate:
         """NumPy's settings from outside every ``strict``."""
-        if isinstance(self._previous, _Handler):
+        if isinstance(self._previous, _NanHandler):
             return self._previous.undone()
         return np.errstate(invalid=self._mode, call=self._previous)
 
@@ -54,9 +54,9 @@ def strict(on: bool = True) -> Iterator[None]:
     """
     before, handler = copy_context(), np.geterrcall()
     if on:
-        errors = np.errstate(invalid="call", call=_Handler(handler, np.geterr()["invalid"]))
+        errors = np.errstate(invalid="call", call=_NanHandler(handler, np.geterr()["invalid"]))
     else:
-        errors = handler.undone() if isinstance(handler, _Handler) else np.errstate()
+        errors = handler.undone() if isinstance(handler, _NanHandler) else np.errstate()
     try:
         with setting(is_strict, True if on else None), errors:
             yield

@@ -1,4 +1,4 @@
-"""Functions over whole trees of arrays, cells and modules."""
+"""Functions over trees of arrays, cells and modules: ``tree_map``, ``to_device`` and the like."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Looks at a comparison under ``vmap``, whose lanes only tell where a graph should be judged."""
+"""Looks at a comparison under ``vmap``. It only decides whether to stage and check a graph."""
 
 from __future__ import annotations
 
@@ -9,18 +9,18 @@ import numpy as np
 
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.bytecode.branching import Use, branch_of
-from dualcast._checks.eager.eager_signs import EagerSigns, Place
+from dualcast._checks.eager.eager_signs import Comparison, EagerSigns
 from dualcast._checks.signs import LARGEST_TOLERANCE
 from dualcast._engine.boundary import is_numeric, lower
 from dualcast._engine.handles import Traced
 from dualcast._engine.levels import known, storage_of
 
 
-def has_lanes(x: Any) -> bool:
+def is_batched(x: Any) -> bool:
     return isinstance(x, Traced) and known(x._now) is None and storage_of(x._now) is not None
 
 
-def note_lanes(
+def note_batched(
     watching: list[EagerSigns], frame: FrameType, is_order: bool, a: Any, b: Any
 ) -> None:
     if not (is_numeric(a) and is_numeric(b)):
@@ -28,21 +28,21 @@ def note_lanes(
     for signs in watching:
         signs.tick()
         if is_order:
-            place = signs.place(frame)
-            signs.follow_lane(place, _sample(a, place) - _sample(b, place))
-    # An order is a shortcut only as in abs(x) < 1e-8.
+            comparison = signs.comparison(frame)
+            signs.follow_batched(comparison, _sample(a, comparison) - _sample(b, comparison))
+    # An inequality can be a shortcut only if it tests a magnitude, as in abs(x) < 1e-8.
     may_tie = [signs for signs in watching if signs.is_measuring() or not is_order]
     if may_tie and branch_of(frame) is not Use.OTHER:
         with np.errstate(all="ignore"):
             gaps = storage_of(lower(a - b))
         if gaps is not None and (abs(on_host(gaps)) <= is_order * LARGEST_TOLERANCE).any():
             for signs in may_tie:
-                signs.tie_on_a_lane(frame)
+                signs.tie_in_batch(frame)
 
 
-def _sample(x: Any, place: Place) -> float:
-    """The element that the place follows. Operands that broadcast give the same one."""
+def _sample(x: Any, comparison: Comparison) -> float:
+    """The one element that is followed at this comparison. Broadcast operands agree on it."""
     values = storage_of(x._now) if isinstance(x, Traced) else np.asarray(x)
     if values is None or type(values) is Resident or values.dtype.kind not in "fiub":
         return np.nan
-    return float(values[place.element(values.shape)]) if values.size else np.nan
+    return float(values[comparison.element(values.shape)]) if values.size else np.nan

@@ -1,4 +1,4 @@
-"""Shows the comparisons of traced values to the levels that watch for signs of a wrong slope."""
+"""Reports each comparison of traced values to the levels that watch for a wrong slope."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dualcast._base.bytecode.branching import Use, branch_of, chooses_by_key, is
 from dualcast._base.bytecode.instructions import instruction_at
 from dualcast._base.errors import OWN_PACKAGES, UnknownValueError, package_of, user_frame
 from dualcast._base.types import Value, is_complex, is_inexact
-from dualcast._checks.eager.batched import has_lanes, note_lanes
+from dualcast._checks.eager.batched import is_batched, note_batched
 from dualcast._checks.eager.eager_signs import EagerSigns
 from dualcast._checks.eager.unseen import note_decision, staged_under
 from dualcast._checks.signs import LARGEST_TOLERANCE, is_within_tolerance
@@ -29,12 +29,12 @@ _GREATER = (np.greater, np.greater_equal)
 #: These compare one of their operands with 0, and a bisection may be written with them.
 _SIGNS = {np.sign: 0, np.signbit: 0, np.heaviside: 0, np.copysign: 1}
 WATCHED = frozenset([*_EQUALITIES, *_LESS, *_GREATER, *_SIGNS])
-#: Our own functions whose comparisons are their caller's: predicates, and a cell's operators.
+#: Our own functions whose comparisons count as their caller's: predicates, and a cell's operators.
 _ON_BEHALF = {"isclose", "array_equal", "any_", "on_contents"}
 
 
 def _collectors(values: Iterable[Any]) -> list[EagerSigns]:
-    """Those of the watched levels that follow some values, if only through a checkpoint."""
+    """The collectors of the watched levels that trace some values, even through a checkpoint."""
     found: list[EagerSigns] = []
     for value in values:
         while isinstance(value, Tracer) and (inner := value.stored()) is not None:
@@ -84,8 +84,8 @@ def note_comparison(
         decision = note_decision(staged, asker, ufunc is np.heaviside)
         for signs in watching:
             signs.unseen.add(decision)
-    elif watching and (has_lanes(a) or has_lanes(b)):
-        note_lanes(watching, asker, ufunc not in _EQUALITIES, a, b)
+    elif watching and (is_batched(a) or is_batched(b)):
+        note_batched(watching, asker, ufunc not in _EQUALITIES, a, b)
         return
     if watching and (x := _value(a, asker)) is not None and (y := _value(b, asker)) is not None:
         _note_values(watching, asker, ufunc, (a, b), x, y)
@@ -104,9 +104,9 @@ def _note_values(
 
 
 def _asker(frame: FrameType, ufunc: np.ufunc, by_operator: bool) -> FrameType | None:
-    """The frame whose own comparison this is. None for one that only picks a formula or clamps."""
+    """The user's frame that made this comparison. None if it only picks a formula or clamps."""
     if package_of(frame) not in OWN_PACKAGES:
-        # Otherwise C code has asked for an order, such as that of max, sorted or bisect.
+        # If it is not written in the code, it comes from C, as in max, sorted or bisect.
         is_written = not by_operator or instruction_at(frame).opname == "COMPARE_OP"
         return frame if is_written or ufunc in _EQUALITIES or chooses_by_key(frame) else None
     on_behalf = frame.f_code.co_name in _ON_BEHALF
@@ -118,14 +118,14 @@ def _asker(frame: FrameType, ufunc: np.ufunc, by_operator: bool) -> FrameType | 
 
 
 def _value(x: Any, frame: FrameType) -> Any:
-    """The number or array that an operand has now, on the host. None if that is not to be had."""
+    """An operand's number or array, on the host. None if it is unknown or costly to fetch."""
     if isinstance(x, float | int):
         return x
     if not is_numeric(x):
         return None
     if (value := known(lower(x))) is not None and type(value) is not Resident:
         return value
-    try:  # only a branch waits for a device, or computes a checkpoint's value, in any case
+    try:  # a branch has to wait for the device, or compute a checkpoint's value, anyway
         return None if branch_of(frame) is Use.OTHER else on_host(concrete(lower(x)))
     except UnknownValueError:
         return None
@@ -153,7 +153,7 @@ def _note_order(
         x, y = np.broadcast_arrays(x, y)
         if not x.size:
             return
-        index = watching[0].place(frame).element(x.shape)
+        index = watching[0].comparison(frame).element(x.shape)
     first, second = (float(x[index]), float(y[index])) if index else (float(x), float(y))
     bounds = [v for v, x in zip((first, second), operands) if not isinstance(x, Traced)]
     for signs in watching:
@@ -162,7 +162,7 @@ def _note_order(
             signs.follow_search(frame, *operands, first - second)
     if first == second and index is None and abs(first) < math.inf:
         for signs in watching if branch_of(frame) is not Use.OTHER else ():
-            signs.level_order(frame, *operands, abs(first))
+            signs.equal_sides(frame, *operands, abs(first))
     for side, (sample, bound) in enumerate([(first, second), (second, first)]):
         if bound > 0 and isinstance(operands[side], Traced):
             array = (x, y)[side] if index else None
@@ -178,7 +178,7 @@ def _note_tolerance(
     sample: float,
     bound: float,
 ) -> None:
-    """One side may be a residual. For an array of them, the sample is one element."""
+    """Treat one side as a residual and the other as its bound. ``sample`` is one element."""
     if (use := branch_of(frame)) is Use.OTHER:
         return
     ends_loop = use is Use.LOOP_TEST
@@ -188,6 +188,6 @@ def _note_tolerance(
     is_relative = ends_loop and isinstance(operands[1 - side], Traced)
     for signs in watching:
         if is_within_tolerance(residual, bound, is_relative and signs.is_measuring()):
-            signs.meet(signs.place(frame, side), operands[side], residual, bound, ends_loop)
+            signs.meet(signs.comparison(frame, side), operands[side], residual, bound, ends_loop)
         elif abs(residual) > bound:
-            signs.miss(signs.place(frame, side), operands[side], abs(residual))
+            signs.miss(signs.comparison(frame, side), operands[side], abs(residual))

@@ -23,10 +23,10 @@ from dualcast._engine.levels import Level, Tracer, known
 from dualcast._engine.stage import StageValue
 from dualcast._ir.graph import Var
 
-#: A solver has converged step by step, and its slope with it, if its residual fell to this share
-#: before it met the tolerance.
+#: If a residual fell to this fraction of its first size before it met the tolerance, the solver
+#: really iterated, and its slope has converged with it.
 _SHRUNK = 0.01
-#: After more operations than this, what ``root`` gets may not come from the latest solver.
+#: After more operations than this, the argument of ``root`` may not be the latest solver's result.
 _RIGHT_AFTER = 12
 
 
@@ -34,16 +34,16 @@ class TooLong(BaseException):
     """Ends a trial run whose loop may never end. It passes through ``except Exception``."""
 
 
-class Place:
-    """One comparison in the code, and what it has seen."""
+class Comparison:
+    """One comparison in the code, and the gaps and residuals that it has seen."""
 
     def __init__(self, frame: FrameType) -> None:
         self.key = frame.f_code, instruction_at(frame).positions
         self.where = user_line()
         self.trend, self.trend_start = Trend(), 0
-        #: How many gaps it had seen when its element was last closing in, and how many elements
-        #: of an array have been given up for that.
-        self._hopeful = self._given_up = 0
+        #: How many gaps it had seen when the followed element last looked like a search, and how
+        #: many elements of an array have been tried and dropped.
+        self._promising = self._given_up = 0
         #: The integer variables of its frame, when a search was last suspected.
         self.integers: dict[str, Any] = {}
         #: The first and the latest residual that has missed the tolerance since one last met it.
@@ -53,7 +53,7 @@ class Place:
         self.first_miss: list[Value] = []
 
     def element(self, shape: Shape) -> tuple[int, ...]:
-        """One element stands for all, which costs nothing. It is another while none closes in."""
+        """The one element of an array that is followed. It changes until one shows a search."""
         return tuple([(n // 2 + self._given_up * 7919) % n for n in shape])
 
     def follow(self, gap: float, clock: int) -> Trend:
@@ -61,26 +61,26 @@ class Place:
         if trend.length == 1:
             self.trend_start = clock
         if trend.length > 3 and trend.flips:
-            self._hopeful = trend.total
-        elif trend.total - self._hopeful > SHORTEST_SEARCH:
-            self._hopeful, self._given_up = trend.total, self._given_up + 1
+            self._promising = trend.total
+        elif trend.total - self._promising > SHORTEST_SEARCH:
+            self._promising, self._given_up = trend.total, self._given_up + 1
         return trend
 
 
 class Sign(NamedTuple):
     kind: Kind
-    place: Place
+    comparison: Comparison
     gaps: list[Value]
     limit: float
     #: Whether a ``root`` came later, which may or may not have been given this solver's result.
     before_root: bool = False
 
     def error(self) -> StrictError:
-        return self.kind.error(self.place.where)
+        return self.kind.error(self.comparison.where)
 
 
 class _Event(NamedTuple):
-    """A sign, or a solver that ended without one. Its times count comparisons."""
+    """A sign, or a solver that ended without one. ``start`` and ``end`` count comparisons."""
 
     sign: Sign | None
     start: int
@@ -94,7 +94,7 @@ def _choose(condition: bool, a: float, b: float) -> float:
 
 
 class EagerSigns:
-    """Collects signs in the order of their ends, so that ``root`` can take back the latest.
+    """Collects signs in the order in which they end, so that ``root`` can cancel the latest.
 
     Args:
         deadline: after how many comparisons to give the run up.
@@ -102,19 +102,19 @@ class EagerSigns:
 
     def __init__(self, level: Level, deadline: float = math.inf) -> None:
         self.level, self._deadline = level, deadline
-        #: Gives what to keep of a new sign, if anything.
+        #: Filters each new sign: it returns the sign to keep, or None.
         self.sift: Callable[[Sign], Sign | None] = lambda sign: sign
         #: The number of comparisons so far, and of the operations that have been shown to it.
         self.clock = self.operations = 0
         self._work_at_tick = 0
         self._measured: collections.deque[tuple[int, Value]] = collections.deque(maxlen=4)
-        #: The time and the operands, lesser first, of the latest order whose sides were equal.
-        self._level_order: tuple[int, Any, Any] = (-1, None, None)
-        self._places: dict[Any, Place] = {}
+        #: The time and operands, lesser first, of the latest inequality whose sides were equal.
+        self._equal_sides: tuple[int, Any, Any] = (-1, None, None)
+        self._comparisons: dict[Any, Comparison] = {}
         self._events: dict[Any, _Event] = {}
         #: The outcomes of the comparisons that were being staged.
         self.unseen: set[Var] = set()
-        #: What the lanes of a ``vmap`` have shown. Only a graph can judge them.
+        #: Signs seen under ``vmap``. They can only be judged in a staged graph.
         self.doubts: dict[Any, Sign] = {}
         self._latest_doubt: tuple[int, Any] = (-1, None)
 
@@ -128,7 +128,7 @@ class EagerSigns:
         self._events.clear()
 
     def _work(self) -> int:
-        return self.operations + len(getattr(self.level, "entries", ()))  # a tape has short cuts
+        return self.operations + len(getattr(self.level, "entries", ()))  # the tape's fast path
 
     def tick(self) -> None:
         self.clock, self._work_at_tick = self.clock + 1, self._work()
@@ -136,7 +136,7 @@ class EagerSigns:
             raise TooLong
 
     def stop(self) -> None:
-        """A ``stop_gradient`` may be for a solver that makes no comparison that is seen here."""
+        """Note a ``stop_gradient``. It may follow an unseen solver, so ``root`` is now unsure."""
         self.operations += _RIGHT_AFTER + 1
 
     def measure(self, operand: Value) -> None:
@@ -150,13 +150,15 @@ class EagerSigns:
     def _zeros(self) -> list[Value]:
         return [x for time, x in self._measured if time >= self.clock - 3 and _is_zero(x)]
 
-    def place(self, frame: FrameType, side: int = 0) -> Place:
-        """Either side of an order may be a residual, and each has a past of its own."""
+    def comparison(self, frame: FrameType, side: int = 0) -> Comparison:
+        """The history of this comparison. Either side may be the residual, so each has one."""
         key = id(frame.f_code), frame.f_lasti, side
-        if key not in self._places:
-            place = Place(frame)  # Python compiles the test of a while loop twice
-            self._places[key] = self._places.setdefault((place.key, side), place)
-        return self._places[key]
+        if key not in self._comparisons:
+            comparison = Comparison(frame)  # Python compiles the test of a while loop twice
+            self._comparisons[key] = self._comparisons.setdefault(
+                (comparison.key, side), comparison
+            )
+        return self._comparisons[key]
 
     def _note(self, sign: Sign | None, start: int, size: int, key: Any = None) -> None:
         """A later sign with the same key replaces the earlier one."""
@@ -176,7 +178,7 @@ class EagerSigns:
             if end < start:  # it is not a part of the solver that ran after it
                 if unknowns <= 0:
                     break
-                if sign and sign.kind is Kind.TIE and not has_loop(sign.place.key[0]):
+                if sign and sign.kind is Kind.TIE and not has_loop(sign.comparison.key[0]):
                     continue
                 unknowns -= size
             start = min(start, begin)
@@ -200,89 +202,91 @@ class EagerSigns:
         """Python branches on ``a == b``, which holds at ``ties`` for values up to this size."""
         gap = np.where(ties, a - b, 0) if ties.shape else a - b
         gaps = self._gaps(gap) + ([] if size else self._zeros())
-        sign = Sign(Kind.TIE, self.place(frame), gaps, rounding(size, gap.dtype))
+        sign = Sign(Kind.TIE, self.comparison(frame), gaps, rounding(size, gap.dtype))
         self._note(sign, self.clock, ties.size)
 
-    def level_order(self, frame: FrameType, lesser: Any, greater: Any, size: float) -> None:
-        """An order whose sides are equal is a threshold, unless it stands for an equality.
+    def equal_sides(self, frame: FrameType, lesser: Any, greater: Any, size: float) -> None:
+        """Note an inequality whose sides are equal. It is a tie only if it tests for equality.
 
-        So does the ``else`` after ``x > 0`` and ``x < 0``, and so does ``norm(x) > 0``.
+        That is so for the ``else`` after ``x > 0`` and ``x < 0``, and for ``norm(x) > 0``.
         """
         sides = [id(getattr(x, "_now", None)) for x in (lesser, greater)]
-        if self._level_order == (self.clock - 1, *sides[::-1]):
+        if self._equal_sides == (self.clock - 1, *sides[::-1]):
             self.equal(frame, lesser, greater, np.True_, size)
         elif not size:
-            self._note(Sign(Kind.TIE, self.place(frame), self._zeros(), 0.0), self.clock, 1)
-        self._level_order = self.clock, sides[0], sides[1]
+            self._note(Sign(Kind.TIE, self.comparison(frame), self._zeros(), 0.0), self.clock, 1)
+        self._equal_sides = self.clock, sides[0], sides[1]
 
-    def follow_lane(self, place: Place, gap: float) -> None:
-        if place.follow(gap, self.clock).is_search(_choose):
-            self.doubts[place, place.trend_start] = Sign(Kind.SEARCH, place, [], 0.0)
-            self._latest_doubt = self.clock, (place, place.trend_start)
+    def follow_batched(self, comparison: Comparison, gap: float) -> None:
+        if comparison.follow(gap, self.clock).is_search(_choose):
+            self.doubts[comparison, comparison.trend_start] = Sign(Kind.SEARCH, comparison, [], 0.0)
+            self._latest_doubt = self.clock, (comparison, comparison.trend_start)
 
-    def tie_on_a_lane(self, frame: FrameType) -> None:
-        place = self.place(frame)
-        self.doubts[place] = Sign(Kind.TIE, place, [], 0.0)
+    def tie_in_batch(self, frame: FrameType) -> None:
+        comparison = self.comparison(frame)
+        self.doubts[comparison] = Sign(Kind.TIE, comparison, [], 0.0)
 
-    def let_doubts_stand(self) -> None:
-        """Raise for a search that cannot be judged. A tie is too common, as on every dry day."""
+    def raise_for_doubts(self) -> None:
+        """Raise for a search that cannot be judged. Harmless ties are too common to raise for."""
         for sign in self.doubts.values():
             if sign.kind is Kind.SEARCH and not sign.before_root:
                 raise sign.error()
 
     def follow_search(self, frame: FrameType, a: Any, b: Any, gap: float) -> None:
-        place = self.place(frame)
-        trend = place.follow(gap, self.clock)
-        if trend.length < SHORTEST_SEARCH - 1 or _halves_indices(frame, place):
+        comparison = self.comparison(frame)
+        trend = comparison.follow(gap, self.clock)
+        if trend.length < SHORTEST_SEARCH - 1 or _halves_indices(frame, comparison):
             return
         if trend.is_search(_choose):
             gaps = a - b
             limit = trend.limit(_choose, gaps.dtype)
-            sign = Sign(Kind.SEARCH, place, self._gaps(gaps), limit)
-            self._note(sign, place.trend_start, gaps.size, (place, place.trend_start))
+            sign = Sign(Kind.SEARCH, comparison, self._gaps(gaps), limit)
+            self._note(
+                sign, comparison.trend_start, gaps.size, (comparison, comparison.trend_start)
+            )
 
     def follow_choice(self, frame: FrameType, scores: Any, row: Any, spread: float) -> None:
         """One choice among many scores is worth several comparisons, so fewer make a search."""
-        place = self.place(frame)
-        trend = place.follow(spread, self.clock)
+        comparison = self.comparison(frame)
+        trend = comparison.follow(spread, self.clock)
         if trend.length >= 3 and 0 < 1000 * spread * trend.total**2 < trend.start * trend.length**2:
             gaps = self._gaps(np.diff(scores[row]))
-            sign = Sign(Kind.SEARCH, place, gaps, spread)
-            self._note(sign, place.trend_start, 1, (place, place.trend_start))
+            sign = Sign(Kind.SEARCH, comparison, gaps, spread)
+            self._note(sign, comparison.trend_start, 1, (comparison, comparison.trend_start))
 
-    def miss(self, place: Place, small: Any, residual: float) -> None:
+    def miss(self, comparison: Comparison, small: Any, residual: float) -> None:
         """A residual is outside its tolerance."""
-        if place.misses is None:
-            place.misses, place.misses_start = (residual, residual), self.clock
-            place.first_miss = place.first_miss or self._gaps(small)
-        place.misses = place.misses[0], residual
+        if comparison.misses is None:
+            comparison.misses, comparison.misses_start = (residual, residual), self.clock
+            comparison.first_miss = comparison.first_miss or self._gaps(small)
+        comparison.misses = comparison.misses[0], residual
 
     def meet(
-        self, place: Place, small: Any, residual: float, bound: float, ends_loop: bool
+        self, comparison: Comparison, small: Any, residual: float, bound: float, ends_loop: bool
     ) -> None:
         """A residual is within its tolerance."""
-        misses, place.misses = place.misses, None
+        misses, comparison.misses = comparison.misses, None
         if misses and misses[1] == bound:  # a running maximum
-            place.misses = misses
+            comparison.misses = misses
             return
         sign = None
         if not misses or misses[1] > _SHRUNK * misses[0]:
-            own = self._gaps(small)  # what is exactly 0 and no magnitude is only being clamped
+            own = self._gaps(small)  # an exact 0 that is not a magnitude is only being clamped
             gaps = own if residual else self._zeros() or own * ends_loop
             limit = float(tolerance_limit(residual, bound, ends_loop))
-            sign = Sign(Kind.TOLERANCE, place, gaps, limit)
+            sign = Sign(Kind.TOLERANCE, comparison, gaps, limit)
         if misses or (sign and sign.gaps):
             size = max(math.prod(x.shape) for x in (small, *(x for _, x in self._measured)))
-            self._note(sign, place.misses_start if misses else self.clock, size)
+            self._note(sign, comparison.misses_start if misses else self.clock, size)
 
 
-def _halves_indices(frame: FrameType, place: Place) -> bool:
-    """Whether the code looks something up in a sorted table, which leaves a gap and no fault.
+def _halves_indices(frame: FrameType, comparison: Comparison) -> bool:
+    """Whether this is a binary search in a sorted table, whose slope is right.
 
-    An integer has then changed since the last time, and is halfway between two others.
+    A local integer has then changed since the last time, and is halfway between two others.
     """
     now = {name: x for name, x in frame.f_locals.items() if isinstance(x, int | np.integer)}
-    before, place.integers = place.integers, now
+    before, comparison.integers = comparison.integers, now
     for name in [name for name, x in now.items() if before.get(name) != x]:
         others = [x for key, x in now.items() if key != name]
         if any(abs(2 * now[name] - a - b) <= 1 for a, b in itertools.combinations(others, 2)):

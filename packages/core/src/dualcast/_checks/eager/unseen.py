@@ -1,7 +1,8 @@
-"""Marks the comparisons of straight code whose values Python cannot see, as under ``jit``.
+"""Marks the comparisons that Python makes on staged values, as under ``jit``.
 
-A stage notes where each was written. Once its graph is whole, the few that could show a sign of a
-wrong slope get a mark: those of a search that Python has unrolled, and those behind a ``cond``.
+The stage notes the line of each. Once its graph is complete, the few that could show a sign of a
+wrong slope get a mark: those of a search that Python has unrolled, and those that decide a
+``cond``.
 """
 
 from __future__ import annotations
@@ -30,14 +31,14 @@ _SCALINGS = (add, s.multiply, s.maximum, convert, broadcast)
 
 
 def staged_under(value: Value | None) -> StageValue | None:
-    """The variable that holds a value's elements, on all lanes, if it is being staged."""
+    """The staged value under any other tracers, or None if the value is not being staged."""
     while isinstance(value, Tracer) and type(value) is not StageValue:
         value = value.stored()
     return value if type(value) is StageValue else None
 
 
 def note_decision(result: StageValue, frame: FrameType, by_sign: bool) -> Var:
-    """The outcome of a comparison. ``by_sign`` is for a formula that has just taken a sign."""
+    """Record a comparison's result. With ``by_sign``, that is the latest ``sign`` node."""
     signs = (node.outputs[0] for node in reversed(result.level.nodes) if node.primitive is s.sign)
     decision = next(signs, result.var) if by_sign else result.var
     result.level.decisions[decision] = Site(Kind.SEARCH, user_line(), frame.f_lasti)
@@ -50,7 +51,7 @@ def note_condition(flag: Value) -> None:
 
 
 def marked(graph: Graph, level: StageLevel) -> Graph:
-    """A search whose result is stopped, as by ``root``, needs no mark."""
+    """The graph with its marks. A search behind ``stop_gradient`` or ``root`` gets none."""
     marks = marks_for(graph.nodes, level)
     needed = upstream(graph, graph.outputs) if marks else ()
     return with_marks(graph, [mark for mark in marks if mark[0].outputs[0] in needed])
@@ -91,7 +92,7 @@ def _comparisons_behind(flag: Atom, makers: Mapping[Atom, Node], seen: set[Atom]
 
 
 def _shortcuts(node: Node, tie: Site, makers: Mapping[Atom, Node]) -> Iterator[Mark]:
-    """An equality, ``norm > 0``, or a magnitude that is held against a small bound."""
+    """The marks for an equality, for ``norm > 0``, or for a magnitude against a small bound."""
 
     def origin(x: Atom) -> tuple[Any, Sequence[Atom]]:
         return (makers[x].primitive, makers[x].inputs) if x in makers else (None, ())

@@ -1,4 +1,4 @@
-"""Goes through a record with a tangent in no special direction, to see if a convention applies.
+"""Replays a recording with a random tangent, to see whether a derivative is only a convention.
 
 A mark counts only on elements that *move*: those whose tangent is not a selection zero. A tie in a
 comparison is then a fault at once, since Python may have branched on it. A kink, or a slope that is
@@ -64,7 +64,8 @@ class _Probed(Tracer):
 class _Fault:
     failure: Failure
     details: tuple[Any, ...] = ()
-    #: If it counts only where the result depends on it: what was added to the value, and where.
+    #: For a fault that counts only where the result depends on it: a zero that was added to the
+    #: value, whose cotangent tells that, and the elements at fault.
     source: TapeValue | None = None
     at: Array = None
     is_tolerance: bool = False
@@ -98,9 +99,9 @@ class _Probe(Level):
         super().__init__()
         self._tape, self._where, self._random = tape, where, np.random.default_rng(0)
         self.faults: list[_Fault] = []
-        #: What went into a custom rule. The result is taken to depend on all of it.
+        #: The operands of custom rules. The result is taken to depend on all of them.
         self.lost: list[Value] = []
-        #: The faults of the operation that has not ended yet, and so has not told its line.
+        #: The faults of the current operation. Its name and line come with its ``finished`` mark.
         self._unplaced: list[_Fault] = []
 
     def _weights(self, like: Value) -> Array:
@@ -177,7 +178,7 @@ class _Probe(Level):
         return _Probed(self, self._suspected(self.primal(x), at, failure), tangent, size)
 
     def _declared(self, outs: Sequence[Value], args: Sequence[Value]) -> list[Value]:
-        """A rule may be opaque or serve only one mode, so it is not asked."""
+        """The outputs of a custom rule. It is not run, as it may be opaque or for one mode only."""
         followed = [x for x in args if self.owns(x)]
         self.lost += [x.primal for x in followed]
 

@@ -1,7 +1,7 @@
 """Follows each of the user's operations with a check for NaN, and marks its kinks and ties.
 
-An operation is one call of a NumPy or ``math`` function. What it does inside is its own affair: a
-NaN that it hides, or a comparison that only picks a formula, is not reported.
+An operation is one call of a NumPy or ``math`` function. Its internals are not reported, such as a
+NaN that it discards, or a comparison that only picks a formula.
 """
 
 from __future__ import annotations
@@ -146,7 +146,7 @@ def _ties(x: Value, extreme: Value, axes: tuple[int, ...]) -> Value:
 
 
 def _kinks(primitive: Primitive, args: Sequence[Value]) -> list[tuple[str, Value, Sequence[Value]]]:
-    """What is wrong, where it is so, and the operands in which there is then no derivative."""
+    """For each kink of a primitive: the message, its mask, and the operands that it is in."""
     if primitive is s.absolute:
         return [(_AT_ZERO, s.equal(args[0], 0), args)]
     if primitive is s.hypot:
@@ -265,7 +265,7 @@ def watch_formula(name: str, formula: Callable[..., Any], *values: Value) -> Any
 
 
 def _length(formula: Callable[..., Value], values: Sequence[Value]) -> Value:
-    """It has a kink only where all of its arguments are 0, though it takes them two at a time."""
+    """``math.hypot``: it has a kink only where all arguments are 0, not at each pair of them."""
     operation = cast(_Operation, observer.get())
     with setting(observer, None):
         length = formula(*values)

@@ -1,4 +1,4 @@
-"""Records the steps of a differentiated function, and has them probed once their values exist."""
+"""Records the steps of a differentiated function, to be probed once their values are known."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ from dualcast._ir.primitive import Params, Primitive
 
 @dataclasses.dataclass(frozen=True)
 class _Record:
-    """Not a bare graph, which the compiler would simplify, and so rid of its marks."""
+    """Wraps a graph, so that the compiler does not simplify it and remove its marks."""
 
     graph: Graph
     #: Which of its inputs are differentiated.
@@ -40,7 +40,7 @@ class _Record:
 
 
 class _Audit(Remark):
-    """``audit(*operands, record=)``: raises if the record needs a convention at these operands."""
+    """``audit(*operands, record=)``: raises if a derivative there is only a convention."""
 
     transparent = False
 
@@ -74,20 +74,20 @@ _audit = _Audit("audit")
 
 
 class Recording:
-    """Notes all that a differentiating level does inside the block, on values that it is given."""
+    """Records every primitive that a differentiating level processes inside the block."""
 
     def __init__(self, level: Level, inputs: Sequence[Value]) -> None:
         self._level, self._process = level, level.process
         self._nodes: list[Node] = []
         self._snapshots, self._busy = Snapshots(), False
-        #: By identity. The values are kept, so that no other object gets one's.
+        #: By ``id``. The values are kept alive, so that no other object gets the same one.
         self._variables: dict[int, tuple[Var, Value]] = {}
         own = {id(x): x for x in inputs if level.owns(x)}.values()
         self._operands = {self._variable(x): self._snapshots.take(x.inner()) for x in own}
         self._inputs = len(self._operands)
 
     def __enter__(self) -> Self:
-        # A tape's short cuts would not pass through here.
+        # The tape's fast path would bypass ``process``.
         vars(self._level).update(process=self.process, direct=False)
         return self
 
@@ -153,7 +153,7 @@ def recording(inputs: Sequence[Value]) -> contextlib.AbstractContextManager[Reco
 def audit_step(
     level: Level, primitive: Primitive, args: Sequence[Value], params: Params, outs: Sequence[Value]
 ) -> None:
-    """For a level that has no end, and so no result: all that a step gives is taken to be used."""
+    """Check one step of hand-made dual numbers. Their level never ends, so all count as used."""
     if is_strict.get() and not primitive.on_backend:
         record = Recording(level, args)
         record.note(primitive, args, params, outs)

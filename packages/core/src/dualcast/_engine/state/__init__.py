@@ -1,1 +1,1 @@
-"""State cells, and what keeps a call's writes to them all or nothing."""
+"""State cells, and the transactions that make a call's writes to them all or nothing."""

@@ -25,12 +25,12 @@ from dualcast._engine.snapshots import private, same_bits
 #: The ``UndoLog`` of the innermost call of a module.
 current_log: ContextVar[Any] = scoped("current_log", None)
 current_frame: ContextVar[Frame | None] = scoped("current_frame", None)
-#: While a module is being made: given a cell and an array that comes from it, marks that array.
+#: Set during a module's constructor. It tags an array with the cell that it was read from.
 marking: ContextVar[Callable[[State, Any], Any] | None] = scoped("marking", None)
 commit_lock = lock_before_fork()
 #: The frames that are differentiating cells, each with its thread.
 _watching: dict[Frame, int] = {}
-#: The parameters that have given out a view, by the id of what owns that memory.
+#: The parameters that have given out a view, by the id of the array that owns the memory.
 _lenders: weakref.WeakValueDictionary[int, Parameter] = weakref.WeakValueDictionary()
 
 
@@ -46,9 +46,9 @@ class State(ArrayLike, Opaque):
     _watchers: tuple[Frame, ...] = ()
     #: Counts commits, so that a transform can tell that another thread got in first.
     _version = 0
-    #: Belongs to the transforms, and is not something that the user's code depends on.
+    #: The transforms use it internally, so it does not count as state of the user's code.
     _ambient = False
-    #: Work on any device reads it, so it is brought back from the one that last wrote it.
+    #: Code on any device may read it, so each write is copied back to the host.
     _stays_on_host = False
     #: Weak references to the cells that ``Module.to`` converts along with this one.
     _companions: tuple[Callable[[], State | None], ...] = ()
@@ -98,7 +98,7 @@ class State(ArrayLike, Opaque):
         return self._value if frame is None else frame.outline(self)
 
     def _lending(self, contents: Any, result: Any) -> Any:
-        """The result of an operation on ``contents``, through which they may yet be changed."""
+        """Return a result. If it is a view of ``contents``, log those for undoing first."""
         first = result[0] if type(result) in (list, tuple) and result else result
         is_tree = isinstance(contents, (tuple, list, dict))
         if is_tree or _memory_of(first) is _memory_of(contents):
@@ -108,7 +108,7 @@ class State(ArrayLike, Opaque):
         return result
 
     def _register(self, contents: Any) -> None:
-        """Only a parameter's views are followed."""
+        """Note that a view of the contents was given out. Only a parameter tracks those."""
 
     def _unregister(self) -> None:
         if _lenders.get(self._lent) is self:
@@ -191,7 +191,7 @@ def _memory_of(array: Any) -> Any:
 
 
 def lender_of(array: Any) -> Parameter | None:
-    """The parameter that this array is a view of. Its very contents are a snapshot, and no view."""
+    """The parameter that this array is a view of. ``parameter.value`` itself counts as a copy."""
     cell = _lenders.get(id(memory := _memory_of(array)))
     if cell is None or array is (contents := cell._outline) or _memory_of(contents) is not memory:
         return None
@@ -306,7 +306,7 @@ class Frame:
         )
 
     def watch(self, cell: State, contents: Traced) -> None:
-        """Shadow a cell with the tracer that differentiates it, and bar other threads from it."""
+        """Shadow a cell with the tracer that differentiates it. Other threads may not read it."""
         self.shadow(cell, contents)
         self.staged = staging.get() is not None
         with commit_lock:
@@ -403,18 +403,18 @@ if hasattr(os, "register_at_fork"):
 
 
 def is_only_staged(cell: State) -> bool:
-    """Whether all the transforms that are differentiating a cell are only being traced."""
+    """Whether every transform that is differentiating a cell is itself being staged."""
     return all(frame.staged for frame in cell._watchers)
 
 
 def peek(cell: State) -> Any:
-    """A cell's contents, for a transform that is about to take the cell over."""
+    """A cell's contents, without the check that no other thread is differentiating it."""
     frame = current_frame.get()
     return cell._value if frame is None else frame.read(cell)
 
 
 def require_visible(cell: State, frame: Frame | None) -> None:
-    """Refuse to read a cell whose derivative is being taken somewhere that cannot be seen."""
+    """Refuse to read a cell that another thread is differentiating: the gradient would be lost."""
     # Threads may trace the same model at once: a trace takes the cell as an input of its own.
     only_staged = is_only_staged(cell)
     while frame is not None:

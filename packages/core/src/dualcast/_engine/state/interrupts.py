@@ -1,4 +1,4 @@
-"""Clears up after a call that was cut short where ``with`` and ``finally`` cannot.
+"""Cleans up after Ctrl-C, where ``with`` and ``finally`` cannot.
 
 Ctrl-C can come between any two steps, such as just before a block's ``__exit__`` starts. That would
 leave a level or a frame in place, and all later code would run inside it.
@@ -22,7 +22,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def recovering(function: F) -> F:
-    """Decorator for where users enter: however it fails, no transform is left running.
+    """Decorator for public entry points: however the call fails, no transform is left running.
 
     The traceback is cut down to the user's frames, too.
     """

@@ -25,7 +25,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _kept(leaf: Any) -> Any:
-    """An assignment spares the old contents, but ``cell.value += 1`` changes them first."""
+    """A copy to restore from, since ``cell.value += 1`` changes the old contents in place."""
     if isinstance(leaf, Traced):
         return handle(leaf._now, leaf._weak)
     return private(leaf) if type(leaf) is np.ndarray else leaf
@@ -53,10 +53,10 @@ class UndoLog(dict[State, tuple[Any, int, int]]):
     frame: Frame | None
 
     def note(self, cell: State, commits: int = 0, replaced: bool = False) -> None:
-        """The cell's contents are about to be given out, or ``replaced``, which spares them.
+        """Record a cell before its contents are given out, or ``replaced``, which needs no copy.
 
         Args:
-            commits: the steps that its version is about to take.
+            commits: by how much its version is about to rise.
         """
         if current_frame.get() is not self.frame or cell._ambient:
             return

@@ -1,4 +1,4 @@
-"""``broadcast``: one meaning, a call for each element in C order, and a policy for its speed."""
+"""``broadcast``: calls a function on each element in C order, as a fused kernel where it can."""
 
 from __future__ import annotations
 
@@ -187,7 +187,7 @@ def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strat
             return sequential.over_elements(arguments, lifted)
         except TracingError:
             # Python cannot branch under jit, nor take float() of a traced number. A kernel can,
-            # and since the function is pure, nobody can tell that it was started twice.
+            # and the function is pure, so starting it again has no effect.
             pass
     try:
         outs = lifted.kernel.apply(*map(placed, lifted.captured), *arguments.arrays.values())

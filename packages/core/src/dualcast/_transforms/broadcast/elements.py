@@ -1,4 +1,4 @@
-"""The arguments of a broadcast, sorted into those that give elements and those that pass whole."""
+"""The arguments of a broadcast: arrays that give elements, and others that are passed whole."""
 
 from __future__ import annotations
 

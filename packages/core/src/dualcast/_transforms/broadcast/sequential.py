@@ -51,9 +51,9 @@ def _stream(array: Value, shape: Shape) -> Iterator[Any]:
 def _math_for(
     arguments: Arguments, others: Iterable[Any], no_kernel: bool
 ) -> contextlib.AbstractContextManager[Arguments]:
-    """A block that gives the call to make.
+    """A context that yields the call to make, with ``math`` differentiable if anything is traced.
 
-    A function with a kernel can fall back on it, and is spared the search for transforms.
+    A function that has a kernel can fall back on it, so it is not searched for inner transforms.
     """
     values = [*arguments.given, *arguments.arrays.values(), *others]
     given = enumerate(arguments.given)
@@ -146,7 +146,7 @@ def _leaves(result: Any, expected: Structure | None) -> tuple[list[Any], Structu
 
 
 def _kept(leaf: Any) -> Any:
-    """A result as it is now, whatever later calls do to it."""
+    """A snapshot of a result, which later calls cannot change."""
     if type(leaf) in PYTHON_NUMBERS or isinstance(leaf, np.number):
         return leaf
     if isinstance(leaf, State):

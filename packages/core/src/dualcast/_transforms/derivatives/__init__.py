@@ -1,1 +1,1 @@
-"""``grad``, ``jvp``, ``vjp``, Jacobians and Hessians."""
+"""The transforms that differentiate, hand-made dual numbers, and ``check_grads``."""

@@ -85,7 +85,7 @@ Dual._view_type = _DualView
 
 
 class _HandMade(DualLevel):
-    """Sits just inside the transform that was running when its duals were made."""
+    """The level of hand-made duals, just inside the transform that was running at the time."""
 
     handle_type = Dual
 
@@ -103,7 +103,7 @@ class _HandMade(DualLevel):
         self._threads.watch = ForwardWatch(self)
 
     def require_sound(self, tangents: Sequence[Value]) -> None:
-        """There is no function to run again, so a sign whose gap moves stands."""
+        """Raise for any sign whose gap moves. There is no function to rerun, to dismiss it."""
         if (watch := self.watch) is not None:
             watch.require_sound(tangents)
             for sign in watch.signs:

@@ -1,4 +1,4 @@
-"""The differentiating transforms."""
+"""``grad``, ``value_and_grad``, ``jacobian``, ``hessian``, ``jvp``, ``vjp`` and ``hvp``."""
 
 from __future__ import annotations
 
@@ -25,12 +25,12 @@ from dualcast._engine.state.cells import State
 from dualcast._engine.state.interrupts import recovering
 from dualcast._modules.unused_parameters import may_be_zero
 from dualcast._transforms.arguments import Flat
-from dualcast._transforms.derivatives import passes
+from dualcast._transforms.derivatives import jacobians, passes
 
 Argnums = int | Sequence[int]
 Mode = Literal["forward", "reverse"]
 
-#: Lanes to a pass when ``chunk`` is not given. Memory grows with it, and overhead shrinks.
+#: Directions in one pass when ``chunk`` is not given. Memory grows with it, and overhead shrinks.
 DEFAULT_CHUNK = 32
 
 
@@ -56,8 +56,8 @@ def _from_forward_mode(
 ) -> Any:
     """The gradient, with a mark on each parameter that the loss did not use.
 
-    Dual numbers give such a one zeros like any others, so where there may be one, a tape is asked.
-    Under ``jit`` its work is dead code. Processes that work together must all ask.
+    Dual numbers give an unused parameter ordinary zeros, so if a gradient is all zeros, a reverse
+    pass decides. Under ``jit`` that pass is dead code. After a collective, every process runs it.
     """
     spans = inputs.parameter_spans().values()
     if not any(run.communicated or all(map(may_be_zero, gradient[span])) for span in spans):
@@ -193,7 +193,7 @@ class _Gradient(Derivative):
         return _Gradient(function, self._who, argnums, self._has_aux, self._mode, self._chunk)
 
     def _forward_by_number(self, function: passes.Function, inputs: Flat) -> Any:
-        """One pass for each input and no axis of lanes, which a kernel could not hold."""
+        """One pass for each input, since a kernel cannot hold an axis of directions."""
         seeds = [
             [x.dtype.type(1) if i == k else None for i, x in enumerate(inputs.values)]
             for k in range(len(inputs.values))
@@ -204,7 +204,7 @@ class _Gradient(Derivative):
         return self._finish(runs[0][0], inputs.derivative(slopes))
 
     def _forward(self, function: passes.Function, inputs: Flat, chunk: int) -> Any:
-        run, (row,) = passes.forward_blocks(function, inputs, chunk)
+        run, (row,) = jacobians.forward_blocks(function, inputs, chunk)
         return self._finish(run, _from_forward_mode(row, run, function, inputs))
 
     def _reverse(self, function: passes.Function, inputs: Flat) -> Any:
@@ -237,7 +237,9 @@ class _Jacobian(Derivative):
         run.commit()
         return (result, run.aux) if self._has_aux else result
 
-    def _row(self, blocks: passes.Blocks, index: int, inputs: Flat, outputs: Flat) -> list[Value]:
+    def _row(
+        self, blocks: jacobians.Blocks, index: int, inputs: Flat, outputs: Flat
+    ) -> list[Value]:
         """The blocks of one result."""
         if index not in outputs.complex:
             return blocks[index]
@@ -251,23 +253,25 @@ class _Jacobian(Derivative):
             )
         return list(map(paired, blocks[index], blocks[index + 1]))
 
-    def _blocks(self, function: passes.Function, inputs: Flat) -> tuple[passes.Pass, passes.Blocks]:
+    def _blocks(
+        self, function: passes.Function, inputs: Flat
+    ) -> tuple[passes.Pass, jacobians.Blocks]:
         if self._mode == "forward":
-            return passes.forward_blocks(function, inputs, self._chunk)
+            return jacobians.forward_blocks(function, inputs, self._chunk)
         # Only running the function tells how large its result is.
         try:
             run, pullback = passes.reverse_pass(function, inputs)
         except NotLinearError:
             if self._mode != "auto":
                 raise
-            return passes.forward_blocks(function, inputs, self._chunk)
+            return jacobians.forward_blocks(function, inputs, self._chunk)
         if self._mode == "auto" and run.outputs.size > max(inputs.size, self._chunk):
-            # Forward mode is only quicker: what it cannot do, the tape in hand can.
+            # Forward mode would be quicker. If it fails, the tape that we have still serves.
             with contextlib.suppress(NotLinearError, StateError):
-                again, blocks = passes.forward_blocks(function, inputs, self._chunk)
-                passes.require_same(run, again)
+                again, blocks = jacobians.forward_blocks(function, inputs, self._chunk)
+                jacobians.require_same(run, again)
                 return run, blocks
-        return run, passes.reverse_blocks(run, pullback, inputs, self._chunk)
+        return run, jacobians.reverse_blocks(run, pullback, inputs, self._chunk)
 
 
 class _Hessian(_Jacobian):
@@ -294,7 +298,7 @@ def grad(
         has_aux: the function then returns (gradient, aux).
         mode: "reverse" runs ``f`` once on a tape. "forward" runs it on dual numbers, once for
             every ``chunk`` elements of the input.
-        chunk: the dual lanes to a forward pass; 32 if not given.
+        chunk: how many directions one forward pass follows; 32 if not given.
 
     The gradient has the argument's structure, shapes and dtypes. That of a :class:`Module` is a
     dict by dotted name, without its frozen parameters. That in ``z = x + iy`` is ``L_x + i L_y``.

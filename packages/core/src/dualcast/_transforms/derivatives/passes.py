@@ -1,55 +1,34 @@
-"""One run of a function under the dual or the tape level, and Jacobians from many seeds."""
+"""A pass: one run of a function under the dual or the tape level, with its checks."""
 
 from __future__ import annotations
 
 import dataclasses
 import functools
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.places import on_host
-from dualcast._base.errors import NoRuleError, StateError, TracingError
-from dualcast._base.lists import split
-from dualcast._base.trees import flatten, map_leaves
-from dualcast._base.types import INDEX, ArrayType, Value, type_of
+from dualcast._base.trees import map_leaves
+from dualcast._base.types import Value
 from dualcast._base.wrapper import call_user
 from dualcast._checks.reruns import Reruns, moving_signs
 from dualcast._checks.restaging import Restaged, restaged
 from dualcast._checks.slope_watch import ForwardWatch, ReverseWatch, Watch, unit_of
 from dualcast._checks.strict.operations import without_new_nan
 from dualcast._checks.strict.recording import recording
-from dualcast._control.loops.scan import bind_scan
-from dualcast._engine.batch import BatchLevel
 from dualcast._engine.boundary import as_result
-from dualcast._engine.complex_pairs import partwise, regrouped
+from dualcast._engine.complex_pairs import partwise
 from dualcast._engine.dual import DualLevel
-from dualcast._engine.guards.host_effects import LONGEST_WATCHED, HostDraws
-from dualcast._engine.guards.reach import Reach
-from dualcast._engine.handles import Traced, handle
-from dualcast._engine.levels import Tracer, known, staging
-from dualcast._engine.ops import structure
-from dualcast._engine.ops.chain import add, cast, select
-from dualcast._engine.ops.scalar import equal
-from dualcast._engine.ops.structure import iota, reshape_to, slice_axis, zeros
-from dualcast._engine.stage import trace
+from dualcast._engine.handles import handle
+from dualcast._engine.levels import Tracer
 from dualcast._engine.state.cells import Frame, State
 from dualcast._engine.tape import TapeLevel
-from dualcast._ir.graph import Graph
 from dualcast._transforms.arguments import Flat, flat_outputs, map_handles, stripped_writes
 
 #: Maps the differentiated arguments to (result, aux).
 Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
-#: For each output value, its derivative in each input value, of shape output + input.
-Blocks: TypeAlias = list[list[Value]]
-
-_REPLAYABLE = (
-    "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
-    "function once"
-)
 
 
 @dataclasses.dataclass
@@ -155,196 +134,3 @@ def reruns(function: Function, inputs: Flat) -> Reruns:
         return watch, outputs.values
 
     return Reruns(run, function, inputs.values)
-
-
-def _offsets(values: Sequence[Value]) -> list[int]:
-    return [0, *itertools.accumulate(math.prod(value.shape) for value in values)]
-
-
-def _seeded(
-    values: Sequence[Value],
-    start: Value,
-    width: int,
-    push: Callable[[list[Value | None]], Sequence[Value]],
-) -> list[Value]:
-    """``push`` applied to ``width`` unit vectors from number ``start``, stacked on a first axis."""
-
-    def units(position: Value) -> list[Value | None]:
-        seeds: list[Value | None] = []
-        for value, offset in zip(values, _offsets(values)):
-            places = (
-                reshape_to(iota(size=math.prod(value.shape)), value.shape) if value.shape else 0
-            )
-            hit = equal(position - offset, places)
-            seeds.append(
-                select(hit, value.dtype.type(1), -0.0) if value.dtype.kind == "f" else None
-            )
-        return seeds
-
-    if width == 1:  # needs no batching, so it also serves rules that cannot be batched
-        return [reshape_to(result, (1, *result.shape)) for result in push(units(start))]
-    with BatchLevel(width) as level:
-        (position,) = level.join([add(iota(size=width), start)], [True])
-        return [level.lanes(result) for result in push(units(position))]
-
-
-def _chunks(total: int, chunk: int) -> tuple[int, int]:
-    """The number of passes and their width: all equal, so that they share compiled code."""
-    count = max(-(-total // chunk), 1)
-    return count, max(-(-total // count), 1)
-
-
-def _parts(stack: Value, values: Sequence[Value]) -> list[Value]:
-    """Cut a stack with a row for each element of ``values`` into one block for each value."""
-    rows = [slice_axis(stack, 0, range(*pair)) for pair in itertools.pairwise(_offsets(values))]
-    return [reshape_to(part, value.shape + stack.shape[1:]) for part, value in zip(rows, values)]
-
-
-def _joined(chunks: Sequence[Sequence[Value]]) -> list[Value]:
-    return [structure.concat(*parts, axis=0) if parts[1:] else parts[0] for parts in zip(*chunks)]
-
-
-def _or_zeros(derivatives: Sequence[Value | None], values: Sequence[Value]) -> list[Value]:
-    return [zeros(type_of(x)) if d is None else d for d, x in zip(derivatives, values)]
-
-
-def _scanned(step: Callable[[Value], Sequence[Value]], count: int, width: int) -> list[Value]:
-    """``step`` at the start of each chunk, staged once. Its results are stacked."""
-    graph, captured = trace(step, [ArrayType((), INDEX)], "jit")
-    graph = Graph([*graph.inputs[1:], graph.inputs[0]], graph.nodes, graph.outputs)
-    return bind_scan(graph, captured, [], [iota(size=count) * width], count)
-
-
-def _rows(stack: Value) -> Value:
-    return reshape_to(stack, (stack.shape[0] * stack.shape[1], *stack.shape[2:]))
-
-
-def reverse_blocks(
-    run: Pass, pullback: Callable[..., list[Value | None]], inputs: Flat, chunk: int
-) -> Blocks:
-    """The Jacobian by rows, ``chunk`` of them to a sweep of the tape."""
-    count, width = _chunks(run.outputs.size, chunk)
-
-    def sweep(start: Value) -> list[Value]:
-        return _seeded(
-            run.values, start, width, lambda cts: _or_zeros(pullback(cts), inputs.values)
-        )
-
-    try:
-        if count > 1 and staging.get() is not None:
-            stacks = [_rows(stack) for stack in _scanned(sweep, count, width)]
-        else:
-            stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])
-    except (TracingError, NoRuleError):  # a custom rule that needs plain arrays
-        if width == 1 or staging.get() is not None:
-            raise
-        return reverse_blocks(run, pullback, inputs, 1)
-    by_input = [_parts(stack, run.values) for stack in stacks]
-    return [[blocks[o] for blocks in by_input] for o in range(len(run.values))]
-
-
-def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, Blocks]:
-    """The Jacobian by columns, ``chunk`` of them to a run of the function."""
-    count, width = _chunks(inputs.size, chunk)
-    runs: list[Pass] = []
-
-    def push(tangents: Sequence[Value | None]) -> list[Value]:
-        run, out_tangents = forward_pass(function, inputs, tangents)
-        if run.communicated and len(inputs.cells) < len(inputs.values):
-            raise _own_arguments()
-        if runs:
-            require_same(runs[0], run)
-        else:
-            runs.append(run)
-        return _or_zeros(out_tangents, run.values)
-
-    def sweep(start: Value) -> list[Value]:
-        return _seeded(inputs.values, start, width, push)
-
-    if count > 1 and staging.get() is not None:
-        stacks = _staged_sweeps(sweep, runs, count, width)
-    else:
-        stacks = _repeated_sweeps(function, sweep, count, width)
-    blocks = [
-        [
-            _outputs_first(cast(block, x.dtype), len(x.shape))
-            for block, x in zip(_parts(stack, inputs.values), inputs.values)
-        ]
-        for stack in stacks
-    ]
-    return runs[0], blocks
-
-
-def _repeated_sweeps(
-    function: Function, sweep: Callable[[Value], list[Value]], count: int, width: int
-) -> list[Value]:
-    """Other draws may give the same values, as at weights of zero, and still other slopes."""
-    first = sweep(np.int64(0))
-    if count == 1:
-        return first
-    # Only now, since a function that seeds its generator leaves it the same after every pass.
-    draws = HostDraws(Reach([function], LONGEST_WATCHED))
-    others = [sweep(np.int64(i * width)) for i in range(1, count)]
-    if (name := draws.advanced()) is not None:
-        raise StateError(
-            f"forward mode runs the function {count} times, and it draws other numbers from a host "
-            f"random generator ({name}) each time",
-            _REPLAYABLE,
-        )
-    return _joined([first, *others])
-
-
-def _staged_sweeps(
-    sweep: Callable[[Value], list[Value]], runs: list[Pass], count: int, width: int
-) -> list[Value]:
-    """All sweeps as one scan. The values and writes of its first step become those of the run."""
-    handles: list[Traced] = []
-
-    def step(start: Value) -> list[Value]:
-        stacks = sweep(start)
-        handles.extend(
-            x
-            for x in flatten((runs[0].aux, list(runs[0].writes.values())))[0]
-            if isinstance(x, Traced)
-        )
-        return [*stacks, *runs[0].values, *[x._now for x in handles]]
-
-    results = _scanned(step, count, width)
-    stacks, values, others = split(results, len(runs[0].values), len(runs[0].values))
-    runs[0].values = [slice_axis(value, 0, 0) for value in values]
-    for x, value in zip(handles, regrouped(others, handles)):
-        x._now = slice_axis(value, 0, 0)
-    return [_rows(stack) for stack in stacks]
-
-
-def _outputs_first(block: Value, input_rank: int) -> Value:
-    axes = range(len(block.shape))
-    return structure.transpose(block, axes=(*axes[input_rank:], *axes[:input_rank]))
-
-
-def require_same(first: Pass, other: Pass) -> None:
-    """Runs that see the same state and draws must agree, or their derivatives cannot be joined."""
-    if list(map(type_of, first.values)) != list(map(type_of, other.values)):
-        raise _differing()
-    for pair in zip(map(known, first.values), map(known, other.values)):
-        if pair[0] is not None and pair[1] is not None:
-            a, b = map(on_host, pair)
-            rounding = 8 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
-            if not np.allclose(a, b, rtol=rounding, atol=0, equal_nan=True):
-                raise _differing()
-
-
-def _own_arguments() -> StateError:
-    return StateError(
-        "forward mode moves an argument on all processes at once, so through a sum over processes "
-        "it gives no gradient in an array of which each has its own",
-        "use mode='reverse'; or, if all processes hold the same array, pass it as a dc.Parameter",
-    )
-
-
-def _differing() -> StateError:
-    return StateError(
-        "the function gave different values on two passes over the same input, so it has state "
-        "or randomness that dualcast cannot replay",
-        _REPLAYABLE,
-    )

@@ -33,7 +33,7 @@ MAX_TRACES, MAX_TRACES_A_KEY = 64, 8
 #: A function "keeps retracing" once its misses, less a quarter of its hits, reach this.
 RETRACES_TO_WARN = 8
 BYTES_TO_WARN = 1 << 20
-_keeping = lock_before_fork()
+_cache_lock = lock_before_fork()
 _NEW_ARGUMENTS = "the type of an argument, or the value of one that is not an array or a float,"
 
 
@@ -86,7 +86,7 @@ class _Jitted(Wrapper):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         before = copy_context()
-        try:  # and not @recovering, which would be a second call
+        try:  # @recovering written out, to save a Python call
             if self._static:
                 args = tuple(Static(x) if i in self._static else x for i, x in enumerate(args))
                 kwargs = {k: Static(x) if k in self._static else x for k, x in kwargs.items()}
@@ -107,7 +107,7 @@ class _Jitted(Wrapper):
                         cause = repr(change) if change else "the shape, dtype or device of a cell"
                     arguments = Template.of((args, kwargs), is_traced_argument)[0]
                     trace = None  # a stale one, which this frame must not keep alive
-                    self._forget_the_dropped(key, arguments)
+                    self._evict_dead_traces(key, arguments)
                     with at(place_for([*values, *arguments.static], self._function)):
                         new = self._trace(arguments, values, key, cause)
                     return new.first_run(values)
@@ -142,7 +142,7 @@ class _Jitted(Wrapper):
         self._misses += self._traces.get(key) is known  # threads that race count as one
         if obstacle is None:
             require_repeatable(staged, stage, guard.reach, "jit")
-            with _keeping:
+            with _cache_lock:
                 self._traces.add(key, trace, MAX_TRACES, MAX_TRACES_A_KEY)
         if self._misses >= RETRACES_TO_WARN:
             why = obstacle or f"{cause} keeps changing"
@@ -161,8 +161,8 @@ class _Jitted(Wrapper):
             )
         return trace
 
-    def _forget_the_dropped(self, key: Hashable, arguments: Template) -> None:
-        """Free the models and data of traces that no call can use again."""
+    def _evict_dead_traces(self, key: Hashable, arguments: Template) -> None:
+        """Evict the traces that no call can use again, which frees their models and data."""
         if sum(trace.own_replaced() for trace in self._traces.get(key, ())):
             self._traces.watch()
             release_unused()

@@ -42,7 +42,7 @@ def _static_key(leaf: Any) -> Any:
 
 
 def owners_among(leaves: Iterable[Any]) -> set[int]:
-    """The ids of the objects without which no call has the same key as these static leaves."""
+    """The ids of the objects that the key names by identity. Once one dies, no call matches."""
     found = set()
     for leaf in leaves:
         if type(leaf) is Static:
@@ -101,7 +101,7 @@ def _structure_key(structure: Structure) -> Any:
 
 
 class Static:
-    """Holds an argument that is a cache key even though it has floats in it."""
+    """Wraps an argument that ``static_argnums`` or ``static_argnames`` makes a cache key."""
 
     def __init__(self, value: Any) -> None:
         self.value = value
@@ -118,7 +118,7 @@ class Static:
 def describe(trees: Iterable[Any], key: list[Any], values: list[Value], depth: int = 0) -> None:
     """Add the trees' types to ``key``, and the values that ``Template.of`` finds to ``values``.
 
-    This runs on every call, so it takes the common kinds of argument itself.
+    This runs on every call, so it has fast paths for the common kinds of argument.
     """
     for tree in trees:
         kind = type(tree)

@@ -36,7 +36,7 @@ from dualcast._modules.random import streams
 from dualcast._transforms.jit.keys import owners_among
 from dualcast._transforms.staging import Staged, Template, TreeType
 
-#: What a trace gives in place of a result if the cells or the device are not those it is for.
+#: Returned in place of a result if the cells' types or the device have changed since the trace.
 STALE: Any = object()
 
 _fresh_result = functools.partial(as_result, fresh=True)
@@ -116,7 +116,7 @@ class Trace:
         self._arguments = arguments  # keeps alive the objects whose ids are in the key
         self.owners = owners_among(arguments.static)
         self._programs: dict[Backend | None, Program] = {}
-        #: The host's program, once there is one that takes and gives the values as they are.
+        #: The host's program, for the fast path. None until it is compiled, or with complex values.
         self._direct: Program | None = None
         cells = [s for t in (*staged.reads.values(), *staged.writes.values()) for s in t.signatures]
         signatures = [*arguments.signatures, *staged.result.signatures, *cells]
@@ -131,7 +131,7 @@ class Trace:
         ]
 
     def own_replaced(self) -> bool:
-        """Count what the guard misses among the owners. Tells whether any of it is news."""
+        """Add the objects that the guard finds replaced to the owners. True if any is new."""
         new = self.guard.replaced() - self.owners
         self.owners = self.owners | new
         return bool(new)
@@ -148,7 +148,7 @@ class Trace:
         if self._reads and not self._read_cells(values := values.copy()):
             return STALE
         operands = values + self.staged.captured
-        # The usual call has nothing to ask about devices or enclosing transforms.
+        # The fast path: host arrays, outside any other transform.
         program = self._direct
         if (
             program is not None

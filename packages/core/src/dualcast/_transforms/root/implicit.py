@@ -15,8 +15,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from dualcast._base.errors import warn_slow
-from dualcast._base.lists import split
-from dualcast._base.types import INDEX, ArrayType, DType, Shape, Value
+from dualcast._base.types import ArrayType, DType, Shape, Value
 from dualcast._checks.eager.comparisons import note_root
 from dualcast._checks.root_residuals import require_solution
 from dualcast._checks.strict.operations import mark_solved
@@ -24,7 +23,6 @@ from dualcast._control import derived
 from dualcast._control.analysis.independence import followed_axis
 from dualcast._control.custom import Rule
 from dualcast._control.derived import Jvp, Vjp
-from dualcast._control.loops.scan import bind_scan
 from dualcast._control.multi_tangent import push_lanes
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.levels import bind
@@ -33,14 +31,14 @@ from dualcast._engine.ops.chain import add, cast, scale, select
 from dualcast._engine.ops.higher_order import custom
 from dualcast._engine.ops.scalar import equal, stop_gradient
 from dualcast._engine.ops.structure import swapped
-from dualcast._engine.stage import trace
 from dualcast._ir.graph import Graph
 from dualcast._numpy.linalg.primitives.matrices import as_column, columns, product
+from dualcast._transforms.derivatives.jacobians import equal_chunks, merged_chunks, scan_chunks
 from dualcast._transforms.root.inverses import inverse_by_entries, inverse_or_nan
 
 #: Up to this many scalar unknowns are solved for entry by entry, which fits in a kernel.
 _MOST_ENTRYWISE = 8
-#: Columns of a dense Jacobian to a pass. The residual's memory is needed that many times.
+#: Columns of a dense Jacobian in one pass. The residual's memory is needed that many times.
 _CHUNK = 128
 _SIZE_TO_WARN = 10_000
 
@@ -61,7 +59,7 @@ class _Layout(NamedTuple):
     """Some arrays as a stack of vectors, one for each independent system of equations."""
 
     types: Sequence[ArrayType]
-    #: For each array, its axes that count the systems.
+    #: For each array, its batch axes: those that index the systems.
     axes: Sequence[Shape]
 
     @property
@@ -100,7 +98,7 @@ class _Layout(NamedTuple):
 
 @derived.cached
 def _layouts(residual: Graph, count: int) -> tuple[_Layout, _Layout]:
-    """Those of the unknowns and of the equations, with as many systems as can be proved."""
+    """The layouts of unknowns and equations, with every batch axis that can be proved."""
     unknowns, equations = residual.input_types[:count], residual.output_types
     found = [_system_axis(residual, count, k) for k in range(min(len(t.shape) for t in unknowns))]
     by_array = [tuple(axes[i] for axes in found if axes) for i in range(count + len(equations))]
@@ -108,7 +106,7 @@ def _layouts(residual: Graph, count: int) -> tuple[_Layout, _Layout]:
 
 
 def _system_axis(residual: Graph, count: int, axis: int) -> list[int] | None:
-    """Where an axis of the unknowns is in them and in the equations, if it counts systems."""
+    """The position of an axis in each unknown and equation. None unless it is a batch axis."""
     lengths = {var.shape[axis] for var in residual.inputs[:count]}
     if lengths == {1}:  # one system, and yet arrays of shape (1,) should count as elementwise
         alike = len({x.shape for x in (*residual.inputs[:count], *residual.outputs)}) == 1
@@ -215,19 +213,14 @@ def _dense(
 
 def _by_columns(column: Callable[[Value], Value], size: int) -> Value:
     """The matrices with these columns."""
-    passes = -(-size // _CHUNK)
-    width = -(-size // passes)
+    count, width = equal_chunks(size, _CHUNK)
 
     def chunk(start: Value) -> list[Value]:
         with BatchLevel(width) as level:
             return [level.lanes(column(*level.join([st.iota(size=width) + start], [True])))]
 
-    if passes == 1:
+    if count == 1:
         (stack,) = chunk(np.int64(0))
     else:
-        graph, captured = trace(chunk, [ArrayType((), INDEX)], "root")
-        start, invariants = split(graph.inputs, 1)
-        body = Graph(invariants + start, graph.nodes, graph.outputs)
-        (stack,) = bind_scan(body, captured, [], [st.iota(size=passes) * width], passes)
-        stack = st.reshape_to(stack, (passes * width, *stack.shape[2:]))
+        stack = merged_chunks(*scan_chunks(chunk, count, width, "root"))
     return columns(st.move_axis(stack, 0, len(stack.shape) - 1), range(size))

@@ -46,7 +46,7 @@ from dualcast._transforms.tree_tools import tree_map
 def _linear_map(
     function: Flat, types: Sequence[ArrayType], fixed: Callable[[], int]
 ) -> Flat | None:
-    """``function`` as a replay of its steps, if all but ``fixed()`` first outputs are linear."""
+    """``function``, staged and replayed. None unless the outputs after ``fixed()`` are linear."""
     try:
         # Values from outside stay visible to Python. Only the arguments are unknown.
         with (
@@ -72,7 +72,7 @@ def _linear_map(
 
 class _JvpCall(TreeCall):
     def _rule(self, primals: Sequence[Value]) -> Flat:
-        """From the floats' tangents to the outputs and then their floats' tangents."""
+        """The rule, from the floats' tangents to the outputs followed by their tangents."""
 
         def function(*tangents: Value) -> list[Value]:
             fixed, args = self.split_args(built(self.arguments, primals))

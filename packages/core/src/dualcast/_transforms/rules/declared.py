@@ -23,7 +23,7 @@ from dualcast._engine.state.cells import Frame
 
 
 def shown(value: Value, weak: bool = False) -> Any:
-    """A value as a rule's author gets it: a plain array whenever it is one."""
+    """A value as a rule's code receives it: a plain array wherever that is possible."""
     if isinstance(value, Tracer):
         return handle(value, weak)
     if type(value) is Resident:  # a plain handle, since the rule is written for NumPy
@@ -42,7 +42,7 @@ def _closure_error(name: str) -> TracingError:
     )
 
 
-class Call(Rule):
+class RuleCall(Rule):
     """One call of a function with a declared derivative, on flat values."""
 
     name: str
@@ -77,7 +77,7 @@ def _name_of(level: Level) -> str:
 class _Checked(Rule):
     """Refuses a derivative in anything that the function closes over."""
 
-    call: Call
+    call: RuleCall
     #: The number of the level that is about to use the rule, if that is known. A tape keeps its
     #: rules, so holding the level itself would make a cycle.
     level: int | None

@@ -36,7 +36,7 @@ from dualcast._numpy.promotion import as_dtype, operand, result_dtype
 from dualcast._numpy.ufuncs import table
 from dualcast._transforms.arguments import complex_for_real
 from dualcast._transforms.broadcast.broadcast import broadcast, explain
-from dualcast._transforms.rules.declared import Call, OnElements
+from dualcast._transforms.rules.declared import OnElements, RuleCall
 
 
 def _at_precision(result: Value, values: Sequence[Value]) -> Value:
@@ -62,7 +62,7 @@ def _each_element(function: Callable[..., Any], name: str, values: Sequence[Valu
     return call_host(opaque, values)[0]
 
 
-class _ScalarCall(Call):
+class _ScalarCall(RuleCall):
     """Its flat values are real. The partial derivatives get the complex ones whole."""
 
     def __init__(self, owner: _ScalarFunction, types: Sequence[ArrayType]) -> None:

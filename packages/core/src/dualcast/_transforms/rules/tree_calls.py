@@ -33,7 +33,7 @@ from dualcast._engine.ops.structure import broadcast_to, zeros
 from dualcast._engine.snapshots import private
 from dualcast._python import CannotLift, differentiable_math, lift_call
 from dualcast._transforms.arguments import complex_for_real
-from dualcast._transforms.rules.declared import Call, OnElements, shown
+from dualcast._transforms.rules.declared import OnElements, RuleCall, shown
 from dualcast._transforms.staging import Template, is_traced_argument, with_cells_read
 from dualcast._transforms.tree_tools import stop_gradient, to_numpy
 
@@ -54,7 +54,7 @@ def run_part(function: Callable[..., Any], *args: Any) -> Any:
     try:
         return _run_part(function, *args)
     except HostOnlyError as error:
-        return _by_the_host(function, args, error)
+        return _run_on_host(function, args, error)
     except EscapedTracerError as error:
         # Rules run when the derivative is taken, after the trace of the function has ended.
         raise TracingError(
@@ -64,8 +64,8 @@ def run_part(function: Callable[..., Any], *args: Any) -> Any:
         ) from error
 
 
-def _by_the_host(function: Callable[..., Any], args: Sequence[Any], error: Exception) -> Any:
-    """An opaque body or rule, called on plain arrays that are on a device."""
+def _run_on_host(function: Callable[..., Any], args: Sequence[Any], error: Exception) -> Any:
+    """Run an opaque body or rule on the host, for untraced arrays that are on a device."""
     values = [leaf._now for leaf in flatten(args)[0] if isinstance(leaf, Traced)]
     place = None if top_level(values) else place_of(values)
     if place is None:
@@ -123,7 +123,7 @@ class _OpaqueBody:
         return flat_parts(Template.of(self.tree(*arrays))[1])
 
 
-class TreeCall(Call):
+class TreeCall(RuleCall):
     """A call whose arguments and results are trees."""
 
     def __init__(
@@ -177,7 +177,7 @@ class TreeCall(Call):
             return self._on_host(values, error)
 
     def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
-        """An opaque body. That of a scalar function gives one float; any other is tried once."""
+        """Stage an opaque body as a host call. Unless it is scalar, a trial gives its types."""
         run = _OpaqueBody(self.function, self.arguments)
         if run.is_scalar:
             dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])

@@ -1,1 +1,1 @@
-"""``vmap``."""
+"""``vmap``, and its checks of what can be mapped."""

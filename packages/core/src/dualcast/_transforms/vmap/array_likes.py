@@ -1,4 +1,4 @@
-"""Tells data that ``vmap`` cannot map from the settings and models that it shares."""
+"""Tells batches of data that ``vmap`` cannot map from settings and models, which it shares."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dualcast._engine.boundary import is_array, is_sparse
 from dualcast._engine.guards.slots import attribute_values
 
 _PROTOCOLS = ("__array__", "__array_interface__", "__cuda_array_interface__", "__dlpack__")
-#: They have a length or can be iterated, and yet have no rows.
+#: Types that have a length or can be iterated, but are not batches.
 _WHOLES: Any = (str, bytes, Set, enum.Enum, np.dtype, io.IOBase, Opaque, *weakref.ProxyTypes)
 
 
@@ -39,7 +39,7 @@ def looks_like_a_batch(start: Any) -> bool:
                 if issubclass(type(item), numbers.Number) or is_array(item):
                     return True
                 pending.append(item)
-        elif issubclass(kind, Iterator) or _is_indexable(kind):  # a look might use it up
+        elif issubclass(kind, Iterator) or _is_indexable(kind):  # looking might consume it
             return True
         elif (opened := one_level(x)) is not None:
             pending += opened[1]

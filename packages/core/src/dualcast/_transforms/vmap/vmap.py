@@ -1,4 +1,4 @@
-"""``vmap``."""
+"""``vmap``: runs a function once, under a level whose values have a batch axis."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ def _axis_per_leaf(axes: Any, structure: Structure, what: str) -> list[int | Non
 
 
 def _mapped_value(leaf: Any, what: str, to_share: str) -> Value | None:
-    """The value of a leaf that has been given an axis. None if it is the same on every lane."""
+    """The value of a leaf that has been given an axis. None if the whole batch shares it."""
     kind = type(leaf)
     if is_numeric(leaf) or issubclass(kind, State) or hasattr(kind, "to_numpy"):
         return lower_argument(leaf, what)
@@ -108,8 +108,8 @@ class _Batched(Wrapper):
         draws = HostDraws(Reach(roots, LONGEST_WATCHED))
         size, place = next(iter(mapped.values())).shape[0], place_for(mapped.values())
         with at(place), BatchLevel(size) as level, Frame() as frame:
-            lanes = [iota(size=level.size), *flat_parts(mapped.values())]
-            position, *tracers = level.join(lanes, [True] * len(lanes))
+            batches = [iota(size=level.size), *flat_parts(mapped.values())]
+            position, *tracers = level.join(batches, [True] * len(batches))
             frame.shadow(streams.lane, handle(streams.inner_lane(position)))
             inputs = {
                 i: as_input(tracer, weak=type(leaves[i]) is range)  # whose items are Python's ints
@@ -127,7 +127,7 @@ class _Batched(Wrapper):
             frame.drop(frame.born - Reach([*roots, *outs]).cells)
         with at(place):
             results = [_result(level, *triple) for triple in zip(outs, values, axes)]
-        frame.commit(stripped_writes(frame, lambda value: _same_on_all_lanes(level, value)))
+        frame.commit(stripped_writes(frame, lambda value: _unbatched(level, value)))
         return out_structure.build(results)
 
     def _mapped(self, leaves: list[Any], axes: list[int | None]) -> dict[int, Value]:
@@ -174,13 +174,13 @@ def _result(level: BatchLevel, leaf: Any, value: Value | None, axis: int | None)
 
 
 def _merge_draws(frame: Frame, level: BatchLevel) -> None:
-    """Lanes that branch may have drawn different numbers of times. Go on after the last."""
+    """Batch elements that branch may draw different numbers of times. Keep the largest count."""
     drawn = frame.writes().get(streams.state)
     if drawn is not None and level.owns(lower(drawn)):
         frame.write(streams.state, handle(max_(lower(drawn).lanes, axes=(0,))))
 
 
-def _same_on_all_lanes(level: BatchLevel, value: Value) -> Value:
+def _unbatched(level: BatchLevel, value: Value) -> Value:
     if level.owns(value):
         raise StateError(
             "a cell was written under vmap with a value that differs between lanes",
