@@ -1,6 +1,5 @@
 """Read a weekly series from a CSV file with the columns ``date`` and ``co2``."""
 
-import codecs
 import csv
 import datetime
 import math
@@ -10,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 COLUMNS = ("date", "co2")
+DELIMITERS = ",;\t|"
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null"}
 
 
@@ -37,44 +37,32 @@ def read_weekly(path):
     return dates, np.array([values.get(day, math.nan) for day in dates.tolist()])
 
 
-def _text(path):
-    try:
-        data = Path(path).read_bytes()
-    except OSError as error:
-        raise DataError(f"cannot read {path}: {error.strerror}") from None
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-
-
 def _records(path):
     """The line number, date and value of each row under the header."""
-    lines = enumerate(_text(path).splitlines(), 1)
-    delimiter, names = _header(path, lines)
-    for number, line in lines:
+    try:
+        lines = Path(path).read_text(encoding="utf-8-sig", errors="replace").splitlines()
+    except OSError as error:
+        raise DataError(f"cannot read {path}: {error.strerror}") from None
+    start = next((i for i, line in enumerate(lines) if _is_header(line)), None)
+    if start is None:
+        raise DataError(f"{path} has no header line with the columns date and co2, or is not UTF-8")
+    delimiter = csv.Sniffer().sniff(lines[start], DELIMITERS).delimiter
+    names = _fields(lines[start].lower(), delimiter)
+    for number, line in enumerate(lines[start + 1 :], start + 2):
         fields = _fields(line, delimiter)
-        if not any(fields) or fields[0].startswith("#"):
-            continue
-        if any(fields[len(names) :]):
-            raise DataError(f"{path}, line {number}: {line!r} has more fields than the header")
-        row = dict(zip(names, fields))
-        yield number, *(row.get(name, "") for name in COLUMNS)
-
-
-def _header(path, lines):
-    for _, line in lines:
-        for delimiter in ",;\t|":
-            names = [name.lower() for name in _fields(line, delimiter)]
-            if set(COLUMNS) <= set(names):
-                return delimiter, names
-    raise DataError(f"{path} has no header line with the columns date and co2")
+        if any(fields) and not fields[0].startswith("#"):
+            if any(fields[len(names) :]):
+                raise DataError(f"{path}, line {number}: {line!r} has more fields than the header")
+            yield number, *(dict(zip(names, fields)).get(name, "") for name in COLUMNS)
 
 
 def _fields(line, delimiter):
-    try:
-        fields = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        fields = [line]  # not a table; the caller's message will say what is wanted
-    return [field.strip() for field in fields]
+    # A line at a time, so that a stray quote cannot swallow the rows after it.
+    return [x.strip() for x in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))]
+
+
+def _is_header(line):
+    return set(COLUMNS) <= {name.strip(' "') for name in re.split(f"[{DELIMITERS}]", line.lower())}
 
 
 def _date(text):

@@ -83,7 +83,7 @@ def test_later_weeks_reach_neither_training_nor_earlier_inputs(forecast):
             "Mauna Loa\r\nCO2;Date\r\n316,1;1958-03-29\r\nNA;1958-04-05\r\n317;1958-04-12",
             "utf-8-sig",
         ),
-        ('date\tco2\n"19580412"\t 317\n\n19580329\t316.1\n', "utf-16"),
+        ('date\tco2\n"19580412"\t 317\n\n19580329\t316.1\n', "utf-8"),
     ],
 )
 def test_other_spellings_of_the_data_are_read(forecast, tmp_path, text, encoding):
@@ -108,4 +108,10 @@ def test_other_spellings_of_the_data_are_read(forecast, tmp_path, text, encoding
 def test_bad_data_is_refused_with_its_line(forecast, tmp_path, text, message):
     (tmp_path / "data.csv").write_text(text)
     with pytest.raises(forecast["DataError"], match=message):
+        forecast["read_weekly"](tmp_path / "data.csv")
+
+
+def test_data_in_another_encoding_is_refused_by_name(forecast, tmp_path):
+    (tmp_path / "data.csv").write_text("date,co2\n19580329,316\n", encoding="utf-16")
+    with pytest.raises(forecast["DataError"], match="not UTF-8"):
         forecast["read_weekly"](tmp_path / "data.csv")
