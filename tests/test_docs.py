@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
+CORE = ROOT / "packages/core/src/dualcast"
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 SAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
@@ -37,3 +38,19 @@ def test_links_lead_to_files(page):
     prose = SAMPLE.sub("", page.read_text())
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_private_paths_lead_to_sources(page):
+    paths = re.findall(r"`(_\w+/[\w/.]*)`", page.read_text())
+    assert [path for path in paths if not any(ROOT.glob(f"packages/*/src/*/{path}"))] == []
+
+
+def test_the_architecture_has_one_step_for_each_folder_of_core():
+    text = (ROOT / "docs/architecture.md").read_text()
+    steps = re.findall(r"^### \d+\. `(\w+)`(.*?)(?=^##)", text, re.MULTILINE | re.DOTALL)
+    folders = [path.parent.name for path in CORE.glob("_*/__init__.py")]
+    assert sorted(folder for folder, _ in steps) == sorted(folders)
+    for folder, step in steps:
+        paths = re.findall(r"`([\w/]+(?:\.py|/))`", step)
+        assert [path for path in paths if not (CORE / folder / path).exists()] == []
