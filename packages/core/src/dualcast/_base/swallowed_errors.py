@@ -16,7 +16,7 @@ from dualcast._base.errors import DualcastError, is_users, refusals
 _OUR_NAMES = frozenset({"DualcastError", "TracingError", "NoRuleError"})
 
 
-class HidingNothing:
+class SwallowedErrorCheck:
     """A block that raises at its end if the user's code has caught a refusal in it."""
 
     def __enter__(self) -> None:

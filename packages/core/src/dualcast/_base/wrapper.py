@@ -10,7 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from dualcast._base.errors import ArgumentError, DualcastError
 from dualcast._base.float_warnings import blaming_callers
-from dualcast._base.swallowed_errors import HidingNothing
+from dualcast._base.swallowed_errors import SwallowedErrorCheck
 
 F = TypeVar("F", bound=Callable[..., Any])
 #: A callable and its arguments, and then any state, as ``__reduce__`` gives them.
@@ -68,7 +68,7 @@ def liftable(transform: F) -> F:
 def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Call a function that is being transformed."""
     try:
-        with HidingNothing(), blaming_callers():
+        with SwallowedErrorCheck(), blaming_callers():
             return function(*args, **kwargs)
     except ValueError as error:
         # For ndarray[i] = t, NumPy replaces our error with one about sequences.

@@ -8,14 +8,14 @@ before it happens. Whatever it does not model, it refuses with :class:`CannotLif
 elements at branches. ``reads`` logs all that comes from outside, for the cache in ``kernel``.
 """
 
-from dualcast._python.kernel import Bound, lift, lift_call
+from dualcast._python.kernel import BoundKernel, lift, lift_call
 from dualcast._python.standins import asks_for_types, differentiable_math, reaches_transform
 from dualcast._python.unfused import as_python
 from dualcast._python.values.failures import KernelLimitError
 from dualcast._python.values.models import CannotLift
 
 __all__ = [
-    "Bound",
+    "BoundKernel",
     "CannotLift",
     "KernelLimitError",
     "as_python",

@@ -22,14 +22,14 @@ from dualcast._ir.graph import Graph, Var
 from dualcast._python.interpreter import nested_transforms, results
 from dualcast._python.interpreter.machine import UNEXPECTED, Machine
 from dualcast._python.tidy import tidied
-from dualcast._python.values.context import Context, MergedTooMuch
-from dualcast._python.values.failures import Report
+from dualcast._python.values.context import LiftContext, MergedTooMuch
+from dualcast._python.values.failures import FailureReport
 from dualcast._python.values.kinds import value_of
 from dualcast._python.values.level import KernelLevel
-from dualcast._python.values.models import Call, CannotLift, Number
+from dualcast._python.values.models import CannotLift, Number, PendingCall
 from dualcast._python.values.paths import ALWAYS
-from dualcast._python.values.reads import Reads, Step, replay_reads
-from dualcast._python.values.states import State, merged
+from dualcast._python.values.reads import LoggedRead, Reads, replay_reads
+from dualcast._python.values.states import PathState, merged
 
 _MOST_FUNCTIONS, _MOST_VARIANTS = 1024, 32
 
@@ -41,7 +41,7 @@ class _Part(NamedTuple):
     position: int
 
 
-class Kernel(NamedTuple):
+class LiftedKernel(NamedTuple):
     """A lifted function. Its graph takes tables, then captured numbers, then the elements."""
 
     graph: Graph
@@ -49,7 +49,7 @@ class Kernel(NamedTuple):
     #: For each input but the elements: the register that it is read from, or else the value.
     sources: tuple[int | _Part | Value, ...]
     structure: Structure
-    report: Report | None
+    report: FailureReport | None
     #: The types of the results. The graph has two outputs for a complex one.
     types: tuple[ArrayType, ...]
 
@@ -58,28 +58,28 @@ class Kernel(NamedTuple):
         return regrouped(outs, self.types)
 
 
-class Lifting(NamedTuple):
+class CachedLift(NamedTuple):
     """The outcome of a lift, and the reads that it depends on."""
 
-    steps: Sequence[Step]
-    outcome: Kernel | CannotLift
+    steps: Sequence[LoggedRead]
+    outcome: LiftedKernel | CannotLift
     #: The ids of the objects that it is good for alone.
     owners: frozenset[int]
 
 
-class Bound(NamedTuple):
+class BoundKernel(NamedTuple):
     """A kernel with the values that its function captures now."""
 
-    kernel: Kernel
+    kernel: LiftedKernel
     captured: list[Value]
 
 
-_cache: OwnedCache[Lifting] = OwnedCache()
+_cache: OwnedCache[CachedLift] = OwnedCache()
 
 
 def lift(
     function: Any, args: Sequence[Any], dtypes: tuple[DType | None, ...], names: tuple[str, ...]
-) -> Bound | CannotLift:
+) -> BoundKernel | CannotLift:
     """The kernel that calls a function on elements, or the reason why there is none.
 
     Args:
@@ -115,10 +115,10 @@ def _family(function: Any) -> int:
     return id(function if kind in (np.ufunc, BuiltinFunctionType, type) else kind)
 
 
-def _bound(outcome: Kernel | CannotLift, found: list[Any]) -> Bound | CannotLift:
+def _bound(outcome: LiftedKernel | CannotLift, found: list[Any]) -> BoundKernel | CannotLift:
     if isinstance(outcome, CannotLift):
         return outcome
-    return Bound(outcome, [_captured(source, found) for source in outcome.sources])
+    return BoundKernel(outcome, [_captured(source, found) for source in outcome.sources])
 
 
 def _captured(source: int | _Part | Value, found: list[Any]) -> Value:
@@ -136,11 +136,13 @@ def _lift(
     dtypes: tuple[DType | None, ...],
     names: tuple[str, ...],
     careful: bool = False,
-) -> tuple[Lifting, bool]:
+) -> tuple[CachedLift, bool]:
     """A fresh lift, and whether it may be kept."""
     level = KernelLevel()
     reads = Reads(root, level)
-    cx = Context(level, reads, results.float_dtype([d for d in dtypes if d is not None]), careful)
+    cx = LiftContext(
+        level, reads, results.float_dtype([d for d in dtypes if d is not None]), careful
+    )
     try:
         with level, np.errstate(all="ignore"):
             kernel = _build(cx, level, dtypes, names)
@@ -148,13 +150,13 @@ def _lift(
         return _lift(root, dtypes, names, True)
     except RecursionError:
         refused = CannotLift("its calls or branches nest too deeply", _definition(root[0]))
-        return Lifting(reads.steps, refused, frozenset()), False
+        return CachedLift(reads.steps, refused, frozenset()), False
     except CannotLift as refusal:
         # A copy, since the traceback holds the user's objects.
         copy = CannotLift(refusal.reason, refusal.where or _definition(root[0]))
-        return Lifting(reads.steps, copy, frozenset(reads.fixed)), refusal.__cause__ is None
+        return CachedLift(reads.steps, copy, frozenset(reads.fixed)), refusal.__cause__ is None
     keep = not any(isinstance(source, Tracer) for source in kernel.sources)
-    return Lifting(reads.steps, kernel, frozenset(reads.fixed)), keep
+    return CachedLift(reads.steps, kernel, frozenset(reads.fixed)), keep
 
 
 def _definition(function: Any) -> str | None:
@@ -163,24 +165,24 @@ def _definition(function: Any) -> str | None:
 
 
 def _build(
-    cx: Context, level: KernelLevel, dtypes: tuple[DType | None, ...], names: tuple[str, ...]
-) -> Kernel:
+    cx: LiftContext, level: KernelLevel, dtypes: tuple[DType | None, ...], names: tuple[str, ...]
+) -> LiftedKernel:
     elements = {i: level.input(ArrayType((), d)) for i, d in enumerate(dtypes, 1) if d is not None}
     function, *args = [
         Number(elements[i]) if i in elements else cx.reads.read(cx.reads.root, _argument, i)
         for i in range(len(dtypes) + 1)
     ]
     count = len(args) - len(names)
-    call = Call(function, tuple(args[:count]), dict(zip(names, args[count:])))
+    call = PendingCall(function, tuple(args[:count]), dict(zip(names, args[count:])))
     try:
-        outcomes = Machine(cx).call(State(ALWAYS, 0, [], [], {}), call)
+        outcomes = Machine(cx).call(PathState(ALWAYS, 0, [], [], {}), call)
     except UNEXPECTED as error:
         raise CannotLift(f"it cannot be traced: {error}") from error
     # A missing result is reported at the function's definition.
     code = getattr(cx.reads.root.object[0], "__code__", None)
     cx.location = code and (code, code.co_firstlineno)
     for outcome in outcomes:
-        outcome.cells = {}
+        outcome.closure_cells = {}
     states = merged(cx, results.promoted(cx, outcomes, cx.float_dtype))
     numbers, structure = results.result_leaves(states, cx.float_dtype)
     report = results.emit_check(cx, list(elements.values()))
@@ -202,7 +204,7 @@ def _build(
     )
     tables = sum(1 for var in captured if var.shape)
     origins = tuple([sources[var] for var in captured])
-    return Kernel(graph, tables, origins, structure, report, tuple(map(type_of, outs)))
+    return LiftedKernel(graph, tables, origins, structure, report, tuple(map(type_of, outs)))
 
 
 def lift_call(
@@ -218,12 +220,14 @@ def lift_call(
 
     def attempt(careful: bool) -> Any:
         level = KernelLevel()  # never entered: the call gets a level of its own
-        cx = Context(
+        cx = LiftContext(
             level, Reads(None, None), nested_transforms.precision_of(args, kwargs), careful
         )
         cx.handled = handled
         with np.errstate(all="ignore"):
-            return nested_transforms.Visit(Machine(cx), {}).call(function, *args, **kwargs)
+            return nested_transforms.TransformBridge(Machine(cx), {}).call(
+                function, *args, **kwargs
+            )
 
     try:
         return attempt(careful=False)

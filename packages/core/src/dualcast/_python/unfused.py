@@ -18,7 +18,7 @@ import numpy as np
 from dualcast._base.bytecode.decode import decode
 from dualcast._base.errors import DualcastError, TracingError, is_users
 from dualcast._base.scopes import scoped
-from dualcast._base.swallowed_errors import HidingNothing
+from dualcast._base.swallowed_errors import SwallowedErrorCheck
 from dualcast._engine.handles import Traced
 from dualcast._engine.levels import known
 from dualcast._numpy.ndarray.operators import python_operator
@@ -41,7 +41,7 @@ def as_python(caller: FrameType | None) -> Iterator[None]:
     """Run calls on traced elements, and raise afterwards if one has caught a refusal."""
     tokens = python_operator.set(_operator), _caller.set(caller)
     try:
-        with HidingNothing():
+        with SwallowedErrorCheck():
             yield
     except (TypeError, ValueError, AttributeError) as error:
         if not isinstance(error, DualcastError):

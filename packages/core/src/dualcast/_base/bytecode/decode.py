@@ -14,7 +14,7 @@ VERSION = sys.version_info[:2]
 SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
 
 
-class Instruction(NamedTuple):
+class PortableInstruction(NamedTuple):
     op: str
     arg: Any = None
     #: Where it may jump to, as an index into the program.
@@ -22,7 +22,7 @@ class Instruction(NamedTuple):
     line: int = 0
 
 
-class Loop(NamedTuple):
+class LoopSpan(NamedTuple):
     """The instructions from a backward jump's target to the last jump to it, inclusive."""
 
     head: int
@@ -204,10 +204,10 @@ def _repeated_tests(raws: Sequence[dis.Instruction]) -> dict[int, int]:
     return found
 
 
-def _instructions(code: CodeType) -> list[Instruction]:
+def _instructions(code: CodeType) -> list[PortableInstruction]:
     raws = list(dis.get_instructions(code))
     positions = {raw.offset: position for position, raw in enumerate(raws)}
-    rows: list[Instruction] = []
+    rows: list[PortableInstruction] = []
     starts, line, named = [], code.co_firstlineno, False
     repeated = _repeated_tests(raws)
     for position, raw in enumerate(raws):
@@ -222,7 +222,7 @@ def _instructions(code: CodeType) -> list[Instruction]:
         else:
             translated = _translate(raw, code)
         named |= raw.opname == "KW_NAMES"
-        rows += [Instruction(*row)._replace(line=line) for row in translated]
+        rows += [PortableInstruction(*row)._replace(line=line) for row in translated]
     return [row if row.target is None else row._replace(target=starts[row.target]) for row in rows]
 
 
@@ -253,14 +253,14 @@ class Program:
         if row.target is not None:
             yield row.target
 
-    def leaves_early(self, loop: Loop) -> bool:
+    def leaves_early(self, loop: LoopSpan) -> bool:
         """Whether a ``for`` loop has a ``break`` or a ``return``."""
         body = range(loop.head + 1, loop.end + 1)
         return any(self.instructions[index].op == "leave" for index in body) or any(
             not loop.head <= after <= loop.end for index in body for after in self.successors(index)
         )
 
-    def on_the_way_to_raise(self, index: int) -> list[Instruction]:
+    def on_the_way_to_raise(self, index: int) -> list[PortableInstruction]:
         """The code around an index, if nothing but one ``raise`` can come of it."""
         raises: dict[int, int | None] = {}
         for i in reversed(range(self.end)):
@@ -280,13 +280,13 @@ class Program:
             pending += new
         return found
 
-    def _loops(self) -> dict[int, Loop]:
+    def _loops(self) -> dict[int, LoopSpan]:
         rows = [(index, self.instructions[index]) for index in sorted(self._reachable())]
         ends = {row.target: i for i, row in rows if row.target is not None and row.target <= i}
         # A `continue` can make spans overlap. Extend the earlier one until they nest.
         for head in sorted(ends, reverse=True):
             ends[head] = max(end for other, end in ends.items() if head <= other <= ends[head])
-        return {head: Loop(head, end) for head, end in ends.items()}
+        return {head: LoopSpan(head, end) for head, end in ends.items()}
 
     def _liveness(self, writes: set[str]) -> list[int]:
         live, before = [0] * (self.end + 1), None

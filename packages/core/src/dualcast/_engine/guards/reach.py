@@ -35,8 +35,8 @@ from dualcast._engine.guards.slots import (
     Attribute,
     ClassEntry,
     ClosureCell,
-    Context,
-    Item,
+    ContextVariable,
+    MappingItem,
     Slot,
     TracedContents,
 )
@@ -161,7 +161,7 @@ class Reach:
         elif is_array(value) or hasattr(type(value), "to_numpy") or _is_buffer(value):
             self._array(name, value)
         elif isinstance(value, contextvars.ContextVar):
-            self._add(Context(value, name))
+            self._add(ContextVariable(value, name))
         elif _counts_writes(value):
             self._add(Attribute(value, "_version"))
         else:
@@ -291,7 +291,7 @@ class Reach:
         if isinstance(value, _MAPPINGS):
             self.containers.append((name, value, tuple(value)))
             for key in value:
-                self._add(Item(value, key))
+                self._add(MappingItem(value, key))
             self._follow(name, [key for key in value if type(key) not in _ATOMS])
         elif isinstance(value, _SEQUENCES):
             self.containers.append((name, value, tuple(value)))

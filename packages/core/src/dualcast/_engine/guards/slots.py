@@ -61,7 +61,7 @@ class Slot:
         return id(self.holder), self.key
 
 
-class Item(Slot):
+class MappingItem(Slot):
     __slots__ = ()
     is_named = False
 
@@ -107,7 +107,7 @@ class ClosureCell(Slot):
         self.holder.cell_contents = value
 
 
-class Context(Slot):
+class ContextVariable(Slot):
     __slots__ = ()
 
     def get(self) -> Any:

@@ -155,8 +155,8 @@ class _Methods:
         try:
             return float(untraced(self, "conversion to a Python float"))
         except TracingError:
-            # Python 3.11 gives an error its traceback only in a handler, and HidingNothing needs
-            # it to tell that compiled code has dropped this one.
+            # Python 3.11 gives an error its traceback only in a handler, and SwallowedErrorCheck
+            # needs it to tell that compiled code has dropped this one.
             raise
 
     def __complex__(self: Any) -> complex:

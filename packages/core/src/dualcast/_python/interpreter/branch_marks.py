@@ -22,10 +22,10 @@ from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.structure import gather
 from dualcast._python.values.level import origin, same
 from dualcast._python.values.models import Item, Number, Outside
-from dualcast._python.values.states import Frame, State
+from dualcast._python.values.states import CallFrame, PathState
 
 if TYPE_CHECKING:
-    from dualcast._python.interpreter.instructions import Block
+    from dualcast._python.interpreter.instructions import BlockRunner
 
 _LOGICAL = (s.invert, s.bitwise_and, s.bitwise_or, s.bitwise_xor, select)
 _EQUALITIES, _ORDERS = (s.equal, s.not_equal), (s.less, s.less_equal)
@@ -35,26 +35,28 @@ _STEERING = (np.where, 0), (np.sign, 0), (np.heaviside, 0), (np.copysign, 1), (m
 _DEPTH = 4
 
 
-def mark_branch(block: Block, condition: Value) -> None:
+def mark_branch(block: BlockRunner, condition: Value) -> None:
     if not _is_exempt(block.frame):
         location = block.cx.location
         _mark(block, condition, set(Kind), location is not None and tests_a_loop(*location))
 
 
-def _is_exempt(frame: Frame) -> bool:
+def _is_exempt(frame: CallFrame) -> bool:
     """The branches of our ``min`` and ``max`` are clamps, and the layers' have right slopes."""
     package = str(frame.owner.object.__globals__.get("__name__")).partition(".")[0]
     is_extreme = package == "dualcast" and frame.program.code.co_qualname.startswith("_extreme")
     return is_extreme or package == "dualcast_layers"
 
 
-def mark_flag(block: Block, item: Item) -> None:
+def mark_flag(block: BlockRunner, item: Item) -> None:
     """A flag such as ``done`` may be tested on the next trip, when its origin has been lost."""
     if block.machine.nesting and isinstance(item, Number) and item.dtype == BOOL:
         _mark(block, item.value, {Kind.TOLERANCE}, True)
 
 
-def mark_steering(block: Block, function: Item, args: Sequence[Item], after: list[State]) -> None:
+def mark_steering(
+    block: BlockRunner, function: Item, args: Sequence[Item], after: list[PathState]
+) -> None:
     """A search may steer by a sign or by ``np.where``, and take no branch at all."""
     called = function.object if isinstance(function, Outside) else function
     position = next((i for f, i in _STEERING if f is called), len(args))
@@ -70,7 +72,7 @@ def mark_steering(block: Block, function: Item, args: Sequence[Item], after: lis
         bind(branched, [mask, result.value, x.value, x.dtype.type(0)], {"site": site})
 
 
-def _mark(block: Block, condition: Value, kinds: set[Kind], ends_loop: bool) -> None:
+def _mark(block: BlockRunner, condition: Value, kinds: set[Kind], ends_loop: bool) -> None:
     cx = block.cx
     for number, comparison in enumerate(dict.fromkeys(_comparisons(condition, _DEPTH))):
         for kind, a, b in _signs(block, comparison, ends_loop):
@@ -95,7 +97,9 @@ def _comparisons(condition: Value, depth: int) -> Iterator[Value]:
             yield from _comparisons(arg, depth - 1)
 
 
-def _signs(block: Block, comparison: Value, ends_loop: bool) -> Iterator[tuple[Kind, Value, Value]]:
+def _signs(
+    block: BlockRunner, comparison: Value, ends_loop: bool
+) -> Iterator[tuple[Kind, Value, Value]]:
     """The signs that a comparison could show, each with the two sides of its gap."""
     primitive, args = origin(comparison)
     in_loop = block.machine.nesting > 0
@@ -116,7 +120,7 @@ def _signs(block: Block, comparison: Value, ends_loop: bool) -> Iterator[tuple[K
             yield Kind.SEARCH, a, b
 
 
-def _stands_for_equality(block: Block, order: Value, a: Value, b: Value) -> bool:
+def _stands_for_equality(block: BlockRunner, order: Value, a: Value, b: Value) -> bool:
     """As ``norm > 0`` does, and ``x < 0`` after ``x > 0``."""
     if isinstance(b, np.generic) and b == 0 and is_magnitude(a, origin):
         return True

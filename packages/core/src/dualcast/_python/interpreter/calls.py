@@ -16,24 +16,24 @@ from dualcast._python.interpreter import nested_transforms, pure_functions, resu
 from dualcast._python.operations import objects
 from dualcast._python.values import attributes, prelude, sequences
 from dualcast._python.values.attributes import holds
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.models import (
     MISSING,
     UNBOUND,
-    Call,
     CannotLift,
     Closure,
     Dict,
     Generator,
     Item,
     Method,
-    Once,
-    OuterCell,
+    OneShotIterator,
+    OuterClosureCell,
     Outside,
-    Ticket,
+    PendingCall,
+    UsedFlag,
     describe,
 )
-from dualcast._python.values.states import State, merged
+from dualcast._python.values.states import PathState, merged
 
 if TYPE_CHECKING:
     from dualcast._python.interpreter.machine import Machine
@@ -41,16 +41,16 @@ if TYPE_CHECKING:
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
 
-def dispatch(machine: Machine, state: State, call: Call) -> Item:
+def dispatch(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """One step of a call: its result, another call, or the list of its outcomes."""
     function, args, kwargs = call
     if isinstance(function, Method):
-        return Call(function.function, (function.receiver, *args), kwargs)
+        return PendingCall(function.function, (function.receiver, *args), kwargs)
     if isinstance(function, Closure):
         return _inline(machine, state, function, call)
     if isinstance(function, types.FunctionType):  # one of the prelude's, which never change
-        return Call(Outside(function, None), args, kwargs)
-    if isinstance(function, nested_transforms.Made):
+        return PendingCall(Outside(function, None), args, kwargs)
+    if isinstance(function, nested_transforms.TransformedFunction):
         return nested_transforms.call_made(machine, state, call)
     if not isinstance(function, Outside):
         return pure_functions.call_builtin(machine, state, call)
@@ -72,7 +72,7 @@ def _mark(function: Any, _: None) -> str | None:
     return "broadcast" if getattr(function, "_lift_inline", False) is True else None
 
 
-def _call_function(machine: Machine, state: State, call: Call) -> Item:
+def _call_function(machine: Machine, state: PathState, call: PendingCall) -> Item:
     cx, function = machine.cx, call.function
     if function.object is prelude.fold:
         return _fold(machine, state, call)
@@ -84,7 +84,7 @@ def _call_function(machine: Machine, state: State, call: Call) -> Item:
     if mark == "factory":
         return nested_transforms.call_factory(machine, state, call)
     if mark == "broadcast":
-        return _broadcast(machine, state, Call(call.args[0], call.args[1:]))
+        return _broadcast(machine, state, PendingCall(call.args[0], call.args[1:]))
     if mark == "wrapper":
         return call._replace(function=cx.reads.read(function, getattr, "__wrapped__"))
     if package in ("numpy", "scipy"):
@@ -92,11 +92,11 @@ def _call_function(machine: Machine, state: State, call: Call) -> Item:
             machine, state, call._replace(function=cx.reads.fix(function))
         )
     code = function.object.__code__
-    cells = tuple([OuterCell(function, name) for name in code.co_freevars])
+    cells = tuple([OuterClosureCell(function, name) for name in code.co_freevars])
     return _inline(machine, state, Closure(code, function, cells, MISSING, MISSING), call)
 
 
-def _call_object(machine: Machine, state: State, call: Call) -> Item:
+def _call_object(machine: Machine, state: PathState, call: PendingCall) -> Item:
     cx, (function, args, kwargs) = machine.cx, call
     kind = type(function.object)
 
@@ -104,20 +104,20 @@ def _call_object(machine: Machine, state: State, call: Call) -> Item:
         return cx.reads.read(function, getattr, name)
 
     if kind is types.MethodType:
-        return Call(part("__func__"), (part("__self__"), *args), kwargs)
+        return PendingCall(part("__func__"), (part("__self__"), *args), kwargs)
     if kind is functools.partial:
         named = objects.as_dict(cx, part("keywords"))
         keywords = {**dict(zip(named.keys, named.values)), **kwargs}
-        return Call(part("func"), (*sequences.items_of(cx, part("args")), *args), keywords)
+        return PendingCall(part("func"), (*sequences.items_of(cx, part("args")), *args), keywords)
     if hasattr(kind, "_lift_through"):
-        return Call(part(kind._lift_through), args, kwargs)
+        return PendingCall(part(kind._lift_through), args, kwargs)
     if hasattr(kind, "_lift_inline"):
-        return _broadcast(machine, state, Call(part(kind._lift_inline), args, kwargs))
+        return _broadcast(machine, state, PendingCall(part(kind._lift_inline), args, kwargs))
     if hasattr(kind, "_lift_call"):
         return nested_transforms.call_hook(machine, state, call)
     method = attributes.special_method(cx, function, "__call__")
     if method is not None:
-        return Call(method, args, kwargs)
+        return PendingCall(method, args, kwargs)
     if kind.__module__.partition(".")[0] == "numpy":
         return pure_functions.call_builtin(
             machine, state, call._replace(function=cx.reads.fix(function))
@@ -125,7 +125,7 @@ def _call_object(machine: Machine, state: State, call: Call) -> Item:
     raise CannotLift(f"it calls {describe(function)}")
 
 
-def _broadcast(machine: Machine, state: State, call: Call) -> list[State]:
+def _broadcast(machine: Machine, state: PathState, call: PendingCall) -> list[PathState]:
     """A broadcast over single numbers is a call, with its result made a NumPy scalar."""
     cx = machine.cx
     given = [sequences.unboxed(cx, arg) for arg in (*call.args, *call.kwargs.values())]
@@ -137,7 +137,7 @@ def _broadcast(machine: Machine, state: State, call: Call) -> list[State]:
     return merged(cx, results.promoted(cx, outcomes, dtype if numpy_inputs else cx.float_dtype))
 
 
-def _fold(machine: Machine, state: State, call: Call) -> Item:
+def _fold(machine: Machine, state: PathState, call: PendingCall) -> Item:
     step, total, iterable = call.args
     source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
     if isinstance(source, Generator):
@@ -147,20 +147,20 @@ def _fold(machine: Machine, state: State, call: Call) -> Item:
     )
 
 
-def _inline(machine: Machine, state: State, function: Closure, call: Call) -> Item:
+def _inline(machine: Machine, state: PathState, function: Closure, call: PendingCall) -> Item:
     code = function.code
     if code.co_flags & _ASYNC:
         raise CannotLift("it calls an async function")
     variables = _bound_arguments(machine.cx, function, call.args, call.kwargs)
-    count = len(decode(code).names) - len(variables) - len(function.cells)
-    variables += [UNBOUND] * count + list(function.cells)
+    count = len(decode(code).names) - len(variables) - len(function.closure_cells)
+    variables += [UNBOUND] * count + list(function.closure_cells)
     if code.co_flags & inspect.CO_GENERATOR:
-        return Once(Generator(code, function.owner, tuple(variables)), Ticket())
+        return OneShotIterator(Generator(code, function.owner, tuple(variables)), UsedFlag())
     return machine.enter(state, code, function.owner, variables)
 
 
 def _bound_arguments(
-    cx: Context, function: Closure, args: tuple[Item, ...], kwargs: Mapping[str, Item]
+    cx: LiftContext, function: Closure, args: tuple[Item, ...], kwargs: Mapping[str, Item]
 ) -> list[Item]:
     code, extra = function.code, dict(kwargs)
     names = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
@@ -179,7 +179,7 @@ def _bound_arguments(
     return variables
 
 
-def _default(cx: Context, function: Closure, position: int) -> Item:
+def _default(cx: LiftContext, function: Closure, position: int) -> Item:
     code, name = function.code, function.code.co_varnames[position]
     positional = position < code.co_argcount
     defaults = function.defaults if positional else function.keyword_defaults

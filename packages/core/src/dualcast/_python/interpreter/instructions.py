@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from dualcast._base.bytecode.decode import Instruction
+from dualcast._base.bytecode.decode import PortableInstruction
 from dualcast._base.types import Value
 from dualcast._engine.ops.scalar import invert
 from dualcast._python.interpreter import pure_functions
@@ -22,29 +22,29 @@ from dualcast._python.values.models import (
     MISSING,
     NULL,
     UNBOUND,
-    Call,
     CannotLift,
-    Cell,
     Closure,
-    Cursor,
     Dict,
     Item,
     List,
-    OuterCell,
+    LocalClosureCell,
+    LoopCursor,
+    OuterClosureCell,
     Outside,
+    PendingCall,
     Raisable,
-    Slice,
+    SliceObject,
     describe,
     not_too_large,
 )
 from dualcast._python.values.paths import NEVER
-from dualcast._python.values.states import Frame, State
+from dualcast._python.values.states import CallFrame, PathState
 
 if TYPE_CHECKING:
     from dualcast._python.interpreter.machine import Machine
 
 #: The states that a block ends in, or None if it goes on.
-Next = list[State] | None
+Next = list[PathState] | None
 
 _EFFECTS = {
     "STORE_ATTR": "it assigns to an attribute",
@@ -55,7 +55,7 @@ _EFFECTS = {
     "DELETE_SUBSCR": "it deletes an item",
 }
 _MATCH_THEMSELVES = bool, int, float, str, tuple, list
-_FUNCTION_PARTS = {1: "defaults", 2: "keyword_defaults", 8: "cells"}
+_FUNCTION_PARTS = {1: "defaults", 2: "keyword_defaults", 8: "closure_cells"}
 _CONVERSIONS = {"s": str, "r": repr, "a": ascii}
 
 
@@ -67,16 +67,16 @@ def _loaded_module(_: Any, name: str) -> Any:
     return sys.modules.get(name, MISSING)
 
 
-class Block:
+class BlockRunner:
     """Runs one state up to the next jump or jump target. Each method is an instruction."""
 
-    row: Instruction
+    row: PortableInstruction
 
-    def __init__(self, machine: Machine, frame: Frame, state: State) -> None:
+    def __init__(self, machine: Machine, frame: CallFrame, state: PathState) -> None:
         self.machine, self.cx, self.frame, self.state = machine, machine.cx, frame, state
         self.stack = state.stack
 
-    def run(self) -> list[State]:
+    def run(self) -> list[PathState]:
         state, program = self.state, self.frame.program
         while True:
             self.row = program.instructions[state.index]
@@ -111,7 +111,7 @@ class Block:
 
     def _push(self, result: Item) -> Next:
         """Push a result. If it is a call, each outcome goes on as a state of its own."""
-        if not isinstance(result, Call):
+        if not isinstance(result, PendingCall):
             self.stack.append(result)
             return None
         outcomes = self.machine.call(self.state, result)
@@ -120,12 +120,12 @@ class Block:
             state.stack += outcome.stack
         return states
 
-    def _resumed(self, outcome: State) -> State:
+    def _resumed(self, outcome: PathState) -> PathState:
         state = self.state.moved(outcome.path, self.state.index)
-        state.cells = dict(outcome.cells)
+        state.closure_cells = dict(outcome.closure_cells)
         return state
 
-    def _fork(self, jumps: Value) -> tuple[list[State], list[State]]:
+    def _fork(self, jumps: Value) -> tuple[list[PathState], list[PathState]]:
         """The state that goes on and the one that jumps, each if any element does."""
         paths, state = self.cx.scope.paths, self.state
         assert self.row.target is not None
@@ -145,7 +145,7 @@ class Block:
 
     def constant(self, value: Any) -> None:
         if isinstance(value, slice):
-            value = Slice((value.start, value.stop, value.step))
+            value = SliceObject((value.start, value.stop, value.step))
         if isinstance(value, frozenset):  # which can only be searched or looped over
             value = Dict(tuple(value), (None,) * len(value))
         self.stack.append(value)
@@ -187,26 +187,29 @@ class Block:
         self.state.variables[slot] = UNBOUND
 
     def make_cell(self, slot: int) -> None:
-        cell = Cell()
-        self.state.cells[cell], self.state.variables[slot] = self.state.variables[slot], cell
+        cell = LocalClosureCell()
+        self.state.closure_cells[cell], self.state.variables[slot] = (
+            self.state.variables[slot],
+            cell,
+        )
 
     def load_cell(self, slot: int) -> None:
         cell = self.state.variables[slot]
-        if isinstance(cell, OuterCell):
+        if isinstance(cell, OuterClosureCell):
             item = self._bound(
                 self.cx.reads.read(cell.function, attributes.free_variable, cell.name), slot
             )
         else:
-            item = self.state.cells[cell]
+            item = self.state.closure_cells[cell]
         self.stack.append(self._bound(item, slot) if item is UNBOUND else item)
 
     def store_cell(self, slot: int) -> None:
         cell = self.state.variables[slot]
-        if isinstance(cell, OuterCell):
+        if isinstance(cell, OuterClosureCell):
             raise CannotLift(f"it assigns to the nonlocal {cell.name!r}")
         if cell.frozen:
             raise CannotLift("it assigns to a variable that a running generator reads")
-        self.state.cells[cell] = self.stack.pop()
+        self.state.closure_cells[cell] = self.stack.pop()
 
     def load_global(self, name: str) -> None:
         item = self.cx.reads.read(self.frame.owner, attributes.global_variable, name)
@@ -276,7 +279,7 @@ class Block:
         return self._push(not_too_large(List(tuple(self.state.pop(count)))))
 
     def build_slice(self, count: int) -> Next:
-        return self._push(Slice(tuple(self.state.pop(count))))
+        return self._push(SliceObject(tuple(self.state.pop(count))))
 
     def _dict(self, keys: Sequence[Item], values: Sequence[Item]) -> Next:
         if not all(map(objects.is_plain_key, keys)) or len(set(keys)) < len(keys):
@@ -343,7 +346,7 @@ class Block:
 
     def iterate(self, _: None) -> Next:
         sequence = pure_functions.as_sequence(self.machine, self.state, self.stack.pop())
-        return self._push(sequence if isinstance(sequence, Cursor) else Cursor(sequence))
+        return self._push(sequence if isinstance(sequence, LoopCursor) else LoopCursor(sequence))
 
     def advance(self, _: None) -> Next:
         cursor = self.stack.pop()
@@ -354,18 +357,22 @@ class Block:
             state.stack += sequences.advanced(cursor), item
         return stay + go
 
-    def _returned(self, state: State, result: Item) -> State:
-        outer = self.frame.outer_cells
-        kept = state.cells_behind([result, *outer]) if len(state.cells) > len(outer) else outer
-        cells = {cell: item for cell, item in state.cells.items() if cell in kept}
-        return State(state.path, self.frame.program.end, [], [result], cells)
+    def _returned(self, state: PathState, result: Item) -> PathState:
+        outer = self.frame.outer_closure_cells
+        kept = (
+            state.closure_cells_in([result, *outer])
+            if len(state.closure_cells) > len(outer)
+            else outer
+        )
+        cells = {cell: item for cell, item in state.closure_cells.items() if cell in kept}
+        return PathState(state.path, self.frame.program.end, [], [result], cells)
 
     def leave(self, _: None) -> Next:
         result = self.stack.pop() if self.frame.step is None else self.state.variables[-1]
         return [self._returned(self.state, result)]
 
     def produce(self, _: None) -> Next:
-        step = Call(self.frame.step, (self.state.variables[-1], self.stack.pop()))
+        step = PendingCall(self.frame.step, (self.state.variables[-1], self.stack.pop()))
         states = []
         for outcome in self.machine.call(self.state, step):
             state, total = self._resumed(outcome), outcome.stack[0]
@@ -396,7 +403,7 @@ class Block:
         function, *receiver = [item for item in self.state.pop(2) if item is not NULL]
         if function is super and not args:
             args = self._arguments_of_super()
-        outcomes = self._push(Call(function, (*receiver, *args), kwargs))
+        outcomes = self._push(PendingCall(function, (*receiver, *args), kwargs))
         mark_steering(self, function, args, outcomes or [])
         return outcomes
 
@@ -406,7 +413,10 @@ class Block:
             raise CannotLift("it calls super() outside a method")
         self.load_cell(names.index("__class__"))
         first = self.state.variables[0]
-        return [self.stack.pop(), self.state.cells[first] if isinstance(first, Cell) else first]
+        return [
+            self.stack.pop(),
+            self.state.closure_cells[first] if isinstance(first, LocalClosureCell) else first,
+        ]
 
     def call(self, count: int) -> Next:
         return self._call(self.state.pop(count), {})

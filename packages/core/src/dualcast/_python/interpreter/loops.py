@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from dualcast._base.bytecode.decode import Loop
+from dualcast._base.bytecode.decode import LoopSpan
 from dualcast._base.types import BOOL, INDEX, Value, type_of
 from dualcast._engine.complex_pairs import flat_parts, regrouped
 from dualcast._engine.levels import bind
@@ -24,10 +24,10 @@ from dualcast._engine.ops.scalar import multiply, not_equal
 from dualcast._engine.ops.structure import gather
 from dualcast._ir.graph import Graph, Var
 from dualcast._python.values import sequences
-from dualcast._python.values.context import CODE, Context, Scope
+from dualcast._python.values.context import CODE, LiftContext, Scope
 from dualcast._python.values.kinds import (
     INT_LIMIT,
-    Kind,
+    NumberKind,
     double_of,
     doubled,
     holds_exactly,
@@ -44,7 +44,7 @@ from dualcast._python.values.kinds import (
 from dualcast._python.values.level import KernelLevel, Origin, origin, same
 from dualcast._python.values.models import CannotLift, Item, Marker, Number
 from dualcast._python.values.paths import ALWAYS, NEVER, Path
-from dualcast._python.values.states import Frame, State
+from dualcast._python.values.states import CallFrame, PathState
 
 if TYPE_CHECKING:
     from dualcast._python.interpreter.machine import Machine
@@ -61,7 +61,9 @@ _MOST_TRIPS = 256
 _VARIES = Marker("VARIES")
 
 
-def run_loop(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[State]:
+def run_loop(
+    machine: Machine, frame: CallFrame, loop: LoopSpan, entry: PathState
+) -> list[PathState]:
     """The states that leave a loop."""
     trips = _known_trips(machine.cx, frame, entry)
     short = trips is not None and _is_short(frame, loop, trips, machine.copies)
@@ -74,7 +76,7 @@ def run_loop(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[S
         machine.nesting -= 1
 
 
-def _is_short(frame: Frame, loop: Loop, trips: int, copies: int) -> bool:
+def _is_short(frame: CallFrame, loop: LoopSpan, trips: int, copies: int) -> bool:
     if any(loop.head < head <= loop.end for head in frame.program.loops):
         most = _SHORT_WITH_LOOP
     else:
@@ -83,12 +85,17 @@ def _is_short(frame: Frame, loop: Loop, trips: int, copies: int) -> bool:
 
 
 def _run_trips(
-    machine: Machine, frame: Frame, loop: Loop, entry: State, attempts: int, trips: int | None
-) -> list[State]:
-    exits: list[State] = []
+    machine: Machine,
+    frame: CallFrame,
+    loop: LoopSpan,
+    entry: PathState,
+    attempts: int,
+    trips: int | None,
+) -> list[PathState]:
+    exits: list[PathState] = []
     pending, refusal = [entry], CannotLift("it has a loop that cannot be lifted")
     for trip in range(_MOST_TRIPS + 1):
-        back: list[State] = []
+        back: list[PathState] = []
         for state in pending:
             if trip < attempts:
                 try:
@@ -107,7 +114,7 @@ def _run_trips(
     raise refusal
 
 
-def _known_trips(cx: Context, frame: Frame, state: State) -> int | None:
+def _known_trips(cx: LiftContext, frame: CallFrame, state: PathState) -> int | None:
     if frame.program.instructions[state.index].op != "advance":
         return None
     cursor = state.stack[-1]
@@ -116,7 +123,7 @@ def _known_trips(cx: Context, frame: Frame, state: State) -> int | None:
 
 
 class _Carried(NamedTuple):
-    kind: Kind
+    kind: NumberKind
     #: Whether it is never negative, which spares counters their checks.
     natural: bool
     #: The ``double`` that it has on every trip, which then needs no carry; or ``_VARIES``.
@@ -131,10 +138,10 @@ class _Slot(NamedTuple):
     choices: list[tuple[Path, Value]]
 
 
-class _Body:
+class _WhileBody:
     """One attempt at the graph of a loop's body."""
 
-    def __init__(self, cx: Context, level: KernelLevel) -> None:
+    def __init__(self, cx: LiftContext, level: KernelLevel) -> None:
         self.cx, self.level = cx, level
         self.slots: dict[Hashable, _Slot] = {}
 
@@ -189,7 +196,9 @@ class _Body:
         return value
 
 
-def _staged(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[State]:
+def _staged(
+    machine: Machine, frame: CallFrame, loop: LoopSpan, entry: PathState
+) -> list[PathState]:
     cx, sites = machine.cx, len(machine.cx.sites)
     carried: dict[Hashable, _Carried] = {}
     try:
@@ -204,8 +213,12 @@ def _staged(machine: Machine, frame: Frame, loop: Loop, entry: State) -> list[St
 
 
 def _attempt(
-    machine: Machine, frame: Frame, loop: Loop, entry: State, carried: dict[Hashable, _Carried]
-) -> list[State] | None:
+    machine: Machine,
+    frame: CallFrame,
+    loop: LoopSpan,
+    entry: PathState,
+    carried: dict[Hashable, _Carried],
+) -> list[PathState] | None:
     """The states after a ``while`` node, or None if ``carried`` had to be widened first."""
     cx, first = machine.cx, entry.numbers()
     cx.path = entry.path
@@ -218,7 +231,7 @@ def _attempt(
     few = trips is not None and trips * machine.copies <= _SHORT_WITH_PRODUCT
     enters, facts = cx.scope.alive(entry.path), cx.facts()
     with KernelLevel() as level, cx.inside(Scope(level, facts)):
-        body = _Body(cx, level)
+        body = _WhileBody(cx, level)
         start = {p: body.carried_in(p, c, *initial[p]) for p, c in carried.items()}
         moved = machine.run(frame, entry.with_numbers(ALWAYS, [*(first | start).values()]), loop)
         back = machine.met(frame, [state for state in moved if state.index == loop.head])
@@ -258,17 +271,17 @@ def _is_product(first: Item, carried: Number, back: Item) -> bool:
     return primitive is multiply and is_python(back) and any(x is carried.value for x in args)
 
 
-def _is_natural(cx: Context, x: Item) -> bool:
+def _is_natural(cx: LiftContext, x: Item) -> bool:
     return letter(x) != "c" and bool(
         cx.bounds(x.value)[0] >= 0 if isinstance(x, Number) else x >= 0
     )
 
 
 def _widen(
-    cx: Context,
+    cx: LiftContext,
     carried: dict[Hashable, _Carried],
     first: dict[Hashable, Item],
-    back: State,
+    back: PathState,
     naturals: set[Hashable],
 ) -> bool:
     """Let ``carried`` cover the numbers that came back. Tells whether that changed it."""
@@ -284,11 +297,11 @@ def _widen(
     return carried != before
 
 
-def _double(x: Item, kind: Kind) -> Value | None:
+def _double(x: Item, kind: NumberKind) -> Value | None:
     return double_of(x, kind.dtype) if needs_double(kind) else None
 
 
-def _steady_double(cx: Context, kind: Kind, known: Any, first: Item, back: Item) -> Any:
+def _steady_double(cx: LiftContext, kind: NumberKind, known: Any, first: Item, back: Item) -> Any:
     """The one Python number that a variable holds where it is not NumPy's, or else ``_VARIES``.
 
     It is often a constant, as after ``total = 0.0``, and then the loop needs no float64.
@@ -302,14 +315,18 @@ def _steady_double(cx: Context, kind: Kind, known: Any, first: Item, back: Item)
     return doubles[0] if is_steady else _VARIES
 
 
-def _exits(machine: Machine, frame: Frame, states: Sequence[State]) -> list[State]:
+def _exits(machine: Machine, frame: CallFrame, states: Sequence[PathState]) -> list[PathState]:
     indices = sorted({state.index for state in states})
     groups = [[state for state in states if state.index == index] for index in indices]
     return [state for group in groups for state in machine.met(frame, group)]
 
 
 def _fill_slots(
-    cx: Context, body: _Body, carried: dict[Hashable, _Carried], back: State, exits: list[State]
+    cx: LiftContext,
+    body: _WhileBody,
+    carried: dict[Hashable, _Carried],
+    back: PathState,
+    exits: list[PathState],
 ) -> None:
     paths, numbers = cx.scope.paths, back.numbers()
     for place in carried:
@@ -328,7 +345,7 @@ def _fill_slots(
 
 
 def _emit(
-    body: _Body, graph: Graph, captured: Sequence[Value], initials: list[Value]
+    body: _WhileBody, graph: Graph, captured: Sequence[Value], initials: list[Value]
 ) -> list[Value]:
     count = len(initials)
     inputs = [*graph.inputs[count:], *graph.inputs[:count]]
@@ -342,8 +359,12 @@ def _emit(
 
 
 def _states_after(
-    cx: Context, entry: State, exits: list[State], level: KernelLevel, finals: dict[Hashable, Value]
-) -> list[State]:
+    cx: LiftContext,
+    entry: PathState,
+    exits: list[PathState],
+    level: KernelLevel,
+    finals: dict[Hashable, Value],
+) -> list[PathState]:
     def final(key: Hashable, value: Value) -> Value:
         return finals[key, value.dtype] if level.owns(value) else value
 

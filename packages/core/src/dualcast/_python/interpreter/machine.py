@@ -11,14 +11,14 @@ import sys
 from collections.abc import Sequence
 from types import CodeType
 
-from dualcast._base.bytecode.decode import SUPPORTED, Loop, decode
+from dualcast._base.bytecode.decode import SUPPORTED, LoopSpan, decode
 from dualcast._base.errors import DualcastError
 from dualcast._python.interpreter import calls, loops
-from dualcast._python.interpreter.instructions import Block
+from dualcast._python.interpreter.instructions import BlockRunner
 from dualcast._python.values import prelude
-from dualcast._python.values.context import Context, PathEnded
-from dualcast._python.values.models import Call, CannotLift, Item, Outside
-from dualcast._python.values.states import Frame, State, merged
+from dualcast._python.values.context import LiftContext, PathEnded
+from dualcast._python.values.models import CannotLift, Item, Outside, PendingCall
+from dualcast._python.values.states import CallFrame, PathState, merged
 
 _DEEPEST_CALL = 64
 _MOST_BLOCKS = 20_000
@@ -28,7 +28,7 @@ _LIBRARIES = sys.stdlib_module_names | {"dualcast", "numpy", "scipy"}
 
 
 class Machine:
-    def __init__(self, cx: Context) -> None:
+    def __init__(self, cx: LiftContext) -> None:
         if not SUPPORTED:
             version = f"{sys.implementation.name} {sys.version.split()[0]}"
             raise CannotLift(f"the lifter has not been tested on {version}")
@@ -39,21 +39,25 @@ class Machine:
         self.nesting = 0
         self._depth = self._blocks = 0
 
-    def call(self, state: State, call: Item) -> list[State]:
-        """The outcomes of a :class:`Call`: states with only the result on their stack.
+    def call(self, state: PathState, call: Item) -> list[PathState]:
+        """The outcomes of a :class:`PendingCall`: states with only the result on their stack.
 
         There are several if the results cannot merge, and none if every element raises. Anything
-        but a ``Call`` is its own outcome.
+        but a ``PendingCall`` is its own outcome.
         """
         self.cx.path = state.path
         try:
-            while isinstance(call, Call):
+            while isinstance(call, PendingCall):
                 call = calls.dispatch(self, state, call)
         except PathEnded:
             return []
-        return call if isinstance(call, list) else [State(state.path, 0, [], [call], state.cells)]
+        return (
+            call
+            if isinstance(call, list)
+            else [PathState(state.path, 0, [], [call], state.closure_cells)]
+        )
 
-    def result_of(self, state: State, call: Item) -> Item:
+    def result_of(self, state: PathState, call: Item) -> Item:
         """The one result of a call. The state takes on its effects."""
         outcomes = self.call(state, call)
         if not outcomes:
@@ -61,26 +65,26 @@ class Machine:
         if len(outcomes) > 1:
             raise CannotLift("it builds a sequence whose length or types depend on the element")
         self.cx.path = state.path = outcomes[0].path
-        state.cells = outcomes[0].cells
+        state.closure_cells = outcomes[0].closure_cells
         return outcomes[0].stack[0]
 
     def enter(
         self,
-        caller: State,
+        caller: PathState,
         code: CodeType,
         owner: Outside,
         variables: Sequence[Item],
         step: Item = None,
-    ) -> list[State]:
+    ) -> list[PathState]:
         """Run a code object, and give its outcomes."""
         module = str(owner.object.__globals__.get("__name__"))
         users = module.partition(".")[0] not in _LIBRARIES
-        frame = Frame(decode(code), owner, users, step, frozenset(caller.cells))
+        frame = CallFrame(decode(code), owner, users, step, frozenset(caller.closure_cells))
         self.cx.callers.append(self.cx.location)
         self._depth += 1
         try:
             return self._run_frame(
-                frame, State(caller.path, 0, list(variables), [], {**caller.cells})
+                frame, PathState(caller.path, 0, list(variables), [], {**caller.closure_cells})
             )
         except CannotLift as refusal:
             if refusal.where is None and users:
@@ -93,7 +97,7 @@ class Machine:
         finally:
             self.cx.location, self._depth = self.cx.callers.pop(), self._depth - 1
 
-    def _run_frame(self, frame: Frame, start: State) -> list[State]:
+    def _run_frame(self, frame: CallFrame, start: PathState) -> list[PathState]:
         program = frame.program
         if frame.users:
             self.cx.location = program.code, program.handler_line or program.code.co_firstlineno
@@ -102,16 +106,16 @@ class Machine:
         if self._depth > _DEEPEST_CALL:
             raise CannotLift("it recurses too deeply, or to a depth that depends on the element")
         try:
-            return merged(self.cx, self.run(frame, start, Loop(-1, program.end - 1)))
+            return merged(self.cx, self.run(frame, start, LoopSpan(-1, program.end - 1)))
         except UNEXPECTED as error:
             # Python would most likely raise too, and the sequential strategy will show how.
             cause = error.cause if isinstance(error, DualcastError) else str(error)
             raise CannotLift(f"it cannot be traced: {cause}") from error
 
-    def run(self, frame: Frame, start: State, region: Loop) -> list[State]:
+    def run(self, frame: CallFrame, start: PathState, region: LoopSpan) -> list[PathState]:
         """Run from a state until all that come of it have left a region or are back at its head."""
-        pending: dict[int, list[State]] = {start.index: [start]}
-        left: list[State] = []
+        pending: dict[int, list[PathState]] = {start.index: [start]}
+        left: list[PathState] = []
         while pending:
             index = min(pending)
             loop = frame.program.loops.get(index)
@@ -125,18 +129,18 @@ class Machine:
                     (pending.setdefault(after.index, []) if inside else left).append(after)
         return left
 
-    def met(self, frame: Frame, states: list[State]) -> list[State]:
+    def met(self, frame: CallFrame, states: list[PathState]) -> list[PathState]:
         """Merge states that are at one instruction, on the variables that still matter."""
         for state in states:
             if state.variables:
                 state.forget(frame)
         return merged(self.cx, states)
 
-    def block(self, frame: Frame, state: State) -> list[State]:
+    def block(self, frame: CallFrame, state: PathState) -> list[PathState]:
         self._blocks += 1
         if self._blocks > _MOST_BLOCKS:
             raise CannotLift("it is too long once its loops are unrolled and its calls inlined")
         try:
-            return Block(self, frame, state).run()
+            return BlockRunner(self, frame, state).run()
         except PathEnded:
             return []

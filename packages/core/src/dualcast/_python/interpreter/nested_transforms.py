@@ -32,65 +32,65 @@ from dualcast._python.values.context import Scope
 from dualcast._python.values.kinds import identical, is_python, is_widened, number, value_of
 from dualcast._python.values.level import KernelLevel, literal
 from dualcast._python.values.models import (
-    Call,
     CannotLift,
-    Cell,
     Closure,
     Compound,
     Dict,
     Item,
     List,
+    LocalClosureCell,
+    LookupTable,
     Method,
     Number,
     Outside,
+    PendingCall,
     Record,
     Row,
-    Table,
     describe,
     is_constant_number,
     numbers_in,
     skeleton,
 )
 from dualcast._python.values.paths import ALWAYS
-from dualcast._python.values.states import State, merged
+from dualcast._python.values.states import PathState, merged
 
 if TYPE_CHECKING:
     from dualcast._python.interpreter.machine import Machine
 
 
 @dataclass(frozen=True, eq=False)
-class Made(Compound):
+class TransformedFunction(Compound):
     """A transformed function that was made during the lift, such as ``grad(lambda y: x * y)``."""
 
     function: Callable[..., Any]
-    visit: Visit
+    bridge: TransformBridge
     #: What it was made from, which keeps the cells of those closures alive.
     ingredients: tuple[Item, ...]
 
 
-class Lent:
+class LiftedCallback:
     """A function's model, in the hands of foreign code. Calling it lifts it."""
 
-    def __init__(self, visit: Visit, model: Item) -> None:
-        self.visit, self.model = visit, model
+    def __init__(self, bridge: TransformBridge, model: Item) -> None:
+        self.bridge, self.model = bridge, model
         self.__name__ = self.__qualname__ = "a function in a fused broadcast"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.visit.call(self, *args, **kwargs)
+        return self.bridge.call(self, *args, **kwargs)
 
 
-class Sealed:
+class OpaqueModel:
     """A model that foreign code can only pass on."""
 
     def __init__(self, model: Item) -> None:
         self.model = model
 
 
-class Visit:
+class TransformBridge:
     """The lift's side of a call to foreign code."""
 
-    def __init__(self, machine: Machine, shared: dict[Cell, Item]) -> None:
-        self.machine, self.cx, self.cells = machine, machine.cx, shared
+    def __init__(self, machine: Machine, shared: dict[LocalClosureCell, Item]) -> None:
+        self.machine, self.cx, self.closure_cells = machine, machine.cx, shared
         #: The numbers that foreign code has got. Its results are as ``widened`` as they are.
         self.given: list[Item] = []
 
@@ -100,10 +100,10 @@ class Visit:
         if isinstance(item, Number):
             self.given.append(item)
             return as_operand(item)
-        if isinstance(item, (Closure, Method, Made)) or (
+        if isinstance(item, (Closure, Method, TransformedFunction)) or (
             isinstance(item, Outside) and callable(item.object)
         ):
-            return Lent(self, item)
+            return LiftedCallback(self, item)
         if type(item) is tuple or (isinstance(item, Outside) and type(item.object) is tuple):
             return tuple(map(export, sequences.items_of(self.cx, item)))
         if isinstance(item, Record):
@@ -114,19 +114,19 @@ class Visit:
             return dict(zip(item.keys, map(export, item.values)))
         if isinstance(item, (Compound, Outside)):
             if sealing:
-                return Sealed(item)
+                return OpaqueModel(item)
             raise CannotLift(f"it passes {describe(item)} to a transform or a custom rule")
         return item
 
     def imported(self, thing: Any) -> Item:
-        if isinstance(thing, (Lent, Sealed)):
+        if isinstance(thing, (LiftedCallback, OpaqueModel)):
             return thing.model
         if type(thing) in PYTHON_NUMBERS or is_constant_number(thing):
             return thing
         if is_array(thing):
             value = lower(thing)
             if value.shape:
-                return Row(Table(Outside(thing, None), value))
+                return Row(LookupTable(Outside(thing, None), value))
             widened = is_widened(self.given) and any(getattr(x, "widened", 0) for x in self.given)
             return number(literal(value), is_weak(thing), widened=widened)
         if type(thing) in (tuple, list):
@@ -138,7 +138,7 @@ class Visit:
             return Dict(tuple(thing), tuple(map(self.imported, thing.values())))
         return self.cx.reads.pinned(thing)
 
-    def run(self, function: Callable[..., Any], call: Call) -> Any:
+    def run(self, function: Callable[..., Any], call: PendingCall) -> Any:
         """Call foreign code on the current path."""
         sealing = hasattr(type(function), "_lift_around")
         args = [self.exported(arg, sealing) for arg in call.args]
@@ -155,7 +155,7 @@ class Visit:
     def call(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
         """Lift a function, under whatever transforms its arguments belong to."""
         named = {name: self.imported(arg) for name, arg in kwargs.items()}
-        call = Call(self.imported(function), tuple(map(self.imported, args)), named)
+        call = PendingCall(self.imported(function), tuple(map(self.imported, args)), named)
         cx, sites = self.cx, self.cx.sites
         try:
             cx.sites = []
@@ -172,51 +172,51 @@ class Visit:
         outs = regrouped(run(graph, captured), values)
         return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
 
-    def _results(self, call: Call) -> tuple[list[Item], Any]:
-        outcomes = self.machine.call(State(ALWAYS, 0, [], [], dict(self.cells)), call)
-        if not all(_unchanged(self.cells, outcome.cells) for outcome in outcomes):
+    def _results(self, call: PendingCall) -> tuple[list[Item], Any]:
+        outcomes = self.machine.call(PathState(ALWAYS, 0, [], [], dict(self.closure_cells)), call)
+        if not all(_unchanged(self.closure_cells, outcome.closure_cells) for outcome in outcomes):
             raise CannotLift("a function under a transform assigns to a nonlocal")
         states = merged(self.cx, results.promoted(self.cx, outcomes, None))
         return results.result_leaves(states, self.cx.precision)
 
 
-def _unchanged(before: dict[Cell, Item], after: dict[Cell, Item]) -> bool:
+def _unchanged(before: dict[LocalClosureCell, Item], after: dict[LocalClosureCell, Item]) -> bool:
     old, new = tuple(before.values()), tuple([after[cell] for cell in before])
     return skeleton(old) == skeleton(new) and all(map(identical, numbers_in(old), numbers_in(new)))
 
 
-def call_hook(machine: Machine, state: State, call: Call) -> Item:
+def call_hook(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """Call a custom rule or a gradient that was made before the lift."""
-    reads, visit = machine.cx.reads, Visit(machine, state.cells)
+    reads, bridge = machine.cx.reads, TransformBridge(machine, state.closure_cells)
     if hasattr(type(call.function.object), "_lift_around"):
         # Read like any closure, so that a gradient made afresh for each call finds its kernel.
         reads.read(call.function, getattr, "_lift_options")
-        inner = Lent(visit, reads.read(call.function, getattr, "_function"))
-        return visit.imported(visit.run(call.function.object._lift_around(inner), call))
+        inner = LiftedCallback(bridge, reads.read(call.function, getattr, "_function"))
+        return bridge.imported(bridge.run(call.function.object._lift_around(inner), call))
     function = reads.freeze(call.function)
     # A rule cannot close over the kernel's inputs, and its guard covers the floats that it reads.
     baking, reads.baking = reads.baking, True
     try:
-        return visit.imported(visit.run(function, call))
+        return bridge.imported(bridge.run(function, call))
     finally:
         reads.baking = baking
 
 
-def call_factory(machine: Machine, state: State, call: Call) -> Item:
+def call_factory(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """Call ``grad``, ``jvp`` or the like, which gives a function or numbers."""
-    visit = Visit(machine, state.cells)
-    result = visit.run(machine.cx.reads.fix(call.function), call)
+    bridge = TransformBridge(machine, state.closure_cells)
+    result = bridge.run(machine.cx.reads.fix(call.function), call)
     return (
-        Made(result, visit, call.args + tuple(call.kwargs.values()))
+        TransformedFunction(result, bridge, call.args + tuple(call.kwargs.values()))
         if callable(result)
-        else visit.imported(result)
+        else bridge.imported(result)
     )
 
 
-def call_made(machine: Machine, state: State, call: Call) -> Item:
-    visit = call.function.visit
-    visit.cells = state.cells  # a closure sees its variables as they are now
-    return visit.imported(visit.run(call.function.function, call))
+def call_made(machine: Machine, state: PathState, call: PendingCall) -> Item:
+    bridge = call.function.bridge
+    bridge.closure_cells = state.closure_cells  # a closure sees its variables as they are now
+    return bridge.imported(bridge.run(call.function.function, call))
 
 
 def precision_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> DType:

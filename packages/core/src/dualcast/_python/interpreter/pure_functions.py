@@ -43,31 +43,31 @@ from dualcast._python.operations.conversions import (
 from dualcast._python.operations.mixed_floats import numpy_results
 from dualcast._python.values import attributes, prelude, sequences
 from dualcast._python.values.attributes import Builtin
-from dualcast._python.values.context import Context, PathEnded
+from dualcast._python.values.context import LiftContext, PathEnded
 from dualcast._python.values.kinds import kind_of, number, value_of
 from dualcast._python.values.level import literal
 from dualcast._python.values.models import (
     MISSING,
-    Call,
     CannotLift,
     Dict,
+    DictView,
     Generator,
     Item,
     Number,
-    Once,
+    OneShotIterator,
     Outside,
+    PendingCall,
     Raisable,
     Range,
     Record,
     Row,
     Super,
-    Ticket,
-    View,
+    UsedFlag,
     Zipped,
     describe,
     is_number,
 )
-from dualcast._python.values.states import State
+from dualcast._python.values.states import PathState
 
 if TYPE_CHECKING:
     from dualcast._python.interpreter.machine import Machine
@@ -77,21 +77,21 @@ _ENDLESS = 2**61
 _MOST_FACTORS = 10_000
 
 
-def all_items(machine: Machine, state: State, iterable: Item) -> tuple[Item, ...]:
+def all_items(machine: Machine, state: PathState, iterable: Item) -> tuple[Item, ...]:
     """The items of an iterable that Python also runs to its end at once."""
     objects.fail_on_none(machine.cx, "unpacking", iterable)
     source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
     if isinstance(source, Generator):
-        source = machine.result_of(state, Call(prelude.tuple_, (source,)))
+        source = machine.result_of(state, PendingCall(prelude.tuple_, (source,)))
     return sequences.items_of(machine.cx, source)
 
 
-def as_sequence(machine: Machine, state: State, iterable: Item) -> Item:
+def as_sequence(machine: Machine, state: PathState, iterable: Item) -> Item:
     """An iterable as a sequence. A generator is run early, if nothing could tell."""
     source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
     if not isinstance(source, Generator):
         return source
-    for cell in state.cells_behind([source]):
+    for cell in state.closure_cells_in([source]):
         cell.frozen = True
     sites = len(machine.cx.sites)
     try:
@@ -100,12 +100,12 @@ def as_sequence(machine: Machine, state: State, iterable: Item) -> Item:
         items = None
     if items is None or len(machine.cx.sites) > sites:
         raise CannotLift("it loops over a generator that may raise")
-    if not all(cell.frozen for cell in state.cells_behind(items)):
+    if not all(cell.frozen for cell in state.closure_cells_in(items)):
         raise CannotLift("it loops over a generator of closures that share its variables")
     return items
 
 
-def _range(cx: Context, first: Item, stop: Item = MISSING, step: Item = 1, /) -> Range:
+def _range(cx: LiftContext, first: Item, stop: Item = MISSING, step: Item = 1, /) -> Range:
     bounds = (0, first, step) if stop is MISSING else (first, stop, step)
     start, stop, step = [as_index(cx, bound) for bound in bounds]
     if not isinstance(step, Number):
@@ -115,7 +115,7 @@ def _range(cx: Context, first: Item, stop: Item = MISSING, step: Item = 1, /) ->
     return Range(start, stop, step)
 
 
-def _len(cx: Context, item: Item, /) -> Item:
+def _len(cx: LiftContext, item: Item, /) -> Item:
     item = objects.keys_of(cx, sequences.unboxed(cx, item))
     if isinstance(item, (str, Dict)):
         return len(item if isinstance(item, str) else item.keys)
@@ -124,10 +124,10 @@ def _len(cx: Context, item: Item, /) -> Item:
     method = attributes.special_method(cx, item, "__len__")
     if method is None:
         raise CannotLift(f"it takes the length of {describe(item)}")
-    return Call(method, ())
+    return PendingCall(method, ())
 
 
-def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) -> Item:
+def _getattr(cx: LiftContext, item: Item, name: Item, default: Item = MISSING, /) -> Item:
     if type(name) is not str:
         raise CannotLift("it reads an attribute whose name is not a constant")
     if default is not MISSING and attributes.lacks_attribute(cx, item, name):
@@ -137,22 +137,22 @@ def _getattr(cx: Context, item: Item, name: Item, default: Item = MISSING, /) ->
     return attributes.attribute(cx, item, name)
 
 
-def _hasattr(cx: Context, item: Item, name: Item, /) -> bool:
+def _hasattr(cx: LiftContext, item: Item, name: Item, /) -> bool:
     if is_number(item) and type(name) is str:
         return classes.number_has(cx, item, name)
     found = _getattr(cx, item, name, prelude.NOTHING)
-    if isinstance(found, Call):
+    if isinstance(found, PendingCall):
         raise CannotLift(f"it asks whether the computed attribute {name!r} exists")
     return found is not prelude.NOTHING
 
 
-def _super(cx: Context, after: Item, instance: Item, /) -> Super:
+def _super(cx: LiftContext, after: Item, instance: Item, /) -> Super:
     if not isinstance(after, type) or not isinstance(instance, Outside):
         raise CannotLift("it calls super() for something other than an instance")
     return Super(after, instance)
 
 
-def _finfo(cx: Context, kind: Item, /) -> Item:
+def _finfo(cx: LiftContext, kind: Item, /) -> Item:
     return cx.reads.pinned(
         np.finfo(
             kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, as_number(cx, kind)).dtype
@@ -160,21 +160,21 @@ def _finfo(cx: Context, kind: Item, /) -> Item:
     )
 
 
-def _shape(cx: Context, item: Item, /) -> Item:
+def _shape(cx: LiftContext, item: Item, /) -> Item:
     item = sequences.unboxed(cx, item)
     if not is_number(item) and not isinstance(item, Row):
         raise CannotLift(f"it asks for the shape of {describe(item)}")
     return item.shape if isinstance(item, Row) else ()
 
 
-def _record(cx: Context, kind: Item, items: Item, /) -> Record:
+def _record(cx: LiftContext, kind: Item, items: Item, /) -> Record:
     if not attributes.is_named_tuple(kind) or type(items) is not tuple:
         raise CannotLift("it makes a tuple of a class that is not a plain named tuple")
     return Record(items, kind)
 
 
 def _string_method(method: Callable[..., Any]) -> Callable[..., Item]:
-    def handler(cx: Context, *args: Item) -> Item:
+    def handler(cx: LiftContext, *args: Item) -> Item:
         if not objects.is_plain_key(args):
             raise CannotLift(f"it gives str.{method.__name__} something that is not constant")
         return method(*args)
@@ -227,7 +227,7 @@ _HANDLERS: dict[Any, Callable[..., Item]] = {
 INTRINSICS: dict[Any, Callable[..., Item]] = {
     prelude.same_item: objects.same_item,
     prelude.same_key: objects.same_key,
-    prelude.view: lambda cx, contents: View(contents),
+    prelude.view: lambda cx, contents: DictView(contents),
     prelude.sum_error: compensated_sums.sum_error,
     prelude.product_error: compensated_sums.product_error,
     prelude.require_settled: compensated_sums.require_settled,
@@ -265,22 +265,22 @@ _ELEMENTWISE = {
 }
 
 
-def _enumerate(machine: Machine, state: State, iterable: Item, start: Item = 0) -> Zipped:
+def _enumerate(machine: Machine, state: PathState, iterable: Item, start: Item = 0) -> Zipped:
     cx, sequence = machine.cx, as_sequence(machine, state, iterable)
     start = as_index(cx, start)
     stop = arithmetic.binary(cx, "+", start, sequences.length(cx, sequence))
     return Zipped((Range(start, stop, 1), sequence))
 
 
-def _zip(machine: Machine, state: State, *iterables: Item, strict: Item = False) -> Zipped:
+def _zip(machine: Machine, state: PathState, *iterables: Item, strict: Item = False) -> Zipped:
     parts = tuple([as_sequence(machine, state, iterable) for iterable in iterables])
     if strict is not False and len({sequences.known_length(machine.cx, p) for p in parts}) > 1:
         raise CannotLift("it zips sequences of different lengths strictly")
     return Zipped(parts)
 
 
-def _reversed(machine: Machine, state: State, sequence: Item, /) -> Item:
-    if isinstance(sequence, View):
+def _reversed(machine: Machine, state: PathState, sequence: Item, /) -> Item:
+    if isinstance(sequence, DictView):
         sequence = as_sequence(machine, state, sequence)
     sequence = sequences.unboxed(machine.cx, sequence)
     if not sequences.is_sequence(sequence):
@@ -288,7 +288,7 @@ def _reversed(machine: Machine, state: State, sequence: Item, /) -> Item:
     return sequences.reversed_view(machine.cx, sequence)
 
 
-def _count(machine: Machine, state: State, start: Item = 0, step: Item = 1) -> Range:
+def _count(machine: Machine, state: PathState, start: Item = 0, step: Item = 1) -> Range:
     if not (type(start) is type(step) is int and 0 < step <= 1024 and abs(start) < 2**32):
         raise CannotLift("it counts by something other than small constant ints, upwards")
     return Range(start, _ENDLESS, step)
@@ -302,7 +302,7 @@ _ITERATORS: dict[Any, Callable[..., Item]] = {
 }
 
 
-def call_builtin(machine: Machine, state: State, call: Call) -> Item:
+def call_builtin(machine: Machine, state: PathState, call: PendingCall) -> Item:
     cx, (function, args, kwargs) = machine.cx, call
     if not callable(function) and not isinstance(function, Builtin):
         raise CannotLift(f"it calls {describe(function)}")
@@ -311,11 +311,11 @@ def call_builtin(machine: Machine, state: State, call: Call) -> Item:
     if function in _HANDLERS:
         return _HANDLERS[function](cx, *args, **kwargs)
     if function in REWRITTEN:
-        return Call(REWRITTEN[function], args, kwargs)
+        return PendingCall(REWRITTEN[function], args, kwargs)
     if function in _ITERATORS:
-        return Once(_ITERATORS[function](machine, state, *args, **kwargs), Ticket())
+        return OneShotIterator(_ITERATORS[function](machine, state, *args, **kwargs), UsedFlag())
     if attributes.is_named_tuple(function):
-        return Call(attributes.attribute(cx, function, "__new__"), (function, *args), kwargs)
+        return PendingCall(attributes.attribute(cx, function, "__new__"), (function, *args), kwargs)
     if function in _ELEMENTWISE:
         return _call_elementwise(cx, call)
     if not kwargs:
@@ -333,7 +333,7 @@ def _are_small_constants(function: Any, args: tuple[Item, ...]) -> bool:
     return not (counts and args and args[-1] > _MOST_FACTORS)
 
 
-def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item:
+def _call_positional(cx: LiftContext, function: Any, args: tuple[Item, ...]) -> Item:
     if isinstance(function, type) and issubclass(function, BaseException):
         return Raisable(function, args)
     if isinstance(function, type) and issubclass(function, np.generic) and len(args) == 1:
@@ -351,7 +351,7 @@ def _call_positional(cx: Context, function: Any, args: tuple[Item, ...]) -> Item
     return MISSING
 
 
-def _call_elementwise(cx: Context, call: Call) -> Item:
+def _call_elementwise(cx: LiftContext, call: PendingCall) -> Item:
     given = [*call.args, *call.kwargs.values()]
 
     def values(numbers: Sequence[Item]) -> list[Value]:

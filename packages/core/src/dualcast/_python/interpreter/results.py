@@ -14,8 +14,14 @@ from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops.higher_order import check
 from dualcast._python.operations import arithmetic
 from dualcast._python.values import sequences
-from dualcast._python.values.context import Context, PathEnded
-from dualcast._python.values.failures import UNKNOWN, Detail, NoResultError, Report, Template
+from dualcast._python.values.context import LiftContext, PathEnded
+from dualcast._python.values.failures import (
+    UNKNOWN,
+    FailureReport,
+    MessageOperand,
+    MessageTemplate,
+    NoResultError,
+)
 from dualcast._python.values.kinds import is_python, letter, number, value_in
 from dualcast._python.values.models import (
     CannotLift,
@@ -33,7 +39,7 @@ from dualcast._python.values.models import (
     skeleton,
     with_numbers,
 )
-from dualcast._python.values.states import State
+from dualcast._python.values.states import PathState
 
 _SAMPLES = {"b": False, "i": 0, "f": 0.0, "c": 0j}
 
@@ -56,7 +62,7 @@ def is_numpy_number(item: Item) -> bool:
     return is_number(item) and not is_python(item)
 
 
-def _plain(cx: Context, item: Item) -> Item:
+def _plain(cx: LiftContext, item: Item) -> Item:
     item = sequences.unboxed(cx, item)
     if type(item) is tuple:
         return tuple([_plain(cx, part) for part in item])
@@ -73,7 +79,7 @@ def _plain(cx: Context, item: Item) -> Item:
     return item
 
 
-def _without_none(cx: Context, outcomes: Sequence[State]) -> list[State]:
+def _without_none(cx: LiftContext, outcomes: Sequence[PathState]) -> list[PathState]:
     """The outcomes that have a result. It is an error only for an element to take another.
 
     A solver that returns from inside its loop, or an ``elif`` with no ``else``, can fall off its
@@ -89,7 +95,9 @@ def _without_none(cx: Context, outcomes: Sequence[State]) -> list[State]:
     return kept
 
 
-def promoted(cx: Context, outcomes: Sequence[State], floats: DType | None) -> list[State]:
+def promoted(
+    cx: LiftContext, outcomes: Sequence[PathState], floats: DType | None
+) -> list[PathState]:
     """The outcomes with their results in common dtypes.
 
     Python floats alone become ``floats``. If that is None, Python numbers alone stay such.
@@ -108,12 +116,14 @@ def promoted(cx: Context, outcomes: Sequence[State], floats: DType | None) -> li
         except PathEnded:
             continue
         states.append(
-            State(outcome.path, 0, [], [with_numbers(item, iter(numbers))], outcome.cells)
+            PathState(
+                outcome.path, 0, [], [with_numbers(item, iter(numbers))], outcome.closure_cells
+            )
         )
     return states
 
 
-def _common(cx: Context, column: Sequence[Item], floats: DType | None) -> tuple[DType, bool]:
+def _common(cx: LiftContext, column: Sequence[Item], floats: DType | None) -> tuple[DType, bool]:
     strong = [x.dtype for x in column if not is_python(x)]
     weak = [letter(x) for x in column if is_python(x)]
     if floats is None:
@@ -122,14 +132,14 @@ def _common(cx: Context, column: Sequence[Item], floats: DType | None) -> tuple[
     return result_dtype(counted, weak, floats), False
 
 
-def _counted_dtype(cx: Context, x: Item) -> DType:
+def _counted_dtype(cx: LiftContext, x: Item) -> DType:
     """Calling ``math`` does not widen the result, not even by way of ``np.exp(math.sin(x))``."""
     if not getattr(x, "widened", False):
         return x.dtype
     return complex_dtype(cx.precision) if letter(x) == "c" else cx.precision
 
 
-def _converted(cx: Context, x: Item, dtype: DType, python: bool) -> Item:
+def _converted(cx: LiftContext, x: Item, dtype: DType, python: bool) -> Item:
     if isinstance(x, Number) and is_python(x):
         arithmetic.require_fit(cx, x, dtype)
     return number(cx.folded(value_in, x, dtype), python, widened=getattr(x, "widened", False))
@@ -146,7 +156,7 @@ def as_tree(item: Item) -> Any:
     return dict(zip(item.keys, map(as_tree, item.values))) if isinstance(item, Dict) else item
 
 
-def result_leaves(states: Sequence[State], fallback: DType) -> tuple[list[Item], Any]:
+def result_leaves(states: Sequence[PathState], fallback: DType) -> tuple[list[Item], Any]:
     """The numbers of the one outcome, and their structure. A function may also always raise."""
     return flatten(as_tree(states[0].stack[0]) if states else fallback.type(0))
 
@@ -160,15 +170,17 @@ def _template(item: Item, details: list[Value]) -> Any:
         if isinstance(item.value, Tracer) and not item.value.level.active:
             return UNKNOWN
         details.append(item.value)
-        return Detail(len(details) - 1, is_python(item))
+        return MessageOperand(len(details) - 1, is_python(item))
     if type(item) is tuple:
         item = Text(_pack, item)
     if isinstance(item, Text):
-        return Template(item.render, tuple([_template(part, details) for part in item.parts]))
+        return MessageTemplate(
+            item.render, tuple([_template(part, details) for part in item.parts])
+        )
     return UNKNOWN if isinstance(item, (Compound, Outside)) else item
 
 
-def emit_check(cx: Context, elements: Sequence[Value]) -> Report | None:
+def emit_check(cx: LiftContext, elements: Sequence[Value]) -> FailureReport | None:
     """One check for all of the scope's errors, so the first element to fail is the one reported."""
     failed = cx.scope.failed()
     if failed is np.False_:
@@ -176,6 +188,6 @@ def emit_check(cx: Context, elements: Sequence[Value]) -> Report | None:
     details: list[Value] = []
     sites = [s._replace(args=tuple([_template(a, details) for a in s.args])) for s in cx.sites]
     numbers = [*elements, *details]
-    report = Report(tuple(sites), len(elements), tuple(map(type_of, numbers)))
+    report = FailureReport(tuple(sites), len(elements), tuple(map(type_of, numbers)))
     bind(check, [failed, cx.scope.code(), *flat_parts(numbers)], {"report": report})
     return report

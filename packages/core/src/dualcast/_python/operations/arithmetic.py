@@ -29,7 +29,7 @@ from dualcast._python.operations.mixed_floats import (
     numpy_results,
     rounded,
 )
-from dualcast._python.values.context import Context, MergedTooMuch
+from dualcast._python.values.context import LiftContext, MergedTooMuch
 from dualcast._python.values.kinds import (
     INT_LIMIT,
     double_of,
@@ -96,7 +96,7 @@ def _rule_of(_: Any, ufunc: np.ufunc) -> Any:
     return UFUNC_RULES.get(ufunc)
 
 
-def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list[Value]:
+def ufunc_values(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> list[Value]:
     rule = cx.reads.read(cx.reads.root, _rule_of, ufunc)
     if isinstance(rule, Outside):
         cx.reads.freeze(rule)
@@ -111,7 +111,7 @@ def ufunc_values(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> list
     return [literal(lower(result)) for result in (results if ufunc.nout > 1 else [results])]
 
 
-def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
+def call_ufunc(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
     if ufunc.signature is not None or len(operands) != ufunc.nin:
         raise CannotLift(f"it calls {ufunc.__name__} in a way that is not elementwise")
     if all_constant(operands):
@@ -120,7 +120,7 @@ def call_ufunc(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Item:
     return tuple(results) if ufunc.nout > 1 else results[0]
 
 
-def _tells_ints_apart(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> bool:
+def _tells_ints_apart(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> bool:
     """``np.uint8(0) - (x if c else 2)`` wraps around on one side only."""
     kinds = [kind_of(cx, x) for x in operands]
     if ufunc in _COMPARING or ufunc is np.true_divide:
@@ -133,7 +133,7 @@ def _tells_ints_apart(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) ->
     )
 
 
-def _integer_power(cx: Context, base: Item, exponent: Item) -> Value:
+def _integer_power(cx: LiftContext, base: Item, exponent: Item) -> Value:
     """Not left to the NumPy layer, whose own check would not keep to the elements' order."""
     samples = [0 if is_python(x) else x.dtype.type(0) for x in (base, exponent)]
     dtype = np.power(samples[0], samples[1]).dtype
@@ -144,7 +144,7 @@ def _integer_power(cx: Context, base: Item, exponent: Item) -> Value:
     return s.square(x) if isinstance(p, np.generic) and p == 2 else s.power(x, p)
 
 
-def _require_fits(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> None:
+def _require_fits(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> None:
     strong = [x.dtype for x in operands if not is_python(x)]
     if strong and ufunc not in _COMPARING and ufunc is not np.true_divide:
         for x in operands:
@@ -152,7 +152,7 @@ def _require_fits(cx: Context, ufunc: np.ufunc, operands: Sequence[Item]) -> Non
                 require_fit(cx, x, np.result_type(*strong))
 
 
-def require_fit(cx: Context, x: Item, dtype: DType) -> None:
+def require_fit(cx: LiftContext, x: Item, dtype: DType) -> None:
     """Raise as NumPy does when it converts a Python int."""
     if letter(x) == "i" and dtype.kind in "iu" and dtype != INDEX:
         value, limits = value_in(x, INDEX), np.iinfo(dtype)
@@ -179,13 +179,13 @@ def _is_pythons(a: Item, b: Item) -> Value:
     return python_flag(a) & python_flag(b)
 
 
-def _python_dtype(cx: Context, a: Item, b: Item) -> DType:
+def _python_dtype(cx: LiftContext, a: Item, b: Item) -> DType:
     if "c" in (letter(a), letter(b)):
         return complex_dtype(cx.double)
     return cx.double if "f" in (letter(a), letter(b)) else INDEX
 
 
-def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
+def compare(cx: LiftContext, symbol: str, a: Item, b: Item) -> Item:
     function, ufunc = COMPARISONS[symbol]
     if all_constant([a, b]):
         return cx.folded(function, a, b)
@@ -207,7 +207,7 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     return number(value, python, isinstance(python, np.bool_))
 
 
-def unary(cx: Context, symbol: str, x: Item) -> Item:
+def unary(cx: LiftContext, symbol: str, x: Item) -> Item:
     function, ufunc = UNARY[symbol]
     if not isinstance(x, Number):
         return cx.folded(function, x)
@@ -220,12 +220,12 @@ def unary(cx: Context, symbol: str, x: Item) -> Item:
     return number(rounded(x.python, double, value), x.python, x.exact, False, x.widened, double)
 
 
-def require_finite_length(cx: Context, z: Value, python: Value = np.True_) -> None:
+def require_finite_length(cx: LiftContext, z: Value, python: Value = np.True_) -> None:
     overflow = s.isinf(s.absolute(z)) & s.isfinite(z)
     cx.fail(python & overflow, OverflowError, "absolute value too large")
 
 
-def _refuse_ambiguous_booleans(cx: Context, *operands: Item) -> None:
+def _refuse_ambiguous_booleans(cx: LiftContext, *operands: Item) -> None:
     kinds = [kind_of(cx, x) for x in operands]
     if all(k.dtype == BOOL and k.python is not False for k in kinds) and not all(
         k.python for k in kinds
@@ -233,7 +233,7 @@ def _refuse_ambiguous_booleans(cx: Context, *operands: Item) -> None:
         raise CannotLift("it computes with a value that may be Python's bool or NumPy's")
 
 
-def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
+def binary(cx: LiftContext, symbol: str, a: Item, b: Item) -> Item:
     function, ufunc = OPERATORS[symbol]
     if all_constant([a, b]):
         if type(a) is type(b) is int and _bits(symbol, a, b) > _MOST_BITS:
@@ -269,7 +269,7 @@ def _bits(symbol: str, a: int, b: int) -> int:
 
 
 def _real_beside_complex(
-    cx: Context, symbol: str, a: Item, b: Item, dtype: DType, exact: bool
+    cx: LiftContext, symbol: str, a: Item, b: Item, dtype: DType, exact: bool
 ) -> Item:
     x, y = [value_in(z, dtype if letter(z) == "c" else real_dtype(dtype)) for z in (a, b)]
     value = mixed(OPERATORS[symbol][1], x, y, dtype)
@@ -277,16 +277,16 @@ def _real_beside_complex(
     return number(value, True, exact, widened=is_widened([a, b]))
 
 
-def _may_be_negative(cx: Context, x: Item) -> bool:
+def _may_be_negative(cx: LiftContext, x: Item) -> bool:
     return cx.possible(s.less(value_in(x, INDEX), 0))
 
 
-def _refuse_negative_exponent(cx: Context, exponent: Item) -> None:
+def _refuse_negative_exponent(cx: LiftContext, exponent: Item) -> None:
     if _may_be_negative(cx, exponent):
         raise CannotLift("it takes a power of a value that may be Python's int or NumPy's")
 
 
-def _python_operand_dtype(cx: Context, symbol: str, a: Item, b: Item) -> DType:
+def _python_operand_dtype(cx: LiftContext, symbol: str, a: Item, b: Item) -> DType:
     if symbol in _LOGICAL and letter(a) == letter(b) == "b":
         return BOOL
     dtype = _python_dtype(cx, a, b)
@@ -296,7 +296,7 @@ def _python_operand_dtype(cx: Context, symbol: str, a: Item, b: Item) -> DType:
 
 
 def _raise_as_python(
-    cx: Context, symbol: str, python: Value, x: Value, y: Value, result: Value
+    cx: LiftContext, symbol: str, python: Value, x: Value, y: Value, result: Value
 ) -> None:
     if symbol in ("/", "//", "%"):
         cx.fail(python & s.equal(y, 0), ZeroDivisionError, "division by zero")
@@ -317,7 +317,7 @@ def _raise_as_python(
             limit_integer(cx, _estimate(symbol, cast(x, FLOAT64), cast(y, FLOAT64)), python)
 
 
-def _is_small(cx: Context, value: Value) -> bool:
+def _is_small(cx: LiftContext, value: Value) -> bool:
     return all(abs(end) <= _SMALL_STEP for end in cx.bounds(value))
 
 
@@ -327,7 +327,7 @@ def _estimate(symbol: str, x: Value, y: Value) -> Value:
     return s.power(x, y) if symbol == "**" else OPERATORS[symbol][0](x, y)
 
 
-def limit_integer(cx: Context, estimate: Value, python: Value = np.True_) -> None:
+def limit_integer(cx: LiftContext, estimate: Value, python: Value = np.True_) -> None:
     """Stop where a Python int, of which ``estimate`` is the float, outgrows the kernel's."""
     too_large = s.less(float(INT_LIMIT), s.absolute(estimate))
     cx.limit(python & too_large, "a Python integer of more than 62 bits")
@@ -342,13 +342,13 @@ def power_faults(x: Value, y: Value, result: Value) -> tuple[Value, Value, Value
     return pole, fractional, s.isinf(result) & s.isfinite(x) & s.isfinite(y)
 
 
-def to_float(cx: Context, x: Item) -> Item:
+def to_float(cx: LiftContext, x: Item) -> Item:
     if not isinstance(x, Number):
         return cx.folded(float, x)
     return number(value_in(x, cx.double), python=True)
 
 
-def to_int(cx: Context, x: Item, rounding: Callable[[Value], Value] = s.trunc) -> Item:
+def to_int(cx: LiftContext, x: Item, rounding: Callable[[Value], Value] = s.trunc) -> Item:
     """A number that is known only in the kernel, as a Python int."""
 
     def whole(value: Value, where: Value) -> Value:

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._python.values import sequences
 from dualcast._python.values.attributes import type_attribute
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import kind_of, letter
 from dualcast._python.values.models import (
     CannotLift,
@@ -31,7 +31,7 @@ _PYTHON: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": comp
 _VARIES = "it asks for the type of a value whose type depends on the element"
 
 
-def _number_types(cx: Context, x: Number) -> set[type]:
+def _number_types(cx: LiftContext, x: Number) -> set[type]:
     dtype, python, exact, mutable, _ = kind_of(cx, x)
     pythons, numpys = {_PYTHON[letter(x)]}, {dtype.type}
     if not exact and letter(x) != "b":  # it may have come from anything that promotes to it
@@ -42,7 +42,7 @@ def _number_types(cx: Context, x: Number) -> set[type]:
     return found | {np.ndarray} if mutable else found
 
 
-def _types(cx: Context, item: Item) -> set[type]:
+def _types(cx: LiftContext, item: Item) -> set[type]:
     """Every type that an item may have, for one element or another."""
     if isinstance(item, Number):
         return _number_types(cx, item)
@@ -55,29 +55,29 @@ def _types(cx: Context, item: Item) -> set[type]:
     }
 
 
-def _answer(cx: Context, item: Item, question: Callable[[type], bool]) -> bool:
+def _answer(cx: LiftContext, item: Item, question: Callable[[type], bool]) -> bool:
     answer, *others = set(map(question, _types(cx, item)))
     if others:
         raise CannotLift(_VARIES)
     return answer
 
 
-def number_has(cx: Context, x: Item, name: str) -> bool:
+def number_has(cx: LiftContext, x: Item, name: str) -> bool:
     return _answer(cx, x, lambda kind: any(name in vars(base) for base in kind.__mro__))
 
 
-def is_scalar(cx: Context, item: Item, /) -> bool:
+def is_scalar(cx: LiftContext, item: Item, /) -> bool:
     return is_instance(cx, item, (np.generic, numbers.Number, str, bytes, memoryview))
 
 
-def python_type(cx: Context, item: Item, /) -> type:
+def python_type(cx: LiftContext, item: Item, /) -> type:
     kind, *others = _types(cx, item)
     if others:
         raise CannotLift(_VARIES)
     return kind
 
 
-def _options(cx: Context, classes: Item) -> list[type]:
+def _options(cx: LiftContext, classes: Item) -> list[type]:
     if not isinstance(classes, type):
         parts = classes.options if isinstance(classes, Union) else sequences.items_of(cx, classes)
         return [kind for part in parts for kind in _options(cx, part)]
@@ -86,7 +86,7 @@ def _options(cx: Context, classes: Item) -> list[type]:
     return [classes]
 
 
-def is_instance(cx: Context, item: Item, classes: Item, /) -> bool:
+def is_instance(cx: LiftContext, item: Item, classes: Item, /) -> bool:
     if isinstance(item, Outside):
         claimed = cx.reads.read(item, type_attribute, "__class__")
         if getattr(claimed, "object", None) is not vars(object)["__class__"]:

@@ -15,7 +15,7 @@ from dualcast._engine.ops.chain import Scalar, add, select
 from dualcast._engine.ops.complexes import imag, real
 from dualcast._python.operations.arithmetic import all_constant, require_finite_length
 from dualcast._python.operations.mathlib import MathFunction, log_to_base, python_result
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import letter, number, value_in
 from dualcast._python.values.models import CannotLift, Item
 
@@ -91,7 +91,7 @@ def argument_dtype(function: Any, precision: DType) -> DType:
     return precision if function is cmath.rect else complex_dtype(precision)
 
 
-def call_cmath(cx: Context, function: Any, args: Sequence[Item]) -> Item:
+def call_cmath(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
     """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
     if len(args) not in _ARITIES.get(function, (1,)):
         raise CannotLift(f"it calls cmath.{function.__name__} with {len(args)} arguments")
@@ -108,7 +108,7 @@ def call_cmath(cx: Context, function: Any, args: Sequence[Item]) -> Item:
     return tuple([python_result(part, args) for part in result])
 
 
-def to_complex(cx: Context, first: Item, second: Item | None) -> Item:
+def to_complex(cx: LiftContext, first: Item, second: Item | None) -> Item:
     """``complex(first, second)``."""
     args = [first] if second is None else [first, second]
     if all_constant(args):

@@ -11,7 +11,7 @@ from dualcast._base.types import Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import select
 from dualcast._numpy.ndarray import python_numbers
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import double_of, letter, number, python_flag, value_in
 from dualcast._python.values.models import Item, is_number
 
@@ -22,7 +22,7 @@ def _two_sum(a: Value, b: Value, total: Value) -> Value:
     return (a - (total - share)) + (b - share)
 
 
-def _error(formula: Callable[..., Value], cx: Context, a: Item, b: Item, result: Item) -> Item:
+def _error(formula: Callable[..., Value], cx: LiftContext, a: Item, b: Item, result: Item) -> Item:
     """What an operation on Python's floats has lost. NumPy's are not compensated, and give 0.0."""
     if not all(map(is_number, (a, b, result))) or letter(result) not in "fc":
         return 0.0
@@ -38,7 +38,7 @@ sum_error = functools.partial(_error, _two_sum)
 product_error = functools.partial(_error, python_numbers.product_error)
 
 
-def require_settled(cx: Context, total: Item, doubt: Item) -> None:
+def require_settled(cx: LiftContext, total: Item, doubt: Item) -> None:
     """Give up on an exact sum if what even the compensation has lost could show in it."""
     size, doubt = s.absolute(value_in(total, cx.double)), value_in(doubt, cx.double)
     cx.limit(s.less(size * 2.0**-53, doubt), "all the digits that cancel in this math.fsum")

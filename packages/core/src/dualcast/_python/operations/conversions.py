@@ -15,7 +15,7 @@ from dualcast._numpy.ndarray.python_numbers import MOST_EXACT_DIGITS, round_floa
 from dualcast._python.operations import arithmetic, cmathlib, objects
 from dualcast._python.operations.arithmetic import all_constant
 from dualcast._python.values import sequences
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import (
     double_of,
     is_python,
@@ -28,26 +28,26 @@ from dualcast._python.values.kinds import (
 from dualcast._python.values.models import MISSING, CannotLift, Item, Number, describe, is_number
 
 
-def as_number(cx: Context, item: Item) -> Item:
+def as_number(cx: LiftContext, item: Item) -> Item:
     item = sequences.unboxed(cx, item)
     if not is_number(item):
         raise CannotLift(f"it gives {describe(item)} to a function of numbers")
     return item
 
 
-def as_index(cx: Context, x: Item, /) -> Item:
+def as_index(cx: LiftContext, x: Item, /) -> Item:
     x = as_number(cx, x)
     if not (is_python(x) and letter(x) == "b"):
         sequences.require_integer(x, "an integer")
     return number(value_in(x, INDEX), python=True) if isinstance(x, Number) else int(x)
 
 
-def as_float(cx: Context, x: Item = 0.0, /) -> Item:
+def as_float(cx: LiftContext, x: Item = 0.0, /) -> Item:
     objects.fail_on_none(cx, "float", x)
     return cx.folded(float, x) if type(x) is str else arithmetic.to_float(cx, as_number(cx, x))
 
 
-def as_complex(cx: Context, real: Item = 0, imag: Item = MISSING) -> Item:
+def as_complex(cx: LiftContext, real: Item = 0, imag: Item = MISSING) -> Item:
     if type(real) is str and imag is MISSING:
         return cx.folded(complex, real)
     return cmathlib.to_complex(
@@ -55,14 +55,14 @@ def as_complex(cx: Context, real: Item = 0, imag: Item = MISSING) -> Item:
     )
 
 
-def conjugate(cx: Context, x: Item, /) -> Item:
+def conjugate(cx: LiftContext, x: Item, /) -> Item:
     if not isinstance(x, Number):
         return x.conjugate()
     return mapped(x, conj)
 
 
 def to_whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]:
-    def handler(cx: Context, x: Item, /) -> Item:
+    def handler(cx: LiftContext, x: Item, /) -> Item:
         x = as_number(cx, x)
         return (
             arithmetic.to_int(cx, x, rounding) if isinstance(x, Number) else cx.folded(function, x)
@@ -71,7 +71,7 @@ def to_whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]
     return handler
 
 
-def round_number(cx: Context, x: Item, /, ndigits: Item = None) -> Item:
+def round_number(cx: LiftContext, x: Item, /, ndigits: Item = None) -> Item:
     x = as_number(cx, x)
     if ndigits is None:
         return to_whole(round, s.rint)(cx, x)
@@ -89,7 +89,7 @@ def round_number(cx: Context, x: Item, /, ndigits: Item = None) -> Item:
     return number(value, x.python, x.exact, False, x.widened, None if x.double is None else pythons)
 
 
-def as_dtype(cx: Context, x: Item, kind: Any, /) -> Item:
+def as_dtype(cx: LiftContext, x: Item, kind: Any, /) -> Item:
     x = as_number(cx, x)
     if not isinstance(kind, (type, np.dtype, str)) or np.dtype(kind).kind not in NUMERIC:
         raise CannotLift(f"it converts a number to {describe(kind)}")
@@ -104,13 +104,13 @@ def as_dtype(cx: Context, x: Item, kind: Any, /) -> Item:
     return number(value_in(x, dtype))
 
 
-def is_integer(cx: Context, x: Item, /) -> Item:
+def is_integer(cx: LiftContext, x: Item, /) -> Item:
     if not isinstance(x, Number) or letter(x) != "f":
         return letter(x) != "f" or float(x).is_integer()
     value = x.value if x.double is None else value_in(x, cx.double)
     return number(s.isfinite(value) & s.equal(s.floor(value), value), python=True)
 
 
-def python_number(cx: Context, x: Item, /) -> Item:
+def python_number(cx: LiftContext, x: Item, /) -> Item:
     conversions: dict[str, Any] = {"b": objects.as_bool, "f": as_float, "c": as_complex}
     return conversions.get(letter(x), to_whole(int, s.trunc))(cx, x)

@@ -12,7 +12,7 @@ from dualcast._checks.strict.operations import watch_formula
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.special.gamma import is_pole
 from dualcast._python.operations.arithmetic import power_faults
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import is_widened, number, value_in
 from dualcast._python.values.models import CannotLift, Item
 
@@ -119,7 +119,7 @@ def takes(function: Any, count: int) -> bool:
     return count in _ARITIES.get(function, (1,))
 
 
-def call_math(cx: Context, function: Any, args: Sequence[Item]) -> Item:
+def call_math(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
     """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
     if not takes(function, len(args)):
         raise CannotLift(f"it calls math.{function.__name__} with {len(args)} arguments")

@@ -16,27 +16,27 @@ from dualcast._engine.ops.scalar import isnan
 from dualcast._python.operations import arithmetic
 from dualcast._python.values import prelude, sequences
 from dualcast._python.values.attributes import DICTS, holds, special_method, type_attribute
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import is_python, letter, number, python_flag, value_of
 from dualcast._python.values.models import (
     MISSING,
-    Call,
     CannotLift,
     Closure,
     Compound,
     Dict,
+    DictView,
     Item,
     List,
     Marker,
     Method,
     Number,
     Outside,
+    PendingCall,
     Range,
     Row,
-    Slice,
+    SliceObject,
     Text,
     Union,
-    View,
     describe,
     is_constant_number,
     is_number,
@@ -60,13 +60,13 @@ def _has(container: Any, key: Any) -> bool:
     return key in container
 
 
-def keys_of(cx: Context, item: Item) -> Item:
+def keys_of(cx: LiftContext, item: Item) -> Item:
     """The keys of a dict or a set from outside, as a sequence. Anything else as it is."""
-    item = item.contents if isinstance(item, View) else item
+    item = item.contents if isinstance(item, DictView) else item
     return cx.reads.read(item, _keys) if holds(item, _HASHING) else item
 
 
-def as_dict(cx: Context, item: Item) -> Dict:
+def as_dict(cx: LiftContext, item: Item) -> Dict:
     if isinstance(item, Dict):
         return item
     if not holds(item, DICTS):
@@ -81,7 +81,7 @@ def is_plain_key(key: Item) -> bool:
     return key is None or type(key) is str or (is_constant_number(key) and key == key)
 
 
-def subscript(cx: Context, item: Item, key: Item) -> Item:
+def subscript(cx: LiftContext, item: Item, key: Item) -> Item:
     item, key = unboxed(cx, item), unboxed(cx, key)
     if isinstance(item, Dict) or holds(item, DICTS):
         return _dict_item(cx, item, key)
@@ -96,19 +96,19 @@ def subscript(cx: Context, item: Item, key: Item) -> Item:
         method = special_method(cx, item, "__getitem__")
         if method is None:
             raise CannotLift(f"it indexes {describe(item)}")
-        return Call(method, (key,))
-    if isinstance(key, Slice):
+        return PendingCall(method, (key,))
+    if isinstance(key, SliceObject):
         return sequences.sliced(cx, item, key.bounds)
     position = sequences.checked_position(cx, item, key)
     try:
         return sequences.item_at(cx, item, position)
-    except sequences.Mixed:
-        return Call(prelude.pick, (sequences.items_of(cx, item), position))
+    except sequences.MixedItems:
+        return PendingCall(prelude.pick, (sequences.items_of(cx, item), position))
 
 
-def _dict_item(cx: Context, mapping: Item, key: Item) -> Item:
+def _dict_item(cx: LiftContext, mapping: Item, key: Item) -> Item:
     if not is_plain_key(key):
-        return Call(prelude.look_up, (mapping, key)) if is_number(key) else _refuse_key(key)
+        return PendingCall(prelude.look_up, (mapping, key)) if is_number(key) else _refuse_key(key)
     if isinstance(mapping, Dict):
         if not all(map(is_plain_key, mapping.keys)):
             raise CannotLift("it uses a dict whose keys depend on the element")
@@ -122,8 +122,8 @@ def _refuse_key(key: Item) -> Item:
     raise CannotLift(f"it uses {describe(key)} as the key of a dict")
 
 
-def contains(cx: Context, container: Item, item: Item, negated: bool) -> Item:
-    container = unboxed(cx, container.contents if isinstance(container, View) else container)
+def contains(cx: LiftContext, container: Item, item: Item, negated: bool) -> Item:
+    container = unboxed(cx, container.contents if isinstance(container, DictView) else container)
     if holds(container, _HASHING) and is_plain_key(item):
         return cx.reads.read(container, _has, item) != negated
     if isinstance(container, Dict) and is_plain_key((item, container.keys)):
@@ -134,14 +134,14 @@ def contains(cx: Context, container: Item, item: Item, negated: bool) -> Item:
         raise CannotLift("it uses `in` on an array with several axes")
     if isinstance(container, Range) and is_number(item) and letter(item) == "i":
         span = container.start, container.stop, container.step
-        return Call(prelude.in_range, (item, *span, negated))
+        return PendingCall(prelude.in_range, (item, *span, negated))
     if isinstance(container, Dict) or holds(container, _HASHING):
-        return Call(prelude.contains, (prelude.same_key, item, container, negated))
+        return PendingCall(prelude.contains, (prelude.same_key, item, container, negated))
     same = operator.eq if sequences.is_array(container) else prelude.same_item
-    return Call(prelude.contains, (same, item, container, negated))
+    return PendingCall(prelude.contains, (same, item, container, negated))
 
 
-def same_item(cx: Context, a: Item, b: Item) -> Item:
+def same_item(cx: LiftContext, a: Item, b: Item) -> Item:
     """Containers take an object to equal itself, even a NaN. A kernel has only its value."""
     if all(is_number(x) and letter(x) in "fc" for x in (a, b)):
         unsure = isnan(value_of(cx, a)) & isnan(value_of(cx, b))
@@ -149,7 +149,7 @@ def same_item(cx: Context, a: Item, b: Item) -> Item:
     return compare(cx, "==", a, b)
 
 
-def same_key(cx: Context, a: Item, b: Item) -> Item:
+def same_key(cx: LiftContext, a: Item, b: Item) -> Item:
     """``np.float32(0.1) == 0.1``, but their hashes differ, and so they are different keys."""
 
     def widened(x: Item) -> Item:
@@ -160,13 +160,13 @@ def same_key(cx: Context, a: Item, b: Item) -> Item:
     return same_item(cx, widened(a), widened(b))
 
 
-def truth(cx: Context, item: Item) -> Value:
+def truth(cx: LiftContext, item: Item) -> Value:
     item = unboxed(cx, item)
     if is_number(item):
         with cx.masking():
             watch_truth(getattr(item, "value", None))
         return arithmetic.truth_of(item)
-    if isinstance(item, (Dict, View)) or holds(item, _HASHING):
+    if isinstance(item, (Dict, DictView)) or holds(item, _HASHING):
         item = sequences.iterable(cx, keys_of(cx, item))
     if isinstance(item, (tuple, List, Range)) or sequences.is_outside_sequence(item):
         return arithmetic.truth_of(sequences.length(cx, item))
@@ -189,7 +189,7 @@ def _has_identity(item: Item) -> bool:
     return isinstance(item, singletons)
 
 
-def identical(cx: Context, a: Item, b: Item) -> Item:
+def identical(cx: LiftContext, a: Item, b: Item) -> Item:
     """``a is b``. Numbers, strings and tuples are shared at CPython's whim, and are refused."""
     if _has_identity(a) or _has_identity(b):
         return a is b
@@ -204,13 +204,13 @@ def identical(cx: Context, a: Item, b: Item) -> Item:
     raise CannotLift(f"it compares {describe(a)} and {describe(b)} with `is`")
 
 
-def fail_on_none(cx: Context, use: str, *operands: Item) -> None:
+def fail_on_none(cx: LiftContext, use: str, *operands: Item) -> None:
     """Raise on this path only, since a helper that can fall off its end seldom does."""
     if any(x is None for x in operands) and all(x is None or is_number(x) for x in operands):
         cx.throw(TypeError, f"{use} cannot take None")
 
 
-def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
+def compare(cx: LiftContext, symbol: str, a: Item, b: Item) -> Item:
     a, b = unboxed(cx, a), unboxed(cx, b)
     if is_number(a) and is_number(b):
         return arithmetic.compare(cx, symbol, a, b)
@@ -220,7 +220,9 @@ def compare(cx: Context, symbol: str, a: Item, b: Item) -> Item:
         return arithmetic.COMPARISONS[symbol][0](a, b)
     if symbol in ("==", "!="):
         if type(a) is type(b) is tuple:
-            return Call(prelude.tuples_equal if symbol == "==" else prelude.tuples_differ, (a, b))
+            return PendingCall(
+                prelude.tuples_equal if symbol == "==" else prelude.tuples_differ, (a, b)
+            )
         if _compares_by_identity(a) and _compares_by_identity(b):
             return identical(cx, a, b) == (symbol == "==")
         if any(x is None and (is_number(y) or type(y) is tuple) for x, y in ((a, b), (b, a))):
@@ -241,7 +243,7 @@ def _compares_by_identity(item: Item) -> bool:
     return _has_identity(item)
 
 
-def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
+def binary(cx: LiftContext, symbol: str, a: Item, b: Item) -> Item:
     in_place, symbol = symbol.endswith("="), symbol.removesuffix("=")
     if in_place and (isinstance(a, (Outside, Row, List)) or getattr(a, "mutable", False)):
         raise CannotLift(f"it may change an array, a cell or a list in place, with {symbol}=")
@@ -262,7 +264,7 @@ def binary(cx: Context, symbol: str, a: Item, b: Item) -> Item:
     raise CannotLift(f"it applies {symbol} to {describe(a)} and {describe(b)}")
 
 
-def unary(cx: Context, symbol: str, item: Item) -> Item:
+def unary(cx: LiftContext, symbol: str, item: Item) -> Item:
     item = unboxed(cx, item)
     fail_on_none(cx, symbol, item)
     if not is_number(item):
@@ -295,5 +297,5 @@ def _sample(item: Item) -> Item:
     return "" if isinstance(item, Text) else item
 
 
-def as_bool(cx: Context, item: Item) -> Item:
+def as_bool(cx: LiftContext, item: Item) -> Item:
     return number(truth(cx, item), python=True)

@@ -15,17 +15,17 @@ from dualcast._base.bytecode.newer_python import ANY_DICT, global_in
 from dualcast._engine.ops import complexes
 from dualcast._engine.state.cells import State
 from dualcast._python.values import prelude
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import kind_of, letter, mapped
 from dualcast._python.values.models import (
     MISSING,
-    Call,
     CannotLift,
     Dict,
     Item,
     Method,
     Number,
     Outside,
+    PendingCall,
     Record,
     Row,
     Super,
@@ -119,14 +119,14 @@ def holds(item: Item, kinds: type | tuple[type, ...]) -> bool:
     return isinstance(item, Outside) and acting_type(item.object) in kinds
 
 
-def attribute(cx: Context, item: Item, name: str) -> Item:
+def attribute(cx: LiftContext, item: Item, name: str) -> Item:
     result = find_attribute(cx, item, name)
     if result is MISSING:
         raise CannotLift(f"it uses the attribute {name!r} of {describe(item)}")
     return result
 
 
-def find_attribute(cx: Context, item: Item, name: str) -> Item:
+def find_attribute(cx: LiftContext, item: Item, name: str) -> Item:
     if isinstance(item, types.ModuleType):
         if item in _CONSTANT_MODULES and name in ("pi", "e", "tau", "inf", "nan", "euler_gamma"):
             return getattr(item, name, MISSING)
@@ -173,16 +173,16 @@ def is_named_tuple(kind: Item) -> bool:
     return "_fields" in vars(kind) and not _TUPLE_BEHAVIOUR & vars(kind).keys()
 
 
-def _record_attribute(cx: Context, record: Record, name: str) -> Item:
+def _record_attribute(cx: LiftContext, record: Record, name: str) -> Item:
     found = cx.reads.read(cx.reads.opened(record.kind), _class_attribute, name)
     if holds(found, _FIELD_TYPES) and name in record.kind._fields:
         return record.items[record.kind._fields.index(name)]
     if holds(found, property):
-        return Call(cx.reads.read(found, getattr, "fget"), (record,))
+        return PendingCall(cx.reads.read(found, getattr, "fget"), (record,))
     return _bound(cx, found, record, record.kind)
 
 
-def lacks_attribute(cx: Context, item: Item, name: str) -> bool:
+def lacks_attribute(cx: LiftContext, item: Item, name: str) -> bool:
     """Whether it is certain that an instance has no such attribute."""
     if not isinstance(item, Outside) or not _has_plain_lookup(type(item.object)):
         return False
@@ -195,7 +195,7 @@ def _has_plain_lookup(kind: type) -> bool:
     return owner in (object, tuple, list, types.SimpleNamespace, types.FunctionType)
 
 
-def _number_attribute(cx: Context, x: Item, name: str) -> Item:
+def _number_attribute(cx: LiftContext, x: Item, name: str) -> Item:
     kind = kind_of(cx, x)
     if name in ("real", "imag") and letter(x) != "b":
         if not isinstance(x, Number):
@@ -211,7 +211,7 @@ def _number_attribute(cx: Context, x: Item, name: str) -> Item:
     return MISSING
 
 
-def _instance_attribute(cx: Context, item: Outside, name: str) -> Item:
+def _instance_attribute(cx: LiftContext, item: Outside, name: str) -> Item:
     kind, read = type(item.object), cx.reads.read
     if not _has_plain_lookup(kind):
         return MISSING
@@ -226,7 +226,7 @@ def _instance_attribute(cx: Context, item: Outside, name: str) -> Item:
     if name in ("name", "value") and getattr(inherited, "object", None) is vars(enum.Enum)[name]:
         return read(item, own_attribute, f"_{name}_")
     if holds(inherited, property):
-        return Call(read(inherited, getattr, "fget"), (item,))
+        return PendingCall(read(inherited, getattr, "fget"), (item,))
     if holds(inherited, _FIELD_TYPES):
         return read(item, _field, name)
     if isinstance(inherited, Outside) and _takes_precedence(inherited.object):
@@ -237,10 +237,10 @@ def _instance_attribute(cx: Context, item: Outside, name: str) -> Item:
     if inherited is not MISSING:
         return _bound(cx, inherited, item, kind)
     fallback = read(item, type_attribute, "__getattr__")
-    return Call(fallback, (item, name)) if holds(fallback, types.FunctionType) else MISSING
+    return PendingCall(fallback, (item, name)) if holds(fallback, types.FunctionType) else MISSING
 
 
-def _bound(cx: Context, found: Item, instance: Item, kind: type) -> Item:
+def _bound(cx: LiftContext, found: Item, instance: Item, kind: type) -> Item:
     """A class's attribute, as it is seen through the class or through an instance."""
     if holds(found, staticmethod):
         return cx.reads.read(found, getattr, "__func__")
@@ -254,7 +254,7 @@ def _bound(cx: Context, found: Item, instance: Item, kind: type) -> Item:
     return MISSING
 
 
-def special_method(cx: Context, item: Item, name: str) -> Item | None:
+def special_method(cx: LiftContext, item: Item, name: str) -> Item | None:
     """An instance's ``__call__``, ``__getitem__`` and so on, if it is written in Python."""
     found = cx.reads.read(item, type_attribute, name) if isinstance(item, Outside) else MISSING
     bound = _bound(cx, found, item, type(item.object)) if isinstance(found, Outside) else MISSING

@@ -16,7 +16,7 @@ from dualcast._checks.strict.operations import lines_from
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import bitwise_and, bitwise_or, invert
 from dualcast._python.values.bounds import Bounds, Interval
-from dualcast._python.values.failures import KernelLimitError, Site, TooLateError
+from dualcast._python.values.failures import KernelLimitError, RaiseSite, TooLateError
 from dualcast._python.values.level import KernelLevel
 from dualcast._python.values.models import CannotLift, Item
 from dualcast._python.values.paths import ALWAYS, NEVER, Path, Paths
@@ -37,7 +37,7 @@ class MergedTooMuch(Exception):
     """A Python int shares a variable with another type, and an operation can tell them apart."""
 
 
-class _Check(NamedTuple):
+class _RaiseCheck(NamedTuple):
     path: Path
     when: Path
     code: Value
@@ -55,7 +55,7 @@ class Scope:
         self.level, self.paths = level, Paths()
         #: What is known to hold wherever this graph runs.
         self.facts = facts
-        self._checks: list[_Check] = []
+        self._checks: list[_RaiseCheck] = []
         #: How many of the checks have been combined so far, and the result.
         self._combined: tuple[int, Value] = 0, np.False_
 
@@ -66,7 +66,7 @@ class Scope:
         earlier = [NEVER] + [paths.both(c.path, c.when) for c in self._checks[-_LOOK_BACK:]]
         if any(paths.both(failing, other) is failing for other in earlier):
             return False
-        self._checks.append(_Check(path, when, code))
+        self._checks.append(_RaiseCheck(path, when, code))
         return True
 
     def _holds(self, path: Path, when: Path) -> Value:
@@ -96,7 +96,7 @@ class Scope:
         return bitwise_and(self.paths.mask(path), invert(self.failed()))
 
 
-class Context:
+class LiftContext:
     """One lift.
 
     Args:
@@ -115,7 +115,7 @@ class Context:
         self.handled = False
         self.path = ALWAYS
         #: Their ``args`` are still models.
-        self.sites: list[Site] = []
+        self.sites: list[RaiseSite] = []
         #: The innermost of the user's code that is being lifted, and the line in it.
         self.location: tuple[CodeType, int] | None = None
         #: What that was before each of the calls that are being lifted.
@@ -148,7 +148,7 @@ class Context:
             kind, args = TooLateError, (kind.__name__,)
         code = CODE(len(self.sites) + 1)
         if self.possible(condition) and self.scope.record(self.path, condition, code):
-            self.sites.append(Site(kind, args, self.where() or "an unknown line"))
+            self.sites.append(RaiseSite(kind, args, self.where() or "an unknown line"))
 
     def limit(self, condition: Value, what: str) -> None:
         """Give up where Python would go on with a value that a kernel cannot hold."""

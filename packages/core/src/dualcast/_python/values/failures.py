@@ -26,14 +26,14 @@ class TooLateError(TracingError):
     """An element raises once the function has been traced, and its handlers are gone."""
 
 
-class Detail(NamedTuple):
+class MessageOperand(NamedTuple):
     """A number in a message, which the check is given as an operand."""
 
     position: int
     python: bool
 
 
-class Template(NamedTuple):
+class MessageTemplate(NamedTuple):
     render: Callable[..., Any]
     parts: tuple[Any, ...]
 
@@ -51,7 +51,7 @@ class Unknown:
 UNKNOWN = Unknown()
 
 
-class Site(NamedTuple):
+class RaiseSite(NamedTuple):
     """One place where an exception may be raised."""
 
     kind: type[BaseException]
@@ -59,20 +59,20 @@ class Site(NamedTuple):
     where: str
 
 
-class Failure(NamedTuple):
+class ElementFailure(NamedTuple):
     """What an exception from a kernel carries, so that the element can be run again in Python."""
 
-    report: Report
+    report: FailureReport
     place: tuple[int, ...]
     elements: Sequence[Any]
 
 
 @dataclass(frozen=True)
-class Report:
+class FailureReport:
     """The ``report`` of a kernel's check, whose details are a site's number, the elements, and
     the numbers in messages."""
 
-    sites: tuple[Site, ...]
+    sites: tuple[RaiseSite, ...]
     elements: int
     #: Those of the elements and the numbers. A complex one comes as its two parts.
     types: tuple[ArrayType, ...]
@@ -93,7 +93,7 @@ class Report:
         else:
             error = _made(site.kind, args)
             error.add_note(f"raised in a fused kernel, at {site.where}")
-        error.__dict__["_kernel_failure"] = Failure(self, index, numbers[: self.elements])
+        error.__dict__["_kernel_failure"] = ElementFailure(self, index, numbers[: self.elements])
         return on_purpose(with_index(error, index))
 
     def __repr__(self) -> str:
@@ -108,9 +108,9 @@ def _made(kind: type[BaseException], args: Sequence[Any]) -> BaseException:
 
 
 def _filled(part: Any, numbers: Sequence[Any]) -> Any:
-    if isinstance(part, Detail):
+    if isinstance(part, MessageOperand):
         return numbers[part.position].item() if part.python else numbers[part.position]
-    if not isinstance(part, Template):
+    if not isinstance(part, MessageTemplate):
         return part
     parts = [_filled(inner, numbers) for inner in part.parts]
     try:
@@ -119,7 +119,7 @@ def _filled(part: Any, numbers: Sequence[Any]) -> Any:
         return " ".join(map(str, parts))
 
 
-def take_failure(error: BaseException) -> Failure | None:
+def take_failure(error: BaseException) -> ElementFailure | None:
     return error.__dict__.pop("_kernel_failure", None)
 
 

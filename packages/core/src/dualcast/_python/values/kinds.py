@@ -18,7 +18,7 @@ from dualcast._base.types import (
 )
 from dualcast._engine.ops.chain import cast, select
 from dualcast._python.values.bounds import Bounds
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.level import same
 from dualcast._python.values.models import CannotLift, Item, Number
 
@@ -26,7 +26,7 @@ from dualcast._python.values.models import CannotLift, Item, Number
 INT_LIMIT = 2**62
 
 
-class Kind(NamedTuple):
+class NumberKind(NamedTuple):
     dtype: DType
     #: Whether it is a Python number. None if that depends on the element.
     python: bool | None
@@ -44,15 +44,15 @@ def is_python(x: Item) -> bool:
     return python_flag(x) is np.True_
 
 
-def kind_of(cx: Context, x: Item) -> Kind:
+def kind_of(cx: LiftContext, x: Item) -> NumberKind:
     if isinstance(x, Number):
         flag = python_flag(x)
         python = bool(flag) if isinstance(flag, np.bool_) else None
-        return Kind(x.dtype, python, x.exact, x.mutable, x.widened)
+        return NumberKind(x.dtype, python, x.exact, x.mutable, x.widened)
     if isinstance(x, np.generic):
-        return Kind(x.dtype, False)
+        return NumberKind(x.dtype, False)
     dtypes = {bool: BOOL, int: INDEX, float: cx.double, complex: complex_dtype(cx.double)}
-    return Kind(dtypes[type(x)], True)
+    return NumberKind(dtypes[type(x)], True)
 
 
 def letter(x: Item) -> str:
@@ -124,11 +124,11 @@ def value_in(x: Item, dtype: DType) -> Value:
     return dtype.type(x)
 
 
-def value_of(cx: Context, x: Item) -> Value:
+def value_of(cx: LiftContext, x: Item) -> Value:
     return value_in(x, kind_of(cx, x).dtype)
 
 
-def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
+def joined(cx: LiftContext, a: NumberKind, b: NumberKind) -> NumberKind | None:
     """A kind that can stand for both, if later operations would not tell the difference."""
     dtype = _joined_dtype(cx, a, b)
     if dtype is None:
@@ -139,14 +139,14 @@ def joined(cx: Context, a: Kind, b: Kind) -> Kind | None:
     exact &= all(kind.dtype == dtype for kind in numpys)
     widened = all(kind.widened or is_narrow(kind.dtype) for kind in numpys)
     widened &= not is_narrow(dtype) and (a.widened or b.widened)
-    return Kind(dtype, python, exact, a.mutable or b.mutable, widened)
+    return NumberKind(dtype, python, exact, a.mutable or b.mutable, widened)
 
 
-def needs_double(kind: Kind) -> bool:
+def needs_double(kind: NumberKind) -> bool:
     return kind.python is None and is_narrow(kind.dtype)
 
 
-def _joined_dtype(cx: Context, a: Kind, b: Kind) -> DType | None:
+def _joined_dtype(cx: LiftContext, a: NumberKind, b: NumberKind) -> DType | None:
     if (a.dtype == BOOL) != (b.dtype == BOOL):
         return None  # True + True is 2, and np.True_ + np.True_ is True
     if (a.dtype.kind == "c") != (b.dtype.kind == "c"):
@@ -182,7 +182,7 @@ def _equal(a: Item, b: Item) -> bool:
     return same(a, b) if isinstance(a, np.generic) else a == b
 
 
-def common_kind(cx: Context, a: Item, b: Item) -> Kind | None:
+def common_kind(cx: LiftContext, a: Item, b: Item) -> NumberKind | None:
     kind = joined(cx, kind_of(cx, a), kind_of(cx, b))
     if kind is None or not (holds_exactly(kind.dtype, a) and holds_exactly(kind.dtype, b)):
         return None
@@ -199,7 +199,7 @@ def holds_exactly(dtype: DType, x: Item) -> bool:
     )
 
 
-def chosen(cx: Context, condition: Value, a: Item, b: Item) -> Item:
+def chosen(cx: LiftContext, condition: Value, a: Item, b: Item) -> Item:
     """``a if condition else b``, for numbers that are identical or have a common kind."""
     if identical(a, b):
         return a

@@ -7,6 +7,7 @@ a tuple is a tuple of models. No model can be changed in place, so states share 
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from types import CodeType, MappingProxyType
@@ -99,14 +100,14 @@ class Outside:
 
 
 @_model
-class Table:
+class LookupTable:
     """An array from outside, whose elements the kernel may read."""
 
     source: Outside
     value: Value
 
 
-class Cell:
+class LocalClosureCell:
     """A variable that inner functions share. Its contents are kept in the state."""
 
     _serials = itertools.count()
@@ -117,7 +118,7 @@ class Cell:
         self.frozen = False
 
 
-class Ticket:
+class UsedFlag:
     """The right to run an iterator, which only its first user has."""
 
     used = False
@@ -128,7 +129,7 @@ class Compound:
 
 
 @_model
-class OuterCell(Compound):
+class OuterClosureCell(Compound):
     """A free variable of a function from outside."""
 
     function: Outside
@@ -154,7 +155,7 @@ class Dict(Compound):
 
 
 @_model
-class View(Compound):
+class DictView(Compound):
     """A dict's keys, as the dict itself, or its values or items, as a tuple."""
 
     contents: Item
@@ -171,7 +172,7 @@ class Union(Compound):
 class Row(Compound):
     """A table with its first axes indexed, by int64 numbers that are in range."""
 
-    table: Table
+    table: LookupTable
     indices: tuple[Item, ...] = ()
 
     @property
@@ -187,7 +188,7 @@ class Range(Compound):
 
 
 @_model
-class Slice(Compound):
+class SliceObject(Compound):
     bounds: tuple[Item, ...]
 
 
@@ -205,7 +206,7 @@ class Zipped(Compound):
 
 
 @_model
-class Cursor(Compound):
+class LoopCursor(Compound):
     """The iterator of a ``for`` loop. Nothing else refers to it, so it is replaced, not changed."""
 
     sequence: Item
@@ -213,11 +214,11 @@ class Cursor(Compound):
 
 
 @_model
-class Once(Compound):
+class OneShotIterator(Compound):
     """An iterator that the function can name: a sequence or a generator, for one use."""
 
     contents: Item
-    ticket: Ticket
+    flag: UsedFlag
 
 
 @_model
@@ -226,7 +227,7 @@ class Closure(Compound):
 
     code: CodeType
     owner: Outside
-    cells: tuple[Item, ...] = ()
+    closure_cells: tuple[Item, ...] = ()
     defaults: Item = None
     keyword_defaults: Item = None
 
@@ -268,7 +269,7 @@ class Raisable(Compound):
     args: tuple[Item, ...]
 
 
-class Call(NamedTuple):
+class PendingCall(NamedTuple):
     """An operation's answer when that is whatever this call returns."""
 
     function: Item
@@ -312,10 +313,10 @@ def numbers_in(item: Item) -> list[Item]:
 
 def skeleton(item: Item) -> Hashable:
     """Equal for items that differ only in their numbers."""
-    return tuple([_bone(*part) for part in _parts(item)])
+    return tuple([_skeleton_key(*part) for part in _parts(item)])
 
 
-def _bone(item: Item, children: tuple[Item, ...] | None) -> object:
+def _skeleton_key(item: Item, children: tuple[Item, ...] | None) -> object:
     if children is not None:
         return id(type(item)), len(children)
     if is_number(item):
@@ -336,11 +337,12 @@ _NOUNS: dict[type, str] = {
     Number: "a number",
     Row: "an array",
     Record: "a named tuple",
-    Once: "an iterator",
+    OneShotIterator: "an iterator",
     Closure: "a function",
     Text: "a string",
-    View: "a view of a dict",
+    DictView: "a view of a dict",
     Raisable: "an exception",
+    SliceObject: "a slice",
 }
 
 
@@ -351,7 +353,7 @@ def describe(item: Item) -> str:
     if isinstance(item, Method):
         return describe(item.function)
     if isinstance(item, Compound):
-        return f"a {type(item).__name__.lower()}"
+        return "a" + re.sub("(?=[A-Z])", " ", type(item).__name__).lower()
     thing = item.object if isinstance(item, Outside) else item
     name = getattr(thing, "__name__", None) if type(thing).__module__ == "builtins" else None
     return name or ("None" if thing is None else f"a {type(thing).__name__}")

@@ -26,7 +26,7 @@ from dualcast._engine.guards.guard import Guard
 from dualcast._engine.handles import Traced
 from dualcast._engine.levels import Tracer
 from dualcast._python.values.level import KernelLevel, literal
-from dualcast._python.values.models import Item, Marker, Number, Outside, Range, Row, Table
+from dualcast._python.values.models import Item, LookupTable, Marker, Number, Outside, Range, Row
 
 Getter: TypeAlias = Callable[[Any, Any], Any]
 
@@ -112,14 +112,14 @@ def _is_operand(value: Any) -> bool:
     return kind is _native or (kind in (_array, _handle) and value.dtype.kind in NUMERIC)
 
 
-class Step(NamedTuple):
+class LoggedRead(NamedTuple):
     parent: int
     getter: Getter
     key: Any
     expected: Hashable
 
 
-def replay_reads(steps: Sequence[Step], root: Any) -> list[Any] | None:
+def replay_reads(steps: Sequence[LoggedRead], root: Any) -> list[Any] | None:
     """What each read gives now, or None if the lift might go differently."""
     found = [root]
     for parent, getter, key, expected in steps:
@@ -154,7 +154,7 @@ class Reads:
     """
 
     def __init__(self, root: Any, level: KernelLevel | None) -> None:
-        self.steps: list[Step] = []
+        self.steps: list[LoggedRead] = []
         #: The kernel's inputs for captured values, by register.
         self.operands: dict[int, Value] = {}
         #: The ids of the objects that have been passed to :meth:`fix`.
@@ -176,7 +176,7 @@ class Reads:
                 value = value.original
             register = None
             if parent.register is not None:
-                self.steps.append(Step(parent.register, getter, key, fingerprint(value)))
+                self.steps.append(LoggedRead(parent.register, getter, key, fingerprint(value)))
                 register = len(self.steps)
             self._items[memo] = self._model(Outside(value, register)), key
         return self._items[memo][0]
@@ -191,7 +191,7 @@ class Reads:
         if memo not in self._items:
             register = None
             if self.root.register is not None:
-                self.steps.append(Step(0, _itself, constant, fingerprint(constant)))
+                self.steps.append(LoggedRead(0, _itself, constant, fingerprint(constant)))
                 register = len(self.steps)
             self._items[memo] = Outside(constant, register), constant
         return self._items[memo][0]
@@ -229,7 +229,7 @@ class Reads:
             return value
         operand = self._operand(outside)
         if operand.shape:
-            return Row(Table(outside, operand))
+            return Row(LookupTable(outside, operand))
         mutable = type(value) not in _PYTHON_OPERANDS and fingerprint(value)[3]  # type: ignore[index]
         return Number(operand, is_weak(value), mutable=mutable)
 

@@ -12,7 +12,7 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.structure import gather
 from dualcast._engine.state.cells import State
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import (
     chosen,
     common_kind,
@@ -25,13 +25,13 @@ from dualcast._python.values.kinds import (
 from dualcast._python.values.models import (
     MISSING,
     CannotLift,
-    Cursor,
     Dict,
     Generator,
     Item,
     List,
+    LoopCursor,
     Number,
-    Once,
+    OneShotIterator,
     Outside,
     Range,
     Record,
@@ -53,11 +53,11 @@ _LONGEST_UNPACKED = 1024
 SEQUENCE_METHODS = "__getitem__", "__iter__", "__len__", "__contains__", "__reversed__", "__bool__"
 
 
-class Mixed(CannotLift):
+class MixedItems(CannotLift):
     """The items of a sequence are too different for one variable to hold any of them."""
 
 
-def unboxed(cx: Context, item: Item) -> Item:
+def unboxed(cx: LiftContext, item: Item) -> Item:
     """A cell's contents, since a cell acts as them in expressions. Anything else as it is."""
     if isinstance(item, Outside) and isinstance(item.object, State):
         return cx.reads.read(item, cell_contents)
@@ -78,17 +78,17 @@ def is_sequence(item: Item) -> bool:
     return isinstance(item, (tuple, List, Range, Row, Sliced, Zipped)) or is_outside_sequence(item)
 
 
-def iterable(cx: Context, item: Item) -> Item:
+def iterable(cx: LiftContext, item: Item) -> Item:
     """The sequence or the generator that iterating over an item runs through."""
     item = unboxed(cx, item)
-    if isinstance(item, Once):
-        if item.ticket.used:
+    if isinstance(item, OneShotIterator):
+        if item.flag.used:
             raise CannotLift("it uses one iterator twice")
-        item.ticket.used = True
+        item.flag.used = True
         return item.contents
     if isinstance(item, Dict):
         return item.keys
-    if is_sequence(item) or isinstance(item, (Generator, Cursor)):
+    if is_sequence(item) or isinstance(item, (Generator, LoopCursor)):
         return item
     raise CannotLift(f"it iterates over {describe(item)}")
 
@@ -134,7 +134,7 @@ def _position(value: Value) -> Item:
     return number(value, python=True)
 
 
-def length(cx: Context, sequence: Item) -> Item:
+def length(cx: LiftContext, sequence: Item) -> Item:
     match sequence:
         case tuple():
             return len(sequence)
@@ -176,7 +176,7 @@ def _range_item(span: Range, position: Item) -> Item:
     return _position(value if identical(span.start, 0) else add(value, index_value(span.start)))
 
 
-def item_at(cx: Context, sequence: Item, position: Item) -> Item:
+def item_at(cx: LiftContext, sequence: Item, position: Item) -> Item:
     """The item at a position that is in range and not negative."""
     match sequence:
         case Range():
@@ -196,7 +196,7 @@ def item_at(cx: Context, sequence: Item, position: Item) -> Item:
     return cx.reads.read(sequence, _item, int(position))
 
 
-def _row_item(cx: Context, row: Row) -> Item:
+def _row_item(cx: LiftContext, row: Row) -> Item:
     if row.shape:
         return row
     if any(isinstance(index, Number) for index in row.indices):
@@ -206,7 +206,7 @@ def _row_item(cx: Context, row: Row) -> Item:
     return Number(element.value)
 
 
-def _from_table(cx: Context, sequence: Item, position: Value) -> Item | None:
+def _from_table(cx: LiftContext, sequence: Item, position: Value) -> Item | None:
     if isinstance(sequence, tuple):
         if _as_table(sequence, None) is None and _as_columns(sequence, None) is None:
             return None
@@ -219,30 +219,30 @@ def _from_table(cx: Context, sequence: Item, position: Value) -> Item | None:
     return None
 
 
-def _looked_up(cx: Context, sequence: Item, position: Value) -> Item:
+def _looked_up(cx: LiftContext, sequence: Item, position: Value) -> Item:
     count = length(cx, sequence)
     if count > _LONGEST_CHAIN and (item := _from_table(cx, sequence, position)) is not None:
         return item
     items = items_of(cx, sequence)
     if len({skeleton(item) for item in items}) != 1:
-        raise Mixed("it picks among items of different types by a computed position")
+        raise MixedItems("it picks among items of different types by a computed position")
     numbers = numbers_in(items[-1])
     for index in reversed(range(count - 1)):
         pairs = list(zip(numbers_in(items[index]), numbers))
         if not all(identical(a, b) or common_kind(cx, a, b) for a, b in pairs):
-            raise Mixed("it picks among numbers of different types by a computed position")
+            raise MixedItems("it picks among numbers of different types by a computed position")
         numbers = [chosen(cx, s.equal(position, index), a, b) for a, b in pairs]
     return with_numbers(items[0], iter(numbers))
 
 
-def known_length(cx: Context, sequence: Item) -> int:
+def known_length(cx: LiftContext, sequence: Item) -> int:
     count = length(cx, sequence)
     if isinstance(count, Number):
         raise CannotLift("it needs all of a sequence whose length depends on the element")
     return count
 
 
-def items_of(cx: Context, sequence: Item) -> tuple[Item, ...]:
+def items_of(cx: LiftContext, sequence: Item) -> tuple[Item, ...]:
     if not is_sequence(sequence):
         raise CannotLift(f"it needs the items of {describe(sequence)}")
     count = known_length(cx, sequence)
@@ -264,7 +264,7 @@ def is_array(sequence: Item) -> bool:
     )
 
 
-def checked_position(cx: Context, sequence: Item, index: Item) -> Item:
+def checked_position(cx: LiftContext, sequence: Item, index: Item) -> Item:
     """An index as Python takes it: from the end if it is negative, and an error out of range."""
     if is_python(index) and letter(index) == "b" and not is_array(sequence):
         index = _position(index_value(index))
@@ -281,7 +281,7 @@ def checked_position(cx: Context, sequence: Item, index: Item) -> Item:
     return _position(select(negative, add(value, count), value) if cx.possible(negative) else value)
 
 
-def sliced(cx: Context, sequence: Item, bounds: Sequence[Item]) -> Item:
+def sliced(cx: LiftContext, sequence: Item, bounds: Sequence[Item]) -> Item:
     if any(isinstance(bound, Number) for bound in bounds):
         raise CannotLift("it takes a slice whose ends depend on the element")
     count = known_length(cx, sequence)
@@ -295,14 +295,14 @@ def sliced(cx: Context, sequence: Item, bounds: Sequence[Item]) -> Item:
     return Sliced(sequence, Range(positions.start, positions.stop, positions.step))
 
 
-def reversed_view(cx: Context, sequence: Item) -> Sliced:
+def reversed_view(cx: LiftContext, sequence: Item) -> Sliced:
     last = _position(s.subtract(index_value(length(cx, sequence)), 1))
     return Sliced(sequence, Range(last, -1, -1))
 
 
-def has_more(cx: Context, cursor: Cursor) -> Value:
+def has_more(cx: LiftContext, cursor: LoopCursor) -> Value:
     return s.less(index_value(cursor.position), index_value(length(cx, cursor.sequence)))
 
 
-def advanced(cursor: Cursor) -> Cursor:
-    return Cursor(cursor.sequence, _position(add(index_value(cursor.position), 1)))
+def advanced(cursor: LoopCursor) -> LoopCursor:
+    return LoopCursor(cursor.sequence, _position(add(index_value(cursor.position), 1)))

@@ -11,13 +11,13 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from dualcast._base.bytecode.decode import Program
-from dualcast._python.values.context import Context
+from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import chosen, common_kind, identical
 from dualcast._python.values.models import (
     UNBOUND,
     CannotLift,
-    Cell,
     Item,
+    LocalClosureCell,
     Outside,
     leaves,
     numbers_in,
@@ -29,7 +29,7 @@ from dualcast._python.values.paths import Path
 _MOST_APART = 64
 
 
-class Frame(NamedTuple):
+class CallFrame(NamedTuple):
     """What all states of one call share."""
 
     program: Program
@@ -40,11 +40,11 @@ class Frame(NamedTuple):
     #: In a generator, what folds each value into the total, which is kept as the last variable.
     step: Item
     #: The cells that were there before the call.
-    outer_cells: frozenset[Cell]
+    outer_closure_cells: frozenset[LocalClosureCell]
 
 
 @dataclass
-class State:
+class PathState:
     """Some of the elements, at one instruction of one call."""
 
     path: Path
@@ -52,17 +52,19 @@ class State:
     variables: list[Item]
     stack: list[Item]
     #: The cells of this call and of all that enclose it.
-    cells: dict[Cell, Item]
+    closure_cells: dict[LocalClosureCell, Item]
 
-    def moved(self, path: Path, index: int) -> State:
-        return State(path, index, self.variables.copy(), self.stack.copy(), self.cells.copy())
+    def moved(self, path: Path, index: int) -> PathState:
+        return PathState(
+            path, index, self.variables.copy(), self.stack.copy(), self.closure_cells.copy()
+        )
 
     def pop(self, count: int) -> list[Item]:
         start = len(self.stack) - count
         items, self.stack[start:] = self.stack[start:], []
         return items
 
-    def forget(self, frame: Frame) -> None:
+    def forget(self, frame: CallFrame) -> None:
         """Unbind what nothing will read, so that it keeps no states apart."""
         program = frame.program
         for slot in range(len(program.names)):
@@ -70,25 +72,33 @@ class State:
                 self.variables[slot] = UNBOUND
         if program.live_cells is not None:
             live = program.live_cells[self.index]
-            held = [x for i, x in enumerate(self.variables) if live >> i & 1 or type(x) is not Cell]
-            needed = self.cells_behind([*held, *self.stack, *frame.outer_cells])
-            self.cells = {c: item if c in needed else UNBOUND for c, item in self.cells.items()}
+            held = [
+                x
+                for i, x in enumerate(self.variables)
+                if live >> i & 1 or type(x) is not LocalClosureCell
+            ]
+            needed = self.closure_cells_in([*held, *self.stack, *frame.outer_closure_cells])
+            self.closure_cells = {
+                c: item if c in needed else UNBOUND for c, item in self.closure_cells.items()
+            }
 
-    def cells_behind(self, items: Iterable[Item]) -> set[Cell]:
+    def closure_cells_in(self, items: Iterable[Item]) -> set[LocalClosureCell]:
         """The cells that some items refer to, directly or through other cells."""
-        found: set[Cell] = set()
+        found: set[LocalClosureCell] = set()
         pending = list(items)
         while pending:
             for leaf in leaves(pending.pop()):
-                if isinstance(leaf, Cell) and leaf not in found:
+                if isinstance(leaf, LocalClosureCell) and leaf not in found:
                     found.add(leaf)
-                    pending.append(self.cells.get(leaf))
+                    pending.append(self.closure_cells.get(leaf))
         return found
 
     def _parts(self) -> dict[Hashable, Item]:
         parts: dict[Hashable, Item] = dict(enumerate(self.variables))
         parts.update({("stack", depth): item for depth, item in enumerate(self.stack)})
-        parts.update({cell: self.cells[cell] for cell in sorted(self.cells, key=_serial)})
+        parts.update(
+            {cell: self.closure_cells[cell] for cell in sorted(self.closure_cells, key=_serial)}
+        )
         return parts
 
     def skeleton(self) -> Hashable:
@@ -99,24 +109,24 @@ class State:
         parts = self._parts().items()
         return {(place, i): x for place, item in parts for i, x in enumerate(numbers_in(item))}
 
-    def with_numbers(self, path: Path, numbers: Sequence[Item]) -> State:
+    def with_numbers(self, path: Path, numbers: Sequence[Item]) -> PathState:
         remaining = iter(numbers)
         variables = [with_numbers(item, remaining) for item in self.variables]
         stack = [with_numbers(item, remaining) for item in self.stack]
-        order = sorted(self.cells, key=_serial)
-        cells = {cell: with_numbers(self.cells[cell], remaining) for cell in order}
-        return State(path, self.index, variables, stack, cells)
+        order = sorted(self.closure_cells, key=_serial)
+        cells = {cell: with_numbers(self.closure_cells[cell], remaining) for cell in order}
+        return PathState(path, self.index, variables, stack, cells)
 
 
-def _serial(cell: Cell) -> int:
+def _serial(cell: LocalClosureCell) -> int:
     return cell.serial
 
 
-def merged(cx: Context, states: Sequence[State]) -> list[State]:
+def merged(cx: LiftContext, states: Sequence[PathState]) -> list[PathState]:
     """As few states as can stand for these, which are all at one instruction."""
     if len(states) < 2:
         return list(states)
-    groups: dict[Hashable, list[State]] = {}
+    groups: dict[Hashable, list[PathState]] = {}
     for state in states:
         groups.setdefault(state.skeleton(), []).append(state)
     result = [state for group in groups.values() for state in _merged_group(cx, group)]
@@ -125,8 +135,8 @@ def merged(cx: Context, states: Sequence[State]) -> list[State]:
     return result
 
 
-def _merged_group(cx: Context, states: list[State]) -> list[State]:
-    apart: list[State] = []
+def _merged_group(cx: LiftContext, states: list[PathState]) -> list[PathState]:
+    apart: list[PathState] = []
     while len(states) > 1:
         first = _siblings(cx, states)
         both = _merged_pair(cx, states[first], states[first + 1])
@@ -144,7 +154,7 @@ def _merged_group(cx: Context, states: list[State]) -> list[State]:
     return states + apart
 
 
-def _siblings(cx: Context, states: Sequence[State]) -> int:
+def _siblings(cx: LiftContext, states: Sequence[PathState]) -> int:
     """The two sides of one ``if`` merge first, so that the selects nest as the source does."""
     for first in reversed(range(len(states) - 1)):
         a, b = states[first].path, states[first + 1].path
@@ -153,7 +163,7 @@ def _siblings(cx: Context, states: Sequence[State]) -> int:
     return len(states) - 2
 
 
-def _merged_pair(cx: Context, a: State, b: State) -> State | None:
+def _merged_pair(cx: LiftContext, a: PathState, b: PathState) -> PathState | None:
     pairs: list[tuple[Any, Any]] = list(zip(a.numbers().values(), b.numbers().values()))
     if not all(identical(x, y) or common_kind(cx, x, y) for x, y in pairs):
         return None

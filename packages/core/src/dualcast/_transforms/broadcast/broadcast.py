@@ -28,7 +28,7 @@ from dualcast._engine.levels import Tracer, known
 from dualcast._engine.placement import portable
 from dualcast._engine.stage import trace_closed
 from dualcast._engine.state.interrupts import recovering
-from dualcast._python import Bound, CannotLift, KernelLimitError, lift
+from dualcast._python import BoundKernel, CannotLift, KernelLimitError, lift
 from dualcast._python.values.failures import NoResultError, take_failure, with_index
 from dualcast._transforms.broadcast import sequential
 from dualcast._transforms.broadcast.elements import Arguments, keeping_labels
@@ -105,7 +105,11 @@ class Plan:
     """How a broadcast would run: its ``strategy``, and the ``reason`` for it."""
 
     def __init__(
-        self, strategy: str, reason: str, lifted: Bound | None = None, arrays: Sequence[Value] = ()
+        self,
+        strategy: str,
+        reason: str,
+        lifted: BoundKernel | None = None,
+        arrays: Sequence[Value] = (),
     ) -> None:
         self.strategy, self.reason = strategy, reason
         self._kernel = lifted and lifted.kernel
@@ -165,7 +169,7 @@ def _unwrapped(f: Any, strategy: Strategy) -> tuple[Callable[..., Any], Strategy
     return _callable(f), strategy
 
 
-def _lifted(arguments: Arguments) -> Bound | CannotLift:
+def _lifted(arguments: Arguments) -> BoundKernel | CannotLift:
     if arguments.lists:
         return CannotLift("its arguments are lists of arrays")
     for array in arguments.arrays.values():
@@ -206,13 +210,15 @@ def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strat
     return sequential.over_elements(arguments, lifted)
 
 
-def _is_one_plain_call(arguments: Arguments, lifted: Bound) -> bool:
+def _is_one_plain_call(arguments: Arguments, lifted: BoundKernel) -> bool:
     """Whether there is a single element and nothing is traced, so compiling would not pay."""
     values = (*arguments.arrays.values(), *lifted.captured)
     return not arguments.shape and all(isinstance(x, (np.ndarray, np.generic)) for x in values)
 
 
-def _as_in_python(error: Exception, arguments: Arguments, lifted: Bound) -> BaseException | None:
+def _as_in_python(
+    error: Exception, arguments: Arguments, lifted: BoundKernel
+) -> BaseException | None:
     """The exception with Python's message and traceback. None if Python raises nothing."""
     failure = take_failure(error)
     if isinstance(error, KernelLimitError):

@@ -27,7 +27,7 @@ from dualcast._engine.ops.structure import broadcast_to, reshape_to, slice_, sta
 from dualcast._engine.state.cells import State
 from dualcast._numpy.promotion import as_dtype
 from dualcast._python import (
-    Bound,
+    BoundKernel,
     as_python,
     asks_for_types,
     differentiable_math,
@@ -110,7 +110,7 @@ def over_lists(arguments: Arguments) -> list[Any]:
         return list(_calls(call, streams, shape))
 
 
-def over_elements(arguments: Arguments, lifted: Bound | None) -> Any:
+def over_elements(arguments: Arguments, lifted: BoundKernel | None) -> Any:
     """Call the function on each element. The results get the lifted function's dtypes, if any."""
     shape, rows = arguments.shape, []
     structure = lifted.kernel.structure if lifted else None

@@ -22,7 +22,7 @@ from dualcast._engine.placement import placing
 from dualcast._engine.state.cells import Frame
 from dualcast._ir.graph import Graph
 from dualcast._python import differentiable_math
-from dualcast._python.interpreter.nested_transforms import Lent
+from dualcast._python.interpreter.nested_transforms import LiftedCallback
 from dualcast._transforms.root.implicit import implicit
 from dualcast._transforms.staging import Template, stage_function, with_cells_read
 
@@ -65,7 +65,9 @@ def _root(equations: Callable[[Any], Any], x: Any, residual: Any) -> Any:
 def _solution(
     equations: Callable[[Any], Any], template: Template, values: list[Value], residual: Any
 ) -> list[Value]:
-    with differentiable_math(Reach([] if type(residual) is Lent else [equations], importing=True)):
+    with differentiable_math(
+        Reach([] if type(residual) is LiftedCallback else [equations], importing=True)
+    ):
         staged = stage_function(
             lambda unknowns: _as_floats(equations(unknowns)),
             template,
