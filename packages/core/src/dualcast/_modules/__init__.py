@@ -1,1 +1,1 @@
-"""Modules and their parameters, random draws, and files."""
+"""``Module`` and the search for its parameters, ``dualcast.random``, and ``save`` and ``load``."""

@@ -15,7 +15,7 @@ from dualcast._base.trees import flatten, map_leaves
 from dualcast._engine.boundary import is_numeric
 from dualcast._engine.guards.reach import Reach
 from dualcast._engine.state.cells import State
-from dualcast._modules.members import Search, children, class_attributes, members
+from dualcast._modules.members import MemberSearch, children, class_attributes, members
 from dualcast._modules.module import Module
 
 
@@ -24,7 +24,7 @@ def _cells_of(node: Any) -> set[State]:
     has_code = callable(node) or isinstance(node, types.ModuleType)
     read = Reach([node, None if has_code else getattr(node, "__dict__", None)]).cells
     read = {cell if cell._source is None else cell._source for cell in read}
-    return read | {x for _, x in Search(node).found if isinstance(x, State)}
+    return read | {x for _, x in MemberSearch(node).found if isinstance(x, State)}
 
 
 def with_contents(cell: State, contents: Any) -> State:
@@ -51,8 +51,8 @@ def rebuilt(tree: Any, replace: Callable[[State], State]) -> Any:
         is_data = is_numeric(node) and not (isinstance(node, np.ndarray) and node.dtype.hasobject)
         if is_data or replaced.isdisjoint(cells := _cells_of(node)):
             return node
-        # A bound method, or an optimiser's list of what it updates. Left as it is, it would go on
-        # using the original's parameters. Its cells that are not in the tree stay its own.
+        # An opaque holder of cells, such as a bound method or an optimiser's list of parameters.
+        # Uncopied, it would go on using the original's. Cells outside the tree stay shared.
         rebound.append(copy.deepcopy(node, {id(cell): cell for cell in cells} | copies))
         return rebound[-1]
 

@@ -1,8 +1,9 @@
-"""Arrays that a module keeps, and that come from a parameter.
+"""Module attributes that are derived from a parameter, such as ``self.tied = self.weight.T``.
 
-Left as they are, they would be constants: no gradient would pass through them, and a step would
-leave them behind. A view is taken from its parameter anew, and a cached property is computed anew.
-What a constructor computes cannot be computed again, so differentiating through it raises.
+Stored as plain arrays they would be constants: they would get no gradient, and go stale when an
+optimiser updates the parameter. So a view is taken from its parameter on each use, and a cached
+property is recomputed. What a constructor computes cannot be recomputed, so differentiating
+through it raises.
 """
 
 from __future__ import annotations
@@ -27,14 +28,14 @@ from dualcast._engine.levels import Tracer
 from dualcast._engine.state.cells import Frame, Parameter, State, current_log, lender_of, marking
 from dualcast._modules.members import members
 from dualcast._modules.parameter_views import as_view
-from dualcast._numpy.ndarray.cell_reads import BY_OUTLINE
+from dualcast._numpy.ndarray.cell_reads import SHAPE_ONLY
 
 #: No derivative passes through these.
-_STEPS = (np.sign, np.floor, np.ceil, np.rint, np.trunc)
+_STEP_FUNCTIONS = (np.sign, np.floor, np.ceil, np.rint, np.trunc)
 
 
 class _Marked(np.ndarray[Any, Any]):
-    """An array that NumPy has computed from ``source``. Its operations pass that on, but copies."""
+    """An array computed from the parameter ``source``. All but a copy passes the mark on."""
 
     source: State | None = None
     _computes_plainly = True
@@ -47,13 +48,13 @@ class _Marked(np.ndarray[Any, Any]):
         operands = context[1] if context else (self,)
         sources = [x.source for x in operands if isinstance(x, _Marked) and x.source is not None]
         array = np.asarray(array)
-        if sources and array.dtype.kind in "fc" and not (context and context[0] in _STEPS):
+        if sources and array.dtype.kind in "fc" and not (context and context[0] in _STEP_FUNCTIONS):
             return _marked(sources[0], array)
         return array[()] if return_scalar else array
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         result = super().__array_function__(function, types, args, kwargs)
-        is_constant = self.source is None or function is np.copy or function in BY_OUTLINE
+        is_constant = self.source is None or function is np.copy or function in SHAPE_ONLY
         return result if is_constant else _marked(self.source, result)
 
     def __getitem__(self, key: Any) -> Any:
@@ -138,8 +139,11 @@ class ParameterSnapshot(State):
         return super()._operand
 
 
-def adopted(value: Any, name: str, above: tuple[int, ...] = ()) -> Any:
-    """What a module keeps for ``value``. Lists, dicts, closures and partials change in place."""
+def as_attribute(value: Any, name: str, above: tuple[int, ...] = ()) -> Any:
+    """``value`` as a module stores it: an array derived from a parameter becomes a cell.
+
+    Lists, dicts, closures and partials are updated in place.
+    """
     kind = type(value)
     if issubclass(kind, (np.ndarray, Traced)):
         base = lender_of(value)
@@ -147,12 +151,12 @@ def adopted(value: Any, name: str, above: tuple[int, ...] = ()) -> Any:
             return view
         source = value.source if kind is _Marked and base is None else base
         plain = np.asarray(value) if kind is _Marked else value
-        # What a transform is tracing passes its derivative on by itself.
+        # A value that is being traced already carries its derivative.
         is_traced = isinstance(value, Traced) and isinstance(value._now, Tracer)
         return plain if source is None or is_traced else ParameterSnapshot(plain, source, name)
     if kind not in _HOLDERS or id(value) in above or len(above) > DEEPEST:
         return value
-    return _HOLDERS[kind](value, lambda item: adopted(item, name, (*above, id(value))))
+    return _HOLDERS[kind](value, lambda item: as_attribute(item, name, (*above, id(value))))
 
 
 def _in_items(holder: Any, adopt: Callable[[Any], Any]) -> Any:
@@ -192,22 +196,22 @@ _HOLDERS: dict[type, Callable[[Any, Callable[[Any], Any]], Any]] = {
 }
 
 
-def following_parameters(constructor: Callable[..., None]) -> Callable[..., None]:
-    """A module's constructor, after which its attributes are :func:`adopted`."""
+def _tracking_constructor(constructor: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a module's constructor to pass its attributes through :func:`as_attribute`."""
 
     @functools.wraps(constructor)
     def construct(self: Any, /, *args: Any, **kwargs: Any) -> None:
         with _marking():
             constructor(self, *args, **kwargs)
         for name, value in list(vars(self).items()):  # a list may have grown since it was assigned
-            vars(self)[name] = adopted(value, name)
+            vars(self)[name] = as_attribute(value, name)
 
     vars(construct)["_users_function"] = constructor
     return construct
 
 
-class _Reads(Frame):
-    """A frame that tells which parameters a function takes elements from."""
+class _ReadTracker(Frame):
+    """A frame that records which parameters a function reads, other than for their shapes."""
 
     def outline(self, cell: State) -> Any:
         if cell in self._contents:
@@ -219,7 +223,7 @@ class _Reads(Frame):
 
 
 def _read_only(leaf: Any) -> Any:
-    """A change to a value that is not kept would be lost."""
+    """Make a recomputed array read-only, since a write to it would be lost."""
     if not isinstance(leaf, np.ndarray):
         return leaf
     plain = np.asarray(leaf).view()
@@ -230,7 +234,7 @@ def _read_only(leaf: Any) -> Any:
 class LiveProperty(functools.cached_property[Any]):
     """A module's ``cached_property``. A value that comes from a parameter is computed each time.
 
-    One that also draws random numbers or makes a layer would differ then, and is kept.
+    One that also draws random numbers or makes a layer would differ each time, so it is cached.
     """
 
     _has_drawn: bool | None = None
@@ -240,7 +244,7 @@ class LiveProperty(functools.cached_property[Any]):
             return self
         roots = [self.func, instance] if self._has_drawn is None else []
         draws = HostDraws(Reach(roots, LONGEST_WATCHED))
-        with _Reads() as frame, _marking():
+        with _ReadTracker() as frame, _marking():
             value = self.func(instance)
         frame.commit(writes := frame.writes())
         self._has_drawn = bool(self._has_drawn or draws.advanced())
@@ -248,7 +252,7 @@ class LiveProperty(functools.cached_property[Any]):
         if frame.has_parameters() and not (self._has_drawn or made or writes.keys() - frame.born):
             return map_leaves(_read_only, value) if _has_arrays(value) else value
         name = str(self.attrname)
-        vars(instance)[name] = value = adopted(value, name)
+        vars(instance)[name] = value = as_attribute(value, name)
         return value
 
 
@@ -257,11 +261,11 @@ def _has_arrays(tree: Any) -> bool:
 
 
 def live_method(cached: Any) -> Callable[..., Any]:
-    """A module's method under ``functools.cache``, which forgets what comes from a parameter."""
+    """Wrap a ``functools.cache`` method to clear the cache after a call that reads a parameter."""
 
     @functools.wraps(cached, (*functools.WRAPPER_ASSIGNMENTS, "cache_info", "cache_clear"))
     def method(*args: Any, **kwargs: Any) -> Any:
-        with _Reads() as frame:
+        with _ReadTracker() as frame:
             value = cached(*args, **kwargs)
         frame.commit(frame.writes())
         if frame.has_parameters():
@@ -271,14 +275,14 @@ def live_method(cached: Any) -> Callable[..., Any]:
     return method
 
 
-def follow_parameters(kind: type) -> None:
-    """Make the constructors and the caches of a new class of modules follow its parameters."""
+def track_derived_values(kind: type) -> None:
+    """Wrap the constructors and caches of a user's subclass of ``Module``, as described above."""
     if kind.__module__.partition(".")[0] in OWN_PACKAGES:
         return
     for name in vars(kind).keys() & {"__init__", "__post_init__"}:
         if isinstance(vars(kind)[name], types.FunctionType):
-            setattr(kind, name, following_parameters(vars(kind)[name]))
-    # Those of a base that is no module count too.
+            setattr(kind, name, _tracking_constructor(vars(kind)[name]))
+    # Caches inherited from a base class that is not a Module count too.
     for name, item in {k: v for base in kind.__mro__[::-1] for k, v in vars(base).items()}.items():
         if type(item) is functools.cached_property:
             setattr(kind, name, live := LiveProperty(item.func))

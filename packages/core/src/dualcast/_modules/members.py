@@ -2,7 +2,8 @@
 
 Attributes, lists, tuples, dicts and dataclasses come first, and give a member a name for each route
 to it, as in PyTorch. Then any other *holder* is searched: a partial, a method, a function, an array
-of objects, a set, or an object of the user's. What only they hold gets one name.
+of objects, a set, or an object of the user's. A member that is reached only through holders gets
+one name.
 """
 
 from __future__ import annotations
@@ -33,11 +34,11 @@ _PLAIN = frozenset(
 )
 _SEQUENCES = (list, tuple, collections.deque)
 _CONTAINERS = frozenset([*_SEQUENCES, dict, set])
-#: From this length a container may be a data set, whose items nest no deeper than this.
+#: A container of ``_LONG`` items or more may be a data set, checked ``_DATA_DEPTH`` levels deep.
 _LONG, _DATA_DEPTH = 32, 4
 
 Named: TypeAlias = Iterable[tuple[Any, Any]]
-#: A name, or a shorter route and a key. Most routes lead to no member, and are never spelt out.
+#: A name, or a shorter route and a key. Most routes lead to no member, and never become strings.
 _Route: TypeAlias = "str | tuple[_Route, Any]"
 
 
@@ -86,8 +87,8 @@ def _unwrapped(node: Any) -> Any:
     return node
 
 
-def _parts(named: Named) -> list[tuple[Any, Any]]:
-    """Those that may hold something, which in a container of data are none."""
+def _possible_holders(named: Named) -> list[tuple[Any, Any]]:
+    """The children that could hold a cell: all but numbers, text and numeric arrays."""
     return [
         (key, _unwrapped(child))
         for key, child in named
@@ -96,7 +97,7 @@ def _parts(named: Named) -> list[tuple[Any, Any]]:
 
 
 def _is_data(node: Any) -> bool:
-    """Whether a long container has only numbers, text and arrays, told many times quicker."""
+    """Whether a long container has only numbers, text and arrays. Much faster than a search."""
     if type(node) not in _CONTAINERS or len(node) < _LONG:
         return False
     level = [node]
@@ -112,7 +113,7 @@ def _is_data(node: Any) -> bool:
     return False
 
 
-def _spelt(route: _Route) -> str:
+def _dotted_name(route: _Route) -> str:
     keys = []
     while not isinstance(route, str):
         route, key = route
@@ -120,8 +121,8 @@ def _spelt(route: _Route) -> str:
     return ".".join([*([route] if route else []), *reversed(keys)])
 
 
-class Search:
-    """One search, of a module or of a holder."""
+class MemberSearch:
+    """The cells and modules that are reachable from a module or a holder, in ``found``."""
 
     def __init__(self, root: Any, name: str = "") -> None:
         self.found: list[tuple[str, Any]] = []
@@ -129,7 +130,7 @@ class Search:
         self.held: dict[int, list[Any]] = collections.defaultdict(list)
         self.traced: list[Traced] = []
         self._root = root
-        #: It keeps what it has seen alive, so that no id is used twice.
+        #: Visited objects by id. Keeping them alive stops an id from being reused.
         self._seen: dict[int, Any] = {}
         self._owners = {id(root)}
         self._holders: collections.deque[tuple[_Route, Any, Any]] = collections.deque()
@@ -149,7 +150,7 @@ class Search:
             return
         named = children(node)
         if issubclass(type(node), State) and node._source is not None:
-            return  # it stands for an array
+            return  # a view or snapshot of a parameter, not a member
         if issubclass(type(node), Opaque):
             self.found.append((name, node))
             self._seen[id(node)] = node
@@ -159,7 +160,7 @@ class Search:
             self._holders += [((name, key), x, node) for key, x in class_attributes(node)]
         elif named is None or hasattr(type(node), "__dataclass_fields__"):
             self._holders.append((name, node, module))  # a dataclass may have other attributes
-        for key, child in _parts(named or ()):
+        for key, child in _possible_holders(named or ()):
             self._visit(child, f"{name}.{key}" if name else str(key), (*above, id(node)), module)
 
     def _open(self, route: _Route, node: Any, module: Any) -> None:
@@ -168,22 +169,24 @@ class Search:
             self.traced.append(node)
         elif issubclass(type(node), State):
             if not node._ambient and node._source is None:
-                self.found.append((_spelt(route), node))
+                self.found.append((_dotted_name(route), node))
         elif _is_module(node):
             if not self._is_owner(node, _attributes(node)):
                 self.held[id(module)].append(node)
-                self._visit(node, _spelt(route), (), node)
+                self._visit(node, _dotted_name(route), (), node)
         elif not _is_data(node):
             named = _contents(node)
             if named is None:
                 named = _object_attributes(node)
                 if self._is_owner(node, named):
                     return
-            self._holders += [((route, key), child, module) for key, child in _parts(named)]
+            self._holders += [
+                ((route, key), child, module) for key, child in _possible_holders(named)
+            ]
 
     def _is_owner(self, holder: Any, attributes: Named) -> bool:
-        """Whether an object has the root, as a parent or trainer does, and so is no part of it."""
-        pending, seen = _parts(attributes) if _is_module(self._root) else [], set()
+        """Whether an object refers to the root, as a parent or trainer does, so is no member."""
+        pending, seen = _possible_holders(attributes) if _is_module(self._root) else [], set()
         while pending:
             _, node = pending.pop()
             if id(node) in self._owners:
@@ -191,15 +194,15 @@ class Search:
                 return True
             if id(node) not in seen and node not in self and not _is_data(node):
                 seen.add(id(node))
-                pending += _parts(children(node) or ())
+                pending += _possible_holders(children(node) or ())
         return False
 
     def __contains__(self, node: Any) -> bool:
         return id(node) in self._seen
 
     def submodules(self, node: Any, above: tuple[int, ...] = ()) -> Iterator[Any]:
-        """The modules in one of those found that are in no other module there."""
-        for _, child in _parts(children(node) or ()):
+        """The direct child modules of a module that this search found."""
+        for _, child in _possible_holders(children(node) or ()):
             if _is_module(child):
                 yield child
             elif id(child) not in above and not _is_data(child):
@@ -210,27 +213,27 @@ class Search:
 def members(tree: Any, name: str = "", above: tuple[int, ...] = ()) -> list[tuple[str, Any]]:
     """Every cell and module in a tree, with those in its modules, by dotted name."""
     if issubclass(type(tree), Opaque):
-        return Search(tree, name).found
+        return MemberSearch(tree, name).found
     if len(above) > DEEPEST:
         raise too_deep("a tree")
     return [
         member
         for key, child in children(tree) or ()
         if id(child) not in above
-        for member in members(child, _spelt((name, key)), (*above, id(tree)))
+        for member in members(child, _dotted_name((name, key)), (*above, id(tree)))
     ]
 
 
 def hides_derivatives(leaf: Any) -> bool:
     """Whether an object that is not a tree holds traced floats or trainable parameters."""
-    search = Search(_unwrapped(leaf))
+    search = MemberSearch(_unwrapped(leaf))
     return any(x.dtype.kind in "fc" for x in search.traced) or any(
         isinstance(x, Parameter) and x.requires_grad for _, x in search.found
     )
 
 
 def _contents(node: Any) -> Named | None:
-    """What a container or a callable holds. None for any other object, and for a key of no name."""
+    """The (key, item) pairs in a container or callable, else None. Unnamed items have key None."""
     kind = type(node)
     if issubclass(kind, (*ANY_DICT, collections.UserDict, types.MappingProxyType)):
         return node.items()
@@ -267,7 +270,7 @@ def _variables(function: types.FunctionType) -> list[tuple[str, Any]]:
 
 
 def _object_attributes(node: Any) -> list[tuple[str, Any]]:
-    """Those of a namespace or of an object of the user's."""
+    """The attributes of a ``SimpleNamespace`` or of an instance of a user's class."""
     if _users_bases(type(node)) or type(node) is types.SimpleNamespace:
         return _attributes(node) + class_attributes(node)
     return []

@@ -24,14 +24,14 @@ from dualcast._engine.state.cells import Parameter, State, lender_of, peek, stor
 from dualcast._engine.state.interrupts import recovering
 from dualcast._engine.state.undo_log import all_or_nothing
 from dualcast._engine.transfers import moved, placed_like
-from dualcast._modules.derived_values import adopted, follow_parameters
-from dualcast._modules.members import Search, children, members
+from dualcast._modules.derived_values import as_attribute, track_derived_values
+from dualcast._modules.members import MemberSearch, children, members
 from dualcast._modules.parameter_views import as_view
 from dualcast._modules.saved_options import load_with_options, option_entries, optional_keys
 
 #: The search that the outermost running ``train`` made, and the modules that have been entered
 #: since, as they may form a cycle.
-_switching: ContextVar[tuple[Search, frozenset[int]] | None] = scoped("switching", None)
+_switching: ContextVar[tuple[MemberSearch, frozenset[int]] | None] = scoped("switching", None)
 
 
 class IncompatibleKeys(NamedTuple):
@@ -68,7 +68,7 @@ class Module(Opaque):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        follow_parameters(cls)
+        track_derived_values(cls)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """What a call of the module computes. Define it in a subclass, and call the module."""
@@ -89,7 +89,7 @@ class Module(Opaque):
                 _require_no_tie(name, cell, value)
                 cell.value = structure.build(leaves)
                 return
-        super().__setattr__(name, value if value is cell else adopted(value, name))
+        super().__setattr__(name, value if value is cell else as_attribute(value, name))
 
     def extra_repr(self) -> str:
         """What ``repr`` shows between the brackets after this module's class."""
@@ -118,7 +118,7 @@ class Module(Opaque):
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call ``fn`` once on each module in this one, and then on this one."""
-        search = Search(self)
+        search = MemberSearch(self)
         left = {id(member) for _, member in search.found} - {id(self)}
 
         def visit(module: Module) -> None:
@@ -205,8 +205,8 @@ class Module(Opaque):
         if not isinstance(mode, int | np.integer | np.bool_):
             raise ArgumentError(f"train got mode={mode!r}", "give True or False, or call eval()")
         # The search refuses a module that is too deep, before anything has changed.
-        search, entered = _switching.get() or (Search(self), frozenset())
-        search = search if self in search else Search(self)
+        search, entered = _switching.get() or (MemberSearch(self), frozenset())
+        search = search if self in search else MemberSearch(self)
         object.__setattr__(self, "training", bool(mode))
         token = _switching.set((search, entered := entered | {id(self)}))
         try:
@@ -251,7 +251,7 @@ class Module(Opaque):
 
 
 def _require_no_tie(name: str, cell: State, value: Any) -> None:
-    """PyTorch refuses this too: a copy would look like a tie, and train apart from it."""
+    """Refuse ``a.weight = b.weight.T``, as PyTorch does: it looks like weight tying, but copies."""
     other = lender_of(value) if isinstance(cell, Parameter) else None
     view = None if other is None or other is cell else as_view(value, other)
     if view is not None and view._is_transpose():

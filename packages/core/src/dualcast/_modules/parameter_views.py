@@ -1,7 +1,8 @@
 """Views of a parameter that a module keeps, such as ``self.decoder = self.encoder.T``.
 
-As an array, such a view would be a constant to every transform, and a step gives the parameter new
-memory. So the module keeps where the view's elements lie, and takes them from the parameter anew.
+As an array, such a view would be a constant to every transform, and would go stale when an
+optimiser replaces the parameter's memory. So the module stores the positions of the view's
+elements, and reads them from the parameter on each use.
 """
 
 from __future__ import annotations
@@ -30,7 +31,7 @@ class ParameterView(State):
 
     def __init__(self, base: Parameter, positions: np.ndarray[Any, Any]) -> None:
         self._source, self._base_shape = base, base.shape
-        # Most views are a run of elements, reshaped and transposed, which needs no table.
+        # Most views are a contiguous range, reshaped and transposed, and need no index table.
         start = positions.item(0)
         steps = [
             np.moveaxis(positions, i, -1).item(min(n - 1, 1)) for i, n in enumerate(positions.shape)
@@ -93,7 +94,7 @@ def _numbered(shape: tuple[int, ...]) -> np.ndarray[Any, Any]:
 
 
 def as_view(array: Any, base: Parameter) -> ParameterView | None:
-    """A view of ``base``, if the positions of its elements can be told."""
+    """``array`` as a view of ``base``, or None if its elements' positions cannot be found."""
     if not array.size or array.dtype != base.dtype:
         return None
     find = _of_handle if isinstance(array, Traced) else _on_host

@@ -38,7 +38,8 @@ def load_with_options(
     """Give modules their saved options, and then write their cells: all of that, or none.
 
     Args:
-        plan: gives the writes and the result. It comes second, as options decide what cells exist.
+        plan: gives the writes and the result. It runs after the options are loaded, since they
+            decide which cells exist.
     """
     before = [(name, x, dict(vars(x))) for name, x in modules if x.saved_options()]
     versions: dict[State, int] = {}

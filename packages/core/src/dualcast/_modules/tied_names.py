@@ -1,8 +1,8 @@
-"""The names, in one gradient, of a parameter that several modules share.
+"""Marks the keys under which a tied (shared) parameter appears in a gradient.
 
 Each module's dict has the parameter's whole gradient. So that a norm or a flat vector can count it
-once, those keys know each other. Keys outlast ``jit``, ``tree_map`` and dict comprehensions, which
-the identity of an array would not.
+once, those keys share a token. The mark is on the keys since they survive ``jit``, ``tree_map`` and
+dict comprehensions, and an array's identity does not.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ class TiedName(str):
 
 
 def mark_ties(gradients: Sequence[dict[str, int]]) -> None:
-    """Give tied names to the entries of some dicts that hold the same number."""
+    """In dicts from name to parameter index, tie the names whose index occurs more than once."""
     counts = collections.Counter(index for named in gradients for index in named.values())
     ties = {index: object() for index, count in counts.items() if count > 1}
     for named in gradients if ties else ():

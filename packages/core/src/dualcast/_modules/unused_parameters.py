@@ -52,7 +52,7 @@ def if_used(
     step through this, so that one which the loss did not use stays as it is, also under ``jit``.
 
     Args:
-        parameter: on a device, to look costs a launch and a transfer. That is saved if no gradient
+        parameter: on a device, the test costs a launch and a transfer. It is skipped if no gradient
             there has ever found this parameter unused.
     """
     if here.get() is not None and parameter is not None and not parameter._was_unused:
@@ -71,16 +71,16 @@ def if_used(
 
 
 def _takes_marks(x: Any) -> bool:
-    """Floats on the host or being staged. On a device, each look would cost a launch."""
+    """Whether ``x`` is floats on the host or being staged. On a device a test costs a launch."""
     if isinstance(x, Traced):
         return is_inexact(x) and type(known(x._now)) is not Resident
     return (type(x) is np.ndarray or isinstance(x, np.generic)) and is_inexact(x)
 
 
 def with_marks_of(given: Sequence[Any], result: Any) -> Any:
-    """A result that is computed from gradients, with zeros that are marked only if theirs are.
+    """``result``, computed from the gradients ``given``, with -0.0 only where all of them have it.
 
-    Arithmetic alone would not do for ``-g``, ``sum(gs)`` or ``np.zeros_like(g)``.
+    Arithmetic alone gets that wrong for ``-g``, ``sum(gs)`` or ``np.zeros_like(g)``.
     """
     if result is given[0] or not all(map(_takes_marks, (result, *given))):
         return result

@@ -14,12 +14,12 @@ import numpy as _numpy
 
 from dualcast._numpy import array_api as _standard
 from dualcast._numpy import namespace as _namespace
-from dualcast.numpy import _modules
+from dualcast.numpy import _forwarding
 from dualcast.numpy._vectorize import vectorize as vectorize
 
 __all__ = [name for name in _numpy.__all__ if not name.startswith("__")]
 
-_sys.meta_path.insert(0, _modules.Submodules())
+_sys.meta_path.insert(0, _forwarding.Submodules())
 
 __array_namespace_info__ = _standard.NamespaceInfo
 finfo, iinfo = _standard.of_dtype(_numpy.finfo), _standard.of_dtype(_numpy.iinfo)
@@ -30,7 +30,7 @@ r_, c_ = _namespace.Joiner(_numpy.r_), _namespace.Joiner(_numpy.c_)
 def __getattr__(name: str) -> _Any:
     if name == "special" and "scipy.special" in _sys.modules:
         return _importlib.import_module("dualcast.numpy._special")
-    return globals().setdefault(name, _modules.lookup("numpy", name))
+    return globals().setdefault(name, _forwarding.lookup("numpy", name))
 
 
 def __dir__() -> list[str]:

@@ -1,8 +1,9 @@
 """Where SciPy looks for this namespace's special functions, when ``SCIPY_ARRAY_API`` is set.
 
-Without an answer it would convert the arguments to ndarrays. The answer is its own ufunc, which
-hands traced arrays back to us. Its tests of hypotheses always compute a p-value, so the
-distribution functions get their densities as slopes here. Their values come from the host.
+Without this module SciPy would convert the arguments to ndarrays. Each name is SciPy's own ufunc,
+which dispatches to dualcast for traced arrays. SciPy's hypothesis tests always compute a p-value,
+so the distribution functions get their densities as derivatives here. Their values come from the
+host.
 """
 
 from __future__ import annotations

@@ -47,10 +47,10 @@ def vectorize(
     dtypes = None if otypes is None else [np.dtype(code) for code in otypes]
     if any(dtype.kind not in "biufc" for dtype in dtypes or ()):
         return np.vectorize(pyfunc, otypes, doc, excluded, cache, signature)
-    spread: Any = _Vectorized if signature is None else _over_cores(signature)
-    result: Any = _excluding(pyfunc, excluded, spread) if excluded else spread(pyfunc)
+    spread: Any = _Vectorized if signature is None else _with_signature(signature)
+    result: Any = _with_excluded(pyfunc, excluded, spread) if excluded else spread(pyfunc)
     if dtypes is not None:
-        result = _converting(result, dtypes)
+        result = _with_otypes(result, dtypes)
     result.pyfunc, result.__doc__ = pyfunc, doc or pyfunc.__doc__
     return result
 
@@ -78,7 +78,7 @@ def _as_array(x: Any) -> Any:
     return as_result(value_of(x)) if holds_traced(x) else np.array(x)
 
 
-def _excluding(function: Function, excluded: Collection[Any], spread: Function) -> Function:
+def _with_excluded(function: Function, excluded: Collection[Any], spread: Function) -> Function:
     @functools.wraps(function, updated=())
     def call(*args: Any, **kwargs: Any) -> Any:
         places = [i for i in range(len(args)) if i not in excluded]
@@ -96,7 +96,7 @@ def _excluding(function: Function, excluded: Collection[Any], spread: Function) 
     return call
 
 
-def _converting(function: Function, dtypes: list[Any]) -> Function:
+def _with_otypes(function: Function, dtypes: list[Any]) -> Function:
     @functools.wraps(function, updated=())
     @portable
     def call(*args: Any, **kwargs: Any) -> Any:
@@ -113,7 +113,7 @@ def _converting(function: Function, dtypes: list[Any]) -> Function:
     return call
 
 
-def _over_cores(signature: str) -> Callable[[Function], Function]:
+def _with_signature(signature: str) -> Callable[[Function], Function]:
     spelt = "".join(signature.split())
     if not re.fullmatch(f"{_OPERANDS}->{_OPERANDS}", spelt):
         raise ArgumentError(f"cannot read the signature {signature!r}", "write '(m,n),(n)->(m)'")

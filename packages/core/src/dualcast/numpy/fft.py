@@ -6,14 +6,14 @@ from typing import Any as _Any
 import numpy as _numpy
 
 from dualcast._base.errors import DTypeError as _DTypeError
-from dualcast.numpy import _modules
+from dualcast.numpy import _forwarding
 
 __all__ = list(_numpy.fft.__all__)
 
 
 def _with_dtype(name: str) -> _Any:
     """The Array API gives these functions a ``dtype``, which NumPy's lack."""
-    function, astype = _modules.lookup("numpy.fft", name), _modules.lookup("numpy", "astype")
+    function, astype = _forwarding.lookup("numpy.fft", name), _forwarding.lookup("numpy", "astype")
 
     @_functools.wraps(function)
     def frequencies(n: int, d: _Any = 1.0, device: _Any = None, *, dtype: _Any = None) -> _Any:
@@ -30,7 +30,7 @@ fftfreq, rfftfreq = _with_dtype("fftfreq"), _with_dtype("rfftfreq")
 
 
 def __getattr__(name: str) -> _Any:
-    return _modules.forwarded(globals(), name)
+    return _forwarding.forwarded(globals(), name)
 
 
 def __dir__() -> list[str]:

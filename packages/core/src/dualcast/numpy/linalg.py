@@ -4,13 +4,13 @@ from typing import Any as _Any
 
 import numpy as _numpy
 
-from dualcast.numpy import _modules
+from dualcast.numpy import _forwarding
 
 __all__ = list(_numpy.linalg.__all__)
 
 
 def __getattr__(name: str) -> _Any:
-    return _modules.forwarded(globals(), name)
+    return _forwarding.forwarded(globals(), name)
 
 
 def __dir__() -> list[str]:

@@ -9,9 +9,9 @@ from dualcast._base.errors import DTypeError, TracingError
 from dualcast._engine.levels import innermost
 from dualcast._engine.state.cells import commit_lock
 from dualcast._engine.state.interrupts import recovering
-from dualcast._modules.files import layout, shards, storage
-from dualcast._modules.files.load_into import filled
-from dualcast._modules.files.names import with_state_dicts
+from dualcast._modules.files import file_format, shards, storage
+from dualcast._modules.files.load_into import fill_tree
+from dualcast._modules.files.tree_paths import with_state_dicts
 
 
 @recovering
@@ -23,7 +23,7 @@ def save(path: str | os.PathLike[str], tree: Any) -> None:
     """
     path = _checked(path, "save", "dc.save(path, tree)")
     with commit_lock:  # so that no other thread's step lands between two cells
-        tensors, metadata = layout.encode(tree)
+        tensors, metadata = file_format.encode(tree)
     storage.write(path, tensors, metadata)
 
 
@@ -44,11 +44,11 @@ def load(path: str | os.PathLike[str], into: Any = None) -> Any:
     if os.path.isdir(path):
         path = shards.weights_in(path)
     saved = shards.joined(path, _tree_in) if shards.is_index(path) else _tree_in(path)
-    return with_state_dicts(saved) if into is None else filled(into, saved, path)
+    return with_state_dicts(saved) if into is None else fill_tree(into, saved, path)
 
 
 def _tree_in(path: str) -> Any:
-    return layout.decode(path, *storage.read(path, layout.has_checksum))
+    return file_format.decode(path, *storage.read(path, file_format.has_checksum))
 
 
 def _checked(path: Any, who: str, usage: str) -> str:

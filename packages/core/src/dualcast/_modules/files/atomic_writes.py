@@ -1,4 +1,4 @@
-"""The hidden folders in which files are written before they take their names."""
+"""Temporary folders for atomic saves: a file is written in one, and then renamed into place."""
 
 from __future__ import annotations
 

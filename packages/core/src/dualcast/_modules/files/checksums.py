@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any, BinaryIO
 
 KEY = "dualcast_checksum"
-#: Keeps the checksum's place in a header that is written before it is known.
+#: A placeholder, since the header is written before the checksum is known.
 BLANK = "00000000"
 #: Other programs may add entries of their own to the metadata.
 _COVERED = ("dualcast_format_version", "dualcast_tree", "format")

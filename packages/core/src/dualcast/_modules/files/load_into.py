@@ -1,4 +1,4 @@
-"""Fits a tree from a file to a live one. Nothing is assigned until all of it has been checked."""
+"""``load(path, into=tree)``. Nothing is assigned until all of it has been checked."""
 
 from __future__ import annotations
 
@@ -15,9 +15,9 @@ from dualcast._base.types import PYTHON_NUMBERS
 from dualcast._engine.boundary import is_array, lower
 from dualcast._engine.state.cells import Parameter, State, stored_leaf
 from dualcast._engine.transfers import moved, placed_like
-from dualcast._modules.files.names import (
+from dualcast._modules.files.tree_paths import (
     ROOT,
-    Place,
+    TreePath,
     is_blank,
     parts,
     shared_names,
@@ -28,26 +28,26 @@ from dualcast._modules.members import members
 from dualcast._modules.module import Module, modules_among
 from dualcast._modules.saved_options import load_with_options, optional_keys
 
-_NUMBERS = (*PYTHON_NUMBERS, complex)
 _ABSENT = object()
+_SAME_TREE = "pass the tree that was saved; None stands for a part to take as it is"
 _AS_SAVED = "build the model and the optimiser as they were when they were saved"
 
 
-def filled(into: Any, saved: Any, path: str) -> Any:
+def fill_tree(into: Any, saved: Any, path: str) -> Any:
     """``into`` with the values of ``saved``. Its cells are written in place, all or none."""
     outermost = [(place.name, node) for place, node in walk(into) if isinstance(node, Module)]
     modules = [x for name, module in outermost for x in modules_among(members(module, name))]
 
     def plan() -> tuple[dict[State, Any], Any]:
-        filling = _Filling(into, saved, path)
-        tree = filling.visit(into, ROOT, None)
-        filling.require_complete(optional_keys(modules))
-        return filling.writes, tree
+        loader = _TreeLoader(into, saved, path)
+        tree = loader.visit(into, ROOT, None)
+        loader.require_complete(optional_keys(modules))
+        return loader.writes, tree
 
     return load_with_options({place.name: node for place, node in walk(saved)}, modules, plan)
 
 
-class _Filling:
+class _TreeLoader:
     """Parts are matched by dotted name, so a flat file from PyTorch fits a nested tree."""
 
     def __init__(self, into: Any, saved: Any, path: str) -> None:
@@ -57,17 +57,17 @@ class _Filling:
         self._used: set[Hashable] = set()
         self._missing: list[tuple[str, State | None]] = []
         self.writes: dict[State, Any] = {}
-        self._written_as: dict[State, Place] = {}
-        #: State that the file brings into being goes to the device of the parameters.
+        self._written_as: dict[State, TreePath] = {}
+        #: State that exists only in the file goes to the device of the parameters.
         self._home = next((lower(x) for _, x in members(into) if isinstance(x, Parameter)), None)
 
-    def _key(self, place: Place) -> Hashable:
+    def _key(self, place: TreePath) -> Hashable:
         return place.path if place.name in self._shared else place.name
 
-    def _peek(self, place: Place) -> Any:
+    def _peek(self, place: TreePath) -> Any:
         return self._saved.get(self._key(place), (place, _ABSENT))[1]
 
-    def visit(self, node: Any, place: Place, cell: State | None) -> Any:
+    def visit(self, node: Any, place: TreePath, cell: State | None) -> Any:
         """What takes the place of ``node``, which may be part of the contents of ``cell``."""
         if isinstance(node, State):
             self._cell(node, place)
@@ -75,14 +75,14 @@ class _Filling:
         found = self._peek(place)
         may_empty = cell is not None and not isinstance(cell, Parameter)
         if is_blank(node) or (may_empty and is_blank(found)):
-            return node if found is _ABSENT else self._adopted(node, found, place, cell)
+            return node if found is _ABSENT else self._as_saved(node, found, place, cell)
         children = parts(node, place)
         if children is None:
             return self._leaf(node, found, place, cell)
         new = [self.visit(child, where, cell) for child, where in children]
         return node if isinstance(node, Module) else flatten(node)[1].top().build(new)
 
-    def _cell(self, cell: State, place: Place) -> None:
+    def _cell(self, cell: State, place: TreePath) -> None:
         """A tied cell needs only one of its names, which is all that PyTorch's helper saves."""
         before = len(self._missing)
         contents = self.visit(cell.value, place, cell)
@@ -96,8 +96,8 @@ class _Filling:
             )
         self.writes[cell] = contents
 
-    def _adopted(self, node: Any, found: Any, place: Place, cell: State | None) -> Any:
-        """State that is yet to be made, on one side, takes the structure that the file has."""
+    def _as_saved(self, node: Any, found: Any, place: TreePath, cell: State | None) -> Any:
+        """Take the file's structure where it or the live tree has None or an empty container."""
         if cell is None and node is not None and not _alike(node, found):
             raise self._wrong_kind(place, found, node)
         self._used.update(self._key(where) for where, _ in walk(found, place))
@@ -110,18 +110,19 @@ class _Filling:
             return node
         return type(node)(found) if type(node) in (tuple, list, *ANY_DICT) else found
 
-    def _new_content(self, leaf: Any, place: Place) -> Any:
+    def _new_content(self, leaf: Any, place: TreePath) -> Any:
         if isinstance(leaf, str):
             raise DTypeError(f"{place} in {self.path!r} holds text, unlike a cell", _AS_SAVED)
-        if type(leaf) in _NUMBERS:
+        if type(leaf) in PYTHON_NUMBERS:
             return leaf
-        return np.asarray(leaf) if self._home is None else _beside(np.asarray(leaf), self._home)
+        return (
+            np.asarray(leaf) if self._home is None else _on_device_of(np.asarray(leaf), self._home)
+        )
 
-    def _leaf(self, old: Any, found: Any, place: Place, cell: State | None) -> Any:
-        if not (is_array(old) or type(old) in (*_NUMBERS, str)):
+    def _leaf(self, old: Any, found: Any, place: TreePath, cell: State | None) -> Any:
+        if not (is_array(old) or type(old) in (*PYTHON_NUMBERS, str)):
             raise DTypeError(
-                f"cannot load into {place}, which is a {type(old).__name__}",
-                "pass the tree that was saved; None stands for a part to take as it is",
+                f"cannot load into {place}, which is a {type(old).__name__}", _SAME_TREE
             )
         if found is _ABSENT or parts(found, place):
             self._missing.append((place.name, cell))
@@ -135,19 +136,21 @@ class _Filling:
             return found
         array = np.asarray(found)
         like = (
-            np.asarray(old) if isinstance(old, (*_NUMBERS, np.ndarray, np.generic)) else lower(old)
+            np.asarray(old)
+            if isinstance(old, (*PYTHON_NUMBERS, np.ndarray, np.generic))
+            else lower(old)
         )
         if array.shape != like.shape:
             raise ShapeError(
                 f"{place} has shape {array.shape} in {self.path!r}, but {like.shape} is needed",
                 _AS_SAVED,
             )
-        if type(old) in _NUMBERS:  # outside a cell, a number has no type to keep
+        if type(old) in PYTHON_NUMBERS:  # outside a cell, a number has no type to keep
             return (array if cell is None else self._cast(array, like.dtype, place)).item()
         array = self._cast(array, like.dtype, place)
-        return array[()] if isinstance(old, np.generic) else _beside(array, like)
+        return array[()] if isinstance(old, np.generic) else _on_device_of(array, like)
 
-    def _cast(self, array: Any, dtype: np.dtype[Any], place: Place) -> np.ndarray[Any, Any]:
+    def _cast(self, array: Any, dtype: np.dtype[Any], place: TreePath) -> np.ndarray[Any, Any]:
         """Floats may be rounded to fewer digits. Nothing else may be lost."""
         if array.dtype == dtype:
             return array
@@ -165,11 +168,11 @@ class _Filling:
             f"{_AS_SAVED}, or convert what dc.load(path) returns",
         )
 
-    def _wrong_kind(self, place: Place, found: Any, old: Any) -> DTypeError:
+    def _wrong_kind(self, place: TreePath, found: Any, old: Any) -> DTypeError:
         return DTypeError(
             f"{place} is a {type(found).__name__} in {self.path!r}, but a {type(old).__name__} is "
             "needed",
-            "pass the tree that was saved; None stands for a part to take as it is",
+            _SAME_TREE,
         )
 
     def require_complete(self, optional: set[str]) -> None:
@@ -187,8 +190,8 @@ class _Filling:
             )
 
 
-def _beside(array: np.ndarray[Any, Any], like: Any) -> Any:
-    """As ``load_state_dict`` places it, but without a copy of what is already ours."""
+def _on_device_of(array: np.ndarray[Any, Any], like: Any) -> Any:
+    """Place an array as ``load_state_dict`` does, but with no copy: nobody else holds it."""
     return stored_leaf(placed_like(array, like), weak=False)
 
 

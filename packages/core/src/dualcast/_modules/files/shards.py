@@ -11,7 +11,7 @@ from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dualcast._base.errors import ArgumentError
-from dualcast._modules.files.names import parts, walk
+from dualcast._modules.files.tree_paths import leaves
 
 _COPY_AGAIN = "copy or download the index and all of its shards again"
 
@@ -47,9 +47,9 @@ def joined(index: str, read: Callable[[str], Any]) -> dict[str, Any]:
     arrays: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for shard in dict.fromkeys(homes.values()):
-        for place, node in walk(read(os.path.join(os.path.dirname(index), shard))):
+        for place, node in leaves(read(os.path.join(os.path.dirname(index), shard))):
             key = place.name
-            if node is None or parts(node, place) is not None or homes.get(key, shard) != shard:
+            if homes.get(key, shard) != shard:
                 continue
             if sources.setdefault(key, shard) != shard:
                 raise ArgumentError(

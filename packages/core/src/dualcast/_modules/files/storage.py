@@ -52,7 +52,7 @@ def write(path: str, tensors: Tensors, metadata: Metadata) -> None:
 
 @contextlib.contextmanager
 def _replacing(path: str) -> Iterator[str]:
-    """The name of a draft, which takes the place of ``path`` if the block succeeds."""
+    """The name of a temporary file, which is renamed to ``path`` if the block succeeds."""
     target = os.path.realpath(path)  # a link stays a link
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):
@@ -69,7 +69,7 @@ def _replacing(path: str) -> Iterator[str]:
 
 
 def _writable_file(path: str) -> os.stat_result | None:
-    """The file that is about to be replaced, if any. A rename would pass over its permissions."""
+    """The file that is about to be replaced, if any. A rename would ignore its permissions."""
     if not os.path.basename(path):
         raise IsADirectoryError(errno.EISDIR, "give the name of a file, not of a folder", path)
     try:
@@ -91,7 +91,7 @@ def _regular_file(path: str) -> os.stat_result:
 
 
 def _copy_access(like: os.stat_result, path: str) -> None:
-    """As far as the user and the file system may."""
+    """Copy the owner and the permissions, as far as the user and the file system allow."""
     if hasattr(os, "chown"):
         for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
             with contextlib.suppress(OSError):

@@ -1,6 +1,6 @@
 """The distributions of ``dualcast.random``. Their parameters may be arrays, and traced.
 
-A draw is made on ``device``; else beside its parameters; else where the running transform is.
+A draw is made on ``device``; else on its parameters' device; else on the current one.
 """
 
 from __future__ import annotations
@@ -59,7 +59,7 @@ def _unit(bits: Value, dtype: DType) -> Value:
     return scalar.multiply(cast(whole, dtype), 2.0**-digits)
 
 
-def _beside(device: str | None, *parameters: Any) -> at:
+def _on_device(device: str | None, *parameters: Any) -> at:
     return at(place_for(parameters) if device is None else find_place(device))
 
 
@@ -73,7 +73,7 @@ def uniform(
     device: str | None = None,
 ) -> Any:
     """Floats from ``low`` up to ``high``."""
-    with _beside(device, low, high):
+    with _on_device(device, low, high):
         shape, dtype = _shape(shape), _dtype(dtype, "f")
         low, high = _parameter(low, shape, dtype), _parameter(high, shape, dtype)
         return as_result(low + (high - low) * _unit(streams.draw(shape), dtype), fresh=True)
@@ -89,7 +89,7 @@ def normal(
     device: str | None = None,
 ) -> Any:
     """Normal floats with mean ``loc`` and standard deviation ``scale``."""
-    with _beside(device, loc, scale):
+    with _on_device(device, loc, scale):
         shape, dtype = _shape(shape), _dtype(dtype, "f")
         loc, scale = _parameter(loc, shape, dtype), _parameter(scale, shape, dtype)
         bits, wide = streams.draw(shape), np.promote_types(dtype, np.float32)
@@ -101,7 +101,7 @@ def normal(
 @recovering
 def bernoulli(shape: Any = (), p: Any = 0.5, *, device: str | None = None) -> Any:
     """Booleans that are True with probability ``p``."""
-    with _beside(device, p):
+    with _on_device(device, p):
         shape = _shape(shape)
         p = _parameter(p, shape, np.promote_types(value_of(p).dtype, np.float32))
         valid = scalar.less_equal(0, p) & scalar.less_equal(p, 1)
@@ -117,7 +117,7 @@ def integers(
     shape: Any, low: Any, high: Any = None, *, dtype: Any = np.int64, device: str | None = None
 ) -> Any:
     """Integers from ``low`` up to but not including ``high``; from 0 to ``low`` without it."""
-    with _beside(device, low, high):
+    with _on_device(device, low, high):
         shape, dtype = _shape(shape), _dtype(dtype, "iu")
         bounds = (0, low) if high is None else (low, high)
         low, high = (_parameter(bound, shape, INDEX) for bound in bounds)

@@ -1,7 +1,8 @@
 """The counter-based random bits behind ``dualcast.random``.
 
-Element ``i`` of a draw is a hash of (key, lane, number of the draw, i). The hash is SplitMix64's
-finaliser (Steele, Lea and Flood, 2014), in integer primitives, so all backends give the same bits.
+Element ``i`` of a draw is a hash of (key, batch key, number of the draw, i). The hash is
+SplitMix64's finaliser (Steele, Lea and Flood, 2014), in integer primitives, so all backends give
+the same bits.
 """
 
 from __future__ import annotations
@@ -29,9 +30,10 @@ _own_key = int.from_bytes(os.urandom(8))
 #: The key, and the number of draws so far.
 state = State(np.array([_own_key, 0], BITS))
 state._stays_on_host = True
-#: Tells the lanes of the enclosing vmaps apart. As a cell, it is an input of compiled functions.
-lane = State(np.zeros((), BITS), persistent=False)
-lane._ambient = True
+#: Differs for each batch element of the enclosing vmaps. As a cell, it is an input of compiled
+#: functions.
+batch_key = State(np.zeros((), BITS), persistent=False)
+batch_key._ambient = True
 
 
 def seed(n: int) -> None:
@@ -64,9 +66,9 @@ def _substream(stream: Value, number: Value) -> Value:
     return mixed(add(stream, multiply(cast(number, BITS), _GOLDEN)))
 
 
-def inner_lane(position: Value) -> Value:
-    """The contents of :data:`lane` at one position of a vmap."""
-    return _substream(lower(lane), position)
+def batch_key_at(position: Value) -> Value:
+    """The contents of :data:`batch_key` at one position of a vmap."""
+    return _substream(lower(batch_key), position)
 
 
 def draw(shape: Shape) -> Value:
@@ -80,5 +82,5 @@ def draw(shape: Shape) -> Value:
             )
         key, count = slice_axis(current, 0, 0), slice_axis(current, 0, 1)
         state.value = handle(update(current, add(count, 1), key=(1,)))
-    stream = _substream(mixed(add(mixed(key), lower(lane))), count)
+    stream = _substream(mixed(add(mixed(key), lower(batch_key))), count)
     return reshape_to(_substream(stream, iota(size=math.prod(shape))), shape)

@@ -17,7 +17,7 @@ from dualcast._engine.state.cells import State, current_log
 
 #: These look at no element.
 _OUTLINES = frozenset(["shape", "dtype", "ndim", "size", "itemsize", "nbytes"])
-BY_OUTLINE = frozenset(
+SHAPE_ONLY = frozenset(
     [np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.shape, np.ndim, np.size]
 )
 #: These may change their first argument.
@@ -71,8 +71,8 @@ def _getitem(cell: State, key: Any) -> Any:
 
 def _array_function(cell: State, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     call = ArrayLike.__array_function__  # type: ignore[attr-defined]
-    if args and args[0] is cell and (function in BY_OUTLINE or function in _WRITERS):
-        first = cell._outline if function in BY_OUTLINE else cell.value
+    if args and args[0] is cell and (function in SHAPE_ONLY or function in _WRITERS):
+        first = cell._outline if function in SHAPE_ONLY else cell.value
         return call(cell, function, types, (first, *args[1:]), kwargs)
     return cell._lending(cell._outline, call(cell, function, types, args, kwargs))
 

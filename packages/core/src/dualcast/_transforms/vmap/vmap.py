@@ -110,7 +110,7 @@ class _Batched(Wrapper):
         with at(place), BatchLevel(size) as level, Frame() as frame:
             batches = [iota(size=level.size), *flat_parts(mapped.values())]
             position, *tracers = level.join(batches, [True] * len(batches))
-            frame.shadow(streams.lane, handle(streams.inner_lane(position)))
+            frame.shadow(streams.batch_key, handle(streams.batch_key_at(position)))
             inputs = {
                 i: as_input(tracer, weak=type(leaves[i]) is range)  # whose items are Python's ints
                 for i, tracer in zip(mapped, regrouped(tracers, mapped.values()))

@@ -26,8 +26,8 @@ from dualcast._engine.levels import Tracer
 from dualcast._engine.state.cells import State
 from dualcast._engine.transfers import moved
 from dualcast._modules.files import checksums
-from dualcast._modules.files.names import DEEPEST, ROOT, Place, SavedModule, parts, walk
 from dualcast._modules.files.storage import DTYPES, Metadata, Tensors
+from dualcast._modules.files.tree_paths import DEEPEST, ROOT, SavedModule, TreePath, leaves, parts
 from dualcast._modules.module import Module
 
 VERSION = 2
@@ -36,7 +36,7 @@ _LITERALS = (type(None), bool, int, float, str)
 
 
 def encode(tree: Any) -> tuple[Tensors, Metadata]:
-    """The arrays of a tree on the host, not copied if they can be written as they lie."""
+    """The arrays of a tree on the host, and its metadata. Contiguous arrays are not copied."""
     encoder = _Encoder()
     text = json.dumps(encoder.node(tree, ROOT), separators=(",", ":"), allow_nan=False)
     # Hugging Face's loaders refuse metadata without "format", which tells them the weights' layout.
@@ -49,7 +49,7 @@ class _Encoder:
         #: The cells of the module that is being written, each with the key that it is stored under.
         self._stored: dict[State, str] = {}
 
-    def _cell(self, cell: State, place: Place) -> Any:
+    def _cell(self, cell: State, place: TreePath) -> Any:
         """A tied array is stored once, since safetensors' ``load_model`` refuses a second name."""
         if not place.in_module:
             return self.node(cell.value, place)
@@ -61,7 +61,7 @@ class _Encoder:
             self._stored[cell] = node["key"]
         return node
 
-    def node(self, x: Any, place: Place) -> Any:
+    def node(self, x: Any, place: TreePath) -> Any:
         if isinstance(x, State):
             return self._cell(x, place)
         if isinstance(x, Module):
@@ -69,16 +69,15 @@ class _Encoder:
         children = parts(x, place)
         if children is not None:
             items = [self.node(*child) for child in children]
-            return _container(x, place, [where.path[-1] for _, where in children]) | {
-                "items": items
-            }
-        if place.in_module and type(x) in (*PYTHON_NUMBERS, complex):  # it is in the state_dict
+            keys = [where.path[-1] for _, where in children]
+            return _container(x, place, keys) | {"items": items}
+        if place.in_module and type(x) in PYTHON_NUMBERS:  # it is in the state_dict
             return self._tensor("number", x, place)
         if is_array(x) and not isinstance(x, str):
             return self._tensor("scalar" if isinstance(x, np.generic) else "array", x, place)
         return _literal(x, f"{place}")
 
-    def _tensor(self, kind: str, x: Any, place: Place) -> dict[str, Any]:
+    def _tensor(self, kind: str, x: Any, place: TreePath) -> dict[str, Any]:
         array, key = _on_host(x, place), self._free_key(place)
         node: dict[str, Any] = {"type": kind, "key": key}
         if array.dtype == np.complex128:  # which safetensors lacks
@@ -86,7 +85,7 @@ class _Encoder:
         self.tensors[key] = array
         return node
 
-    def _free_key(self, place: Place) -> str:
+    def _free_key(self, place: TreePath) -> str:
         key = name = place.name.encode(errors="backslashreplace").decode() or "value"
         number = 1
         while key in self.tensors or key == "__metadata__":
@@ -95,7 +94,7 @@ class _Encoder:
         return key
 
 
-def _container(x: Any, place: Place, keys: list[Any]) -> dict[str, Any]:
+def _container(x: Any, place: TreePath, keys: list[Any]) -> dict[str, Any]:
     if isinstance(x, Module):
         _require_distinct_keys(x)
         return {"type": "module", "keys": keys}
@@ -110,8 +109,7 @@ def _container(x: Any, place: Place, keys: list[Any]) -> dict[str, Any]:
 
 def _require_distinct_keys(module: Module) -> None:
     cells = [name for name, _ in module._persistent()]
-    leaves = [p.name for p, x in walk(module) if x is not None and parts(x, p) is None]
-    for names in (cells, leaves):
+    for names in (cells, [place.name for place, _ in leaves(module)]):
         for name, count in collections.Counter(names).items():
             if count > 1:
                 raise ArgumentError(
@@ -120,7 +118,7 @@ def _require_distinct_keys(module: Module) -> None:
                 )
 
 
-def _key(key: Any, place: Place) -> Any:
+def _key(key: Any, place: TreePath) -> Any:
     if type(key) is tuple:
         return {"type": "tuple", "items": [_key(item, place) for item in key]}
     if isinstance(key, str) and not isinstance(key, enum.Enum):  # as in a gradient's dict
@@ -146,7 +144,7 @@ def _literal(x: Any, what: str) -> Any:
     )
 
 
-def _on_host(x: Any, place: Place) -> np.ndarray[Any, Any]:
+def _on_host(x: Any, place: TreePath) -> np.ndarray[Any, Any]:
     if not isinstance(x, np.ndarray | np.generic | complex):
         x = lower(x)
         if isinstance(x, Tracer):
@@ -160,7 +158,7 @@ def _on_host(x: Any, place: Place) -> np.ndarray[Any, Any]:
             if hasattr(x, "mask")
             else "convert it to a plain array of booleans, or of numbers up to 64 bits wide",
         )
-    # safetensors writes the memory as it lies, whatever the strides.
+    # safetensors writes the raw memory and ignores strides.
     return np.asarray(x, dtype, order="C")
 
 
@@ -177,7 +175,7 @@ def has_checksum(path: str, metadata: Metadata) -> bool:
 
 
 def decode(path: str, tensors: Tensors, metadata: Metadata) -> Any:
-    """The tree, with each module as a :class:`SavedModule`. It takes the arrays over."""
+    """The tree, with each module as a :class:`SavedModule`. It empties ``tensors``."""
     if _VERSION_KEY not in metadata and _TREE_KEY not in metadata:
         return tensors
     try:
@@ -239,7 +237,7 @@ def _tensor(node: dict[str, Any], tensors: Tensors) -> Any:
 @functools.lru_cache(maxsize=256)
 def _namedtuple(name: str, fields: tuple[str, ...]) -> Any:
     """A class with the saved one's name and fields. Nothing that a file names is imported."""
-    # The fields become source code, in which Python would take a wide letter for the plain one.
+    # The fields become source code, in which Python would normalise Unicode names (NFKC).
     usable = [field if unicodedata.is_normalized("NFKC", field) else "" for field in fields]
     is_name = str.isidentifier(name) and not keyword.iskeyword(name)
     return collections.namedtuple(name if is_name else "Saved", usable, rename=True)

@@ -21,8 +21,8 @@ class SavedModule(dict[str, Any]):
     """A module as it comes from a file: the contents of each cell, by the cell's name."""
 
 
-class Place(NamedTuple):
-    """Where a part lies in a tree."""
+class TreePath(NamedTuple):
+    """The keys that lead from the root of a tree to one of its parts."""
 
     path: tuple[Any, ...] = ()
     in_module: bool = False
@@ -35,10 +35,10 @@ class Place(NamedTuple):
         return repr(self.name) if self.path else "the whole tree"
 
 
-ROOT = Place()
+ROOT = TreePath()
 
 
-def parts(node: Any, place: Place) -> list[tuple[Any, Place]] | None:
+def parts(node: Any, place: TreePath) -> list[tuple[Any, TreePath]] | None:
     """The children of a container or the persistent cells of a module. None for anything else."""
     if len(place.path) > DEEPEST:
         raise ArgumentError(
@@ -47,7 +47,7 @@ def parts(node: Any, place: Place) -> list[tuple[Any, Place]] | None:
         )
     if isinstance(node, Module | SavedModule):
         cells = node._persistent() if isinstance(node, Module) else node.items()
-        return [(cell, Place((*place.path, name), True)) for name, cell in cells]
+        return [(cell, TreePath((*place.path, name), True)) for name, cell in cells]
     opened = None if node is None else one_level(node)
     if opened is None:
         return None
@@ -56,16 +56,21 @@ def parts(node: Any, place: Place) -> list[tuple[Any, Place]] | None:
         # A state_dict counts the fields of a namedtuple.
         keys = (not place.in_module and getattr(node, "_fields", ())) or tuple(range(len(node)))
     return [
-        (child, Place((*place.path, key), place.in_module)) for key, child in zip(keys, children)
+        (child, TreePath((*place.path, key), place.in_module)) for key, child in zip(keys, children)
     ]
 
 
-def walk(node: Any, place: Place = ROOT) -> Iterator[tuple[Place, Any]]:
+def walk(node: Any, place: TreePath = ROOT) -> Iterator[tuple[TreePath, Any]]:
     """Every part of a tree, containers too. A cell stands for its contents."""
     node = node.value if isinstance(node, State) else node
     yield place, node
     for child, where in parts(node, place) or ():
         yield from walk(child, where)
+
+
+def leaves(tree: Any) -> Iterator[tuple[TreePath, Any]]:
+    """The parts of a tree that are neither containers nor None."""
+    return ((place, x) for place, x in walk(tree) if x is not None and parts(x, place) is None)
 
 
 def is_blank(node: Any) -> bool:
@@ -84,10 +89,6 @@ def with_state_dicts(saved: Any) -> Any:
     """A tree from a file, with each module as its ``state_dict``."""
 
     def state_dict(module: SavedModule) -> dict[str, Any]:
-        return {
-            place.name: np.asarray(node)
-            for place, node in walk(module)
-            if node is not None and parts(node, place) is None
-        }
+        return {place.name: np.asarray(node) for place, node in leaves(module)}
 
     return map_leaves(lambda x: state_dict(x) if isinstance(x, SavedModule) else x, saved)

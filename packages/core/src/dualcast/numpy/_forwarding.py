@@ -11,7 +11,7 @@ from typing import Any
 from dualcast._numpy.namespace import needs_widening, widened
 
 _OWN_MODULES = ("dualcast.numpy.linalg", "dualcast.numpy.fft")
-#: These are NumPy's modules but for the functions that ``_numpy/numerics/series.py`` has.
+#: These forward to NumPy's modules, except for the functions in ``_numpy/numerics/series.py``.
 _FAMILIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 _WIDENED_MODULES = ("numpy.polynomial", *[f"numpy.polynomial.{name}" for name in _FAMILIES])
 
@@ -29,7 +29,7 @@ def lookup(module: str, name: str) -> Any:
 
 
 def forwarded(names: dict[str, Any], name: str) -> Any:
-    """The ``__getattr__`` of a module with these globals, which must not pass for a package."""
+    """``__getattr__`` for a module with these globals. Forwarding ``__path__`` would be wrong."""
     module = names["__name__"]
     if name.startswith("__"):
         raise AttributeError(f"module {module!r} has no attribute {name!r}")
