@@ -12,7 +12,6 @@ from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType
 from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
-from dualcast._compiler.stepping import groups
 from dualcast._compiler.views import runs_of_axes
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.higher_order import scan
@@ -86,7 +85,7 @@ def threads_of(node: Node, scaled: bool = False) -> list[Thread]:
         tables = [axis for atom in pick(inputs, flags) for axis in _all_axes(atom)]
         return _apart_from(_aligned([*elements, *node.outputs]), tables)
     if primitive is scan:
-        times = [(xs, 0) for xs in groups(inputs, params)[2] if isinstance(xs, Var)]
+        times = [(xs, 0) for xs in scan.groups(inputs, params)[2] if isinstance(xs, Var)]
         return _apart_from(_scan_threads(node), times)
     if len(node.outputs) != 1 or not inputs:
         return []
@@ -192,7 +191,7 @@ def _ports(node: Node) -> Iterator[tuple[Axis, Axis]]:
 def _body_families(node: Node) -> Families:
     body = node.params["body"]
     families = Families(body.nodes)
-    for before, after in zip(groups(body.inputs, node.params)[1], body.outputs):
+    for before, after in zip(scan.groups(body.inputs, node.params)[1], body.outputs):
         for axis in range(len(before.shape)):
             families.join(_thread((before, axis), (after, axis)).axes)
     # An array that comes in twice is cut both times or not at all.

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from dualcast._base.lists import pick
 from dualcast._base.types import ArrayType, DType, Value
 from dualcast._compiler.math import definition
 from dualcast._engine.ops.chain import Scalar
@@ -13,11 +14,13 @@ from dualcast._engine.ops.magnitudes import CONSTANTS
 from dualcast._engine.ops.structure import gather
 from dualcast._engine.snapshots import private
 from dualcast._ir.graph import Graph, Node
+from dualcast._ir.loops import LoopPrimitive
 from dualcast._ir.primitive import Params, Primitive
 
 #: ``kernel_while(*invariants, *carries, test=, body=)``: a scalar ``while`` for each element. An
 #: operand is a table if the graphs' input for it has axes. The others broadcast together.
-kernel_while = Primitive("kernel_while")
+kernel_while = LoopPrimitive("kernel_while")
+kernel_while.needs_carry = True  # its outputs are what tells the shape of its elements
 
 #: ``fail_if(failed)``: a ``check`` without its details.
 fail_if = Primitive("fail_if")
@@ -27,12 +30,29 @@ fail_if.effect = True
 #: ``strides=`` it is a window on a larger one, and nothing in the graph reads it.
 assemble = Primitive("assemble")
 
-#: ``blocks(*args, body=, last=, count=, axes=)``: ``body`` on ``count`` independent blocks.
-#: ``axes`` has an item for each operand and output: the axis of which a block has as many
-#: positions as in ``body``; None for an operand that each block gets whole; or "stacked" for an
+
+class _Blocks(LoopPrimitive):
+    on_backend = False
+
+    def carries(self, params: Params) -> range:
+        invariants = params["axes"].count(None)
+        return range(invariants, invariants)
+
+    def narrowed(
+        self,
+        params: Params,
+        graphs: Mapping[str, Graph],
+        operands: Sequence[bool],
+        outputs: Sequence[bool],
+    ) -> Params:
+        return {**params, **graphs, "axes": tuple(pick(params["axes"], [*operands, *outputs]))}
+
+
+#: ``blocks(*invariants, *xs, body=, last=, count=, axes=)``: ``body`` on ``count`` independent
+#: blocks. ``axes`` has an item for each operand and output: the axis of which a block has as many
+#: positions as in ``body``; None for an invariant, which each block gets whole; or "stacked" for an
 #: output with a row for each block. ``last``, if any, is the graph for a shorter last block.
-blocks = Primitive("blocks")
-blocks.on_backend = False
+blocks = _Blocks("blocks")
 
 #: ``times(t, p)``: ``scale(t, p + 0.0)``, which needs to test only ``t`` for a selection zero.
 times = Scalar("times", None, None)

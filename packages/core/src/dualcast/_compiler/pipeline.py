@@ -11,13 +11,13 @@ from dualcast._base.types import DType
 from dualcast._compiler.fusion.concat_writes import with_assemblies
 from dualcast._compiler.fusion.layout import with_long_axes_last
 from dualcast._compiler.fusion.multipass import with_passes_joined
-from dualcast._compiler.loops.kernel_loops import trimmed
 from dualcast._compiler.loops.row_blocks import with_scans_in_blocks
 from dualcast._compiler.matmul.as_elementwise import with_direct_products
 from dualcast._compiler.matmul.merge_batches import with_batches_merged
 from dualcast._compiler.matmul.sum_operands import with_plain_sums, with_sums_ahead
 from dualcast._compiler.matmul.tile_matmul import with_products_in_tiles
 from dualcast._compiler.simplify.rewrite import simplify
+from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Graph
 
 
@@ -28,7 +28,7 @@ def simplified(graph: Graph, dtypes: Collection[DType], held: Collection[DType])
         dtypes: what the backend's kernels can hold.
         held: what this device can.
     """
-    graph = trimmed(simplify(graph, dtypes, keep_unordered=True))
+    graph = without_dead_code(simplify(graph, dtypes, keep_unordered=True))
     sums_ahead = functools.partial(with_sums_ahead, dtypes=held)
     for rewrite in (sums_ahead, with_direct_products, with_batches_merged):
         graph = _tidied(rewrite(graph), graph, dtypes)

@@ -3,32 +3,24 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
 
 from dualcast._backend.places import Place, Resident, place_of
 from dualcast._backend.protocol import Backend
 from dualcast._backend.registry import host, op_for
-from dualcast._base.lists import split
 from dualcast._base.types import Value
+from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.structure import concat, reshape, slice_axis
 from dualcast._ir.primitive import Params
 
-T = TypeVar("T")
-
 #: A program that gives None if one of its checks has failed.
 Attempt = Callable[[Sequence[Value]], list[Value] | None]
-
-
-def groups(items: Sequence[T], params: Params) -> list[list[T]]:
-    """A scan's invariants, carries and xs."""
-    return split(items, params["invariants"], params["carries"])
 
 
 def stepped(
     body: Attempt, backend: Backend, args: Sequence[Value], params: Params
 ) -> list[Value] | None:
     """The outputs of a scan of at least one step."""
-    invariants, carries, xs = groups(args, params)
+    invariants, carries, xs = scan.groups(args, params)
     order, count, steps = -1 if params["reverse"] else 1, len(carries), []
     for i in range(params["length"])[::order]:
         outs = body([*invariants, *carries, *[_row(x, i) for x in xs]])

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Collection, Sequence
 from typing import TypeVar
 
-from dualcast._compiler.kernel_ops import is_literal, times
+from dualcast._base.lists import pick
+from dualcast._compiler.kernel_ops import is_literal, kernel_while, times
 from dualcast._engine.ops.chain import add, scale, select
 from dualcast._engine.ops.scalar import subtract
-from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ir.primitive import Primitive
+from dualcast._ir.graph import Atom, Node, Var
+from dualcast._ir.loops import propagate
+from dualcast._ir.primitive import Params, Primitive
 
 T = TypeVar("T")
 
@@ -36,12 +39,12 @@ def computed_values(nodes: Sequence[Node], given: Collection[Var] = ()) -> set[V
     return found
 
 
-def computed_inputs(body: Graph, at_first: Sequence[bool]) -> list[bool]:
+def computed_inputs(params: Params, at_first: Sequence[bool]) -> Sequence[bool]:
     """Which operands of a loop are computed on every trip, given those that are on the first."""
-    flags, invariants = list(at_first), len(body.inputs) - len(body.outputs)
-    while True:
-        found = computed_values(body.nodes, [v for v, flag in zip(body.inputs, flags) if flag])
-        kept = [True] * invariants + [is_computed(atom, found) for atom in body.outputs]
-        if (fewer := [a and b for a, b in zip(flags, kept)]) == flags:
-            return flags
-        flags = fewer
+    body = params["body"]
+
+    def through_body(flags: Sequence[bool]) -> list[bool]:
+        found = computed_values(body.nodes, pick(body.inputs, flags))
+        return [is_computed(atom, found) for atom in body.outputs]
+
+    return propagate(at_first, kernel_while.carries(params), through_body, operator.and_)[0]

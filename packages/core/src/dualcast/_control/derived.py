@@ -20,7 +20,7 @@ from dualcast._engine.batch import BatchLevel
 from dualcast._engine.dual import DualLevel
 from dualcast._engine.interpreter import interpret, interpreting, replay, replay_masked
 from dualcast._engine.ops.higher_order import custom
-from dualcast._engine.ops.structure import zeros
+from dualcast._engine.ops.structure import batch_size, repeated, zeros
 from dualcast._engine.state.cells import Frame, State
 from dualcast._engine.tape import TapeLevel
 from dualcast._ir.caches import cached_by_graph
@@ -117,6 +117,13 @@ def filled(
 ) -> list[Value]:
     """The wanted values, with selection zeros in place of None."""
     return [zeros(type_of(x)) if v is None else v for v, x in pick(zip(values, like), wanted)]
+
+
+def batched_as(args: Sequence[Value], batched: Sequence[bool], wanted: Flags) -> list[Value]:
+    """The operands, with a batch axis added to each that is wanted with one and has none."""
+    size = batch_size(args, batched)
+    triples = zip(args, batched, wanted)
+    return [repeated(x, size) if new and not old else x for x, old, new in triples]
 
 
 def with_tangents(results: Sequence[Value], live: Sequence[bool]) -> Jvp:
@@ -233,16 +240,3 @@ def batch_graph(
 def masked_graph(graph: Graph) -> Graph:
     """The graph with a mask as its first input, as for :func:`replay_masked`."""
     return derive(lambda mask, *args: replay_masked(graph, mask, args), [MASK, *graph.input_types])
-
-
-def carried_flags(flags: Flags, start: int, count: int, step: Callable[[Flags], Flags]) -> Flags:
-    """Spread input flags around a loop, until each carry that ever gets one has it from the start.
-
-    The carries are ``count`` inputs from ``start``, and the first outputs that ``step`` flags.
-    """
-    while True:
-        before, carries, after = split(flags, start, count)
-        grown = (*before, *either(carries, step(flags)), *after)
-        if grown == flags:
-            return flags
-        flags = grown

@@ -6,6 +6,7 @@ that a kernel's loop runs once for its value and all of its partial derivatives.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -16,6 +17,7 @@ from dualcast._control.derived import Flags, cached
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.higher_order import while_
 from dualcast._ir.graph import Atom, Graph, Var
+from dualcast._ir.loops import carry_fixpoint
 from dualcast._ir.primitive import Params
 
 Lanes: TypeAlias = Sequence[Sequence[Value | None]]
@@ -61,41 +63,52 @@ def _packed(primals: Sequence[Value], lanes: Lanes, flags: Sequence[Flags]) -> l
 
 
 @cached
-def _dual_loop(
-    test: Graph, body: Graph, active: tuple[Flags, ...]
-) -> tuple[Graph, Graph, tuple[Flags, ...]]:
-    """The loop on (packed invariants, packed carries), and which carries each lane must carry."""
-    first = len(body.inputs) - len(body.outputs)
-    fixed, carried = [a[:first] for a in active], [a[first:] for a in active]
-    invariant_types, carry_types = split(body.input_types, first)
-    types = [t for flags in [(True,) * first, *fixed] for t in pick(invariant_types, flags)]
+def _dual_body(
+    body: Graph, fixed: tuple[Flags, ...], carried: tuple[Flags, ...]
+) -> tuple[list[Flags], Graph]:
+    """Which next carries have tangents, and the body on (packed invariants, packed carries).
+
+    Args:
+        fixed: for each direction, which invariants have tangents.
+        carried: the same for the carries.
+    """
+    invariant_types, carry_types = split(body.input_types, len(fixed[0]))
+    types = invariant_types + [t for flags in fixed for t in pick(invariant_types, flags)]
     count = len(types)
     types += carry_types + [t for flags in carried for t in pick(carry_types, flags)]
-    grown = list(active)
+    live: list[Flags] = []
 
     def step(*args: Value) -> list[Value]:
         invariants, invariant_lanes = _unpacked(args[:count], fixed)
         carries, carry_lanes = _unpacked(args[count:], carried)
         lanes = [[*a, *b] for a, b in zip(invariant_lanes, carry_lanes)]
         outs, out_lanes = push_lanes(body, invariants + carries, lanes)
-        grown[:] = [f + either(c, present(lane)) for f, c, lane in zip(fixed, carried, out_lanes)]
+        live.extend(map(present, out_lanes))
         return _packed(outs, out_lanes, carried)
 
-    dual_body = derived.derive(step, types)
-    if tuple(grown) != active:
-        return _dual_loop(test, body, tuple(grown))
+    return live, derived.derive(step, types)
+
+
+@cached
+def _dual_loop(
+    test: Graph, body: Graph, fixed: tuple[Flags, ...], start: tuple[Flags, ...]
+) -> tuple[Params, tuple[Flags, ...]]:
+    """The parameters of the loop on packed operands, and each direction's carries with tangents."""
+    carried, dual_body = carry_fixpoint(start, functools.partial(_dual_body, body, fixed), either)
+    invariants, carries = split(test.inputs, len(fixed[0]))
+    count = len(invariants) + sum(map(sum, fixed))
     inputs = [Var(type_of(var)) for var in dual_body.inputs]
-    inputs[:first], inputs[count : count + len(carry_types)] = split(test.inputs, first)
-    return Graph(inputs, test.nodes, test.outputs), dual_body, active
+    inputs[: len(invariants)], inputs[count : count + len(carries)] = invariants, carries
+    return {"test": Graph(inputs, test.nodes, test.outputs), "body": dual_body}, carried
 
 
 def while_lanes(
     primals: Sequence[Value], lanes: Lanes, params: Params
 ) -> tuple[list[Value], Lanes]:
     """A ``while`` loop in forward mode. The test sees values only."""
-    test, body, active = _dual_loop(params["test"], params["body"], tuple(map(present, lanes)))
-    first = len(primals) - len(params["body"].outputs)
-    fixed, carried = [a[:first] for a in active], [a[first:] for a in active]
-    invariants = _packed(primals[:first], [lane[:first] for lane in lanes], fixed)
-    carries = _packed(primals[first:], [lane[first:] for lane in lanes], carried)
-    return _unpacked(bind(while_, invariants + carries, {"test": test, "body": body}), carried)
+    first = while_.carries(params).start
+    invariants, carries = [lane[:first] for lane in lanes], [lane[first:] for lane in lanes]
+    fixed, start = tuple(map(present, invariants)), tuple(map(present, carries))
+    dual, carried = _dual_loop(params["test"], params["body"], fixed, start)
+    args = _packed(primals[:first], invariants, fixed) + _packed(primals[first:], carries, carried)
+    return _unpacked(bind(while_, args, dual), carried)

@@ -21,7 +21,7 @@ def _cond(args: Sequence[Value], params: Params) -> list[Value]:
 
 
 def _while(args: Sequence[Value], params: Params) -> list[Value]:
-    invariants, carries = split(args, len(args) - len(params["body"].outputs))
+    invariants, carries, _ = higher_order.while_.groups(args, params)
     while replay(params["test"], invariants + carries)[0]:
         carries = replay(params["body"], invariants + carries)
     return carries
@@ -34,7 +34,7 @@ def _row(x: Value, i: int) -> Value:
 def scan_steps(
     args: Sequence[Value], params: Params, row: Callable[[Value, int], Value] = _row
 ) -> list[Value]:
-    invariants, carries, xs = split(args, params["invariants"], params["carries"])
+    invariants, carries, xs = higher_order.scan.groups(args, params)
     if not params["length"]:
         return carries + higher_order.scan.evaluate([*map(concrete, args)], params)[len(carries) :]
     order, ys = slice(None, None, -1 if params["reverse"] else 1), []

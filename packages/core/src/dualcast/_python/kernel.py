@@ -18,10 +18,10 @@ from dualcast._engine.complex_pairs import flat_parts, parts, regrouped, width
 from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops.higher_order import map_
 from dualcast._ir.caches import OwnedCache
+from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Graph, Var
 from dualcast._python.interpreter import nested_transforms, results
 from dualcast._python.interpreter.machine import UNEXPECTED, Machine
-from dualcast._python.tidy import tidied
 from dualcast._python.values.context import LiftContext, MergedTooMuch
 from dualcast._python.values.failures import FailureReport
 from dualcast._python.values.kinds import value_of
@@ -188,7 +188,7 @@ def _build(
     report = results.emit_check(cx, list(elements.values()))
     outs = [value_of(cx, x) for x in numbers]
     graph, constants = level.finish(outs)
-    graph = tidied(graph)
+    graph = without_dead_code(graph)
     sources: dict[Var, Any] = {
         part.var: _Part(register, position) if is_complex(value) else register
         for register, value in cx.reads.operands.items()

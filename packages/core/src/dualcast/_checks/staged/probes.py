@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from dualcast._base.errors import DualcastError
-from dualcast._base.lists import pick, split
+from dualcast._base.lists import either, pick
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import ArrayType, DType, Shape, Value, is_float, type_of
 from dualcast._checks.marks import branched
@@ -25,6 +25,7 @@ from dualcast._control.calls import bind_call
 from dualcast._control.derived import Flags, derive
 from dualcast._control.loops.scan import bind_scan
 from dualcast._control.loops.while_loop import bind_while
+from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import bind
 from dualcast._engine.ops import higher_order
 from dualcast._engine.ops import scalar as s
@@ -32,6 +33,7 @@ from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.structure import iota, reshape_to, zeros
 from dualcast._engine.tape import MAGNITUDES
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.loops import carry_fixpoint
 
 #: A value and its probe, which is None if the value does not move.
 Probed: TypeAlias = tuple[Value, Value | None]
@@ -91,23 +93,9 @@ def filled(pairs: Sequence[Probed], flags: Sequence[bool]) -> list[Probed]:
     ]
 
 
-class _MoreMoveError(Exception):
-    """More carries or results move than were thought to, and this says which."""
-
-
-def _settled(attempt: Callable[[Flags], Any], flags: Flags) -> Any:
-    while True:
-        try:
-            return attempt(flags)
-        except _MoreMoveError as error:
-            (flags,) = error.args
-
-
-def _like(pairs: Sequence[Probed], flags: Flags) -> list[Probed]:
-    grown = tuple(a or b for a, b in zip(flags, moving(pairs)))
-    if grown != flags:
-        raise _MoreMoveError(grown)
-    return filled(pairs, flags)
+def _moving_results(graph: Graph, structure: Any) -> Flags:
+    """Which pairs have probes, in the first item of the result of a :func:`graph_of`."""
+    return moving(structure.build(graph.outputs)[0])
 
 
 class Prober(abc.ABC):
@@ -190,56 +178,64 @@ class Prober(abc.ABC):
         return structure.build(bind_call(graph, leaves(args, state), node.params["kind"]))
 
     def _cond(self, node: Node, args: list[Probed], state: State, used: Flags) -> Any:
-        def attempt(flags: Flags) -> Any:
-            def branch(graph: Graph, pairs: list[Probed], state: State) -> Any:
-                outs, state = self.run(graph, pairs, state, used)
-                return _like(outs, flags), state
+        trees = args[1:], state
+        branches = [
+            graph_of(functools.partial(self.run, node.params[name], wanted=used), *trees)
+            for name in ("if_true", "if_false")
+        ]
+        flags = either(*[_moving_results(*branch) for branch in branches])
 
-            (first, structure), (second, _) = (
-                graph_of(functools.partial(branch, node.params[name]), args[1:], state)
-                for name in ("if_true", "if_false")
-            )
-            return structure.build(bind_cond(args[0][0], [first, second], leaves(args[1:], state)))
+        def padded(graph: Graph, structure: Any, *trees: Any) -> Any:
+            outs, state = structure.build(replay(graph, leaves(trees)))
+            return filled(outs, flags), state
 
-        return _settled(attempt, (False,) * len(used))
+        (first, structure), (second, _) = (
+            graph_of(functools.partial(padded, *branch), *trees) for branch in branches
+        )
+        return structure.build(bind_cond(args[0][0], [first, second], leaves(trees)))
+
+    def _loop_body(
+        self, node: Node, groups: Sequence[list[Probed]], state: State, test: Graph | None = None
+    ) -> tuple[Graph, Any, list[Probed]]:
+        """A loop's body with probes, the structure of its result, and its first carries.
+
+        The body maps (invariants, carries, state, rows) to (carries, state, ys). It also meets the
+        marks of ``test``, since only a body can change the state.
+        """
+        fixed, carries, xs = groups
+        rows = map_leaves(lambda x: Var(ArrayType(x.shape[1:], x.dtype)), xs)
+        places = range(len(fixed), len(fixed) + len(carries))
+
+        def trip(flags: Flags) -> Any:
+            def step(fixed: Any, carries: Any, state: State, rows: Any) -> Any:
+                args = fixed + carries + rows
+                state = self.run(test, args, state)[1] if test else state
+                outs, state = self.run(node.params["body"], args, state, None, places)
+                return filled(outs, flags), state, outs[len(flags) :]
+
+            start = filled(carries, flags)
+            graph, structure = graph_of(step, fixed, start, state, rows)
+            return _moving_results(graph, structure), (graph, structure, start)
+
+        return carry_fixpoint(moving(carries), trip)[1]
 
     def _while(self, node: Node, args: list[Probed], state: State) -> Any:
-        test, body = node.params["test"], node.params["body"]
-        fixed, carries = split(args, len(args) - len(body.outputs))
-        tested = branched in test.primitives
+        test, groups = node.params["test"], higher_order.while_.groups(args, node.params)
+        marked = test if branched in test.primitives else None
+        body, structure, start = self._loop_body(node, groups, state, marked)
 
-        def attempt(flags: Flags) -> Any:
-            def goes_on(fixed: list[Probed], carries: list[Probed], state: State) -> Value:
-                return self.run(test, [(x, None) for x, _ in fixed + carries], state)[0][0][0]
+        def goes_on(fixed: list[Probed], carries: list[Probed], state: State) -> Value:
+            return self.run(test, [(x, None) for x, _ in fixed + carries], state)[0][0][0]
 
-            def step(fixed: list[Probed], carries: list[Probed], state: State) -> Any:
-                state = self.run(test, fixed + carries, state)[1] if tested else state
-                places = range(len(fixed), len(args))
-                outs, state = self.run(body, fixed + carries, state, None, places)
-                return _like(outs, flags), state
-
-            trees = fixed, filled(carries, flags), state
-            graph, structure = graph_of(step, *trees)
-            return structure.build(bind_while(graph_of(goes_on, *trees)[0], graph, leaves(trees)))
-
-        outs, state = _settled(attempt, moving(carries))
-        return outs, self.run(test, fixed + outs, state)[1] if tested else state
+        trees = groups[0], start, state
+        results = bind_while(graph_of(goes_on, *trees)[0], body, leaves(trees))
+        outs, state, _ = structure.build(results)
+        return outs, self.run(test, groups[0] + outs, state)[1] if marked else state
 
     def _scan(self, node: Node, args: list[Probed], state: State) -> Any:
-        params = node.params
-        fixed, carries, xs = split(args, params["invariants"], params["carries"])
-        rows = map_leaves(lambda x: Var(ArrayType(x.shape[1:], x.dtype)), xs)
-
-        def attempt(flags: Flags) -> Any:
-            def step(fixed: Any, carries: Any, state: State, rows: Any) -> Any:
-                places = range(len(fixed), len(fixed) + len(carries))
-                outs, state = self.run(params["body"], fixed + carries + rows, state, None, places)
-                return _like(outs[: len(flags)], flags), state, outs[len(flags) :]
-
-            start = filled(carries, flags), state
-            graph, structure = graph_of(step, fixed, *start, rows)
-            operands = leaves(fixed), leaves(start), leaves(xs)
-            return structure.build(bind_scan(graph, *operands, params["length"], params["reverse"]))
-
-        last, state, ys = _settled(attempt, moving(carries))
+        params, groups = node.params, higher_order.scan.groups(args, node.params)
+        body, structure, start = self._loop_body(node, groups, state)
+        operands = leaves(groups[0]), leaves(start, state), leaves(groups[2])
+        results = bind_scan(body, *operands, params["length"], params["reverse"])
+        last, state, ys = structure.build(results)
         return last + ys, state

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Iterable, Sequence
 
+from dualcast._base.lists import pick
 from dualcast._base.types import is_float
 from dualcast._checks.marks import Site, branched
 from dualcast._checks.signs import SHORTEST_SEARCH, Kind
@@ -16,6 +17,7 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, select
 from dualcast._engine.ops.higher_order import custom
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.loops import propagate
 
 ORDERS = (s.less, s.less_equal)
 #: For how many trips an unrolled search may read the ends that it started from, or an old score.
@@ -65,14 +67,15 @@ def upstream(
 
 def brackets_of(body: Graph, carries: range, moving: Sequence[bool]) -> dict[Var, Atom]:
     """The float carries that get no slope from what the loop reads, each with its next value."""
-    updates = dict(zip(body.inputs[carries.start : carries.stop], body.outputs))
-    sloped = {x for x, flag in zip(body.inputs, moving) if flag and x not in updates}
-    while True:
-        sloped = _sloped(body, sloped)
-        grown = {x for x, update in updates.items() if update in sloped} - sloped
-        if not grown:
-            return {x: update for x, update in updates.items() if is_float(x) and x not in sloped}
-        sloped |= grown
+
+    def through_body(flags: Sequence[bool]) -> list[bool]:
+        found = _sloped(body, pick(body.inputs, flags))
+        return [x in found for x in body.outputs]
+
+    start = [flag and i not in carries for i, flag in enumerate(moving)]
+    sloped = propagate(start, carries, through_body)[1]
+    triples = zip(body.inputs[carries.start : carries.stop], body.outputs, sloped)
+    return {x: update for x, update, flag in triples if is_float(x) and not flag}
 
 
 def steers(body: Graph, brackets: dict[Var, Atom], decides: Atom, sides: Sequence[Atom]) -> bool:

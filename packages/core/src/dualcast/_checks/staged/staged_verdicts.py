@@ -17,7 +17,7 @@ from dualcast._backend.places import on_host
 from dualcast._base.errors import StrictError
 from dualcast._base.lists import compact, pick, split, spread
 from dualcast._base.trees import map_leaves
-from dualcast._base.types import INDEX, ArrayType, Shape, Value, is_float, type_of
+from dualcast._base.types import ArrayType, Shape, Value, is_float, type_of
 from dualcast._checks import nearby
 from dualcast._checks.marks import Site
 from dualcast._checks.signs import Kind
@@ -28,7 +28,7 @@ from dualcast._control import derived
 from dualcast._control.branches import bind_cond
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import Flags, cached, derive
-from dualcast._control.loops.while_loop import bind_while
+from dualcast._control.loops.while_loop import bind_while, counting
 from dualcast._engine.boundary import lower
 from dualcast._engine.handles import handle
 from dualcast._engine.interpreter import replay
@@ -285,13 +285,8 @@ def _harmless(graph: Graph, in_kernel: bool) -> Graph:
 
 
 def _ending(args: Sequence[Value], params: Params) -> list[Value]:
-    test, body = params["test"], params["body"]
-    types = [*body.input_types, ArrayType((), INDEX)]
-    *outs, trips = bind_while(
-        derive(lambda *xs: [replay(test, xs[:-1])[0] & s.less(xs[-1], _MOST_TRIPS)], types),
-        derive(lambda *xs: [*replay(body, xs[:-1]), xs[-1] + 1], types),
-        [*args, np.int64(0)],
-    )
+    loop = counting(params["test"], params["body"], _MOST_TRIPS)
+    *outs, trips = bind_while(*loop, [*args, np.int64(0)])
     return _nan_if(s.equal(trips, _MOST_TRIPS), outs)
 
 

@@ -14,10 +14,10 @@ from dualcast._compiler.fusion import branch_regions
 from dualcast._compiler.fusion.fuse import Group, Plan
 from dualcast._compiler.fusion.loop_order import arranged
 from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
-from dualcast._compiler.loops.kernel_loops import trimmed
 from dualcast._compiler.simplify.rewrite import Rewriter
 from dualcast._compiler.views import VIEWS, Index
 from dualcast._engine.ops.structure import gather, iota
+from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Atom, Node, Var
 from dualcast._ir.kernel import (
     Affine,
@@ -58,7 +58,7 @@ def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, 
                 level.process(fail_if, [value], {})
             elif write.buffer is not None:
                 values.append(value)
-        graph = trimmed(level.close(values))
+        graph = without_dead_code(level.close(values))
 
     writes = [write for write in writes if write.buffer is not None]
     places = dict(zip(graph.inputs, elements.places))
@@ -237,12 +237,12 @@ class _Statements:
         with Rewriter(self.dtypes, in_kernel=True) as level, np.errstate(all="ignore"):
             inputs = [level.input(t) for t in node.params["body"].input_types]
             at_first = [zeros.is_computed(arg, self.computed) for arg in args]
-            always = zeros.computed_inputs(node.params["body"], at_first)
+            always = zeros.computed_inputs(node.params, at_first)
             level.assume_computed(pick(inputs, always))
             outs = level.inline(node.params["test"], inputs)
             testing = set(map(id, level.nodes))
             step = level.close([*outs, *level.inline(node.params["body"], inputs)])
-        invariants = len(args) - len(node.outputs)
+        invariants = kernel_while.carries(node.params).start
         self.aliases.update(zip(step.inputs, (*args[:invariants], *node.outputs)))
         head = self.block([inner for inner in step.nodes if id(inner) in testing])
         body = self.block([inner for inner in step.nodes if id(inner) not in testing])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualcast._base.lists import pick, split
+from dualcast._base.lists import split
 from dualcast._base.types import Value
 from dualcast._compiler.graph_utils import bytes_of, variables
 from dualcast._compiler.kernel_ops import fail_if, kernel_while
@@ -20,6 +20,7 @@ from dualcast._engine.ops.higher_order import constant
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import broadcast, iota
 from dualcast._ir.graph import Graph, Node, Var, atom_key
+from dualcast._ir.loops import invariant_values
 
 #: Moving work out of a scan takes at most this many times the memory of its own rows.
 MOST_GROWTH = 8
@@ -54,21 +55,18 @@ def _may_move(node: Node) -> bool:
     return harmless or node.primitive is constant
 
 
-def _computable(graph: Graph, sources: Sequence[Var]) -> set[Var]:
-    """These inputs, and all that can be computed from them alone."""
-    found = set(sources)
-    for node in graph.nodes:
-        if _may_move(node) and found.issuperset(variables(node.inputs)):
-            found.update(node.outputs)
-    return found
-
-
 def _cut(graph: Graph, taken: set[Var]) -> tuple[list[Node], list[Var]]:
     """The nodes that are still needed if ``taken`` come from outside, and those of them read."""
     nodes = [node for node in graph.nodes if not node.outputs or node.outputs[0] not in taken]
     nodes = list(Graph((), nodes, graph.outputs).pruned().nodes)
     read = variables([*(atom for node in nodes for atom in node.inputs), *graph.outputs])
     return nodes, [var for var in dict.fromkeys(read) if var in taken]
+
+
+def with_literals_inlined(graph: Graph, invariants: Sequence[Value]) -> tuple[Graph, list[Value]]:
+    """A loop's graph with the invariants that are literals moved into it, and the other ones."""
+    literals = {var: x for var, x in zip(graph.inputs, invariants) if isinstance(x, np.generic)}
+    return graph.substituted(literals), [x for x in invariants if not isinstance(x, np.generic)]
 
 
 def with_inputs_merged(scan: Scan) -> Scan:
@@ -95,17 +93,17 @@ def with_invariants_hoisted(scan: Scan) -> Scan:
     body, (fixed, carried, rows) = scan.body, scan.inputs
     # What only repeats or counts takes no memory inside a kernel, so it stays there.
     spread = {n.outputs[0] for n in body.nodes if n.primitive in (broadcast, iota)}
-    nodes, needed = _cut(body, _computable(body, fixed) - spread)
+    nodes, needed = _cut(body, invariant_values(body, fixed, _may_move) - spread)
     values = replay(Graph(fixed, body.pruned(needed, effects=False).nodes, needed), scan.invariants)
-    literals = {var: x for var, x in zip(needed, values) if isinstance(x, np.generic)}
-    body = Graph([*needed, *carried, *rows], nodes, body.outputs).substituted(literals)
-    return scan._replace(body=body, invariants=pick(values, [v not in literals for v in needed]))
+    body = Graph([*needed, *carried, *rows], nodes, body.outputs)
+    body, invariants = with_literals_inlined(body, values)
+    return scan._replace(body=body, invariants=invariants)
 
 
 def with_products_hoisted(scan: Scan) -> Scan:
     """A product that needs no carry is made for all steps at once, and becomes one of ``xs``."""
     body, (fixed, carried, rows) = scan.body, scan.inputs
-    early = _computable(body, [*fixed, *rows])
+    early = invariant_values(body, [*fixed, *rows], _may_move)
     products = {n.outputs[0] for n in body.nodes if n.primitive is matmul} & early
     nodes, needed = _cut(body, products)
     if not needed or bytes_of(needed) > MOST_GROWTH * scan.traffic + bytes_of(carried) * 4:

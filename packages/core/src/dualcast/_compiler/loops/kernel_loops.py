@@ -6,11 +6,10 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 
 import numpy as np
 
-from dualcast._base.lists import pick
 from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import FUNCTION_COST, cost_of, is_scalar_code, kernel_while
-from dualcast._engine.ops.higher_order import scan
+from dualcast._compiler.loops.hoisting import with_literals_inlined
 from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
 from dualcast._ir.primitive import Params
 
@@ -36,16 +35,12 @@ def with_literals(
     args: list[Value], params: Params, simplify: Simplify
 ) -> tuple[list[Value], Params]:
     """The same loop, with the invariants that are literals moved into its graphs."""
-    invariants = len(args) - len(params["body"].outputs)
-    literals = {i: a for i, a in enumerate(args[:invariants]) if isinstance(a, np.generic)}
-    if not literals:
+    invariants, carries, _ = kernel_while.groups(args, params)
+    if not any(isinstance(x, np.generic) for x in invariants):
         return args, params
-    rest = [arg for i, arg in enumerate(args) if i not in literals]
-    return rest, {name: simplify(_bound(graph, literals)) for name, graph in params.items()}
-
-
-def _bound(graph: Graph, literals: dict[int, np.generic]) -> Graph:
-    return graph.substituted({graph.inputs[i]: literal for i, literal in literals.items()})
+    test, _ = with_literals_inlined(params["test"], invariants)
+    body, invariants = with_literals_inlined(params["body"], invariants)
+    return invariants + carries, {"test": simplify(test), "body": simplify(body)}
 
 
 def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
@@ -56,7 +51,7 @@ def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
     values of the new carries, which takes the loop's operands.
     """
     test, body = params["test"], params["body"]
-    ahead, work = _next_values(body)
+    ahead, work = _next_values(body, kernel_while.groups(body.inputs, params)[0])
     others = [node for node in body.nodes if not node.outputs or node.outputs[0] not in work]
     read = [*body.outputs, *(atom for node in others for atom in node.inputs)]
     needed = set(variables(read))
@@ -69,13 +64,12 @@ def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
     return {"test": test, "body": step.pruned()}, body.pruned(carried, effects=False)
 
 
-def _next_values(body: Graph) -> tuple[dict[Var, Atom], dict[Var, int]]:
+def _next_values(body: Graph, invariants: Sequence[Var]) -> tuple[dict[Var, Atom], dict[Var, int]]:
     """The values that the body already has for its next trip, and what the computed ones cost."""
 
     def key(node: Node, inputs: Sequence[Atom]) -> Hashable:
         return node.primitive, tuple(map(atom_key, inputs)), tuple(node.params.items())
 
-    invariants = body.inputs[: len(body.inputs) - len(body.outputs)]
     ahead: dict[Var, Atom] = dict(zip(body.inputs, (*invariants, *body.outputs)))
     pure = [node for node in body.nodes if node.outputs and node.primitive is not kernel_while]
     known = {key(node, node.inputs): node.outputs[0] for node in pure}
@@ -88,59 +82,3 @@ def _next_values(body: Graph) -> tuple[dict[Var, Atom], dict[Var, int]]:
                 total = cost_of(node) + sum(work.get(var, 0) for var in read)
                 ahead[node.outputs[0]], work[node.outputs[0]] = twin, min(total, FUNCTION_COST)
     return ahead, work
-
-
-def trimmed(graph: Graph) -> Graph:
-    """The graph without the nodes, and the loops' operands, that nothing needs."""
-    needed = set(variables(graph.outputs))
-    kept = []
-    for node in reversed(graph.nodes):
-        if needed.isdisjoint(node.outputs) and not node.effect:
-            continue
-        if node.primitive is kernel_while:
-            node = _trimmed_loop(node, [var in needed for var in node.outputs])
-        elif node.primitive is scan:
-            node = _trimmed_scan(node, [var in needed for var in node.outputs])
-        kept.append(node)
-        needed.update(variables(node.inputs))
-    return Graph(graph.inputs, kept[::-1], graph.outputs)
-
-
-def _trimmed_loop(node: Node, live: list[bool]) -> Node:
-    test, body = trimmed(node.params["test"]), node.params["body"]
-    invariants = len(node.inputs) - len(live)
-    live[0] |= not any(live)  # a loop that runs only for its checks still needs a shape
-    while True:
-        step = trimmed(Graph(body.inputs, body.nodes, pick(body.outputs, live)))
-        read = [a or b for a, b in zip(test.used_inputs(), step.used_inputs())]
-        grown = [a or b for a, b in zip(live, read[invariants:])]
-        if grown == live:
-            break
-        live = grown
-    kept = read[:invariants] + live
-    params = {
-        name: Graph(pick(graph.inputs, kept), graph.nodes, graph.outputs)
-        for name, graph in (("test", test), ("body", step))
-    }
-    return Node(
-        kernel_while, tuple(pick(node.inputs, kept)), tuple(pick(node.outputs, live)), params
-    )
-
-
-def _trimmed_scan(node: Node, live: list[bool]) -> Node:
-    body, first, count = (node.params[key] for key in ("body", "invariants", "carries"))
-    while True:
-        step = trimmed(Graph(body.inputs, body.nodes, pick(body.outputs, live)))
-        read = step.used_inputs()
-        grown = [a or b for a, b in zip(live, read[first : first + count])]
-        if grown == live[:count]:
-            break
-        live[:count] = grown
-    read[first : first + count] = grown
-    counts = {"invariants": sum(read[:first]), "carries": sum(grown)}
-    params = {
-        **node.params,
-        **counts,
-        "body": Graph(pick(step.inputs, read), step.nodes, step.outputs),
-    }
-    return Node(scan, tuple(pick(node.inputs, read)), tuple(pick(node.outputs, live)), params)

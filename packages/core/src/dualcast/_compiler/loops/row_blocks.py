@@ -95,6 +95,7 @@ def blocked(
     makers = makers_of(nodes)
     read = variables(atom for node in nodes for atom in node.inputs)
     inputs = [var for var in dict.fromkeys(read) if var not in makers]
+    inputs.sort(key=lambda var: families.axis_in(var, family) is not None)  # invariants go first
     region, length = Graph(inputs, nodes, outputs), families.length(family)
     count = -(-length // size)
     results, afterwards = [], []

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -15,10 +16,11 @@ from dualcast._compiler.fusion.fuse import fuse
 from dualcast._compiler.loops.row_blocks import is_native, scan_in_blocks, work_of
 from dualcast._compiler.runtime.host_split import can_stay
 from dualcast._compiler.runtime.routines import joined
-from dualcast._compiler.stepping import Attempt, groups
+from dualcast._compiler.stepping import Attempt
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.higher_order import scan
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.loops import propagate
 from dualcast._ir.routine import Routine
 
 #: The work in one step, in the units of ``Kernel.cost``, that pays for a block of its own.
@@ -99,13 +101,9 @@ def _is_filled(x: Value) -> bool:
 
 def _hosted_carries(node: Node, on_host: Sequence[bool]) -> list[bool]:
     """Which carries start on the host, and meet nothing from the device in any step."""
-    invariants, carries, xs = groups(on_host, node.params)
-    while True:
-        outs = _hosted_outputs(node.params["body"], [*invariants, *carries, *xs])
-        following = [before and after for before, after in zip(carries, outs)]
-        if following == list(carries):
-            return following
-        carries = following
+    carries, body = scan.carries(node.params), node.params["body"]
+    outs = propagate(on_host, carries, lambda xs: [*_hosted_outputs(body, xs)], operator.and_)[1]
+    return list(outs[: len(carries)])
 
 
 def _hosted_outputs(graph: Graph, on_host: Sequence[bool]) -> Iterator[bool]:

@@ -13,7 +13,6 @@ from dualcast._compiler.fusion.copy_kernels import copy_kernel, fill_kernel
 from dualcast._compiler.fusion.fuse import Group, Plan, fuse
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import blocks, copy, holds
-from dualcast._compiler.stepping import groups
 from dualcast._compiler.views import VIEWS, Layout, dense, dense_strides
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._engine.ops.reductions import matmul
@@ -128,7 +127,7 @@ class _Builder:
 
     def scan(self, node: Node) -> None:
         params, cursors = node.params, _Cursors()
-        invariants, carries, xs = groups(node.inputs, params)
+        invariants, carries, xs = scan.groups(node.inputs, params)
         last, ys = split(node.outputs, len(carries))
         length, reverse = params["length"], params["reverse"]
         # A carry is read from one half of a pair while its next value is written to the other.

@@ -20,7 +20,6 @@ from dualcast._compiler.simplify.algebra import Algebra
 from dualcast._compiler.simplify.data_movement import Rearranging
 from dualcast._compiler.simplify.matching import Source
 from dualcast._compiler.simplify.window_transpose import Folding
-from dualcast._compiler.stepping import groups
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.higher_order import all_sum, check, host, map_, scan, while_
@@ -189,17 +188,17 @@ class Rewriter(StageLevel):
 
     def _scan(self, args: list[Value], params: Params) -> list[Value]:
         if not params["length"]:
-            carries = groups(args, params)[1]
+            carries = scan.groups(args, params)[1]
             ys = scan.infer([], params)[len(carries) :]
             return carries + [broadcast_to(y.dtype.type(0), y.shape) for y in ys]
 
         def stage(loop: hoisting.Scan) -> list[Value]:
             operands = [*map(self._own, [*loop.invariants, *loop.carries, *loop.xs])]
-            counts = {"invariants": len(loop.invariants), "carries": len(loop.carries)}
-            staged = {**params, **counts, "body": loop.body}
+            sizes = len(loop.invariants), len(loop.carries)
+            staged = scan.rebuilt(params, {"body": loop.body}, *sizes)
             return self._stage(scan, operands, staged, scan.infer([], staged))
 
-        invariants, carries, xs = groups(args, params)
+        invariants, carries, xs = scan.groups(args, params)
         loop = hoisting.Scan(
             self._simplify(params["body"]), invariants, carries, xs, params["length"]
         )

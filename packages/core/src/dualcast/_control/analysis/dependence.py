@@ -9,13 +9,14 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from dualcast._base.lists import compact, either, pick, present
+from dualcast._base.lists import compact, pick, present, split
 from dualcast._base.types import Value
 from dualcast._control.derived import Flags, cached
 from dualcast._engine.ops.higher_order import call, cond, scan
 from dualcast._engine.ops.scalar import stop_gradient
 from dualcast._engine.tape import TapeValue
 from dualcast._ir.graph import Graph, Var
+from dualcast._ir.loops import carry_fixpoint
 from dualcast._ir.primitive import Params, Primitive
 
 
@@ -67,13 +68,16 @@ def _operands(
         return (False, *map(all if on_every_path else any, zip(*sides)))
     if primitive is not scan:
         return (primitive is not stop_gradient,) * count
-    first, carries = params["invariants"], params["carries"]
-    while True:
-        reached = _inputs(params["body"], seeded, on_every_path)
-        carried = either(seeded[:carries], reached[first : first + carries])
-        if carried == seeded[:carries]:  # with no steps, a carry is its own result
-            return (*reached[:first], *carried, *reached[first + carries :])
-        seeded = (*carried, *seeded[carries:])
+    start, ys = split(seeded, params["carries"])
+
+    def trip(carries: Flags) -> tuple[list[bool], list[list[bool]]]:
+        reached = _inputs(params["body"], (*carries, *ys), on_every_path)
+        groups = scan.groups(reached, params)
+        return groups[1], groups
+
+    # A seeded carry counts as reached, since with no steps it is its own result.
+    carries, groups = carry_fixpoint(start, trip)
+    return (*groups[0], *carries, *groups[2])
 
 
 @cached

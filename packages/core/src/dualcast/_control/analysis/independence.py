@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from dualcast._base.lists import compact, split
+from dualcast._base.lists import compact
 from dualcast._compiler.axes import threads_of
 from dualcast._engine.ops import higher_order
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.loops import propagate
 
 #: Where the axis is in each of some values. None if one does not depend on the chosen inputs.
 Axes: TypeAlias = Sequence[int | None]
@@ -55,14 +56,14 @@ def _through_node(node: Node, axes: list[int | None]) -> Axes:
     if primitive is higher_order.cond:
         return [*map(_common, zip(*[_through(branch, axes[1:]) for branch in node.subgraphs()]))]
     if primitive is higher_order.while_:
-        invariants, carries = split(axes, len(axes) - len(node.outputs))
-        return _through_loop(params["body"], invariants, carries, [])
+        return _through_loop(params["body"], higher_order.while_.carries(params), axes)
     if primitive is higher_order.scan:
-        invariants, carries, xs = split(axes, params["invariants"], params["carries"])
+        invariants, carries, xs = higher_order.scan.groups(axes, params)
         if 0 in xs:
             raise _MixedError
-        outs = _through_loop(params["body"], invariants, carries, _shifted(xs, -1))
-        return outs[: len(carries)] + _shifted(outs[len(carries) :], 1)
+        inputs = invariants + carries + _shifted(xs, -1)
+        outs = _through_loop(params["body"], higher_order.scan.carries(params), inputs)
+        return [*outs[: len(carries)], *_shifted(outs[len(carries) :], 1)]
     followed = [(atom, axis) for atom, axis in zip(node.inputs, axes) if axis is not None]
     if primitive is higher_order.map_ and not compact(axes[: params["tables"]]):
         rank = len(node.outputs[0].shape)
@@ -73,12 +74,5 @@ def _through_node(node: Node, axes: list[int | None]) -> Axes:
     return [dict(threads[0].axes)[out] for out in node.outputs]
 
 
-def _through_loop(
-    body: Graph, invariants: Axes, carries: list[int | None], xs: Axes
-) -> list[int | None]:
-    while True:
-        outs = _through(body, [*invariants, *carries, *xs])
-        grown = [*map(_common, zip(carries, outs))]
-        if grown == carries:
-            return grown + outs[len(grown) :]
-        carries = grown
+def _through_loop(body: Graph, carries: range, inputs: Axes) -> Axes:
+    return propagate(inputs, carries, lambda xs: _through(body, xs), lambda *pair: _common(pair))[1]

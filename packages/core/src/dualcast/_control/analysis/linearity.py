@@ -16,6 +16,7 @@ from dualcast._engine.ops.chain import add, convert, scale, select
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import Linear
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.loops import propagate
 from dualcast._ir.primitive import Primitive
 
 
@@ -74,14 +75,8 @@ def _node_degrees(node: Node, args: list[Degree]) -> list[Degree]:
         branches = [degrees(branch, args[1:]) for branch in node.subgraphs()]
         return [_sum(pair) for pair in zip(*branches)]
     if primitive is higher_order.scan:
-        invariants, carries, xs = split(args, params["invariants"], params["carries"])
-        outs = degrees(params["body"], args)
-        grown = [_sum(pair) for pair in zip(carries, outs)]
-        return (
-            grown + outs[len(grown) :]
-            if grown == carries
-            else _node_degrees(node, invariants + grown + xs)
-        )
+        carries, body = higher_order.scan.carries(params), params["body"]
+        return list(propagate(args, carries, lambda xs: degrees(body, xs), lambda *x: _sum(x))[1])
     if primitive in LINEAR_IN:
         operands = split(args, *[1 + flag for flag in params["pairs"]])
         own = operands.pop(LINEAR_IN[primitive])

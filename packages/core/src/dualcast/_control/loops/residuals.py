@@ -83,22 +83,22 @@ class _Network:
 
 
 def worth_keeping(
-    graph: Graph, needed: Sequence[Var], varying: Collection[Var], free: Collection[Var]
+    graph: Graph, needed: Sequence[Var], invariant: Collection[Var], free: Collection[Var]
 ) -> tuple[list[Var], list[Node]]:
     """The values to keep, and the cheap nodes that lead from them to the needed ones.
 
     Args:
-        varying: the values that differ from step to step. The others are kept only once.
-        free: those of them that are in memory anyway.
+        invariant: the values that are the same in every step, and so are kept only once.
+        free: the other values that are in memory anyway.
     """
-    cheap = {var: n for n in graph.nodes if _is_cheap(n) for var in n.outputs if var in varying}
+    cheap = {x: n for n in graph.nodes if _is_cheap(n) for x in n.outputs if x not in invariant}
     if len(cheap) > _MOST_NODES:
         return list(needed), []
     network = _Network()
     for var in needed:
         network.connect(_NEEDED, var)
     for var in (*graph.inputs, *(out for node in graph.nodes for out in node.outputs)):
-        if var in varying and var not in free:
+        if var not in invariant and var not in free:
             network.connect(var, (var, "again"), bytes_of([var]))
             for source in cheap[var].inputs if var in cheap else [_COSTLY]:
                 if isinstance(source, (Var, str)):

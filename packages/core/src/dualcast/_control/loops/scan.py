@@ -10,7 +10,7 @@ from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import pick, present, split, spread
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.program import one_node
-from dualcast._compiler.stepping import groups, stepped
+from dualcast._compiler.stepping import stepped
 from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
 from dualcast._control.derived import Flags, Jvp, Vjp, cached
@@ -19,8 +19,9 @@ from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.higher_order import scan
-from dualcast._engine.ops.structure import Batched, batch_size, move_axis, repeated, zeros
-from dualcast._ir.graph import Graph, Var
+from dualcast._engine.ops.structure import Batched, batch_size, move_axis, zeros
+from dualcast._ir.graph import Graph
+from dualcast._ir.loops import invariant_values, propagate
 from dualcast._ir.primitive import Params, Primitive
 
 T = TypeVar("T")
@@ -71,14 +72,11 @@ def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: F
     forward, pullback = derived.vjp_graphs(body, active, live)
     outs, residuals = split(forward.outputs, len(live))
     xs = {var: i for i, var in enumerate(forward.inputs[invariants + carries :])}
-    varying = set(forward.inputs[invariants:])
-    for node in forward.nodes:
-        if any(isinstance(atom, Var) and atom in varying for atom in node.inputs):
-            varying.update(node.outputs)
-    kept, again = worth_keeping(forward, residuals, varying, xs)  # type: ignore[arg-type]
-    fixed = [r for r in kept if r not in varying]
+    invariant = invariant_values(forward, forward.inputs[:invariants])
+    kept, again = worth_keeping(forward, residuals, invariant, xs)  # type: ignore[arg-type]
+    fixed = [r for r in kept if r in invariant]
     rows = [r for r in kept if r in xs]
-    stacked = [r for r in kept if r in varying and r not in xs]
+    stacked = [r for r in kept if r not in invariant and r not in xs]
     restoring = Graph(fixed + rows + stacked, again, residuals)
 
     active_types = [
@@ -114,7 +112,7 @@ class _Scan(Primitive):
         if isinstance(backend, KernelBackend) and not interpreting.get():
             return derived.runner(one_node(scan, [*map(type_of, args)], params), backend)(args)
         if not params["length"]:
-            carries = groups(args, params)[1]
+            carries = scan.groups(args, params)[1]
             return carries + [zeros(y) for y in self.infer([], params)[len(carries) :]]
         return stepped(derived.runner(params["body"], backend), backend, args, params) or []
 
@@ -122,12 +120,11 @@ class _Scan(Primitive):
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
     ) -> Jvp:
         body, count = params["body"], params["carries"]
-        active = derived.carried_flags(
-            present(tangents), params["invariants"], count, lambda f: derived.jvp_graph(body, f)[1]
+        active, live = propagate(
+            present(tangents), scan.carries(params), lambda f: derived.jvp_graph(body, f)[1]
         )
-        flags = groups(active, params)
-        force = (*flags[1], *[False] * (len(body.outputs) - count))
-        graph, live = derived.jvp_graph(body, active, force)
+        flags = scan.groups(active, params)
+        graph, _ = derived.jvp_graph(body, active, live)
         inputs = _interleaved(graph.inputs, flags)
         outputs = _interleaved(graph.outputs, split(live, count))
         graph = Graph([v for group in inputs for v in group], graph.nodes, outputs[0] + outputs[1])
@@ -143,12 +140,11 @@ class _Scan(Primitive):
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         body, first, count = params["body"], params["invariants"], params["carries"]
         length, reverse, _ = _steps(params)
-        active = derived.carried_flags(
-            tuple(active), first, count, lambda flags: derived.live_outputs(body, flags)
+        active, live = propagate(
+            active, scan.carries(params), lambda f: derived.live_outputs(body, f)
         )
-        live = active[first : first + count] + derived.live_outputs(body, active)[count:]
         plan = _reversal(body, first, count, active, live)
-        invariants, carries, xs = groups(primals, params)
+        invariants, carries, xs = scan.groups(primals, params)
         results = bind_scan(plan.forward, invariants, carries, xs, *_steps(params))
         outs, stacked = split(results, len(live))
 
@@ -173,32 +169,20 @@ class _Scan(Primitive):
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         body, count, size = params["body"], params["carries"], batch_size(args, batched)
-        flags = derived.carried_flags(
-            tuple(batched),
-            params["invariants"],
-            count,
-            lambda f: derived.batch_graph(body, f, size)[1],
+        flags, out_flags = propagate(
+            batched, scan.carries(params), lambda f: derived.batch_graph(body, f, size)[1]
         )
-        _, carry_flags, x_flags = groups(flags, params)
-        force = (*carry_flags, *[False] * (len(body.outputs) - count))
-        graph, out_flags = derived.batch_graph(body, flags, size, force)
-        args = [
-            repeated(x, size) if new and not old else x for x, old, new in zip(args, batched, flags)
-        ]
-        invariants, carries, xs = groups(args, params)
-        xs = _time_and_lanes_swapped(xs, x_flags)
-        results = bind_scan(graph, invariants, carries, xs, *_steps(params))
-        return results[:count] + _time_and_lanes_swapped(
-            results[count:], out_flags[count:]
-        ), out_flags
+        graph, _ = derived.batch_graph(body, flags, size, out_flags)
+        invariants, carries, xs = scan.groups(derived.batched_as(args, batched, flags), params)
+        xs = _time_and_batch_swapped(xs, scan.groups(flags, params)[2])
+        last, ys = split(bind_scan(graph, invariants, carries, xs, *_steps(params)), count)
+        return last + _time_and_batch_swapped(ys, out_flags[count:]), out_flags
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
-        changes = {
-            "body": derived.masked_graph(params["body"]),
-            "invariants": params["invariants"] + 1,
-        }
-        return bind(scan, [mask, *args], {**params, **changes})
+        graphs = {"body": derived.masked_graph(params["body"])}
+        params = scan.rebuilt(params, graphs, params["invariants"] + 1, params["carries"])
+        return bind(scan, [mask, *args], params)
 
 
-def _time_and_lanes_swapped(values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
+def _time_and_batch_swapped(values: Sequence[Value], batched: Sequence[bool]) -> list[Value]:
     return [move_axis(x, 0, 1) if flag else x for x, flag in zip(values, batched)]

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.registry import backend_for_graph
-from dualcast._base.lists import compact, present, split, spread
+from dualcast._base.lists import compact, present, spread
 from dualcast._base.types import INDEX, ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond
@@ -26,9 +26,10 @@ from dualcast._engine.levels import bind, evaluate
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.higher_order import bounded, while_
 from dualcast._engine.ops.reductions import any_, max_
-from dualcast._engine.ops.scalar import bitwise_and
-from dualcast._engine.ops.structure import Batched, batch_size, repeated
+from dualcast._engine.ops.scalar import bitwise_and, less
+from dualcast._engine.ops.structure import Batched, batch_size
 from dualcast._ir.graph import Graph, Var
+from dualcast._ir.loops import propagate
 from dualcast._ir.primitive import Params, Primitive
 
 
@@ -36,36 +37,34 @@ def bind_while(test: Graph, body: Graph, args: Sequence[Value]) -> list[Value]:
     return bind(while_, args, {"test": test, "body": body})
 
 
-def _invariant_count(body: Graph) -> int:
-    return len(body.inputs) - len(body.outputs)
-
-
 @cached
-def _counting(test: Graph, body: Graph) -> tuple[Graph, Graph]:
-    """The loop with a count of its trips as one more carry."""
+def counting(test: Graph, body: Graph, limit: int | None = None) -> tuple[Graph, Graph]:
+    """The loop with a count of its trips as one more carry. It stops at ``limit``, if given."""
+
+    def goes_on(*args: Value) -> list[Value]:
+        (flag,) = replay(test, args[:-1])
+        return [flag if limit is None else bitwise_and(flag, less(args[-1], limit))]
+
     types = [*body.input_types, ArrayType((), INDEX)]
-    return (
-        derive(lambda *args: replay(test, args[:-1]), types),
-        derive(lambda *args: [*replay(body, args[:-1]), add(args[-1], 1)], types),
-    )
+    step = derive(lambda *args: [*replay(body, args[:-1]), add(args[-1], 1)], types)
+    return derive(goes_on, types), step
 
 
 @cached
-def _freezing(test: Graph, body: Graph) -> Graph:
+def _freezing(test: Graph, body: Graph, first: int) -> Graph:
     """The body for lanes that stop at different times: one that has stopped keeps its carries."""
 
     def step(*args: Value) -> list[Value]:
         (running,) = replay(test, args)
-        carries = args[_invariant_count(body) :]
-        return [select(running, *pair) for pair in zip(replay_masked(body, running, args), carries)]
+        following = replay_masked(body, running, args)
+        return [select(running, *pair) for pair in zip(following, args[first:])]
 
     return derive(step, body.input_types)
 
 
 @cached
-def _as_scan(count: int, test: Graph, body: Graph) -> Graph:
+def _as_scan(count: int, test: Graph, body: Graph, first: int) -> Graph:
     """The loop as ``count`` steps. Steps after its end do nothing, so too many are harmless."""
-    first = _invariant_count(body)
     stay = Graph(body.inputs, (), body.inputs[first:])
     step = derive(
         lambda *args: bind_cond(replay(test, args)[0], (body, stay), args), body.input_types
@@ -120,7 +119,7 @@ class _While(Primitive):
         test, body = (
             derived.runner(params[key], backend_for_graph(args)) for key in ("test", "body")
         )
-        invariants, carries = split(args, _invariant_count(params["body"]))
+        invariants, carries, _ = while_.groups(args, params)
         while test(invariants + carries)[0]:
             carries = body(invariants + carries)
         return carries
@@ -133,26 +132,24 @@ class _While(Primitive):
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         loop = params["test"], params["body"]
-        *outs, trips = bind_while(*_counting(*loop), [*primals, np.int64(0)])
-        live, pullback = _reverse(_Family(_as_scan, loop), trips, primals, active)
+        *outs, trips = bind_while(*counting(*loop), [*primals, np.int64(0)])
+        family = _Family(_as_scan, (*loop, while_.carries(params).start))
+        live, pullback = _reverse(family, trips, primals, active)
         return outs, live, pullback
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         test, body, size = params["test"], params["body"], batch_size(args, batched)
-        first, count = _invariant_count(body), len(body.outputs)
-        flags = derived.carried_flags(
-            tuple(batched), first, count, lambda f: derived.batch_graph(body, f, size)[1]
-        )
-        lane_test, (differs,) = derived.batch_graph(test, flags, size)
+        carries = while_.carries(params)
+        flags, _ = propagate(batched, carries, lambda f: derived.batch_graph(body, f, size)[1])
+        first = carries.start
+        batched_test, (differs,) = derived.batch_graph(test, flags, size)
         if differs:
-            flags, body = flags[:first] + (True,) * count, _freezing(test, body)
+            flags, body = flags[:first] + (True,) * len(carries), _freezing(test, body, first)
             each, _ = derived.batch_graph(test, flags, size)
-            lane_test = derive(lambda *xs: [any_(replay(each, xs)[0])], each.input_types)
-        lane_body, _ = derived.batch_graph(body, flags, size, flags[first:])
-        args = [
-            repeated(x, size) if new and not old else x for x, old, new in zip(args, batched, flags)
-        ]
-        return bind_while(lane_test, lane_body, args), flags[first:]
+            batched_test = derive(lambda *xs: [any_(replay(each, xs)[0])], each.input_types)
+        batched_body, _ = derived.batch_graph(body, flags, size, flags[first:])
+        outs = bind_while(batched_test, batched_body, derived.batched_as(args, batched, flags))
+        return outs, flags[first:]
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
         test, body = params["test"], params["body"]
@@ -195,8 +192,8 @@ class _Bounded(Primitive):
             count = max_(count, axes=(0,)) if size else np.int64(0)
         # Forward mode batches its tangents only, and needs the values to stay unbatched.
         _, flags = derived.batch_graph(params["family"](1), tuple(batched[1:]), size)
-        lanes = params["family"].then(derived.batch_graph, tuple(batched[1:]), size, flags)
-        return bind(bounded, [count, *args[1:]], {"family": lanes}), flags
+        family = params["family"].then(derived.batch_graph, tuple(batched[1:]), size, flags)
+        return bind(bounded, [count, *args[1:]], {"family": family}), flags
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
         family = params["family"].then(derived.masked_graph)

@@ -6,11 +6,13 @@ compiler, so the control layer supplies them.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
 from dualcast._base.types import ArrayType, Value
 from dualcast._engine.levels import innermost, outside_transforms
+from dualcast._ir.graph import Graph
+from dualcast._ir.loops import LoopPrimitive
 from dualcast._ir.primitive import Params, Primitive, Pullback
 
 Rules = TypeVar("Rules", bound=type[Primitive])
@@ -61,6 +63,28 @@ class HigherOrder(Primitive):
         return self.rules.expand(args, params)
 
 
+class _WhilePrimitive(HigherOrder, LoopPrimitive):
+    pass
+
+
+class _ScanPrimitive(HigherOrder, LoopPrimitive):
+    def carries(self, params: Params) -> range:
+        return range(params["invariants"], params["invariants"] + params["carries"])
+
+    def rebuilt(
+        self, params: Params, graphs: Mapping[str, Graph], invariants: int, carries: int
+    ) -> Params:
+        return {**params, **graphs, "invariants": invariants, "carries": carries}
+
+
+class _BoundedPrimitive(HigherOrder, LoopPrimitive):
+    """Its carries are inside a graph that is built at run time, so all operands are invariants."""
+
+    def carries(self, params: Params) -> range:
+        count = 1 + len(params["family"](1).inputs)
+        return range(count, count)
+
+
 #: ``map(*tables, *elements, kernel=, tables=)``: a scalar graph applied to each element.
 #: The first ``tables`` operands are passed whole, for ``gather`` to read single elements from.
 #: The others broadcast together, and every output has that shape. All other values in the kernel
@@ -70,12 +94,12 @@ map_ = HigherOrder("map", keeps_operands=False)
 
 #: ``while(*invariants, *carries, test=, body=)``: both graphs take all operands. ``test`` gives
 #: one boolean scalar, and ``body`` the next carries. The outputs are the last carries.
-while_ = HigherOrder("while")
+while_ = _WhilePrimitive("while")
 
 #: ``scan(*invariants, *carries, *xs, body=, invariants=, carries=, length=, reverse=)``: ``body``
 #: takes one row of each of ``xs``, and gives the next carries and one row of each of ``ys``.
 #: The outputs are the last carries and ``ys``.
-scan = HigherOrder("scan")
+scan = _ScanPrimitive("scan")
 
 #: ``cond(flag, *args, if_true=, if_false=)``: runs one of two graphs on ``args``.
 cond = HigherOrder("cond")
@@ -87,7 +111,7 @@ call = HigherOrder("call")
 
 #: ``bounded(count, *args, family=)``: runs the graph ``family(count)``, for a count that is known
 #: only at run time. It is how a staged ``while`` is reversed.
-bounded = HigherOrder("bounded")
+bounded = _BoundedPrimitive("bounded")
 
 #: ``custom(*args, rule=, body=)``: a function whose derivative the user has declared.
 custom = HigherOrder("custom")
