@@ -41,7 +41,7 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
 _NO_VALUE = np._NoValue
 
-#: Their results are integers or text, so they may look at values and lose no derivative.
+#: Their results are integers or text, so NumPy can run them on the values and lose no derivative.
 BY_VALUE: set[Any] = {
     *(np.nonzero, np.flatnonzero, np.argwhere, np.ravel_multi_index, np.ix_),
     *(np.array2string, np.array_str, np.array_repr),
@@ -80,7 +80,7 @@ def require_choice(name: str, given: Any, choices: Collection[Any]) -> None:
 
 
 def untraced(x: Traced, conversion: str) -> Value:
-    """A host copy of the array in a handle, provided that no derivative is left behind."""
+    """A host copy of the array in a handle, unless that would drop a derivative."""
     value = folded(x._now)
     if not isinstance(value, Tracer) or value.dtype.kind not in "fc":
         return private(on_host(concrete(value)))
@@ -202,7 +202,7 @@ def _mismatch(implementation: Any, args: Sequence[Any], kwargs: Mapping[str, Any
 def _without_defaults(
     function: Any, implementation: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Sequence[Any], Mapping[str, Any]]:
-    """The same call, less what we have no parameter for and is given at NumPy's default."""
+    """The same call without the arguments that we do not take, if they have NumPy's default."""
     theirs, ours = _parameters(function), _parameters(implementation)
     names, count = _positional_names(function), len(_positional_names(implementation))
     if count < len(args) <= len(names):
@@ -219,7 +219,7 @@ def _without_defaults(
 def numpy_instead(
     refusal: DualcastError, function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> Any:
-    """What we cannot trace is still NumPy's to do on constants, such as ``1j * arange(3.0)``."""
+    """Run a call that we cannot trace in NumPy if its handles are all constants; else raise."""
     handles = [leaf for leaf in flatten((args, dict(kwargs)))[0] if isinstance(leaf, Traced)]
     if not all(isinstance(folded(x._now), (np.ndarray, np.generic)) for x in handles):
         raise refusal
@@ -242,7 +242,7 @@ def _holds_handle(x: Any) -> bool:
 
 
 def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    """Let NumPy do it, which is right when no derivative is involved."""
+    """Call NumPy's own function on the handles' values. Raises if a derivative would be lost."""
     leaves, structure = flatten((args, dict(kwargs)))
     handles = [leaf for leaf in leaves if isinstance(leaf, Traced)]
     if not handles:

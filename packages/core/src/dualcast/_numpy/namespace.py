@@ -1,4 +1,4 @@
-"""The functions of ``dualcast.numpy``: NumPy's, with a wider net for traced arguments."""
+"""The functions of ``dualcast.numpy``: NumPy's, wrapped to find traced values in lists too."""
 
 from __future__ import annotations
 
@@ -36,14 +36,14 @@ _TABLES: set[Any] = {
 }
 
 
-def needs_widening(value: Any) -> bool:
-    """Whether one of NumPy's objects is a function that :func:`widened` improves on."""
+def needs_wrapper(value: Any) -> bool:
+    """Whether one of NumPy's objects is a function that :func:`with_tracing` improves on."""
     if not callable(value) or isinstance(value, np.ufunc):
         return False
     return any(value in table for table in (FUNCTIONS, BY_VALUE, CREATORS, _TABLES))
 
 
-def widened(function: Callable[..., Any]) -> Callable[..., Any]:
+def with_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if not devices_may_appear() and "device" not in kwargs and "like" not in kwargs:
@@ -51,13 +51,13 @@ def widened(function: Callable[..., Any]) -> Callable[..., Any]:
         device, like = kwargs.pop("device", None), kwargs.pop("like", None)
         if device is not None or like is not None:
             with at(place_for([like]) if device is None else find_place(device)):
-                return create(function, [*map(_moved_here, args)], kwargs, told=True)
+                return create(function, [*map(_to_current_device, args)], kwargs, device_given=True)
         if _holds((*args, *kwargs.values()), lambda x: owner_of(type(x))):
             return portable(lambda *a, **k: plain(function, a, k))(*args, **kwargs)
         return plain(function, args, kwargs)
 
     plain = create if function in CREATORS else _call
-    # A built-in has none to replace this wrapper's, whose names typing would not find from it.
+    # wraps() leaves our annotations on a built-in's wrapper, where typing cannot resolve them.
     wrapper.__annotations__ = getattr(function, "__annotations__", {})
     return wrapper
 
@@ -70,8 +70,8 @@ def _holds(x: Any, wanted: Callable[[Any], Any], depth: int = 0) -> bool:
     return type(x) not in PYTHON_NUMBERS and bool(wanted(x))
 
 
-def _moved_here(x: Any) -> Any:
-    """An argument of a function that was told its device."""
+def _to_current_device(x: Any) -> Any:
+    """Move an argument of a function that was given ``device=`` or ``like=``."""
     if not is_array(x):
         return x
     if isinstance(lower(x), Tracer):
@@ -95,7 +95,7 @@ def _call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return result
 
     def put(x: Any) -> Any:
-        made = _is_from_numbers(x, (*args, *kwargs.values())) and x.shape
+        made = _is_from_scalars(x, (*args, *kwargs.values())) and x.shape
         return as_result(place.put(x)) if made else x
 
     return type(result)(map(put, result)) if type(result) in (list, tuple) else put(result)
@@ -112,11 +112,11 @@ def _sorted_as_standard(function: Any, args: Sequence[Any], kwargs: dict[str, An
 
 
 def create(
-    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, told: bool = False
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], *, device_given: bool = False
 ) -> Any:
-    """Call one of :data:`CREATORS`. What it makes from numbers goes to the current device.
+    """Call one of :data:`CREATORS`. An array made from scalars goes to the current device.
 
-    A single number stays on the host, from where it can meet any array, unless it was ``told``.
+    A scalar result stays on the host, where any device can use it, unless ``device_given``.
     """
     arguments = (*args, *kwargs.values())
     if function in FUNCTIONS and holds_traced(arguments):
@@ -127,7 +127,7 @@ def create(
     place = here.get()
     # A list is converted whatever it holds, as it would be where it met a device's array.
     sources = [x for x in arguments if type(x) not in (list, tuple)]
-    if place is not None and _is_from_numbers(result, sources) and (told or result.shape):
+    if place is not None and _is_from_scalars(result, sources) and (device_given or result.shape):
         if function in (np.zeros, np.ones, np.empty) and result.size:
             result = np.broadcast_to(result.flat[0], result.shape)  # the device fills it itself
         return as_result(place.put(result))
@@ -136,7 +136,7 @@ def create(
     return result
 
 
-def _is_from_numbers(result: Any, arguments: Sequence[Any]) -> bool:
+def _is_from_scalars(result: Any, arguments: Sequence[Any]) -> bool:
     if type(result) is not np.ndarray or result.dtype.kind not in "biufc":
         return False
     return not _holds(arguments, lambda x: isinstance(x, np.ndarray) and x.ndim > 0)

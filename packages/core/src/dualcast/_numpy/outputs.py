@@ -1,4 +1,4 @@
-"""Putting a result into an array that exists, as ``out=`` and ``+=`` do."""
+"""Stores a result in an existing array, as ``out=`` and ``+=`` do."""
 
 from __future__ import annotations
 
@@ -57,7 +57,7 @@ WIDENED_BY_OUT: set[Any] = {
 
 
 def widened_for(out: Any, array: Any) -> Any:
-    """What a reduction takes in place of ``array``, so that it computes as widely as ``out``."""
+    """``array`` cast up to the dtype of ``out``, so that a reduction accumulates in that."""
     value = value_of(array)
     dtype = np.promote_types(value.dtype, getattr(out, "dtype", value.dtype))
     if dtype == value.dtype or dtype.kind != out.dtype.kind:
@@ -66,7 +66,7 @@ def widened_for(out: Any, array: Any) -> Any:
 
 
 def returned_in(out: Any, result: Any, name: str) -> Any:
-    """What a function gives for ``out=``, which unlike a ufunc's must have the result's shape."""
+    """Store a function's result in ``out``, which unlike a ufunc's must have the same shape."""
     if out is None:
         return result
     if isinstance(result, tuple):

@@ -1,11 +1,12 @@
 """NumPy 2's dtype promotion, for operands that may be traced.
 
 An *operand* is a handle, an array or a Python number. Python numbers, and the handles that stand
-for them, are weak: they take the dtype of what they meet.
+for them, are weakly typed (NEP 50): they take the dtype of the other operands.
 """
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any
@@ -13,14 +14,15 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Resident, placed
-from dualcast._base.errors import DTypeError, DualcastError, ShapeError
+from dualcast._base.errors import ArgumentError, DTypeError, DualcastError, ShapeError
 from dualcast._base.trees import DEEPEST, too_deep
 from dualcast._base.types import BOOL, PYTHON_NUMBERS, DType, Value, is_inexact
+from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import is_weak, lower, require_traceable
 from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle
 from dualcast._engine.ops import scalar
 from dualcast._engine.ops.chain import cast
-from dualcast._engine.ops.structure import stacked
+from dualcast._engine.ops.structure import reshape_to, stacked
 from dualcast._engine.state.cells import State
 
 _WEAK_KINDS = {"i": int, "u": int, "f": float, "c": complex}
@@ -77,7 +79,7 @@ def result_dtype(operands: Sequence[Any]) -> DType:
 
 
 def as_integer(x: Any, what: str) -> int:
-    """An argument that counts or names a position."""
+    """An argument that is a count or an index, as a Python int."""
     try:
         return operator.index(x)
     except DualcastError:
@@ -129,6 +131,15 @@ def mask_of(where: Any) -> Value:
     return mask
 
 
+def refuse_where(failed: Any, cause: str, fix: str, *details: Value) -> None:
+    """Raise ``ArgumentError`` if any of ``failed`` is true: at once, or when the graph runs."""
+    require_none(value_of(failed), Failure(ArgumentError, cause, fix), *details)
+
+
+def flattened(value: Value) -> Value:
+    return reshape_to(value, (math.prod(value.shape),))
+
+
 def truth(value: Value) -> Value:
     return value if value.dtype == BOOL else scalar.not_equal(value, 0)
 
@@ -136,3 +147,7 @@ def truth(value: Value) -> Value:
 def inexact(value: Value) -> Value:
     """The value itself if it is float or complex, and as float64 if not."""
     return value if is_inexact(value) else cast(value, np.dtype(np.float64))
+
+
+def inexact_handle(x: Any) -> Traced:
+    return handle(inexact(value_of(x)))

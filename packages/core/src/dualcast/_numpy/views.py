@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 import operator
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,7 +37,7 @@ def as_handle(x: Any) -> Traced:
 
 
 def constant(value: Value) -> Traced:
-    """A handle on a table that was made on the host, beside the arrays that it will meet."""
+    """A handle on a constant that was computed on the host, moved to the current device."""
     return handle(placed(value))
 
 
@@ -70,7 +70,7 @@ def as_shape(shape: Any) -> Shape:
 
 
 def as_lengths(shape: Any) -> Shape:
-    """A shape in which -1 has no meaning."""
+    """A shape in which -1 is not allowed."""
     lengths = as_shape(shape)
     if min(lengths, default=0) < 0:
         raise ShapeError(f"a length in {lengths} is negative", "use lengths of 0 or more")
@@ -209,23 +209,25 @@ def at_least(a: Any, rank: int) -> Any:
     return x if len(x.shape) >= rank else reshape(x, (1,) * (rank - len(x.shape)) + x.shape)
 
 
+def one_or_tuple(results: Sequence[Any]) -> Any:
+    """Several results as NumPy returns them: a tuple, unless there is just one."""
+    return results[0] if len(results) == 1 else tuple(results)
+
+
 @implements(np.atleast_1d)
 def atleast_1d(*arrays: Any) -> Any:
-    results = tuple(at_least(a, 1) for a in arrays)
-    return results[0] if len(results) == 1 else results
+    return one_or_tuple([at_least(a, 1) for a in arrays])
 
 
 @implements(np.atleast_2d)
 def atleast_2d(*arrays: Any) -> Any:
-    results = tuple(at_least(a, 2) for a in arrays)
-    return results[0] if len(results) == 1 else results
+    return one_or_tuple([at_least(a, 2) for a in arrays])
 
 
 @implements(np.atleast_3d)
 def atleast_3d(*arrays: Any) -> Any:
     planes = [at_least(a, 2) for a in arrays]
-    results = tuple(x if x.ndim > 2 else x[..., None] for x in planes)
-    return results[0] if len(results) == 1 else results
+    return one_or_tuple([x if x.ndim > 2 else x[..., None] for x in planes])
 
 
 @implements(np.flip)

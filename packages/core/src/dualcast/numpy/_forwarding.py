@@ -8,22 +8,22 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from dualcast._numpy.namespace import needs_widening, widened
+from dualcast._numpy.namespace import needs_wrapper, with_tracing
 
 _OWN_MODULES = ("dualcast.numpy.linalg", "dualcast.numpy.fft")
 #: These forward to NumPy's modules, except for the functions in ``_numpy/numerics/series.py``.
 _FAMILIES = ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
-_WIDENED_MODULES = ("numpy.polynomial", *[f"numpy.polynomial.{name}" for name in _FAMILIES])
+_WRAPPED_MODULES = ("numpy.polynomial", *[f"numpy.polynomial.{name}" for name in _FAMILIES])
 
 
 def lookup(module: str, name: str) -> Any:
     """What ``dualcast.<module>.<name>`` is, for ``module`` ``numpy`` or one inside it."""
-    if f"{module}.{name}" in _WIDENED_MODULES or f"dualcast.{module}.{name}" in _OWN_MODULES:
+    if f"{module}.{name}" in _WRAPPED_MODULES or f"dualcast.{module}.{name}" in _OWN_MODULES:
         return importlib.import_module(f"dualcast.{module}.{name}")
     value = getattr(importlib.import_module(module), name)
-    if not needs_widening(value):
+    if not needs_wrapper(value):
         return value
-    wrapper = widened(value)
+    wrapper = with_tracing(value)
     wrapper.__module__, wrapper.__qualname__ = f"dualcast.{module}", name  # for pickle
     return wrapper
 
@@ -51,7 +51,7 @@ class Submodules:
     def exec_module(self, module: ModuleType) -> None:
         name = module.__name__
         theirs = importlib.import_module(name.removeprefix("dualcast."))
-        if theirs.__name__ not in _WIDENED_MODULES:
+        if theirs.__name__ not in _WRAPPED_MODULES:
             sys.modules[name] = theirs
             return
         importlib.import_module("dualcast._numpy.numerics.series")

@@ -14,15 +14,15 @@ from dualcast._backend.places import at
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import ArgumentError, DTypeError
 from dualcast._base.types import INDEX, DType, Shape, Value
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result
+from dualcast._engine.handles import handle
 from dualcast._engine.ops import scalar
 from dualcast._engine.ops.chain import add, cast
 from dualcast._engine.ops.structure import broadcast
 from dualcast._engine.placement import place_for
 from dualcast._engine.state.interrupts import recovering
 from dualcast._modules.random import streams
-from dualcast._numpy.promotion import as_dtype, operand, value_of
+from dualcast._numpy.promotion import as_dtype, operand, refuse_where, value_of
 from dualcast._numpy.views import as_shape
 
 
@@ -105,7 +105,7 @@ def bernoulli(shape: Any = (), p: Any = 0.5, *, device: str | None = None) -> An
         shape = _shape(shape)
         p = _parameter(p, shape, np.promote_types(value_of(p).dtype, np.float32))
         valid = scalar.less_equal(0, p) & scalar.less_equal(p, 1)
-        require_none(~valid, Failure(ArgumentError, "p is {}", "give a probability from 0 to 1"), p)
+        refuse_where(handle(~valid), "p is {}", "give a probability from 0 to 1", p)
         # The same as uniform() < p, but a Python float then needs no float64 on the device.
         whole, digits = _top(streams.draw(shape), p.dtype)
         bound = cast(scalar.ceil(scalar.multiply(p, 2.0**digits)), INDEX)
@@ -127,12 +127,7 @@ def integers(
             scalar.subtract(high, 1), min(int(limits.max), (1 << 63) - 1)
         )
         cause = f"there are no {dtype} values, or not all, from {{}} up to {{}}"
-        require_none(
-            ~valid,
-            Failure(ArgumentError, cause, "give low < high, in the dtype's range"),
-            low,
-            high,
-        )
+        refuse_where(handle(~valid), cause, "give low < high, in the dtype's range", low, high)
         span = cast(scalar.subtract(high, low), streams.BITS)
         offset = cast(scalar.remainder(streams.draw(shape), span), INDEX)
         return as_result(cast(add(low, offset), dtype), fresh=True)

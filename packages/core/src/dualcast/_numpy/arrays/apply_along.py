@@ -74,19 +74,19 @@ def piecewise(x: Any, condlist: Any, funclist: Any, *args: Any, **kw: Any) -> An
         if not callable(piece):
             result[mask] = piece
         elif known(mask._now) is None:
-            values = _everywhere(lambda part, f=piece: f(part, *args, **kw), x, mask)  # type: ignore[misc]
+            values = _piece_on_all(lambda part, f=piece: f(part, *args, **kw), x, mask)  # type: ignore[misc]
             result = new_array(value_of(np.where(mask, values, result)))
         elif (part := x[mask]).size:
             result[mask] = piece(part, *args, **kw)
     return result
 
 
-def _everywhere(piece: Callable[[Any], Any], x: Any, mask: Any) -> Any:
-    """A piece at every element, for when nobody knows yet which of them it is meant for."""
+def _piece_on_all(piece: Callable[[Any], Any], x: Any, mask: Any) -> Any:
+    """Evaluate a piece at every element, since under jit and vmap its mask is not known."""
     flat, chosen = x.reshape(-1), views.broadcast_to(mask, x.shape).reshape(-1)
     if not x.size:
         return x
-    # The others borrow one of its own elements, which is in its domain.
+    # Elements outside the mask are replaced by one inside it, which is in the piece's domain.
     given = value_of(np.where(chosen, flat, flat[np.argmax(chosen)]))
     graph, captured = trace(
         lambda part: [as_dtype(operand(piece(handle(part))), x.dtype)], [type_of(given)], "jit"
@@ -102,19 +102,19 @@ def _everywhere(piece: Callable[[Any], Any], x: Any, mask: Any) -> Any:
 
 
 def _is_elementwise(graph: Graph, count: int) -> bool:
-    """Whether every step that depends on the first ``count`` inputs keeps their elements apart."""
+    """Whether every node that depends on the first ``count`` inputs is elementwise."""
     reached: set[Any] = set(graph.inputs[:count])
     for node in graph.nodes:
         if not reached.isdisjoint(node.inputs):
-            if not _keeps_apart(node):
+            if not _acts_per_element(node):
                 return False
             reached.update(node.outputs)
     return True
 
 
-def _keeps_apart(node: Node) -> bool:
+def _acts_per_element(node: Node) -> bool:
     if node.primitive in (higher_order.custom, higher_order.call):
-        return all(_keeps_apart(inner) for graph in node.subgraphs() for inner in graph.nodes)
+        return all(_acts_per_element(inner) for graph in node.subgraphs() for inner in graph.nodes)
     if node.primitive is higher_order.host:
         return node.params["function"].shapes is None
     plain = (higher_order.map_, higher_order.check, structure.broadcast)

@@ -11,22 +11,19 @@ import numpy as np
 from dualcast._backend.places import Resident, here
 from dualcast._base.errors import ArgumentError
 from dualcast._base.types import Value
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import Traced, handle, maybe_view
 from dualcast._engine.ops.chain import cast
 from dualcast._engine.ops.structure import broadcast_to
 from dualcast._engine.snapshots import private
 from dualcast._numpy import views
-from dualcast._numpy.dispatch import (
-    implements,
-    require_choice,
-)
+from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.promotion import (
     as_dtype,
     checked_dtype,
     operand,
     promotion_kinds,
+    refuse_where,
     value_of,
 )
 from dualcast._numpy.views import as_handle, as_lengths
@@ -44,7 +41,7 @@ def as_array(value: Value, *, fresh: bool = False) -> Any:
     return as_result(value, fresh=fresh) if value.shape else new_array(private(value))
 
 
-def _laid_out(value: Value, order: Any, *, was_dense: bool) -> Traced:
+def _with_order(value: Value, order: Any, *, was_dense: bool) -> Traced:
     """A new array. Its order decides only which reshapes of it are known to be views."""
     order = views.as_order(order)
     return new_array(value, dense=order == "C" or (order != "F" and was_dense))
@@ -73,7 +70,7 @@ def array(
         raise ArgumentError("copy=False, but this conversion needs a copy", "use copy=None")
     value = value_of(x) if dtype is None else as_dtype(x, checked_dtype(dtype))
     dense = x is not object or getattr(x, "_dense", False)
-    return views.at_least(_laid_out(private(value), order, was_dense=dense), ndmin)
+    return views.at_least(_with_order(private(value), order, was_dense=dense), ndmin)
 
 
 @implements(np.asarray, np.asanyarray)
@@ -94,8 +91,7 @@ def asfortranarray(a: Any, dtype: Any = None) -> Any:
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     x = asarray(a, dtype, order)
-    failure = Failure(ArgumentError, "the array holds infinity or NaN", "mask those elements")
-    require_none(value_of(~np.isfinite(x)), failure)
+    refuse_where(~np.isfinite(x), "the array holds infinity or NaN", "mask those elements")
     return x
 
 
@@ -130,7 +126,7 @@ def from_dlpack(x: Any, /, *, copy: bool | None = None) -> Any:
 @implements(np.copy)
 def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
     x = as_handle(a)
-    return _laid_out(private(x._now), order, was_dense=x._dense)
+    return _with_order(private(x._now), order, was_dense=x._dense)
 
 
 @implements(np.astype)
@@ -148,7 +144,7 @@ def full(shape: Any, fill_value: Any, dtype: Any = None, order: Any = "C") -> An
     # A number on the host stays known under jit, and takes no memory.
     plain = isinstance(value, np.generic) and here.get() is None
     spread: Any = np.broadcast_to if plain else broadcast_to
-    return _laid_out(spread(private(value), as_lengths(shape)), order, was_dense=True)
+    return _with_order(spread(private(value), as_lengths(shape)), order, was_dense=True)
 
 
 @implements(np.full_like)
@@ -165,7 +161,7 @@ def full_like(
     value = full(like.shape if shape is None else shape, fill_value, dtype)._now
     if type(like) is Resident and isinstance(value, np.generic):
         value = like.place.put(value)
-    return _laid_out(value, order, was_dense=getattr(a, "_dense", False))
+    return _with_order(value, order, was_dense=getattr(a, "_dense", False))
 
 
 def _filled_like(fill: int) -> Callable[..., Any]:

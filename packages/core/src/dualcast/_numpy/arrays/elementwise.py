@@ -18,7 +18,7 @@ from dualcast._numpy.dispatch import call_on_plain_arrays, implements
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import (
     as_dtype,
-    inexact,
+    inexact_handle,
     mask_of,
     operand,
     result_dtype,
@@ -60,8 +60,8 @@ def select_(condlist: Sequence[Any], choicelist: Sequence[Any], default: Any = 0
 
 @implements(np.sinc)
 def sinc(x: Any) -> Any:
-    angle = handle(inexact(value_of(x))) * np.pi
-    # Near 0 the slopes of the quotient cancel, so the series stands in for it.
+    angle = inexact_handle(x) * np.pi
+    # Near 0 the derivative of sin(x) / x suffers cancellation, so the Taylor series is used.
     near = abs(angle) < 0.5
     far, small = where(near, 1, angle), where(near, angle, 0)
     series: Any = 1
@@ -76,7 +76,7 @@ def clip(a: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max: 
         raise ArgumentError("clip got its bounds twice", "give a_min and a_max, or min and max")
     low, high = min if a_min is None else a_min, max if a_max is None else a_max
     x = handle(value_of(a))
-    if x.dtype.kind in "iu":  # NumPy leaves out a Python int that bounds nothing
+    if x.dtype.kind in "iu":  # NumPy ignores a Python int bound outside the dtype's range
         limits = np.iinfo(x.dtype)
         low = None if type(low) is int and low <= limits.min else low
         high = None if type(high) is int and high >= limits.max else high

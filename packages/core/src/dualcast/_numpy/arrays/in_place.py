@@ -52,7 +52,7 @@ def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> Non
     store_into(arr, result.reshape(arr.shape), "put_along_axis")
 
 
-def _mask_for(array: Any, mask: Any) -> Value:
+def _reshaped_mask(array: Any, mask: Any) -> Value:
     return views.reshape(handle(truth(value_of(mask))), array.shape)._now
 
 
@@ -60,15 +60,14 @@ def _mask_for(array: Any, mask: Any) -> Value:
 def putmask(a: Any, /, mask: Any, values: Any) -> None:
     new = handle(as_dtype(operand(values), a.dtype))
     if new.size:
-        store_into(a, resize(new, a.shape), "putmask", handle(_mask_for(a, mask)))
+        store_into(a, resize(new, a.shape), "putmask", handle(_reshaped_mask(a, mask)))
 
 
 @implements(np.place)
 def place(arr: Any, mask: Any, vals: Any) -> None:
-    chosen, new = _mask_for(arr, mask), handle(as_dtype(operand(vals), arr.dtype))
-    store_into(
-        arr, take(new, handle(selected_before(chosen)), mode="wrap"), "place", handle(chosen)
-    )
+    chosen, new = _reshaped_mask(arr, mask), handle(as_dtype(operand(vals), arr.dtype))
+    values = take(new, handle(selected_before(chosen)), mode="wrap")
+    store_into(arr, values, "place", handle(chosen))
 
 
 @implements(np.fill_diagonal)

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import placed
-from dualcast._base.errors import ArgumentError, ShapeError
+from dualcast._base.errors import ShapeError
 from dualcast._base.trees import flatten
 from dualcast._base.types import Shape, Value
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result, is_weak
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.levels import known
@@ -22,17 +21,15 @@ from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.structure import broadcast_to, kept, replaced, reshape_to
 from dualcast._numpy import views
 from dualcast._numpy.arrays.creation import as_array
-from dualcast._numpy.dispatch import (
-    implements,
-    known_argument,
-    require_choice,
-)
+from dualcast._numpy.dispatch import implements, known_argument, require_choice
 from dualcast._numpy.indexing import axis_index, index_value, unless_scalar
 from dualcast._numpy.promotion import (
     as_dtype,
     equally_shaped,
+    flattened,
     operand,
     promoted,
+    refuse_where,
     result_dtype,
     value_of,
 )
@@ -52,7 +49,7 @@ def concatenate(
     if dtype is not None or casting != "same_kind":
         parts = [cast_as(x, parts[0].dtype if dtype is None else dtype, casting) for x in given]
     if axis is None:
-        return as_result(_in_a_row(parts), fresh=True)
+        return as_result(_flat_concat(parts), fresh=True)
     along = axis_index(axis, len(parts[0].shape))
     return as_result(structure.concat(*parts, axis=along), fresh=True)
 
@@ -113,7 +110,7 @@ def flat_or_axis(a: Any, axis: int | None, *, scalars: bool = False) -> tuple[Va
     """
     x = value_of(a)
     if axis is None or (scalars and unless_scalar(axis, len(x.shape)) is None):
-        return reshape_to(x, (math.prod(x.shape),)), 0
+        return flattened(x), 0
     return x, axis_index(axis, len(x.shape))
 
 
@@ -146,8 +143,7 @@ def choose(a: Any, choices: Any, *, mode: str = "raise") -> Any:
     index, *options = views.broadcast_arrays(
         bounded(a, count, mode), *[handle(as_dtype(option, dtype)) for option in options]
     )
-    failure = Failure(ArgumentError, "choose got the index {}", "use no negative one, or mode=")
-    require_none(value_of(index < 0), failure, index._now)
+    refuse_where(index < 0, "choose got the index {}", "use no negative one, or mode=", index._now)
     return take_along_axis(stack(options), index[None], 0)[0]
 
 
@@ -168,10 +164,10 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     x, new = value_of(arr), value_of(values)
-    # NumPy arranges serial numbers, and the elements follow them.
+    # Run NumPy's insert on the elements' indices, and gather the elements by the result.
     first, second = _serial_numbers([x, new])
     order = np.insert(first, known_argument(obj), second, axis)
-    return as_result(structure.gather(_in_a_row([x, cast(new, x.dtype)]), placed(order)))
+    return as_result(structure.gather(_flat_concat([x, cast(new, x.dtype)]), placed(order)))
 
 
 @implements(np.block)
@@ -179,7 +175,7 @@ def block(arrays: Any) -> Any:
     leaves, nesting = flatten(arrays)
     parts = promoted(leaves)
     order = np.block(nesting.build(_serial_numbers(parts)))
-    return as_array(structure.gather(_in_a_row(parts), placed(order)))
+    return as_array(structure.gather(_flat_concat(parts), placed(order)))
 
 
 def joined_by(joiner: Any, items: Sequence[Any]) -> Any:
@@ -189,7 +185,7 @@ def joined_by(joiner: Any, items: Sequence[Any]) -> Any:
     operands = [operand(x) for x in given]
     parts = [placed(as_dtype(x, result_dtype(operands))) for x in operands]
     order = joiner[(*directive, *_serial_numbers(parts))]
-    return as_result(structure.gather(_in_a_row(parts), placed(value_of(order))))
+    return as_result(structure.gather(_flat_concat(parts), placed(value_of(order))))
 
 
 def _serial_numbers(parts: Sequence[Value]) -> list[Any]:
@@ -199,8 +195,8 @@ def _serial_numbers(parts: Sequence[Value]) -> list[Any]:
     ]
 
 
-def _in_a_row(parts: Sequence[Value]) -> Value:
-    return structure.concat(*[reshape_to(part, (math.prod(part.shape),)) for part in parts], axis=0)
+def _flat_concat(parts: Sequence[Value]) -> Value:
+    return structure.concat(*map(flattened, parts), axis=0)
 
 
 @implements(np.take_along_axis)

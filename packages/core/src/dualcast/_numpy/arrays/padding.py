@@ -124,7 +124,7 @@ def _copies(rows: Any, widths: tuple[int, int], mode: Any) -> tuple[Any, Any]:
 
 
 def _odd_reflections(rows: Any, widths: tuple[int, int], mode: Any) -> tuple[Any, Any]:
-    """Each round turns whole periods of what is there over its ends, so the length triples."""
+    """Each pass reflects the whole periods made so far about both ends, tripling the length."""
     skip, (before, after) = int(mode == "reflect"), widths
     period = len(rows) - skip
     while before or after:

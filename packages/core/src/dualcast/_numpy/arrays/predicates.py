@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import ArgumentError, ShapeError
-from dualcast._control.deferred_errors import Failure, require_none
+from dualcast._base.errors import ShapeError
 from dualcast._engine.boundary import as_result
 from dualcast._numpy.dispatch import implements
-from dualcast._numpy.promotion import value_of
+from dualcast._numpy.promotion import refuse_where, value_of
 from dualcast._numpy.views import as_handle, as_lengths, as_order, broadcast_arrays, constant
 
 implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
@@ -42,8 +41,8 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     order = as_order(order, ("C", "F"))
     places, lengths = as_handle(indices), as_lengths(shape)
     cause = f"the index {{}} is out of bounds for shape {lengths}"
-    failure = Failure(ArgumentError, cause, "pass positions in the flattened array")
-    require_none(value_of((places < 0) | (places >= math.prod(lengths))), failure, places._now)
+    outside = (places < 0) | (places >= math.prod(lengths))
+    refuse_where(outside, cause, "pass positions in the flattened array", places._now)
     places = places.astype(np.intp, casting="same_kind")
     faster = [lengths[i + 1 :] if order == "C" else lengths[:i] for i in range(len(lengths))]
     return tuple(places // math.prod(rest) % n for rest, n in zip(faster, lengths))

@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import ArgumentError
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.handles import handle
 from dualcast._numpy import views
-from dualcast._numpy.arrays.sets import looked_at
+from dualcast._numpy.arrays.sets import host_values
 from dualcast._numpy.dispatch import implements
-from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, result_dtype, value_of
+from dualcast._numpy.promotion import as_dtype, checked_dtype, operand, refuse_where, result_dtype
 from dualcast._numpy.views import as_lengths, constant
 
 
@@ -72,8 +70,7 @@ def geomspace(
     start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None, axis: int = 0
 ) -> Any:
     start, stop = _ends(start, stop, np.float64 if dtype is None else dtype)
-    failure = Failure(ArgumentError, "geomspace got an end of 0", "use ends that are not 0")
-    require_none(value_of((start == 0) | (stop == 0)), failure)
+    refuse_where((start == 0) | (stop == 0), "geomspace got an end of 0", "use ends that are not 0")
     sign = np.sign(start)
     samples = sign * logspace(np.log10(start / sign), np.log10(stop / sign), num, endpoint)
     counter = constant(np.arange(num).reshape(num, *[1] * start.ndim))
@@ -85,7 +82,7 @@ def geomspace(
 def arange(start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None) -> Any:
     start, stop = (0, start) if stop is None else (start, stop)
     step = 1 if step is None else step
-    plain = np.arange(*[looked_at(x, "arange")[()] for x in (start, stop, step)], dtype=dtype)
+    plain = np.arange(*[host_values(x, "arange")[()] for x in (start, stop, step)], dtype=dtype)
     first, stride = (handle(as_dtype(operand(x), plain.dtype)) for x in (start, step))
     if plain.dtype.kind != "f":
         return constant(plain).copy()

@@ -1,4 +1,4 @@
-"""Functions whose results have a shape that depends on the values, and so need them known."""
+"""``unique``, set operations and others whose result's shape depends on the values."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._numpy.views import as_handle
 
 
-def looked_at(x: Any, name: str) -> Any:
+def host_values(x: Any, name: str) -> Any:
     """The values of an array on the host, for a function that takes a shape from them."""
     try:
         value = concrete(value_of(x))
@@ -33,7 +33,7 @@ def looked_at(x: Any, name: str) -> Any:
     return np.asarray(on_host(value))
 
 
-def _given(array: Any) -> Any:
+def _as_output(array: Any) -> Any:
     return as_result(placed(array), fresh=True)
 
 
@@ -49,9 +49,9 @@ def unique(
     sorted: bool = True,
 ) -> Any:
     """Always sorted, which ``sorted=False`` permits. Of equal elements it takes the first."""
-    _, *found = np.unique(looked_at(ar, "unique"), True, True, True, axis, equal_nan=equal_nan)
+    _, *found = np.unique(host_values(ar, "unique"), True, True, True, axis, equal_nan=equal_nan)
     wanted = zip(found, (return_index, return_inverse, return_counts))
-    values, extras = take(ar, found[0], axis), [_given(x) for x, flag in wanted if flag]
+    values, extras = take(ar, found[0], axis), [_as_output(x) for x, flag in wanted if flag]
     return (values, *extras) if extras else values
 
 
@@ -81,16 +81,16 @@ def union1d(ar1: Any, ar2: Any) -> Any:
 def intersect1d(
     ar1: Any, ar2: Any, assume_unique: bool = False, return_indices: bool = False
 ) -> Any:
-    seen = looked_at(ar1, "intersect1d"), looked_at(ar2, "intersect1d")
+    seen = host_values(ar1, "intersect1d"), host_values(ar2, "intersect1d")
     common, first, second = np.intersect1d(*seen, assume_unique, return_indices=True)
     values = take(ar1, first).astype(common.dtype)
-    return (values, _given(first), _given(second)) if return_indices else values
+    return (values, _as_output(first), _as_output(second)) if return_indices else values
 
 
 @implements(np.setdiff1d)
 def setdiff1d(ar1: Any, ar2: Any, assume_unique: bool = False) -> Any:
     x = views.reshape(ar1, -1) if assume_unique else unique(ar1)
-    return take(x, np.flatnonzero(~np.isin(*(looked_at(a, "setdiff1d") for a in (x, ar2)))))
+    return take(x, np.flatnonzero(~np.isin(*(host_values(a, "setdiff1d") for a in (x, ar2)))))
 
 
 @implements(np.setxor1d)
@@ -104,7 +104,7 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
     require_choice("trim", trim.lower(), ("fb", "bf", "f", "b"))
     x, key = as_handle(filt), []
     axes = axis_indices(axis, x.ndim)
-    for along, places in enumerate(np.nonzero(looked_at(x, "trim_zeros"))):
+    for along, places in enumerate(np.nonzero(host_values(x, "trim_zeros"))):
         start, stop = (places.min(), places.max() + 1) if places.size else (x.shape[along], 0)
         sides = trim.lower() if along in axes else ""
         key.append(slice(start if "f" in sides else None, stop if "b" in sides else None))
@@ -114,16 +114,15 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
 @implements(np.compress)
 def compress(condition: Any, a: Any, axis: int | None = None) -> Any:
     views.require_vectors("compress", value_of(condition), empty=True)
-    return take(a, np.flatnonzero(looked_at(_as_given(condition), "compress")), axis)
+    return take(a, np.flatnonzero(host_values(_as_condition(condition), "compress")), axis)
 
 
 @implements(np.extract)
 def extract(condition: Any, arr: Any) -> Any:
-    return take(arr, np.flatnonzero(looked_at(_as_given(condition), "extract")))
+    return take(arr, np.flatnonzero(host_values(_as_condition(condition), "extract")))
 
 
-def _as_given(condition: Any) -> Any:
+def _as_condition(condition: Any) -> Any:
     """A list of plain numbers stays on the host."""
-    return (
-        condition if holds_traced(condition) or hasattr(condition, "dtype") else np.array(condition)
-    )
+    is_array = holds_traced(condition) or hasattr(condition, "dtype")
+    return condition if is_array else np.array(condition)

@@ -10,7 +10,6 @@ import numpy as np
 from dualcast._backend.places import place_of
 from dualcast._base.errors import ArgumentError
 from dualcast._base.types import BOOL
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import known
@@ -21,7 +20,7 @@ from dualcast._engine.ops.structure import broadcast_to, gather
 from dualcast._numpy import views
 from dualcast._numpy.arrays.manipulation import flat_or_axis, take, take_along_axis
 from dualcast._numpy.dispatch import implements, known_argument, require_choice
-from dualcast._numpy.promotion import equally_shaped, promoted, value_of
+from dualcast._numpy.promotion import equally_shaped, promoted, refuse_where
 from dualcast._numpy.views import as_handle, require_vectors
 
 
@@ -129,8 +128,7 @@ def digitize(x: Any, bins: Any, right: bool = False) -> Any:
     edges, side = as_handle(bins), "left" if right else "right"
     require_vectors("digitize", edges)
     falls, rises = np.any(edges[1:] < edges[:-1]), np.any(edges[1:] > edges[:-1])
-    failure = Failure(ArgumentError, "digitize got bins that rise and fall", "sort them")
-    require_none(value_of(falls & rises), failure)
+    refuse_where(falls & rises, "digitize got bins that rise and fall", "sort them")
     count = searchsorted(np.where(falls, edges[::-1], edges), x, side)
     return np.where(falls, len(edges) - count, count)[()]
 

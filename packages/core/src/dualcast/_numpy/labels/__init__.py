@@ -1,4 +1,4 @@
-"""pandas and xarray objects beside traced values. Results keep their labels and their meaning.
+"""Mixing pandas and xarray objects with traced values. Results keep their labels and semantics.
 
 Neither library is imported: an object of theirs proves that the user has done so.
 

@@ -1,4 +1,4 @@
-"""Where operators, ufuncs, NumPy's functions and broadcasts go if an operand has labels."""
+"""Dispatch of operators, ufuncs, NumPy's functions and broadcasts when an operand has labels."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from dualcast._numpy.labels.pandas_objects import (
 )
 from dualcast._numpy.outputs import store_into
 
-#: These leave the work to their first argument's methods and operators, and so have its meaning.
+#: These leave the work to their first argument's methods and operators, and so have its semantics.
 #: Most of NumPy's other functions convert their arguments, and take them by position.
 _DELEGATING: set[Any] = {
     *(np.sum, np.prod, np.mean, np.std, np.var, np.max, np.min, np.amax, np.amin, np.ptp),
@@ -57,7 +57,7 @@ def call_operator(ufunc: np.ufunc, x: Traced, other: Any, reflected: bool) -> An
         return call_ufunc(ufunc, "__call__", (other, x) if reflected else (x, other), {})
     if ufunc is np.matmul:
         return ufunc(*((other.values, x) if reflected else (x, other.values)))
-    xarray_objects.adopt()
+    xarray_objects.patch_xarray()
     return NotImplemented
 
 
@@ -73,7 +73,7 @@ def call_ufunc(
 ) -> Any:
     """What ``__array_ufunc__`` does."""
     if method == "__call__" and ufunc.signature is None and _has_xarray(inputs):
-        xarray_objects.adopt()
+        xarray_objects.patch_xarray()
         return NotImplemented
     if method == "__call__" and not _has_xarray(inputs):
         if ufunc is np.matmul and not kwargs:
@@ -131,7 +131,7 @@ def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any])
         return call_elementwise(call, [first], {})
     if library_of(type(first)) is None:
         return _clip_between_labelled(*args, **kwargs)
-    xarray_objects.adopt()
+    xarray_objects.patch_xarray()
     if function is np.clip and not is_pandas(first):  # xarray's method refuses NumPy's call
         return first.copy(data=np.clip(*map(_by_position, args), **kwargs))
     original = getattr(function, "__wrapped__", function)  # NumPy's code, without its dispatch

@@ -1,4 +1,4 @@
-"""Telling the objects of pandas and xarray, without importing either."""
+"""Recognises the objects of pandas and xarray, without importing either."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _CLASSES = {
 
 
 def _library_of(kind: type) -> str | None:
-    """The library whose meaning the objects of a class have, if they have labels."""
+    """The library whose semantics a labelled class follows. None for any other class."""
     for base in kind.__mro__:
         package = str(base.__module__).partition(".")[0]
         if base.__name__ in _CLASSES.get(package, ()):

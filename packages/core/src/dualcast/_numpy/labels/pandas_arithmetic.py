@@ -157,8 +157,8 @@ def _reflected(function: Function) -> Function:
 
 def _as_operator(function: Function) -> Function:
     def method(a: Any, b: Any) -> Any:
-        # pandas' apply keeps stand-ins as objects, where it would join its own. Its reductions
-        # then combine those objects, by way of one function of NumPy.
+        # pandas' apply keeps TracedPandas results as objects, where it would concatenate its own.
+        # Its reductions then combine those objects, by way of one function of NumPy.
         caller = sys._getframe(1).f_back
         if caller is not None and caller.f_globals.get("__name__") == "pandas.core.nanops":
             raise unsupported("what pandas' apply makes of traced results")
@@ -189,7 +189,7 @@ def _called_on(x: TracedPandas, argument: Any) -> Any:
     return argument(x) if callable(argument) else argument
 
 
-def _choosing(name: str, keep: bool) -> Function:
+def _where_or_mask(name: str, keep: bool) -> Function:
     """``where`` keeps the elements at which the condition holds, and ``mask`` the others."""
 
     def method(
@@ -311,8 +311,8 @@ METHODS |= {
     "abs": _on_values(abs),
     "astype": _on_values(_astype),
     "copy": _copy,
-    "where": _choosing("where", keep=True),
-    "mask": _choosing("mask", keep=False),
+    "where": _where_or_mask("where", keep=True),
+    "mask": _where_or_mask("mask", keep=False),
     "clip": _clip,
     "fillna": _fillna,
 }

@@ -1,4 +1,4 @@
-"""Reading and writing parts of pandas objects. pandas picks from positions, and we follow it."""
+"""Indexing of pandas objects. pandas indexes an array of positions, and we gather from those."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _is_unknown_mask(key: Any) -> bool:
     return isinstance(mask, Traced) and mask.dtype.kind == "b" and known(mask._now) is None
 
 
-def _selecting(name: str) -> Callable[..., Any]:
+def _selection_method(name: str) -> Callable[..., Any]:
     def method(x: TracedPandas, *args: Any, **kwargs: Any) -> Any:
         named = {key: known_key(value) for key, value in kwargs.items()}
         return _rearranged(x, operator.methodcaller(name, *known_key(args), **named))
@@ -111,8 +111,8 @@ def _selecting(name: str) -> Callable[..., Any]:
     return method
 
 
-METHODS |= {name: _selecting(name) for name in ("head", "tail", "take", "xs", "squeeze")}
-METHODS["transpose"] = _selecting("transpose")
+METHODS |= {name: _selection_method(name) for name in ("head", "tail", "take", "xs", "squeeze")}
+METHODS["transpose"] = _selection_method("transpose")
 METHODS["__getitem__"] = lambda x, key: _Indexer(None, x)[key]
 METHODS["__setitem__"] = lambda x, key, value: _Indexer(None, x).__setitem__(key, value)
 PROPERTIES |= {name: functools.partial(_Indexer, name) for name in ("loc", "iloc", "at", "iat")}

@@ -20,7 +20,7 @@ from dualcast._numpy.promotion import operand, value_of
 
 #: The methods that work, by name. Each takes the :class:`TracedPandas` first.
 METHODS: dict[str, Callable[..., Any]] = {}
-#: The same for attributes that are computed from the values.
+#: The supported attributes that are computed from the values.
 PROPERTIES: dict[str, Callable[[TracedPandas], Any]] = {}
 #: The attributes that do not depend on the values.
 _DESCRIPTIONS = {
@@ -30,7 +30,7 @@ _DESCRIPTIONS = {
 
 
 class TracedPandas(Labelled):
-    """A traced array with the labels, and the meaning, of a pandas object."""
+    """A traced array with the labels and the semantics of a pandas object."""
 
     __pandas_priority__ = ArrayLike.__dict__["__pandas_priority__"]
     __hash__ = None  # type: ignore[assignment]
@@ -197,7 +197,7 @@ def bare(x: Any) -> Any:
 
 
 def placeholder_of(x: Any) -> Any:
-    """Plain ones, in the form of an operand. On those pandas gives a result's labels and dtype."""
+    """An operand filled with ones, on which pandas can work out a result's labels and dtype."""
     if isinstance(x, TracedPandas):
         return x._placeholder
     data = bare(x)
@@ -231,7 +231,7 @@ def gathered(data: Any, positions: Any) -> Any:
     return flat[positions.astype(np.intp)]
 
 
-class _Labels(Wrapping):
+class _PandasLabels(Wrapping):
     def __init__(self, like: Any) -> None:
         self.like = with_values(like, np.broadcast_to(False, like.shape))
 
@@ -244,7 +244,7 @@ class _Labels(Wrapping):
         return result
 
     def matches(self, other: object) -> bool:
-        if not isinstance(other, _Labels) or self.like.shape != other.like.shape:
+        if not isinstance(other, _PandasLabels) or self.like.shape != other.like.shape:
             return False
         mine, theirs = (getattr(x.like, "axes", ()) for x in (self, other))
         return len(mine) == len(theirs) and all(a.equals(b) for a, b in zip(mine, theirs))
@@ -258,13 +258,13 @@ class _Labels(Wrapping):
         return hash(self.like.shape)
 
     def __eq__(self, other: object) -> bool:
-        return (
-            isinstance(other, _Labels) and self.matches(other) and self._names() == other._names()
-        )
+        if not isinstance(other, _PandasLabels):
+            return False
+        return self.matches(other) and self._names() == other._names()
 
     def __repr__(self) -> str:
         axes = ", ".join(map(repr, getattr(self.like, "axes", ())))
         return f"{type(self.like).__name__}({axes})"
 
 
-WRAPPERS[TracedPandas] = lambda x: (_Labels(x._placeholder), x._data)
+WRAPPERS[TracedPandas] = lambda x: (_PandasLabels(x._placeholder), x._data)

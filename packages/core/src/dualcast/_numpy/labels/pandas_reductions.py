@@ -48,7 +48,7 @@ def _method(name: str, formula: Formula) -> Callable[..., Any]:
     return method
 
 
-def _skipping(with_nan: Callable[..., Any], without_nan: Callable[..., Any]) -> Formula:
+def _with_skipna(with_nan: Callable[..., Any], without_nan: Callable[..., Any]) -> Formula:
     def formula(data: Any, axis: int | None, options: Mapping[str, Any]) -> Any:
         result = (without_nan if options.get("skipna", True) else with_nan)(data, axis)
         if options.get("min_count", 0) > 0:
@@ -80,7 +80,7 @@ def _any(data: Any, axis: int | None, options: Mapping[str, Any]) -> Any:
     return np.any((data != 0) & ~np.isnan(data) if options.get("skipna", True) else data, axis)
 
 
-def _running(ufunc: np.ufunc, identity: float) -> Formula:
+def _cumulative(ufunc: np.ufunc, identity: float) -> Formula:
     def formula(data: Any, axis: Any, options: Mapping[str, Any]) -> Any:
         if data.dtype.kind not in "fc" or not options["skipna"]:
             return ufunc.accumulate(data, axis)
@@ -102,10 +102,10 @@ def _label_of_extreme(name: str) -> Callable[..., Any]:
 
 _FORMULAS: dict[str, Formula] = {
     **{
-        name: _skipping(getattr(np, name), getattr(np, f"nan{name}"))
+        name: _with_skipna(getattr(np, name), getattr(np, f"nan{name}"))
         for name in ("sum", "prod", "mean", "median", "min", "max", "argmin", "argmax")
     },
-    "product": _skipping(np.prod, np.nanprod),
+    "product": _with_skipna(np.prod, np.nanprod),
     "count": _count,
     "var": _var,
     "std": lambda *arguments: np.sqrt(_var(*arguments)),
@@ -113,10 +113,10 @@ _FORMULAS: dict[str, Formula] = {
     "quantile": _quantile,
     "any": _any,
     "all": lambda data, axis, _: np.all(data, axis),
-    "cumsum": _running(np.add, 0),
-    "cumprod": _running(np.multiply, 1),
-    "cummax": _running(np.maximum, -np.inf),
-    "cummin": _running(np.minimum, np.inf),
+    "cumsum": _cumulative(np.add, 0),
+    "cumprod": _cumulative(np.multiply, 1),
+    "cummax": _cumulative(np.maximum, -np.inf),
+    "cummin": _cumulative(np.minimum, np.inf),
 }
 METHODS |= {name: _method(name, formula) for name, formula in _FORMULAS.items()}
 METHODS |= {name: _label_of_extreme(name) for name in ("idxmin", "idxmax")}

@@ -14,7 +14,7 @@ from dualcast._numpy.labels.pandas_objects import as_traced_pandas, is_pandas
 
 
 def as_results(tree: Any) -> Any:
-    """A function's results, in which labelled constants come apart as traced ones do."""
+    """A function's results, with labelled constants wrapped so that they flatten as traced ones."""
     return tree if type(tree) is Traced else map_leaves(_as_result, tree, whole=WRAPPERS)
 
 

@@ -40,14 +40,14 @@ class TracedDataArray(Labelled):
         return self.data
 
 
-def adopt() -> None:
+def patch_xarray() -> None:
     """Prepare xarray for traced arrays, if it has been imported."""
     if data_array := getattr(sys.modules.get(XARRAY), "DataArray", None):
-        _adopt(data_array)
+        _patch(data_array)
 
 
 @functools.cache
-def _adopt(plain: Any) -> None:
+def _patch(plain: Any) -> None:
     body = {"__slots__": (), "__module__": __name__}
     traced, initialise = type("DataArray", (TracedDataArray, plain), body), plain.__init__
 
@@ -59,21 +59,21 @@ def _adopt(plain: Any) -> None:
 
     plain.__init__ = init
     xarray = sys.modules[XARRAY]
-    WRAPPERS.update(dict.fromkeys((plain, traced, xarray.Variable), _opened_array))
-    WRAPPERS[xarray.Dataset] = _opened_dataset
+    WRAPPERS.update(dict.fromkeys((plain, traced, xarray.Variable), _flatten_array))
+    WRAPPERS[xarray.Dataset] = _flatten_dataset
 
 
 def _holds_traced(variable: Any) -> bool:
     return isinstance(variable._data, Traced)  # .data would read a file that was opened lazily
 
 
-def _opened_array(x: Any) -> tuple[Wrapping, Any] | None:
-    return (_Labels(x, x.data), x.data) if _holds_traced(getattr(x, "variable", x)) else None
+def _flatten_array(x: Any) -> tuple[Wrapping, Any] | None:
+    return (_XarrayLabels(x, x.data), x.data) if _holds_traced(getattr(x, "variable", x)) else None
 
 
-def _opened_dataset(x: Any) -> tuple[Wrapping, Any] | None:
+def _flatten_dataset(x: Any) -> tuple[Wrapping, Any] | None:
     data = {name: v.data for name, v in x.data_vars.variables.items() if _holds_traced(v)}
-    return (_Labels(x, data), data) if data else None
+    return (_XarrayLabels(x, data), data) if data else None
 
 
 def _with_data(like: Any, data: Any) -> Any:
@@ -95,7 +95,7 @@ def _blank(data: Any) -> Any:
     return np.broadcast_to(False, data.shape)
 
 
-class _Labels(Wrapping):
+class _XarrayLabels(Wrapping):
     def __init__(self, like: Any, data: Any) -> None:
         self.like, self.shapes = _with_data(like, _blank(data)), _shapes(data)
 
@@ -103,18 +103,22 @@ class _Labels(Wrapping):
         return _with_data(self.like, child) if _shapes(child) == self.shapes else child
 
     def matches(self, other: object) -> bool:
-        return (
-            isinstance(other, _Labels) and self.shapes == other.shapes and self._is("equals", other)
-        )
+        return self._is("equals", other)
 
-    def _is(self, relation: str, other: _Labels) -> bool:
-        return type(self.like) is type(other.like) and getattr(self.like, relation)(other.like)
+    def _is(self, relation: str, other: object) -> bool:
+        if not isinstance(other, _XarrayLabels) or self.shapes != other.shapes:
+            return False
+        return (
+            type(self.like) is type(other.like)
+            and getattr(self.like, relation)(other.like)
+            and getattr(self.like, relation)(other.like)
+        )
 
     def __hash__(self) -> int:
         return hash(self.shapes)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Labels) and self.matches(other) and self._is("identical", other)
+        return self.matches(other) and self._is("identical", other)
 
     def __repr__(self) -> str:
         coordinates = getattr(self.like, "coords", "")
@@ -123,7 +127,7 @@ class _Labels(Wrapping):
 
 def as_traced_array(x: Any) -> Any:
     """A plain DataArray as one that holds a handle."""
-    adopt()
+    patch_xarray()
     return x.copy(data=handle(private(lower(x.data))))
 
 
@@ -137,15 +141,15 @@ def aligned_by_name(operands: Sequence[Any]) -> tuple[list[Any], Callable[[Any],
         arrays.extend(given)
         return np.broadcast_to(False, np.broadcast_shapes(*[x.shape for x in given]))
 
-    adopt()
+    patch_xarray()
     join = xarray.get_options()["arithmetic_join"]
     like = xarray.apply_ufunc(note, *operands, join=join, dask="allowed")
-    return arrays, _Labels(like, like.data).around
+    return arrays, _XarrayLabels(like, like.data).around
 
 
 def _asked_for_dims(self: ArrayLike) -> Any:
     """xarray asks each operand for its ``dims`` before it makes a result."""
-    adopt()
+    patch_xarray()
     raise AttributeError("dims")
 
 

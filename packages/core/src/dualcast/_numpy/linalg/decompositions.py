@@ -59,7 +59,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 
 
 def _general_eigen(a: Any) -> list[Value]:
-    """NumPy may give real arrays where it can. Where no dtype can depend on that, they are not."""
+    """Real if NumPy's would be. Under jit and vmap, where values cannot set a dtype, complex."""
     a = matrices(a, square=True)
     w, v = nonsymmetric.eig(a)
     narrows = not is_complex(a) and not is_complex(np.linalg.eigvals([[1.0]]))

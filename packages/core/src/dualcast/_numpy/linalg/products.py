@@ -100,21 +100,17 @@ def multi_dot(arrays: Sequence[Any]) -> Any:
     first, *middle, last = chain = [*map(operand, arrays)]
     if not middle:
         return np.dot(first, last)
-    ends = [(1, *x.shape) if np.ndim(x) == 1 else np.shape(x) for x in (first, last.T)]
+    shapes = [(1, *x.shape) if np.ndim(x) == 1 else np.shape(x) for x in (first, last.T)]
     for x in chain[np.ndim(first) == 1 : len(chain) - (np.ndim(last) == 1)]:
         require_matrices(value_of(x), stacked=False)
-    sizes = [ends[0][0], *(x.shape[0] for x in chain[1:]), ends[1][0]]
+    sizes = [shapes[0][0], *(x.shape[0] for x in chain[1:]), shapes[1][0]]
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:
         """The fewest multiplications for a part of the chain, and where to split it for that."""
+        ends = sizes[start] * sizes[stop]
         costs = [
-            (
-                cheapest(start, k)[0]
-                + cheapest(k, stop)[0]
-                + sizes[start] * sizes[k] * sizes[stop],
-                k,
-            )
+            (cheapest(start, k)[0] + cheapest(k, stop)[0] + ends * sizes[k], k)
             for k in range(start + 1, stop)
         ]
         return min(costs, default=(0, start))

@@ -37,7 +37,7 @@ from dualcast._numpy.linalg.primitives.matrices import (
     summed,
 )
 from dualcast._numpy.linalg.primitives.matrices import hermitian as completed
-from dualcast._numpy.promotion import as_dtype, as_integer, operand, truth, value_of
+from dualcast._numpy.promotion import as_dtype, as_integer, flattened, operand, truth, value_of
 
 _ABSENT: Any = object()
 _DOUBLE_EPSILON = float(np.finfo(np.float64).eps)
@@ -89,7 +89,7 @@ def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
     if axes is not None:
         last = axis_indices(axes, len(a.shape))
         a = transpose(a, axes=without(tuple(range(len(a.shape))), last) + last)
-    x = solve(_as_square(a, len(b.shape)), handle(reshape_to(b, (math.prod(b.shape),))))
+    x = solve(_as_square(a, len(b.shape)), handle(flattened(b)))
     return x.reshape(a.shape[len(b.shape) :])
 
 
@@ -102,7 +102,7 @@ def tensorinv(a: Any, ind: int = 2) -> Any:
 
 
 def _threshold(given: Any, a: Value) -> Value:
-    """A tolerance, as a real number for each matrix. Results are constant in it between jumps."""
+    """A tolerance, as a real number for each matrix. Results are piecewise constant in it."""
     return stop_gradient(as_dtype(operand(given), real_dtype(a.dtype)))
 
 
@@ -141,7 +141,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
 
 
 def _residuals(a: Value, x: Value, b: Value, full_rank: Value) -> Value:
-    """NumPy gives none for a deficient rank. Where no shape can depend on that, they are NaN."""
+    """Empty for a deficient rank, as in NumPy; NaN under jit and vmap, where shapes are fixed."""
     misses = product(a, x) - b
     squares, decided = summed(squared_magnitude(misses), -2), known(full_rank)
     if a.shape[0] <= a.shape[1] or (decided is not None and not decided):

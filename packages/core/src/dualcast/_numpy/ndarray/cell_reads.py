@@ -1,7 +1,8 @@
-"""The operations on a cell that may give out its contents, or change them.
+"""An ndarray's indexing, attributes and methods on a cell, which may expose its memory.
 
-A module's call keeps a copy of a cell's contents before anyone can change them in place, to undo a
-call that fails. Arithmetic cannot, so it needs no copy of a layer's weights. These operations can.
+To undo a call that fails, a module copies a cell's contents before anyone can mutate them in place.
+Arithmetic cannot mutate them, so it needs no copy of a layer's weights. The operations here can
+return a view or write in place, so they tell the cell, through ``State._lending``.
 """
 
 from __future__ import annotations
@@ -15,8 +16,8 @@ from dualcast._engine.handles import ArrayLike
 from dualcast._engine.snapshots import SMALL_BYTES
 from dualcast._engine.state.cells import State, current_log
 
-#: These look at no element.
-_OUTLINES = frozenset(["shape", "dtype", "ndim", "size", "itemsize", "nbytes"])
+#: These read only the shape and the dtype.
+_METADATA = frozenset(["shape", "dtype", "ndim", "size", "itemsize", "nbytes"])
 SHAPE_ONLY = frozenset(
     [np.zeros_like, np.ones_like, np.empty_like, np.full_like, np.shape, np.ndim, np.size]
 )
@@ -32,7 +33,7 @@ def _member(contents: Any, name: str) -> Any:
     return getattr(contents if hasattr(contents, "dtype") else np.asarray(contents), name)
 
 
-def _lent(cell: State) -> Any:
+def _exposed_contents(cell: State) -> Any:
     return cell._lending(contents := cell._operand, contents)
 
 
@@ -55,13 +56,13 @@ def _method(cell: State, name: str) -> Callable[..., Any]:
 
 def of_contents(name: str) -> property:
     """An attribute or a method of an array, on a cell."""
-    if name in _OUTLINES:
+    if name in _METADATA:
         return property(lambda cell: _member(cell._outline, name))
     if name in ("T", "mT"):
         return property(lambda cell: _transposed(cell, name))
     if name in _READERS or name in ("reshape", "astype"):
         return property(lambda cell: _method(cell, name))
-    return property(lambda cell: _member(_lent(cell), name))
+    return property(lambda cell: _member(_exposed_contents(cell), name))
 
 
 def _getitem(cell: State, key: Any) -> Any:
@@ -81,7 +82,7 @@ def install() -> None:
     methods: dict[str, Any] = {
         "__getitem__": _getitem,
         "__array_function__": _array_function,
-        "__iter__": lambda cell: iter(_lent(cell)),
+        "__iter__": lambda cell: iter(_exposed_contents(cell)),
         "__len__": lambda cell: len(cell._outline),
     }
     for name, method in methods.items():

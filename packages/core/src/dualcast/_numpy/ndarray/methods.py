@@ -44,7 +44,7 @@ def _from_function(name: str) -> Callable[..., Any]:
     return lambda self, *args, **kwargs: call_numpy(function, (self, *args), kwargs)
 
 
-def _spread(items: tuple[Any, ...]) -> Any:
+def _varargs(items: tuple[Any, ...]) -> Any:
     """``x.reshape(2, 3)`` and ``x.reshape((2, 3))`` mean the same."""
     return items[0] if len(items) == 1 else items
 
@@ -74,7 +74,7 @@ class _Methods:
     flat = property(in_place.FlatIterator)
 
     def reshape(self: Any, *shape: Any, order: str = "C", copy: bool | None = None) -> Any:
-        return views.reshape(self, _spread(shape), order, copy=copy)
+        return views.reshape(self, _varargs(shape), order, copy=copy)
 
     def astype(
         self: Any,
@@ -96,7 +96,7 @@ class _Methods:
         return call_numpy(np.compress, (condition, self, *args), kwargs)
 
     def transpose(self: Any, *axes: Any) -> Any:
-        return views.transpose(self, _spread(axes) if axes else None)
+        return views.transpose(self, _varargs(axes) if axes else None)
 
     def flatten(self: Any, order: str = "C") -> Any:
         return creation.new_array(views.reshape(self, -1, order)._now)
@@ -162,7 +162,7 @@ class _Methods:
     def __complex__(self: Any) -> complex:
         return complex(untraced(self, "conversion to a Python complex"))
 
-    # These results are constant between their jumps, so there is no derivative to lose.
+    # These results are piecewise constant, so there is no derivative to lose.
     def __bool__(self: Any) -> bool:
         watch_truth(self._now)
         note_truth(sys._getframe(1), self)

@@ -1,4 +1,4 @@
-"""Python's operators and NumPy's protocols on traced arrays, with the tape's short cuts."""
+"""Python's operators and NumPy's protocols on traced arrays, with fast paths for the tape."""
 
 from __future__ import annotations
 
@@ -34,8 +34,8 @@ from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.ndarray.python_numbers import base_of_power
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype
-from dualcast._numpy.scipy.sparse import beside_sparse
-from dualcast._numpy.ufuncs.table import ROWS, UFUNC_RULES, apply_operator
+from dualcast._numpy.scipy.sparse import sparse_operator
+from dualcast._numpy.ufuncs.table import PRIMITIVES, UFUNC_RULES, apply_operator
 from dualcast._numpy.ufuncs.ufunc_calls import call_ufunc
 
 #: Python's name for each operator, and its ufunc.
@@ -76,15 +76,15 @@ _CONVERSIONS: dict[str, Any] = {
     "contains": operator.contains,
 }
 
-#: The ufuncs that take floats to the same floats and have a slope in every operand.
-_SMOOTH = {ufunc: row for ufunc, row in ROWS.items() if all(row.slopes)}
-#: Set where traced Python numbers must raise as plain ones do. It gives a result, or None.
+#: The ufuncs that take floats to the same floats and have a derivative in every operand.
+_SMOOTH = {ufunc: op for ufunc, op in PRIMITIVES.items() if all(op.slopes)}
+#: A hook that makes traced Python numbers raise as plain ones do. It returns a result, or None.
 python_operator: ContextVar[Callable[..., Any] | None] = scoped("python_operator", None)
 _new = object.__new__
 _apply_operator = placing(apply_operator)
 
 
-def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) -> Traced | None:
+def _fast_path(op: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) -> Traced | None:
     """Record the commonest eager operations directly: no promotion, no broadcasting, one tape.
 
     With ``weak``, the result stands for a Python number if ``other`` does.
@@ -96,7 +96,7 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) 
     if not (level.direct and level.active) or staging.get() is not None:
         return None
     if other is None:
-        out = level.unary(row, a)
+        out = level.unary(op, a)
     else:
         if type(other) is float or type(other) is int:
             b = a.dtype.type(other)
@@ -114,7 +114,7 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) 
             b, weak = other.copy(), False
         else:
             return None
-        out = level.binary(row, b, a) if reflected else level.binary(row, a, b)
+        out = level.binary(op, b, a) if reflected else level.binary(op, a, b)
     result = _new(Traced)
     result._now = out
     if weak:
@@ -122,7 +122,7 @@ def _short_cut(row: Scalar, x: Traced, other: Any, reflected: bool, weak: bool) 
     return result
 
 
-def _beside_no_number(ufunc: np.ufunc, x: Traced) -> Any:
+def _with_non_number(ufunc: np.ufunc, x: Traced) -> Any:
     """An array differs from None, or from a string, in every element."""
     if x.shape and ufunc in (np.equal, np.not_equal):
         return np.full_like(x, ufunc is np.not_equal, bool)
@@ -130,25 +130,25 @@ def _beside_no_number(ufunc: np.ufunc, x: Traced) -> Any:
 
 
 def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
-    row = _SMOOTH.get(ufunc)
+    op = _SMOOTH.get(ufunc)
 
     def method(self: Traced, other: Any) -> Any:
         if self._weak and (exact := python_operator.get()) and is_weak(other):
             result = exact(ufunc, other, self) if reflected else exact(ufunc, self, other)
             if result is not None:
                 return result
-        if row is not None and other is not None and ufunc not in UFUNC_RULES:
-            result = _short_cut(row, self, other, reflected, self._weak)
+        if op is not None and other is not None and ufunc not in UFUNC_RULES:
+            result = _fast_path(op, self, other, reflected, self._weak)
             if result is not None:
                 return result
         if other is None or isinstance(other, str):
-            return _beside_no_number(ufunc, self)
+            return _with_non_number(ufunc, self)
         if library_of(type(other)):
             return labels.call_operator(ufunc, self, other, reflected)
         if getattr(other, "__array_ufunc__", 1) is None:
             return NotImplemented  # the other operand has asked to handle operators itself
         if is_sparse(other):
-            return beside_sparse(ufunc, self, other, reflected)
+            return sparse_operator(ufunc, self, other, reflected)
         operands = (other, self) if reflected else (self, other)
         try:
             try:
@@ -174,7 +174,7 @@ def _equality(ufunc: np.ufunc, *operands: Any) -> tuple[Scalar, Value, Value] | 
     a, b = map(operand, operands)
     dtype = result_dtype([a, b])
     is_real = dtype.kind == "f"
-    return (ROWS[ufunc], as_dtype(a, dtype), as_dtype(b, dtype)) if is_real else None
+    return (PRIMITIVES[ufunc], as_dtype(a, dtype), as_dtype(b, dtype)) if is_real else None
 
 
 def _comparison(name: str, ufunc: np.ufunc) -> Callable[[Traced, Any], Any]:
@@ -202,9 +202,9 @@ _general_reflected_power = _binary(np.power, reflected=True)
 
 def _power(self: Traced, other: Any) -> Any:
     if type(other) in (int, float) and self.dtype.kind in "fc" and np.power not in UFUNC_RULES:
-        # NumPy's operator takes these short cuts too, and they differ at -inf and in zeros' signs.
+        # NumPy's operator has these special cases too, and they differ at -inf and in zeros' signs.
         if other == 2:
-            result = _short_cut(scalar.square, self, None, False, self._weak)
+            result = _fast_path(scalar.square, self, None, False, self._weak)
             return _general_power(self, other) if result is None else result
         if other == 0.5 and self.shape and np.sqrt not in UFUNC_RULES:
             return np.sqrt(self)
@@ -241,9 +241,9 @@ def _in_place(name: str) -> Callable[[Traced, Any], Any]:
 
 def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if len(inputs) == 1 and method == "__call__" and not kwargs and isinstance(self, Traced):
-        row = _SMOOTH.get(ufunc)
-        if row is not None and ufunc not in UFUNC_RULES:
-            result = _short_cut(row, self, None, False, False)
+        op = _SMOOTH.get(ufunc)
+        if op is not None and ufunc not in UFUNC_RULES:
+            result = _fast_path(op, self, None, False, False)
             if result is not None:
                 return result
     try:
@@ -263,7 +263,7 @@ def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwarg
     try:
         if function in CREATORS and Place.in_use:  # this array may be only the call's like=
             with at(place_for([self])):
-                return create(function, args, kwargs, told=True)
+                return create(function, args, kwargs, device_given=True)
         return labels.call_function(function, args, kwargs)
     except Exception as error:
         shorten(error)

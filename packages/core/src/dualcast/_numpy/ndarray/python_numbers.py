@@ -1,4 +1,4 @@
-"""Where Python's numbers compute differently from NumPy's, for the handles that stand for them."""
+"""``round`` and ``**`` for traced Python numbers, where Python's results differ from NumPy's."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def round_float(x: Value, digits: int) -> Value:
     """Python's ``round(x, digits)``, for at most :data:`MOST_EXACT_DIGITS` either way.
 
     NumPy rounds the product with a power of ten. Python rounds the exact value, so a product
-    that only looks like a tie goes the way of its rounding error.
+    that only looks like a tie is rounded in the direction of its own rounding error.
     """
     x, scale = s.stop_gradient(x), 10.0 ** abs(digits)
     up, down = (s.multiply, s.divide) if digits >= 0 else (s.divide, s.multiply)

@@ -24,7 +24,7 @@ from dualcast._numpy.views import as_handle, constant, require_vectors, sliding_
 
 #: A filter of up to this many taps is applied whole.
 _SHORT = 16
-#: Partial sums in these dtypes would be rounded, or be no sums.
+#: Partial sums need a wider dtype: float16 would round them, and bool cannot add.
 _WIDER: dict[Any, Any] = {np.dtype(bool): np.dtype(np.int64), np.dtype("f2"): np.dtype("f4")}
 
 

@@ -10,7 +10,6 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import INDEX, Value
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import known
@@ -19,10 +18,10 @@ from dualcast._engine.ops.chain import add, cast
 from dualcast._engine.ops.structure import broadcast_to, scatter
 from dualcast._numpy import views
 from dualcast._numpy.arrays.ranges import linspace
-from dualcast._numpy.arrays.sets import looked_at
+from dualcast._numpy.arrays.sets import host_values
 from dualcast._numpy.arrays.sorting import searchsorted
 from dualcast._numpy.dispatch import implements
-from dualcast._numpy.promotion import inexact, operand, value_of
+from dualcast._numpy.promotion import inexact, operand, refuse_where, value_of
 from dualcast._numpy.views import as_handle, as_lengths, constant
 
 
@@ -36,7 +35,7 @@ def _totals(places: Value, weights: Value | None, size: int) -> Any:
         )
     if not size:
         return as_result(broadcast_to(weights.dtype.type(0), (0,)))
-    # An empty bin would hold -0.0.
+    # Adding 0 turns an empty bin's -0.0 into 0.0.
     return as_result(add(scatter(weights, places, shape=(size,), combine="add"), 0), fresh=True)
 
 
@@ -48,27 +47,27 @@ def bincount(x: Any, /, weights: Any = None, minlength: int = 0) -> Any:
         raise DTypeError(f"bincount cannot count {places.dtype} values", "pass integers")
     places = cast(places, INDEX)
     if known(places) is not None or not size:
-        size = max(size, int(looked_at(handle(places), "bincount").max(initial=-1)) + 1)
-    failure = Failure(
-        ArgumentError,
+        size = max(size, int(host_values(handle(places), "bincount").max(initial=-1)) + 1)
+    refuse_where(
+        handle(scalar.less(places, 0) | scalar.less_equal(size, places)),
         f"bincount got {{}}, which is not in one of its {size} bins",
         "pass no negative numbers; under jit and vmap, give minlength= the number of bins",
+        places,
     )
-    require_none(scalar.less(places, 0) | scalar.less_equal(size, places), failure, places)
     amounts = None if weights is None else views.cast_as(weights, np.float64, "safe")
     totals = _totals(constant(places)._now, amounts, size)
     return totals if places.shape[0] else totals.astype(INDEX)  # as NumPy, even with weights
 
 
 def _edges(x: Any, bins: Any, limits: Any, *dtypes: Any) -> Any:
-    """The edges for one coordinate. Even ones promote their limits with ``dtypes``."""
+    """The edges for one coordinate. Evenly spaced ones promote their limits with ``dtypes``."""
     if isinstance(bins, str):
-        seen = None if limits is None else tuple(looked_at(end, "histogram") for end in limits)
-        bins = len(np.histogram_bin_edges(looked_at(x, "histogram"), bins, seen)) - 1
+        seen = None if limits is None else tuple(host_values(end, "histogram") for end in limits)
+        bins = len(np.histogram_bin_edges(host_values(x, "histogram"), bins, seen)) - 1
     if np.ndim(operand(bins)):
         edges = constant(value_of(bins))
         views.require_vectors("histogram", edges)
-        _require(~(edges[:-1] > edges[1:]), "got edges that fall", "sort them")
+        refuse_where(edges[:-1] > edges[1:], "histogram got edges that fall", "sort them")
         return edges.copy()
     if as_lengths(bins) == (0,):
         raise ArgumentError("histogram got no bins", "use 1 or more")
@@ -76,14 +75,11 @@ def _edges(x: Any, bins: Any, limits: Any, *dtypes: Any) -> Any:
         limits = (np.min(x), np.max(x)) if x.size else (0, 1)
     low, high = map(operand, limits)
     ordered = np.isfinite(low) & np.isfinite(high) & (low <= high)
-    _require(ordered, "has no finite range", "give range=(low, high), or leave out NaN")
+    fix = "give range=(low, high), or leave out NaN"
+    refuse_where(~ordered, "histogram has no finite range", fix)
     dtype = inexact(np.result_type(low, high, *dtypes).type(0)).dtype
     margin = np.where(low == high, dtype.type(0.5), 0)
     return linspace(low - margin, high + margin, bins + 1, dtype=dtype)
-
-
-def _require(holds: Any, cause: str, fix: str) -> None:
-    require_none(~value_of(holds), Failure(ArgumentError, f"histogram {cause}", fix))
 
 
 def _binned(columns: Sequence[Any], edges: Sequence[Any], weights: Any, density: Any) -> Any:

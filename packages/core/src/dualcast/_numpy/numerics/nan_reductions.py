@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import ArgumentError
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.ops import scalar
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.indexing import unless_scalar
 from dualcast._numpy.numerics import reductions, statistics
 from dualcast._numpy.numerics.reductions import masked
-from dualcast._numpy.promotion import mask_of, value_of
+from dualcast._numpy.promotion import mask_of, refuse_where, value_of
 from dualcast._numpy.views import as_handle
 
 
@@ -25,29 +24,22 @@ def _present(a: Any, where: Any = True) -> Traced:
     return handle(present if where is True else present & mask_of(where))
 
 
-def _totalling(reduce: Callable[..., Any]) -> Callable[..., Any]:
-    def function(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        *,
-        keepdims: bool = False,
-        initial: Any = None,
-        where: Any = True,
-    ) -> Any:
-        return reduce(a, axis, dtype, keepdims=keepdims, initial=initial, where=_present(a, where))
+def _nan_total(reduce: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(reduce)  # whose signature says which arguments are supported
+    def function(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+        return reduce(a, *args, where=_present(a, where), **kwargs)
 
     return function
 
 
-def _running(accumulate: Callable[..., Any], identity: int) -> Callable[..., Any]:
+def _nan_cumulative(accumulate: Callable[..., Any], identity: int) -> Callable[..., Any]:
     def function(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
         return accumulate(handle(masked(value_of(a), _present(a), identity)), axis, dtype)
 
     return function
 
 
-def _choosing(extreme: Callable[..., Any], loser: float) -> Callable[..., Any]:
+def _nan_extreme(extreme: Callable[..., Any], loser: float) -> Callable[..., Any]:
     def function(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -62,25 +54,24 @@ def _choosing(extreme: Callable[..., Any], loser: float) -> Callable[..., Any]:
     return function
 
 
-def _position(find: Callable[..., Any], loser: float) -> Callable[..., Any]:
+def _nan_arg_extreme(find: Callable[..., Any], loser: float) -> Callable[..., Any]:
     def function(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
         x, present = as_handle(a), _present(a)
-        failure = Failure(ArgumentError, "a slice holds only NaN", "leave it out, or fill it")
-        require_none(value_of(~np.any(present, axis)), failure)
+        refuse_where(~np.any(present, axis), "a slice holds only NaN", "leave it out, or fill it")
         filled = np.where(present, x, loser) if x.dtype.kind in "fc" else x
         return find(filled, axis, keepdims=keepdims)
 
     return function
 
 
-implements(np.nansum)(_totalling(reductions.sum_))
-implements(np.nanprod)(_totalling(reductions.prod))
-implements(np.nancumsum)(_running(reductions.cumsum, 0))
-implements(np.nancumprod)(_running(reductions.cumprod, 1))
-implements(np.nanmax)(_choosing(reductions.max_, -np.inf))
-implements(np.nanmin)(_choosing(reductions.min_, np.inf))
-implements(np.nanargmax)(_position(np.argmax, -np.inf))
-implements(np.nanargmin)(_position(np.argmin, np.inf))
+implements(np.nansum)(_nan_total(reductions.sum_))
+implements(np.nanprod)(_nan_total(reductions.prod))
+implements(np.nancumsum)(_nan_cumulative(reductions.cumsum, 0))
+implements(np.nancumprod)(_nan_cumulative(reductions.cumprod, 1))
+implements(np.nanmax)(_nan_extreme(reductions.max_, -np.inf))
+implements(np.nanmin)(_nan_extreme(reductions.min_, np.inf))
+implements(np.nanargmax)(_nan_arg_extreme(np.argmax, -np.inf))
+implements(np.nanargmin)(_nan_arg_extreme(np.argmin, np.inf))
 
 
 @implements(np.nanmean)

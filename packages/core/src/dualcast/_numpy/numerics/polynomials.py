@@ -9,7 +9,6 @@ import numpy as np
 
 from dualcast._backend.places import on_host
 from dualcast._base.errors import ArgumentError, ShapeError
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import Tracer
 from dualcast._engine.stage import folded
@@ -19,7 +18,7 @@ from dualcast._numpy.arrays.padding import pad
 from dualcast._numpy.dispatch import implements, unsupported_argument
 from dualcast._numpy.numerics.convolution import convolve
 from dualcast._numpy.numerics.statistics import squared_size
-from dualcast._numpy.promotion import value_of
+from dualcast._numpy.promotion import refuse_where, value_of
 from dualcast._numpy.views import as_handle, as_lengths, constant, require_vectors
 
 
@@ -61,15 +60,14 @@ def polymul(a1: Any, a2: Any) -> Any:
 
 
 def _without_leading_zeros(x: Any) -> Any:
-    """NumPy drops them. A traced one would take its derivative along, or decide a shape."""
+    """As in NumPy. A traced zero is refused: dropping it loses a derivative, and sets a shape."""
     if len(x) < 2:
         return x if len(x) else np.zeros_like(x, shape=1)
     value = folded(value_of(x))
     if not isinstance(value, Tracer):
         return x[min(np.flatnonzero(on_host(value)), default=-1) :]
     cause = "polymul got a traced polynomial whose first coefficient is 0, which NumPy would drop"
-    failure = Failure(ArgumentError, cause, "use np.convolve, which keeps leading zeros")
-    require_none(value_of(x[0] == 0), failure)
+    refuse_where(x[0] == 0, cause, "use np.convolve, which keeps leading zeros")
     return x
 
 
@@ -112,8 +110,7 @@ def roots(p: Any) -> Any:
     x = _coefficients(np.roots, p) * 1.0
     # NumPy drops such zeros before it computes, and so the derivatives in them would be lost.
     cause = "roots got a polynomial whose first or last coefficient is 0"
-    failure = Failure(ArgumentError, cause, "leave that coefficient out")
-    require_none(value_of(x[:: max(len(x) - 1, 1)] == 0), failure)
+    refuse_where(x[:: max(len(x) - 1, 1)] == 0, cause, "leave that coefficient out")
     if len(x) < 2:
         return np.zeros_like(x, float, shape=0)
     below = constant(np.eye(len(x) - 2, len(x) - 1, dtype=x.dtype))

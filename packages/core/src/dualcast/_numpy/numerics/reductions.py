@@ -32,7 +32,7 @@ from dualcast._numpy.views import at_least, diagonal
 
 Axes = tuple[int, ...]
 Reduction = Callable[[Value, Axes], Value]
-Pairing = Callable[[Value, Value], Value]
+BinaryOp = Callable[[Value, Value], Value]
 
 
 def reduced(x: Value, axis: Any, keepdims: bool, reduce: Reduction) -> Any:
@@ -61,8 +61,8 @@ def total(x: Value, axes: Axes) -> Value:
     return structure.sum_(x, axes=axes) if axes else x
 
 
-def halving(combine: Pairing, identity: Any) -> Reduction:
-    """A reduction by pairs. The derivatives of such a product divide by nothing."""
+def pairwise_reduction(combine: BinaryOp, identity: Any) -> Reduction:
+    """A tree reduction. A product's derivatives then need no division, so zeros do no harm."""
 
     def reduce(x: Value, axes: Axes) -> Value:
         if not count_of(x, axes):
@@ -80,7 +80,7 @@ def halving(combine: Pairing, identity: Any) -> Reduction:
     return reduce
 
 
-def running(combine: Pairing, x: Value, axis: int) -> Value:
+def prefix_scan(combine: BinaryOp, x: Value, axis: int) -> Value:
     """Every partial reduction along an axis, in linear work and logarithmic depth."""
     places = range(x.shape[axis])
     if len(places) < 2:
@@ -93,7 +93,7 @@ def running(combine: Pairing, x: Value, axis: int) -> Value:
     # The results at the odd places are those of the pairs. Each even place adds one element.
     odd, even = places[1::2], places[2::2]
     pairs = combine(slice_axis(x, axis, places[:-1:2]), slice_axis(x, axis, odd))
-    partial = running(combine, pairs, axis)
+    partial = prefix_scan(combine, pairs, axis)
     result = written(x, partial, odd)
     if not even:
         return result
@@ -117,19 +117,19 @@ def masked(x: Value, where: Any, fill: Any) -> Value:
     return select(broadcast_to(mask_of(where), x.shape), x, as_dtype(operand(fill), x.dtype))
 
 
-def starting(reduce: Reduction, combine: Pairing, initial: Any) -> Reduction:
+def with_initial(reduce: Reduction, combine: BinaryOp, initial: Any) -> Reduction:
     """A reduction that takes in one more element, ``initial``, unless that is None."""
 
-    def with_initial(x: Value, axes: Axes) -> Value:
+    def reduce_from(x: Value, axes: Axes) -> Value:
         start = as_dtype(operand(initial), x.dtype)
         if not count_of(x, axes):
             return broadcast_to(start, without(x.shape, axes))
         return combine(reduce(x, axes), start)
 
-    return reduce if initial is None else with_initial
+    return reduce if initial is None else reduce_from
 
 
-def _totalling(reduce: Reduction, combine: Pairing, identity: int) -> Callable[..., Any]:
+def _sum_or_product(reduce: Reduction, combine: BinaryOp, identity: int) -> Callable[..., Any]:
     def function(
         a: Any,
         axis: Any = None,
@@ -140,12 +140,12 @@ def _totalling(reduce: Reduction, combine: Pairing, identity: int) -> Callable[.
         where: Any = True,
     ) -> Any:
         x = _for_totals(masked(value_of(a), where, identity), dtype)
-        return reduced(x, axis, keepdims, starting(reduce, combine, initial))
+        return reduced(x, axis, keepdims, with_initial(reduce, combine, initial))
 
     return function
 
 
-def _choosing(primitive: reductions.Extreme, combine: Pairing, worst: float) -> Callable[..., Any]:
+def _extremum(primitive: reductions.Extreme, combine: BinaryOp, worst: float) -> Callable[..., Any]:
     def function(
         a: Any, axis: Any = None, *, keepdims: bool = False, initial: Any = None, where: Any = True
     ) -> Any:
@@ -157,7 +157,7 @@ def _choosing(primitive: reductions.Extreme, combine: Pairing, worst: float) -> 
         x = value_of(a)
         # Copies of a float ``initial`` would tie with it, and each take a share of the slope.
         x = masked(x, where, worst if x.dtype.kind == "f" else initial)
-        return reduced(x, axis, keepdims, starting(_extreme(primitive), combine, initial))
+        return reduced(x, axis, keepdims, with_initial(_extreme(primitive), combine, initial))
 
     return function
 
@@ -170,10 +170,11 @@ def _smaller(a: Value, b: Value) -> Value:
     return (scalar.bitwise_and if a.dtype == BOOL else scalar.minimum)(a, b)
 
 
-sum_ = implements(np.sum)(_totalling(total, add, 0))
-prod = implements(np.prod)(_totalling(halving(scalar.multiply, 1), scalar.multiply, 1))
-max_ = implements(np.max, np.amax)(_choosing(reductions.max_, _larger, -np.inf))
-min_ = implements(np.min, np.amin)(_choosing(reductions.min_, _smaller, np.inf))
+sum_ = implements(np.sum)(_sum_or_product(total, add, 0))
+_product = pairwise_reduction(scalar.multiply, 1)
+prod = implements(np.prod)(_sum_or_product(_product, scalar.multiply, 1))
+max_ = implements(np.max, np.amax)(_extremum(reductions.max_, _larger, -np.inf))
+min_ = implements(np.min, np.amin)(_extremum(reductions.min_, _smaller, np.inf))
 
 
 def minmax(
@@ -196,7 +197,7 @@ def ptp(a: Any, axis: Any = None, *, keepdims: bool = False) -> Any:
 @implements(np.any)
 def any_(a: Any, axis: Any = None, *, keepdims: bool = False, where: Any = True) -> Any:
     found = reduced(masked(truth(value_of(a)), where, False), axis, keepdims, _any)
-    if found is np.False_:  # as in a shortcut for a vector of zeros
+    if found is np.False_:  # a branch on "all zeros" is an equality test, like `if x == 0`
         note_truth(sys._getframe(), a)
     return found
 
@@ -216,7 +217,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return sum_(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def _position_of(primitive: reductions.Position) -> Callable[..., Any]:
+def _arg_extreme(primitive: reductions.Position) -> Callable[..., Any]:
     def position(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
         x, along = flat_or_axis(a, axis, scalars=True)
         result, shape = primitive(x, axis=along), value_of(a).shape
@@ -228,8 +229,8 @@ def _position_of(primitive: reductions.Position) -> Callable[..., Any]:
     return position
 
 
-implements(np.argmax)(_position_of(reductions.argmax))
-implements(np.argmin)(_position_of(reductions.argmin))
+implements(np.argmax)(_arg_extreme(reductions.argmax))
+implements(np.argmin)(_arg_extreme(reductions.argmin))
 
 
 @implements(np.cumsum)
@@ -241,7 +242,7 @@ def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
 @implements(np.cumprod)
 def cumprod(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     x, along = flat_or_axis(a, axis, scalars=True)
-    return as_result(running(scalar.multiply, _for_totals(x, dtype), along))
+    return as_result(prefix_scan(scalar.multiply, _for_totals(x, dtype), along))
 
 
 def _cumulative(accumulate: Callable[..., Any], identity: int) -> Callable[..., Any]:

@@ -9,7 +9,6 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._base.types import BOOL
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.ops.chain import cast
@@ -20,7 +19,7 @@ from dualcast._numpy.arrays.padding import pad
 from dualcast._numpy.arrays.sorting import argsort, searchsorted
 from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.indexing import axis_index, axis_indices
-from dualcast._numpy.promotion import inexact, operand, value_of
+from dualcast._numpy.promotion import inexact_handle, operand, refuse_where, value_of
 from dualcast._numpy.views import along, as_handle, require_vectors
 
 _FLOAT64 = np.dtype(np.float64)
@@ -77,7 +76,7 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * np.
 
 @implements(np.gradient)
 def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> Any:
-    x = handle(inexact(value_of(f)))
+    x = inexact_handle(f)
     axes = axis_indices(axis, x.ndim)
     require_choice("edge_order", edge_order, (1, 2))
     steps = [operand(step) for step in spacings or (1.0,)]
@@ -87,8 +86,7 @@ def gradient(f: Any, *spacings: Any, axis: Any = None, edge_order: int = 1) -> A
             f"gradient got {len(steps)} spacings for {len(axes)} axes",
             "give one number for all, or a number or the coordinates for each",
         )
-    results = tuple(_slopes(x, axis, step, edge_order) for axis, step in zip(axes, steps))
-    return results[0] if len(results) == 1 else results
+    return views.one_or_tuple([_slopes(x, a, step, edge_order) for a, step in zip(axes, steps)])
 
 
 def _slopes(x: Traced, axis: int, step: Any, edge_order: int) -> Any:
@@ -100,7 +98,7 @@ def _slopes(x: Traced, axis: int, step: Any, edge_order: int) -> Any:
             f"give {edge_order + 1} samples or more, and one spacing or a coordinate for each",
         )
     if np.ndim(step):
-        gaps = diff(handle(inexact(value_of(step)))).reshape(count - 1, *[1] * (x.ndim - 1))
+        gaps = diff(inexact_handle(step)).reshape(count - 1, *[1] * (x.ndim - 1))
         middle = _between_uneven(y, gaps)
         ends = (gaps[:1], gaps[1:2] / gaps[:1]), (gaps[-1:], gaps[-2:-1] / gaps[-1:])
     else:
@@ -175,8 +173,7 @@ def interp(
 
 def _periodic(x: Any, xp: Any, fp: Any, period: Any) -> tuple[Traced, Traced, Traced]:
     """The same look-up within one period, with one more node at either end."""
-    failure = Failure(ArgumentError, "interp got a period of 0", "use None for no period")
-    require_none(value_of(period == 0), failure)
+    refuse_where(period == 0, "interp got a period of 0", "use None for no period")
     order = argsort(xp % period)
     xp, fp = manipulation.take(xp % period, order), manipulation.take(fp, order)
     nodes = manipulation.concatenate([xp[-1:] - period, xp, xp[:1] + period])

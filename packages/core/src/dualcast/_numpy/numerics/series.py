@@ -1,7 +1,7 @@
 """The series of ``numpy.polynomial``: powers, Chebyshev, Legendre, Laguerre and Hermite.
 
-NumPy does not hand these over to traced arrays, so they are reached through ``dualcast.numpy``,
-which imports this module when it is asked for one.
+NumPy does not dispatch these through ``__array_function__``, so they are reached through
+``dualcast.numpy``, which imports this module when it is asked for one.
 """
 
 from __future__ import annotations
@@ -13,12 +13,11 @@ from typing import Any
 import numpy as np
 from numpy import polynomial
 
-from dualcast._engine.handles import handle
 from dualcast._numpy import views
 from dualcast._numpy.arrays.manipulation import stack
 from dualcast._numpy.dispatch import implements, known_argument
 from dualcast._numpy.numerics.polynomials import Fit
-from dualcast._numpy.promotion import inexact, operand, value_of
+from dualcast._numpy.promotion import inexact_handle, operand
 from dualcast._numpy.views import as_handle, as_lengths, constant
 
 #: For a degree ``n``: the (a, b, c) for which ``P[n + 1] = (a x + b) P[n] - c P[n - 1]``.
@@ -37,7 +36,7 @@ _FAMILIES: dict[tuple[Any, str], Recurrence] = {
 def _value(recurrence: Recurrence) -> Callable[..., Any]:
     def value(x: Any, c: Any, tensor: bool = True) -> Any:
         """By Clenshaw's method, which for plain powers is Horner's."""
-        x, terms = operand(x), views.at_least(handle(inexact(value_of(c))), 1)
+        x, terms = operand(x), views.at_least(inexact_handle(c), 1)
         terms = terms.reshape(terms.shape + (1,) * np.ndim(x)) if tensor else terms
         # NumPy adds this 0, which is NaN for an infinite x, only to a constant and to powers.
         is_powers = not recurrence(1)[2]
@@ -64,7 +63,7 @@ def _members(recurrence: Recurrence, x: Any) -> Iterator[Any]:
 
 def _vander(recurrence: Recurrence) -> Callable[..., Any]:
     def vander(x: Any, deg: int) -> Any:
-        members = _members(recurrence, views.at_least(handle(inexact(value_of(x))), 1))
+        members = _members(recurrence, views.at_least(inexact_handle(x), 1))
         return stack(list(itertools.islice(members, as_lengths(deg)[0] + 1)), -1)
 
     return vander
@@ -86,7 +85,7 @@ def _fit(recurrence: Recurrence) -> Callable[..., Any]:
 
 def _mapped(function: Any, c: Any, axis: int, *options: Any) -> Any:
     """NumPy's ``function`` is linear in the coefficients, so it can give its own matrix."""
-    terms = views.moveaxis(views.at_least(handle(inexact(value_of(c))), 1), axis, -1)
+    terms = views.moveaxis(views.at_least(inexact_handle(c), 1), axis, -1)
     matrix = function(np.eye(terms.shape[-1], dtype=terms.dtype), *map(known_argument, options))
     # Not a matrix product, in which an infinite coefficient would spoil those it has no part in.
     used = np.where(constant(matrix != 0), terms[..., None, :], 0)

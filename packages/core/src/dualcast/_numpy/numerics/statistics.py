@@ -10,7 +10,6 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._base.types import Value
-from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.ops import scalar
 from dualcast._engine.ops.chain import cast, select
@@ -20,7 +19,15 @@ from dualcast._numpy.arrays.manipulation import concatenate
 from dualcast._numpy.dispatch import implements, unsupported_argument
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.numerics.reductions import Axes, count_of, reduced, sum_, total
-from dualcast._numpy.promotion import checked_dtype, inexact, mask_of, operand, value_of
+from dualcast._numpy.promotion import (
+    checked_dtype,
+    inexact,
+    inexact_handle,
+    mask_of,
+    operand,
+    refuse_where,
+    value_of,
+)
 from dualcast._numpy.views import as_handle, as_shape
 
 _FLOAT32 = np.dtype(np.float32)
@@ -77,7 +84,7 @@ def var(
     centre = _mean_of(x, axis, keepdims=True, where=where) if mean is None else operand(mean)
     squares = value_of(squared_size(x - centre))
     if where is not True and mean is None:
-        # One element alone has no spread, however it moves. Else its root would have a NaN slope.
+        # The variance of a single element is constant. Saying so keeps NaN out of std's gradient.
         alone = sum_(handle(broadcast_to(mask_of(where), x.shape)), axis, keepdims=True) == 1
         squares = select(value_of(alone), scalar.stop_gradient(squares), squares)
     squares = squares if dtype is None else cast(squares, np.finfo(x.dtype).dtype)
@@ -116,7 +123,7 @@ def aligned_weights(weights: Any, x: Traced, axis: Any) -> Traced:
 def average(
     a: Any, axis: Any = None, weights: Any = None, returned: bool = False, *, keepdims: bool = False
 ) -> Any:
-    x = handle(inexact(value_of(a)))
+    x = inexact_handle(a)
     if weights is None:
         result = mean(x, axis, keepdims=keepdims)
         scale = result.dtype.type(count_of(x._now, axis_indices(axis, x.ndim)))
@@ -124,8 +131,7 @@ def average(
         w = aligned_weights(weights, x, axis)
         weighted = x * w
         scale = sum_(w, axis, weighted.dtype, keepdims=keepdims)
-        failure = Failure(ArgumentError, "the weights add up to 0", "leave out such a slice")
-        require_none(value_of(scale == 0), failure)
+        refuse_where(scale == 0, "the weights add up to 0", "leave out such a slice")
         result = sum_(weighted, axis, keepdims=keepdims) / scale
     return (result, np.full_like(as_handle(result), scale)[()]) if returned else result
 
@@ -144,10 +150,9 @@ def _sample_weights(weights: Any, count: int, *, whole: bool) -> Any:
         raise ShapeError(
             f"weights of shape {w.shape} do not match {count} observations", "give one for each"
         )
-    failure = Failure(
-        ArgumentError, "cov got the weight {}", "use none below 0, and whole numbers for fweights"
-    )
-    require_none(value_of((w < 0) | (w != np.rint(w)) if whole else w < 0), failure, w._now)
+    invalid = (w < 0) | (w != np.rint(w)) if whole else w < 0
+    fix = "use none below 0, and whole numbers for fweights"
+    refuse_where(invalid, "cov got the weight {}", fix, w._now)
     return w
 
 

@@ -1,4 +1,4 @@
-"""Sums of exponentials along axes, with the largest term taken out so that nothing overflows."""
+"""``logsumexp``, ``softmax`` and ``log_softmax``, shifted by the maximum against overflow."""
 
 from __future__ import annotations
 
@@ -67,7 +67,7 @@ def _plain(x: Value, axes: Axes) -> tuple[Value, Value]:
 
 
 def _weighted(x: Value, weights: Value, axes: Axes) -> tuple[Value, Value]:
-    """A weight of 0 hides its element, be that infinite or NaN, yet has a derivative itself."""
+    """A weight of 0 masks its element, even an infinite or NaN one, but still has a derivative."""
     shift = _finite(_peak(select(s.equal(weights, 0), -math.inf, x), axes))
     parts = _ones_and_rest(s.subtract(x, shift))
     head, rest = (_sum(scale(s.as_seed(weights), part), axes) for part in parts)

@@ -38,7 +38,7 @@ def _no_rule(what: str) -> NoRuleError:
 
 
 def for_scipy(value: Value | None) -> np.ndarray[Any, Any] | None:
-    """What ``__array__`` gives if it is a product of SciPy's that asks, and otherwise None.
+    """What ``__array__`` returns when SciPy's sparse product calls it, and otherwise None.
 
     In ``A @ x``, SciPy first converts ``x``. It leaves the product to ``x.__rmatmul__`` only if
     that gives an array of one object, as it does for types that NumPy does not know. Should it
@@ -58,7 +58,7 @@ def for_scipy(value: Value | None) -> np.ndarray[Any, Any] | None:
 
 
 @placing
-def beside_sparse(ufunc: np.ufunc, x: Any, matrix: Any, matrix_first: bool) -> Any:
+def sparse_operator(ufunc: np.ufunc, x: Any, matrix: Any, matrix_first: bool) -> Any:
     """An operator between an array and a sparse matrix."""
     value = value_of(x)
     star = ufunc is np.multiply and sys.modules["scipy.sparse"].isspmatrix(matrix)

@@ -1,4 +1,4 @@
-"""The ufuncs that look at how a float is stored."""
+"""The ufuncs that read a float's bits: ``nextafter``, ``ldexp``, ``frexp`` and ``spacing``."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dualcast._numpy.ufuncs import table
 
 
 def _on_host(function: Any, name: str, dtype: Any, *values: Value) -> Value:
-    """No primitive reads bits. These results are constant between their jumps."""
+    """No primitive reads bits. These results are piecewise constant."""
     host = HostFunction(function, f"numpy.{name}", (np.dtype(dtype),), None, user_line())
     return call_host(host, [s.stop_gradient(value) for value in values])[0]
 
@@ -23,7 +23,7 @@ def _on_host(function: Any, name: str, dtype: Any, *values: Value) -> Value:
 def _nextafter(x: Value, toward: Value) -> Value:
     neighbour = _on_host(np.nextafter, "nextafter", x.dtype, x, toward)
     with np.errstate(invalid="ignore"):
-        nothing = s.subtract(s.stop_gradient(x), x)  # but with the slope of -x
+        nothing = s.subtract(s.stop_gradient(x), x)  # zero, with the derivative of -x
     return s.subtract(neighbour, select(s.isfinite(x), nothing, 0))
 
 

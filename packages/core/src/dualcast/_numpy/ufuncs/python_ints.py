@@ -1,4 +1,4 @@
-"""Checks that keep a traced Python int from wrapping around, as the int64 that holds it would.
+"""Overflow checks for traced Python ints, which are held in an int64 but must not wrap around.
 
 Each is exact, so every result from ``-2**63`` to ``2**63 - 1`` passes. None needs float64.
 """
@@ -128,6 +128,6 @@ def require_fit(number: Value, dtype: DType) -> None:
         cause = f"the Python int {{}} does not fit in the {dtype} that it meets"
         fix = "convert the array with .astype(np.int64)"
         outside = _outside(number, int(limits.min), int(limits.max))
-        if outside is not np.False_:  # even a constant waits, since its branch may not be taken
+        if outside is not np.False_:  # deferred even if constant: its branch may not be taken
             report = Failure(IntOverflowError, cause, fix, user_line())
             bind(check, [outside, number], {"report": report})

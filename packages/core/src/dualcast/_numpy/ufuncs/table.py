@@ -32,10 +32,10 @@ Formula = Callable[..., Value]
 UFUNC_RULES: dict[np.ufunc, Callable[..., Any]] = {}
 
 #: The ufuncs that are one primitive.
-ROWS: dict[np.ufunc, Scalar] = {
-    getattr(np, row.name): row
-    for row in vars(s).values()
-    if isinstance(row, Scalar) and isinstance(getattr(np, row.name, None), np.ufunc)
+PRIMITIVES: dict[np.ufunc, Scalar] = {
+    getattr(np, op.name): op
+    for op in vars(s).values()
+    if isinstance(op, Scalar) and isinstance(getattr(np, op.name, None), np.ufunc)
 }
 
 
@@ -56,9 +56,9 @@ def _power(x: Value, p: Value) -> Value:
     return s.power(x, p)
 
 
-def _skipping_nan(row: Scalar) -> Formula:
+def _skipping_nan(primitive: Scalar) -> Formula:
     def formula(a: Value, b: Value) -> Value:
-        return select(s.not_equal(b, b), a, select(s.not_equal(a, a), b, row(a, b)))
+        return select(s.not_equal(b, b), a, select(s.not_equal(a, a), b, primitive(a, b)))
 
     return formula
 
@@ -70,7 +70,7 @@ def _modf(x: Value) -> tuple[Value, Value]:
 
 
 _FORMULAS: dict[np.ufunc, Formula] = {
-    **ROWS,
+    **PRIMITIVES,
     np.power: _power,
     np.float_power: _power,
     np.positive: _same,
@@ -120,8 +120,11 @@ def _formula(ufunc: np.ufunc, dtypes: Sequence[DType]) -> Formula | None:
 
 
 @functools.cache
-def _loop(ufunc: np.ufunc, kinds: tuple[Any, ...], _: tuple[type, ...]) -> tuple[DType, ...]:
-    """The dtypes of the operands and results. (``float`` equals ``dtype(float)`` as a key.)"""
+def _loop_dtypes(ufunc: np.ufunc, kinds: tuple[Any, ...], _: tuple[type, ...]) -> tuple[DType, ...]:
+    """The dtypes of the operands and results.
+
+    The last argument only tells cache keys apart, since ``float`` equals ``dtype(float)``.
+    """
     try:
         dtypes = ufunc.resolve_dtypes(kinds + (None,) * ufunc.nout)
     except TypeError as error:
@@ -164,7 +167,7 @@ def _compare_with_int(compare: Formula, x: Value, number: int) -> Value:
 def without_declared_rule(ufunc: np.ufunc, operands: Sequence[Any]) -> list[Value]:
     """The outputs of an elementwise ufunc: by primitives if we know it, else on the host."""
     kinds = promotion_kinds(operands)
-    dtypes = _loop(ufunc, kinds, tuple(map(type, kinds)))
+    dtypes = _loop_dtypes(ufunc, kinds, tuple(map(type, kinds)))
     formula, inputs = _formula(ufunc, dtypes), dtypes[: ufunc.nin]
     if ufunc in _COMPARISONS and dtypes[0].kind in "iu":
         return [_compare_integers(_FORMULAS[ufunc], *operands)]
@@ -185,7 +188,7 @@ def apply_ufunc(ufunc: np.ufunc, *operands: Any, weak: bool = False) -> Any:
     if ufunc.signature is not None:
         return dispatch.call_numpy(ufunc, operands, {})
     outs = without_declared_rule(ufunc, [operand(x) for x in operands])
-    fresh = ufunc in ROWS and outs[0].dtype == BOOL and ufunc not in _NOT_ALWAYS_NEW
+    fresh = ufunc in PRIMITIVES and outs[0].dtype == BOOL and ufunc not in _NOT_ALWAYS_NEW
     results = [as_result(out, weak, fresh=fresh) for out in outs]
     return results[0] if len(results) == 1 else tuple(results)
 

@@ -42,7 +42,7 @@ _AS_FUNCTIONS: dict[tuple[np.ufunc, str], Any] = {
 @watched(elementwise=lambda ufunc, method, *_: method == "__call__" and ufunc.signature is None)
 def call_ufunc(ufunc: np.ufunc, method: str, inputs: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """What ``__array_ufunc__`` does."""
-    inputs = list(map(_contents if method == "at" else _operand, inputs))  # which writes
+    inputs = list(map(_contents if method == "at" else _operand, inputs))  # at writes to a cell
     kwargs = {key: _contents(value) for key, value in kwargs.items()}
     out = tuple(map(_contents, kwargs.pop("out", ())))
     if not any(isinstance(x, Traced) for x in (*inputs, *out, *kwargs.values())):

@@ -34,11 +34,12 @@ from dualcast._numpy.arrays.creation import new_array
 from dualcast._numpy.dispatch import known_argument
 from dualcast._numpy.indexing import axis_index, fitted, flat_places, overwritten
 from dualcast._numpy.numerics import reductions
-from dualcast._numpy.numerics.reductions import Axes, Pairing, count_of
+from dualcast._numpy.numerics.reductions import Axes, BinaryOp, count_of
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import (
     as_dtype,
     checked_dtype,
+    flattened,
     holds_traced,
     mask_of,
     operand,
@@ -55,7 +56,7 @@ _ASSOCIATIVE = {
 }
 
 
-def _pairing(ufunc: np.ufunc) -> Pairing:
+def _binary_op(ufunc: np.ufunc) -> BinaryOp:
     return lambda a, b: cast(value_of(apply_ufunc(ufunc, handle(a), handle(b))), a.dtype)
 
 
@@ -81,7 +82,7 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    x, combine = _in_loop_dtype(ufunc, array, dtype), _pairing(ufunc)
+    x, combine = _in_loop_dtype(ufunc, array, dtype), _binary_op(ufunc)
     identity: Any = None if ufunc.identity is None else np.array(ufunc.identity).astype(x.dtype)[()]
     start = identity if initial is None else as_dtype(operand(initial), x.dtype)
     mask = None if where is True else broadcast_to(mask_of(where), x.shape)
@@ -97,7 +98,7 @@ def reduce(
         x = x if mask is None else select(mask, x, start if identity is None else identity)
         if not count_of(x, axes):
             return broadcast_to(start, without(x.shape, axes))
-        result = reductions.halving(combine, identity)(x, axes)
+        result = reductions.pairwise_reduction(combine, identity)(x, axes)
         return result if start is None else combine(start, result)
 
     return reductions.reduced(x, axis, keepdims, over)
@@ -108,7 +109,7 @@ def _left_to_right(ufunc: np.ufunc, x: Value, axes: Axes, start: Value, mask: Va
         raise ArgumentError(
             f"{ufunc.__name__}.reduce depends on the order of the elements", "give a single axis"
         )
-    combine = _pairing(ufunc)
+    combine = _binary_op(ufunc)
     rows = _rows(x, axes[0]) if axes else iter([x])
     result = next(rows) if start is None else broadcast_to(start, without(x.shape, axes))
     if mask is None:
@@ -119,10 +120,10 @@ def _left_to_right(ufunc: np.ufunc, x: Value, axes: Axes, start: Value, mask: Va
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Any:
-    x, combine = _in_loop_dtype(ufunc, array, dtype), _pairing(ufunc)
+    x, combine = _in_loop_dtype(ufunc, array, dtype), _binary_op(ufunc)
     along = axis_index(axis, len(x.shape))
     if ufunc in _ASSOCIATIVE or not x.shape[along]:
-        return as_result(reductions.running(combine, x, along))
+        return as_result(reductions.prefix_scan(combine, x, along))
     steps = list(itertools.accumulate(_rows(x, along), combine))
     return as_result(move_axis(stacked(steps), 0, along))
 
@@ -136,7 +137,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
             f"reduceat got the indices {starts} for an axis of length {x.shape[0]}",
             "pass a vector of positions on that axis",
         )
-    counts = np.maximum(np.diff(starts, append=x.shape[0]), 1)  # a step back takes one element
+    counts = np.maximum(np.diff(starts, append=x.shape[0]), 1)  # an empty range takes one
     runs, ends = np.repeat(np.arange(len(starts)), counts), np.cumsum(counts)
     elements = gather(x, placed(np.arange(len(runs)) + (starts - ends + counts)[runs]))
     if not len(starts):
@@ -144,7 +145,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
     elif ufunc is np.add and x.dtype.kind != "b":
         result = scatter(elements, placed(runs), shape=(len(starts), *x.shape[1:]), combine="add")
     elif ufunc in _ASSOCIATIVE:
-        partial = _running_within(_pairing(ufunc), elements, placed(runs), int(counts.max()))
+        partial = _segmented_scan(_binary_op(ufunc), elements, placed(runs), int(counts.max()))
         result = gather(partial, placed(ends - 1))
     else:
         parts = [slice_axis(x, 0, range(i, i + n)) for i, n in zip(starts.tolist(), counts)]
@@ -152,7 +153,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
     return as_result(move_axis(result, 0, along))
 
 
-def _running_within(combine: Pairing, x: Value, runs: Value, longest: int) -> Value:
+def _segmented_scan(combine: BinaryOp, x: Value, runs: Value, longest: int) -> Value:
     """Every partial reduction along the first axis, starting afresh wherever ``runs`` changes."""
     length, step = x.shape[0], 1
     runs = reshape_to(runs, (length,) + (1,) * (len(x.shape) - 1))
@@ -168,9 +169,9 @@ def _running_within(combine: Pairing, x: Value, runs: Value, longest: int) -> Va
 def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     if len(b) != ufunc.nin - 1 or ufunc.nout != 1:
         raise ShapeError(f"{ufunc.__name__}.at got {len(b) + 1} operands", f"give {ufunc.nin}")
-    x = reshape_to(value_of(a), (a.size,))
+    x = flattened(value_of(a))
     found = flat_places(indices, a.shape)
-    places = reshape_to(found, (math.prod(found.shape),))
+    places = flattened(found)
     dtype = result_dtype([handle(x), *map(operand, b)])
     amounts = [
         reshape_to(fitted(as_dtype(operand(y), dtype), found.shape), places.shape) for y in b
@@ -187,13 +188,13 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     if ufunc in _ASSOCIATIVE and dtype.kind == x.dtype.kind:
         order = argsort(places, axis=0)
         places, ordered = gather(places, order), gather(amounts[0], order)
-        # The last of each run holds all of it, and the last write wins.
+        # The last element of each run of equal indices holds its total, and the last write wins.
         seen = known(places)
         longest = np.bincount(seen).max() if isinstance(seen, np.ndarray) else places.shape[0]
-        partial = _running_within(_pairing(ufunc), ordered, places, longest)
+        partial = _segmented_scan(_binary_op(ufunc), ordered, places, longest)
         x = overwritten(x, places, applied(gather(x, places), partial))
     else:
-        for turn in map(placed, _turns(places, indices, a.shape)):
+        for turn in map(placed, _conflict_free_rounds(places, indices, a.shape)):
             now = gather(places, turn)
             x = overwritten(x, now, applied(gather(x, now), *[gather(y, turn) for y in amounts]))
     store_into(a, new_array(reshape_to(x, a.shape)), f"{ufunc.__name__}.at")
@@ -204,7 +205,7 @@ def _total_at(ufunc: np.ufunc, x: Value, places: Value, amounts: Value) -> Any:
     return apply_ufunc(ufunc, new_array(x), new_array(totals))
 
 
-def _turns(places: Value, index: Any, shape: tuple[int, ...]) -> list[Any]:
+def _conflict_free_rounds(places: Value, index: Any, shape: tuple[int, ...]) -> list[Any]:
     """Which writes to make at each step, so that no step names an element twice."""
     seen = known(places)
     if seen is None and not holds_traced(index):
