@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-import sys
 import threading
 from contextvars import ContextVar
 from typing import Any, TypeVar
+
+from dualcast._base.bytecode.versions import InterruptSafeLock
 
 T = TypeVar("T")
 
@@ -20,30 +21,9 @@ def scoped(name: str, default: T) -> ContextVar[T]:
     return variable
 
 
-if sys.version_info >= (3, 14):
-
-    class _Lock(type(threading.RLock())):
-        """From Python 3.14, Ctrl-C can come between a built-in ``__enter__`` and its block.
-
-        ``__exit__`` stays built in, since one in Python could be interrupted as it starts.
-        """
-
-        def __enter__(self) -> bool:
-            depth = self._recursion_count()
-            try:
-                return self.acquire()
-            except BaseException:
-                if self._recursion_count() > depth:
-                    self.release()
-                raise
-
-else:
-    _Lock = threading.RLock
-
-
 def new_lock() -> threading.RLock:
     """A reentrant lock that Ctrl-C cannot leave held, if it is taken by a ``with`` statement."""
-    return _Lock()
+    return InterruptSafeLock()
 
 
 def lock_before_fork() -> threading.RLock:

@@ -28,6 +28,7 @@ _HELPERS = sys.stdlib_module_names | {
 _RELAYS = (
     *("dualcast._python.adapt.", "dualcast._python.standins", "dualcast._numpy.scipy.linalg"),
     *("dualcast._numpy.namespace", "dualcast._numpy.ndarray.methods"),
+    "dualcast._base.bytecode.rewriting",
 )
 #: These come from the user's files and settings: ``np.errstate``, or warnings that are errors.
 _EXPECTED = (DualcastError, Warning, FloatingPointError, OSError)

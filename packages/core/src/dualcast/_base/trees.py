@@ -9,7 +9,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from dualcast._base.bytecode.newer_python import ANY_DICT
+from dualcast._base.bytecode.versions import ANY_DICT
 from dualcast._base.errors import ArgumentError, ShapeError
 
 #: Trees are walked by recursion, so this leaves room under Python's default limit.

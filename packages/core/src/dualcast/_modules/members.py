@@ -18,7 +18,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from dualcast._base.bytecode.names import mentions
-from dualcast._base.bytecode.newer_python import ANY_DICT
+from dualcast._base.bytecode.versions import ANY_DICT
 from dualcast._base.errors import OWN_PACKAGES
 from dualcast._base.trees import DEEPEST, Opaque, too_deep
 from dualcast._base.wrapper import Wrapper

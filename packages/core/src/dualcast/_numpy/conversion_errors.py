@@ -5,10 +5,10 @@ NumPy asks in the same way whatever it is doing, so the advice comes from the Py
 
 from __future__ import annotations
 
-import dis
 import sys
 from types import FrameType
 
+from dualcast._base.bytecode.frames import is_applying, is_assigning_item
 from dualcast._base.errors import OWN_PACKAGES, TracingError, is_users, package_of
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
@@ -16,8 +16,6 @@ from dualcast._control.host import no_rule
 _ADAPT = "wrap your function in dc.adapt"
 _ARRAY_API = "set SCIPY_ARRAY_API=1 before SciPy is imported"
 _RULE = "give the call a derivative with dc.custom_jvp or dc.custom_vjp"
-#: The argument of BINARY_OP for %.
-_REMAINDER = 6
 #: For a module of a library, or some of its functions, the way to a derivative.
 _INSTEAD = {
     "scipy.linalg": f"use np.linalg, or {_ADAPT} for solve, solve_triangular, cholesky, "
@@ -126,22 +124,15 @@ def _public_name(frame: FrameType) -> str | None:
     return f"{module}.{name}" if public and name.isidentifier() else None
 
 
-def _running_step() -> bytes:
-    """The instruction that has called on us, with its argument."""
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and package_of(frame) in OWN_PACKAGES:
-        if frame.f_code.co_name == "_set_item":  # as adapted code spells it
-            return bytes([dis.opmap["STORE_SUBSCR"], 0])
-        frame = frame.f_back
-    return bytes(2) if frame is None else frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
-
-
 def staying_traced(value: Value) -> str:
     """How to write what the user's code is doing now, so that ``value`` keeps its derivative."""
-    operation, argument = _running_step()
-    if dis.opname[operation] == "BINARY_OP" and argument == _REMAINDER and not value.shape:
+    frame, in_hook = sys._getframe(1), False
+    while frame.f_back and package_of(frame) in OWN_PACKAGES and not in_hook:
+        in_hook = frame.f_code.co_name == "_set_item"  # how adapted code assigns to an item
+        frame = frame.f_back
+    if is_applying(frame, "%") and not value.shape:
         return 'to print it, write f"{t:.3g}", not "%.3g" % t'
-    if dis.opname[operation] in ("STORE_SUBSCR", "STORE_SLICE"):
+    if in_hook or is_assigning_item(frame):
         return (
             "a plain ndarray cannot hold one, so make the array inside the function with "
             f"'import dualcast.numpy as np', as np.zeros(n) or np.array(a), or {_ADAPT}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import math
 import sys
 from types import FrameType
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend.places import Resident, at, here, on_host, placed
+from dualcast._base.bytecode.frames import is_assigning_item
 from dualcast._base.errors import IndexingError, ShapeError, TracingError, UnknownValueError
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
@@ -285,9 +285,8 @@ def _refuse_shuffle(caller: FrameType) -> None:
 
     It is compiled and does not dispatch, so it shows only as a call that assigns a row to a row.
     """
-    code = caller.f_code
-    is_written_out = dis.opname[code.co_code[caller.f_lasti]] == "STORE_SUBSCR"
-    if not is_written_out and {"setitem", "__setitem__"}.isdisjoint(code.co_names):
+    names = caller.f_code.co_names
+    if not is_assigning_item(caller) and {"setitem", "__setitem__"}.isdisjoint(names):
         raise TracingError(
             "np.random's shuffle would duplicate the rows of an array that is not NumPy's own",
             "write x = x[rng.permutation(len(x))]",

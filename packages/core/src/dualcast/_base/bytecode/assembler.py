@@ -1,97 +1,64 @@
-"""A code object as a list of instructions that can be edited, and back."""
+"""Builds a code object from instructions: its bytecode, exception table and table of locations."""
 
 from __future__ import annotations
 
-import dataclasses
 import dis
 import itertools
 import opcode
 from collections.abc import Iterator, Sequence
 from types import CodeType
-from typing import Any, NamedTuple
+from typing import Any
+
+from dualcast._base.bytecode.instructions import ExceptionEntry, Instruction, read_exception_table
 
 #: How many words of inline cache follow each opcode: a list before Python 3.13, then a mapping.
 _CACHES: Any = vars(opcode)["_inline_cache_entries"]
+if isinstance(_CACHES, list):
+    _CACHES = dict(zip(dis.opname, _CACHES))
 _LONG_LOCATION, _NO_LOCATION, _MOST_WORDS_A_LOCATION = 14, 15, 8
 
 
-@dataclasses.dataclass
-class Instruction:
-    name: str
-    arg: int = 0
-    #: What ``dis`` makes of the argument, such as an attribute's name or an operator's symbol.
-    meaning: Any = None
-    position: dis.Positions | None = None
-    #: Its offset in the original code, by which jumps and handlers name it. None if it is new.
-    label: int | None = None
-    #: The label that it jumps to.
-    target: int | None = None
+def assembled(
+    code: CodeType, steps: list[Instruction], replacements: list[list[Instruction]], **changes: Any
+) -> CodeType:
+    """A copy of ``code`` with a list of instructions in place of each of its ``steps``.
 
-    @property
-    def words(self) -> int:
-        return self.prefixes + 1 + self.caches
-
-    @property
-    def prefixes(self) -> int:
-        return max(self.arg.bit_length() - 1, 0) // 8
-
-    @property
-    def caches(self) -> int:
-        if isinstance(_CACHES, list):
-            return _CACHES[dis.opmap[self.name]]
-        return _CACHES.get(self.name, 0)
-
-
-class _Handler(NamedTuple):
-    start: int
-    end: int
-    target: int
-    depth: int
-    lasti: bool
-
-
-def disassembled(code: CodeType) -> list[Instruction]:
-    rows, label = [], None
-    for raw in dis.get_instructions(code):
-        label = raw.offset if label is None else label
-        if raw.opname != "EXTENDED_ARG":
-            meaning = raw.argrepr if raw.opname == "BINARY_OP" else raw.argval
-            target = raw.argval if raw.opcode in dis.hasjrel else None
-            rows.append(
-                Instruction(raw.opname, raw.arg or 0, meaning, raw.positions, label, target)
-            )
-            label = None
-    return rows
-
-
-def assembled(original: CodeType, rows: Sequence[Instruction], **changes: Any) -> CodeType:
-    """The original with these instructions. Its jumps, handlers and lines move with them."""
-    places = _laid_out(rows, len(original.co_code))
-    handlers = [_Handler(*entry) for entry in vars(dis.Bytecode(original))["exception_entries"]]
-    return original.replace(
+    Jumps, exception handlers and source locations move with them.
+    """
+    rows = [row for new in replacements for row in new]
+    starts = _resolve_jumps(rows, [0, *itertools.accumulate(map(len, replacements))])
+    handlers = read_exception_table(code, steps)
+    return code.replace(
         co_code=bytes(byte for row in rows for byte in _encoded(row)),
-        co_linetable=bytes(_locations(rows, original.co_firstlineno)),
-        co_exceptiontable=bytes(byte for h in handlers for byte in _handler_entry(h, places)),
+        co_linetable=bytes(_locations(steps, starts, code.co_firstlineno)),
+        co_exceptiontable=bytes(byte for h in handlers for byte in _handler_entry(h, starts)),
         **changes,
     )
 
 
-def _laid_out(rows: Sequence[Instruction], last_label: int) -> dict[int | None, int]:
-    """Set the jumps' distances, and give the word at which each label now is."""
+def _prefixes(row: Instruction) -> int:
+    return max(row.arg.bit_length() - 1, 0) // 8
+
+
+def _words(row: Instruction) -> int:
+    return _prefixes(row) + 1 + _CACHES.get(row.name, 0)
+
+
+def _resolve_jumps(rows: list[Instruction], firsts: Sequence[int]) -> list[int]:
+    """Set the jumps' distances. Given the first row of each replacement, gives its first word."""
     while True:  # a longer jump may need a prefix, which makes other jumps longer
-        ends = list(itertools.accumulate(row.words for row in rows))
-        places = dict(zip([*(row.label for row in rows), last_label], [0, *ends]))
-        for row, end in zip(rows, ends):
+        starts = [0, *itertools.accumulate(map(_words, rows))]
+        for i, row in enumerate(rows):
             if row.target is not None:
-                row.arg = abs(places[row.target] - end)
-        if sum(row.words for row in rows) == ends[-1]:
-            return places
+                rows[i] = row._replace(arg=abs(starts[firsts[row.target]] - starts[i + 1]))
+        if sum(map(_words, rows)) == starts[-1]:
+            return [starts[first] for first in firsts]
 
 
 def _encoded(row: Instruction) -> Iterator[int]:
-    for shift in range(8 * row.prefixes, 0, -8):
+    for shift in range(8 * _prefixes(row), 0, -8):
         yield from (dis.EXTENDED_ARG, row.arg >> shift & 255)
-    yield from (dis.opmap[row.name], row.arg & 255, *bytes(2 * row.caches))
+    yield from (dis.opmap[row.name], row.arg & 255, *bytes(2 * _CACHES.get(row.name, 0)))
 
 
 def _digits(number: int) -> list[int]:
@@ -104,18 +71,18 @@ def _continued(digits: Sequence[int]) -> list[int]:
     return [*(digit | 64 for digit in digits[:-1]), digits[-1]]
 
 
-def _handler_entry(handler: _Handler, places: dict[int | None, int]) -> list[int]:
-    start, end, target = (places[label] for label in handler[:3])
+def _handler_entry(handler: ExceptionEntry, starts: Sequence[int]) -> list[int]:
+    start, end, target = (starts[index] for index in handler[:3])
     numbers = start, end - start, target, handler.depth << 1 | handler.lasti
     first, *rest = [byte for n in numbers for byte in _continued(_digits(n)[::-1])]
     return [first | 128, *rest]
 
 
-def _locations(rows: Sequence[Instruction], line: int) -> Iterator[int]:
-    for row in rows:
-        for left in range(row.words, 0, -_MOST_WORDS_A_LOCATION):
+def _locations(steps: Sequence[Instruction], starts: Sequence[int], line: int) -> Iterator[int]:
+    for old, (start, end) in zip(steps, itertools.pairwise(starts)):
+        for left in range(end - start, 0, -_MOST_WORDS_A_LOCATION):
             head = 128 | min(left, _MOST_WORDS_A_LOCATION) - 1
-            first, last, *columns = row.position or (None, None)
+            first, last, *columns = old.span
             if first is None:
                 yield head | _NO_LOCATION << 3
                 continue

@@ -8,25 +8,18 @@ does not.
 from __future__ import annotations
 
 import builtins
-import dis
 import enum
 import functools
 from types import CodeType, FrameType
 
 import numpy as np
 
-from dualcast._base.bytecode.instructions import (
-    callee_of,
-    instruction_at,
-    instructions,
-    position_of,
-    taker_of,
-    variables_of,
-)
+from dualcast._base.bytecode.frames import index_at, instruction_at, written_instructions
+from dualcast._base.bytecode.instructions import NO_OPS, Instruction
 from dualcast._base.errors import OWN_PACKAGES, package_of
 
 #: What may come between a value and its use without making it part of a larger expression.
-_IDLE = {"NOP", "NOT_TAKEN", "EXTENDED_ARG", "COPY", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"}
+_IDLE = {*NO_OPS, "COPY", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"}
 _VARIABLE_STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME")
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_NAME", "STORE_FAST_LOAD_FAST")
 _OTHER_USES = ("STORE_", "POP_TOP", "LIST_APPEND", "SET_ADD", "MAP_ADD", "RAISE", "RETURN_CONST")
@@ -45,7 +38,7 @@ class Use(enum.IntEnum):
 
 
 @functools.lru_cache(maxsize=4096)
-def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
+def _use(code: CodeType, index: int, whole: bool, follow: int = 2) -> Use:
     """What becomes of the value that an instruction gives.
 
     Args:
@@ -53,13 +46,13 @@ def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
             and counts only where its truth is tested directly.
         follow: through how many variables.
     """
-    steps, alone = instructions(code), True
-    if _passed_to(code, position) == "cond" or (whole and _is_argument_of_cond(steps, position)):
+    steps, alone = written_instructions(code), True
+    if _passed_to(code, index) == "cond" or (whole and _is_argument_of_cond(steps, index)):
         return Use.BRANCH
-    for i, step in enumerate(steps[position + 1 :], position + 1):
-        name = step.opname
+    for i, step in enumerate(steps[index + 1 :], index + 1):
+        name = step.name
         if "JUMP" in name and "_IF_" in name:
-            asserts = any(after.opname in _ASSERTS for after in steps[i + 1 : i + 3])
+            asserts = any(after.name in _ASSERTS for after in steps[i + 1 : i + 3])
             tests_truth = "NONE" not in name and not asserts
             return _branch(code, step) if tests_truth and (whole or alone) else Use.OTHER
         if name in ("RETURN_VALUE", "YIELD_VALUE"):
@@ -67,27 +60,63 @@ def _use(code: CodeType, position: int, whole: bool, follow: int = 2) -> Use:
                 return Use.OTHER
             return Use.RESULT if whole and alone else Use.IN_RESULT
         if name.startswith(_VARIABLE_STORES) and follow and (whole or alone):
-            return _use_of_variable(code, variables_of(step)[0], whole and alone, follow - 1)
+            return _use_of_variable(code, step.variables[0], whole and alone, follow - 1)
         if name.startswith(_OTHER_USES):
             break
         alone = alone and name in _IDLE
     return Use.OTHER
 
 
-def _is_argument_of_cond(steps: list[dis.Instruction], position: int) -> bool:
+def _is_argument_of_cond(steps: list[Instruction], index: int) -> bool:
     """Whether a value is the first argument of ``dc.cond``, which is an ``if`` by another name."""
-    for step in reversed(steps[max(position - 16, 0) : position]):
-        if step.opname in _NAMED_LOADS and step.argval == "cond":
+    for step in reversed(steps[max(index - 16, 0) : index]):
+        if step.name in _NAMED_LOADS and step.value == "cond":
             return True
-        if step.opname.startswith(_OTHER_USES) or step.opname == "MAKE_FUNCTION":
+        if step.name.startswith(_OTHER_USES) or step.name == "MAKE_FUNCTION":
             break
     return False
 
 
-def _passed_to(code: CodeType, position: int) -> str:
+def _span(step: Instruction) -> tuple[tuple[int, int], tuple[int, int]]:
+    line, end_line, column, end_column = (x or 0 for x in step.span)
+    return (line, column), (end_line, end_column)
+
+
+def _consumer(code: CodeType, index: int) -> int | None:
+    """The index of the instruction that takes a value: the next larger expression, or a store.
+
+    In adapted code a call starts with other instructions, which have the call's place in the text.
+    """
+    steps = written_instructions(code)
+    start, end = own = _span(steps[index])
+    for i in range(index + 1, len(steps)):
+        span = _span(steps[i])
+        if span != own and span[0] <= start and end <= span[1]:
+            alike = (k for k in range(i, min(i + 10, len(steps))) if _span(steps[k]) == span)
+            return next((k for k in alike if steps[k].name.startswith("CALL")), i)
+        if steps[i].name.startswith("STORE_"):
+            return i
+        if steps[i].name.startswith(("POP_", "RETURN_")):  # the statement is over
+            break
+    return None
+
+
+@functools.lru_cache(maxsize=4096)
+def _callee(code: CodeType, index: int) -> str:
+    """The last name in the function of a call: ``where`` for ``np.where(...)``. Else nothing."""
+    steps = written_instructions(code)
+    if not steps[index].name.startswith("CALL"):
+        return ""
+    start = _span(steps[index])[0]
+    earlier = (steps[i] for i in reversed(range(index)))
+    names = (x for x in earlier if x.name.startswith("LOAD_") and type(x.value) is str)
+    return next((x.value for x in names if _span(x)[0] == start), "")
+
+
+def _passed_to(code: CodeType, index: int) -> str:
     """The name of the function that is given a value as it is, if any."""
-    taker = taker_of(code, position)
-    return "" if taker is None else callee_of(code, taker)
+    consumer = _consumer(code, index)
+    return "" if consumer is None else _callee(code, consumer)
 
 
 def _use_of_variable(code: CodeType, name: str, whole: bool, follow: int) -> Use:
@@ -97,15 +126,12 @@ def _use_of_variable(code: CodeType, name: str, whole: bool, follow: int) -> Use
 
 
 def _loads(code: CodeType, name: str) -> list[int]:
-    steps = enumerate(instructions(code))
-    return [
-        i for i, x in steps if x.opname.startswith(_VARIABLE_LOADS) and variables_of(x)[-1] == name
-    ]
+    steps = enumerate(written_instructions(code))
+    return [i for i, x in steps if x.name.startswith(_VARIABLE_LOADS) and x.variables[-1] == name]
 
 
-def _branch(code: CodeType, jump: dis.Instruction) -> Use:
-    line = jump.positions.lineno if jump.positions else None
-    return Use.LOOP_TEST if tests_a_loop(code, line) else Use.BRANCH
+def _branch(code: CodeType, jump: Instruction) -> Use:
+    return Use.LOOP_TEST if tests_a_loop(code, jump.span.lineno) else Use.BRANCH
 
 
 def branch_of(frame: FrameType | None) -> Use:
@@ -113,9 +139,9 @@ def branch_of(frame: FrameType | None) -> Use:
     whole = True
     while frame is not None:
         if package_of(frame) not in OWN_PACKAGES:
-            if "_IF_" in (step := instruction_at(frame)).opname:  # the test of a value's truth
+            if "_IF_" in (step := instruction_at(frame)).name:  # the test of a value's truth
                 return _branch(frame.f_code, step)
-            use = _use(frame.f_code, position_of(frame.f_code, frame.f_lasti), whole)
+            use = _use(frame.f_code, index_at(frame.f_code, frame.f_lasti), whole)
             if use not in (Use.RESULT, Use.IN_RESULT):
                 return use
             whole = use is Use.RESULT
@@ -127,39 +153,40 @@ def branch_of(frame: FrameType | None) -> Use:
     return Use.OTHER
 
 
-def is_handed_on(frame: FrameType) -> bool:
+def escapes(frame: FrameType) -> bool:
     """Whether the present value goes where it cannot be followed, and may be branched on there."""
-    position = position_of(frame.f_code, frame.f_lasti)
-    if frame.f_back and _use(frame.f_code, position, True) is Use.RESULT:
-        return package_of(frame.f_back) not in OWN_PACKAGES and is_handed_on(frame.f_back)
-    return _is_handed_on(frame.f_code, position)
+    index = index_at(frame.f_code, frame.f_lasti)
+    if frame.f_back and _use(frame.f_code, index, True) is Use.RESULT:
+        return package_of(frame.f_back) not in OWN_PACKAGES and escapes(frame.f_back)
+    return _escapes(frame.f_code, index)
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_handed_on(code: CodeType, position: int, follow: bool = True) -> bool:
+def _escapes(code: CodeType, index: int, follow: bool = True) -> bool:
     """Into an attribute, a dict, or a function that is neither NumPy's nor a built-in."""
-    if (taker := taker_of(code, position)) is None:
+    if (consumer := _consumer(code, index)) is None:
         return False
-    step = instructions(code)[taker]
-    if step.opname.startswith(_VARIABLE_STORES):
-        loads = _loads(code, variables_of(step)[0]) if follow else []
-        return any(_is_handed_on(code, i, False) for i in loads)
-    if callee := callee_of(code, taker):
-        return not (hasattr(np, callee) or hasattr(builtins, callee))
-    return step.opname in ("STORE_ATTR", "STORE_SUBSCR") or step.opname.endswith("_MAP")
+    step = written_instructions(code)[consumer]
+    if step.name.startswith(_VARIABLE_STORES):
+        loads = _loads(code, step.variables[0]) if follow else []
+        return any(_escapes(code, i, False) for i in loads)
+    if callee := _callee(code, consumer):
+        return not (hasattr(builtins, callee) or hasattr(np, callee))  # np.str would warn
+    return step.name in ("STORE_ATTR", "STORE_SUBSCR") or step.name.endswith("_MAP")
 
 
 def chooses_by_key(frame: FrameType) -> bool:
     """Whether a frame is probably in ``min(..., key=)`` or ``max``, which is then no clamp."""
     if ("key",) not in (code := frame.f_code).co_consts:
         return False
-    return callee_of(code, position_of(code, frame.f_lasti)) in ("min", "max")
+    return _callee(code, index_at(code, frame.f_lasti)) in ("min", "max")
 
 
 @functools.lru_cache(maxsize=256)
 def _loops(code: CodeType) -> list[range]:
-    """The offsets of each loop, from its head to the last jump back there."""
-    ends = {step.argval: step.offset for step in instructions(code) if "BACKWARD" in step.opname}
+    """The indices in each loop, from its head to the last jump back there."""
+    steps = enumerate(written_instructions(code))
+    ends = {x.target: i for i, x in steps if x.target is not None and "BACKWARD" in x.name}
     return [range(head, end + 1) for head, end in ends.items()]
 
 
@@ -170,37 +197,36 @@ def has_loop(code: CodeType) -> bool:
 @functools.lru_cache(maxsize=4096)
 def tests_a_loop(code: CodeType, line: int | None) -> bool:
     """Whether a branch on that line may end a loop or pass over one, as a solver's test does."""
-    steps = instructions(code)
-    for i in _branches_by_line(code).get(line, ()):
-        around = min((x for x in _loops(code) if steps[i].offset in x), key=len, default=None)
+    for i, target in _branches_by_line(code).get(line, ()):
+        around = min((x for x in _loops(code) if i in x), key=len, default=None)
         if around is None:
             return has_loop(code)
-        if any(_leaves(code, way, around) for way in (i + 1, position_of(code, steps[i].argval))):
+        if any(_leaves(code, way, around) for way in (i + 1, target)):
             return True
     return False
 
 
 @functools.lru_cache(maxsize=256)
-def _branches_by_line(code: CodeType) -> dict[int | None, list[int]]:
-    found: dict[int | None, list[int]] = {}
-    for i, step in enumerate(instructions(code)):
-        if "_IF_" in step.opname and step.positions:
-            found.setdefault(step.positions.lineno, []).append(i)
+def _branches_by_line(code: CodeType) -> dict[int | None, list[tuple[int, int]]]:
+    found: dict[int | None, list[tuple[int, int]]] = {}
+    for i, step in enumerate(written_instructions(code)):
+        if "_IF_" in step.name and step.target is not None:
+            found.setdefault(step.span.lineno, []).append((i, step.target))
     return found
 
 
-def _leaves(code: CodeType, position: int, loop: range) -> bool:
+def _leaves(code: CodeType, index: int, loop: range) -> bool:
     """Whether straight code leaves a loop, enters another, or starts by setting a flag."""
-    steps = instructions(code)
-    if type(steps[position].argval) is bool:
+    steps = written_instructions(code)
+    if type(steps[index].value) is bool:
         return True
-    while (step := steps[position]).offset in loop and not step.opname.startswith("RETURN"):
-        if any(step.offset == other.start != loop.start for other in _loops(code)):
+    while index in loop and not (step := steps[index]).name.startswith("RETURN"):
+        if any(index == other.start != loop.start for other in _loops(code)):
             return True
-        if step.opname == "JUMP_FORWARD":
-            position = position_of(code, step.argval)
-        elif "JUMP" in step.opname or step.opname in ("GET_ITER", "RAISE_VARARGS", "RERAISE"):
+        if step.name == "JUMP_FORWARD" and step.target is not None:
+            index = step.target
+        elif "JUMP" in step.name or step.name in ("GET_ITER", "RAISE_VARARGS", "RERAISE"):
             return False
         else:
-            position += 1
+            index += 1
     return True

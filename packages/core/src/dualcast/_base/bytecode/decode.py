@@ -1,17 +1,17 @@
-"""CPython bytecode as one small instruction set. All that differs between versions is here."""
+"""Translates CPython's bytecode to one small instruction set, which is the same for all versions.
+
+It is still a stack machine's. The lifter's ``BlockRunner`` has a method for each instruction.
+"""
 
 from __future__ import annotations
 
-import dis
 import functools
-import sys
 from collections.abc import Hashable, Iterator, Sequence
 from types import CodeType
 from typing import Any, NamedTuple
 
-VERSION = sys.version_info[:2]
-#: Bytecode has no specification, so the lifter runs only where its tests have.
-SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= VERSION <= (3, 15)
+from dualcast._base.bytecode.instructions import NO_OPS, Instruction, read_instructions
+from dualcast._base.bytecode.versions import VERSION
 
 
 class PortableInstruction(NamedTuple):
@@ -29,9 +29,9 @@ class LoopSpan(NamedTuple):
     end: int
 
 
-_IGNORED = {"NOP", "RESUME", "PRECALL", "EXTENDED_ARG", "COPY_FREE_VARS", "NOT_TAKEN"}
+_IGNORED = {*NO_OPS, "RESUME", "PRECALL", "COPY_FREE_VARS"}
 
-#: Instructions that keep their raw argument, which is a count, a slot or some flags.
+#: Instructions that keep their raw argument, which is a count, a slot or a boolean.
 _RENAMED = {
     "LOAD_FAST": "load",
     "LOAD_FAST_CHECK": "load",
@@ -62,7 +62,6 @@ _RENAMED = {
     "LIST_TO_TUPLE": "list_to_tuple",
     "DICT_MERGE": "dict_merge",
     "UNPACK_SEQUENCE": "unpack",
-    "UNPACK_EX": "unpack_starred",
     "CALL": "call",
     "CALL_KW": "call_with_names",
     "RETURN_VALUE": "leave",
@@ -70,7 +69,6 @@ _RENAMED = {
     "RAISE_VARARGS": "throw",
     "MATCH_CLASS": "match_class",
     "MATCH_SEQUENCE": "match_sequence",
-    "SET_FUNCTION_ATTRIBUTE": "set_function_part",
 }
 _UNARY = {
     "UNARY_NEGATIVE": "-",
@@ -93,7 +91,8 @@ if VERSION >= (3, 15):  # an iterator has two slots; ours keeps an empty one ben
     _FIXED["GET_ITER"] += [("null", None), ("swap", 2)]
     _FIXED["POP_ITER"] *= 2
     _FIXED["END_FOR"] = [("null", None)]  # in place of the iterator, which ``advance`` has dropped
-#: Those left out guard inlined copies of any, tuple and their kin, where None takes the plain call.
+#: CPython compares a callee with one of the others, such as ``any`` or ``tuple``, before it runs an
+#: inlined copy. They decode as None, so the comparison fails and the ordinary call runs.
 _COMMON_CONSTANTS = {0: AssertionError, 1: NotImplementedError, 8: "", 9: True, 10: False, 11: -1}
 _PAIRS = {
     "LOAD_FAST_LOAD_FAST": ("load", "load"),
@@ -101,11 +100,26 @@ _PAIRS = {
     "STORE_FAST_LOAD_FAST": ("store", "load"),
     "STORE_FAST_STORE_FAST": ("store", "store"),
 }
-_CONVERSIONS = {1: "s", 2: "r", 3: "a"}
+_CONVERSIONS = {1: str, 2: repr, 3: ascii}
+#: By flag, in the order in which they leave the stack. Any other part is an annotation.
+_FUNCTION_PARTS = {8: "closure_cells", 4: None, 2: "keyword_defaults", 1: "defaults"}
+#: What to say of an instruction that has no translation.
+_UNSUPPORTED = {
+    "STORE_ATTR": "assigns to an attribute",
+    "STORE_SUBSCR": "assigns to an item",
+    "STORE_SLICE": "assigns to a slice",
+    "STORE_GLOBAL": "assigns to a global",
+    "DELETE_ATTR": "deletes an attribute",
+    "DELETE_SUBSCR": "deletes an item",
+}
 _USES_SLOT = {"load", "load_and_clear", "delete", "make_cell", "load_cell", "store_cell"}
-_NEVER_FALLS_THROUGH = {"jump", "leave", "throw", "unknown"}
+_NEVER_FALLS_THROUGH = {"jump", "leave", "throw", "unsupported"}
 #: After a ``for`` loop, the instructions that only drop the iterator, as ``advance`` has done.
 _LOOP_EPILOGUE = {(3, 12): 1, (3, 13): 2, (3, 14): 2}.get(VERSION, 0)
+
+
+def _unsupported(name: str) -> tuple[str, str]:
+    return "unsupported", _UNSUPPORTED.get(name, f"uses the unsupported instruction {name}")
 
 
 def _jump(name: str, target: int) -> list[tuple[Any, ...]]:
@@ -119,12 +133,11 @@ def _jump(name: str, target: int) -> list[tuple[Any, ...]]:
         return [("constant", None), ("identical", 0), ("branch", "NOT" not in name, target)]
     if name.startswith("POP_JUMP"):
         return [("branch", "TRUE" in name, target)]
-    return [("unknown", name)]
+    return [_unsupported(name)]
 
 
-def _translate(raw: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
-    name = raw.argrepr if raw.opname == "CALL_INTRINSIC_1" else raw.opname
-    arg = raw.arg or 0
+def _translate(raw: Instruction, code: CodeType) -> list[tuple[Any, ...]]:
+    name, arg = raw.text if raw.name == "CALL_INTRINSIC_1" else raw.name, raw.arg
     if name in _IGNORED:
         return []
     if name in _RENAMED:
@@ -139,45 +152,50 @@ def _translate(raw: dis.Instruction, code: CodeType) -> list[tuple[Any, ...]]:
         case "TO_BOOL":
             return [("truth",)]
         case "LOAD_CONST" | "LOAD_SMALL_INT":
-            return [("constant", raw.argval)]
+            return [("constant", raw.value)]
         case "RETURN_CONST":
-            return [("constant", raw.argval), ("leave",)]
+            return [("constant", raw.value), ("leave",)]
         case "LOAD_COMMON_CONSTANT":
             return [("constant", _COMMON_CONSTANTS.get(arg))]
         # Calls skip the NULL, so it does not matter on which side of the callable it lies.
         case "LOAD_GLOBAL":
-            return [("null",)] * (arg & 1) + [("load_global", raw.argval)]
+            return [("null",)] * (arg & 1) + [("load_global", raw.value)]
         case "LOAD_ATTR" | "LOAD_METHOD":
-            is_method = name == "LOAD_METHOD" or (VERSION >= (3, 12) and arg & 1)
-            return [("attribute", raw.argval), ("null",)][: 1 + is_method]
+            return [("attribute", raw.value), ("null",)][: 1 + raw.loads_method]
         case "LOAD_SUPER_ATTR":
-            call = [("null",), ("swap", 3), ("swap", 2), ("call", 2), ("attribute", raw.argval)]
+            call = [("null",), ("swap", 3), ("swap", 2), ("call", 2), ("attribute", raw.value)]
             return [*call, ("null",)] if arg & 1 else list(call)
         case "IMPORT_NAME":
-            return [("import_module", raw.argval)]
+            return [("import_module", raw.value)]
         case "IMPORT_FROM":
-            return [("copy", 1), ("attribute", raw.argval)]
+            return [("copy", 1), ("attribute", raw.value)]
         case "BINARY_OP":
-            return [("subscript",)] if raw.argrepr == "[]" else [("binary", raw.argrepr)]
+            return [("subscript",)] if raw.text == "[]" else [("binary", raw.text)]
         case "COMPARE_OP":
-            return [("compare", raw.argval), ("truth",)][: 1 + raw.argrepr.startswith("bool")]
+            return [("compare", raw.value), ("truth",)][: 1 + raw.text.startswith("bool")]
         case "KW_NAMES":
             return [("constant", code.co_consts[arg])]
         case "CALL_FUNCTION_EX":
             return [("null",), ("call_unpacked",)][VERSION >= (3, 14) or arg & 1 :]
         case "MAKE_FUNCTION":
-            parts = [("set_function_part", flag) for flag in (8, 4, 2, 1) if arg & flag]
+            parts = [
+                ("set_function_part", part) for flag, part in _FUNCTION_PARTS.items() if arg & flag
+            ]
             return [("make_function",), *parts]
+        case "SET_FUNCTION_ATTRIBUTE":
+            return [("set_function_part", _FUNCTION_PARTS.get(arg))]
+        case "UNPACK_EX":
+            return [("unpack_starred", (arg & 255, arg >> 8))]
         case "CONVERT_VALUE":
             return [("convert_text", _CONVERSIONS[arg])]
         case "FORMAT_VALUE":
             conversion = [("swap", 2), ("convert_text", _CONVERSIONS.get(arg & 3)), ("swap", 2)]
             spec = [] if arg & 4 else [("constant", "")]
             return [*spec, *(conversion if arg & 3 else []), ("format",)]
-    return [("unknown", name)]
+    return [_unsupported(name)]
 
 
-def _repeated_tests(raws: Sequence[dis.Instruction]) -> dict[int, int]:
+def _repeated_tests(raws: Sequence[Instruction]) -> dict[int, int]:
     """Where the second copy of a costly ``while`` test starts, and where the first does.
 
     Before 3.14, CPython copies the test to the end of the loop. With one copy, the test and the
@@ -186,42 +204,36 @@ def _repeated_tests(raws: Sequence[dis.Instruction]) -> dict[int, int]:
     """
     loads: dict[Hashable, list[int]] = {}
     for index, raw in enumerate(raws):
-        if (
-            raw.opname.startswith("LOAD_")
-            and raw.positions
-            and raw.positions.col_offset is not None
-        ):
-            loads.setdefault((raw.opname, raw.arg, raw.positions), []).append(index)
-    twins = sorted(pair for pair in loads.values() if len(pair) == 2)
-    offsets, found = {raw.offset: index for index, raw in enumerate(raws)}, {}
+        if raw.name.startswith("LOAD_") and raw.span.col_offset is not None:
+            loads.setdefault((raw.name, raw.arg, raw.span), []).append(index)
+    twins, found = sorted(pair for pair in loads.values() if len(pair) == 2), {}
     for end, jump in enumerate(raws):
-        head = offsets[jump.argval] if "BACKWARD" in jump.opname else -1
+        head = jump.target if jump.target is not None and "BACKWARD" in jump.name else -1
         for first, second in [(a, b) for a, b in twins if a < head < b < end][:1]:
             test = [*raws[first:head], *raws[second:end]]
-            calls = sum((raw.opname == "CALL") - (raw.argval in ("abs", "len")) for raw in test)
-            if calls > 0 and not any(raw.opname.startswith(("RETURN", "RAISE")) for raw in test):
+            calls = sum((raw.name == "CALL") - (raw.value in ("abs", "len")) for raw in test)
+            if calls > 0 and not any(raw.name.startswith(("RETURN", "RAISE")) for raw in test):
                 found[second] = first
     return found
 
 
 def _instructions(code: CodeType) -> list[PortableInstruction]:
-    raws = list(dis.get_instructions(code))
-    positions = {raw.offset: position for position, raw in enumerate(raws)}
+    raws = read_instructions(code)
     rows: list[PortableInstruction] = []
     starts, line, named = [], code.co_firstlineno, False
     repeated = _repeated_tests(raws)
     for position, raw in enumerate(raws):
         starts.append(len(rows))
-        line = (raw.positions and raw.positions.lineno) or line
+        line = raw.span.lineno or line
         if position in repeated:
             translated = _jump("JUMP_BACKWARD", repeated[position])
-        elif raw.opcode in dis.hasjrel:
-            translated = _jump(raw.opname, positions[raw.argval])
-        elif raw.opname == "CALL" and named:
+        elif raw.target is not None:
+            translated = _jump(raw.name, raw.target)
+        elif raw.name == "CALL" and named:
             translated, named = [("call_with_names", raw.arg)], False
         else:
             translated = _translate(raw, code)
-        named |= raw.opname == "KW_NAMES"
+        named |= raw.name == "KW_NAMES"
         rows += [PortableInstruction(*row)._replace(line=line) for row in translated]
     return [row if row.target is None else row._replace(target=starts[row.target]) for row in rows]
 
@@ -237,13 +249,13 @@ class Program:
         #: Where ``return`` goes.
         self.end = len(self.instructions)
         self.targets = {row.target for row in self.instructions}
-        handlers = [row for row in self.instructions if row[:2] == ("unknown", "PUSH_EXC_INFO")]
+        handlers = [row for row in self.instructions if row[:2] == _unsupported("PUSH_EXC_INFO")]
         #: The line of a ``try`` or ``with``, whose jumps the instructions do not show.
         self.handler_line = handlers[0].line if handlers else None
         self.loops = self._loops()
         #: For each index, a bit for each variable that may be read before it is next written.
         self.live = self._liveness({"store"})
-        #: The same for the contents of cells, which a closure that exists may also read.
+        #: The same for the contents of closure cells, which a closure that exists may also read.
         self.live_cells = self._liveness({"store", "store_cell"}) if code.co_cellvars else None
 
     def successors(self, index: int) -> Iterator[int]:

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import dis
 import inspect
 from collections.abc import Iterator
 from types import FrameType
 from typing import Any
 
+from dualcast._base.bytecode.instructions import NO_OPS, read_exception_table, read_instructions
+
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
-_IDLE = {"PUSH_EXC_INFO", "NOP", "NOT_TAKEN", "EXTENDED_ARG", "COPY", "POP_EXCEPT"}
+_IDLE = {*NO_OPS, "PUSH_EXC_INFO", "COPY", "POP_EXCEPT"}
 
 
 def catching_classes(frame: FrameType, offset: int, error: BaseException) -> list[type] | None:
@@ -29,24 +30,24 @@ def catching_classes(frame: FrameType, offset: int, error: BaseException) -> lis
 
 def _clauses(frame: FrameType, offset: int) -> Iterator[Any]:
     """What the clauses around an instruction name, in the order in which Python tries them."""
-    code: Any = dis.Bytecode(frame.f_code)
-    steps, names = list(code), {**frame.f_builtins, **frame.f_globals, **frame.f_locals}
-    position = {step.offset: i for i, step in enumerate(steps)}
-    while handlers := [e.target for e in code.exception_entries if e.start <= offset < e.end]:
-        at = position[handlers[0]]
+    steps = read_instructions(frame.f_code)
+    table = read_exception_table(frame.f_code, steps)
+    names = {**frame.f_builtins, **frame.f_globals, **frame.f_locals}
+    at = sum(step.offset <= offset for step in steps) - 1
+    while handlers := [entry.target for entry in table if entry.start <= at < entry.end]:
+        at = handlers[0]
         stack: list[Any] = []
-        while (step := steps[at]).opname != "RERAISE":
+        while (step := steps[at]).name != "RERAISE":
             at += 1
-            if step.opname.startswith(_VARIABLES):
-                stack.append(names.get(step.argval))
-            elif step.opname == "LOAD_ATTR" and stack:
-                stack.append(inspect.getattr_static(stack.pop(), step.argval, None))
-            elif step.opname == "BUILD_TUPLE":
-                stack[-step.argval :] = [tuple(stack[-step.argval :])]
-            elif step.opname == "CHECK_EXC_MATCH":
+            if step.name.startswith(_VARIABLES):
+                stack.append(names.get(step.value))
+            elif step.name == "LOAD_ATTR" and stack:
+                stack.append(inspect.getattr_static(stack.pop(), step.value, None))
+            elif step.name == "BUILD_TUPLE":
+                stack[-step.value :] = [tuple(stack[-step.value :])]
+            elif step.name == "CHECK_EXC_MATCH":
                 yield stack.pop()
-                at = position[next(x.argval for x in steps[at:] if "JUMP" in x.opname)]
-            elif step.opname not in _IDLE:
-                yield BaseException if step.opname == "POP_TOP" and not stack else None
+                at = next(x.target for x in steps[at:] if x.target is not None)
+            elif step.name not in _IDLE:
+                yield BaseException if step.name == "POP_TOP" and not stack else None
                 return
-        offset = step.offset

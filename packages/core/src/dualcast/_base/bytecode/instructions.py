@@ -1,74 +1,78 @@
-"""Finds the instruction that a frame is running, and the expression that takes its value."""
+"""Reads a code object's instructions and exception table, in the form that this package uses."""
 
 from __future__ import annotations
 
 import bisect
 import dis
-import functools
-from types import CodeType, FrameType
+from collections.abc import Sequence
+from types import CodeType
+from typing import Any, NamedTuple
 
-_Span = tuple[tuple[int, int], tuple[int, int]]
+from dualcast._base.bytecode.versions import VERSION
 
-
-@functools.lru_cache(maxsize=256)
-def instructions(code: CodeType) -> list[dis.Instruction]:
-    return [*map(_as_written, dis.get_instructions(code))]
-
-
-def _as_written(step: dis.Instruction) -> dis.Instruction:
-    """Adapted code loads a hook where the user's text reads an attribute or makes a store."""
-    original = getattr(step.argval, "stands_for", None)
-    return step._replace(opname=original[0], argval=original[1]) if original else step
+NO_OPS = {"NOP", "NOT_TAKEN"}
+#: The instructions whose argument is the name of a global, an attribute or a module.
+TAKE_NAMES = {dis.opname[number] for number in dis.hasname}
+_JUMPS = frozenset(dis.hasjrel)
 
 
-@functools.lru_cache(maxsize=4096)
-def position_of(code: CodeType, offset: int) -> int:
-    """Which instruction is running. A frame's offset may be in the cache that follows it."""
-    steps = instructions(code)
-    position = bisect.bisect(steps, offset, key=lambda step: step.offset) - 1
-    return position + (steps[position].opname == "PRECALL")  # which may make the call itself
+class Instruction(NamedTuple):
+    """One of CPython's instructions, together with its ``EXTENDED_ARG`` prefixes."""
+
+    name: str
+    arg: int = 0
+    #: What the argument refers to, such as a constant or a name, and how ``dis`` prints that.
+    value: Any = None
+    text: str = ""
+    #: Its lines and columns in the source.
+    span: dis.Positions = dis.Positions()
+    #: In bytes, of its first prefix.
+    offset: int = 0
+    #: The index of the instruction that it may jump to.
+    target: int | None = None
+
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """Those of a load or a store. From Python 3.13 on, one instruction may have two."""
+        return self.value if type(self.value) is tuple else (self.value,)
+
+    @property
+    def loads_method(self) -> bool:
+        if VERSION >= (3, 12):
+            return self.name == "LOAD_ATTR" and bool(self.arg & 1)
+        return self.name == "LOAD_METHOD"
 
 
-def instruction_at(frame: FrameType) -> dis.Instruction:
-    return instructions(frame.f_code)[position_of(frame.f_code, frame.f_lasti)]
+class ExceptionEntry(NamedTuple):
+    """A handler, and the instructions that it covers. All three places are indices."""
+
+    start: int
+    end: int
+    target: int
+    depth: int
+    lasti: bool
 
 
-def variables_of(step: dis.Instruction) -> tuple[str, ...]:
-    """From Python 3.13 on, one instruction may have two."""
-    return step.argval if type(step.argval) is tuple else (step.argval,)
+def read_instructions(code: CodeType) -> list[Instruction]:
+    raws: list[dis.Instruction] = []
+    offsets: list[int] = []
+    for raw in dis.get_instructions(code):
+        if len(offsets) == len(raws):
+            offsets.append(raw.offset)
+        if raw.opname != "EXTENDED_ARG":
+            raws.append(raw)
+    steps = []
+    for raw, offset in zip(raws, offsets):
+        target = bisect.bisect_left(offsets, raw.argval) if raw.opcode in _JUMPS else None
+        argument = raw.arg or 0, raw.argval, raw.argrepr
+        span = raw.positions or dis.Positions()
+        steps.append(Instruction(raw.opname, *argument, span, offset, target))
+    return steps
 
 
-def _span(step: dis.Instruction) -> _Span:
-    line, end_line, column, end_column = (x or 0 for x in step.positions or (0, 0, 0, 0))
-    return (line, column), (end_line, end_column)
-
-
-def taker_of(code: CodeType, position: int) -> int | None:
-    """The position of the instruction that takes a value: the next larger expression, or a store.
-
-    In adapted code a call starts with other instructions, which have the call's place in the text.
-    """
-    steps = instructions(code)
-    start, end = own = _span(steps[position])
-    for i in range(position + 1, len(steps)):
-        span = _span(steps[i])
-        if span != own and span[0] <= start and end <= span[1]:
-            alike = (k for k in range(i, min(i + 10, len(steps))) if _span(steps[k]) == span)
-            return next((k for k in alike if steps[k].opname.startswith("CALL")), i)
-        if steps[i].opname.startswith("STORE_"):
-            return i
-        if steps[i].opname.startswith(("POP_", "RETURN_")):  # the statement is over
-            break
-    return None
-
-
-@functools.lru_cache(maxsize=4096)
-def callee_of(code: CodeType, position: int) -> str:
-    """The last name in the function of a call: ``where`` for ``np.where(...)``. Else nothing."""
-    steps = instructions(code)
-    if not steps[position].opname.startswith("CALL"):
-        return ""
-    start = _span(steps[position])[0]
-    earlier = (steps[i] for i in reversed(range(position)))
-    names = (x for x in earlier if x.opname.startswith("LOAD_") and type(x.argval) is str)
-    return next((x.argval for x in names if _span(x)[0] == start), "")
+def read_exception_table(code: CodeType, steps: Sequence[Instruction]) -> list[ExceptionEntry]:
+    offsets = [step.offset for step in steps]
+    return [
+        ExceptionEntry._make([*(bisect.bisect_left(offsets, x) for x in entry[:3]), *entry[3:]])
+        for entry in vars(dis.Bytecode(code))["exception_entries"]
+    ]

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import collections
-import dis
 import functools
 import types
-from typing import NamedTuple
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
-from dualcast._base.trees import flatten
+from dualcast._base.bytecode.instructions import TAKE_NAMES, read_instructions
 
 _GLOBAL_LOADS = ("LOAD_GLOBAL", "LOAD_NAME")
 _APPENDERS = {"append", "add", "extend"}
@@ -26,11 +26,9 @@ class Mentions(NamedTuple):
     surplus: collections.Counter[str]
 
 
-def _loads_method(instruction: dis.Instruction) -> bool:
-    # From Python 3.12 it is a form of LOAD_ATTR, which dis marks in its text.
-    return instruction.opname == "LOAD_METHOD" or (
-        instruction.opname == "LOAD_ATTR" and "NULL|self" in instruction.argrepr
-    )
+def _leaves(constants: tuple[Any, ...]) -> Iterator[Any]:
+    for constant in constants:
+        yield from _leaves(constant) if type(constant) is tuple else (constant,)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -38,26 +36,26 @@ def mentions(code: types.CodeType) -> Mentions:
     loaded, imports, names = set(), set(), set()
     surplus: collections.Counter[str] = collections.Counter()
     previous = None
-    for instruction in dis.get_instructions(code):
-        opname, name = instruction.opname, instruction.argval
+    for instruction in read_instructions(code):
+        opname, name = instruction.name, instruction.value
         if opname in _GLOBAL_LOADS:
             loaded.add(name)
-        elif opname == "MATCH_CLASS":  # which asks the same question
+        elif opname == "MATCH_CLASS":  # a class pattern asks for a type, as the built-in does
             loaded.add("type")
         elif opname == "IMPORT_NAME":
             imports.add(name)
             names.update(name.split("."))
-        elif _loads_method(instruction):
+        elif instruction.loads_method:
             names.add(f"{name}()")
             if name in _APPENDERS and previous:
                 surplus[previous] -= 1
-        elif instruction.opcode in dis.hasname:
+        elif opname in TAKE_NAMES:
             names.add(name)
         previous = None
         if isinstance(name, str) and opname.endswith(("_GLOBAL", "_ATTR", "_DEREF", "_CONST")):
             surplus[name] += -1 if opname.startswith("STORE") else 1
             previous = name
-    for constant in flatten(code.co_consts)[0]:
+    for constant in _leaves(code.co_consts):
         if isinstance(constant, types.CodeType):
             inner = mentions(constant)
             loaded, imports = loaded | inner.globals, imports | inner.imports

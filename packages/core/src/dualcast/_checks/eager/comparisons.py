@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Resident, on_host
-from dualcast._base.bytecode.branching import Use, branch_of, chooses_by_key, is_handed_on
-from dualcast._base.bytecode.instructions import instruction_at
+from dualcast._base.bytecode.branching import Use, branch_of, chooses_by_key, escapes
+from dualcast._base.bytecode.frames import is_comparing
 from dualcast._base.errors import OWN_PACKAGES, UnknownValueError, package_of, user_frame
 from dualcast._base.types import Value, is_complex, is_inexact
 from dualcast._checks.eager.batched import is_batched, note_batched
@@ -107,7 +107,7 @@ def _asker(frame: FrameType, ufunc: np.ufunc, by_operator: bool) -> FrameType | 
     """The user's frame that made this comparison. None if it only picks a formula or clamps."""
     if package_of(frame) not in OWN_PACKAGES:
         # If it is not written in the code, it comes from C, as in max, sorted or bisect.
-        is_written = not by_operator or instruction_at(frame).opname == "COMPARE_OP"
+        is_written = not by_operator or is_comparing(frame)
         return frame if is_written or ufunc in _EQUALITIES or chooses_by_key(frame) else None
     on_behalf = frame.f_code.co_name in _ON_BEHALF
     if not on_behalf and "._python.adapt." not in frame.f_globals["__name__"]:
@@ -137,7 +137,7 @@ def _note_equality(
     if isinstance(x, float) and isinstance(y, float | int) and x != y:
         return
     is_single = not (getattr(x, "shape", ()) or getattr(y, "shape", ()))
-    may_branch = branch_of(frame) is not Use.OTHER or (is_single and is_handed_on(frame))
+    may_branch = branch_of(frame) is not Use.OTHER or (is_single and escapes(frame))
     if may_branch and (ties := np.equal(x, y) & np.isfinite(x)).any():
         size = float(np.max(np.where(ties, np.abs(x), 0)))
         with np.errstate(all="ignore"):

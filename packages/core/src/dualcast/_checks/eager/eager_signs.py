@@ -13,7 +13,7 @@ import numpy as np
 
 from dualcast._backend.places import on_host
 from dualcast._base.bytecode.branching import has_loop
-from dualcast._base.bytecode.instructions import instruction_at
+from dualcast._base.bytecode.frames import source_span
 from dualcast._base.errors import StrictError, user_line
 from dualcast._base.types import Shape, Value
 from dualcast._checks.signs import SHORTEST_SEARCH, Kind, Trend, rounding, tolerance_limit
@@ -38,7 +38,7 @@ class Comparison:
     """One comparison in the code, and the gaps and residuals that it has seen."""
 
     def __init__(self, frame: FrameType) -> None:
-        self.key = frame.f_code, instruction_at(frame).positions
+        self.key = frame.f_code, source_span(frame)
         self.where = user_line()
         self.trend, self.trend_start = Trend(), 0
         #: How many gaps it had seen when the followed element last looked like a search, and how

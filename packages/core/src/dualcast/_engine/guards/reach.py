@@ -26,7 +26,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.bytecode.names import mentions
-from dualcast._base.bytecode.newer_python import ANY_DICT, global_in
+from dualcast._base.bytecode.versions import ANY_DICT, global_in
 from dualcast._base.trees import WRAPPERS, Opaque, flatten, one_level
 from dualcast._engine.boundary import is_array, is_sparse
 from dualcast._engine.guards.host_generators import is_generator, is_torchs

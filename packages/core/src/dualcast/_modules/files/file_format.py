@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.bytecode.newer_python import ANY_DICT
+from dualcast._base.bytecode.versions import ANY_DICT
 from dualcast._base.errors import ArgumentError, DTypeError, TracingError
 from dualcast._base.types import PYTHON_NUMBERS
 from dualcast._engine.boundary import is_array, is_numeric, lower

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.bytecode.newer_python import ANY_DICT
+from dualcast._base.bytecode.versions import ANY_DICT
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS

@@ -14,13 +14,14 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.bytecode.rewriting import Hooks, rewritten
+from dualcast._base.bytecode.versions import SUPPORTED, SUPPORTED_PYTHONS, THIS_PYTHON
 from dualcast._base.errors import NoRuleError
 from dualcast._base.trees import flatten
 from dualcast._control.host import no_rule
 from dualcast._engine.handles import ArrayLike, Traced
 from dualcast._numpy.conversion_errors import library_refusal
 from dualcast._python.adapt import counterparts
-from dualcast._python.adapt.rewriting import SUPPORTED, Hooks, rewritten
 from dualcast._python.standins import is_followed
 
 #: Code that calls nothing that needs adapting, or that takes traced values as it is.
@@ -45,8 +46,8 @@ _rewritten: dict[int, tuple[weakref.ref[CodeType], CodeType]] = {}
 def require_supported_python() -> None:
     if not SUPPORTED:
         raise NoRuleError(
-            f"adapt has not been tested on {sys.implementation.name} {sys.version.split()[0]}",
-            "write 'import dualcast.numpy as np' in that code, or use CPython 3.11 to 3.15",
+            f"adapt has not been tested on {THIS_PYTHON}",
+            f"write 'import dualcast.numpy as np' in that code, or use {SUPPORTED_PYTHONS}",
         )
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,17 +46,7 @@ if TYPE_CHECKING:
 #: The states that a block ends in, or None if it goes on.
 Next = list[PathState] | None
 
-_EFFECTS = {
-    "STORE_ATTR": "it assigns to an attribute",
-    "STORE_SUBSCR": "it assigns to an item",
-    "STORE_SLICE": "it assigns to a slice",
-    "STORE_GLOBAL": "it assigns to a global",
-    "DELETE_ATTR": "it deletes an attribute",
-    "DELETE_SUBSCR": "it deletes an item",
-}
 _MATCH_THEMSELVES = bool, int, float, str, tuple, list
-_FUNCTION_PARTS = {1: "defaults", 2: "keyword_defaults", 8: "closure_cells"}
-_CONVERSIONS = {"s": str, "r": repr, "a": ascii}
 
 
 def _joined(*parts: str) -> str:
@@ -138,8 +128,8 @@ class BlockRunner:
     def _items(self, iterable: Item) -> tuple[Item, ...]:
         return pure_functions.all_items(self.machine, self.state, iterable)
 
-    def unknown(self, name: str) -> Next:
-        raise CannotLift(_EFFECTS.get(name, f"it uses the unsupported instruction {name}"))
+    def unsupported(self, action: str) -> Next:
+        raise CannotLift(f"it {action}")
 
     # The stack and the variables
 
@@ -316,16 +306,16 @@ class BlockRunner:
             self.cx.throw(ValueError, f"{amount} values to unpack (expected {count})")
         self.stack += reversed(items)
 
-    def unpack_starred(self, counts: int) -> None:
+    def unpack_starred(self, counts: tuple[int, int]) -> None:
         items = self._items(self.stack.pop())
-        after, start = divmod(counts, 256)
+        start, after = counts
         stop = len(items) - after
         if stop < start:
             self.cx.throw(ValueError, "not enough values to unpack")
         self.stack += reversed([*items[:start], List(items[start:stop]), *items[stop:]])
 
-    def convert_text(self, conversion: str) -> Next:
-        return self._push(objects.text(_CONVERSIONS[conversion], self.state.pop(1)))
+    def convert_text(self, conversion: Callable[[Any], str]) -> Next:
+        return self._push(objects.text(conversion, self.state.pop(1)))
 
     def format(self, _: None) -> Next:
         return self._push(self.cx.folded(objects.text, format, self.state.pop(2)))
@@ -394,10 +384,9 @@ class BlockRunner:
     def make_function(self, _: None) -> Next:
         return self._push(Closure(self.stack.pop(), self.frame.owner))
 
-    def set_function_part(self, flag: int) -> Next:
+    def set_function_part(self, name: str | None) -> Next:
         part, function = self.state.pop(2)
-        changes = {_FUNCTION_PARTS[flag]: part} if flag in _FUNCTION_PARTS else {}
-        return self._push(dataclasses.replace(function, **changes))
+        return self._push(dataclasses.replace(function, **{name: part}) if name else function)
 
     def _call(self, args: Sequence[Item], kwargs: Mapping[str, Item]) -> Next:
         function, *receiver = [item for item in self.state.pop(2) if item is not NULL]

@@ -11,7 +11,8 @@ import sys
 from collections.abc import Sequence
 from types import CodeType
 
-from dualcast._base.bytecode.decode import SUPPORTED, LoopSpan, decode
+from dualcast._base.bytecode.decode import LoopSpan, decode
+from dualcast._base.bytecode.versions import SUPPORTED, THIS_PYTHON
 from dualcast._base.errors import DualcastError
 from dualcast._python.interpreter import calls, loops
 from dualcast._python.interpreter.instructions import BlockRunner
@@ -30,8 +31,7 @@ _LIBRARIES = sys.stdlib_module_names | {"dualcast", "numpy", "scipy"}
 class Machine:
     def __init__(self, cx: LiftContext) -> None:
         if not SUPPORTED:
-            version = f"{sys.implementation.name} {sys.version.split()[0]}"
-            raise CannotLift(f"the lifter has not been tested on {version}")
+            raise CannotLift(f"the lifter has not been tested on {THIS_PYTHON}")
         self.cx = cx
         #: How many copies of the current code the enclosing unrolled loops make.
         self.copies = 1

@@ -5,9 +5,10 @@ from __future__ import annotations
 import cmath
 import math
 from collections.abc import Sequence
-from types import BuiltinFunctionType
+from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
+from dualcast._base.bytecode.versions import MATH_MODULES
 from dualcast._base.types import DType, Value, complex_dtype, is_complex
 from dualcast._engine.complex_pairs import paired
 from dualcast._engine.ops import scalar as s
@@ -82,9 +83,9 @@ _ARITIES: dict[Any, Sequence[int]] = {cmath.log: (1, 2), cmath.rect: (2,)}
 
 
 def is_from_math(value: Any) -> bool:
-    """Whether it is a function of ``math`` or ``cmath``, or of Python 3.15's ``math.integer``."""
+    """Whether it is a function of ``math`` or ``cmath``."""
     owner = value.__self__ if isinstance(value, BuiltinFunctionType) else None
-    return owner is math or owner is cmath or owner is math.gcd.__self__  # type: ignore[attr-defined]
+    return type(owner) is ModuleType and owner in MATH_MODULES
 
 
 def argument_dtype(function: Any, precision: DType) -> DType:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.bytecode.newer_python import ANY_DICT, global_in
+from dualcast._base.bytecode.versions import ANY_DICT, global_in
 from dualcast._engine.ops import complexes
 from dualcast._engine.state.cells import State
 from dualcast._python.values import prelude

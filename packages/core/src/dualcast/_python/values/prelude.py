@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import cmath
 import math
-import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from dualcast._base.bytecode.versions import SUM_COMPENSATES, SUM_COMPENSATES_COMPLEX
 from dualcast._python.values.models import Marker
 
 #: What a step returns to end a fold.
@@ -23,9 +23,6 @@ FROM_MATH = {
     *("comb", "dist", "factorial", "fsum", "gcd", "isclose", "isqrt", "ldexp", "modf", "prod"),
     *("remainder", "sumprod", "fmax", "fmin", "signbit"),
 }
-
-#: Whether the built-in ``sum`` makes up for its rounding errors.
-_COMPENSATES, _COMPENSATES_COMPLEX = sys.version_info >= (3, 12), sys.version_info >= (3, 14)
 
 Step = Callable[[Any, Any], Any]
 
@@ -83,13 +80,13 @@ def _two_sum(a: Any, b: Any) -> Any:
 
 def _add_compensated(pair: Any, item: Any) -> Any:
     total, error = _two_sum(pair[0], item)
-    if not _COMPENSATES_COMPLEX and isinstance(error, complex):
+    if not SUM_COMPENSATES_COMPLEX and isinstance(error, complex):
         return total, pair[1]
     return total, pair[1] + error
 
 
 def sum_(iterable: Any, /, start: Any = 0) -> Any:
-    if not _COMPENSATES:
+    if not SUM_COMPENSATES:
         return fold(lambda total, item: total + item, start, iterable)
     total, lost = fold(_add_compensated, (start, 0.0), iterable)
     return total + lost if lost else total

@@ -6,11 +6,11 @@ not, so ``1 - complex(2)`` is ``-1 - 0j``, which lies on the other side of a bra
 
 from __future__ import annotations
 
-import sys
 from typing import Any
 
 import numpy as np
 
+from dualcast._base.bytecode.versions import MIXED_COMPLEX_ARITHMETIC
 from dualcast._base.types import DType, Value, is_complex, real_dtype
 from dualcast._engine.complex_pairs import paired, parts, partwise
 from dualcast._engine.ops import scalar as s
@@ -26,7 +26,7 @@ _ROWS: dict[Any, Any] = {
 
 def is_mixed(ufunc: np.ufunc, kinds: list[str]) -> bool:
     """Whether Python numbers of these dtype kinds need :func:`mixed`."""
-    return sys.version_info >= (3, 14) and ufunc in _ROWS and kinds.count("c") == 1
+    return MIXED_COMPLEX_ARITHMETIC and ufunc in _ROWS and kinds.count("c") == 1
 
 
 def mixed(ufunc: np.ufunc, a: Value, b: Value, dtype: DType) -> Value:

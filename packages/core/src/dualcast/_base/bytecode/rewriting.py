@@ -1,4 +1,4 @@
-"""Puts hooks into bytecode. All that differs between versions of Python is here.
+"""Inserts the hooks of ``adapt`` into bytecode.
 
 A hook is a constant that is applied as ``hook @ value``: an operator's instruction is the same in
 every version, where a call's are not. Nested code stays as it is, and is adapted if it is called.
@@ -6,18 +6,17 @@ every version, where a call's are not. Nested code stays as it is, and is adapte
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 from types import CodeType
 from typing import Any, NamedTuple
 
-from dualcast._base.bytecode.assembler import Instruction, assembled, disassembled
+from dualcast._base.bytecode.assembler import assembled
+from dualcast._base.bytecode.instructions import Instruction, read_instructions
+from dualcast._base.bytecode.versions import VERSION
 
-_VERSION = sys.version_info[:2]
-SUPPORTED = sys.implementation.name == "cpython" and (3, 11) <= _VERSION <= (3, 15)
 _MATRIX_MULTIPLY = 4
 #: A call has two slots under its arguments. For a plain function, one of them is empty.
-_EMPTY_SLOT_IS_ON_TOP = _VERSION >= (3, 13)
+_EMPTY_SLOT_IS_ON_TOP = VERSION >= (3, 13)
 _SPARE_STACK = 2
 _STORES = ("STORE_FAST", "STORE_DEREF", "STORE_FAST_LOAD_FAST")
 
@@ -47,39 +46,34 @@ class _Hook:
 
     def __init__(self, function: Callable[[Any], Any], row: Instruction | None) -> None:
         self.function = function
-        #: The name and the operand of the instruction that it replaces, for who reads the code.
-        self.stands_for = row and (row.name, row.meaning)
+        #: The instruction that it replaces, if that is an attribute's load or a store.
+        self.stands_for = row
 
     def __matmul__(self, value: Any) -> Any:
         return self.function(value)
 
 
 def rewritten(code: CodeType, hooks: Hooks) -> CodeType:
-    originals = disassembled(code)
-    rewriter, rows = _Rewriter(code, hooks, _written_into(originals)), []
-    for i, row in enumerate(originals):
-        label, row.label = row.label, None
-        new = rewriter.before_call(originals, i) + rewriter.in_place_of(row)
-        new[0].label = label
-        for each in new:
-            each.position = row.position
-        rows += new
+    rows = read_instructions(code)
+    rewriter = _Rewriter(code, hooks, _written_into(rows))
+    new = [rewriter.before_call(rows, i) + rewriter.in_place_of(row) for i, row in enumerate(rows)]
     stack = code.co_stacksize + _SPARE_STACK
-    return assembled(code, rows, co_consts=tuple(rewriter.constants), co_stacksize=stack)
+    return assembled(code, rows, new, co_consts=tuple(rewriter.constants), co_stacksize=stack)
 
 
-def _names(row: Instruction) -> tuple[str, ...]:
-    """The variables of a load or a store. From Python 3.13 on, one instruction may have two."""
-    return row.meaning if type(row.meaning) is tuple else (row.meaning,)
+def as_written(row: Instruction) -> Instruction:
+    """The load of a hook as the instruction that the hook replaces. Any other as it is."""
+    original = row.value.stands_for if type(row.value) is _Hook else None
+    return row._replace(name=original.name, value=original.value) if original else row
 
 
 def _written_into(rows: list[Instruction]) -> set[str]:
     """The variables whose objects are changed in place. Such a target starts with the variable."""
 
     def start(row: Instruction) -> tuple[int | None, int | None]:
-        return (row.position.lineno, row.position.col_offset) if row.position else (None, None)
+        return row.span.lineno, row.span.col_offset
 
-    in_place = [r for r in rows if r.name == "BINARY_OP" and r.meaning.endswith("=")]
+    in_place = [r for r in rows if r.name == "BINARY_OP" and r.text.endswith("=")]
     targets = {start(r) for r in rows if r.name in ("STORE_SUBSCR", "STORE_SLICE")}
     targets |= set(map(start, in_place))
     lines = {line for line, _ in targets}
@@ -87,8 +81,8 @@ def _written_into(rows: list[Instruction]) -> set[str]:
         name
         for row in rows
         if "LOAD_FAST" in row.name or row.name == "LOAD_DEREF"
-        if start(row) in targets or (len(_names(row)) > 1 and start(row)[0] in lines)
-        for name in _names(row)
+        if start(row) in targets or (len(row.variables) > 1 and row.span.lineno in lines)
+        for name in row.variables
     }
 
 
@@ -105,13 +99,13 @@ def _callee_depth(rows: list[Instruction], i: int) -> int | None:
     """How far down the stack the callee is, if the instructions of a call start at ``i``."""
     row, previous = rows[i], rows[i - 1].name
     if row.name == "CALL_FUNCTION_EX":
-        keywords = 1 if _VERSION >= (3, 14) else row.arg & 1
+        keywords = 1 if VERSION >= (3, 14) else row.arg & 1
         return 2 + keywords + _EMPTY_SLOT_IS_ON_TOP
     if row.name == "CALL_KW":
         return row.arg + 3
     if row.name == "KW_NAMES":
         return rows[i + 1].arg + 1
-    if row.name != ("PRECALL" if _VERSION == (3, 11) else "CALL") or previous == "KW_NAMES":
+    if row.name != ("PRECALL" if VERSION == (3, 11) else "CALL") or previous == "KW_NAMES":
         return None
     if _EMPTY_SLOT_IS_ON_TOP:
         return row.arg + 2
@@ -144,14 +138,12 @@ class _Rewriter:
 
     def in_place_of(self, row: Instruction) -> list[Instruction]:
         if row.name in ("LOAD_ATTR", "LOAD_METHOD"):
-            is_method = row.name == "LOAD_METHOD" or (_VERSION >= (3, 12) and row.arg & 1)
-            read = self._applying(self._hooks.attribute(row.meaning), row)
-            return read + _empty_slot() if is_method else read
+            read = self._applying(self._hooks.attribute(row.value), row)
+            return read + _empty_slot() if row.loads_method else read
         if row.name == "LOAD_SUPER_ATTR" and row.arg & 1:
             return [Instruction(row.name, row.arg & ~1), *_empty_slot()]
         if row.name in ("BINARY_OP", "BINARY_SUBSCR"):
-            apply = self._hooks.operator(row.meaning or "[]")
-            return self._on_tuple(2, apply)
+            return self._on_tuple(2, self._hooks.operator(row.text or "[]"))
         return self._in_place_of_other(row)
 
     def _on_tuple(
@@ -162,7 +154,7 @@ class _Rewriter:
     def _in_place_of_other(self, row: Instruction) -> list[Instruction]:
         hooks, name = self._hooks, row.name
         if name == "STORE_ATTR":
-            return [*self._on_tuple(2, hooks.assignment(row.meaning), row), Instruction("POP_TOP")]
+            return [*self._on_tuple(2, hooks.assignment(row.value), row), Instruction("POP_TOP")]
         if name == "STORE_SUBSCR":
             return [*self._on_tuple(3, hooks.set_item, row), Instruction("POP_TOP")]
         if name == "UNARY_NEGATIVE":
@@ -171,6 +163,6 @@ class _Rewriter:
             return [*self._applying(hooks.iterable), row]
         if name == "MATCH_CLASS":
             return [*self._on_tuple(3, hooks.pattern), Instruction("UNPACK_SEQUENCE", 3), row]
-        if name in _STORES and _names(row)[0] in self._written:
+        if name in _STORES and row.variables[0] in self._written:
             return [*self._applying(hooks.writable), row]
         return [row]
