@@ -13,7 +13,7 @@ from dualcast._checks.staged.probes import weights
 from dualcast._checks.staged.staged_verdicts import any_of
 from dualcast._checks.strict.operations import is_strict, setting
 from dualcast._control.deferred_errors import Failure, require_none
-from dualcast._control.multi_tangent import push_lanes
+from dualcast._control.multi_tangent import multi_jvp
 from dualcast._engine.ops import scalar as s
 from dualcast._ir.graph import Graph
 
@@ -45,7 +45,7 @@ def require_solution(residual: Graph, unknowns: Sequence[Value], args: Sequence[
     seeds = [[*d, *[None] * len(args)] for d in directions] + [[*[None] * len(steps), *noise]]
     try:
         with setting(is_strict, None), np.errstate(all="ignore"):
-            misses, moves = push_lanes(residual, point, seeds)
+            misses, moves = multi_jvp(residual, point, seeds)
     except NoRuleError:  # nor can it be differentiated, so no slope can be wrong
         return
     for miss, *slopes in zip(misses, *moves):

@@ -18,7 +18,7 @@ from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.pipeline import ready_to_fuse, simplified
 from dualcast._compiler.runtime import host_split
 from dualcast._compiler.runtime.execute import Schedule
-from dualcast._compiler.stepping import Attempt
+from dualcast._compiler.runtime.python_scans import Attempt
 from dualcast._engine.interpreter import interpret
 from dualcast._engine.ops.collective_rounds import rewindable
 from dualcast._engine.ops.higher_order import all_sum

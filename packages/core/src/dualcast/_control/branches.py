@@ -29,7 +29,7 @@ def _branches(params: Params) -> tuple[Graph, Graph]:
 
 
 def both_branches(args: Sequence[Value], params: Params) -> list[Value]:
-    """A ``cond`` as a select between its branches, each masked so that only one can act."""
+    """If-conversion: a select between both branches, masked so that only one has effects."""
     flag, *operands = args
     if_true = replay_masked(params["if_true"], flag, operands)
     if_false = replay_masked(params["if_false"], invert(flag), operands)
@@ -37,7 +37,7 @@ def both_branches(args: Sequence[Value], params: Params) -> list[Value]:
 
 
 @cond.define
-class _Cond(Primitive):
+class _CondRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return params["if_true"].output_types
 
@@ -70,7 +70,7 @@ class _Cond(Primitive):
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         size, inner = batch_size(args, batched), tuple(batched[1:])
         if batched[0]:
-            return batch_call(lambda *lane: both_branches(lane, params), args, batched, size)
+            return batch_call(lambda *xs: both_branches(xs, params), args, batched, size)
         flags = either(*[derived.batch_graph(b, inner, size)[1] for b in _branches(params)])
         branches = [derived.batch_graph(b, inner, size, flags)[0] for b in _branches(params)]
         return bind_cond(args[0], branches, args[1:]), flags

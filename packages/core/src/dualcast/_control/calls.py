@@ -25,7 +25,7 @@ def bind_call(graph: Graph, args: Sequence[Value], kind: str = "jit") -> list[Va
 
 
 @call.define
-class _Call(Primitive):
+class _CallRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return params["graph"].output_types
 

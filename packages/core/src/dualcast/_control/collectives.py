@@ -1,4 +1,4 @@
-"""Rules for ``all_sum``. It is linear and its own transpose, so every derivative is one more."""
+"""Rules for ``all_sum``. It is linear and its own transpose, so its derivatives are sums too."""
 
 from __future__ import annotations
 
@@ -33,7 +33,8 @@ def sum_over_processes(arrays: Sequence[Any], exchange: Exchange) -> list[Any]:
 
     Args:
         exchange: takes host arrays, which it must not change, and how many times they have been
-            differentiated. It gives new arrays of the same types. Equal ones share compiled code.
+            differentiated. It gives new arrays of the same types. Exchanges that compare equal
+            share compiled code.
     """
     values = [lower_argument(array, "an operand of a sum over processes") for array in arrays]
     sums = regrouped(bind(all_sum, flat_parts(values), {"exchange": exchange, "order": 0}), values)
@@ -43,14 +44,14 @@ def sum_over_processes(arrays: Sequence[Any], exchange: Exchange) -> list[Any]:
 def _derivatives(
     terms: Sequence[Value | None], primals: Sequence[Value], params: Params
 ) -> list[Value | None]:
-    """Zeros are sent too, since another process may have more than zero in their place."""
+    """Zeros are sent too, since the same term may be non-zero in another process."""
     floats = [is_float(x) for x in primals]
     higher = {**params, "order": params["order"] + 1}
     return spread(bind(all_sum, filled(terms, primals, floats), higher), floats)
 
 
 @all_sum.define
-class _AllSum(Primitive):
+class _AllSumRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return list(types)
 

@@ -33,7 +33,7 @@ class Rule(ABC):
 
     @property
     def owners(self) -> tuple[int, ...]:
-        """As for a graph. A rule equals only itself."""
+        """See ``Graph.owners``. A rule equals only itself."""
         return (id(self),)
 
     def __repr__(self) -> str:
@@ -46,12 +46,12 @@ def _alone(params: Params) -> Graph:
 
 
 class _BatchedRule(Rule):
-    """A rule on every lane. All outputs are batched."""
+    """A rule applied to every batch element. All outputs are batched."""
 
     def __init__(self, params: Params, batched: Sequence[bool], size: int) -> None:
         self.graph, self.batched, self.size = _alone(params), list(batched), size
 
-    def _on_lanes(
+    def _on_batch(
         self, graph: Graph, args: Sequence[Value], batched: Sequence[bool]
     ) -> list[Value]:
         with BatchLevel(self.size) as level:
@@ -60,7 +60,7 @@ class _BatchedRule(Rule):
     def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
         graph, live = derived.jvp_graph(self.graph, present(tangents))
         batched = self.batched + pick(self.batched, present(tangents))
-        return with_tangents(self._on_lanes(graph, [*primals, *compact(tangents)], batched), live)
+        return with_tangents(self._on_batch(graph, [*primals, *compact(tangents)], batched), live)
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
         live = derived.live_outputs(self.graph, tuple(active))
@@ -70,8 +70,8 @@ class _BatchedRule(Rule):
 
         def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
             operands = results[len(live) :] + derived.filled(cts, outs, live)
-            lanes = self._on_lanes(backward, operands, flags[len(live) :] + [True] * sum(live))
-            pairs = zip(lanes, pick(self.batched, active))
+            terms = self._on_batch(backward, operands, flags[len(live) :] + [True] * sum(live))
+            pairs = zip(terms, pick(self.batched, active))
             return spread([ct if own else sum_(ct, axes=(0,)) for ct, own in pairs], active)
 
         return outs, live, pullback
@@ -103,8 +103,8 @@ class _MaskedRule(Rule):
 
 
 @custom.define
-class _Custom(Primitive):
-    """``body`` is None only where a differentiating level is sure to take the call."""
+class _CustomRules(Primitive):
+    """``body`` is None only if a differentiating level is certain to apply the rule."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return params["body"].output_types

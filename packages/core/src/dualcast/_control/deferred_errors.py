@@ -21,7 +21,7 @@ from dualcast._ir.primitive import Params, Primitive, Pullback
 
 @dataclasses.dataclass(frozen=True)
 class Failure:
-    """A report for ``check``. The details of the failing element fill the ``{}`` in the cause."""
+    """The ``report`` of a ``check``. The failing element's details fill the ``{}`` in the cause."""
 
     kind: type[DualcastError]
     cause: str
@@ -45,7 +45,7 @@ def require_none(failed: Value, failure: Failure, *details: Value) -> None:
 
 
 @check.define
-class _Check(Primitive):
+class _CheckRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return []
 

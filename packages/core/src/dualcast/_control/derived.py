@@ -42,7 +42,7 @@ _SHARED_RESULTS, _RESULTS_PER_GRAPH = 512, 64
 def cached(function: F) -> F:
     """Keep a function's results, so that equal graphs share them.
 
-    A graph with a custom rule equals no other trace's, and its rule may close over large arrays.
+    A graph with a custom rule equals no other trace's graph, and may close over large arrays.
     What is derived from such a graph is kept only for as long as that graph is.
     """
     shared = cached_by_graph(_SHARED_RESULTS)(function)
@@ -68,7 +68,7 @@ def _has_rules(graph: Graph) -> bool:
 
 
 def runner(graph: Graph, backend: Backend) -> Program:
-    """How to run a graph that a primitive holds: compiled, unless the interpreter is asking."""
+    """How to run a graph that a primitive holds: compiled, except under the interpreter."""
     if interpreting.get():
         return functools.partial(interpret, graph)
     return compile_graph(_without_rules(graph) if _has_rules(graph) else graph, backend)
@@ -76,7 +76,7 @@ def runner(graph: Graph, backend: Backend) -> Program:
 
 @cached
 def _without_rules(graph: Graph) -> Graph:
-    """Each trace makes new rules. Running needs none, and without them the graphs are equal."""
+    """Strips the custom rules, which differ in each trace, so that traces share compiled code."""
 
     def bare(node: Node) -> Node:
         params = mapped_graphs(_without_rules, node.params)
@@ -177,7 +177,7 @@ def live_outputs(graph: Graph, active: Flags) -> Flags:
 
 
 class Halves(NamedTuple):
-    """A graph's two halves in reverse mode."""
+    """The forward and backward passes of a graph in reverse mode."""
 
     #: Inputs to (outputs, residuals).
     forward: Graph
@@ -219,7 +219,7 @@ def pullback_graph(graph: Graph, active: Flags, seeded: Flags) -> Graph:
 def batch_graph(
     graph: Graph, batched: Flags, size: int, force: Flags | None = None
 ) -> tuple[Graph, Flags]:
-    """The graph on ``size`` lanes at once, and which of its outputs are batched."""
+    """The graph on a batch of ``size`` elements, and which of its outputs are batched."""
     flags = force or (False,) * len(graph.outputs)
 
     def function(*args: Value) -> list[Value]:

@@ -98,12 +98,12 @@ class Holomorphic(Primitive):
         return outs, [True, True], pullback
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        lanes: list[Value] = []
+        operands: list[Value] = []
         flags: list[bool] = []
         for pair, marks in zip(_pairs(args), _pairs(batched)):  # the two parts keep one shape
-            lanes += all_batched(pair, marks) if any(marks) else pair
+            operands += all_batched(pair, marks) if any(marks) else pair
             flags += [any(marks)] * 2
-        return bind(self, aligned(lanes, flags), params), [True, True]
+        return bind(self, aligned(operands, flags), params), [True, True]
 
 
 @derived.cached
@@ -127,7 +127,7 @@ def _arccosh_slope(w: Value, z: Value) -> Value:
 
 
 def _function(row: Scalar, formula: Formula, *slopes: Formula) -> Holomorphic:
-    """Unless slopes are given, the real function's hold for complex values too."""
+    """Unless slopes are given, those of the real function hold for complex values too."""
     return Holomorphic(row, formula, slopes or [slope.formula for slope in row.slopes if slope])
 
 

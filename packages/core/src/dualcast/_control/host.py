@@ -42,7 +42,7 @@ class HostFunction:
     shapes: tuple[Shape, ...] | None
     #: The user's line that called it, for when it turns out to need a rule.
     where: str
-    #: The ids of the user's objects in ``function``, so that caches can let them go.
+    #: The ids of the user's objects in ``function``, so that caches can release them.
     owners: tuple[int, ...] = dataclasses.field(default=(), compare=False)
 
     def __repr__(self) -> str:
@@ -87,7 +87,7 @@ def call_host(function: HostFunction, args: Sequence[Value]) -> list[Value]:
 
 @dataclasses.dataclass(frozen=True)
 class _OnParts:
-    """A host function with complex operands or results, as one of their parts."""
+    """A host function with complex operands or results, on their real and imaginary parts."""
 
     inner: HostFunction
     types: tuple[ArrayType, ...]
@@ -108,22 +108,22 @@ def _on_parts(function: HostFunction, args: Sequence[Value]) -> HostFunction:
 
 
 @dataclasses.dataclass(frozen=True)
-class _EachLane:
-    """A whole-array host function, applied to one lane after another."""
+class _EachElement:
+    """A whole-array host function, applied to each element of a batch in turn."""
 
     inner: HostFunction
 
     def __call__(self, mask: Any, *args: Any) -> list[Any]:
         shapes = self.inner.shapes or ()
         outs = [np.zeros((len(mask), *s), dtype) for s, dtype in zip(shapes, self.inner.dtypes)]
-        for lane in np.flatnonzero(mask):
-            for out, result in zip(outs, self.inner([arg[lane] for arg in args], shapes)):
-                out[lane] = result
+        for i in np.flatnonzero(mask):
+            for out, result in zip(outs, self.inner([arg[i] for arg in args], shapes)):
+                out[i] = result
         return outs
 
 
 @host.define
-class _Host(Primitive):
+class _HostRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         function: HostFunction = params["function"]
         if function.shapes is not None:
@@ -178,7 +178,7 @@ class _Host(Primitive):
             outs = bind(host, aligned(args, batched), params)
         else:
             shapes = tuple((batch_size(args, batched), *shape) for shape in function.shapes)
-            looped = dataclasses.replace(function, function=_EachLane(function), shapes=shapes)
+            looped = dataclasses.replace(function, function=_EachElement(function), shapes=shapes)
             outs = call_host(looped, all_batched(args, batched))
         return outs, [True] * len(outs)
 

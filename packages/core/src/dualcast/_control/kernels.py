@@ -21,7 +21,7 @@ from dualcast._control.calls import bind_call
 from dualcast._control.derived import Flags, Jvp, Vjp, cached, derive
 from dualcast._control.holomorphic import Holomorphic
 from dualcast._control.loops.while_loop import bind_while
-from dualcast._control.multi_tangent import push_lanes
+from dualcast._control.multi_tangent import multi_jvp
 from dualcast._engine.batch import BatchLevel, batch_call
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind, staging
@@ -113,10 +113,10 @@ def _with_partials(kernel: Graph, active: Flags) -> tuple[Graph, Pattern]:
         seeds = [
             [x.dtype.type(1) if i == k else None for i, x in enumerate(args)] for k in operands
         ]
-        outs, lanes = push_lanes(kernel, args, seeds)
-        for k, lane in zip(operands, lanes):
-            pattern.extend((o, k) for o in pick(range(len(outs)), present(lane)))
-        return outs + [partial for lane in lanes for partial in compact(lane)]
+        outs, columns = multi_jvp(kernel, args, seeds)
+        for k, column in zip(operands, columns):
+            pattern.extend((o, k) for o in pick(range(len(outs)), present(column)))
+        return outs + [partial for column in columns for partial in compact(column)]
 
     return derive(function, kernel.input_types), tuple(pattern)
 
@@ -170,7 +170,7 @@ def _one_node(kernel: Graph, tables: int, types: tuple[ArrayType, ...]) -> Graph
 
 
 @map_.define
-class _Map(Primitive):
+class _MapRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [ArrayType(_shape(types, params), out.dtype) for out in params["kernel"].outputs]
 

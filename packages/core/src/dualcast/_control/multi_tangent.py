@@ -1,7 +1,7 @@
-"""Dual numbers with several tangents at once, run through a graph and its ``while`` loops.
+"""Vector forward mode: several directions at once, through a graph and its ``while`` loops.
 
-A *lane* is one direction: a tangent, or None, for each value. Carrying all lanes together means
-that a kernel's loop runs once for its value and all of its partial derivatives.
+A direction has a tangent, or None, for each value. Carrying all directions together means that a
+kernel's loop runs once for its value and all of its partial derivatives.
 """
 
 from __future__ import annotations
@@ -20,46 +20,50 @@ from dualcast._ir.graph import Atom, Graph, Var
 from dualcast._ir.loops import carry_fixpoint
 from dualcast._ir.primitive import Params
 
-Lanes: TypeAlias = Sequence[Sequence[Value | None]]
+Directions: TypeAlias = Sequence[Sequence[Value | None]]
 
 
-def push_lanes(graph: Graph, primals: Sequence[Value], lanes: Lanes) -> tuple[list[Value], Lanes]:
-    """The outputs of a graph, and their tangents on each lane."""
+def multi_jvp(
+    graph: Graph, primals: Sequence[Value], directions: Directions
+) -> tuple[list[Value], Directions]:
+    """The outputs of a graph, and their tangents in each direction."""
     values = dict(zip(graph.inputs, primals))
-    tangents = [dict(zip(graph.inputs, lane)) for lane in lanes]
+    tangents = [dict(zip(graph.inputs, d)) for d in directions]
 
-    def read(atoms: Sequence[Atom]) -> tuple[list[Value], Lanes]:
+    def read(atoms: Sequence[Atom]) -> tuple[list[Value], Directions]:
         return (
             [values[a] if isinstance(a, Var) else a for a in atoms],
-            [[lane.get(a) if isinstance(a, Var) else None for a in atoms] for lane in tangents],
+            [[d.get(a) if isinstance(a, Var) else None for a in atoms] for d in tangents],
         )
 
     for node in graph.nodes:
-        args, arg_lanes = read(node.inputs)
-        moving = [i for i, lane in enumerate(arg_lanes) if any(present(lane))]
-        out_lanes: Lanes
+        args, arg_tangents = read(node.inputs)
+        moving = [i for i, d in enumerate(arg_tangents) if any(present(d))]
+        out_tangents: Directions
         if not moving:
-            outs, out_lanes = bind(node.primitive, args, node.params), []
+            outs, out_tangents = bind(node.primitive, args, node.params), []
         elif node.primitive is while_:
-            outs, out_lanes = while_lanes(args, [arg_lanes[i] for i in moving], node.params)
+            outs, out_tangents = while_jvp(args, [arg_tangents[i] for i in moving], node.params)
         else:  # the compiler merges the repeated values
-            results = [node.primitive.jvp(args, arg_lanes[i], node.params) for i in moving]
-            outs, out_lanes = list(results[0][0]), [result[1] for result in results]
+            results = [node.primitive.jvp(args, arg_tangents[i], node.params) for i in moving]
+            outs, out_tangents = list(results[0][0]), [result[1] for result in results]
         values.update(zip(node.outputs, outs))
-        for i, lane in zip(moving, out_lanes):
-            tangents[i].update(zip(node.outputs, lane))
+        for i, d in zip(moving, out_tangents):
+            tangents[i].update(zip(node.outputs, d))
     return read(graph.outputs)
 
 
-def _unpacked(values: Sequence[Value], flags: Sequence[Flags]) -> tuple[list[Value], Lanes]:
-    """Primals and lanes, from the primals followed by each lane's tangents."""
-    primals, *lanes, _ = split(values, len(flags[0]), *map(sum, flags))
-    return primals, [spread(lane, lane_flags) for lane, lane_flags in zip(lanes, flags)]
+def _unpacked(values: Sequence[Value], flags: Sequence[Flags]) -> tuple[list[Value], Directions]:
+    """Primals and directions, from the primals followed by each direction's tangents."""
+    primals, *directions, _ = split(values, len(flags[0]), *map(sum, flags))
+    return primals, [spread(d, wanted) for d, wanted in zip(directions, flags)]
 
 
-def _packed(primals: Sequence[Value], lanes: Lanes, flags: Sequence[Flags]) -> list[Value]:
-    tangents = [derived.filled(lane, primals, wanted) for lane, wanted in zip(lanes, flags)]
-    return [*primals, *[tangent for lane in tangents for tangent in lane]]
+def _packed(
+    primals: Sequence[Value], directions: Directions, flags: Sequence[Flags]
+) -> list[Value]:
+    tangents = [derived.filled(d, primals, wanted) for d, wanted in zip(directions, flags)]
+    return [*primals, *[tangent for d in tangents for tangent in d]]
 
 
 @cached
@@ -79,12 +83,12 @@ def _dual_body(
     live: list[Flags] = []
 
     def step(*args: Value) -> list[Value]:
-        invariants, invariant_lanes = _unpacked(args[:count], fixed)
-        carries, carry_lanes = _unpacked(args[count:], carried)
-        lanes = [[*a, *b] for a, b in zip(invariant_lanes, carry_lanes)]
-        outs, out_lanes = push_lanes(body, invariants + carries, lanes)
-        live.extend(map(present, out_lanes))
-        return _packed(outs, out_lanes, carried)
+        invariants, invariant_tangents = _unpacked(args[:count], fixed)
+        carries, carry_tangents = _unpacked(args[count:], carried)
+        directions = [[*a, *b] for a, b in zip(invariant_tangents, carry_tangents)]
+        outs, out_tangents = multi_jvp(body, invariants + carries, directions)
+        live.extend(map(present, out_tangents))
+        return _packed(outs, out_tangents, carried)
 
     return live, derived.derive(step, types)
 
@@ -102,12 +106,12 @@ def _dual_loop(
     return {"test": Graph(inputs, test.nodes, test.outputs), "body": dual_body}, carried
 
 
-def while_lanes(
-    primals: Sequence[Value], lanes: Lanes, params: Params
-) -> tuple[list[Value], Lanes]:
+def while_jvp(
+    primals: Sequence[Value], directions: Directions, params: Params
+) -> tuple[list[Value], Directions]:
     """A ``while`` loop in forward mode. The test sees values only."""
     first = while_.carries(params).start
-    invariants, carries = [lane[:first] for lane in lanes], [lane[first:] for lane in lanes]
+    invariants, carries = [d[:first] for d in directions], [d[first:] for d in directions]
     fixed, start = tuple(map(present, invariants)), tuple(map(present, carries))
     dual, carried = _dual_loop(params["test"], params["body"], fixed, start)
     args = _packed(primals[:first], invariants, fixed) + _packed(primals[first:], carries, carried)

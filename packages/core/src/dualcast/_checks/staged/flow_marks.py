@@ -1,4 +1,4 @@
-"""Marks the comparisons of ``cond``, ``while_loop`` and ``scan``."""
+"""Adds ``branched`` marks to the comparisons in ``cond``, ``while_loop`` and ``scan``."""
 
 from __future__ import annotations
 
@@ -76,13 +76,14 @@ def marked_cond(
     equality: tuple[Any, Value, Value], branches: Sequence[Graph], args: Sequence[Value]
 ) -> list[Value]:
     """A ``cond`` on ``compare(a, b)``, as one operation that holds the comparison and its mark."""
-    compare, a, b = equality  # as a checkpoint, its pullback has them too, for a second derivative
+    compare, a, b = equality
 
     def run() -> list[Value]:
         flag = compare(a, b)
         bind(branched, [np.True_, flag, a, b], {"site": Site(Kind.TIE, user_line())})
         return bind_cond(flag, branches, args)
 
+    # A checkpoint's pullback holds the comparison and its mark too, for a second derivative.
     return bind_call(*trace(run, [], "cond"), "checkpoint")
 
 

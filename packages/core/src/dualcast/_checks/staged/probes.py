@@ -1,7 +1,8 @@
-"""Runs a graph with a *probe* beside each value, and a state that every loop in it carries.
+"""Replays a graph with a *probe* beside each value, and threads a state through its control flow.
 
-A probe is a tangent in one direction that is in no way special. Nothing differentiates it, so the
-graph keeps the derivatives that it had.
+A probe is a tangent in one generic direction. A value *moves* if it has one, which means that it
+depends on what is being differentiated. Nothing differentiates a probe, so the graph keeps the
+derivatives that it had.
 """
 
 from __future__ import annotations
@@ -38,11 +39,11 @@ from dualcast._ir.loops import carry_fixpoint
 #: A value and its probe, which is None if the value does not move.
 Probed: TypeAlias = tuple[Value, Value | None]
 #: Trees of values, by any keys.
-State: TypeAlias = dict[Any, Any]
+ProbeState: TypeAlias = dict[Any, Any]
 
 
 def constants(values: Sequence[Value | None]) -> list[Value]:
-    """A derivative that is None stays so."""
+    """The values with their gradients stopped. None stays None."""
     return [s.stop_gradient(x) if x is not None and is_float(x) else x for x in values]
 
 
@@ -55,7 +56,10 @@ def weights(shape: Shape, dtype: DType) -> Value:
 
 
 def direction(args: Sequence[Value], active: Flags, alike: int) -> list[Value | None]:
-    """A relative step of about 1. In the last ``alike`` operands, no element meets another."""
+    """The probes of the active operands: a relative step of about 1.
+
+    The last ``alike`` operands are used elementwise, so their elements need no distinct weights.
+    """
 
     def step(i: int, x: Value) -> Value:
         size = select(s.equal(x, 0) | s.isinf(x), 1.0, s.absolute(x)) * (0.5 + 0.5 / (1.7 + i))
@@ -99,28 +103,30 @@ def _moving_results(graph: Graph, structure: Any) -> Flags:
 
 
 class Prober(abc.ABC):
-    """The walk. A subclass says what marks, magnitudes and kernels do to the state."""
+    """Walks a graph. A subclass says how marks, magnitudes and kernels change the state."""
 
     @abc.abstractmethod
-    def mark(self, node: Node, args: list[Probed], state: State) -> None:
-        """Meet a mark whose operands move, and whose condition bears on the result."""
+    def mark(self, node: Node, args: list[Probed], state: ProbeState) -> None:
+        """Visit a mark whose operands move, and whose condition affects the result."""
 
     @abc.abstractmethod
-    def measure(self, operand: Probed, state: State) -> None:
-        """Meet an operand of an absolute value, a square or ``hypot``."""
+    def measure(self, operand: Probed, state: ProbeState) -> None:
+        """Visit an operand of an absolute value, a square or ``hypot``."""
 
     @abc.abstractmethod
-    def kernel(self, node: Node, args: list[Probed], state: State, used: Flags) -> list[Probed]:
+    def kernel(
+        self, node: Node, args: list[Probed], state: ProbeState, used: Flags
+    ) -> list[Probed]:
         """Run a ``map``, of whose outputs only the used ones matter."""
 
     def run(
         self,
         graph: Graph,
         args: Sequence[Probed],
-        state: State,
+        state: ProbeState,
         wanted: Flags | None = None,
         carries: range | None = None,
-    ) -> tuple[list[Probed], State]:
+    ) -> tuple[list[Probed], ProbeState]:
         """The outputs and the next state. A loop's body has its ``carries`` among its inputs."""
         needed = upstream(graph, pick(graph.outputs, wanted) if wanted else graph.outputs)
         searching = searches(graph, moving(args), carries)
@@ -133,7 +139,7 @@ class Prober(abc.ABC):
             pairs, used = read(node.inputs), tuple(x in needed for x in node.outputs)
             if node.primitive is branched and node.inputs[1] in needed:
                 site = node.params["site"]
-                # A tolerance is passed by its first side. One that stands still is the bound.
+                # In a tolerance test the residual comes first and must move. The bound need not.
                 sides = pairs[2:3] if site.kind is Kind.TOLERANCE else pairs
                 if any(moving(sides)) and (site.kind is not Kind.SEARCH or site in searching):
                     self.mark(node, pairs, state)
@@ -145,8 +151,8 @@ class Prober(abc.ABC):
         return read(graph.outputs), state
 
     def _step(
-        self, node: Node, args: list[Probed], state: State, used: Flags
-    ) -> tuple[list[Probed], State]:
+        self, node: Node, args: list[Probed], state: ProbeState, used: Flags
+    ) -> tuple[list[Probed], ProbeState]:
         match node.primitive:
             case higher_order.map_:
                 return self.kernel(node, args, state, used), state
@@ -172,12 +178,12 @@ class Prober(abc.ABC):
             pushed = direction(outs, (True,) * len(outs), 0)
         return list(zip(outs, pushed)), state
 
-    def _call(self, node: Node, args: list[Probed], state: State, used: Flags) -> Any:
+    def _call(self, node: Node, args: list[Probed], state: ProbeState, used: Flags) -> Any:
         run = functools.partial(self.run, node.params["graph"], wanted=used)
         graph, structure = graph_of(run, args, state)
         return structure.build(bind_call(graph, leaves(args, state), node.params["kind"]))
 
-    def _cond(self, node: Node, args: list[Probed], state: State, used: Flags) -> Any:
+    def _cond(self, node: Node, args: list[Probed], state: ProbeState, used: Flags) -> Any:
         trees = args[1:], state
         branches = [
             graph_of(functools.partial(self.run, node.params[name], wanted=used), *trees)
@@ -195,11 +201,15 @@ class Prober(abc.ABC):
         return structure.build(bind_cond(args[0][0], [first, second], leaves(trees)))
 
     def _loop_body(
-        self, node: Node, groups: Sequence[list[Probed]], state: State, test: Graph | None = None
+        self,
+        node: Node,
+        groups: Sequence[list[Probed]],
+        state: ProbeState,
+        test: Graph | None = None,
     ) -> tuple[Graph, Any, list[Probed]]:
         """A loop's body with probes, the structure of its result, and its first carries.
 
-        The body maps (invariants, carries, state, rows) to (carries, state, ys). It also meets the
+        The body maps (invariants, carries, state, rows) to (carries, state, ys). It also visits the
         marks of ``test``, since only a body can change the state.
         """
         fixed, carries, xs = groups
@@ -207,7 +217,7 @@ class Prober(abc.ABC):
         places = range(len(fixed), len(fixed) + len(carries))
 
         def trip(flags: Flags) -> Any:
-            def step(fixed: Any, carries: Any, state: State, rows: Any) -> Any:
+            def step(fixed: Any, carries: Any, state: ProbeState, rows: Any) -> Any:
                 args = fixed + carries + rows
                 state = self.run(test, args, state)[1] if test else state
                 outs, state = self.run(node.params["body"], args, state, None, places)
@@ -219,12 +229,12 @@ class Prober(abc.ABC):
 
         return carry_fixpoint(moving(carries), trip)[1]
 
-    def _while(self, node: Node, args: list[Probed], state: State) -> Any:
+    def _while(self, node: Node, args: list[Probed], state: ProbeState) -> Any:
         test, groups = node.params["test"], higher_order.while_.groups(args, node.params)
         marked = test if branched in test.primitives else None
         body, structure, start = self._loop_body(node, groups, state, marked)
 
-        def goes_on(fixed: list[Probed], carries: list[Probed], state: State) -> Value:
+        def goes_on(fixed: list[Probed], carries: list[Probed], state: ProbeState) -> Value:
             return self.run(test, [(x, None) for x, _ in fixed + carries], state)[0][0][0]
 
         trees = groups[0], start, state
@@ -232,7 +242,7 @@ class Prober(abc.ABC):
         outs, state, _ = structure.build(results)
         return outs, self.run(test, groups[0] + outs, state)[1] if marked else state
 
-    def _scan(self, node: Node, args: list[Probed], state: State) -> Any:
+    def _scan(self, node: Node, args: list[Probed], state: ProbeState) -> Any:
         params, groups = node.params, higher_order.scan.groups(args, node.params)
         body, structure, start = self._loop_body(node, groups, state)
         operands = leaves(groups[0]), leaves(start, state), leaves(groups[2])

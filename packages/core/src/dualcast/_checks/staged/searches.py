@@ -1,7 +1,7 @@
 """Tells from a graph's structure which of its comparisons could be those of a search.
 
 A search moves a *bracket*: a float that only the outcomes of comparisons move, and so has no slope.
-A model's state is none, since it gets a slope from what the loop reads.
+A model's state is not a bracket, since it gets a slope from what the loop reads.
 """
 
 from __future__ import annotations
@@ -25,7 +25,7 @@ _FEW_TRIPS = 3
 
 
 def search_sides(node: Node) -> Sequence[Atom]:
-    """The sides of an operation that a search may steer by. No sides for any other."""
+    """The two values compared by an operation that a search may branch on. Empty for any other."""
     if node.primitive in (s.sign, s.signbit, s.copysign):
         return node.inputs[-1], node.inputs[-1].dtype.type(0)
     return node.inputs if node.primitive in ORDERS and is_float(node.inputs[0]) else ()
@@ -57,7 +57,7 @@ def _deciding(node: Node) -> list[Var]:
 def upstream(
     graph: Graph, atoms: Iterable[Atom], through: Callable[[Node], list[Var]] = _deciding
 ) -> set[Var]:
-    """The variables that can reach the slopes of these."""
+    """The variables that can affect the slopes of ``atoms``."""
     found = {x for x in atoms if isinstance(x, Var)}
     for node in reversed(graph.nodes):
         if not found.isdisjoint(node.outputs):

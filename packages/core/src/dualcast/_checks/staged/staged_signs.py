@@ -22,7 +22,7 @@ from dualcast._checks.signs import (
 from dualcast._checks.staged.probes import (
     Probed,
     Prober,
-    State,
+    ProbeState,
     constants,
     filled,
     graph_of,
@@ -45,11 +45,14 @@ from dualcast._ir.primitive import Params, Primitive
 _STATE_SIZES = {Kind.TIE: 0, Kind.TOLERANCE: 1, Kind.SEARCH: len(Trend._fields)}
 
 
-class Report(NamedTuple):
-    """The latest sign's number, or 0; the step that passes all signs; the sum of their gaps."""
+class SignReport(NamedTuple):
+    """The signs of a wrong slope that a run of a graph has shown."""
 
+    #: The number of the latest sign's site, or 0 if there was no sign.
     site: Value
+    #: A relative step along the probe that takes each such comparison's gap well past its limit.
     step: Value
+    #: The sum of those comparisons' gaps.
     gap: Value
 
 
@@ -93,20 +96,22 @@ def _shape_of(mark: Node) -> Shape:
     return broadcast_shapes([x.shape for x in mark.inputs], "a comparison")
 
 
-def _overall(report: Report) -> Report:
+def _overall(report: SignReport) -> SignReport:
     """One report for all elements."""
     site, step, gap = report
     if not site.shape:
         return report
     if 0 in site.shape:
-        return Report(*[x.dtype.type(0) for x in report])
+        return SignReport(*[x.dtype.type(0) for x in report])
     axes = tuple(range(len(site.shape)))
     total = sum_(gap * weights(gap.shape, gap.dtype), axes=axes)
-    return Report(max_(site, axes=axes), max_(step, axes=axes), total)
+    return SignReport(max_(site, axes=axes), max_(step, axes=axes), total)
 
 
 class SignFinder(Prober):
-    """Its state has the report, the latest magnitude's operand that was 0, and each site's past.
+    """Computes a report beside a graph's outputs.
+
+    Its state has the report, the latest operand of a magnitude that was 0, and each site's history.
 
     Args:
         sites: a report's number is a position in this list, from 1.
@@ -116,12 +121,12 @@ class SignFinder(Prober):
 
     def __init__(self, sites: Sequence[Site], dtype: DType, sloped: bool = False) -> None:
         self._sites, self._dtype, self._sloped = sites, dtype, sloped
-        #: Whether any mark has had operands that move, and a result that matters.
+        #: Whether any mark had operands that move, and a condition that affects the result.
         self.has_marks = False
 
-    def start(self, graph: Graph) -> State:
+    def start(self, graph: Graph) -> ProbeState:
         zero = self._dtype.type(0)
-        state: State = {"report": Report(np.int32(0), zero, zero), "zero": (zero, zero)}
+        state: ProbeState = {"report": SignReport(np.int32(0), zero, zero), "zero": (zero, zero)}
         for mark in marks_in(graph, kernels=False):
             blank = broadcast_to(mark.inputs[2].dtype.type(0), _shape_of(mark))
             state[self._key(mark)] = (blank,) * _STATE_SIZES[mark.params["site"].kind]
@@ -133,25 +138,25 @@ class SignFinder(Prober):
     def _key(self, mark: Node) -> Any:
         return mark.params["site"], ArrayType(_shape_of(mark), mark.inputs[2].dtype)
 
-    def measure(self, operand: Probed, state: State) -> None:
+    def measure(self, operand: Probed, state: ProbeState) -> None:
         """At 0 a magnitude hides the slope of its operand, which a tolerance then needs."""
         x, probe = operand
         gap, speed = self._gap(x), cast(lower(_speed(probe, x)), self._dtype)
         is_zero = s.equal(x, 0) & s.less(0, speed)
         if x.shape:
             masked = [select(is_zero, v, 0.0) for v in (speed, gap)]
-            is_zero, speed, gap = _overall(Report(is_zero, *masked))
+            is_zero, speed, gap = _overall(SignReport(is_zero, *masked))
         state["zero"] = (
             select(is_zero, gap, state["zero"][0]),
             select(is_zero, speed, state["zero"][1]),
         )
 
-    def _report(self, state: State, new: Report) -> None:
+    def _report(self, state: ProbeState, new: SignReport) -> None:
         old = state["report"]
         site = select(s.equal(new.site, 0), old.site, new.site)
-        state["report"] = Report(site, s.maximum(old.step, new.step), old.gap + new.gap)
+        state["report"] = SignReport(site, s.maximum(old.step, new.step), old.gap + new.gap)
 
-    def mark(self, node: Node, args: list[Probed], state: State) -> None:
+    def mark(self, node: Node, args: list[Probed], state: ProbeState) -> None:
         self.has_marks = True
         site, key = node.params["site"], self._key(node)
         on, before = handle(args[0][0]), [handle(value) for value in state[key]]
@@ -169,7 +174,7 @@ class SignFinder(Prober):
         step = cast(lower(step_past(found.limit, found.speed)), self._dtype)
         fields = np.int32(number), step, found.gap * math.sqrt(number + 1)
         shown = broadcast_to(lower(found.shown & on), key[1].shape)
-        self._report(state, _overall(Report(*[select(shown, x, 0) for x in fields])))
+        self._report(state, _overall(SignReport(*[select(shown, x, 0) for x in fields])))
 
     def _residual(
         self, x: Probed, zero: tuple[Value, Value], counts_at_zero: bool
@@ -207,16 +212,18 @@ class SignFinder(Prober):
         shown = trend.is_search(np.where) & Kind.SEARCH.moves(limit, speed)
         return _Finding(shown, self._gap(gap), limit, speed, trend)
 
-    def kernel(self, node: Node, args: list[Probed], state: State, used: Flags) -> list[Probed]:
+    def kernel(
+        self, node: Node, args: list[Probed], state: ProbeState, used: Flags
+    ) -> list[Probed]:
         outs, report = self.map(node, args, used)
         self._report(state, _overall(report))
         return outs
 
-    def map(self, node: Node, args: list[Probed], used: Flags) -> tuple[list[Probed], Report]:
+    def map(self, node: Node, args: list[Probed], used: Flags) -> tuple[list[Probed], SignReport]:
         """Each element has a state of its own, and gives its own report."""
         kernel = node.params["kernel"]
 
-        def element(*pairs: Probed) -> tuple[list[Probed], Report]:
+        def element(*pairs: Probed) -> tuple[list[Probed], SignReport]:
             if higher_order.while_ in kernel.primitives and not self._sloped:
                 return self._sparingly(kernel, pairs, used)
             outs, state = self.run(kernel, pairs, self.start(kernel), used)
@@ -229,8 +236,8 @@ class SignFinder(Prober):
 
     def _sparingly(
         self, kernel: Graph, args: Sequence[Probed], used: Flags
-    ) -> tuple[list[Probed], Report]:
-        """Probes would slow a loop by half, so it runs again with them only where it must."""
+    ) -> tuple[list[Probed], SignReport]:
+        """Probes would slow a loop by half, so only suspect elements run again with them."""
         screen = _Screen(self._sites, self._dtype)
         outs, state = screen.run(kernel, args, screen.start(kernel), used)
         if not screen.has_marks:
@@ -241,27 +248,27 @@ class SignFinder(Prober):
         suspect = s.not_equal(state["suspect"], 0)
         pairs = [(suspect, None), *zip(constants(values), probes)]
         report = self.run(again, pairs, self.start(again), used)[1]["report"]
-        return outs, Report(*[select(suspect, x, 0) for x in report])
+        return outs, SignReport(*[select(suspect, x, 0) for x in report])
 
 
 class _Screen(SignFinder):
     """Tells from values alone, in a few steps, whether an element of a kernel could show a sign."""
 
-    def start(self, graph: Graph) -> State:
+    def start(self, graph: Graph) -> ProbeState:
         state = super().start(graph) | {"suspect": self._dtype.type(0)}
         marks = [mark for mark in marks_in(graph) if mark.params["site"].kind is Kind.TOLERANCE]
         return state | {self._key(x): (x.inputs[2].dtype.type(np.inf),) for x in marks}
 
-    def map(self, node: Node, args: list[Probed], used: Flags) -> tuple[list[Probed], Report]:
+    def map(self, node: Node, args: list[Probed], used: Flags) -> tuple[list[Probed], SignReport]:
         finder = SignFinder(self._sites, self._dtype)
         outs, report = finder.map(node, args, used)
         self.has_marks |= finder.has_marks
         return outs, report
 
-    def _report(self, state: State, new: Report) -> None:
+    def _report(self, state: ProbeState, new: SignReport) -> None:
         self._suspect(state, s.not_equal(new.site, 0))
 
-    def mark(self, node: Node, args: list[Probed], state: State) -> None:
+    def mark(self, node: Node, args: list[Probed], state: ProbeState) -> None:
         self.has_marks = True
         site, key = node.params["site"], self._key(node)
         operands: list[Any] = [*map(handle, constants([x for x, _ in args]))]
@@ -286,12 +293,12 @@ class _Screen(SignFinder):
             state[key] = (lower(np.where(on & (a > 100 * b), a, np.where(passes, np.inf, last))),)
         self._suspect(state, lower(on & shown))
 
-    def _suspect(self, state: State, shown: Value) -> None:
-        state["suspect"] = select(shown, 1.0, state["suspect"])  # a loop carries floats quicker
+    def _suspect(self, state: ProbeState, shown: Value) -> None:
+        state["suspect"] = select(shown, 1.0, state["suspect"])  # floats are quicker to carry
 
 
 def has_marks(primitive: Primitive, params: Params) -> bool:
-    """A custom rule stands for its body, so the marks there do not count."""
+    """A custom rule replaces its body's derivative, so marks in that body do not count."""
     return primitive not in (higher_order.custom, branched) and involves(
         primitive, params, branched
     )

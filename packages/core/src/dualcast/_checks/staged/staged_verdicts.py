@@ -22,7 +22,7 @@ from dualcast._checks import nearby
 from dualcast._checks.marks import Site
 from dualcast._checks.signs import Kind
 from dualcast._checks.staged.probes import constants, direction, graph_of, leaves, weights
-from dualcast._checks.staged.staged_signs import Report, SignFinder, marks_in
+from dualcast._checks.staged.staged_signs import SignFinder, SignReport, marks_in
 from dualcast._checks.strict.operations import is_strict, setting
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond
@@ -46,8 +46,8 @@ from dualcast._ir.primitive import Params, Primitive
 _MOST_TRIPS = 2_000_000
 
 
-class _AnyLane(Primitive):
-    """Gives its flag. Under ``vmap`` it tells whether any lane has it, so a ``cond`` stays one."""
+class _AnyInBatch(Primitive):
+    """The identity on a flag. Under ``vmap`` it is ``any``, so a ``cond`` on it stays a branch."""
 
     on_backend, keeps_operands, transparent = False, False, True
 
@@ -63,7 +63,7 @@ class _AnyLane(Primitive):
         return bind(self, [any_(args[0])], params), [False]
 
 
-_any_lane = _AnyLane("any_lane")
+_any_in_batch = _AnyInBatch("any_in_batch")
 
 
 def is_off(flag: Value) -> bool:
@@ -72,12 +72,12 @@ def is_off(flag: Value) -> bool:
 
 
 def only_if(flag: Value, compute: Callable[[], Sequence[Value]], types: Sequence[ArrayType]) -> Any:
-    """What ``compute`` gives, as constants. Zeros may stand for it unless ``flag`` holds."""
+    """What ``compute`` gives, as constants. Unless ``flag`` holds, it may give zeros instead."""
 
     def nothing(*_: Value) -> list[Value]:
         return [broadcast_to(t.dtype.type(0), t.shape) for t in types]
 
-    (flag,) = bind(_any_lane, [flag], {})
+    (flag,) = bind(_any_in_batch, [flag], {})
     with setting(is_strict, None), np.errstate(all="ignore"):
         if known(flag) is not None:
             return nothing() if is_off(flag) else compute()
@@ -90,8 +90,8 @@ def any_of(flags: Sequence[Value]) -> Value:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Blame:
-    """A report for ``check``, whose detail is the number of a site."""
+class _SiteError:
+    """The ``report`` of a ``check``, whose detail is the number of a site."""
 
     sites: tuple[Site, ...]
 
@@ -104,7 +104,7 @@ class _Blame:
 
 
 class Audit:
-    """One operation with marks, for operands of some types, of which some are differentiated."""
+    """The wrong-slope check of one marked operation, for given operand types and active flags."""
 
     def __init__(self, graph: Graph, active: Flags) -> None:
         self._graph, self._active = graph, active
@@ -183,14 +183,16 @@ class Audit:
     def _differences(self) -> Graph:
         return derive(self._contradicted, self._graph.input_types)
 
-    def _points(self, graph: Graph, args: Sequence[Value]) -> tuple[Report, list[nearby.Point]]:
+    def _points(self, graph: Graph, args: Sequence[Value]) -> tuple[SignReport, list[nearby.Point]]:
         """The report, and each float output with its probe."""
         outs, report, probes = split(replay(graph, args), len(self._graph.outputs), 3)
         values, is_trusted = filter(is_float, outs), s.equal(report[0], 0)
-        return Report(*report), [nearby.Point(*pair, is_trusted) for pair in zip(values, probes)]
+        return SignReport(*report), [
+            nearby.Point(*pair, is_trusted) for pair in zip(values, probes)
+        ]
 
     def _contradicted(self, *args: Value) -> list[Value]:
-        """The attempts to clear a slope are a loop, which mostly ends after the first."""
+        """Tries nearby points until they confirm each slope. One attempt is usually enough."""
         steps = self._direction(args)
         report, here = self._points(self._probed, [*args, *steps])
         fixed = list(args), steps, report.site, largest(report.step), here
@@ -199,7 +201,7 @@ class Audit:
         trees = fixed, self._dtype.type(0), wrong, sides
 
         def goes_on(_: Any, attempt: Value, wrong: list[Value], __: Any) -> Value:
-            return bind(_any_lane, [any_of(wrong)], {})[0] & s.less(attempt, nearby.ATTEMPTS)
+            return bind(_any_in_batch, [any_of(wrong)], {})[0] & s.less(attempt, nearby.ATTEMPTS)
 
         body, structure = graph_of(self._attempt, *trees)
         outs = bind_while(graph_of(goes_on, *trees)[0], body, leaves(trees))
@@ -221,7 +223,7 @@ class Audit:
         def at(k: int) -> list[nearby.Point]:
             pairs = zip(args, spread(steps, self._active))
             moved = [x if d is None else x + d * cast(step, x.dtype) * k for x, d in pairs]
-            points = self._points(_harmless(self._probed, is_scalar), [*moved, *steps])[1]
+            points = self._points(_non_raising(self._probed, is_scalar), [*moved, *steps])[1]
             return [x._replace(is_trusted=x.is_trusted & no_search) for x in points]
 
         judge = functools.partial(nearby.judge, slack=nearby.slack_of(dtype))
@@ -237,7 +239,7 @@ class Audit:
         return attempt + 1, wrong, found
 
     def require_none(self, failed: Value, site: Value) -> None:
-        bind(check, [failed, site], {"report": _Blame(self._sites)})
+        bind(check, [failed, site], {"report": _SiteError(self._sites)})
 
 
 def largest(x: Value) -> Value:
@@ -249,7 +251,7 @@ def largest(x: Value) -> Value:
 def audit_of(
     primitive: Primitive, args: Sequence[Value], params: Params, active: Flags
 ) -> Audit | None:
-    """None if no mark compares what is differentiated and bears on the result."""
+    """None if no mark compares what is differentiated and affects the result."""
     return _audit(primitive, tuple(map(type_of, args)), active, tuple(params), *params.values())
 
 
@@ -265,7 +267,7 @@ def _audit(
 
 
 @cached
-def _harmless(graph: Graph, in_kernel: bool) -> Graph:
+def _non_raising(graph: Graph, in_kernel: bool) -> Graph:
     """The graph for a point where it may fail. What would raise, or never end, gives NaN."""
 
     def function(*args: Value) -> list[Value]:
@@ -275,8 +277,12 @@ def _harmless(graph: Graph, in_kernel: bool) -> Graph:
             if primitive is check and in_kernel:
                 failures.append(xs[0])
                 return []
-            params = mapped_graphs(lambda g: _harmless(g, in_kernel or primitive is map_), params)
-            return _ending(xs, params) if primitive is while_ else bind(primitive, xs, params)
+            params = mapped_graphs(
+                lambda g: _non_raising(g, in_kernel or primitive is map_), params
+            )
+            return (
+                _with_trip_limit(xs, params) if primitive is while_ else bind(primitive, xs, params)
+            )
 
         outs = replay(graph, args, apply)
         return _nan_if(any_of(failures), outs) if failures else outs
@@ -284,7 +290,7 @@ def _harmless(graph: Graph, in_kernel: bool) -> Graph:
     return derive(function, graph.input_types)
 
 
-def _ending(args: Sequence[Value], params: Params) -> list[Value]:
+def _with_trip_limit(args: Sequence[Value], params: Params) -> list[Value]:
     loop = counting(params["test"], params["body"], _MOST_TRIPS)
     *outs, trips = bind_while(*loop, [*args, np.int64(0)])
     return _nan_if(s.equal(trips, _MOST_TRIPS), outs)

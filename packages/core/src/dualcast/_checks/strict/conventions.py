@@ -19,7 +19,7 @@ from dualcast._base.types import Value, is_float
 from dualcast._checks import marks
 from dualcast._checks.signs import LARGEST_TOLERANCE, Kind
 from dualcast._control.deferred_errors import Failure
-from dualcast._control.stepwise import STEPS
+from dualcast._control.unrolling import STEPS
 from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import Level, Tracer, bind, concrete
 from dualcast._engine.ops.chain import Scalar, add, convert

@@ -1,1 +1,1 @@
-"""Loop optimisations: code motion out of loops, and loops over blocks of rows."""
+"""Loop optimisations: code motion out of scans, rewrites of kernels' loops, and row blocking."""

@@ -1,6 +1,7 @@
-"""Moves work ahead of a ``scan``, so that it is done once, or for all steps in one large product.
+"""Loop-invariant code motion for ``scan``, and hoisting of products that depend on no carry.
 
-The functions here stage their work on the running rewriter, by binding primitives.
+Invariant work is done once, and those products for all steps in one large product. The functions
+here stage their work on the running rewriter, by binding primitives.
 """
 
 from __future__ import annotations
@@ -22,12 +23,12 @@ from dualcast._engine.ops.structure import broadcast, iota
 from dualcast._ir.graph import Graph, Node, Var, atom_key
 from dualcast._ir.loops import invariant_values
 
-#: Moving work out of a scan takes at most this many times the memory of its own rows.
+#: Moving work out of a scan may take at most this many times the memory of its ``xs`` and ``ys``.
 MOST_GROWTH = 8
 
 
-class Scan(NamedTuple):
-    """A scan that is being rewritten."""
+class StagedScan(NamedTuple):
+    """A scan's body and staged operands, while they are being rewritten."""
 
     body: Graph
     invariants: list[Value]
@@ -41,22 +42,22 @@ class Scan(NamedTuple):
 
     @property
     def traffic(self) -> int:
-        """The bytes of a step's own rows."""
+        """The bytes of ``xs`` and ``ys`` that one step reads and writes."""
         return bytes_of([*self.inputs[2], *self.body.outputs[len(self.carries) :]])
 
 
 #: Stages a scan as it is, and gives its last carries and its ys.
-Run = Callable[[Scan], list[Value]]
+Run = Callable[[StagedScan], list[Value]]
 
 
 def _may_move(node: Node) -> bool:
-    """A loop may be endless where a check before it would have failed."""
+    """Inner loops and checks stay: a loop may never end if the check before it is skipped."""
     harmless = node.primitive.on_backend and node.primitive not in (kernel_while, fail_if)
     return harmless or node.primitive is constant
 
 
 def _cut(graph: Graph, taken: set[Var]) -> tuple[list[Node], list[Var]]:
-    """The nodes that are still needed if ``taken`` come from outside, and those of them read."""
+    """The nodes that remain if the values ``taken`` become inputs, and which of those they read."""
     nodes = [node for node in graph.nodes if not node.outputs or node.outputs[0] not in taken]
     nodes = list(Graph((), nodes, graph.outputs).pruned().nodes)
     read = variables([*(atom for node in nodes for atom in node.inputs), *graph.outputs])
@@ -69,8 +70,8 @@ def with_literals_inlined(graph: Graph, invariants: Sequence[Value]) -> tuple[Gr
     return graph.substituted(literals), [x for x in invariants if not isinstance(x, np.generic)]
 
 
-def with_inputs_merged(scan: Scan) -> Scan:
-    """An array that comes in twice as ``xs`` comes in once."""
+def with_inputs_merged(scan: StagedScan) -> StagedScan:
+    """Merges ``xs`` that are the same array."""
     first: dict[Var, Var] = {}
     twins = {var: first.setdefault(x.var, var) for var, x in zip(scan.inputs[2], scan.xs)}
     xs = [x for var, x in zip(twins, scan.xs) if twins[var] is var]
@@ -78,8 +79,8 @@ def with_inputs_merged(scan: Scan) -> Scan:
     return scan._replace(body=scan.body.substituted(repeats), xs=xs)
 
 
-def run_without_repeats(scan: Scan, run: Run) -> list[Value]:
-    """The scan's outputs. A value that goes out twice as ``ys`` is stacked once."""
+def run_without_repeats(scan: StagedScan, run: Run) -> list[Value]:
+    """The scan's outputs. A value that appears twice among ``ys`` is stacked only once."""
     carries, ys = split(scan.body.outputs, len(scan.carries))
     distinct = {atom_key(y): y for y in ys}
     body = Graph(scan.body.inputs, scan.body.nodes, [*carries, *distinct.values()])
@@ -88,10 +89,10 @@ def run_without_repeats(scan: Scan, run: Run) -> list[Value]:
     return last + [found[atom_key(y)] for y in ys]
 
 
-def with_invariants_hoisted(scan: Scan) -> Scan:
-    """What is the same in every step becomes an invariant. Scalars that are known move inside."""
+def with_invariants_hoisted(scan: StagedScan) -> StagedScan:
+    """Values that are the same in every step become invariants. Known scalars become literals."""
     body, (fixed, carried, rows) = scan.body, scan.inputs
-    # What only repeats or counts takes no memory inside a kernel, so it stays there.
+    # A broadcast or an iota takes no memory inside a kernel, so it stays in the body.
     spread = {n.outputs[0] for n in body.nodes if n.primitive in (broadcast, iota)}
     nodes, needed = _cut(body, invariant_values(body, fixed, _may_move) - spread)
     values = replay(Graph(fixed, body.pruned(needed, effects=False).nodes, needed), scan.invariants)
@@ -100,7 +101,7 @@ def with_invariants_hoisted(scan: Scan) -> Scan:
     return scan._replace(body=body, invariants=invariants)
 
 
-def with_products_hoisted(scan: Scan) -> Scan:
+def with_products_hoisted(scan: StagedScan) -> StagedScan:
     """A product that needs no carry is made for all steps at once, and becomes one of ``xs``."""
     body, (fixed, carried, rows) = scan.body, scan.inputs
     early = invariant_values(body, [*fixed, *rows], _may_move)
@@ -110,7 +111,7 @@ def with_products_hoisted(scan: Scan) -> Scan:
         return scan
     before = Graph([*fixed, *rows], body.pruned(needed, effects=False).nodes, needed)
     with BatchLevel(scan.length) as level:
-        lanes = level.join(scan.xs, [True] * len(rows))
-        stacks = [level.lanes(out) for out in replay(before, [*scan.invariants, *lanes])]
+        batched = level.join(scan.xs, [True] * len(rows))
+        stacks = [level.lanes(out) for out in replay(before, [*scan.invariants, *batched])]
     body = Graph([*fixed, *carried, *rows, *needed], nodes, body.outputs)
     return scan._replace(body=body, xs=[*scan.xs, *stacks])

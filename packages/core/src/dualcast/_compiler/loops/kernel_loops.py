@@ -1,4 +1,4 @@
-"""Rewrites of the loops that run inside kernels."""
+"""Rewrites of ``kernel_while``, the loop that runs inside a kernel for each element."""
 
 from __future__ import annotations
 
@@ -43,8 +43,8 @@ def with_literals(
     return invariants + carries, {"test": simplify(test), "body": simplify(body)}
 
 
-def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
-    """The loop with more carries, for costly work that each trip repeats from the one before.
+def with_next_values_carried(params: Params) -> tuple[Params, Graph] | None:
+    """Predictive commoning: carries costly values that each trip would compute again.
 
     A Python ``while`` tests its condition at the end of the body, on the next carries, and the
     next trip often starts from the same functions of them. Also gives the graph for the first
@@ -65,7 +65,7 @@ def carrying_ahead(params: Params) -> tuple[Params, Graph] | None:
 
 
 def _next_values(body: Graph, invariants: Sequence[Var]) -> tuple[dict[Var, Atom], dict[Var, int]]:
-    """The values that the body already has for its next trip, and what the computed ones cost."""
+    """For each value that the body also computes for its next trip, that copy; and the costs."""
 
     def key(node: Node, inputs: Sequence[Atom]) -> Hashable:
         return node.primitive, tuple(map(atom_key, inputs)), tuple(node.params.items())

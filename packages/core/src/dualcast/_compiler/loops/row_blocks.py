@@ -1,6 +1,7 @@
 """Cuts work into independent blocks of rows, each of which one thread takes from start to end.
 
-For a ``scan`` that puts the threads outside and time inside, so none waits for another.
+For a ``scan`` this is loop interchange: each thread runs all steps on its own rows, so none waits
+for another.
 """
 
 from __future__ import annotations
@@ -59,7 +60,7 @@ def with_scans_in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) 
 
 
 def scan_in_blocks(node: Node, count: int, workers: int = 1) -> list[Node]:
-    """A native scan in about so many blocks, or more for the cache's sake, if it can be cut.
+    """A native scan in about ``count`` blocks, or more to fit the cache, if it can be cut.
 
     Blocks with a product get fewer rows than usual where most ``workers`` would else be idle.
     """

@@ -1,4 +1,4 @@
-"""Moves work behind a ``scan``: what only feeds its results is done for all steps at once.
+"""Code sinking for ``scan``: work that only feeds its results is done after it, for all steps.
 
 That is how the reverse of a recurrence gathers the gradients of its weights, biases and inputs.
 """
@@ -12,7 +12,7 @@ from typing import NamedTuple
 from dualcast._base.lists import pick, split
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
-from dualcast._compiler.loops.hoisting import MOST_GROWTH, Run, Scan
+from dualcast._compiler.loops.hoisting import MOST_GROWTH, Run, StagedScan
 from dualcast._compiler.views import VIEWS
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
@@ -35,10 +35,10 @@ from dualcast._ir.graph import Atom, Graph, Node, Var
 _LINEAR = VIEWS | {add, update, concat}
 
 
-class _Total(NamedTuple):
+class _Accumulator(NamedTuple):
     """A carry to which each step adds a linear function of some *terms*.
 
-    They are products, scatters and sums.
+    The terms are products, scatters and sums.
     """
 
     terms: list[Node]
@@ -65,15 +65,15 @@ def _may_sum_later(node: Node) -> bool:
     return node.primitive is sum_ and any(var.dtype.char in "fd" for var in variables(node.inputs))
 
 
-class _Body:
-    def __init__(self, scan: Scan) -> None:
+class _ScanBody:
+    def __init__(self, scan: StagedScan) -> None:
         self.scan, body = scan, scan.body
         self.makers = makers_of(body.nodes)
         self.uses = body.uses()
         self.rows = dict(zip(scan.inputs[2], scan.xs))
 
     def addends(self, before: Var, after: Atom) -> list[Atom] | None:
-        """The rest, if ``after`` is ``before`` plus a rest, and nothing else sees either."""
+        """What is added to ``before`` to give ``after``, if nothing else reads either of them."""
         pending, rest = [after], []
         while pending:
             node = self.makers.get(atom := pending.pop())
@@ -85,7 +85,7 @@ class _Body:
         others = [atom for atom in rest if atom is not before]
         return others if self.uses[before] == len(rest) - len(others) == 1 else None
 
-    def total(self, before: Var, after: Atom) -> _Total | None:
+    def total(self, before: Var, after: Atom) -> _Accumulator | None:
         pending = self.addends(before, after) if before.dtype.kind == "f" else None
         terms: dict[Var, Node] = {}
         seen: set[Var] = set()
@@ -105,7 +105,7 @@ class _Body:
             return None
         nodes = [node for node in self.scan.body.nodes if terms.keys().isdisjoint(node.outputs)]
         graph = Graph([before, *terms], nodes, [after]).pruned(effects=False)
-        return _Total(list(terms.values()), graph)
+        return _Accumulator(list(terms.values()), graph)
 
     def source(self, atom: Atom) -> tuple[Var, list[Node]]:
         """The value to stack for an operand, and the views that lead from it to the operand."""
@@ -122,11 +122,11 @@ class _Body:
         found = [self.source(atom)[0] for term in terms for atom in term.inputs]
         return [var for var in dict.fromkeys(found) if var not in self.rows]
 
-    def wanted(self, totals: Sequence[_Total | None]) -> list[Var]:
+    def wanted(self, totals: Sequence[_Accumulator | None]) -> list[Var]:
         return self.sources([term for total in totals if total for term in total.stacked])
 
-    def affordable(self, totals: list[_Total | None]) -> list[_Total | None]:
-        """Where the stacks would be too large, those with scatters go, and then products."""
+    def affordable(self, totals: list[_Accumulator | None]) -> list[_Accumulator | None]:
+        """If the stacks would be too large, leaves in the loop the scatters, then the products."""
         for kind in (scatter, matmul):
             terms = [term for total in totals if total for term in total.terms]
             tables = bytes_of([term.outputs[0] for term in terms if term.primitive is scatter])
@@ -141,8 +141,8 @@ class _Body:
     def stack(self, atom: Atom, stacks: dict[Var, Value]) -> Value:
         var, views = self.source(atom)
         with BatchLevel(self.scan.length) as level:
-            lanes = level.join([stacks[var]], [True])
-            return level.lanes(replay(Graph([var], views, [atom]), lanes)[0])
+            batched = level.join([stacks[var]], [True])
+            return level.lanes(replay(Graph([var], views, [atom]), batched)[0])
 
     def over_steps(self, term: Node, stacks: dict[Var, Value], summed: dict[Atom, Value]) -> Value:
         """A term's sum over all steps, from its operands' stacks or from its operand's sum."""
@@ -162,13 +162,13 @@ def _joined(stack: Value) -> Value:
     return reshape_to(stack, (math.prod(stack.shape[:2]), stack.shape[2]))
 
 
-def run_with_totals_sunk(scan: Scan, run: Run) -> list[Value]:
+def run_with_totals_sunk(scan: StagedScan, run: Run) -> list[Value]:
     """The scan's outputs. A carry that only adds up terms is computed afterwards.
 
     A sum whose operand is not stacked for a product is carried whole, and reduced once at the end.
     Terms that cancel within a step then no longer do, so this is not for a user's own carries.
     """
-    body, count, (fixed, carried, rows) = _Body(scan), len(scan.carries), scan.inputs
+    body, count, (fixed, carried, rows) = _ScanBody(scan), len(scan.carries), scan.inputs
     room = MOST_GROWTH * scan.traffic
     totals = body.affordable([body.total(*pair) for pair in zip(carried, scan.body.outputs)])
     wanted, terms = body.wanted(totals), [term for total in totals if total for term in total.terms]
@@ -196,9 +196,9 @@ def run_with_totals_sunk(scan: Scan, run: Run) -> list[Value]:
     ] + ys
 
 
-def run_with_products_sunk(scan: Scan, run: Run) -> list[Value]:
+def run_with_products_sunk(scan: StagedScan, run: Run) -> list[Value]:
     """The scan's outputs. One of ``ys`` that is a product with an invariant is made afterwards."""
-    body, outputs = _Body(scan), list(scan.body.outputs)
+    body, outputs = _ScanBody(scan), list(scan.body.outputs)
     weights = dict(zip(scan.inputs[0], scan.invariants))
     late: dict[int, Value] = {}
     for i in range(len(scan.carries), len(outputs)):

@@ -15,8 +15,8 @@ from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fusion.fuse import fuse
 from dualcast._compiler.loops.row_blocks import is_native, scan_in_blocks, work_of
 from dualcast._compiler.runtime.host_split import can_stay
+from dualcast._compiler.runtime.python_scans import Attempt
 from dualcast._compiler.runtime.routines import joined
-from dualcast._compiler.stepping import Attempt
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.higher_order import scan
 from dualcast._ir.graph import Atom, Graph, Node, Var

@@ -16,8 +16,8 @@ from dualcast._compiler.fusion.fuse import Group, Plan
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import copy
 from dualcast._compiler.runtime.device_scans import DeviceScan
+from dualcast._compiler.runtime.python_scans import Attempt, stepped
 from dualcast._compiler.runtime.routines import joined
-from dualcast._compiler.stepping import Attempt, stepped
 from dualcast._compiler.views import VIEWS
 from dualcast._engine.interpreter import interpret
 from dualcast._engine.levels import evaluate

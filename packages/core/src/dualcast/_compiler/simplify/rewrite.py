@@ -1,6 +1,6 @@
 """The first pass: trace a graph again, inlining, simplifying and merging equal nodes on the way.
 
-A ``map`` is dissolved into array operations, so that it fuses and shares work with its
+A ``map`` is inlined as array operations, so that it fuses and shares work with its
 surroundings like any other elementwise code. Only its loops stay whole, as ``kernel_while`` nodes.
 """
 
@@ -67,7 +67,7 @@ class Rewriter(StageLevel):
         return close(*self.finish(outs))
 
     def assume_computed(self, inputs: Sequence[Value]) -> None:
-        """Note inputs that are never selection zeros."""
+        """Record that these inputs are never selection zeros."""
         self._algebra.computed.update(value.var for value in inputs)
 
     def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
@@ -85,7 +85,7 @@ class Rewriter(StageLevel):
         if primitive is check or primitive is fail_if:
             return self._check(args)
         if primitive is kernel_while:
-            return self._loop(args, params)
+            return self._kernel_while(args, params)
         if primitive is scan:
             return self._scan(args, params)
         if primitive is fold and args[0].dtype in self.dtypes:
@@ -98,9 +98,9 @@ class Rewriter(StageLevel):
         types = primitive.infer([type_of(arg) for arg in args], params)
         outs = None
         if primitive is map_:
-            outs = self._dissolve(args, params, types)
+            outs = self._inline_map(args, params, types)
         elif primitive is while_ and (loop := kernel_loops.from_while(params, self._simplify)):
-            outs = self._loop(args, loop) if kernel_loops.fits(loop, self.dtypes) else None
+            outs = self._kernel_while(args, loop) if kernel_loops.fits(loop, self.dtypes) else None
         elif primitive.on_backend:
             out = self._rearranging.simpler(primitive, args, params, types[0])
             outs = None if out is None else [out]
@@ -139,7 +139,7 @@ class Rewriter(StageLevel):
                 self._known[key] = outs
         return list(outs)
 
-    def _unrepeated(self, value: Value) -> Value:
+    def _before_broadcast(self, value: Value) -> Value:
         node = self._made_by.get(value.var) if value.shape else None
         if node is None or node.primitive is not broadcast:
             return value
@@ -151,7 +151,7 @@ class Rewriter(StageLevel):
         if 0 in result.shape:
             return broadcast_to(result.dtype.type(0), result.shape)
         # Broadcasts move outwards, so that the work is done once and literals can be seen.
-        args = [self._unrepeated(arg) for arg in args]
+        args = [self._before_broadcast(arg) for arg in args]
         out = self._algebra.simpler(row, args, params)
         if out is None and all(isinstance(arg, np.generic) for arg in args):
             out = evaluate(row, args, params)[0][()]
@@ -170,12 +170,12 @@ class Rewriter(StageLevel):
         return self._stage(unordered_sum, args, params, types) if out is None else [out]
 
     def _check(self, args: list[Value]) -> list[Value]:
-        failed = self._unrepeated(args[0])
+        failed = self._before_broadcast(args[0])
         if any(0 in arg.shape for arg in args) or is_literal(failed, False):
             return []
         return self._stage(fail_if, [failed], {}, [])
 
-    def _dissolve(
+    def _inline_map(
         self, args: list[Value], params: Params, types: list[ArrayType]
     ) -> list[Value] | None:
         shape = broadcast_shapes([arg.shape for arg in args[params["tables"] :]], "map")
@@ -192,14 +192,14 @@ class Rewriter(StageLevel):
             ys = scan.infer([], params)[len(carries) :]
             return carries + [broadcast_to(y.dtype.type(0), y.shape) for y in ys]
 
-        def stage(loop: hoisting.Scan) -> list[Value]:
+        def stage(loop: hoisting.StagedScan) -> list[Value]:
             operands = [*map(self._own, [*loop.invariants, *loop.carries, *loop.xs])]
             sizes = len(loop.invariants), len(loop.carries)
             staged = scan.rebuilt(params, {"body": loop.body}, *sizes)
             return self._stage(scan, operands, staged, scan.infer([], staged))
 
         invariants, carries, xs = scan.groups(args, params)
-        loop = hoisting.Scan(
+        loop = hoisting.StagedScan(
             self._simplify(params["body"]), invariants, carries, xs, params["length"]
         )
         loop = hoisting.with_invariants_hoisted(hoisting.with_inputs_merged(loop))
@@ -208,14 +208,14 @@ class Rewriter(StageLevel):
         run = functools.partial(sinking.run_with_products_sunk, run=run)
         return sinking.run_with_totals_sunk(loop, run) if params["unordered"] else run(loop)
 
-    def _loop(self, args: list[Value], params: Params) -> list[Value]:
+    def _kernel_while(self, args: list[Value], params: Params) -> list[Value]:
         inputs = params["body"].inputs
         shape = broadcast_shapes([a.shape for a, var in zip(args, inputs) if not var.shape], "map")
-        args = [a if var.shape else self._unrepeated(a) for a, var in zip(args, inputs)]
+        args = [a if var.shape else self._before_broadcast(a) for a, var in zip(args, inputs)]
         least = broadcast_shapes([a.shape for a, var in zip(args, inputs) if not var.shape], "map")
         args, params = kernel_loops.with_literals(args, params, self._simplify)
         count = len(params["body"].outputs)
-        if self.in_kernel and (longer := kernel_loops.carrying_ahead(params)):
+        if self.in_kernel and (longer := kernel_loops.with_next_values_carried(params)):
             params, first = longer
             args += self.inline(first, args)
         types = [ArrayType(least, t.dtype) for t in params["body"].output_types]

@@ -1,1 +1,1 @@
-"""Questions about a graph that its operations answer, whatever its values."""
+"""Static analyses of graphs: dependence on operands, independence along an axis, linearity."""

@@ -1,7 +1,8 @@
 """Which operands of a compiled call, a loop or a branch a cotangent can reach.
 
-Their pullbacks give an array for every operand. Where that is zero by the graph's structure alone,
-a tape wants None, as it has without the graph: an optimiser passes over such a parameter.
+Their pullbacks give an array for every operand. Where that array is zero by the graph's structure
+alone, the tape must get None, as it would from the same code run eagerly: optimisers skip a
+parameter that has no gradient.
 """
 
 from __future__ import annotations

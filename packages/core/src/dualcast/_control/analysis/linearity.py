@@ -36,7 +36,7 @@ class Degree(enum.Enum):
 _ADDITIVE = (add, scalar.subtract, scalar.negative, select, convert)
 _PRODUCTS = (scalar.multiply, scale, matmul)
 #: For a primitive that is linear in one operand, its position. The parameter ``pairs`` tells which
-#: operands are complex, and so take two places. Higher layers fill it.
+#: operands are complex, and so take two places. The modules that define such primitives add them.
 LINEAR_IN: dict[Primitive, int] = {}
 _INDEPENDENT = {Degree.ZERO, Degree.CONSTANT}
 

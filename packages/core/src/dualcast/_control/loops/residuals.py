@@ -1,7 +1,7 @@
-"""Chooses what a loop keeps of each step for its reverse, and what that computes again.
+"""Rematerialisation: which residuals a scan stores for each step, and which it recomputes.
 
-Cheap operations are done again, and costly ones are not. The fewest bytes that separate the costly
-results from the values that the reverse needs are a minimum cut of the graph.
+The reverse pass recomputes cheap operations, but not costly ones. The fewest bytes that separate
+the costly results from the values that it needs are a minimum cut of the graph.
 """
 
 from __future__ import annotations
@@ -19,7 +19,7 @@ from dualcast._engine.ops.magnitudes import CONSTANTS
 from dualcast._engine.ops.structure import gather
 from dualcast._ir.graph import Graph, Node, Var
 
-#: The search takes quadratic time, so a body with more cheap nodes keeps what it needs as it is.
+#: The search takes quadratic time, so a body with more cheap nodes stores all of its residuals.
 _MOST_NODES = 2000
 #: Writing a result to main memory and reading it back takes as long as this many operations.
 _TRIP_THROUGH_MEMORY = 40
@@ -27,7 +27,7 @@ _COSTLY, _NEEDED = "costly", "needed"
 
 
 def _cost(kernel: Graph) -> float:
-    """That of one element. It has no bound if the kernel loops or calls the host."""
+    """The cost of one element. It is infinite if the kernel loops or calls the host."""
     total = 0.0
     for node in kernel.nodes:
         if isinstance(node.primitive, Scalar) or node.primitive is gather:
@@ -47,27 +47,27 @@ def _is_cheap(node: Node) -> bool:
     return node.primitive in VIEWS
 
 
-class _Network:
-    """Edges with capacities, which lead from what is needed back to what is costly."""
+class _FlowNetwork:
+    """A flow network, whose edges lead from the needed values back to the costly ones."""
 
     def __init__(self) -> None:
-        self.room: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)
+        self.capacity: dict[Hashable, dict[Hashable, float]] = defaultdict(dict)
 
     def connect(self, start: Hashable, end: Hashable, capacity: float = math.inf) -> None:
-        self.room[start][end] = capacity
-        self.room[end].setdefault(start, 0)
+        self.capacity[start][end] = capacity
+        self.capacity[end].setdefault(start, 0)
 
-    def near_side(self) -> Collection[Hashable]:
-        """Fills the network, and gives what can then still be reached (Edmonds and Karp)."""
+    def source_side(self) -> Collection[Hashable]:
+        """The source's side of a minimum cut, found by Edmonds and Karp's maximum flow."""
         while _COSTLY in (came_from := self._search()):
             path, end = [], _COSTLY
             while end != _NEEDED:
                 path.append((came_from[end], end))
                 end = came_from[end]  # type: ignore[assignment]
-            flow = min(self.room[a][b] for a, b in path)
+            flow = min(self.capacity[a][b] for a, b in path)
             for a, b in path:
-                self.room[a][b] -= flow
-                self.room[b][a] += flow
+                self.capacity[a][b] -= flow
+                self.capacity[b][a] += flow
         return came_from
 
     def _search(self) -> dict[Hashable, Hashable]:
@@ -75,8 +75,8 @@ class _Network:
         pending = deque(came_from)
         while pending and _COSTLY not in came_from:
             start = pending.popleft()
-            for end, room in self.room[start].items():
-                if room > 0 and end not in came_from:
+            for end, capacity in self.capacity[start].items():
+                if capacity > 0 and end not in came_from:
                     came_from[end] = start
                     pending.append(end)
         return came_from
@@ -94,7 +94,7 @@ def worth_keeping(
     cheap = {x: n for n in graph.nodes if _is_cheap(n) for x in n.outputs if x not in invariant}
     if len(cheap) > _MOST_NODES:
         return list(needed), []
-    network = _Network()
+    network = _FlowNetwork()
     for var in needed:
         network.connect(_NEEDED, var)
     for var in (*graph.inputs, *(out for node in graph.nodes for out in node.outputs)):
@@ -103,7 +103,7 @@ def worth_keeping(
             for source in cheap[var].inputs if var in cheap else [_COSTLY]:
                 if isinstance(source, (Var, str)):
                     network.connect((var, "again"), source)
-    near = network.near_side()
+    near = network.source_side()
     again = {id(node): node for var, node in cheap.items() if (var, "again") in near}
     nodes = Graph((), list(again.values()), needed).pruned(effects=False).nodes
     read = [*(var for node in nodes for var in node.inputs if isinstance(var, Var)), *needed]

@@ -10,7 +10,7 @@ from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import pick, present, split, spread
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.program import one_node
-from dualcast._compiler.stepping import stepped
+from dualcast._compiler.runtime.python_scans import stepped
 from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
 from dualcast._control.derived import Flags, Jvp, Vjp, cached
@@ -43,12 +43,12 @@ def bind_scan(
 
 
 def _steps(params: Params) -> tuple[int, bool, bool]:
-    """The last arguments of :func:`bind_scan`, for a scan that takes the same steps."""
+    """The last arguments of :func:`bind_scan`, for a scan with the same length and order."""
     return params["length"], params["reverse"], params["unordered"]
 
 
 def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
-    """From all primals and then all tangents, each group of primals followed by its own."""
+    """Regroups (all primals, all tangents) so that each group of primals has its own tangents."""
     parts = split(items, *map(len, flags), *map(sum, flags))
     return [first + second for first, second in zip(parts[: len(flags)], parts[len(flags) :])]
 
@@ -102,7 +102,7 @@ def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: F
 
 
 @scan.define
-class _Scan(Primitive):
+class _ScanRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         carries, ys = split(params["body"].output_types, params["carries"])
         return carries + [ArrayType((params["length"], *y.shape), y.dtype) for y in ys]

@@ -20,7 +20,7 @@ from dualcast._control import derived
 from dualcast._control.branches import bind_cond
 from dualcast._control.derived import MASK, Jvp, Vjp, cached, derive, with_tangents
 from dualcast._control.loops.scan import bind_scan
-from dualcast._control.multi_tangent import while_lanes
+from dualcast._control.multi_tangent import while_jvp
 from dualcast._engine.interpreter import replay, replay_masked
 from dualcast._engine.levels import bind, evaluate
 from dualcast._engine.ops.chain import add, select
@@ -52,7 +52,7 @@ def counting(test: Graph, body: Graph, limit: int | None = None) -> tuple[Graph,
 
 @cached
 def _freezing(test: Graph, body: Graph, first: int) -> Graph:
-    """The body for lanes that stop at different times: one that has stopped keeps its carries."""
+    """The body for batch elements that stop at different times: a stopped one keeps its carries."""
 
     def step(*args: Value) -> list[Value]:
         (running,) = replay(test, args)
@@ -75,12 +75,12 @@ def _as_scan(count: int, test: Graph, body: Graph, first: int) -> Graph:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Family:
+class _GraphFamily:
     """A graph for each trip count: ``build`` applied to the count, or to the parent's graph."""
 
     build: Callable[..., Any]
     args: tuple[Any, ...]
-    parent: _Family | None = None
+    parent: _GraphFamily | None = None
 
     def __call__(self, count: int) -> Graph:
         built = self.build(self.parent(count) if self.parent else count, *self.args)
@@ -88,18 +88,18 @@ class _Family:
 
     @property
     def owners(self) -> list[int]:
-        """As for a graph."""
+        """See ``Graph.owners``."""
         return [i for part in (*self.args, self.parent) for i in getattr(part, "owners", ())]
 
-    def then(self, build: Callable[..., Any], *args: Any) -> _Family:
-        return _Family(build, args, self)
+    def then(self, build: Callable[..., Any], *args: Any) -> _GraphFamily:
+        return _GraphFamily(build, args, self)
 
     def __repr__(self) -> str:
         return f"{self.build.__name__}({self.parent or ''})"
 
 
 def _reverse(
-    family: _Family, count: Value, primals: Sequence[Value], active: Sequence[bool]
+    family: _GraphFamily, count: Value, primals: Sequence[Value], active: Sequence[bool]
 ) -> Any:
     """Which outputs of a family are live, and their pullback."""
 
@@ -111,7 +111,7 @@ def _reverse(
 
 
 @while_.define
-class _While(Primitive):
+class _WhileRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return params["body"].output_types
 
@@ -127,13 +127,13 @@ class _While(Primitive):
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
     ) -> Jvp:
-        outs, (out_tangents,) = while_lanes(primals, [tangents], params)
+        outs, (out_tangents,) = while_jvp(primals, [tangents], params)
         return outs, out_tangents
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         loop = params["test"], params["body"]
         *outs, trips = bind_while(*counting(*loop), [*primals, np.int64(0)])
-        family = _Family(_as_scan, (*loop, while_.carries(params).start))
+        family = _GraphFamily(_as_scan, (*loop, while_.carries(params).start))
         live, pullback = _reverse(family, trips, primals, active)
         return outs, live, pullback
 
@@ -163,8 +163,8 @@ class _While(Primitive):
 
 
 @bounded.define
-class _Bounded(Primitive):
-    """All graphs of a family have the same types, so the one for a single trip stands for them."""
+class _BoundedRules(Primitive):
+    """All graphs of a family have the same types, so rules inspect the one for a single trip."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return params["family"](1).output_types

@@ -1,7 +1,8 @@
 """The primitives that hold graphs or Python callables.
 
 They are declared here so that the compiler can name them. Their rules need the transforms and the
-compiler, so the control layer supplies them.
+compiler, so ``_control`` supplies them. ``while``, ``scan`` and ``bounded`` share the interface of
+``_ir/loops.py`` with the compiler's own loops, ``kernel_while`` and ``blocks``.
 """
 
 from __future__ import annotations
@@ -98,7 +99,8 @@ while_ = _WhilePrimitive("while")
 
 #: ``scan(*invariants, *carries, *xs, body=, invariants=, carries=, length=, reverse=)``: ``body``
 #: takes one row of each of ``xs``, and gives the next carries and one row of each of ``ys``.
-#: The outputs are the last carries and ``ys``.
+#: The outputs are the last carries and ``ys``. With ``unordered=True`` the carries are cotangents,
+#: whose terms may be added in any order.
 scan = _ScanPrimitive("scan")
 
 #: ``cond(flag, *args, if_true=, if_false=)``: runs one of two graphs on ``args``.

@@ -1,4 +1,4 @@
-"""Loops: unrolled if they are short, and otherwise a ``while`` node.
+"""Lifts Python loops: a short one is unrolled, and any other becomes a ``while`` node.
 
 To find what a loop carries, its body is run in a graph of its own, the numbers that came back
 changed are made inputs, and it is run again, until nothing more changes. A loop whose variables
@@ -49,11 +49,12 @@ from dualcast._python.values.states import CallFrame, PathState
 if TYPE_CHECKING:
     from dualcast._python.interpreter.machine import Machine
 
-#: A loop this short is unrolled, as long as that makes few enough copies of any code.
+#: The most trips to unroll: of a plain loop, of one with an early exit, and of one around another
+#: loop. A nest of unrolled loops makes at most ``_MOST_COPIES`` copies of any code.
 _SHORT, _SHORT_WITH_EXIT, _SHORT_WITH_LOOP, _MOST_COPIES = 32, 8, 4, 64
-#: And one this short, if it has a Python int that could outgrow the kernel's, like a factorial.
+#: The most trips to unroll if a Python int could overflow int64, as in a factorial.
 _SHORT_WITH_PRODUCT = 128
-#: Or if it is in no other loop, reads a table, and then has no more operations than this.
+#: An outermost loop of that length that reads a table is unrolled too, up to this many nodes.
 _MOST_NODES = 2048
 _MOST_PEELED = 3
 #: The longest loop to unroll when it cannot be a ``while`` node.
@@ -124,13 +125,13 @@ def _known_trips(cx: LiftContext, frame: CallFrame, state: PathState) -> int | N
 
 class _Carried(NamedTuple):
     kind: NumberKind
-    #: Whether it is never negative, which spares counters their checks.
+    #: Whether it is never negative, which lets a counter skip its checks.
     natural: bool
     #: The ``double`` that it has on every trip, which then needs no carry; or ``_VARIES``.
     double: Value | Marker | None = None
 
 
-class _Slot(NamedTuple):
+class _CarrySlot(NamedTuple):
     """One carry of the ``while`` node, and its next value on each path that needs one."""
 
     initial: Value
@@ -143,12 +144,12 @@ class _WhileBody:
 
     def __init__(self, cx: LiftContext, level: KernelLevel) -> None:
         self.cx, self.level = cx, level
-        self.slots: dict[Hashable, _Slot] = {}
+        self.slots: dict[Hashable, _CarrySlot] = {}
 
-    def slot(self, key: Hashable, initial: Value) -> _Slot:
+    def slot(self, key: Hashable, initial: Value) -> _CarrySlot:
         if (key, initial.dtype) not in self.slots:
             current = self.level.input(type_of(initial))
-            self.slots[key, initial.dtype] = _Slot(initial, current, [])
+            self.slots[key, initial.dtype] = _CarrySlot(initial, current, [])
         return self.slots[key, initial.dtype]
 
     def carried_in(
@@ -180,14 +181,14 @@ class _WhileBody:
             self.slots[(place, "python"), BOOL].choices.append((path, python_flag(x)))
 
     def carry_out(self, key: Hashable, path: Path, value: Value) -> None:
-        """Have a value survive the loop, in the same variable's carry if there is one."""
+        """Make a value available after the loop, in its variable's carry if there is one."""
         if self.level.owns(value):
             self.slot(key, value.dtype.type(0)).choices.append((path, value))
 
     def set(self, key: Hashable, initial: Value, value: Value) -> None:
         self.slot(key, initial).choices.append((ALWAYS, value))
 
-    def next_value(self, slot: _Slot) -> Value:
+    def next_value(self, slot: _CarrySlot) -> Value:
         paths = self.cx.scope.paths
         covered, value = slot.choices[-1]
         for path, other in reversed(slot.choices[:-1]):
@@ -257,7 +258,7 @@ def _attempt(
 
 
 def _is_small_with_lookup(body: Graph, copies: int) -> bool:
-    """Whether a loop is like a polynomial's. Unrolled, its table's gradient needs no tape."""
+    """Whether a loop is like Horner's rule. Unrolled, its table's gradient needs no tape."""
     primitives = body.primitives
     small = len(body.nodes) * copies <= _MOST_NODES
     return small and gather in primitives and while_ not in primitives
@@ -284,7 +285,7 @@ def _widen(
     back: PathState,
     naturals: set[Hashable],
 ) -> bool:
-    """Let ``carried`` cover the numbers that came back. Tells whether that changed it."""
+    """Widen ``carried`` to cover the numbers at the end of a trip. Tells whether it changed."""
     before, cx.path = dict(carried), back.path
     for place, x in back.numbers().items():
         if place in carried or not identical(first[place], x):

@@ -1,4 +1,4 @@
-"""Finding the types that a loop carries, or that two branches share."""
+"""Type inference for a loop's carry, and for the results of two branches."""
 
 from __future__ import annotations
 
@@ -32,7 +32,7 @@ from dualcast._transforms.staging import Staged, Template, TreeType, cell_values
 class UnsettledShapeError(ShapeError):
     """A scalar and an array take each other's place, or a cell changes its structure or shape.
 
-    A loop may yet settle, if its first steps are taken apart from the rest.
+    A loop's shapes may still become stable if its first steps are peeled off.
     """
 
 
@@ -70,7 +70,7 @@ def joined_cells(
 
 
 def conformed(values: Sequence[Value], signatures: Sequence[Signature]) -> list[Value]:
-    """Values in their joined dtypes. Only that of a Python int can be narrower than its own."""
+    """Values cast to their joined dtypes. Only a Python int can be narrowed by that."""
     for value, s in zip(values, signatures):
         require_fit(value, s.dtype)
     return [cast(value, s.dtype) for value, s in zip(values, signatures)]
@@ -79,7 +79,7 @@ def conformed(values: Sequence[Value], signatures: Sequence[Signature]) -> list[
 def _numbers_captured(graph: Graph, captured: list[Value]) -> tuple[Graph, list[Value]]:
     """Make inputs of the float literals, so that a new value of one needs no new compiled code.
 
-    Small multiples of a half stay: there are few of them, and the compiler simplifies with them.
+    Small multiples of 0.5 stay literals: there are few, and the compiler simplifies with them.
     """
     numbers: dict[Var, Value] = {}
 
@@ -113,10 +113,10 @@ def sharing_captures(
     return graphs, list(shared.values())
 
 
-class Loop:
+class TracedLoop:
     """A loop body, traced until the types of its carry and of the cells that it writes are stable.
 
-    Flat, what it carries is the leaves of the carry and then those of the written cells.
+    The primitive's carries are the leaves of the user's carry, then those of the written cells.
 
     Args:
         body: maps (carry, row) to (carry, ys).

@@ -1,4 +1,4 @@
-"""What is known in advance of the Python ints that a loop carries."""
+"""Overflow analysis of the Python ints that a loop carries."""
 
 from __future__ import annotations
 
@@ -49,7 +49,7 @@ def without_counter_checks(body: Graph, start: Sequence[Value]) -> Graph:
 
 
 def first_step_outgrows(body: Graph, start: Sequence[Value], dtype: DType) -> bool:
-    """Whether a step makes an int beyond ``dtype`` of the known ones in ``start``."""
+    """Whether the first step, on the known ints in ``start``, makes one too large for ``dtype``."""
     limits = np.iinfo(dtype)
     known = {var: x for var, x in zip(body.inputs, start) if type(x) is var.dtype.type is np.int64}
     for node in body.nodes:

@@ -41,7 +41,7 @@ from dualcast._ir.graph import Graph
 from dualcast._numpy.labels import as_results
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._transforms.control_flow.carry_types import (
-    Loop,
+    TracedLoop,
     UnsettledShapeError,
     conformed,
     joined,
@@ -70,7 +70,7 @@ def _flag(condition: Any, who: str) -> Value:
 
 
 def _own(leaf: Any) -> Any:
-    """A result that shares no memory with an argument, as a traced branch's or loop's cannot."""
+    """A copy, so that eager results share no memory with arguments, just like traced ones."""
     return copy.copy(leaf) if isinstance(leaf, (np.ndarray, Traced)) else leaf
 
 
@@ -180,7 +180,7 @@ def while_loop(test: Callable[[Any], Any], body: Callable[[Any], Any], init: Any
 
 
 def _steps_to_settle(carry: Any) -> int:
-    """Enough for an array's shape to pass along all items of a carry, and into a cell."""
+    """Enough steps for an array's shape to spread through all items of a carry, and to a cell."""
     return len(flatten(carry)[0]) + 1
 
 
@@ -211,7 +211,9 @@ class _TestWritesError(Exception):
 def _staged_while(
     test: Callable[[Any], Any], step: Callable[[Any], Any], carry: Any, roots: Sequence[Any]
 ) -> Any:
-    loop = Loop(lambda c, _: (step(c), None), carry, Template.of(None)[0], "while_loop", roots)
+    loop = TracedLoop(
+        lambda c, _: (step(c), None), carry, Template.of(None)[0], "while_loop", roots
+    )
 
     def truth_of(carry: Any) -> Any:
         return handle(_flag(test(carry), "while_loop"))
@@ -269,12 +271,12 @@ def scan(
     if reverse:
         rows = [flipped(x, 0) for x in rows]
     with transaction():
-        carry, ys = _Scan(f, row, rows, lengths.pop()[0], checkpoint).run(with_cells_read(init))
+        carry, ys = _ScanCall(f, row, rows, lengths.pop()[0], checkpoint).run(with_cells_read(init))
     return carry, map_leaves(lambda y: as_result(flipped(y, 0) if reverse else y), ys)
 
 
-class _Scan:
-    """A forward scan. Its ``ys`` are a tree of values."""
+class _ScanCall:
+    """One call of :func:`scan`, from the first row to the last. Its ``ys`` are a tree of values."""
 
     def __init__(
         self, f: Callable[..., Any], row: Template, xs: list[Value], length: int, checkpoint: bool
@@ -292,7 +294,7 @@ class _Scan:
         return with_cells_read((result[0] if self.length else carry, result[1]))
 
     def run(self, carry: Any) -> tuple[Any, Any]:
-        """A step that changes a shape is peeled off, so that it sees what Python would show it.
+        """A step that changes a shape is peeled off, so that it sees the shapes it would in Python.
 
         What cannot be traced at all runs in Python, as long as values are known.
         """
@@ -301,7 +303,7 @@ class _Scan:
             start = len(rows)
             try:
                 first = as_results(carry) if rows else carry  # a step may have given it labels
-                loop = Loop(self.step, first, self.row, "scan", [self.f])
+                loop = TracedLoop(self.step, first, self.row, "scan", [self.f])
                 carry, rest = self.staged(loop, start)
             except (UnsettledShapeError, UnknownValueError, IntOverflowError) as error:
                 peels = isinstance(error, UnsettledShapeError) and start < _steps_to_settle(carry)
@@ -323,7 +325,7 @@ class _Scan:
             ys.append(map_leaves(_as_row, as_results(y)))
         return carry, ys
 
-    def staged(self, loop: Loop, start: int) -> tuple[Any, Any]:
+    def staged(self, loop: TracedLoop, start: int) -> tuple[Any, Any]:
         row = [s.type for s in self.row.signatures]
         (body,), captured = sharing_captures([loop.traced_step(row)])
         body = marked_body(body, range(len(captured), len(captured) + len(loop.start)))
@@ -335,7 +337,7 @@ class _Scan:
 
 
 def _as_row(leaf: Any) -> Traced:
-    """It stays weak, so that a carry which starts as 0.0 does not widen the later rows."""
+    """One ``y`` as a row. It stays weak, so a carry that starts as 0.0 widens no later rows."""
     value = private(lower_argument(leaf, "a result of scan"))
     return handle(reshape_to(value, (1, *value.shape)), is_weak(leaf))
 

@@ -23,7 +23,7 @@ from dualcast._control import derived
 from dualcast._control.analysis.independence import followed_axis
 from dualcast._control.custom import Rule
 from dualcast._control.derived import Jvp, Vjp
-from dualcast._control.multi_tangent import push_lanes
+from dualcast._control.multi_tangent import multi_jvp
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.levels import bind
 from dualcast._engine.ops import structure as st
@@ -159,7 +159,7 @@ def _entrywise(
         [st.broadcast_to(t.dtype.type(1), t.shape) if i == k else None for i in range(len(point))]
         for k, t in enumerate(unknowns.types)
     ]
-    rows = zip(*push_lanes(residual, point, seeds)[1])
+    rows = zip(*multi_jvp(residual, point, seeds)[1])
     jacobian = [[dtype.type(0) if x is None else cast(x, dtype) for x in row] for row in rows]
     factors = [[add(-x, 0.0) for x in row] for row in inverse_by_entries(jacobian)]
 

@@ -21,7 +21,7 @@ from dualcast._base.errors import NoRuleError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.types import INDEX, Shape, Value, is_float, type_of
 from dualcast._control.holomorphic import Holomorphic
-from dualcast._control.stepwise import STEPS, scan_steps
+from dualcast._control.unrolling import STEPS, scan_steps
 from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import Level, Tracer, concrete, evaluate
 from dualcast._engine.ops import higher_order, structure

@@ -1,4 +1,4 @@
-"""A ``scan`` whose steps are taken from Python."""
+"""Runs a ``scan`` as a Python loop that calls its body once for each step."""
 
 from __future__ import annotations
 

@@ -1,6 +1,7 @@
-"""The primitives that hold graphs, as the steps that they take on known values.
+"""Unrolls calls, branches and loops on known values, by binding the primitives inside them.
 
-A level that studies one run of a function uses these, and then needs no rule for a graph.
+A level that studies one run of a function, such as sparsity detection, uses ``STEPS`` and then
+needs no rules for the primitives that hold graphs.
 """
 
 from __future__ import annotations
