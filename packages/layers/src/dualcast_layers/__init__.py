@@ -40,7 +40,6 @@ from dualcast_layers._activations import (
     softplus,
     tanh,
 )
-from dualcast_layers._cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
 from dualcast_layers._classification import cross_entropy, nll_loss
 from dualcast_layers._clipping import clip_grad_norm, clip_grad_value
 from dualcast_layers._containers import ModuleDict, ModuleList, Sequential
@@ -84,11 +83,12 @@ from dualcast_layers._pooling import (
     MaxPool1d,
     MaxPool2d,
 )
-from dualcast_layers._publishing import publish as _publish
+from dualcast_layers._public_names import publish as _publish
 from dualcast_layers._recurrent import Recurrent, Stateful
-from dualcast_layers._shaping import Flatten, Identity
+from dualcast_layers._recurrent_cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
+from dualcast_layers._recurrent_stacks import GRU, LSTM, RNN
+from dualcast_layers._shape_layers import Flatten, Identity
 from dualcast_layers._softmax import LogSoftmax, Softmax, log_softmax, softmax
-from dualcast_layers._stacks import GRU, LSTM, RNN
 from dualcast_layers._update_rules import SGD, Adam, AdamW, RMSprop
 
 __all__ = [

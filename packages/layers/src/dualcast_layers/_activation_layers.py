@@ -1,4 +1,4 @@
-"""The activations as layers. ``inplace=True`` gives the same result, and spares the input too."""
+"""The activations as layers. ``inplace=True`` is accepted, but never overwrites the input."""
 
 from __future__ import annotations
 

@@ -28,13 +28,13 @@ def _is_scalar(x: Any) -> bool:
     return getattr(x, "ndim", None) == 0
 
 
-def _unlisted(x: Any) -> Array:
+def _scalar_or_array(x: Any) -> Array:
     """A scalar as it is, so that a kernel can hold the call, and anything else as a real array."""
     return x if _is_scalar(x) else as_array(x, "an activation")
 
 
 def _each_element(formula: Callable[..., Array], x: Array, *options: Any) -> Array:
-    x = _unlisted(x)
+    x = _scalar_or_array(x)
     large = not _is_scalar(x) and x.size >= _WORTH_A_KERNEL
     if large and dc.explain(formula, x, *options).strategy == "fused":
         return dc.broadcast(formula, x, *options)
@@ -119,19 +119,19 @@ def selu(input: Array) -> Array:
 @portable
 def tanh(input: Array) -> Array:
     """``np.tanh``."""
-    return np.tanh(_unlisted(input))
+    return np.tanh(_scalar_or_array(input))
 
 
-def _decayed(x: Array) -> Array:
+def _exp_neg_abs(x: Array) -> Array:
     """``exp(-|x|)``. The sign is selected, since ``abs`` has no slope at 0.
 
-    Either side is right there, so the bit decides: ``dc.strict`` would report ``x < 0`` as a tie.
+    Both branches are right at 0. It tests the sign bit, as ``dc.strict`` reports ``x < 0`` there.
     """
     return np.exp(np.where(np.signbit(x), x, x * -1.0))
 
 
 def _sigmoid(x: Array) -> Array:
-    small = _decayed(x)
+    small = _exp_neg_abs(x)
     return np.where(np.signbit(x), small, 1) / (1 + small)
 
 
@@ -142,7 +142,7 @@ def sigmoid(input: Array) -> Array:
 
 
 def _logsigmoid(x: Array) -> Array:
-    return np.where(np.signbit(x), x, 0) - np.log1p(_decayed(x))
+    return np.where(np.signbit(x), x, 0) - np.log1p(_exp_neg_abs(x))
 
 
 @portable
@@ -198,7 +198,7 @@ def _gelu_by_tanh(x: Array) -> Array:
 def gelu(input: Array, approximate: str = "none") -> Array:
     """``input`` times the normal distribution function of it, or the "tanh" form of that."""
     if approximate == "none":
-        return _gelu(_unlisted(input))
+        return _gelu(_scalar_or_array(input))
     if approximate != "tanh":
         choice(approximate, ("none", "tanh"), "gelu", "approximate")
     return _each_element(_gelu_by_tanh, input)

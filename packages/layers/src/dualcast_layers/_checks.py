@@ -80,7 +80,7 @@ def _converted(x: Any, who: str, what: str) -> Array:
 
 
 @portable
-def described(x: Any, who: str, what: str) -> tuple[Array, Shape, np.dtype[Any]]:
+def array_and_type(x: Any, who: str, what: str) -> tuple[Array, Shape, np.dtype[Any]]:
     """:func:`as_array` for use outside a ``forward``, where a backend's array may have no shape."""
     x = as_array(x, who, what)
     return x, x.shape, x.dtype
@@ -97,7 +97,7 @@ def as_floats(x: Array) -> Array:
     return x if x.dtype.kind in "fc" else x.astype(np.float64)
 
 
-def side_by_side(x: Array) -> Array:
+def as_real_pairs(x: Array) -> Array:
     """A real array as it is, and a complex one with its two parts along a new last axis."""
     return dc.numpy.stack([x.real, x.imag], -1) if x.dtype.kind == "c" else x
 
@@ -112,7 +112,7 @@ def narrowed(y: Array, x: Array) -> Array:
     return y.astype(x.dtype) if x.dtype == np.float16 else y
 
 
-def beside(x: Array, values: Array) -> Array:
+def placed_like(x: Array, values: Array) -> Array:
     """``values``, which may be on the host, on the device of ``x``."""
     return dc.numpy.asarray(values, like=x) if isinstance(values, np.ndarray) else values
 

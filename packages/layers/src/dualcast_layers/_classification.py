@@ -9,10 +9,10 @@ import numpy as host
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
-from dualcast_layers._checks import Array, as_array, beside, narrowed, widened, wrong_input
+from dualcast_layers._checks import Array, as_array, narrowed, placed_like, widened, wrong_input
 from dualcast_layers._losses import reduced, weighted_log
 from dualcast_layers._options import fraction, integer, is_zero, unsupported
-from dualcast_layers._softmax import log_shares
+from dualcast_layers._softmax import stable_log_softmax
 
 
 @dc.elementwise
@@ -38,7 +38,7 @@ class _Scores:
         self.weight = None if weight is None else self._class_weights(weight)
 
     def _per_class(self, values: Array) -> Array:
-        return beside(self.x, values).reshape(-1, *(1,) * (self.x.ndim - 2))
+        return placed_like(self.x, values).reshape(-1, *(1,) * (self.x.ndim - 2))
 
     def _class_weights(self, weight: Any) -> Array:
         weight = as_array(weight, self.who, "weight")
@@ -50,7 +50,7 @@ class _Scores:
         return self._per_class(weight.astype(self.x.dtype, copy=False))
 
     def labels(self, target: Array, ignore_index: int) -> tuple[Array, Array]:
-        """Flags for the class of each target, and for the targets that count, shaped to suit x."""
+        """The one-hot targets, and a mask of those that are not ignored. Both broadcast with x."""
         shape = self.x.shape[: self.axis] + self.x.shape[self.axis + 1 :]
         if target.shape != shape:
             raise dc.ShapeError(
@@ -64,7 +64,7 @@ class _Scores:
                 f"{self.who} got class numbers of dtype {target.dtype}", "give integers"
             )
         ignore_index = integer(ignore_index, self.who, "ignore_index")
-        target = beside(self.x, target).astype(np.int64, copy=False)
+        target = placed_like(self.x, target).astype(np.int64, copy=False)
         target = _known_class(target, self.classes, ignore_index, self.who)
         target = np.expand_dims(target, self.axis)
         kept = target != ignore_index
@@ -128,10 +128,10 @@ def cross_entropy(
             fix = "give class numbers as the target; probabilities have no padding"
             raise unsupported(who, "ignore_index", ignore_index, fix)
         shares = (1 - smoothing) * target + smoothing / scores.classes
-        logs = weighted_log(shares, scores.weighted(log_shares(scores.x, scores.axis)))
+        logs = weighted_log(shares, scores.weighted(stable_log_softmax(scores.x, scores.axis)))
         return scores.loss(np.sum(logs, scores.axis), reduction)
     labels, kept = scores.labels(target, ignore_index)
-    logs = scores.weighted(log_shares(np.where(kept, scores.x, 0), scores.axis))
+    logs = scores.weighted(stable_log_softmax(np.where(kept, scores.x, 0), scores.axis))
     total = scores.picked(labels, logs)
     if not is_zero(smoothing):
         spread = scores.picked(kept, logs) / scores.classes

@@ -9,9 +9,9 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import if_used, portable, without_repeats
-from dualcast_layers._checks import Array, as_array, as_floats, side_by_side, widened
-from dualcast_layers._named import gradients_by_name
+from dualcast_layers._checks import Array, as_array, as_floats, as_real_pairs, widened
 from dualcast_layers._options import limit, positive
+from dualcast_layers._parameter_trees import gradients_by_name
 
 _WHO = "clip_grad_norm"
 
@@ -45,7 +45,7 @@ def _norm(arrays: list[Array], order: float) -> Array:
     # In units of the largest entry, or the powers of an exploding gradient would overflow.
     unit = dc.stop_gradient(np.where((largest > 0) & (largest < math.inf), largest, 1))
     # abs would lose the curvature at an entry of 0.
-    bases = map(side_by_side, arrays) if order == 2 else sizes
+    bases = map(as_real_pairs, arrays) if order == 2 else sizes
     total = sum(np.sum((base / unit) ** order) for base in bases)
     return unit * np.where(total == 0, 0, np.where(total == 0, 1, total) ** (1 / order))
 
@@ -71,9 +71,8 @@ def clip_grad_norm(
         gradient = as_floats(as_array(leaf, _WHO, or_complex=True))
         product = (gradient * factor).astype(gradient.dtype, copy=False)
         # A complex product loses the sign of its zeros, which marks an unused parameter.
-        return (
-            if_used(gradient, lambda: product, gradient) if gradient.dtype.kind == "c" else product
-        )
+        is_complex = gradient.dtype.kind == "c"
+        return if_used(gradient, lambda: product, gradient) if is_complex else product
 
     return dc.tree_map(scaled, grads), norm
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Self, TypeAlias
 
 import dualcast as dc
-from dualcast_layers._layer import bare
+from dualcast_layers._layer import unwrapped
 
 Item: TypeAlias = Callable[..., Any]
 
@@ -37,7 +37,7 @@ class _Container(dc.Module):
         # As in PyTorch, a module under a new name is a new last layer.
         if name in self._names:
             self._require_layer(name, value)
-        elif callable(value) and isinstance(bare(value), dc.Module):
+        elif callable(value) and isinstance(unwrapped(value), dc.Module):
             self._names += (name,)
         super().__setattr__(name, value)
 

@@ -11,7 +11,7 @@ from dualcast_layers._checks import Array, Shape, channels_first
 from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, counts
-from dualcast_layers._windows import Window, patches
+from dualcast_layers._windows import AxisWindow, patches
 
 #: NumPy's name for each padding mode.
 _MODES: dict[str, Any] = {
@@ -61,7 +61,7 @@ class _Conv(Layer):
     def forward(self, input: Array) -> Array:
         who = f"{type(self).__name__}({self.in_channels}, {self.out_channels})"
         x, rank = channels_first(input, who, self.in_channels, self._axes), len(self._axes)
-        windows = [*map(Window, self.kernel_size, self.stride, self.dilation)]
+        windows = [*map(AxisWindow, self.kernel_size, self.stride, self.dilation)]
         columns = patches(self._padded(x, windows), windows)
         batch, positions = x.shape[: -rank - 1], columns.shape[-2 * rank : -rank]
         # With the positions last, the product comes out with its channels first.
@@ -72,7 +72,7 @@ class _Conv(Layer):
         y = y.reshape(*batch, self.out_channels, *positions)
         return y if self.bias is None else y + self.bias.reshape(-1, *(1,) * rank)
 
-    def _widths(self, windows: list[Window]) -> list[tuple[int, int]]:
+    def _widths(self, windows: list[AxisWindow]) -> list[tuple[int, int]]:
         """The padding before and after each axis. An odd total has its larger half after."""
         if self.padding == "same":
             return [((window.span - 1) // 2, window.span // 2) for window in windows]
@@ -80,7 +80,7 @@ class _Conv(Layer):
             return [(0, 0)] * len(windows)
         return [(width, width) for width in self.padding]
 
-    def _padded(self, x: Array, windows: list[Window]) -> Array:
+    def _padded(self, x: Array, windows: list[AxisWindow]) -> Array:
         who, widths = type(self).__name__, self._widths(windows)
         for length, window, (before, after) in zip(x.shape[-len(windows) :], windows, widths):
             if not length or before + length + after < window.span:

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from typing import Any
 
 import numpy as np
 
 import dualcast as dc
 from dualcast.extend import portable, sum_over_processes
-from dualcast_layers._checks import Array, as_array, narrowed, widened
-from dualcast_layers._mpi import Sum, job
+from dualcast_layers._checks import Array, as_array, leaves, narrowed, widened
+from dualcast_layers._mpi import SumOverRanks, job
 from dualcast_layers._mpi_norm import global_mean
-from dualcast_layers._named import gradients_by_name
 from dualcast_layers._options import integer
+from dualcast_layers._parameter_trees import gradients_by_name
 
 with contextlib.suppress(dc.BackendError):  # raised again on first use
     job()
@@ -57,18 +58,13 @@ def average(grads: Any) -> Any:
     differ in size, take the loss with :func:`batch_mean`.
     """
     gradients_by_name(grads, "average")  # refuses a model
-    leaves: list[Any] = []
-
-    def numbered(leaf: Any) -> int:
-        leaves.append(leaf)
-        return len(leaves) - 1
-
-    numbers = dc.tree_map(numbered, grads)
+    items, counter = leaves(grads), itertools.count()
+    numbers = dc.tree_map(lambda _: next(counter), grads)
     names = {i: name for name, i in gradients_by_name(numbers, "average").items()}
     # By name, since the order of a dict may differ between ranks.
-    order = sorted((names.get(i, f"#{i}"), i) for i in range(len(leaves)))
-    arrays = {i: as_array(leaves[i], "average", f"item {name!r}") for name, i in order}
-    exchange = Sum("averaging", tuple(name for name, _ in order))
+    order = sorted((names.get(i, f"#{i}"), i) for i in range(len(items)))
+    arrays = {i: as_array(items[i], "average", f"item {name!r}") for name, i in order}
+    exchange = SumOverRanks("averaging", tuple(name for name, _ in order))
     sums = dict(zip(arrays, sum_over_processes([*map(widened, arrays.values())], exchange)))
     size = world_size()
     return dc.tree_map(lambda i: narrowed(sums[i] / size, arrays[i]), numbers)

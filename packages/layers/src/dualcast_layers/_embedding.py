@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, as_integers, beside, described
+from dualcast_layers._checks import Array, array_and_type, as_integers, placed_like
 from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count, integer, unsupported
@@ -78,20 +78,20 @@ class Embedding(Layer):
         cls, embeddings: Array, freeze: bool = True, padding_idx: int | None = None
     ) -> Self:
         """A layer with a copy of this table, which is frozen unless ``freeze=False``."""
-        table, shape, _ = described(embeddings, cls.__name__, "table")
+        table, shape, _ = array_and_type(embeddings, cls.__name__, "table")
         if len(shape) != 2:
             raise dc.ShapeError(
                 f"{cls.__name__} got a table of shape {shape}", "give a row for each index"
             )
-        with dc.no_commit():  # the draws for a table that is replaced at once
+        with dc.no_commit():  # this table is replaced, so it must not advance dc.random
             layer = cls(shape[0], shape[1], padding_idx)
         layer.weight = dc.Parameter(table, requires_grad=not freeze)
         return layer
 
     def forward(self, input: Array) -> Array:
         who, table = type(self).__name__, self.weight
-        indices = beside(table, as_integers(input, who, "indices")).astype(np.int64, copy=False)
-        indices = _in_table(indices, self.num_embeddings, who)
+        indices = placed_like(table, as_integers(input, who, "indices"))
+        indices = _in_table(indices.astype(np.int64, copy=False), self.num_embeddings, who)
         rows = np.take(table, indices, 0)
         if self.padding_idx is None:
             return rows

@@ -1,4 +1,4 @@
-"""The first contents of a layer's cells, with its dtype and on its device."""
+"""Creates a layer's initial parameters and state, with its dtype and on its device."""
 
 from __future__ import annotations
 

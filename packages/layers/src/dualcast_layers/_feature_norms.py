@@ -10,8 +10,8 @@ import dualcast.numpy as np
 from dualcast_layers._checks import Array, Shape, as_array, narrowed, widened, wrong_input
 from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
+from dualcast_layers._norm_arithmetic import mean_over, moments, rescaled, standardized
 from dualcast_layers._options import count, number
-from dualcast_layers._standardizing import mean_over, moments, rescaled, standardized
 
 
 class _TrailingNorm(Layer):

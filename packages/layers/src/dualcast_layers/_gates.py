@@ -1,4 +1,4 @@
-"""The equations of one recurrent step, which the cells and the stacked layers share."""
+"""The equations of one recurrent step, which the recurrent cells and the stacked layers share."""
 
 from __future__ import annotations
 

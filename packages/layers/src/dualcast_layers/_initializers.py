@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 import dualcast as dc
-from dualcast_layers._checks import Array, Shape, beside, described
+from dualcast_layers._checks import Array, Shape, array_and_type, placed_like
 from dualcast_layers._options import choice, number, positive, real, require_ordered
 
 _LINEAR = ["linear", *(f"conv{kind}{n}d" for kind in ("", "_transpose") for n in (1, 2, 3))]
@@ -21,7 +21,7 @@ def _shape(tensor: Any, who: str, least_rank: int = 0) -> Shape:
             f"{who} fills a parameter or an array, and got a {type(tensor).__name__}",
             "pass layer.weight, and pass over a bias that is None",
         )
-    _, shape, dtype = described(tensor, who, "tensor")
+    _, shape, dtype = array_and_type(tensor, who, "tensor")
     if dtype.kind != "f":
         raise dc.DTypeError(f"{who} got an array of dtype {dtype}", "give floats")
     if len(shape) < least_rank:
@@ -33,8 +33,8 @@ def _shape(tensor: Any, who: str, least_rank: int = 0) -> Shape:
 
 
 def _filled(tensor: Any, values: Array) -> Any:
-    array, _, dtype = described(tensor, "an initialiser", "tensor")
-    values = beside(array, dc.numpy.asarray(values, dtype))
+    array, _, dtype = array_and_type(tensor, "an initialiser", "tensor")
+    values = placed_like(array, dc.numpy.asarray(values, dtype))
     if isinstance(tensor, dc.State):
         tensor.value = values
     else:

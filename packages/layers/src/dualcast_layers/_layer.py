@@ -33,7 +33,7 @@ def _differs(value: Any, default: Any) -> bool:
     return value != default
 
 
-def bare(layer: Any) -> Any:
+def unwrapped(layer: Any) -> Any:
     """The module that ``dc.jit(layer)``, ``dc.checkpoint(layer)`` or the like stands for."""
     inner = layer if isinstance(layer, dc.Module) else inspect.unwrap(layer)
     return inner if isinstance(inner, dc.Module) else layer

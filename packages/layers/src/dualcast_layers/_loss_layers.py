@@ -6,7 +6,7 @@ from typing import Any
 
 import dualcast as dc
 from dualcast_layers import _classification, _losses
-from dualcast_layers._checks import Array, described
+from dualcast_layers._checks import Array, array_and_type
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import fraction, integer, number, positive
 
@@ -17,7 +17,8 @@ class _Loss(Layer):
 
     def _kept(self, weight: Any, name: str = "weight") -> dc.State | None:
         """In a cell, so that it is in the ``state_dict`` and moves with the module."""
-        return None if weight is None else dc.State(described(weight, type(self).__name__, name)[0])
+        who = type(self).__name__
+        return None if weight is None else dc.State(array_and_type(weight, who, name)[0])
 
 
 class MSELoss(_Loss):

@@ -8,7 +8,7 @@ import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
 from dualcast_layers._activations import logsigmoid
-from dualcast_layers._checks import Array, as_array, as_floats, beside, narrowed, widened
+from dualcast_layers._checks import Array, as_array, as_floats, narrowed, placed_like, widened
 from dualcast_layers._options import choice, number, positive
 
 
@@ -40,7 +40,7 @@ def _matching(input: Array, target: Array, who: str) -> tuple[Array, Array]:
 
 
 def _spread(weight: Any, x: Array, who: str, name: str = "weight") -> Array | None:
-    """A weight for each element of ``x``. It never widens the loss."""
+    """A weight for each element of ``x``. It never changes the loss's shape or dtype."""
     if weight is None:
         return None
     weight = as_array(weight, who, name)
@@ -50,7 +50,7 @@ def _spread(weight: Any, x: Array, who: str, name: str = "weight") -> Array | No
             f"{who} got a {name} of shape {weight.shape} for an input of shape {x.shape}",
             "give one that broadcasts to the input's shape",
         )
-    return np.broadcast_to(beside(x, weight.astype(x.dtype, copy=False)), x.shape)
+    return np.broadcast_to(placed_like(x, weight.astype(x.dtype, copy=False)), x.shape)
 
 
 def _weighted(losses: Array, weights: Array | None) -> Array:

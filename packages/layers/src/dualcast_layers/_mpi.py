@@ -1,7 +1,7 @@
-"""The processes of an MPI job: sums over them, and what keeps them from waiting for ever.
+"""Collective operations over an MPI job (sum and broadcast), with deadlock detection.
 
-Every round starts with a roll call, in which the ranks compare what they are about to do. A rank
-that is leaving answers it too, so the others learn of that instead of waiting.
+Each collective, or *round*, starts with a handshake in which the ranks compare what they are about
+to do. A rank that is exiting takes part too, so the others raise instead of waiting for it.
 """
 
 from __future__ import annotations
@@ -47,10 +47,10 @@ def _wait_for_every_rank_to_import_distributed() -> tuple[Any, Any]:
     with time_limit():
         from mpi4py import MPI
 
-        return MPI, MPI.COMM_WORLD.Dup()  # apart from the user's own messages
+        return MPI, MPI.COMM_WORLD.Dup()  # kept apart from the user's own messages
 
 
-class Job:
+class MpiJob:
     def __init__(self) -> None:
         self._mpi, self._group = _wait_for_every_rank_to_import_distributed()
         self.rank, self.size = self._group.Get_rank(), self._group.Get_size()
@@ -84,14 +84,14 @@ class Job:
         self._combine(extremes, self._mpi.MAX)
         return None if extremes[0] == -extremes[1] else self._group.allgather(mine)
 
-    def _roll_call(self, mine: Round) -> None:
+    def _require_in_step(self, mine: Round) -> None:
         rounds = self._disagreement(mine)
         if rounds is not None:
             raise _out_of_step(rounds)
 
     def sum(self, action: str, names: Sequence[str], arrays: Sequence[Array]) -> list[Array]:
         """The sum of each host array over the ranks, with one message for each dtype."""
-        self._roll_call(_round(action, names, arrays))
+        self._require_in_step(_round(action, names, arrays))
         sums = list(arrays)
         for dtype in dict.fromkeys(array.dtype for array in arrays):
             chosen = [i for i, array in enumerate(arrays) if array.dtype == dtype]
@@ -104,7 +104,7 @@ class Job:
 
     def broadcast(self, action: str, arrays: dict[str, Array], root: int) -> None:
         """Overwrite dense host arrays with those of one rank."""
-        self._roll_call(_round(action, list(arrays), list(arrays.values())))
+        self._require_in_step(_round(action, list(arrays), list(arrays.values())))
         for array in arrays.values():
             flat = array.reshape(-1).view(np.uint8)
             for start in range(0, flat.size, _MOST_ITEMS):
@@ -131,10 +131,10 @@ def _out_of_step(rounds: list[Round]) -> dc.DualcastError:
 
 
 @functools.cache
-def job() -> Job:
+def job() -> MpiJob:
     """This process's job. Without ``mpiexec`` it has one rank."""
     try:
-        return Job()
+        return MpiJob()
     except (ImportError, RuntimeError) as error:  # the latter if mpi4py finds no MPI library
         raise dc.BackendError(
             f"nn.distributed needs mpi4py and an MPI library ({error})",
@@ -144,7 +144,7 @@ def job() -> Job:
 
 
 @dataclasses.dataclass(frozen=True)
-class Sum:
+class SumOverRanks:
     """An ``exchange`` for ``sum_over_processes``. Floats must come first: only they have slopes."""
 
     action: str

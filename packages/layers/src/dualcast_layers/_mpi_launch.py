@@ -14,7 +14,7 @@ from typing import Any
 
 from dualcast_layers._options import positive
 
-_PATIENCE = "DUALCAST_JOIN_SECONDS"
+_TIMEOUT = "DUALCAST_JOIN_SECONDS"
 _SIZES = "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"
 
 
@@ -42,7 +42,7 @@ def end_job_on_exception() -> None:
         time.sleep(0.2)  # mpiexec drops the output that it has not yet passed on
         if mpi and mpi.Is_initialized():
             mpi.COMM_WORLD.Abort(1)
-        # MPICH's launcher passes over the exit status of a rank that never joined, but no signal.
+        # MPICH's launcher ignores the exit status of a rank that never joined, but not a signal.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         signal.raise_signal(signal.SIGTERM)
 
@@ -55,11 +55,11 @@ def time_limit() -> Iterator[None]:
     if not is_launched():
         yield
         return
-    seconds: Any = os.environ.get(_PATIENCE, 300)
+    seconds: Any = os.environ.get(_TIMEOUT, 300)
     with contextlib.suppress(ValueError):
         seconds = float(seconds)
     # No Python thread could do it: MPI starts with the interpreter's lock held.
-    faulthandler.dump_traceback_later(positive(seconds, "MPI", _PATIENCE), exit=True, file=2)
+    faulthandler.dump_traceback_later(positive(seconds, "MPI", _TIMEOUT), exit=True, file=2)
     try:
         yield
     finally:

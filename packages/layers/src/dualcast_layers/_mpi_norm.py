@@ -12,24 +12,25 @@ import numpy as np
 import dualcast as dc
 from dualcast.extend import sum_over_processes
 from dualcast_layers._checks import Array, Shape, as_array, wrong_input
-from dualcast_layers._mpi import Sum
+from dualcast_layers._mpi import SumOverRanks
+from dualcast_layers._norm_arithmetic import mean_over
 from dualcast_layers._normalization import BatchNorm1d, BatchNorm2d, BatchNorm3d, _BatchNorm
 from dualcast_layers._options import unsupported
-from dualcast_layers._standardizing import mean_over
 
 Model = TypeVar("Model", bound=dc.Module)
 
 
 @dataclasses.dataclass(frozen=True)
 class _CountedSum:
-    """Sums a total and its number of terms, which under ``jit`` is known only now."""
+    """Sums a total and its count over the ranks, and checks the count when the graph runs."""
 
     who: str
     what: str
     least: int
 
     def __call__(self, arrays: Sequence[Array], order: int) -> list[Array]:
-        sums = Sum(f"taking the {self.what} in {self.who}", ("sum", "count"))(arrays, order)
+        exchange = SumOverRanks(f"taking the {self.what} in {self.who}", ("sum", "count"))
+        sums = exchange(arrays, order)
         if not order and sums[1] < self.least:
             raise dc.ShapeError(
                 f"{self.who} needs at least {self.least} values for each {self.what}, and the "

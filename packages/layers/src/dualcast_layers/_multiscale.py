@@ -7,16 +7,16 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast_layers._activations import hardtanh, sigmoid
-from dualcast_layers._cells import CellBase, state_parts
-from dualcast_layers._checks import Array, as_array, beside
+from dualcast_layers._checks import Array, as_array, placed_like
 from dualcast_layers._factory import Factory
 from dualcast_layers._gates import split
 from dualcast_layers._linear import affine
 from dualcast_layers._options import count, positive
+from dualcast_layers._recurrent_cells import RecurrentCell, state_parts
 
 
 @dc.elementwise
-def _memory(c: Any, f: Any, i: Any, g: Any, ended: Any, ended_below: Any) -> Any:
+def _next_c(c: Any, f: Any, i: Any, g: Any, ended: Any, ended_below: Any) -> Any:
     if ended:  # flush
         return sigmoid(i) * np.tanh(g)
     if not ended_below:  # copy
@@ -25,11 +25,11 @@ def _memory(c: Any, f: Any, i: Any, g: Any, ended: Any, ended_below: Any) -> Any
 
 
 @dc.elementwise
-def _shown(h: Any, c: Any, o: Any, ended: Any, ended_below: Any) -> Any:
+def _next_h(h: Any, c: Any, o: Any, ended: Any, ended_below: Any) -> Any:
     return sigmoid(o) * np.tanh(c) if ended or ended_below else h
 
 
-class HMLSTMCell(CellBase):
+class HMLSTMCell(RecurrentCell):
     """One layer of a hierarchical multiscale LSTM. The state is ``(h, c, z)``.
 
     ``z``, of shape ``(N, 1)``, is 1 where this layer has found the end of a segment and 0
@@ -64,8 +64,7 @@ class HMLSTMCell(CellBase):
         self.above_size = count(above_size, who, "above_size", least=0)
         self.straight_through, self.slope = straight_through, positive(slope, who, "slope")
         make, rows = Factory(who, device, dtype), 4 * hidden_size + 1
-        self.weight_ih = make.uniform((rows, input_size), hidden_size)
-        self.weight_hh = make.uniform((rows, hidden_size), hidden_size)
+        self._make_weights(make, rows)
         self.weight_ah: Any = make.uniform((rows, above_size), hidden_size) if above_size else None
         self.bias_ih = make.uniform((rows,), hidden_size) if bias else None
 
@@ -90,12 +89,12 @@ class HMLSTMCell(CellBase):
         if above is not None:
             total = total + self._gated(z, self._from_above(x, above)) @ self.weight_ah.T
         i, f, g, o = split(total[..., :-1], 4)
-        c = self._switched(lambda *flags: _memory(c, f, i, g, *flags), z, below)
-        h = self._switched(lambda *flags: _shown(h, c, o, *flags), z, below)
+        c = self._switched(lambda *flags: _next_c(c, f, i, g, *flags), z, below)
+        h = self._switched(lambda *flags: _next_h(h, c, o, *flags), z, below)
         return h, c, self._boundary(total[..., -1:])
 
     def _flags(self, x: Array, below: Array) -> Array:
-        flags = beside(x, as_array(below, self._who(), "below")).astype(self.weight_hh.dtype)
+        flags = placed_like(x, as_array(below, self._who(), "below")).astype(self.weight_hh.dtype)
         return self._hidden(x, flags, 1, "flag from below")
 
     def _from_above(self, x: Array, above: Array) -> Array:
@@ -110,21 +109,22 @@ class HMLSTMCell(CellBase):
         return flag * x if self.straight_through else np.where(flag > 0.5, x, 0)
 
     def _switched(self, update: Any, z: Array, below: Array) -> Array:
-        """``update`` at these flags, with the slope of a straight line between its cases."""
+        """``update`` at these flags. Its straight-through derivative interpolates between cases."""
         ended, ended_below = z > 0.5, below > 0.5
         result = update(ended, ended_below)
         if self.straight_through:
-            result = result + _nudge(z) * (update(True, ended_below) - update(False, ended_below))
-            result = result + _nudge(below) * (update(ended, True) - update(ended, False))
+            by_z = update(True, ended_below) - update(False, ended_below)
+            by_below = update(ended, True) - update(ended, False)
+            result = result + _zero_with_slope(z) * by_z + _zero_with_slope(below) * by_below
         return result
 
     def _boundary(self, score: Array) -> Array:
         flag = (score > 0).astype(score.dtype)
         if not self.straight_through:
             return flag
-        return flag + _nudge(hardtanh(self.slope * score) / 2)
+        return flag + _zero_with_slope(hardtanh(self.slope * score) / 2)
 
 
-def _nudge(x: Array) -> Array:
+def _zero_with_slope(x: Array) -> Array:
     """Zero, with the derivative of ``x``."""
     return x - dc.stop_gradient(x)

@@ -18,8 +18,8 @@ from dualcast_layers._checks import (
 )
 from dualcast_layers._factory import Factory
 from dualcast_layers._layer import Layer
+from dualcast_layers._norm_arithmetic import mean_over, moments, rescaled, standardized
 from dualcast_layers._options import count, fraction, number, unsupported
-from dualcast_layers._standardizing import mean_over, moments, rescaled, standardized
 
 
 class _ChannelNorm(Layer):

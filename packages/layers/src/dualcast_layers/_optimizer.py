@@ -13,13 +13,13 @@ import numpy as np
 
 import dualcast as dc
 from dualcast.extend import all_or_nothing, if_used, portable
-from dualcast_layers._checks import Array, as_array, side_by_side, widened
+from dualcast_layers._checks import Array, as_array, as_real_pairs, widened
 from dualcast_layers._layer import Layer
-from dualcast_layers._named import Targets, by_name, nested
 from dualcast_layers._options import number
+from dualcast_layers._parameter_trees import ParameterGroup, by_name, nested
 from dualcast_layers._schedules import Schedule, as_settings, from_settings
 
-#: What an optimiser remembers about one parameter.
+#: An optimiser's state for one parameter: its step count and running averages.
 Memory: TypeAlias = dict[str, Any]
 
 
@@ -33,7 +33,7 @@ def _checked_rate(rate: Any) -> Any:
 
 @all_or_nothing
 def _write(writes: dict[dc.State, Any]) -> None:
-    """Memory can run out, or Ctrl-C come, between two of these."""
+    """Write all of the cells or none, even if memory runs out or Ctrl-C comes between two."""
     for cell, value in writes.items():
         cell.value = value
 
@@ -46,7 +46,7 @@ class Optimizer(Layer, abc.ABC):
     ) -> None:
         who = type(self).__name__
         self.weight_decay, self.maximize = number(weight_decay, who, "weight_decay"), maximize
-        self._targets = Targets(params, who)
+        self._targets = ParameterGroup(params, who)
         self._schedule: Schedule | None = None
         # Python numbers, which suit parameters of any dtype on any device.
         self.steps = dc.State(0)
@@ -56,7 +56,7 @@ class Optimizer(Layer, abc.ABC):
         self._make_state()
 
     def _make_state(self) -> None:
-        """The cells that the options call for. Those that there are already stay."""
+        """The cells that the options call for. Existing ones are kept."""
         state = {}
         for name, parameter in self._targets.distinct.items():
             cells = self.state.get(name, {})
@@ -105,7 +105,7 @@ class Optimizer(Layer, abc.ABC):
         return vars(self) | {"_targets": self._targets.all}  # a pickle names no private class
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _targets=Targets(state["_targets"], type(self).__name__))
+        vars(self).update(state, _targets=ParameterGroup(state["_targets"], type(self).__name__))
         for name, memory in self.state.items():
             for cell in memory.values():
                 self._targets.keep(name, cell)
@@ -117,8 +117,8 @@ class Optimizer(Layer, abc.ABC):
     @portable
     def _start(self, parameter: Array) -> Memory:
         # In float16, eps and the square of a small gradient would be 0.
-        wide = side_by_side(widened(parameter))
-        # The step is counted for each parameter, since a frozen or unused one sits some out.
+        wide = as_real_pairs(widened(parameter))
+        # The step is counted for each parameter, since a frozen or unused one skips steps.
         return {"step": 0} | {name: dc.numpy.zeros_like(wide) for name in self._averages()}
 
     def _decayed(self, parameter: Array, gradient: Array, lr: Any) -> tuple[Array, Array]:
@@ -128,7 +128,7 @@ class Optimizer(Layer, abc.ABC):
 
     @abc.abstractmethod
     def _movement(self, gradient: Array, memory: Memory, lr: Any) -> Array:
-        """What to subtract from a parameter. It updates ``memory``, whose step is this one."""
+        """What to subtract from a parameter. Updates ``memory``, which has counted this step."""
 
     def extra_repr(self) -> str:
         rate = self.rate.value if self._schedule is None else self._schedule
@@ -188,7 +188,7 @@ class Optimizer(Layer, abc.ABC):
         memory = memory | {"step": memory["step"] + 1}
         gradient = -gradient if self.maximize else gradient
         value, gradient = self._decayed(widened(parameter), gradient, lr)
-        movement = self._movement(side_by_side(gradient), memory, lr)
+        movement = self._movement(as_real_pairs(gradient), memory, lr)
         if value.dtype.kind == "c":  # its parts move as two real parameters would
             movement = movement[..., 0] + 1j * movement[..., 1]
         return (value - movement).astype(parameter.dtype, copy=False), memory

@@ -66,14 +66,14 @@ class _Range(NamedTuple):
     wanted: str
 
     def __call__(self, value: Any, who: str, name: str) -> float:
-        """A Python float, which never widens the arrays that it meets."""
+        """The checked option as a Python float, which never promotes an array's dtype."""
         value = value.item() if isinstance(value, np.ndarray) and not value.ndim else value
         if not isinstance(value, numbers.Real) or not self.holds(value):
             raise dc.ArgumentError(f"{who} got {name}={value!r}", f"give {self.wanted}")
         return float(value)
 
     def or_traced(self, value: Any, dtype: Any, who: str, name: str) -> Any:
-        """For a function's option, since ``jit`` traces floats. An array scalar gets ``dtype``."""
+        """Check an option that ``jit`` may have traced. An array scalar is cast to ``dtype``."""
         if isinstance(value, numbers.Real | str | None) or np.ndim(value):
             return self(value, who, name)
         return _allowed(dc.numpy.asarray(value, dtype), self.holds, who, name, self.wanted)

@@ -11,10 +11,18 @@ import numpy as host
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, Shape, as_array, beside, narrowed, widened, wrong_input
+from dualcast_layers._checks import (
+    Array,
+    Shape,
+    as_array,
+    narrowed,
+    placed_like,
+    widened,
+    wrong_input,
+)
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import count, counts
-from dualcast_layers._windows import Window, along, padded, taps
+from dualcast_layers._windows import AxisWindow, along, padded, taps
 
 Table: TypeAlias = host.ndarray[Any, Any]
 OutputSize: TypeAlias = int | tuple[int | None, ...] | None
@@ -32,27 +40,27 @@ class _Windows(NamedTuple):
     places: Table
     padding: tuple[int, int]
     #: None if the windows are not evenly spaced.
-    window: Window | None
+    window: AxisWindow | None
 
     @property
     def is_short(self) -> bool:
         return self.places.shape[1] <= _LONGEST_UNROLLED
 
     def stacked(self, x: Array, axis: int, fill: float) -> Array:
-        """On a new last axis."""
+        """The windows of ``x``, on a new last axis."""
         x = padded(x, axis, *self.padding, fill)
         if self.window is not None:
             return along(x, axis, self.window)
-        return np.moveaxis(np.take(x, beside(x, self.places), axis), axis + 1, -1)
+        return np.moveaxis(np.take(x, placed_like(x, self.places), axis), axis + 1, -1)
 
     def apart(self, x: Array, axis: int, fill: float) -> list[Array]:
-        """As a list of their first elements, their second elements, and so on."""
+        """The windows as a list of their first elements, their second elements, and so on."""
         if self.window is not None:
             return taps(padded(x, axis, *self.padding, fill), axis, self.window)
         return list(np.unstack(self.stacked(x, axis, fill), axis=-1))
 
 
-def _sliding(length: int, window: Window, padding: int, ceil_mode: bool) -> _Windows:
+def _sliding(length: int, window: AxisWindow, padding: int, ceil_mode: bool) -> _Windows:
     positions = window.positions(length + 2 * padding + (window.stride - 1 if ceil_mode else 0))
     if ceil_mode and (positions - 1) * window.stride >= length + padding:
         positions -= 1  # no window starts in the padding at the end
@@ -65,7 +73,7 @@ def _sliding(length: int, window: Window, padding: int, ceil_mode: bool) -> _Win
 def _adaptive(length: int, positions: int) -> _Windows:
     """Window i reaches from i * length / positions to the next such point, rounded outwards."""
     if length % positions == 0:
-        return _sliding(length, Window(length // positions, length // positions, 1), 0, False)
+        return _sliding(length, AxisWindow(length // positions, length // positions, 1), 0, False)
     edges = host.arange(positions + 1)[:, None] * length
     starts, stops = edges[:-1] // positions, -(-edges[1:] // positions)
     places = starts + host.arange((stops - starts).max())
@@ -74,7 +82,7 @@ def _adaptive(length: int, positions: int) -> _Windows:
 
 def _across(table: Table, x: Array, axis: int) -> Array:
     """A value for each position on an axis, shaped to broadcast against ``x``."""
-    return beside(x, table.reshape(-1, *(1,) * (x.ndim - axis - 1)))
+    return placed_like(x, table.reshape(-1, *(1,) * (x.ndim - axis - 1)))
 
 
 def _maxima(x: Array, all_windows: list[_Windows], return_indices: bool) -> Any:
@@ -86,13 +94,13 @@ def _maxima(x: Array, all_windows: list[_Windows], return_indices: bool) -> Any:
         arrays.append(np.broadcast_to(np.arange(math.prod(lengths)).reshape(lengths), x.shape))
     # From the last axis to the first, so that "first" is in C order.
     for axis, windows in zip(reversed(range(x.ndim)), reversed(all_windows)):
-        largest = _largest_in_turn if windows.is_short else _largest_at_once
+        largest = _max_unrolled if windows.is_short else _max_by_argmax
         arrays = largest(list(zip(arrays, (lowest, -1))), axis, windows)
     return tuple(arrays) if return_indices else arrays[0]
 
 
-def _largest_in_turn(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
-    """Each array at the maxima of the first. Each comes with the value for its padding."""
+def _max_unrolled(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
+    """Of pairs (array, padding value), each array at the window maxima of the first."""
     best, *rest = zip(*(windows.apart(array, axis, fill) for array, fill in filled))
     for inside, new in zip(windows.places.T >= 0, rest):
         stays = (best[0] >= new[0]) | np.isnan(best[0])
@@ -102,7 +110,7 @@ def _largest_in_turn(filled: list[tuple[Array, Any]], axis: int, windows: _Windo
     return list(best) if rest else [np.copy(view) for view in best]
 
 
-def _largest_at_once(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
+def _max_by_argmax(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
     """The same, for long windows."""
     stacks = [windows.stacked(array, axis, fill) for array, fill in filled]
     best = np.argmax(stacks[0], -1)
@@ -124,7 +132,7 @@ def _averages(
         counted = (windows.places >= -margin) & (windows.places < x.shape[axis] + margin)
         sizes = host.multiply.outer(sizes, counted.sum(-1))
     if divisor is None and sizes.min() < sizes.max():
-        return narrowed(sums / beside(x, sizes.astype(sums.dtype)), x)
+        return narrowed(sums / placed_like(x, sizes.astype(sums.dtype)), x)
     return narrowed(sums / (divisor or int(sizes.max())), x)
 
 
@@ -171,7 +179,7 @@ class _SlidingPool(_Pool):
         return (1,) * len(self._axes)
 
     def _windows(self, lengths: Shape) -> list[_Windows]:
-        windows = map(Window, self.kernel_size, self.stride, self._dilation())
+        windows = map(AxisWindow, self.kernel_size, self.stride, self._dilation())
         return [_sliding(*axis, self.ceil_mode) for axis in zip(lengths, windows, self.padding)]
 
 

@@ -1,4 +1,4 @@
-"""Two ways to run any cell through time: over a whole sequence, or one call a step."""
+"""Two ways to run any recurrent cell through time: over a whole sequence, or one call a step."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from typing import Any
 import dualcast as dc
 import dualcast.numpy as np
 from dualcast.extend import portable
-from dualcast_layers._cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
 from dualcast_layers._checks import Array, Shape, as_array, is_group, leaves, wrong_input
-from dualcast_layers._layer import Layer, bare
+from dualcast_layers._layer import Layer, unwrapped
 from dualcast_layers._multiscale import HMLSTMCell
-from dualcast_layers._padding import over_padding
-from dualcast_layers._stacks import Stack
-from dualcast_layers._time_steps import Cell, after_first, output, unpadded, unrolled, valid_steps
+from dualcast_layers._padded_sequences import scan_padded
+from dualcast_layers._recurrent_cells import GRUCell, LayerNormLSTMCell, LSTMCell, RNNCell
+from dualcast_layers._recurrent_stacks import RecurrentStack
+from dualcast_layers._time_steps import Cell, after_first, output, scan_cell, unpadded, valid_steps
 
 
 def _checked_cell(cell: Any, who: str) -> Cell:
@@ -54,7 +54,7 @@ def _require_alike(xs: Any, leading: Shape) -> None:
 def _from_no_state(cell: Cell, xs: Any) -> tuple[Array, Any]:
     """The state has no known shape until the cell has made one."""
     state = cell(dc.tree_map(lambda x: x[0], xs), None)
-    ys, last = unrolled(cell, dc.tree_map(lambda x: x[1:], xs), state, None)
+    ys, last = scan_cell(cell, dc.tree_map(lambda x: x[1:], xs), state, None)
     return after_first(state, ys), last
 
 
@@ -66,7 +66,7 @@ class Recurrent(Layer):
     """
 
     def __init__(self, cell: Cell) -> None:
-        if isinstance(inner := bare(cell), Stack | Recurrent):
+        if isinstance(inner := unwrapped(cell), RecurrentStack | Recurrent):
             raise dc.DTypeError(
                 f"Recurrent needs a cell, and got a {type(inner).__name__}, which takes sequences",
                 "call that layer directly",
@@ -82,7 +82,7 @@ class Recurrent(Layer):
                 padding: their outputs are zero, they leave the state as it is, and their contents,
                 NaN included, reach no value or gradient.
         """
-        xs, cell = _inputs(xs, "Recurrent"), bare(self.cell)
+        xs, cell = _inputs(xs, "Recurrent"), unwrapped(self.cell)
         first = _leading(xs, "Recurrent")
         _require_alike(xs, first.shape[:1])
         # By exact type, since a subclass may keep another state, or start from other values.
@@ -90,7 +90,7 @@ class Recurrent(Layer):
             xs = as_array(xs, cell._who())
             state = cell._state(cell._checked(np.zeros_like(xs, shape=xs.shape[1:])), state)
             valid = valid_steps(lengths, xs if xs.ndim == 3 else xs[:, 0], "Recurrent")
-            return unrolled(self.cell, unpadded(xs, valid), state, valid)
+            return scan_cell(self.cell, unpadded(xs, valid), state, valid)
         valid = valid_steps(lengths, first, "Recurrent", least=1 if state is None else 0)
         if state is None and not len(first):
             raise dc.ShapeError(
@@ -99,10 +99,10 @@ class Recurrent(Layer):
             )
         if valid is not None:
             _require_alike(xs, valid.shape)
-            return over_padding(self.cell, xs, state, valid)
+            return scan_padded(self.cell, xs, state, valid)
         if state is None:
             return _from_no_state(self.cell, xs)
-        return unrolled(self.cell, xs, state, None)
+        return scan_cell(self.cell, xs, state, None)
 
 
 class Stateful(Layer):
@@ -124,8 +124,8 @@ class Stateful(Layer):
 
     def __init__(self, cell: Cell, learn_initial: bool = False) -> None:
         self.cell, self.learn_initial = _checked_cell(cell, type(self).__name__), learn_initial
-        cell = bare(cell)
-        if isinstance(cell, Stack) and cell.bidirectional:
+        cell = unwrapped(cell)
+        if isinstance(cell, RecurrentStack) and cell.bidirectional:
             raise dc.ArgumentError(
                 f"Stateful cannot continue a bidirectional {type(cell).__name__}",
                 "give that layer whole sequences: its second direction starts at their ends",
@@ -160,19 +160,20 @@ class Stateful(Layer):
                     "call reset() before a sequence with another batch size",
                 )
         result = self.cell(x, self._initial_state(step[:-1]) if state is None else state)
-        takes_sequences = isinstance(bare(self.cell), Stack | Recurrent)
+        takes_sequences = isinstance(unwrapped(self.cell), RecurrentStack | Recurrent)
         y, state = result if takes_sequences else (output(result), result)
         self.state.value, self._step_shape.value = state, {step: None}
         return y
 
     def _one_step(self, shape: Shape) -> Shape:
-        cell = bare(self.cell)
-        if isinstance(cell, Stack) and cell.batch_first and len(shape) == 3:
+        cell = unwrapped(self.cell)
+        if isinstance(cell, RecurrentStack) and cell.batch_first and len(shape) == 3:
             return shape[::2]
-        return shape[1:] if isinstance(cell, Stack | Recurrent) else shape
+        return shape[1:] if isinstance(cell, RecurrentStack | Recurrent) else shape
 
     def _initial_state(self, batch: Shape) -> Any:
-        before = int(isinstance(bare(self.cell), Stack))  # its layers come before the batch
+        # A stack's state has its layers before the batch.
+        before = int(isinstance(unwrapped(self.cell), RecurrentStack))
 
         def spread(index: int) -> Array:
             part = self.initial[index]
@@ -186,7 +187,7 @@ class Stateful(Layer):
 @portable
 def _zero_state(cell: Any) -> Any:
     """Zeros shaped as a cell's unbatched state, with the dtype and device of its parameters."""
-    cell = bare(cell.cell) if isinstance(cell, Recurrent) else cell
+    cell = unwrapped(cell.cell) if isinstance(cell, Recurrent) else cell
     if not isinstance(getattr(cell, "input_size", None), int):
         raise dc.ArgumentError(
             f"Stateful cannot find the shape of the state of this {type(cell).__name__}",
@@ -197,6 +198,6 @@ def _zero_state(cell: Any) -> Any:
     with dc.no_commit():
         # Two rows for a cell, and two steps of an unbatched sequence for a stack.
         result = cell(np.ones_like(like, shape=(2, cell.input_size)), None)
-    if isinstance(cell, Stack):
+    if isinstance(cell, RecurrentStack):
         return dc.tree_map(np.zeros_like, result[1])
     return dc.tree_map(lambda part: np.zeros_like(part, shape=part.shape[1:]), result)

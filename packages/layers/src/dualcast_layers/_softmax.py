@@ -19,7 +19,7 @@ def _shifted(x: Array, axis: int) -> Array:
     return x - np.max(dc.stop_gradient(x), axis, keepdims=True) if x.shape[axis] else x
 
 
-def log_shares(x: Array, axis: int) -> Array:
+def stable_log_softmax(x: Array, axis: int) -> Array:
     shifted = _shifted(x, axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True)) if x.size else shifted
 
@@ -48,7 +48,7 @@ def softmax(input: Array, dim: int | None = None, *, dtype: Any = None) -> Array
 def log_softmax(input: Array, dim: int | None = None, *, dtype: Any = None) -> Array:
     """The logarithm of :func:`softmax`, finite even where that rounds to 0."""
     x, axis = _checked(input, dim, dtype, "log_softmax")
-    return narrowed(log_shares(x, axis), x)
+    return narrowed(stable_log_softmax(x, axis), x)
 
 
 class _AlongAxis(Layer):

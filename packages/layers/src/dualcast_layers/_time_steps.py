@@ -1,4 +1,4 @@
-"""Runs a cell along a padded batch of sequences, time first."""
+"""Runs a recurrent cell along a padded batch of sequences, time first."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._checks import Array, as_integers, beside
+from dualcast_layers._checks import Array, as_integers, placed_like
 
 Cell: TypeAlias = Callable[[Any, Any], Any]
 
@@ -44,7 +44,7 @@ def valid_steps(lengths: Any, xs: Array, who: str, least: int = 0) -> Array | No
             "time first",
             "give one length for each sequence in the batch",
         )
-    lengths = _in_range(beside(xs, lengths), least, len(xs), who)
+    lengths = _in_range(placed_like(xs, lengths), least, len(xs), who)
     return np.arange(len(xs)).reshape(-1, *(1,) * np.ndim(lengths)) < lengths
 
 
@@ -68,7 +68,7 @@ def _step(cell: Cell, state: Any, row: tuple[Any, Array | None]) -> tuple[Any, A
     return new, where_valid(valid, output(new), 0)
 
 
-def unrolled(
+def scan_cell(
     cell: Cell, xs: Any, state: Any, valid: Array | None, reverse: bool = False
 ) -> tuple[Array, Any]:
     """The outputs and the last state, from a state whose parts have the batch first.

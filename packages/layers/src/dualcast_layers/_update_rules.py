@@ -13,7 +13,7 @@ from dualcast_layers._schedules import Schedule
 
 
 def _like(scalar: Any, array: Array) -> Array:
-    """A scalar that does not widen the array."""
+    """The scalar in a form that does not promote the array's dtype."""
     return float(scalar) if isinstance(scalar, float) else np.asarray(scalar, array.dtype)[()]
 
 

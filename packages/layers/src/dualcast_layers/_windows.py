@@ -9,7 +9,7 @@ import dualcast.numpy as np
 from dualcast_layers._checks import Array
 
 
-class Window(NamedTuple):
+class AxisWindow(NamedTuple):
     """How a kernel moves along one axis."""
 
     size: int
@@ -29,14 +29,14 @@ class Window(NamedTuple):
         return (length - self.span) // self.stride + 1
 
 
-def patches(x: Array, windows: Sequence[Window]) -> Array:
+def patches(x: Array, windows: Sequence[AxisWindow]) -> Array:
     """From ``(..., *lengths)`` to ``(..., *positions, *sizes)``, with a window for each length."""
     for axis, window in enumerate(windows, x.ndim - len(windows)):
         x = along(x, axis, window)
     return x
 
 
-def along(x: Array, axis: int, window: Window) -> Array:
+def along(x: Array, axis: int, window: AxisWindow) -> Array:
     """The windows along one axis, on a new last axis.
 
     The axis is cut into blocks of one stride, and the window slides by blocks. Taking every window
@@ -53,7 +53,7 @@ def along(x: Array, axis: int, window: Window) -> Array:
     return runs[..., : window.span : window.dilation]
 
 
-def taps(x: Array, axis: int, window: Window) -> list[Array]:
+def taps(x: Array, axis: int, window: AxisWindow) -> list[Array]:
     """For each element of the window, that element of all the windows along one axis."""
     reach = (window.positions(x.shape[axis]) - 1) * window.stride + 1
     return [

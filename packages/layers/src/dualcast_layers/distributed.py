@@ -12,7 +12,7 @@ from dualcast_layers._data_parallel import (
     world_size,
 )
 from dualcast_layers._mpi_norm import SyncBatchNorm, convert_sync_batchnorm
-from dualcast_layers._publishing import publish as _publish
+from dualcast_layers._public_names import publish as _publish
 
 __all__ = [
     "SyncBatchNorm",

@@ -19,7 +19,7 @@ from dualcast_layers._initializers import (
     xavier_uniform_,
     zeros_,
 )
-from dualcast_layers._publishing import publish as _publish
+from dualcast_layers._public_names import publish as _publish
 
 __all__ = [
     "calculate_gain",

@@ -4,7 +4,7 @@ A schedule has no state, so training resumes from the optimiser's step count alo
 the step serves as well. These can also be pickled.
 """
 
-from dualcast_layers._publishing import publish as _publish
+from dualcast_layers._public_names import publish as _publish
 from dualcast_layers._schedules import cosine, exponential, linear, multi_step, step_decay, warmup
 
 __all__ = ["cosine", "exponential", "linear", "multi_step", "step_decay", "warmup"]

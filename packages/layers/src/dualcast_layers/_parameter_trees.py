@@ -73,7 +73,7 @@ def gradients_by_name(tree: Any, who: str) -> dict[str, Any]:
     return given
 
 
-class Targets:
+class ParameterGroup:
     """The parameters that an optimiser updates.
 
     Modules do not look inside this object, so they stay out of the optimiser's ``state_dict``.
@@ -100,7 +100,7 @@ class Targets:
         self.distinct = {name: cell for name, cell in self.all.items() if first[cell] == name}
 
     def companion(self, name: str, contents: Any) -> dc.State:
-        """A new cell that ``model.to`` takes along with this parameter."""
+        """A new cell that ``model.to`` moves and converts together with this parameter."""
         self.keep(name, cell := dc.State(contents))
         return cell
 
@@ -109,7 +109,7 @@ class Targets:
         keep_beside(cell, self.all[name])
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_tree": self.all}  # a copy need not be of the modules too
+        return vars(self) | {"_tree": self.all}  # so that a copy does not copy the model
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -132,7 +132,7 @@ class Targets:
         return {name: self._fitted(name, given[name]) for name in wanted}
 
     def _require_in_place(self, names: list[str]) -> None:
-        """Pairing is by name, so a new layer's gradient would move the one that it replaced."""
+        """Pairing is by name, so a new layer's gradient would update the layer that it replaced."""
         now = by_name(self._tree, self.who)
         if replaced := [name for name in names if now.get(name) is not self.all[name]]:
             raise dc.StateError(

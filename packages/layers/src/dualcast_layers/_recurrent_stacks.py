@@ -8,17 +8,17 @@ from typing import Any, ClassVar
 
 import dualcast as dc
 import dualcast.numpy as np
-from dualcast_layers._cells import state_parts
 from dualcast_layers._checks import Array, Shape, as_array, wrong_input
 from dualcast_layers._dropout import dropout
 from dualcast_layers._factory import Factory
 from dualcast_layers._gates import Weights, gru_step, lstm_step, rnn_step
 from dualcast_layers._layer import Layer
 from dualcast_layers._options import choice, count, fraction
-from dualcast_layers._time_steps import unpadded, unrolled, valid_steps
+from dualcast_layers._recurrent_cells import state_parts
+from dualcast_layers._time_steps import scan_cell, unpadded, valid_steps
 
 
-class Stack(Layer, abc.ABC):
+class RecurrentStack(Layer, abc.ABC):
     #: The number of blocks of ``hidden_size`` rows in each weight.
     _gates: ClassVar[int]
     proj_size = 0
@@ -81,7 +81,9 @@ class Stack(Layer, abc.ABC):
                 there on, and what the input holds there, NaN included, reaches nothing.
         """
         xs = self._time_first(input)
-        start, valid = self._start(xs, hx), self._valid(xs, lengths)
+        start = self._start(xs, hx)
+        # The second axis of an unbatched sequence holds features, which have no lengths.
+        valid = valid_steps(lengths, xs if xs.ndim == 3 else xs[:, 0], self._who())
         xs = unpadded(xs, valid)
         lasts: list[Any] = []
         for layer in range(self.num_layers):
@@ -91,7 +93,7 @@ class Stack(Layer, abc.ABC):
             for direction, suffix in enumerate(self._suffixes(layer)):
                 cell = functools.partial(self._step, self._weights(layer, suffix))
                 state = dc.tree_map(lambda part: part[len(lasts)], start)
-                ys, last = unrolled(cell, xs, state, valid, reverse=bool(direction))
+                ys, last = scan_cell(cell, xs, state, valid, reverse=bool(direction))
                 outputs.append(ys)
                 lasts.append(last)
             xs = np.concatenate(outputs, -1) if self.bidirectional else outputs[0]
@@ -111,10 +113,6 @@ class Stack(Layer, abc.ABC):
                 "put the features on the last axis, and set input_size to their number",
             )
         return self._swapped(xs)
-
-    def _valid(self, xs: Array, lengths: Any) -> Array | None:
-        # The second axis of an unbatched sequence holds features, which have no lengths.
-        return valid_steps(lengths, xs if xs.ndim == 3 else xs[:, 0], self._who())
 
     def _start(self, xs: Array, given: Any) -> Any:
         return self._part(xs, given, self.hidden_size)
@@ -136,7 +134,7 @@ class Stack(Layer, abc.ABC):
         return part.astype(np.promote_types(part.dtype, dtype), copy=False)
 
 
-class RNN(Stack):
+class RNN(RecurrentStack):
     """Layers of :class:`RNNCell`: ``layer(input, hx=None, lengths=None) -> (output, h_n)``.
 
     With D = 2 if ``bidirectional`` and 1 if not, the output has ``D * hidden_size`` features, the
@@ -175,7 +173,7 @@ class RNN(Stack):
         return rnn_step(weights, x, state, self.nonlinearity)
 
 
-class GRU(Stack):
+class GRU(RecurrentStack):
     """Layers of :class:`GRUCell`, with the arguments and results of :class:`RNN`."""
 
     _gates = 3
@@ -184,7 +182,7 @@ class GRU(Stack):
         return gru_step(weights, x, state)
 
 
-class LSTM(Stack):
+class LSTM(RecurrentStack):
     """Layers of :class:`LSTMCell`, as :class:`RNN` but with the pair ``(h, c)`` as the state.
 
     Args:

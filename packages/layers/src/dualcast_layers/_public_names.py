@@ -5,7 +5,7 @@ from typing import Any
 
 
 def publish(namespace: dict[str, Any]) -> None:
-    """Make a module's ``__all__`` its own, but for what it has from core."""
+    """Set ``__module__`` of the names in a module's ``__all__``, except those from core."""
     for item in map(namespace.get, namespace["__all__"]):
         if getattr(item, "__module__", "").startswith("dualcast_layers._"):
             # Once it has moved, typing would look for the names in its annotations in this module.

@@ -27,8 +27,8 @@ def state_parts(given: Any, names: tuple[str, ...], who: str) -> Sequence[Any]:
     return parts
 
 
-class CellBase(Layer):
-    """The checks on a cell's input and state."""
+class RecurrentCell(Layer):
+    """The weights of a recurrent cell, and the checks on its input and state."""
 
     weight_hh: dc.Parameter
 
@@ -37,6 +37,10 @@ class CellBase(Layer):
         self.input_size = count(input_size, who, "input_size")
         self.hidden_size = count(hidden_size, who, "hidden_size")
         self.bias = bias
+
+    def _make_weights(self, make: Factory, rows: int) -> None:
+        self.weight_ih = make.uniform((rows, self.input_size), self.hidden_size)
+        self.weight_hh = make.uniform((rows, self.hidden_size), self.hidden_size)
 
     def _who(self) -> str:
         return f"{type(self).__name__}({self.input_size}, {self.hidden_size})"
@@ -56,9 +60,8 @@ class CellBase(Layer):
         """One part of the state, with the batch of ``x``. An unbatched one serves every row."""
         shape = (*x.shape[:-1], width or self.hidden_size)
         if given is None:
-            return np.zeros_like(
-                self.weight_hh, np.result_type(x.dtype, self.weight_hh.dtype), shape=shape
-            )
+            dtype = np.result_type(x.dtype, self.weight_hh.dtype)
+            return np.zeros_like(self.weight_hh, dtype, shape=shape)
         if isinstance(given, tuple):
             raise dc.ShapeError(
                 f"the {what} of {self._who()} has a tuple where one array belongs",
@@ -88,7 +91,7 @@ class CellBase(Layer):
         return self._hidden(x, h), self._hidden(x, c)
 
 
-class _Cell(CellBase):
+class _StandardCell(RecurrentCell):
     #: The number of blocks of ``hidden_size`` rows in each weight.
     _gates: ClassVar[int]
 
@@ -102,8 +105,7 @@ class _Cell(CellBase):
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         make, rows = Factory(type(self).__name__, device, dtype), self._gates * hidden_size
-        self.weight_ih = make.uniform((rows, input_size), hidden_size)
-        self.weight_hh = make.uniform((rows, hidden_size), hidden_size)
+        self._make_weights(make, rows)
         self.bias_ih = make.uniform((rows,), hidden_size) if bias else None
         self.bias_hh = make.uniform((rows,), hidden_size) if bias else None
 
@@ -111,7 +113,7 @@ class _Cell(CellBase):
         return Weights(self.weight_ih, self.weight_hh, self.bias_ih, self.bias_hh)
 
 
-class RNNCell(_Cell):
+class RNNCell(_StandardCell):
     """``h' = tanh(W_ih x + b_ih + W_hh h + b_hh)``, or the same with ``nonlinearity="relu"``.
 
     The input is ``(N, input_size)`` and the state ``(N, hidden_size)``, zeros if None. The batch
@@ -142,7 +144,7 @@ class RNNCell(_Cell):
         return rnn_step(self._weights(), *self._inputs(input, state, hx), self.nonlinearity)
 
 
-class GRUCell(_Cell):
+class GRUCell(_StandardCell):
     """A gated recurrent unit. Inputs and states are shaped as for :class:`RNNCell`.
 
     The weights and biases have ``3 * hidden_size`` rows, in the order reset, update, new.
@@ -154,20 +156,20 @@ class GRUCell(_Cell):
         return gru_step(self._weights(), *self._inputs(input, state, hx))
 
 
-class LSTMCell(_Cell):
+class LSTMCell(_StandardCell):
     """A long short-term memory. The state is a pair ``(h, c)``, each shaped as :class:`RNNCell`'s.
 
     The weights and biases have ``4 * hidden_size`` rows, in the order input, forget, cell, output.
     """
 
     _gates = 4
-    _state = CellBase._pair
+    _state = RecurrentCell._pair
 
     def forward(self, input: Array, state: Any = None, *, hx: Any = None) -> tuple[Array, Array]:
         return lstm_step(self._weights(), *self._inputs(input, state, hx))
 
 
-class LayerNormLSTMCell(CellBase):
+class LayerNormLSTMCell(RecurrentCell):
     """An :class:`LSTMCell` with layer normalization, as in Ba, Kiros and Hinton, 2016.
 
     The gates are ``norm_ih(W_ih x) + norm_hh(W_hh h)``, and ``h' = sigmoid(o) * tanh(norm_c(c'))``.
@@ -178,7 +180,7 @@ class LayerNormLSTMCell(CellBase):
         norm_ih, norm_hh, norm_c: :class:`LayerNorm` layers. Their biases are the cell's only ones.
     """
 
-    _state = CellBase._pair
+    _state = RecurrentCell._pair
 
     def __init__(
         self,
@@ -192,9 +194,8 @@ class LayerNormLSTMCell(CellBase):
     ) -> None:
         super().__init__(input_size, hidden_size, bias)
         who, rows = type(self).__name__, 4 * hidden_size
-        self.eps, make = number(eps, who, "eps"), Factory(who, device, dtype)
-        self.weight_ih = make.uniform((rows, input_size), hidden_size)
-        self.weight_hh = make.uniform((rows, hidden_size), hidden_size)
+        self.eps = number(eps, who, "eps")
+        self._make_weights(Factory(who, device, dtype), rows)
         self.norm_ih, self.norm_hh, self.norm_c = (
             LayerNorm(size, eps, True, bias, device, dtype) for size in (rows, rows, hidden_size)
         )

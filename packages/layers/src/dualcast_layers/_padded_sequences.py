@@ -1,4 +1,4 @@
-"""Runs a user's cell along a padded batch, knowing neither its domain nor its state's layout.
+"""Runs a user's recurrent cell along a padded batch, without knowing its domain or state layout.
 
 A batch takes its steps together, so the cell also runs on padding. Masking what it returns there
 is not enough: were it NaN or infinite, a weight's gradient would get ``0 * NaN``. So a sequence
@@ -17,7 +17,7 @@ from dualcast_layers._checks import Array, Shape, leaves
 from dualcast_layers._time_steps import Cell, after_first, output, where_valid
 
 
-def over_padding(cell: Cell, xs: Any, state: Any, valid: Array) -> tuple[Array, Any]:
+def scan_padded(cell: Cell, xs: Any, state: Any, valid: Array) -> tuple[Array, Any]:
     """The outputs and the last state. From ``state=None``, no sequence may be empty."""
     if state is not None:
         return _scanned(cell, _filled(xs, valid, _donors(valid, 0)), state, state, valid)
@@ -33,7 +33,7 @@ def over_padding(cell: Cell, xs: Any, state: Any, valid: Array) -> tuple[Array, 
 
 
 def _donors(valid: Array, start: int) -> Array | None:
-    """For each sequence, itself if it has a step ``start`` to repeat, and else the longest."""
+    """The sequence whose step each one repeats: itself, or the longest if it lacks ``start``."""
     if valid.ndim == 1 or not valid.size:
         return None
     lengths = np.sum(valid, 0)
