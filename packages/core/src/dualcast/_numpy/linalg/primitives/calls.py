@@ -37,10 +37,11 @@ Values: TypeAlias = Sequence[Value]
 class LibraryCall(Primitive):
     """A primitive that a library computes for each item of a stack.
 
-    Its one rule is :meth:`linearize`. Reverse mode transposes that, by a sweep of the tape.
+    Its one derivative rule is :meth:`linearize`, which reverse mode transposes on a tape.
 
-    The engine sees a complex value as two real ones. A subclass sees it whole, in the methods up
-    to ``infer``; the parameter ``pairs`` tells those from there on which operands are complex.
+    The engine sees a complex value as two real ones. The methods before ``infer`` are for
+    subclasses, and see it whole. The others regroup the parts by the parameter ``pairs``, which
+    flags the complex operands.
     """
 
     on_backend = False
@@ -69,8 +70,8 @@ class LibraryCall(Primitive):
     def reverse(self, args: Sequence[Value], active: Sequence[bool], **options: Any) -> Reversed:
         """The outputs and the pullback.
 
-        A rule that calls its own primitive must override it. Another may, to spare eager code the
-        products with zeros that are recorded here.
+        Override it if the tangent map calls this primitive itself. Others may, to spare eager code
+        the products with zeros that this records.
         """
         outs, push = self.linearize(*args, **options)
         types = pick(map(type_of, args), active)
@@ -83,11 +84,11 @@ class LibraryCall(Primitive):
 
         return outs, pullback
 
-    def on_lanes(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
-        """The outputs, all with a first axis of lanes, when the flagged operands have one."""
+    def batch_rule(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
+        """The outputs, all with a leading batch axis, when the flagged operands have one."""
         return self(*all_batched(args, batched), **options)
 
-    def harmless(self, mask: Value, args: Sequence[Value]) -> Values:
+    def safe_operands(self, mask: Value, args: Sequence[Value]) -> Values:
         """The operands if ``mask`` holds, and otherwise some for which nothing raises."""
         return args
 
@@ -141,11 +142,11 @@ class LibraryCall(Primitive):
         groups = zip(_groups(args, params["pairs"]), _groups(batched, params["pairs"]))
         alike = [x for xs, flags in groups for x in (all_batched(xs, flags) if any(flags) else xs)]
         flags = [*map(any, _groups(batched, params["pairs"]))]
-        outs = flat_parts(self.on_lanes(_operands(alike, params), flags, **_options(params)))
+        outs = flat_parts(self.batch_rule(_operands(alike, params), flags, **_options(params)))
         return outs, [True] * len(outs)
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
-        return bind(self, flat_parts(self.harmless(mask, _operands(args, params))), params)
+        return bind(self, flat_parts(self.safe_operands(mask, _operands(args, params))), params)
 
 
 def _computed(derivatives: Iterable[Value | None]) -> list[Value | None]:
@@ -158,7 +159,7 @@ def _options(params: Params) -> Params:
 
 
 def _groups(flat: Sequence[Any], pairs: Iterable[bool]) -> list[list[Any]]:
-    """For each whole value, the one or two items that stand for it."""
+    """Split flat items into one group for each value: two items if it is complex, else one."""
     return split(flat, *[1 + flag for flag in pairs])[:-1]
 
 
@@ -181,7 +182,7 @@ def _flat(derivatives: Iterable[Value | None], types: Iterable[Value]) -> list[V
 
 
 def _whole(derivatives: Sequence[Value | None], types: Sequence[Value]) -> list[Value | None]:
-    """The inverse of :func:`_flat`. A part that is missing beside the other is zero."""
+    """The inverse of :func:`_flat`. If just one part of a complex value is None, it is zero."""
 
     def joined(group: list[Value | None]) -> Value | None:
         given = compact(group)

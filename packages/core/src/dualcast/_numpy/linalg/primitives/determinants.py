@@ -90,7 +90,7 @@ def _products_before(x: Value) -> Value:
 
 
 def _products_of_others(x: Value) -> Value:
-    """The same for all elements but each. It divides by nothing, so zeros do no harm."""
+    """For each element, the product of all the others. With no division, zeros do no harm."""
     axis = len(x.shape) - 1
     return _products_before(x) * flipped(_products_before(flipped(x, axis)), axis)
 

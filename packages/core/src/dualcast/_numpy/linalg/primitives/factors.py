@@ -8,7 +8,7 @@ from typing import Any
 from dualcast._base.types import ArrayType, Value
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import absolute, less_equal
-from dualcast._engine.ops.structure import concat
+from dualcast._engine.ops.structure import concat, zeros
 from dualcast._numpy.linalg.primitives.calls import Linearized, Reversed
 from dualcast._numpy.linalg.primitives.determinants import inverse_unless
 from dualcast._numpy.linalg.primitives.matrices import (
@@ -19,12 +19,11 @@ from dualcast._numpy.linalg.primitives.matrices import (
     columns,
     diagonal,
     largest,
+    masked_tangent,
     on_diagonal,
-    only,
     product,
     rows,
     undefined,
-    unmoved,
 )
 from dualcast._numpy.linalg.primitives.spectra import has_one_further_column, with_further_columns
 from dualcast._numpy.linalg.primitives.systems import inv
@@ -33,7 +32,7 @@ from dualcast._numpy.linalg.primitives.ties import resolution
 
 def _lower_half(x: Value) -> Value:
     """The lower triangle with half the diagonal, which its adjoint completes."""
-    return select(below_diagonal(x), x, only(on_diagonal(x), x * 0.5))
+    return select(below_diagonal(x), x, masked_tangent(on_diagonal(x), x * 0.5))
 
 
 class Cholesky(MatrixCall):
@@ -90,7 +89,7 @@ class QR(MatrixCall):
             if has_one_further_column(a):
                 further = -product(q, product(adjoint(moved), columns(basis, range(n, m))))
                 further = undefined(further, as_matrix(deficient), da)
-            dr = concat(dr, unmoved((*lead, m - n, n), a), axis=len(lead))
+            dr = concat(dr, zeros(ArrayType((*lead, m - n, n), a.dtype)), axis=len(lead))
             return [with_further_columns(dq, basis, further, da), dr]
 
         return [basis, triangle], push

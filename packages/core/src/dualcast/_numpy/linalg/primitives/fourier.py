@@ -28,7 +28,7 @@ def _unpaired(half: Value, axis: int, n: int) -> Value:
 
 
 class Fourier(LibraryCall):
-    """``fft(x, axis=, n=, norm=)`` and its kin, for a signal of ``n`` points.
+    """``fft(x, axis=, n=, norm=)`` and its variants, for a signal of ``n`` points.
 
     Only ``rfft`` takes real values. ``irfft`` takes ``n // 2 + 1`` points, and the others ``n``.
     """
@@ -64,7 +64,7 @@ class Fourier(LibraryCall):
 
         return self(*args, **options), pullback
 
-    def on_lanes(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
+    def batch_rule(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
         return self(*args, **options | {"axis": options["axis"] + 1})
 
 

@@ -12,10 +12,7 @@ from dualcast._backend.places import Place, on_host, place_of, warn_via_host
 from dualcast._backend.registry import host
 from dualcast._base.errors import DualcastError
 from dualcast._base.lists import present
-from dualcast._base.types import (
-    Value,
-    is_complex,
-)
+from dualcast._base.types import Value, is_complex
 from dualcast._engine.complex_pairs import parts
 from dualcast._ir.primitive import Params
 
@@ -48,7 +45,7 @@ class LinAlgError(DualcastError, np.linalg.LinAlgError):
 
 
 def library(name: str, *args: Value, **keywords: Any) -> list[Value]:
-    """The results of a function such as ``linalg.qr`` on untraced values, beside those."""
+    """The results of a function such as ``linalg.qr`` on untraced values, on their device."""
     place = place_of(args)
     try:
         if place is None:

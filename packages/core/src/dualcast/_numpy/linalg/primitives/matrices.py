@@ -1,4 +1,4 @@
-"""What the rules of matrix functions are written in. All of it acts on stacks of matrices."""
+"""Helpers for the derivative rules of matrix functions. All act on stacks of matrices."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._base.types import Shape, Value, is_complex
+from dualcast._base.types import Value, is_complex
 from dualcast._engine.complex_pairs import flat_parts, partwise
 from dualcast._engine.ops.chain import add, cast, scale, select
 from dualcast._engine.ops.complexes import conj, real
 from dualcast._engine.ops.reductions import matmul, max_
 from dualcast._engine.ops.scalar import equal, less
-from dualcast._engine.ops.structure import broadcast_to, iota, reshape_to, slice_axis, sum_, swapped
+from dualcast._engine.ops.structure import iota, reshape_to, slice_axis, sum_, swapped
 from dualcast._numpy.linalg.primitives.calls import LibraryCall, Values
 
 
@@ -83,7 +83,7 @@ def identity(like: Value) -> Value:
 
 
 def hermitian(a: Value, upper: bool = False) -> Value:
-    """The Hermitian matrix that one triangle of ``a`` stands for."""
+    """The Hermitian matrix that one triangle of ``a`` defines."""
     lower, mirror = (adjoint(a), a) if upper else (a, adjoint(a))
     full = select(below_diagonal(a), lower, mirror)
     return select(on_diagonal(a), cast(real(a), a.dtype), full) if is_complex(a) else full
@@ -97,8 +97,8 @@ def nowhere(flags: Value) -> bool:
 def undefined(tangent: Value, where: Value, source: Value) -> Value:
     """``tangent``, with NaN ``where`` no derivative exists in the matrices' tangent ``source``.
 
-    This is linear in ``source``, and its transpose makes NaN of a cotangent there, unless that is
-    a selection zero. So what is not used does no harm, and a zero that was computed hides nothing.
+    This is linear in ``source``. Its transpose turns a cotangent there into NaN, unless that is a
+    selection zero. So an unused output does no harm, and a computed zero does not hide the NaN.
     """
     if nowhere(where):
         return tangent
@@ -108,12 +108,7 @@ def undefined(tangent: Value, where: Value, source: Value) -> Value:
     return partwise(lambda part: add(part, spoilt), tangent)
 
 
-def unmoved(shape: Shape, like: Value) -> Value:
-    """A tangent of selection zeros."""
-    return broadcast_to(like.dtype.type(complex(-0.0, -0.0) if is_complex(like) else -0.0), shape)
-
-
-def only(where: Value, tangent: Value) -> Value:
+def masked_tangent(where: Value, tangent: Value) -> Value:
     """``tangent``, with selection zeros elsewhere."""
     return partwise(lambda part: select(where, part, -0.0), tangent)
 
@@ -121,7 +116,7 @@ def only(where: Value, tangent: Value) -> Value:
 class MatrixCall(LibraryCall):
     """A library call whose first operand is a stack of matrices."""
 
-    def harmless(self, mask: Value, args: Sequence[Value]) -> Values:
+    def safe_operands(self, mask: Value, args: Sequence[Value]) -> Values:
         # No library fails on the identity, and the select wipes out whatever its derivative is.
         a, *others = args
         return [select(mask, a, identity(a)), *[select(mask, x, 0.0) for x in others]]

@@ -19,19 +19,20 @@ from dualcast._numpy.linalg.primitives.matrices import (
     as_row,
     diagonal,
     largest,
+    masked_tangent,
     on_diagonal,
-    only,
     product,
     summed,
     undefined,
 )
-from dualcast._numpy.linalg.primitives.ties import over, resolution
+from dualcast._numpy.linalg.primitives.ties import resolution, safe_reciprocal
 
 
 def _anchors(v: Value, of: Value) -> Value:
-    """From each column, the element in the place of the largest and most nearly real of ``v``."""
+    """Each column's element of ``of``, in the row where ``v`` is largest and most nearly real."""
     place = argmax(absolute(real(v)) - absolute(imag(v)), axis=len(v.shape) - 2)
-    return as_row(summed(only(equal(as_column(iota(size=v.shape[-1])), as_row(place)), of), -2))
+    is_anchor = equal(as_column(iota(size=v.shape[-1])), as_row(place))
+    return as_row(summed(masked_tangent(is_anchor, of), -2))
 
 
 class Eigen(MatrixCall):
@@ -42,7 +43,7 @@ class Eigen(MatrixCall):
 
     def compute(self, a: Value) -> list[Value]:
         w, v = (cast(x, complex_dtype(a.dtype)) for x in library("linalg.eig", a))
-        return [w, v * phases.to_real(_anchors(absolute(v), v)) if phases.are_open(v) else v]
+        return [w, v * phases.to_real(_anchors(absolute(v), v)) if phases.unaligned(v) else v]
 
     def linearize(self, a: Value) -> Linearized:
         w, v = self(a)
@@ -53,13 +54,13 @@ class Eigen(MatrixCall):
             defective = equal(slogdet(stop_gradient(v))[0], 0)
             left = inverse_unless(defective, v)
             inner, gaps = product(left, cast(da, v.dtype), v), as_row(w) - as_column(w)
-            # Rounding moves a value by the length of its left vector, which is huge near a defect.
+            # A value's error scales with its left vector, which is huge near a defective matrix.
             reach = largest(absolute(left)) * as_column(largest(largest(absolute(a))))
             apart = less(maximum(as_row(reach), as_column(reach)) * resolution(a), absolute(gaps))
             tied = largest((~apart | as_matrix(defective)) & ~on_diagonal(a))
-            dv = product(v, scaled(inner, over(gaps, ~apart)))
+            dv = product(v, scaled(inner, safe_reciprocal(gaps, ~apart)))
             dv = dv - scaled(as_row(real(summed(scaled(dv, conj(v)), -2))), v)  # lengths stay 1
-            dv = dv + phases.held(v, _anchors(v, v), _anchors(v, dv))
+            dv = dv + phases.correction(v, _anchors(v, v), _anchors(v, dv))
             return [undefined(diagonal(inner), tied, da), undefined(dv, as_row(tied), da)]
 
         return [w, v], push

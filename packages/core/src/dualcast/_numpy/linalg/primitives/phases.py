@@ -1,7 +1,7 @@
-"""The phases of complex eigenvectors and singular vectors, which their equations leave open.
+"""The phases of complex eigenvectors and singular vectors, which are mathematically arbitrary.
 
 LAPACK makes one element of each vector real: its *anchor*. The derivative keeps it so, and other
-libraries' vectors are turned to match. Where the anchor is 0 the phase may jump, and is held still.
+libraries' vectors are rotated to match. At a zero anchor the phase may jump, and is held fixed.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ from dualcast._engine.ops.complexes import conj, imag, scaled
 from dualcast._engine.ops.scalar import absolute, equal, less_equal, sign
 from dualcast._engine.ops.structure import concat
 from dualcast._numpy.linalg.primitives.matrices import columns
-from dualcast._numpy.linalg.primitives.ties import over, resolution
+from dualcast._numpy.linalg.primitives.ties import resolution, safe_reciprocal
 
 
-def are_open(vectors: Value) -> bool:
+def unaligned(vectors: Value) -> bool:
     """Whether untraced vectors may follow another convention than LAPACK's."""
     return type(vectors) is Resident and is_complex(vectors) and 0 not in vectors.shape
 
@@ -26,16 +26,17 @@ def to_real(anchors: Value) -> Value:
     return select(equal(imag(anchors), 0), 1, conj(sign(anchors)))
 
 
-def turned(vectors: Value, factors: Value) -> Value:
+def rotated(vectors: Value, factors: Value) -> Value:
     """A matrix whose first columns are multiplied by a row of factors."""
     count, total = factors.shape[-1], vectors.shape[-1]
     first, rest = columns(vectors, range(count)), columns(vectors, range(count, total))
     return concat(first * factors, rest, axis=len(vectors.shape) - 1)
 
 
-def held(vectors: Value, anchors: Value, moved: Value) -> Value:
-    """The tangent that turns unit vectors back, when their anchors have ``moved``."""
+def correction(vectors: Value, anchors: Value, moved: Value) -> Value:
+    """The tangent to add so that the anchors, whose own tangent is ``moved``, stay real."""
     if 0 in anchors.shape:
         return vectors
-    angle = imag(scaled(moved, over(anchors, less_equal(absolute(anchors), resolution(anchors)))))
+    is_zero = less_equal(absolute(anchors), resolution(anchors))
+    angle = imag(scaled(moved, safe_reciprocal(anchors, is_zero)))
     return scaled(angle, vectors * -1j)

@@ -22,7 +22,7 @@ from dualcast._numpy.linalg.primitives.matrices import (
     undefined,
 )
 from dualcast._numpy.linalg.primitives.spectra import svd
-from dualcast._numpy.linalg.primitives.ties import over, resolution
+from dualcast._numpy.linalg.primitives.ties import resolution, safe_reciprocal
 
 
 class Pseudoinverse(MatrixCall):
@@ -80,7 +80,7 @@ def _factors(a: Value, cutoff: Value) -> tuple[Value, Value, Value]:
     wide = wide if place is None or real_dtype(wide) in place.dtypes(None) else a.dtype
     u, s, vh = svd(cast(a, wide), mode="reduced")
     kept = less(as_column(largest(s) * cast(cutoff, s.dtype)), s)
-    return adjoint(vh) * cast(as_row(over(s, ~kept)), wide), adjoint(u), kept
+    return adjoint(vh) * cast(as_row(safe_reciprocal(s, ~kept)), wide), adjoint(u), kept
 
 
 def _of_solution(a: Value, inverse: Value, x: Value, b: Value, da: Value) -> Value:
@@ -116,18 +116,18 @@ def _of_tall(a: Value, x: Value, kept: Value, da: Value) -> Value:
 def _truncated(a: Value, kept: Value, da: Value) -> Value:
     """The tangent by divided differences of ``g``: ``1 / s`` where it is kept, and 0 elsewhere."""
     u, s, vh = svd(a, mode="reduced")
-    g, moved = over(s, ~kept), product(vh, adjoint(da))
+    g, moved = safe_reciprocal(s, ~kept), product(vh, adjoint(da))
     inner, both = product(moved, u), as_row(kept) & as_column(kept)
     gap, across = as_row(s) - as_column(s), as_row(kept) ^ as_column(kept)
-    falling = select(
-        both, -as_row(g) * as_column(g), (as_row(g) - as_column(g)) * over(gap, ~across)
-    )
-    rising = (as_row(g) + as_column(g)) * over(as_row(s) + as_column(s), ~(both | across))
+    by_gap = safe_reciprocal(gap, ~across)
+    by_sum = safe_reciprocal(as_row(s) + as_column(s), ~(both | across))
+    falling = select(both, -as_row(g) * as_column(g), (as_row(g) - as_column(g)) * by_gap)
+    rising = (as_row(g) + as_column(g)) * by_sum
     change = scaled(inner + adjoint(inner), falling / 2)
     change = product(change + scaled(inner - adjoint(inner), rising / 2), adjoint(u))
     if a.shape[-2] > a.shape[-1]:
         change = change + scaled(moved - product(inner, adjoint(u)), as_column(g * g))
-    split = across & less_equal(absolute(gap), as_row(s) * resolution(s))  # a tie, cut in two
+    split = across & less_equal(absolute(gap), as_row(s) * resolution(s))  # tied across the cutoff
     return undefined(product(adjoint(vh), change), as_matrix(largest(largest(split))), da)
 
 

@@ -68,7 +68,7 @@ class SparseProduct(LibraryCall):
 
         return self(*args, **options), pullback
 
-    def on_lanes(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
+    def batch_rule(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
         last = len(args[0].shape) - 1
         return [move_axis(self(move_axis(args[0], 0, last), *args[1:], **options)[0], last, 0)]
 

@@ -11,7 +11,7 @@ from dualcast._base.types import ArrayType, Value, is_complex, real_dtype
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.complexes import conj, real, scaled
 from dualcast._engine.ops.scalar import absolute, less_equal, sqrt, stop_gradient
-from dualcast._engine.ops.structure import concat
+from dualcast._engine.ops.structure import concat, zeros
 from dualcast._numpy.linalg.primitives import phases
 from dualcast._numpy.linalg.primitives.calls import Linearized
 from dualcast._numpy.linalg.primitives.library import library
@@ -29,9 +29,8 @@ from dualcast._numpy.linalg.primitives.matrices import (
     rows,
     summed,
     undefined,
-    unmoved,
 )
-from dualcast._numpy.linalg.primitives.ties import gaps, negligible, over, shared
+from dualcast._numpy.linalg.primitives.ties import gaps, negligible, safe_reciprocal, tie_averaged
 
 
 def _anchor(v: Value, last: bool = False) -> Value:
@@ -41,7 +40,7 @@ def _anchor(v: Value, last: bool = False) -> Value:
 
 
 class HermitianEigen(MatrixCall):
-    """``eigh(a, vectors=, upper=)`` of a whole Hermitian matrix: rising values, then any vectors.
+    """``eigh(a, vectors=, upper=)`` of a whole Hermitian matrix: sorted values, then any vectors.
 
     ``upper`` only makes NumPy choose the vectors' signs as it does with ``UPLO="U"``.
     """
@@ -54,20 +53,20 @@ class HermitianEigen(MatrixCall):
         if not vectors:
             return library("linalg.eigvalsh", a, UPLO="LU"[upper])
         w, v = library("linalg.eigh", a, UPLO="LU"[upper])
-        return [w, v * phases.to_real(_anchor(v, upper)) if phases.are_open(v) else v]
+        return [w, v * phases.to_real(_anchor(v, upper)) if phases.unaligned(v) else v]
 
     def linearize(self, a: Value, vectors: bool, upper: bool) -> Linearized:
         w, v = self(a, vectors=True, upper=upper)
 
         def push(da: Value) -> list[Value]:
             moved = product(da, v)
-            dw = shared(real(summed(scaled(moved, conj(v)), -2)), w)
+            dw = tie_averaged(real(summed(scaled(moved, conj(v)), -2)), w)
             if not vectors:
                 return [dw]
             factors, tied = gaps(w)
             dv = product(v, scaled(product(adjoint(v), moved), factors))
             if is_complex(a):
-                dv = dv + phases.held(v, _anchor(v, upper), _anchor(dv, upper))
+                dv = dv + phases.correction(v, _anchor(v, upper), _anchor(dv, upper))
             return [dw, undefined(dv, as_row(tied), da)]
 
         return [w, v] if vectors else [w], push
@@ -76,16 +75,16 @@ class HermitianEigen(MatrixCall):
 def with_further_columns(tangent: Value, basis: Value, further: Value | None, da: Value) -> Value:
     """The tangent of a square ``basis``, from that of its first columns.
 
-    The others are fixed only as a space, and have the tangent ``further``, or else none.
+    Only the span of the other columns is defined. Their tangent is ``further``, or else NaN.
     """
     count = basis.shape[-1] - tangent.shape[-1]
     if further is None:
-        further = undefined(unmoved((*basis.shape[:-1], count), basis), np.True_, da)
+        further = undefined(zeros(ArrayType((*basis.shape[:-1], count), basis.dtype)), np.True_, da)
     return concat(tangent, further, axis=len(basis.shape) - 1)
 
 
 def has_one_further_column(a: Value) -> bool:
-    """Whether the space beside a tall matrix's columns is a real line, which fixes its vector."""
+    """Whether the orthogonal complement of the columns is a real line, which fixes its vector."""
     return bool(a.shape[-2] == a.shape[-1] + 1 and not is_complex(a))
 
 
@@ -103,9 +102,9 @@ class SingularValues(MatrixCall):
         if mode == "values":
             return library("linalg.svdvals", a)
         u, s, vh = library("linalg.svd", a, full_matrices=mode == "complete")
-        if phases.are_open(u):
+        if phases.unaligned(u):
             turn = phases.to_real(_anchor(adjoint(vh) if a.shape[-2] >= a.shape[-1] else u))
-            u, vh = phases.turned(u, turn), adjoint(phases.turned(adjoint(vh), turn))
+            u, vh = phases.rotated(u, turn), adjoint(phases.rotated(adjoint(vh), turn))
         return [u, s, vh]
 
     def linearize(self, a: Value, mode: str) -> Linearized:
@@ -113,43 +112,44 @@ class SingularValues(MatrixCall):
 
         def push(da: Value) -> list[Value]:
             if a.shape[-2] >= a.shape[-1]:
-                return _of_tall(a, u, s, adjoint(vh), da, mode, turned=False)
-            return _of_tall(adjoint(a), adjoint(vh), s, u, adjoint(da), mode, turned=True)
+                return _of_tall(a, u, s, adjoint(vh), da, mode, is_adjoint=False)
+            return _of_tall(adjoint(a), adjoint(vh), s, u, adjoint(da), mode, is_adjoint=True)
 
         return [s] if mode == "values" else [u, s, vh], push
 
 
 def _of_tall(
-    a: Value, basis: Value, s: Value, v: Value, da: Value, mode: str, turned: bool
+    a: Value, basis: Value, s: Value, v: Value, da: Value, mode: str, is_adjoint: bool
 ) -> list[Value]:
-    """The SVD's tangents, in the order of its outputs. With ``turned``, those of the adjoint's."""
+    """The tangents of the outputs of the SVD of ``a``, or with ``is_adjoint`` of its adjoint."""
     m, n = a.shape[-2:]
     u, moved = columns(basis, range(n)), product(da, v)
-    ds, lost = shared(real(summed(scaled(moved, conj(u)), -2)), s), negligible(s, s)
+    ds, is_zero = tie_averaged(real(summed(scaled(moved, conj(u)), -2)), s), negligible(s, s)
     if mode == "values":
-        return [_flat_at_zero(ds, lost, a, u, s, v)]
+        return [_flat_at_zero(ds, is_zero, a, u, s, v)]
     inner, (factors, tied) = product(adjoint(u), moved), gaps(s)
     # A real square matrix's one zero value passes smoothly through 0, together with its vectors.
-    loose = tied if m == n and not is_complex(a) else tied | lost
-    ds = _flat_at_zero(ds, lost & loose, a, u, s, v)
+    loose = tied if m == n and not is_complex(a) else tied | is_zero
+    ds = _flat_at_zero(ds, is_zero & loose, a, u, s, v)
     sums = as_row(s) + as_column(s)
     stretch = scaled(inner + adjoint(inner), factors / 2)
-    twist = scaled(inner - adjoint(inner), over(2 * sums, negligible(sums, s)))
+    twist = scaled(inner - adjoint(inner), safe_reciprocal(2 * sums, negligible(sums, s)))
     du, dv = product(u, stretch + twist), product(v, stretch - twist)
     if m > n:
-        du = du + scaled(moved - product(u, inner), as_row(over(s, lost)))
+        du = du + scaled(moved - product(u, inner), as_row(safe_reciprocal(s, is_zero)))
     if is_complex(a):
-        du, dv = (dx + phases.held(x, _anchor(v), _anchor(dv)) for x, dx in ((u, du), (v, dv)))
+        anchors = _anchor(v), _anchor(dv)
+        du, dv = du + phases.correction(u, *anchors), dv + phases.correction(v, *anchors)
     du = undefined(du, as_row(loose), da)
     dv = undefined(dv, as_row(tied), da)
     if mode == "complete" and m > n:
         further = None
         if has_one_further_column(a):
             along = product(adjoint(moved), columns(basis, range(n, m)))
-            further = -product(u, scaled(along, as_column(over(s, lost))))
-            further = undefined(further, as_matrix(largest(lost)), da)
+            further = -product(u, scaled(along, as_column(safe_reciprocal(s, is_zero))))
+            further = undefined(further, as_matrix(largest(is_zero)), da)
         du = with_further_columns(du, basis, further, da)
-    return [dv, ds, adjoint(du)] if turned else [du, ds, adjoint(dv)]
+    return [dv, ds, adjoint(du)] if is_adjoint else [du, ds, adjoint(dv)]
 
 
 def _flat_at_zero(ds: Value, among: Value, a: Value, u: Value, s: Value, v: Value) -> Value:

@@ -38,7 +38,7 @@ class Solve(MatrixCall):
 
         return [x], pullback
 
-    def on_lanes(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
+    def batch_rule(self, args: Sequence[Value], batched: Sequence[bool], **options: Any) -> Values:
         return [solution(*args)]
 
 

@@ -17,7 +17,7 @@ from dualcast._numpy.linalg.primitives.matrices import (
     summed,
 )
 
-#: A library finds equal values within this many roundings of the largest from each other.
+#: Equal values come out of a library at most this many ULP of the largest value apart.
 _ROUNDINGS = 16
 
 
@@ -35,19 +35,19 @@ def negligible(x: Value, values: Value) -> Value:
     return less_equal(absolute(x), limit if len(x.shape) == len(values.shape) else as_column(limit))
 
 
-def over(x: Value, lost: Value) -> Value:
-    """``1 / x``, and 0 where that is ``lost``."""
-    return select(lost, 0.0, 1 / select(lost, 1.0, x))
+def safe_reciprocal(x: Value, skipped: Value) -> Value:
+    """``1 / x``, and 0 where ``skipped`` holds."""
+    return select(skipped, 0.0, 1 / select(skipped, 1.0, x))
 
 
 def gaps(values: Value) -> tuple[Value, Value]:
     """``1 / (values[j] - values[i])``, with 0 for a tie; and which values tie with another."""
     differences = as_row(values) - as_column(values)
     tied = negligible(differences, values)
-    return over(differences, tied), largest(tied & ~on_diagonal(tied))
+    return safe_reciprocal(differences, tied), largest(tied & ~on_diagonal(tied))
 
 
-def shared(tangent: Value, values: Value) -> Value:
+def tie_averaged(tangent: Value, values: Value) -> Value:
     """The tangent of sorted values, averaged over each run of equal ones.
 
     Within a run the library's vectors are arbitrary, and only the total is fixed. That is all that
