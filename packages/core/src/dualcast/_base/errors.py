@@ -9,18 +9,8 @@ from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
+from dualcast._base.libraries import is_users
 from dualcast._base.scopes import scoped
-
-OWN_PACKAGES = {"dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"}
-_LIBRARIES = OWN_PACKAGES | {"numpy", "scipy", "pandas", "xarray", "contextlib"}
-
-
-def package_of(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__")).partition(".")[0]
-
-
-def is_users(frame: FrameType) -> bool:
-    return package_of(frame) not in _LIBRARIES
 
 
 def user_frame() -> tuple[FrameType | None, int]:

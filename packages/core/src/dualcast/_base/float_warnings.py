@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import OWN_PACKAGES, package_of
+from dualcast._base.libraries import is_ours
 
 
 class _Log:
     def write(self, message: str) -> None:
         frame, level = sys._getframe(1), 2
-        while frame.f_back and package_of(frame) in OWN_PACKAGES:
+        while frame.f_back and is_ours(frame):
             frame, level = frame.f_back, level + 1
         warnings.warn(message.removeprefix("Warning: ").rstrip(), RuntimeWarning, stacklevel=level)
 

@@ -10,7 +10,8 @@ from __future__ import annotations
 from types import FrameType
 
 from dualcast._base.bytecode.except_clauses import catching_classes
-from dualcast._base.errors import DualcastError, is_users, refusals
+from dualcast._base.errors import DualcastError, refusals
+from dualcast._base.libraries import is_users
 
 #: Where no ``except`` clause tells, as in ``with suppress(...)``, code that names one means it.
 _OUR_NAMES = frozenset({"DualcastError", "TracingError", "NoRuleError"})

@@ -10,20 +10,22 @@ import contextlib
 import inspect
 import os
 import re
-import sys
 from collections.abc import Sequence
 from types import FrameType, TracebackType
 from typing import TypeVar
 
-from dualcast._base.errors import OWN_PACKAGES, DualcastError, package_of
+from dualcast._base.errors import DualcastError
+from dualcast._base.libraries import (
+    CALLED_BY_US,
+    OWN_PACKAGES,
+    is_ours,
+    module_of,
+    package_of,
+    top_package,
+)
 
 E = TypeVar("E", bound=BaseException)
 
-#: What our code calls. An error in one of these is ours unless the user's code made the call.
-_HELPERS = sys.stdlib_module_names | {
-    *("numpy", "scipy", "llvmlite", "pyopencl", "pytools", "cupy", "cupyx", "cupy_backends"),
-    *("safetensors", "pluggy", "mpi4py"),
-}
 #: These modules stand in for a function that the user called, and pass its errors on.
 _RELAYS = (
     *("dualcast._python.adapt.", "dualcast._python.standins", "dualcast._numpy.scipy.linalg"),
@@ -58,7 +60,7 @@ def _shorten(error: BaseException, seen: set[int]) -> None:
     # These setters, since the user's class may be frozen.
     object.__setattr__(error, "__traceback__", _linked(_shown(entries)))
     object.__setattr__(error, "__context__", _context(error))
-    _clear([entry.tb_frame for entry in entries if _is_ours(entry.tb_frame)])
+    _clear([entry.tb_frame for entry in entries if is_ours(entry.tb_frame)])
     for earlier in (error.__cause__, error.__context__):
         if earlier is not None:
             _shorten(earlier, seen)
@@ -72,18 +74,14 @@ def _entries(error: BaseException) -> list[TracebackType]:
     return entries
 
 
-def _is_ours(frame: FrameType) -> bool:
-    return package_of(frame) in OWN_PACKAGES
-
-
 def _is_helper(frame: FrameType) -> bool:
-    return package_of(frame) in _HELPERS
+    return package_of(frame) in CALLED_BY_US
 
 
 def _raised_by_user(frames: Sequence[FrameType]) -> bool:
     for frame in reversed(frames):
-        if not (_is_helper(frame) or str(frame.f_globals.get("__name__")).startswith(_RELAYS)):
-            return not _is_ours(frame)
+        if not (_is_helper(frame) or module_of(frame).startswith(_RELAYS)):
+            return not is_ours(frame)
     return False
 
 
@@ -98,10 +96,10 @@ def _is_wrong_call(error: BaseException, frames: Sequence[FrameType]) -> bool:
     found = type(error) is TypeError and _WRONG_CALL.match(str(error))
     if not found:
         return False
-    held = [x for frame in filter(_is_ours, frames) for x in frame.f_locals.values() if callable(x)]
+    held = [x for frame in filter(is_ours, frames) for x in frame.f_locals.values() if callable(x)]
     return any(
         getattr(function, "__qualname__", None) == found[1]
-        and str(function.__module__).partition(".")[0] not in OWN_PACKAGES
+        and top_package(function.__module__) not in OWN_PACKAGES
         for x in held
         for function in (x, getattr(type(x), "forward", None))
     )
@@ -113,7 +111,7 @@ def _shown(entries: Sequence[TracebackType]) -> list[TracebackType]:
     for entry in entries:
         frame = entry.tb_frame
         if not _is_helper(frame) or package_of(frame) == "scipy":
-            hidden = _is_ours(frame)
+            hidden = is_ours(frame)
         if not hidden:
             shown.append(entry)
     return shown
@@ -140,7 +138,7 @@ def _context(error: BaseException) -> BaseException | None:
     earlier, seen = error.__context__, {id(error)}
     while earlier is not None and id(earlier) not in seen:
         frames = [entry.tb_frame for entry in _entries(earlier)]
-        if not frames or not _is_ours(frames[0]) or earlier is error.__cause__:
+        if not frames or not is_ours(frames[0]) or earlier is error.__cause__:
             return earlier
         seen.add(id(earlier))
         earlier = earlier.__context__

@@ -6,7 +6,7 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 from dualcast._base.errors import ArgumentError, DualcastError
 from dualcast._base.float_warnings import blaming_callers
@@ -15,6 +15,13 @@ from dualcast._base.swallowed_errors import SwallowedErrorCheck
 F = TypeVar("F", bound=Callable[..., Any])
 #: A callable and its arguments, and then any state, as ``__reduce__`` gives them.
 Recipe: TypeAlias = tuple[Any, ...]
+#: How the lifter treats a call of a :class:`Liftable`, or of a function marked by :func:`liftable`.
+LiftAs: TypeAlias = Literal[
+    "unwrapped",  # it lifts the wrapped function instead
+    "broadcast",  # the same, and makes the result a NumPy scalar
+    "hook",  # it runs the object's ``_call_in_kernel``
+    "transform",  # it runs the function itself, on handles of numbers and on lifted functions
+]
 
 
 def require_callable(function: Any, who: str) -> None:
@@ -59,10 +66,35 @@ class Wrapper:
         return f"{self._who}({self._name})"
 
 
-def liftable(transform: F) -> F:
-    """Mark a transform that the lifter may apply while it reads a scalar function."""
-    transform._lift_factory = True  # type: ignore[attr-defined]
-    return transform
+class Liftable(Wrapper):
+    """A transformed function that the lifter can call from a scalar function, as it fuses that."""
+
+    _lift_as: ClassVar[LiftAs] = "hook"
+
+    def _call_in_kernel(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """The call on handles of numbers. ``call(f, *args, **kwargs)`` lifts a call of ``f``."""
+        return call(self._function, *args, **kwargs)
+
+
+class LiftableGradient(Liftable):
+    """The lifter makes it again around the lifted function, so that equal ones share a kernel.
+
+    It passes on the arguments that it does not differentiate unseen, so they may be anything.
+    """
+
+    def _options(self) -> str:
+        """What tells two gradients of one function apart."""
+        raise NotImplementedError
+
+    def _around(self, function: Callable[..., Any]) -> LiftableGradient:
+        """The same transform of another function."""
+        raise NotImplementedError
+
+
+def liftable(function: F, how: LiftAs = "transform") -> F:
+    """Mark one of dualcast's functions as one that the lifter can call."""
+    vars(function)["_lift_as"] = how
+    return function
 
 
 def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

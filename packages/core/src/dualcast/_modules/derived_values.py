@@ -17,7 +17,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import OWN_PACKAGES, StateError
+from dualcast._base.errors import StateError
+from dualcast._base.libraries import is_ours
 from dualcast._base.trees import DEEPEST, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS
 from dualcast._engine.guards.host_effects import LONGEST_WATCHED, HostDraws
@@ -95,8 +96,8 @@ def _marking() -> Iterator[None]:
 
     def mark(cell: State, array: Any) -> Any:
         source = cell if cell._source is None else cell._source
-        is_ours = isinstance(source, Parameter) and current_log.get() is log
-        return _marked(source, array) if is_ours else array
+        is_followed = isinstance(source, Parameter) and current_log.get() is log
+        return _marked(source, array) if is_followed else array
 
     token = marking.set(mark)
     try:
@@ -277,7 +278,7 @@ def live_method(cached: Any) -> Callable[..., Any]:
 
 def track_derived_values(kind: type) -> None:
     """Wrap the constructors and caches of a user's subclass of ``Module``, as described above."""
-    if kind.__module__.partition(".")[0] in OWN_PACKAGES:
+    if is_ours(kind):
         return
     for name in vars(kind).keys() & {"__init__", "__post_init__"}:
         if isinstance(vars(kind)[name], types.FunctionType):

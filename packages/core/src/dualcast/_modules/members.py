@@ -19,10 +19,9 @@ import numpy as np
 
 from dualcast._base.bytecode.names import mentions
 from dualcast._base.bytecode.versions import ANY_DICT
-from dualcast._base.errors import OWN_PACKAGES
+from dualcast._base.libraries import LIBRARIES, module_of, top_package
 from dualcast._base.trees import DEEPEST, Opaque, too_deep
 from dualcast._base.wrapper import Wrapper
-from dualcast._engine.guards.reach import in_library
 from dualcast._engine.guards.slots import ClosureCell, slot_names
 from dualcast._engine.handles import Traced
 from dualcast._engine.state.cells import Parameter, State
@@ -258,7 +257,7 @@ def _variables(function: types.FunctionType) -> list[tuple[str, Any]]:
     positional = code.co_varnames[: code.co_argcount]
     defaults = zip(reversed(positional), reversed(function.__defaults__ or ()))
     found = [*zip(code.co_freevars, closure), *defaults, *(function.__kwdefaults__ or {}).items()]
-    if _is_users(namespace.get("__name__")):
+    if _is_users(module_of(function)):
         named = [(key, namespace.get(key)) for key in sorted(mentions(code).globals)]
         # An imported function is not followed: that would lead through the whole of its package.
         found += [
@@ -283,4 +282,4 @@ def _users_bases(kind: type) -> list[type]:
 @functools.lru_cache(maxsize=1024)
 def _is_users(module_name: str) -> bool:
     """The layers package counts as a library here: an optimiser hides its parameters on purpose."""
-    return not in_library(module_name) and str(module_name).partition(".")[0] not in OWN_PACKAGES
+    return top_package(module_name) not in LIBRARIES

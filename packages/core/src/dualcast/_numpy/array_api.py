@@ -13,6 +13,7 @@ import numpy as np
 from dualcast._backend.places import Resident, here, on_host
 from dualcast._backend.registry import HOST, find_place, survey
 from dualcast._base.errors import ArgumentError
+from dualcast._base.libraries import module_of
 from dualcast._engine.boundary import is_array
 from dualcast._engine.handles import ArrayLike, Traced
 from dualcast._engine.levels import innermost
@@ -78,7 +79,7 @@ def _admit_ndarrays(caller: FrameType) -> None:
     if caller.f_code.co_name == "array_namespace":
         found = caller.f_locals.get("namespaces")
         if type(found) is set:
-            names = ("numpy", f"{str(caller.f_globals['__name__']).rsplit('.', 2)[0]}.numpy")
+            names = ("numpy", f"{module_of(caller).rsplit('.', 2)[0]}.numpy")
             found -= {namespace for namespace in found if namespace.__name__ in names}
 
 

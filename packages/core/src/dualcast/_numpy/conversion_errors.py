@@ -9,7 +9,8 @@ import sys
 from types import FrameType
 
 from dualcast._base.bytecode.frames import is_applying, is_assigning_item
-from dualcast._base.errors import OWN_PACKAGES, TracingError, is_users, package_of
+from dualcast._base.errors import TracingError
+from dualcast._base.libraries import OWN_PACKAGES, is_ours, is_users, module_of, package_of
 from dualcast._base.types import Value
 from dualcast._control.host import no_rule
 
@@ -85,16 +86,12 @@ def _outwards(name: str) -> list[str]:
     return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
 
 
-def _module(frame: FrameType) -> str:
-    return str(frame.f_globals.get("__name__"))
-
-
 def _library_call() -> str | None:
     """The public name of the outermost function of SciPy between here and the user's code."""
     name = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        module = _module(frame)
+        module = module_of(frame)
         if module.startswith(("scipy.", "numpy.polynomial.")):
             name = _public_name(frame) or name
         elif package_of(frame) not in (*OWN_PACKAGES, "numpy", "contextlib"):
@@ -110,7 +107,7 @@ def _public_part(module: str) -> str:
 
 
 def _public_name(frame: FrameType) -> str | None:
-    module = _public_part(_module(frame))
+    module = _public_part(module_of(frame))
     name = frame.f_code.co_qualname
     if "." in name and "<" not in name and "self" in frame.f_code.co_varnames[:1]:
         kind = type(frame.f_locals.get("self")).__name__.removesuffix("_gen")
@@ -127,7 +124,7 @@ def _public_name(frame: FrameType) -> str | None:
 def staying_traced(value: Value) -> str:
     """How to write what the user's code is doing now, so that ``value`` keeps its derivative."""
     frame, in_hook = sys._getframe(1), False
-    while frame.f_back and package_of(frame) in OWN_PACKAGES and not in_hook:
+    while frame.f_back and is_ours(frame) and not in_hook:
         in_hook = frame.f_code.co_name == "_set_item"  # how adapted code assigns to an item
         frame = frame.f_back
     if is_applying(frame, "%") and not value.shape:

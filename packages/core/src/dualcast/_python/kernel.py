@@ -20,7 +20,8 @@ from dualcast._engine.ops.higher_order import map_
 from dualcast._ir.caches import OwnedCache
 from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Graph, Var
-from dualcast._python.interpreter import nested_transforms, results
+from dualcast._python.interpreter import calls, loops, nested_transforms, results
+from dualcast._python.interpreter.instructions import BlockRunner
 from dualcast._python.interpreter.machine import UNEXPECTED, Machine
 from dualcast._python.values.context import LiftContext, MergedTooMuch
 from dualcast._python.values.failures import FailureReport
@@ -29,9 +30,17 @@ from dualcast._python.values.level import KernelLevel
 from dualcast._python.values.models import CannotLift, Number, PendingCall
 from dualcast._python.values.paths import ALWAYS
 from dualcast._python.values.reads import LoggedRead, Reads, replay_reads
-from dualcast._python.values.states import PathState, merged
+from dualcast._python.values.states import CallFrame, PathState, merged
 
 _MOST_FUNCTIONS, _MOST_VARIANTS = 1024, 32
+
+
+class _Lifter(Machine):
+    dispatch = calls.dispatch
+    run_loop = loops.run_loop
+
+    def run_block(self, frame: CallFrame, state: PathState, /) -> list[PathState]:
+        return BlockRunner(self, frame, state).run()
 
 
 class _Part(NamedTuple):
@@ -175,7 +184,7 @@ def _build(
     count = len(args) - len(names)
     call = PendingCall(function, tuple(args[:count]), dict(zip(names, args[count:])))
     try:
-        outcomes = Machine(cx).call(PathState(ALWAYS, 0, [], [], {}), call)
+        outcomes = _Lifter(cx).call(PathState(ALWAYS, 0, [], [], {}), call)
     except UNEXPECTED as error:
         raise CannotLift(f"it cannot be traced: {error}") from error
     # A missing result is reported at the function's definition.
@@ -225,7 +234,7 @@ def lift_call(
         )
         cx.handled = handled
         with np.errstate(all="ignore"):
-            return nested_transforms.TransformBridge(Machine(cx), {}).call(
+            return nested_transforms.TransformBridge(_Lifter(cx), {}).call(
                 function, *args, **kwargs
             )
 

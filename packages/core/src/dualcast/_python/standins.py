@@ -18,7 +18,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import OWN_PACKAGES
+from dualcast._base.libraries import OWN_PACKAGES, top_package
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten, map_leaves
 from dualcast._checks.strict.operations import is_strict, watch_formula
@@ -82,6 +82,15 @@ def is_followed(leaf: Any) -> bool:
     return isinstance(leaf, Traced) and isinstance(leaf._now, Tracer)
 
 
+def as_plain(x: Any) -> Any:
+    """An object of the class that a traced value would have if it were not traced."""
+    if not isinstance(x, Traced):
+        return x
+    if not x._is_scalar():
+        return np.empty(0, x.dtype)
+    return x.dtype.type().item() if x._weak else x.dtype.type()
+
+
 def _apply(function: Any, args: tuple[Any, ...]) -> Any:
     dtype = np.dtype(np.float64)
     if function in cmathlib.FUNCTIONS:
@@ -120,10 +129,7 @@ class _Question(StandIn):
         self.original = original
 
     def __call__(self, x: Any, about: Any) -> bool:
-        if isinstance(x, Traced) and not x.shape:
-            array = np.zeros((), x.dtype)
-            x = array.item() if x._weak else array[()] if x._is_scalar() else array
-        return self.original(x, about)
+        return self.original(as_plain(x) if isinstance(x, Traced) and not x.shape else x, about)
 
 
 def _stand_in_for(slot: Slot) -> StandIn | None:
@@ -158,7 +164,7 @@ def _is_users_type(slot: Slot) -> bool:
     """Whether it is the built-in ``type``, outside our layers, which only name themselves by it."""
     if slot.key != "type" or slot.value is not MISSING or type(slot.holder) is not dict:
         return False
-    return str(slot.holder.get("__name__")).partition(".")[0] not in OWN_PACKAGES
+    return top_package(slot.holder.get("__name__")) not in OWN_PACKAGES
 
 
 def _is_single_dispatch(value: Any) -> bool:

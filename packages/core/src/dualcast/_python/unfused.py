@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.bytecode.decode import decode
-from dualcast._base.errors import DualcastError, TracingError, is_users
+from dualcast._base.errors import DualcastError, TracingError
+from dualcast._base.libraries import is_users
 from dualcast._base.scopes import scoped
 from dualcast._base.swallowed_errors import SwallowedErrorCheck
 from dualcast._engine.handles import Traced

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualcast._base.trees import flatten
-from dualcast._base.wrapper import Recipe, Wrapper, call_user
+from dualcast._base.wrapper import Liftable, Recipe, call_user
 from dualcast._engine.levels import Level, innermost
 from dualcast._engine.placement import portable, returned
 from dualcast._engine.state.interrupts import recovering
@@ -15,9 +15,9 @@ from dualcast._python.adapt import adapted, require_supported_python
 from dualcast._transforms.derivatives.duals import Dual
 
 
-class _Adapted(Wrapper):
+class _Adapted(Liftable):
     #: The lifter models ``math`` and NumPy itself, so it reads the original.
-    _lift_through = "_function"
+    _lift_as = "unwrapped"
 
     def _recipe(self) -> Recipe:
         return adapt, (self._function,)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualcast._base.trees import flatten
-from dualcast._base.wrapper import Recipe, Wrapper, liftable
+from dualcast._base.wrapper import Liftable, Recipe, liftable
 from dualcast._control.calls import bind_call
 from dualcast._engine.guards.reach import Reach
 from dualcast._engine.levels import innermost
@@ -17,12 +17,9 @@ from dualcast._engine.state.interrupts import recovering
 from dualcast._transforms.staging import Template, is_traced_argument, stage_function
 
 
-class _Checkpointed(Wrapper):
+class _Checkpointed(Liftable):
     def _recipe(self) -> Recipe:
         return checkpoint, (self._function,)
-
-    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return call(self._function, *args, **kwargs)
 
     @recovering
     @placing

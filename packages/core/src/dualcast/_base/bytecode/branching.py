@@ -16,7 +16,7 @@ import numpy as np
 
 from dualcast._base.bytecode.frames import index_at, instruction_at, written_instructions
 from dualcast._base.bytecode.instructions import NO_OPS, Instruction
-from dualcast._base.errors import OWN_PACKAGES, package_of
+from dualcast._base.libraries import is_ours
 
 #: What may come between a value and its use without making it part of a larger expression.
 _IDLE = {*NO_OPS, "COPY", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"}
@@ -138,7 +138,7 @@ def branch_of(frame: FrameType | None) -> Use:
     """The branch that a frame's present value decides, there or in a caller. ``OTHER`` if none."""
     whole = True
     while frame is not None:
-        if package_of(frame) not in OWN_PACKAGES:
+        if not is_ours(frame):
             if "_IF_" in (step := instruction_at(frame)).name:  # the test of a value's truth
                 return _branch(frame.f_code, step)
             use = _use(frame.f_code, index_at(frame.f_code, frame.f_lasti), whole)
@@ -157,7 +157,7 @@ def escapes(frame: FrameType) -> bool:
     """Whether the present value goes where it cannot be followed, and may be branched on there."""
     index = index_at(frame.f_code, frame.f_lasti)
     if frame.f_back and _use(frame.f_code, index, True) is Use.RESULT:
-        return package_of(frame.f_back) not in OWN_PACKAGES and escapes(frame.f_back)
+        return not is_ours(frame.f_back) and escapes(frame.f_back)
     return _escapes(frame.f_code, index)
 
 

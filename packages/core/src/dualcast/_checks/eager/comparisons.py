@@ -13,7 +13,8 @@ import numpy as np
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.bytecode.branching import Use, branch_of, chooses_by_key, escapes
 from dualcast._base.bytecode.frames import is_comparing
-from dualcast._base.errors import OWN_PACKAGES, UnknownValueError, package_of, user_frame
+from dualcast._base.errors import UnknownValueError, user_frame
+from dualcast._base.libraries import is_ours, module_of
 from dualcast._base.types import Value, is_complex, is_inexact
 from dualcast._checks.eager.batched import is_batched, note_batched
 from dualcast._checks.eager.eager_signs import EagerSigns
@@ -105,14 +106,14 @@ def _note_values(
 
 def _asker(frame: FrameType, ufunc: np.ufunc, by_operator: bool) -> FrameType | None:
     """The user's frame that made this comparison. None if it only picks a formula or clamps."""
-    if package_of(frame) not in OWN_PACKAGES:
+    if not is_ours(frame):
         # If it is not written in the code, it comes from C, as in max, sorted or bisect.
         is_written = not by_operator or is_comparing(frame)
         return frame if is_written or ufunc in _EQUALITIES or chooses_by_key(frame) else None
     on_behalf = frame.f_code.co_name in _ON_BEHALF
-    if not on_behalf and "._python.adapt." not in frame.f_globals["__name__"]:
+    if not on_behalf and "._python.adapt." not in module_of(frame):
         return None
-    while package_of(frame) in OWN_PACKAGES and frame.f_back:
+    while is_ours(frame) and frame.f_back:
         frame = frame.f_back
     return frame if on_behalf or not by_operator or chooses_by_key(frame) else None
 

@@ -19,7 +19,7 @@ from dualcast._base.types import BOOL, Value, is_float
 from dualcast._checks.marks import Site
 from dualcast._checks.signs import LARGEST_TOLERANCE, SHORTEST_SEARCH, Kind
 from dualcast._checks.staged.flow_marks import Mark, is_magnitude, with_marks
-from dualcast._checks.staged.searches import ORDERS, narrows, search_sides, upstream
+from dualcast._checks.staged.searches import narrows, search_sides, upstream
 from dualcast._engine.levels import Tracer
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import add, convert
@@ -85,7 +85,7 @@ def _comparisons_behind(flag: Atom, makers: Mapping[Atom, Node], seen: set[Atom]
     while pending:
         if (x := pending.pop()) not in seen and (node := makers.get(x)):
             seen.add(x)
-            if node.primitive in (s.equal, s.not_equal, *ORDERS) and is_float(node.inputs[0]):
+            if node.primitive in (s.equal, s.not_equal, *s.ORDERS) and is_float(node.inputs[0]):
                 yield node
             elif node.primitive.on_backend:
                 pending += [arg for arg in node.inputs if arg.dtype == BOOL]
@@ -103,7 +103,7 @@ def _shortcuts(node: Node, tie: Site, makers: Mapping[Atom, Node]) -> Iterator[M
         primitive, args = origin(x)
         return depth > 0 and primitive in _SCALINGS and any(is_small(a, depth - 1) for a in args)
 
-    if node.primitive not in ORDERS:
+    if node.primitive not in s.ORDERS:
         yield node, node.inputs, tie
         return
     for size, bound in (node.inputs, node.inputs[::-1]):

@@ -11,7 +11,7 @@ from dualcast._base.errors import user_line
 from dualcast._base.types import Value, is_float
 from dualcast._checks.marks import Site, branched
 from dualcast._checks.signs import Kind
-from dualcast._checks.staged.searches import ORDERS, brackets_of, search_sides, steers
+from dualcast._checks.staged.searches import brackets_of, search_sides, steers
 from dualcast._control.branches import bind_cond
 from dualcast._control.calls import bind_call
 from dualcast._engine.levels import bind
@@ -30,7 +30,7 @@ Mark: TypeAlias = tuple[Node, Sequence[Atom], Site]
 
 
 def _comparisons(graph: Graph) -> list[Node]:
-    return [n for n in graph.nodes if n.primitive in ORDERS and is_float(n.inputs[0])]
+    return [n for n in graph.nodes if n.primitive in s.ORDERS and is_float(n.inputs[0])]
 
 
 def with_marks(graph: Graph, marks: Sequence[Mark]) -> Graph:

@@ -19,7 +19,6 @@ from dualcast._engine.ops.higher_order import custom
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.loops import propagate
 
-ORDERS = (s.less, s.less_equal)
 #: For how many trips an unrolled search may read the ends that it started from, or an old score.
 _FEW_TRIPS = 3
 
@@ -28,7 +27,7 @@ def search_sides(node: Node) -> Sequence[Atom]:
     """The two values compared by an operation that a search may branch on. Empty for any other."""
     if node.primitive in (s.sign, s.signbit, s.copysign):
         return node.inputs[-1], node.inputs[-1].dtype.type(0)
-    return node.inputs if node.primitive in ORDERS and is_float(node.inputs[0]) else ()
+    return node.inputs if node.primitive in s.ORDERS and is_float(node.inputs[0]) else ()
 
 
 def _sloping(node: Node) -> list[Var]:

@@ -48,7 +48,6 @@ NAN_FIX = (
     "np.sqrt(np.where(x > 0, x, 1)), or use an if in a @dc.elementwise function"
 )
 _KINK_FIX = "move the input off that point, use a smooth formula, or declare a dc.scalar_rule"
-_ORDERS = (s.less, s.less_equal)
 #: The operations whose comparisons are the user's own.
 _COMPARING = {
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
@@ -86,7 +85,7 @@ class _Operation(NamedTuple):
             outs = bind(primitive, args, params)
             if isinstance(primitive, reductions.Position):
                 self._mark_order(primitive, args[0], params["axis"])
-            elif primitive in (s.equal, s.not_equal, *_ORDERS) and self.name in _COMPARING:
+            elif primitive in (s.equal, s.not_equal, *s.ORDERS) and self.name in _COMPARING:
                 self._mark_comparison(primitive, *args)
             for cause, at, sources in _kinks(primitive, args):
                 outs = [self.kinked(outs[0], at, sources, cause)]
@@ -111,7 +110,7 @@ class _Operation(NamedTuple):
 
     def _mark_comparison(self, primitive: Primitive, a: Value, b: Value) -> None:
         if not (is_complex(a) or is_complex(b)):
-            self._compared(np.True_, a, b, primitive in _ORDERS)
+            self._compared(np.True_, a, b, primitive in s.ORDERS)
             return
         for pair in zip(flat_parts([a]), flat_parts([b])):
             self._compared(s.equal(a, b), *pair)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.libraries import top_package
 from dualcast._base.trees import flatten
 
 
@@ -25,7 +26,7 @@ def is_torchs(value: Any) -> bool:
         home = value.__module__
     else:
         home = kind.__module__
-    return str(home).partition(".")[0] == "torch"
+    return top_package(home) == "torch"
 
 
 def is_generator(value: Any) -> bool:

@@ -27,6 +27,7 @@ import numpy as np
 
 from dualcast._base.bytecode.names import mentions
 from dualcast._base.bytecode.versions import ANY_DICT, global_in
+from dualcast._base.libraries import NOT_GUARDED, module_of, package_of, top_package
 from dualcast._base.trees import WRAPPERS, Opaque, flatten, one_level
 from dualcast._engine.boundary import is_array, is_sparse
 from dualcast._engine.guards.host_generators import is_generator, is_torchs
@@ -43,10 +44,6 @@ from dualcast._engine.guards.slots import (
 from dualcast._engine.handles import Traced
 from dualcast._engine.state.cells import State
 
-_LIBRARIES = sys.stdlib_module_names | {
-    *("dualcast", "dualcast_numpy", "numpy", "scipy", "pandas", "xarray"),
-    *("matplotlib", "torch", "jax", "pytest", "_pytest"),
-}
 #: Code that uses one of these can read an attribute without naming it.
 _REFLECTION = {"getattr", "hasattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"}
 #: The methods of SciPy and pandas that draw from NumPy's global generator.
@@ -68,8 +65,8 @@ _SEALED = (slice, types.MethodWrapperType, operator.itemgetter, operator.methodc
 _FORWARDERS: tuple[Any, ...] = (threading.local, *weakref.ProxyTypes)
 
 
-def in_library(module_name: Any) -> bool:
-    return str(module_name).partition(".")[0] in _LIBRARIES
+def _in_library(x: Any) -> bool:
+    return package_of(x) in NOT_GUARDED
 
 
 def is_atom(value: Any) -> bool:
@@ -234,7 +231,7 @@ class Reach:
 
     def _function(self, function: types.FunctionType) -> None:
         code = function.__code__
-        if in_library(function.__globals__.get("__name__")):
+        if _in_library(function):
             cells = [ClosureCell(cell, "") for cell in function.__closure__ or ()]
             self._follow(function.__name__, [cell.value for cell in cells])
             return
@@ -267,7 +264,7 @@ class Reach:
             self._when_named("random", lambda: self._follow("np.random", [np.random.rand]))
             if module.__name__ == "numpy.random":
                 self._learn(["random"])
-        elif not in_library(module.__name__):
+        elif top_package(module.__name__) not in NOT_GUARDED:
             for name in list(vars(module)):
                 self._add_when_named(Slot(vars(module), name), reflective=False)
 
@@ -302,13 +299,13 @@ class Reach:
     def _instance(self, name: str, value: Any) -> None:
         kind = type(value)
         self._class(kind)
-        if not in_library(kind.__module__) and value.__class__ is kind:
+        if not _in_library(kind) and value.__class__ is kind:
             slot = Attribute(value, "__class__")  # which can be assigned to
             self.slots[slot.place] = slot
         namespace = getattr(value, "__dict__", None) if kind.__dictoffset__ else None
         if isinstance(namespace, dict):
             self._attributes(name, value, namespace)
-        is_data = str(kind.__module__).startswith(_DATA_MODULES)
+        is_data = module_of(kind).startswith(_DATA_MODULES)
         for base in kind.__mro__ if is_data else _own_bases(kind):
             if "__slots__" in vars(base):
                 for key, member in vars(base).items():
@@ -318,10 +315,8 @@ class Reach:
     def _attributes(self, name: str, value: Any, namespace: dict[str, Any]) -> None:
         kind = type(value)
         # A library's methods are not read, so nothing tells which attributes its __call__ uses.
-        wrapper = callable(value) and in_library(kind.__module__)
-        record = hasattr(kind, "__dataclass_fields__") or str(kind.__module__).startswith(
-            _DATA_MODULES
-        )
+        wrapper = callable(value) and _in_library(kind)
+        record = hasattr(kind, "__dataclass_fields__") or module_of(kind).startswith(_DATA_MODULES)
         module = isinstance(value, Opaque)
         for key, item in list(namespace.items()):
             if (
@@ -345,20 +340,20 @@ _NOT_ON_INSTANCES = {"__repr__", "__str__", "__getstate__", "__setstate__", *_CO
 
 
 def _own_bases(kind: type) -> list[type]:
-    return [base for base in kind.__mro__ if not in_library(base.__module__)]
+    return [base for base in kind.__mro__ if not _in_library(base)]
 
 
 def _imported(names: Iterable[str], namespace: dict[str, Any]) -> list[str]:
     """The modules that import statements may mean, absolute or relative."""
     package = namespace.get("__package__")
-    spellings = [(name, name.partition(".")[0], f"{package}.{name}".rstrip(".")) for name in names]
+    spellings = [(name, top_package(name), f"{package}.{name}".rstrip(".")) for name in names]
     return [name for alternatives in spellings for name in alternatives]
 
 
 def _may_hold_cells(leaf: Any) -> bool:
     """A cell, a module, or a transformed function, which may be of a module."""
-    is_ours = str(type(leaf).__module__).startswith("dualcast.")
-    return issubclass(type(leaf), Opaque) or (is_ours and callable(leaf))
+    in_core = module_of(type(leaf)).startswith("dualcast.")
+    return issubclass(type(leaf), Opaque) or (in_core and callable(leaf))
 
 
 def _is_wrapped(item: Any) -> bool:

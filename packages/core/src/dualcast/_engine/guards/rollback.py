@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._base.libraries import package_of
 from dualcast._engine.guards.guard import Guard
 from dualcast._engine.guards.host_generators import rewinder
 from dualcast._engine.guards.reach import same
@@ -23,7 +24,7 @@ _CHANNELS = {"queue", "_queue", "multiprocessing", "socket", "sqlite3"}
 def _is_channel(thing: Any) -> bool:
     if issubclass(type(thing), io.IOBase):
         return thing is not sys.stdout and thing is not sys.stderr
-    return str(type(thing).__module__).partition(".")[0] in _CHANNELS
+    return package_of(type(thing)) in _CHANNELS
 
 
 def _refill(container: Any, items: tuple[Any, ...]) -> None:

@@ -86,6 +86,8 @@ equal = Scalar("equal", None, None, result=BOOL)
 not_equal = Scalar("not_equal", None, None, result=BOOL)
 less = Scalar("less", None, None, result=BOOL)
 less_equal = Scalar("less_equal", None, None, result=BOOL)
+#: The order comparisons. There is no ``greater``: it is ``less`` with its operands swapped.
+ORDERS = less, less_equal
 isnan = Scalar("isnan", None, result=BOOL)
 isinf = Scalar("isinf", None, result=BOOL)
 isfinite = Scalar("isfinite", None, result=BOOL)

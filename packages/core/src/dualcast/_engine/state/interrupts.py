@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 
 import numpy as np
 
+from dualcast._base.libraries import module_of
 from dualcast._base.scopes import SCOPED
 from dualcast._base.tracebacks import shorten
 from dualcast._engine.state.cells import release_abandoned
@@ -59,6 +60,6 @@ def _close_blocks(error: BaseException) -> None:
         if entry.tb_frame.f_globals is vars(contextlib):
             generator: Any = getattr(entry.tb_frame.f_locals.get("self"), "gen", None)
             frame = getattr(generator, "gi_frame", None)
-            if frame and str(frame.f_globals.get("__name__")).startswith("dualcast."):
+            if frame and module_of(frame).startswith("dualcast."):
                 generator.close()
         entry = entry.tb_next

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from dualcast._base.errors import NoRuleError
+from dualcast._base.libraries import package_of
 
 PANDAS, XARRAY = "pandas", "xarray"
 _CLASSES = {
@@ -19,7 +20,7 @@ _CLASSES = {
 def _library_of(kind: type) -> str | None:
     """The library whose semantics a labelled class follows. None for any other class."""
     for base in kind.__mro__:
-        package = str(base.__module__).partition(".")[0]
+        package = package_of(base)
         if base.__name__ in _CLASSES.get(package, ()):
             return XARRAY if package == XARRAY else PANDAS
     return None

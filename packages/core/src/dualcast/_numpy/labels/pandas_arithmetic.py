@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import DTypeError
+from dualcast._base.libraries import module_of
 from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.handles import handle
 from dualcast._numpy.labels.libraries import unsupported
@@ -160,7 +161,7 @@ def _as_operator(function: Function) -> Function:
         # pandas' apply keeps TracedPandas results as objects, where it would concatenate its own.
         # Its reductions then combine those objects, by way of one function of NumPy.
         caller = sys._getframe(1).f_back
-        if caller is not None and caller.f_globals.get("__name__") == "pandas.core.nanops":
+        if caller is not None and module_of(caller) == "pandas.core.nanops":
             raise unsupported("what pandas' apply makes of traced results")
         return apply_elementwise(function, a, b)
 

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import DTypeError, TracingError, package_of
+from dualcast._base.errors import DTypeError, TracingError
+from dualcast._base.libraries import package_of
 from dualcast._base.trees import WRAPPERS, Wrapping
 from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle, maybe_view
 from dualcast._engine.snapshots import private

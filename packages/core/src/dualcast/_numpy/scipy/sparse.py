@@ -10,6 +10,7 @@ import numpy as np
 
 from dualcast._backend.places import here
 from dualcast._base.errors import NoRuleError
+from dualcast._base.libraries import module_of
 from dualcast._base.types import Value, is_inexact
 from dualcast._engine.boundary import as_result
 from dualcast._engine.levels import Tracer
@@ -45,7 +46,7 @@ def for_scipy(value: Value | None) -> np.ndarray[Any, Any] | None:
     ever ask from another function, the conversion is refused as usual.
     """
     caller = sys._getframe(1).f_back
-    if caller is None or not str(caller.f_globals.get("__name__")).startswith("scipy.sparse._"):
+    if caller is None or not module_of(caller).startswith("scipy.sparse._"):
         return None
     name = caller.f_code.co_name
     if name == "dot":  # COO's, which refuses an object, and then applies @

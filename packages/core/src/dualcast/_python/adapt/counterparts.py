@@ -26,7 +26,7 @@ from dualcast._numpy.namespace import create
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand
 from dualcast._numpy.scipy import linalg
 from dualcast._python.operations.cmathlib import from_parts, is_from_math
-from dualcast._python.standins import is_followed, math_stand_in
+from dualcast._python.standins import as_plain, is_followed, math_stand_in
 
 Function: TypeAlias = Callable[..., Any]
 #: Gives what to call in place of an object.
@@ -73,15 +73,6 @@ def of(callee: Any, adapt: Adapt) -> Function | None:
 def _is_library_kind(kind: type) -> bool:
     """Whether its instances can be hashed and asked for their module without running user code."""
     return kind in (type, type(of), BuiltinFunctionType, type(np.sum))
-
-
-def as_plain(x: Any) -> Any:
-    """An object of the class that a traced value would have if it were not traced."""
-    if not isinstance(x, Traced):
-        return x
-    if not x._is_scalar():
-        return np.empty(0, x.dtype)
-    return x.dtype.type().item() if x._weak else x.dtype.type()
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:

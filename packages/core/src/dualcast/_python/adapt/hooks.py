@@ -17,24 +17,18 @@ import numpy as np
 from dualcast._base.bytecode.rewriting import Hooks, rewritten
 from dualcast._base.bytecode.versions import SUPPORTED, SUPPORTED_PYTHONS, THIS_PYTHON
 from dualcast._base.errors import NoRuleError
+from dualcast._base.libraries import NOT_ADAPTED, is_ours, module_of, package_of
 from dualcast._base.trees import flatten
 from dualcast._control.host import no_rule
 from dualcast._engine.handles import ArrayLike, Traced
 from dualcast._numpy.conversion_errors import library_refusal
 from dualcast._python.adapt import counterparts
-from dualcast._python.standins import is_followed
+from dualcast._python.operations.arithmetic import OPERATORS
+from dualcast._python.standins import as_plain, is_followed
 
-#: Code that calls nothing that needs adapting, or that takes traced values as it is.
-_LEFT_ALONE = sys.stdlib_module_names - {"statistics"} | {
-    *("dualcast", "dualcast_numpy", "dualcast_opencl", "dualcast_cupy", "dualcast_layers"),
-    *("numpy", "pandas", "xarray", "matplotlib", "torch", "jax", "cupy", "pytest", "_pytest"),
-}
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_OPERATORS = {
-    **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"},
-    **{"**": "pow", "@": "matmul", "&": "and", "|": "or", "^": "xor"},
-    **{"<<": "lshift", ">>": "rshift", "[]": "getitem"},
-}
+_OPERATORS = {symbol: f.__name__.rstrip("_") for symbol, (f, _) in OPERATORS.items()}
+_OPERATORS |= {"@": "matmul", "[]": "getitem"}
 _NAMES_KEPT = 4096
 #: Types that have no methods to adapt. Ours are added as they are met.
 _SIMPLE: set[type] = {bool, int, float, complex, list, tuple, dict, str, slice, np.float64}
@@ -74,15 +68,11 @@ def _copy(function: FunctionType) -> Callable[..., Any]:
     return copy
 
 
-def _package(function: FunctionType) -> str:
-    return str(function.__globals__.get("__name__")).partition(".")[0]
-
-
 def _is_users(x: Any) -> bool:
     if type(x) is not FunctionType:
         return False
     x = vars(x).get("_users_function", x)  # a module's constructor, which we wrap
-    return _package(x) not in _LEFT_ALONE and _package(x) != "scipy"
+    return package_of(x) not in NOT_ADAPTED
 
 
 def adapted(callee: Any) -> Any:
@@ -114,21 +104,20 @@ def _function(function: FunctionType) -> Any:
         return _copy(function)
     if (counterpart := counterparts.of(function, adapted)) is not None:
         return counterpart
-    if _package(function) == "scipy":
+    if package_of(function) == "scipy":
         inner = "<locals>" in function.__code__.co_qualname  # it may close over traced values
         return _copy(function) if inner and not vars(function) else partial(_call_scipy, function)
     # A library's decorator, such as np.errstate or singledispatch, around the user's function.
     decorates = _is_users(vars(function).get("__wrapped__"))
-    return (
-        _copy(function) if decorates and not _package(function).startswith("dualcast") else function
-    )
+    is_dualcasts = package_of(function).startswith("dualcast")
+    return _copy(function) if decorates and not is_dualcasts else function
 
 
 def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
     """Much of SciPy is NumPy code too. It is adapted only when it has something traced to do."""
     # A frozen distribution keeps its parameters. Solvers keep theirs too, and are left to refuse:
     # the derivative of their adaptive steps can be far from that of their solution.
-    is_frozen = args and str(type(args[0]).__module__).startswith("scipy.stats.")
+    is_frozen = args and module_of(type(args[0])).startswith("scipy.stats.")
     kept = getattr(args[0], "__dict__", None) if is_frozen else None
     if not any(map(is_followed, flatten((args, kwargs, kept))[0])):
         return function(*args, **kwargs)
@@ -173,7 +162,7 @@ def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
 @lru_cache(_NAMES_KEPT)
 def _attribute(name: str) -> Callable[[Any], Any]:
     if name == "__class__":
-        return lambda x: counterparts.as_plain(x).__class__
+        return lambda x: as_plain(x).__class__
 
     def read(x: Any) -> Any:
         kind = type(x)
@@ -209,7 +198,7 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
             return a % counterparts.for_printing(b)
         if type(a) in _SIMPLE and type(b) in _SIMPLE:
             return plain(a, b)
-        _SIMPLE.update(type(x) for x in pair if isinstance(x, ArrayLike) and _is_ours(type(x)))
+        _SIMPLE.update(type(x) for x in pair if isinstance(x, ArrayLike) and is_ours(type(x)))
         if name == "getitem":
             method = _inherited(type(a), "__getitem__")
             return _copy(method)(a, b) if _is_users(method) else counterparts.subscript(a, b)
@@ -219,10 +208,6 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
         return plain(a, b) if result is NotImplemented else result
 
     return apply
-
-
-def _is_ours(kind: type) -> bool:
-    return kind.__module__.partition(".")[0] == "dualcast"
 
 
 def _by_methods(name: str, in_place: bool, a: Any, b: Any) -> Any:

@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from dualcast._base.bytecode.branching import tests_a_loop
+from dualcast._base.libraries import package_of
 from dualcast._base.types import BOOL, Value, is_float
 from dualcast._checks.marks import Site, branched
 from dualcast._checks.signs import LARGEST_TOLERANCE, Kind
@@ -20,66 +20,73 @@ from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.structure import gather
+from dualcast._python.interpreter.machine import Machine
 from dualcast._python.values.level import origin, same
 from dualcast._python.values.models import Item, Number, Outside
 from dualcast._python.values.states import CallFrame, PathState
 
-if TYPE_CHECKING:
-    from dualcast._python.interpreter.instructions import BlockRunner
-
 _LOGICAL = (s.invert, s.bitwise_and, s.bitwise_or, s.bitwise_xor, select)
-_EQUALITIES, _ORDERS = (s.equal, s.not_equal), (s.less, s.less_equal)
+_EQUALITIES = s.equal, s.not_equal
 #: Each with the position of the argument that it chooses by.
 _STEERING = (np.where, 0), (np.sign, 0), (np.heaviside, 0), (np.copysign, 1), (math.copysign, 1)
 #: How many operations back to look from a condition.
 _DEPTH = 4
 
 
-def mark_branch(block: BlockRunner, condition: Value) -> None:
-    if not _is_exempt(block.frame):
-        location = block.cx.location
-        _mark(block, condition, set(Kind), location is not None and tests_a_loop(*location))
+def mark_branch(machine: Machine, frame: CallFrame, index: int, condition: Value) -> None:
+    if not _is_exempt(frame):
+        location = machine.cx.location
+        _mark(
+            machine, index, condition, set(Kind), location is not None and tests_a_loop(*location)
+        )
 
 
 def _is_exempt(frame: CallFrame) -> bool:
     """The branches of our ``min`` and ``max`` are clamps, and the layers' have right slopes."""
-    package = str(frame.owner.object.__globals__.get("__name__")).partition(".")[0]
+    package = package_of(frame.owner.object)
     is_extreme = package == "dualcast" and frame.program.code.co_qualname.startswith("_extreme")
     return is_extreme or package == "dualcast_layers"
 
 
-def mark_flag(block: BlockRunner, item: Item) -> None:
+def mark_flag(machine: Machine, index: int, item: Item) -> None:
     """A flag such as ``done`` may be tested on the next trip, when its origin has been lost."""
-    if block.machine.nesting and isinstance(item, Number) and item.dtype == BOOL:
-        _mark(block, item.value, {Kind.TOLERANCE}, True)
+    if machine.nesting and isinstance(item, Number) and item.dtype == BOOL:
+        _mark(machine, index, item.value, {Kind.TOLERANCE}, True)
 
 
 def mark_steering(
-    block: BlockRunner, function: Item, args: Sequence[Item], after: list[PathState]
+    machine: Machine,
+    frame: CallFrame,
+    index: int,
+    function: Item,
+    args: Sequence[Item],
+    after: list[PathState],
 ) -> None:
     """A search may steer by a sign or by ``np.where``, and take no branch at all."""
     called = function.object if isinstance(function, Outside) else function
     position = next((i for f, i in _STEERING if f is called), len(args))
-    if not (block.machine.nesting and block.frame.users and position < len(args)):
+    if not (machine.nesting and frame.users and position < len(args)):
         return
     if not isinstance(x := args[position], Number) or len(after) != 1:
         return
     if called is np.where:
-        _mark(block, x.value, {Kind.SEARCH}, False)
+        _mark(machine, index, x.value, {Kind.SEARCH}, False)
     elif is_float(x.value) and isinstance(result := after[0].stack[-1], Number):
-        site = Site(Kind.SEARCH, block.cx.where() or "an unknown line", block.state.index * 64)
-        mask = block.cx.scope.paths.mask(after[0].path)
+        site = Site(Kind.SEARCH, machine.cx.where() or "an unknown line", index * 64)
+        mask = machine.cx.scope.paths.mask(after[0].path)
         bind(branched, [mask, result.value, x.value, x.dtype.type(0)], {"site": site})
 
 
-def _mark(block: BlockRunner, condition: Value, kinds: set[Kind], ends_loop: bool) -> None:
-    cx = block.cx
+def _mark(
+    machine: Machine, index: int, condition: Value, kinds: set[Kind], ends_loop: bool
+) -> None:
+    cx = machine.cx
     for number, comparison in enumerate(dict.fromkeys(_comparisons(condition, _DEPTH))):
-        for kind, a, b in _signs(block, comparison, ends_loop):
+        for kind, a, b in _signs(machine, comparison, ends_loop):
             if kind in kinds:
                 # Python compiles the test of a while loop twice, and a solver's is one site.
                 side = int(a is not origin(comparison).args[0])
-                place = block.state.index * 64 + number if kind is Kind.SEARCH else side
+                place = index * 64 + number if kind is Kind.SEARCH else side
                 where = cx.where() or "an unknown line"
                 site = Site(kind, where, place, ends_loop, is_magnitude(a, origin))
                 primitive, args = origin(comparison)
@@ -90,7 +97,7 @@ def _mark(block: BlockRunner, condition: Value, kinds: set[Kind], ends_loop: boo
 
 def _comparisons(condition: Value, depth: int) -> Iterator[Value]:
     primitive, args = origin(condition)
-    if primitive is s.signbit or (primitive in (*_EQUALITIES, *_ORDERS) and is_float(args[0])):
+    if primitive is s.signbit or (primitive in (*_EQUALITIES, *s.ORDERS) and is_float(args[0])):
         yield condition
     elif depth and primitive in (*_LOGICAL, *_EQUALITIES):
         for arg in args:
@@ -98,20 +105,20 @@ def _comparisons(condition: Value, depth: int) -> Iterator[Value]:
 
 
 def _signs(
-    block: BlockRunner, comparison: Value, ends_loop: bool
+    machine: Machine, comparison: Value, ends_loop: bool
 ) -> Iterator[tuple[Kind, Value, Value]]:
     """The signs that a comparison could show, each with the two sides of its gap."""
     primitive, args = origin(comparison)
-    in_loop = block.machine.nesting > 0
+    in_loop = machine.nesting > 0
     tested = [comparison, *args, *(x for arg in args for x in origin(arg).args)]
     signs_of = [origin(x).args[0] for x in tested if origin(x).primitive in (s.sign, s.signbit)]
     if signs_of:
         yield from ((Kind.SEARCH, x, x.dtype.type(0)) for x in signs_of[:in_loop])
         return
     a, b = args if isinstance(args[0], Tracer) else args[::-1]
-    if primitive in _EQUALITIES or _stands_for_equality(block, comparison, a, b):
+    if primitive in _EQUALITIES or _stands_for_equality(machine, comparison, a, b):
         yield Kind.TIE, a, b
-    if primitive in _ORDERS:
+    if primitive in s.ORDERS:
         for small, bound in ((a, b), (b, a)):
             if _may_be_tolerance(small, bound, ends_loop and in_loop):
                 yield Kind.TOLERANCE, small, bound
@@ -120,15 +127,15 @@ def _signs(
             yield Kind.SEARCH, a, b
 
 
-def _stands_for_equality(block: BlockRunner, order: Value, a: Value, b: Value) -> bool:
+def _stands_for_equality(machine: Machine, order: Value, a: Value, b: Value) -> bool:
     """As ``norm > 0`` does, and ``x < 0`` after ``x > 0``."""
     if isinstance(b, np.generic) and b == 0 and is_magnitude(a, origin):
         return True
     primitive, (lesser, greater) = origin(order)
-    scope = block.cx.scope
+    scope = machine.cx.scope
     # In a long chain of branches, listing each one's facts would take quadratic time.
     is_mirrored = primitive is not None and scope.level.has_made(primitive, greater, lesser)
-    facts = block.cx.facts() if is_mirrored else scope.facts
+    facts = machine.cx.facts() if is_mirrored else scope.facts
     earlier = [origin(condition) for condition, _ in facts]
     return any(p is primitive and same(xs[0], greater) and same(xs[1], lesser) for p, xs in earlier)
 

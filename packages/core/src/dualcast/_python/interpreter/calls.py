@@ -6,13 +6,16 @@ import functools
 import inspect
 import types
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dualcast._base.bytecode.decode import decode
+from dualcast._base.libraries import module_of, package_of
+from dualcast._base.wrapper import Liftable, LiftAs
 from dualcast._engine import placement
 from dualcast._engine.state import undo_log
 from dualcast._numpy import namespace
 from dualcast._python.interpreter import nested_transforms, pure_functions, results
+from dualcast._python.interpreter.machine import Machine
 from dualcast._python.operations import objects
 from dualcast._python.values import attributes, prelude, sequences
 from dualcast._python.values.attributes import holds
@@ -35,10 +38,9 @@ from dualcast._python.values.models import (
 )
 from dualcast._python.values.states import PathState, merged
 
-if TYPE_CHECKING:
-    from dualcast._python.interpreter.machine import Machine
-
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
+#: The modules whose functions wrap another, and add nothing that a kernel needs.
+_DECORATORS = namespace.__name__, placement.__name__, undo_log.__name__
 
 
 def dispatch(machine: Machine, state: PathState, call: PendingCall) -> Item:
@@ -51,7 +53,7 @@ def dispatch(machine: Machine, state: PathState, call: PendingCall) -> Item:
     if isinstance(function, types.FunctionType):  # one of the prelude's, which never change
         return PendingCall(Outside(function, None), args, kwargs)
     if isinstance(function, nested_transforms.TransformedFunction):
-        return nested_transforms.call_made(machine, state, call)
+        return nested_transforms.call_transformed(machine, state, call)
     if not isinstance(function, Outside):
         return pure_functions.call_builtin(machine, state, call)
     if holds(function, types.FunctionType):
@@ -59,17 +61,10 @@ def dispatch(machine: Machine, state: PathState, call: PendingCall) -> Item:
     return _call_object(machine, state, call)
 
 
-def _mark(function: Any, _: None) -> str | None:
-    """How one of the library's own functions asks to be treated."""
-    if getattr(function, "_lift_factory", False) is True:
-        return "factory"
-    if function.__globals__["__name__"] in (
-        namespace.__name__,
-        placement.__name__,
-        undo_log.__name__,
-    ):
-        return "wrapper"
-    return "broadcast" if getattr(function, "_lift_inline", False) is True else None
+def _lift_as(function: Any, _: None) -> LiftAs | None:
+    """How one of dualcast's own functions asks to be treated."""
+    default = "unwrapped" if module_of(function) in _DECORATORS else None
+    return vars(function).get("_lift_as", default)
 
 
 def _call_function(machine: Machine, state: PathState, call: PendingCall) -> Item:
@@ -78,14 +73,14 @@ def _call_function(machine: Machine, state: PathState, call: PendingCall) -> Ite
         return _fold(machine, state, call)
     if function.object in pure_functions.INTRINSICS:
         return pure_functions.INTRINSICS[function.object](cx, *call.args)
-    package = str(function.object.__globals__.get("__name__")).partition(".")[0]
+    package = package_of(function.object)
     # functools.wraps copies the marks, so they count only on the library's own code.
-    mark = cx.reads.read(function, _mark) if package == "dualcast" and function.register else None
-    if mark == "factory":
-        return nested_transforms.call_factory(machine, state, call)
-    if mark == "broadcast":
+    how = cx.reads.read(function, _lift_as) if package == "dualcast" and function.register else None
+    if how == "transform":
+        return nested_transforms.call_transform(machine, state, call)
+    if how == "broadcast":
         return _broadcast(machine, state, PendingCall(call.args[0], call.args[1:]))
-    if mark == "wrapper":
+    if how == "unwrapped":
         return call._replace(function=cx.reads.read(function, getattr, "__wrapped__"))
     if package in ("numpy", "scipy"):
         return pure_functions.call_builtin(
@@ -109,16 +104,15 @@ def _call_object(machine: Machine, state: PathState, call: PendingCall) -> Item:
         named = objects.as_dict(cx, part("keywords"))
         keywords = {**dict(zip(named.keys, named.values)), **kwargs}
         return PendingCall(part("func"), (*sequences.items_of(cx, part("args")), *args), keywords)
-    if hasattr(kind, "_lift_through"):
-        return PendingCall(part(kind._lift_through), args, kwargs)
-    if hasattr(kind, "_lift_inline"):
-        return _broadcast(machine, state, PendingCall(part(kind._lift_inline), args, kwargs))
-    if hasattr(kind, "_lift_call"):
-        return nested_transforms.call_hook(machine, state, call)
+    if issubclass(kind, Liftable):
+        if kind._lift_as == "hook":
+            return nested_transforms.call_hook(machine, state, call)
+        inner = PendingCall(part("_function"), args, kwargs)
+        return _broadcast(machine, state, inner) if kind._lift_as == "broadcast" else inner
     method = attributes.special_method(cx, function, "__call__")
     if method is not None:
         return PendingCall(method, args, kwargs)
-    if kind.__module__.partition(".")[0] == "numpy":
+    if package_of(kind) == "numpy":
         return pure_functions.call_builtin(
             machine, state, call._replace(function=cx.reads.fix(function))
         )

@@ -6,15 +6,17 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dualcast._base.bytecode.decode import PortableInstruction
+from dualcast._base.libraries import top_package
 from dualcast._base.types import Value
 from dualcast._engine.ops.scalar import invert
 from dualcast._python.interpreter import pure_functions
 from dualcast._python.interpreter.branch_marks import mark_branch, mark_flag, mark_steering
+from dualcast._python.interpreter.machine import Machine
 from dualcast._python.operations import classes, objects
 from dualcast._python.values import attributes, prelude, sequences
 from dualcast._python.values.kinds import number
@@ -39,9 +41,6 @@ from dualcast._python.values.models import (
 )
 from dualcast._python.values.paths import NEVER
 from dualcast._python.values.states import CallFrame, PathState
-
-if TYPE_CHECKING:
-    from dualcast._python.interpreter.machine import Machine
 
 #: The states that a block ends in, or None if it goes on.
 Next = list[PathState] | None
@@ -170,7 +169,7 @@ class BlockRunner:
 
     def store(self, slot: int) -> None:
         self.state.variables[slot] = item = self.stack.pop()
-        mark_flag(self, item)
+        mark_flag(self.machine, self.state.index, item)
 
     def delete(self, slot: int) -> None:
         self._bound(self.state.variables[slot], slot)
@@ -209,7 +208,7 @@ class BlockRunner:
 
     def import_module(self, name: str) -> None:
         level, names = self.state.pop(2)
-        modules = [name, name if names else name.partition(".")[0]]
+        modules = [name, name if names else top_package(name)]
         found = [self.cx.reads.read(self.cx.reads.root, _loaded_module, m) for m in modules]
         if level or found[0] is MISSING:
             raise CannotLift(f"it imports {name or 'from its package'}")
@@ -330,7 +329,7 @@ class BlockRunner:
 
     def branch(self, when: bool) -> Next:
         truth = objects.truth(self.cx, self.stack.pop())
-        mark_branch(self, truth)
+        mark_branch(self.machine, self.frame, self.state.index, truth)
         stay, go = self._fork(truth if when else invert(truth))
         return stay + go
 
@@ -393,7 +392,7 @@ class BlockRunner:
         if function is super and not args:
             args = self._arguments_of_super()
         outcomes = self._push(PendingCall(function, (*receiver, *args), kwargs))
-        mark_steering(self, function, args, outcomes or [])
+        mark_steering(self.machine, self.frame, self.state.index, function, args, outcomes or [])
         return outcomes
 
     def _arguments_of_super(self) -> list[Item]:

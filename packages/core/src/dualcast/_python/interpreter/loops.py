@@ -10,7 +10,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from dualcast._engine.ops.higher_order import while_
 from dualcast._engine.ops.scalar import multiply, not_equal
 from dualcast._engine.ops.structure import gather
 from dualcast._ir.graph import Graph, Var
+from dualcast._python.interpreter.machine import Machine
 from dualcast._python.values import sequences
 from dualcast._python.values.context import CODE, LiftContext, Scope
 from dualcast._python.values.kinds import (
@@ -45,9 +46,6 @@ from dualcast._python.values.level import KernelLevel, Origin, origin, same
 from dualcast._python.values.models import CannotLift, Item, Marker, Number
 from dualcast._python.values.paths import ALWAYS, NEVER, Path
 from dualcast._python.values.states import CallFrame, PathState
-
-if TYPE_CHECKING:
-    from dualcast._python.interpreter.machine import Machine
 
 #: The most trips to unroll: of a plain loop, of one with an early exit, and of one around another
 #: loop. A nest of unrolled loops makes at most ``_MOST_COPIES`` copies of any code.

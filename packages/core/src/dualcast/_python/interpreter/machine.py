@@ -7,15 +7,14 @@ back, are handled whole.
 
 from __future__ import annotations
 
-import sys
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from types import CodeType
 
 from dualcast._base.bytecode.decode import LoopSpan, decode
 from dualcast._base.bytecode.versions import SUPPORTED, THIS_PYTHON
 from dualcast._base.errors import DualcastError
-from dualcast._python.interpreter import calls, loops
-from dualcast._python.interpreter.instructions import BlockRunner
+from dualcast._base.libraries import NOT_BLAMED_BY_LIFTER, module_of, top_package
 from dualcast._python.values import prelude
 from dualcast._python.values.context import LiftContext, PathEnded
 from dualcast._python.values.models import CannotLift, Item, Outside, PendingCall
@@ -25,10 +24,11 @@ _DEEPEST_CALL = 64
 _MOST_BLOCKS = 20_000
 #: What an operation on models raises if Python's would, or if it is given what it never expected.
 UNEXPECTED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, DualcastError
-_LIBRARIES = sys.stdlib_module_names | {"dualcast", "numpy", "scipy"}
 
 
-class Machine:
+class Machine(ABC):
+    """The control flow of a lift. What calls, loops and instructions do is left to a subclass."""
+
     def __init__(self, cx: LiftContext) -> None:
         if not SUPPORTED:
             raise CannotLift(f"the lifter has not been tested on {THIS_PYTHON}")
@@ -39,6 +39,17 @@ class Machine:
         self.nesting = 0
         self._depth = self._blocks = 0
 
+    @abstractmethod
+    def dispatch(self, state: PathState, call: PendingCall, /) -> Item: ...
+
+    @abstractmethod
+    def run_loop(
+        self, frame: CallFrame, loop: LoopSpan, entry: PathState, /
+    ) -> list[PathState]: ...
+
+    @abstractmethod
+    def run_block(self, frame: CallFrame, state: PathState, /) -> list[PathState]: ...
+
     def call(self, state: PathState, call: Item) -> list[PathState]:
         """The outcomes of a :class:`PendingCall`: states with only the result on their stack.
 
@@ -48,7 +59,7 @@ class Machine:
         self.cx.path = state.path
         try:
             while isinstance(call, PendingCall):
-                call = calls.dispatch(self, state, call)
+                call = self.dispatch(state, call)
         except PathEnded:
             return []
         return (
@@ -77,8 +88,8 @@ class Machine:
         step: Item = None,
     ) -> list[PathState]:
         """Run a code object, and give its outcomes."""
-        module = str(owner.object.__globals__.get("__name__"))
-        users = module.partition(".")[0] not in _LIBRARIES
+        module = module_of(owner.object)
+        users = top_package(module) not in NOT_BLAMED_BY_LIFTER
         frame = CallFrame(decode(code), owner, users, step, frozenset(caller.closure_cells))
         self.cx.callers.append(self.cx.location)
         self._depth += 1
@@ -121,9 +132,9 @@ class Machine:
             loop = frame.program.loops.get(index)
             for state in self.met(frame, pending.pop(index)):
                 if loop is not None and loop != region:
-                    moved = loops.run_loop(self, frame, loop, state)
+                    moved = self.run_loop(frame, loop, state)
                 else:
-                    moved = self.block(frame, state)
+                    moved = self._block(frame, state)
                 for after in moved:
                     inside = region.head < after.index <= region.end
                     (pending.setdefault(after.index, []) if inside else left).append(after)
@@ -136,11 +147,11 @@ class Machine:
                 state.forget(frame)
         return merged(self.cx, states)
 
-    def block(self, frame: CallFrame, state: PathState) -> list[PathState]:
+    def _block(self, frame: CallFrame, state: PathState) -> list[PathState]:
         self._blocks += 1
         if self._blocks > _MOST_BLOCKS:
             raise CannotLift("it is too long once its loops are unrolled and its calls inlined")
         try:
-            return BlockRunner(self, frame, state).run()
+            return self.run_block(frame, state)
         except PathEnded:
             return []

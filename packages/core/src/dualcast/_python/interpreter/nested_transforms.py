@@ -1,11 +1,6 @@
-"""Calls out of a lift into the library's transforms, and back in.
+"""Calls from a lifted function to dualcast's transforms and custom rules, and from those back in.
 
-A custom rule or a gradient is an object with a method ``_lift_call(call, *args, **kwargs)``. It is
-given handles on numbers, and uses ``call(fn, *args, **kwargs)`` where it would call a function.
-
-A gradient also has ``_lift_around(function)``, which gives the same transform of another function,
-and ``_lift_options``, which tells two of them apart. It passes on the arguments that it does not
-differentiate unseen, so they may be anything.
+Those run as ordinary Python, on handles of the kernel's numbers. :class:`Liftable` is their side.
 """
 
 from __future__ import annotations
@@ -13,10 +8,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from dualcast._base.trees import flatten
 from dualcast._base.types import PYTHON_NUMBERS, DType
+from dualcast._base.wrapper import Liftable, LiftableGradient
 from dualcast._checks.marks import branched
 from dualcast._control.calls import bind_call
 from dualcast._engine.boundary import is_array, is_weak, lower
@@ -25,6 +21,7 @@ from dualcast._engine.handles import handle
 from dualcast._engine.interpreter import replay
 from dualcast._engine.state import cells
 from dualcast._python.interpreter import results
+from dualcast._python.interpreter.machine import Machine
 from dualcast._python.operations.arithmetic import as_operand
 from dualcast._python.values import sequences
 from dualcast._python.values.attributes import is_named_tuple
@@ -53,9 +50,6 @@ from dualcast._python.values.models import (
 )
 from dualcast._python.values.paths import ALWAYS
 from dualcast._python.values.states import PathState, merged
-
-if TYPE_CHECKING:
-    from dualcast._python.interpreter.machine import Machine
 
 
 @dataclass(frozen=True, eq=False)
@@ -140,14 +134,13 @@ class TransformBridge:
 
     def run(self, function: Callable[..., Any], call: PendingCall) -> Any:
         """Call foreign code on the current path."""
-        sealing = hasattr(type(function), "_lift_around")
+        sealing = isinstance(function, LiftableGradient)
         args = [self.exported(arg, sealing) for arg in call.args]
         kwargs = {name: self.exported(item, sealing) for name, item in call.kwargs.items()}
-        hook = getattr(type(function), "_lift_call", None)
+        if isinstance(function, Liftable) and function._lift_as == "hook":
+            function = functools.partial(function._call_in_kernel, self.call)
         with self.cx.masking(), cells.Frame(self.cx.reads.baked_cell) as frame:
-            result = (
-                hook(function, self.call, *args, **kwargs) if hook else function(*args, **kwargs)
-            )
+            result = function(*args, **kwargs)
         if frame.writes().keys() - frame.born:
             raise CannotLift("a custom rule or a transformed function writes to a cell")
         return result
@@ -185,14 +178,18 @@ def _unchanged(before: dict[LocalClosureCell, Item], after: dict[LocalClosureCel
     return skeleton(old) == skeleton(new) and all(map(identical, numbers_in(old), numbers_in(new)))
 
 
+def _options(gradient: LiftableGradient, _: None) -> str:
+    return gradient._options()
+
+
 def call_hook(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """Call a custom rule or a gradient that was made before the lift."""
     reads, bridge = machine.cx.reads, TransformBridge(machine, state.closure_cells)
-    if hasattr(type(call.function.object), "_lift_around"):
+    if isinstance(call.function.object, LiftableGradient):
         # Read like any closure, so that a gradient made afresh for each call finds its kernel.
-        reads.read(call.function, getattr, "_lift_options")
+        reads.read(call.function, _options)
         inner = LiftedCallback(bridge, reads.read(call.function, getattr, "_function"))
-        return bridge.imported(bridge.run(call.function.object._lift_around(inner), call))
+        return bridge.imported(bridge.run(call.function.object._around(inner), call))
     function = reads.freeze(call.function)
     # A rule cannot close over the kernel's inputs, and its guard covers the floats that it reads.
     baking, reads.baking = reads.baking, True
@@ -202,7 +199,7 @@ def call_hook(machine: Machine, state: PathState, call: PendingCall) -> Item:
         reads.baking = baking
 
 
-def call_factory(machine: Machine, state: PathState, call: PendingCall) -> Item:
+def call_transform(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """Call ``grad``, ``jvp`` or the like, which gives a function or numbers."""
     bridge = TransformBridge(machine, state.closure_cells)
     result = bridge.run(machine.cx.reads.fix(call.function), call)
@@ -213,7 +210,7 @@ def call_factory(machine: Machine, state: PathState, call: PendingCall) -> Item:
     )
 
 
-def call_made(machine: Machine, state: PathState, call: PendingCall) -> Item:
+def call_transformed(machine: Machine, state: PathState, call: PendingCall) -> Item:
     bridge = call.function.bridge
     bridge.closure_cells = state.closure_cells  # a closure sees its variables as they are now
     return bridge.imported(bridge.run(call.function.function, call))

@@ -10,7 +10,7 @@ import math
 import operator
 import types
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from dualcast._base.types import Value
 from dualcast._engine.boundary import lower
 from dualcast._engine.ops import scalar as s
 from dualcast._numpy.dispatch import call_numpy
+from dualcast._python.interpreter.machine import Machine
 from dualcast._python.operations import (
     arithmetic,
     classes,
@@ -68,9 +69,6 @@ from dualcast._python.values.models import (
     is_number,
 )
 from dualcast._python.values.states import PathState
-
-if TYPE_CHECKING:
-    from dualcast._python.interpreter.machine import Machine
 
 #: No loop counts this far in a lifetime.
 _ENDLESS = 2**61
@@ -342,12 +340,10 @@ def _call_positional(cx: LiftContext, function: Any, args: tuple[Item, ...]) -> 
         if len(args) == 1 and function is not np.logical_not:
             objects.fail_on_none(cx, function.__name__, *args)
         return arithmetic.call_ufunc(cx, function, [as_number(cx, arg) for arg in args])
-    if function in mathlib.FUNCTIONS:
+    if function in mathlib.FUNCTIONS or function in cmathlib.FUNCTIONS:
         objects.fail_on_none(cx, function.__name__, *args)
-        return mathlib.call_math(cx, function, [as_number(cx, arg) for arg in args])
-    if function in cmathlib.FUNCTIONS:
-        objects.fail_on_none(cx, function.__name__, *args)
-        return cmathlib.call_cmath(cx, function, [as_number(cx, arg) for arg in args])
+        call = mathlib.call_math if function in mathlib.FUNCTIONS else cmathlib.call_cmath
+        return call(cx, function, [as_number(cx, arg) for arg in args])
     return MISSING
 
 

@@ -15,10 +15,15 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, add, select
 from dualcast._engine.ops.complexes import imag, real
 from dualcast._python.operations.arithmetic import all_constant, require_finite_length
-from dualcast._python.operations.mathlib import MathFunction, log_to_base, python_result
+from dualcast._python.operations.mathlib import (
+    MathFunction,
+    checked_arguments,
+    log_to_base,
+    python_result,
+)
 from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import letter, number, value_in
-from dualcast._python.values.models import CannotLift, Item
+from dualcast._python.values.models import Item
 
 #: Below this, exponentials are finite.
 _EXP_LIMIT = 709
@@ -58,7 +63,7 @@ def _rect(r: Value, phi: Value) -> Value:
 FUNCTIONS: dict[Any, MathFunction] = {
     cmath.sqrt: MathFunction(s.sqrt),
     cmath.exp: _growing(s.exp),
-    cmath.log: MathFunction(log_to_base, _log_undefined),
+    cmath.log: MathFunction(log_to_base, _log_undefined, arities=(1, 2)),
     cmath.log10: MathFunction(s.log10, _log_undefined),
     cmath.sin: _growing(s.sin, circular=True),
     cmath.cos: _growing(s.cos, circular=True),
@@ -77,9 +82,10 @@ FUNCTIONS: dict[Any, MathFunction] = {
     cmath.isfinite: MathFunction(s.isfinite),
     cmath.phase: MathFunction(_phase),
     cmath.polar: MathFunction(lambda z: (s.absolute(z), _phase(z))),
-    cmath.rect: MathFunction(_rect, lambda r, phi: s.less(0, s.absolute(r)) & s.isinf(phi)),
+    cmath.rect: MathFunction(
+        _rect, lambda r, phi: s.less(0, s.absolute(r)) & s.isinf(phi), arities=(2,)
+    ),
 }
-_ARITIES: dict[Any, Sequence[int]] = {cmath.log: (1, 2), cmath.rect: (2,)}
 
 
 def is_from_math(value: Any) -> bool:
@@ -94,15 +100,9 @@ def argument_dtype(function: Any, precision: DType) -> DType:
 
 def call_cmath(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
     """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
-    if len(args) not in _ARITIES.get(function, (1,)):
-        raise CannotLift(f"it calls cmath.{function.__name__} with {len(args)} arguments")
-    formula, undefined, overflows = FUNCTIONS[function]
-    values = [value_in(x, argument_dtype(function, cx.double)) for x in args]
-    if undefined is not None:
-        cx.fail(undefined(*values), ValueError, "math domain error")
-    if overflows is not None:
-        cx.fail(overflows(*values), OverflowError, "math range error")
-    result = formula(*values)
+    entry, dtype = FUNCTIONS[function], argument_dtype(function, cx.double)
+    values = checked_arguments(cx, f"cmath.{function.__name__}", entry, args, dtype)
+    result = entry.formula(*values)
     if function is not cmath.polar:
         return python_result(result, args)
     require_finite_length(cx, values[0])

@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dualcast._base.types import Value
+from dualcast._base.types import DType, Value
 from dualcast._checks.strict.operations import watch_formula
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.special.gamma import is_pole
@@ -24,6 +24,8 @@ class MathFunction(NamedTuple):
     #: Where it raises ValueError, and where OverflowError, as functions of the arguments.
     undefined: Formula | None = None
     overflows: Formula | None = None
+    #: How many arguments it may have.
+    arities: Sequence[int] = (1,)
 
 
 def _beyond(limit: float, size: Formula = lambda x: x) -> Formula:
@@ -72,12 +74,12 @@ FUNCTIONS: dict[Any, MathFunction] = {
     math.exp: MathFunction(s.exp, None, _beyond(_EXP_LIMIT)),
     math.exp2: MathFunction(s.exp2, None, lambda x: s.less_equal(1024, x) & s.isfinite(x)),
     math.expm1: MathFunction(s.expm1, None, _beyond(_EXP_LIMIT)),
-    math.log: MathFunction(log_to_base, _log_undefined),
+    math.log: MathFunction(log_to_base, _log_undefined, arities=(1, 2)),
     math.log2: MathFunction(s.log2, _not_positive),
     math.log10: MathFunction(s.log10, _not_positive),
     math.log1p: MathFunction(s.log1p, lambda x: s.less_equal(x, -1)),
     math.pow: MathFunction(
-        s.power, _power_undefined, lambda x, y: power_faults(x, y, s.power(x, y))[2]
+        s.power, _power_undefined, lambda x, y: power_faults(x, y, s.power(x, y))[2], (2,)
     ),
     math.sin: MathFunction(s.sin, s.isinf),
     math.cos: MathFunction(s.cos, s.isinf),
@@ -85,7 +87,7 @@ FUNCTIONS: dict[Any, MathFunction] = {
     math.asin: MathFunction(s.arcsin, _above_one),
     math.acos: MathFunction(s.arccos, _above_one),
     math.atan: MathFunction(s.arctan),
-    math.atan2: MathFunction(s.arctan2),
+    math.atan2: MathFunction(s.arctan2, arities=(2,)),
     math.sinh: MathFunction(s.sinh, None, _beyond(_COSH_LIMIT, s.absolute)),
     math.cosh: MathFunction(s.cosh, None, _beyond(_COSH_LIMIT, s.absolute)),
     math.tanh: MathFunction(s.tanh),
@@ -99,40 +101,39 @@ FUNCTIONS: dict[Any, MathFunction] = {
         s.lgamma, lambda x: is_pole(x) & s.isfinite(x), _beyond(2.5599833278516383e305)
     ),
     math.fabs: MathFunction(s.absolute),
-    math.copysign: MathFunction(s.copysign),
-    math.fmod: MathFunction(s.fmod, _fmod_undefined),
-    math.hypot: MathFunction(_hypot),
+    math.copysign: MathFunction(s.copysign, arities=(2,)),
+    math.fmod: MathFunction(s.fmod, _fmod_undefined, arities=(2,)),
+    math.hypot: MathFunction(_hypot, arities=range(1, 256)),
     math.degrees: MathFunction(lambda x: s.multiply(x, 180 / math.pi)),
     math.radians: MathFunction(lambda x: s.multiply(x, math.pi / 180)),
     math.isnan: MathFunction(s.isnan),
     math.isinf: MathFunction(s.isinf),
     math.isfinite: MathFunction(s.isfinite),
 }
-_ARITIES: dict[Any, Sequence[int]] = {
-    math.log: (1, 2),
-    math.hypot: range(1, 256),
-    **dict.fromkeys((math.pow, math.atan2, math.copysign, math.fmod), (2,)),
-}
 
 
-def takes(function: Any, count: int) -> bool:
-    return count in _ARITIES.get(function, (1,))
+def checked_arguments(
+    cx: LiftContext, name: str, function: MathFunction, args: Sequence[Item], dtype: DType
+) -> list[Value]:
+    """The arguments as values of ``dtype``, with checks for the errors that Python would raise."""
+    if len(args) not in function.arities:
+        raise CannotLift(f"it calls {name} with {len(args)} arguments")
+    values = [value_in(x, dtype) for x in args]
+    if function.undefined is not None:
+        cx.fail(function.undefined(*values), ValueError, "math domain error")
+    if function.overflows is not None:
+        cx.fail(function.overflows(*values), OverflowError, "math range error")
+    return values
 
 
 def call_math(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
     """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
-    if not takes(function, len(args)):
-        raise CannotLift(f"it calls math.{function.__name__} with {len(args)} arguments")
-    formula, undefined, overflows = FUNCTIONS[function]
-    values = [value_in(x, cx.double) for x in args]
-    if undefined is not None:
-        cx.fail(undefined(*values), ValueError, "math domain error")
-    if overflows is not None:
-        cx.fail(overflows(*values), OverflowError, "math range error")
+    name, entry = function.__name__, FUNCTIONS[function]
+    values = checked_arguments(cx, f"math.{name}", entry, args, cx.double)
     if function is math.log and len(values) == 2:
         cx.fail(s.equal(values[1], 1), ZeroDivisionError, "division by zero")
     with cx.masking():
-        return python_result(watch_formula(function.__name__, formula, *values), args)
+        return python_result(watch_formula(name, entry.formula, *values), args)
 
 
 def python_result(value: Value, args: Sequence[Item]) -> Item:

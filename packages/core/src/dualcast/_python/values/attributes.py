@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.bytecode.versions import ANY_DICT, global_in
+from dualcast._base.libraries import top_package
+from dualcast._base.wrapper import Liftable
 from dualcast._engine.ops import complexes
 from dualcast._engine.state.cells import State
 from dualcast._python.values import prelude
@@ -78,7 +80,7 @@ def free_variable(function: types.FunctionType, name: str) -> Any:
 
 
 def _module_attribute(module: types.ModuleType, name: str) -> Any:
-    if module.__name__.partition(".")[0] in _LAZY_PACKAGES:
+    if top_package(module.__name__) in _LAZY_PACKAGES:
         return getattr(module, name, MISSING)
     return global_in(vars(module), name, MISSING)
 
@@ -248,8 +250,7 @@ def _bound(cx: LiftContext, found: Item, instance: Item, kind: type) -> Item:
         return Method(cx.reads.read(found, getattr, "__func__"), kind)
     if not isinstance(found, Outside) or not hasattr(type(found.object), "__get__"):
         return found
-    marks = ("_lift_inline", "_lift_call", "_lift_through")
-    if holds(found, types.FunctionType) or any(hasattr(type(found.object), m) for m in marks):
+    if holds(found, types.FunctionType) or issubclass(type(found.object), Liftable):
         return found if instance is None else Method(found, instance)
     return MISSING
 

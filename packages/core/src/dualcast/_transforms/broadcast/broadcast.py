@@ -20,7 +20,7 @@ from dualcast._base.errors import (
 )
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import NUMERIC, Value, type_of
-from dualcast._base.wrapper import Recipe, Wrapper
+from dualcast._base.wrapper import Liftable, Recipe, liftable
 from dualcast._checks.marks import without_branch_marks
 from dualcast._compiler.program import kernel_source
 from dualcast._engine.boundary import as_result
@@ -58,14 +58,13 @@ def broadcast(f: Callable[..., Any], *args: Any, strategy: Strategy = "auto") ->
         raise
 
 
-broadcast._lift_inline = True  # type: ignore[attr-defined]
+liftable(broadcast, "broadcast")
 
 
-class Elementwise(Wrapper):
+class Elementwise(Liftable):
     """A scalar function that broadcasts itself over its arguments."""
 
-    #: Tells the lifter where the scalar function is.
-    _lift_inline = "_function"
+    _lift_as = "broadcast"
 
     def __init__(self, function: Callable[..., Any], strategy: Strategy = "auto") -> None:
         super().__init__(_callable(function), "elementwise")

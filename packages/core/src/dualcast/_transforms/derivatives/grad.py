@@ -14,7 +14,7 @@ from dualcast._base.errors import ArgumentError, DTypeError, DualcastError, Shap
 from dualcast._base.lists import present
 from dualcast._base.trees import LEAF, flatten
 from dualcast._base.types import Value, is_complex
-from dualcast._base.wrapper import Recipe, Wrapper, liftable, require_callable
+from dualcast._base.wrapper import LiftableGradient, Recipe, Wrapper, liftable, require_callable
 from dualcast._control.analysis.dependence import reached_on_every_path
 from dualcast._control.analysis.linearity import NotLinearError
 from dualcast._engine.boundary import lower_argument, without_labels
@@ -134,7 +134,7 @@ class Derivative(Wrapper):
         return chosen_only, _inputs(chosen[0] if self._single else chosen, "the argument")
 
 
-class _Gradient(Derivative):
+class _Gradient(Derivative, LiftableGradient):
     _modes = ("reverse", "forward")
 
     def _recipe(self) -> Recipe:
@@ -174,7 +174,7 @@ class _Gradient(Derivative):
                 return self._forward(function, inputs, self._chunk)
             return self._reverse(function, inputs)
 
-    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _call_in_kernel(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         """Inside a kernel, duals go through loops as they run, where a tape could not."""
         function, inputs = self._problem(functools.partial(call, self._function), args, kwargs)
         try:
@@ -184,11 +184,10 @@ class _Gradient(Derivative):
                 raise
             return self._reverse(function, inputs)
 
-    @property
-    def _lift_options(self) -> str:
+    def _options(self) -> str:
         return repr((self._who, self._single, self._argnums, self._has_aux, self._mode))
 
-    def _lift_around(self, function: Callable[..., Any]) -> _Gradient:
+    def _around(self, function: Callable[..., Any]) -> _Gradient:
         argnums = self._given_argnums
         return _Gradient(function, self._who, argnums, self._has_aux, self._mode, self._chunk)
 

@@ -13,7 +13,7 @@ from dualcast._base.errors import ArgumentError, warn_slow
 from dualcast._base.scopes import lock_before_fork
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value
-from dualcast._base.wrapper import Recipe, Wrapper, liftable, require_callable
+from dualcast._base.wrapper import Liftable, Recipe, liftable, require_callable
 from dualcast._checks.strict.operations import is_strict
 from dualcast._engine.guards.guard import Guard
 from dualcast._engine.guards.host_effects import HostDraws
@@ -67,7 +67,7 @@ def _static_places(
     return frozenset(places)
 
 
-class _Jitted(Wrapper):
+class _Jitted(Liftable):
     def __init__(self, function: Callable[..., Any], static: frozenset[int | str]) -> None:
         super().__init__(function, "jit")
         self._static = static
@@ -80,9 +80,6 @@ class _Jitted(Wrapper):
         numbers = sorted(place for place in self._static if not isinstance(place, str))
         make = functools.partial(jit, static_argnums=numbers, static_argnames=names)
         return make, (self._function,)
-
-    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        return call(self._function, *args, **kwargs)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         before = copy_context()

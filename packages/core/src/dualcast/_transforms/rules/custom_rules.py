@@ -18,7 +18,7 @@ from dualcast._base.errors import (
 from dualcast._base.lists import pick, spread
 from dualcast._base.trees import flatten
 from dualcast._base.types import ArrayType, Value, is_float, type_of
-from dualcast._base.wrapper import Recipe, Wrapper
+from dualcast._base.wrapper import Liftable, Recipe
 from dualcast._control import derived
 from dualcast._control.analysis.linearity import Degree, degrees
 from dualcast._control.derived import Flat, Jvp, Vjp
@@ -184,7 +184,7 @@ class _VjpCall(TreeCall):
         return outs, spread(pull(pick(tangents, map(is_float, primals))), map(is_float, outs))
 
 
-class _Declared(Wrapper):
+class _Declared(Liftable):
     _call_type: type[TreeCall]
     _definition: str
 
@@ -199,7 +199,7 @@ class _Declared(Wrapper):
     def __setstate__(self, parts: tuple[Callable[..., Any], ...]) -> None:
         self._parts = parts
 
-    def _lift_call(self, call: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    def _call_in_kernel(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         return self(*args, **kwargs)
 
     @recovering

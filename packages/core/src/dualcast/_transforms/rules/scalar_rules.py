@@ -21,7 +21,7 @@ from dualcast._base.types import (
     real_dtype,
     type_of,
 )
-from dualcast._base.wrapper import Recipe, Wrapper, require_callable
+from dualcast._base.wrapper import Liftable, Recipe, require_callable
 from dualcast._control.derived import Jvp, Vjp
 from dualcast._control.host import HostFunction, call_host, no_rule
 from dualcast._engine.boundary import as_result, lower
@@ -133,7 +133,7 @@ class _ScalarCall(RuleCall):
         return flat_parts([out]), [True] * width([out]), pullback
 
 
-class _ScalarFunction(Wrapper):
+class _ScalarFunction(Liftable):
     def __init__(self, function: Callable[..., Any], partials: Sequence[Any]) -> None:
         super().__init__(function, "scalar_rule")
         self._partials = tuple(partials)
@@ -147,8 +147,8 @@ class _ScalarFunction(Wrapper):
     def __setstate__(self, ufunc: np.ufunc) -> None:
         super().__init__(ufunc, self._who)
 
-    def _lift_call(self, call: Callable[..., Any], *args: Any) -> Any:
-        return self(*args)
+    def _call_in_kernel(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        return self(*args, **kwargs)
 
     @recovering
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
