@@ -189,3 +189,11 @@ def test_vectorize_fuses_and_its_dtype_does_not_follow_the_first_element():
 def test_the_copy_mode_that_scipy_passes():
     f = lambda x: dnp.array(x, copy=np._CopyMode.IF_NEEDED).sum()
     assert dc.grad(f)(np.ones(2)).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "slope"), [("nanmean", 4, 2), ("nanvar", 4, 4), ("nanstd", 2, 1)]
+)
+def test_nan_statistics_take_a_list_of_traced_numbers(name, value, slope):
+    found = dc.value_and_grad(lambda t: getattr(dnp, name)([t, np.nan, 3 * t]))(2.0)
+    np.testing.assert_allclose(found, (value, slope))

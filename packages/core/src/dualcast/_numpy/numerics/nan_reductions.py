@@ -24,10 +24,11 @@ def _present(a: Any, where: Any = True) -> Traced:
     return handle(present if where is True else present & mask_of(where))
 
 
-def _nan_total(reduce: Callable[..., Any]) -> Callable[..., Any]:
+def _over_present(reduce: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(reduce)  # whose signature says which arguments are supported
-    def function(a: Any, *args: Any, where: Any = True, **kwargs: Any) -> Any:
-        return reduce(a, *args, where=_present(a, where), **kwargs)
+    def function(a: Any, axis: Any = None, *args: Any, where: Any = True, **kwargs: Any) -> Any:
+        axis = unless_scalar(axis, len(value_of(a).shape))
+        return reduce(a, axis, *args, where=_present(a, where), **kwargs)
 
     return function
 
@@ -64,22 +65,15 @@ def _nan_arg_extreme(find: Callable[..., Any], loser: float) -> Callable[..., An
     return function
 
 
-implements(np.nansum)(_nan_total(reductions.sum_))
-implements(np.nanprod)(_nan_total(reductions.prod))
+implements(np.nansum)(_over_present(reductions.sum_))
+implements(np.nanprod)(_over_present(reductions.prod))
+implements(np.nanmean)(_over_present(statistics.mean))
 implements(np.nancumsum)(_nan_cumulative(reductions.cumsum, 0))
 implements(np.nancumprod)(_nan_cumulative(reductions.cumprod, 1))
 implements(np.nanmax)(_nan_extreme(reductions.max_, -np.inf))
 implements(np.nanmin)(_nan_extreme(reductions.min_, np.inf))
 implements(np.nanargmax)(_nan_arg_extreme(np.argmax, -np.inf))
 implements(np.nanargmin)(_nan_arg_extreme(np.argmin, np.inf))
-
-
-@implements(np.nanmean)
-def nanmean(
-    a: Any, axis: Any = None, dtype: Any = None, *, keepdims: bool = False, where: Any = True
-) -> Any:
-    axis = unless_scalar(axis, np.ndim(a))
-    return statistics.mean(a, axis, dtype, keepdims=keepdims, where=_present(a, where))
 
 
 @implements(np.nanvar)
@@ -94,7 +88,7 @@ def nanvar(
     mean: Any = None,
     correction: float | None = None,
 ) -> Any:
-    axis = unless_scalar(axis, np.ndim(a))
+    axis = unless_scalar(axis, len(value_of(a).shape))
     present, lost = _present(a, where), statistics.freedom_lost(ddof, correction)
     result = statistics.var(a, axis, dtype, ddof=lost, keepdims=keepdims, where=present, mean=mean)
     return np.where(np.sum(present, axis, keepdims=keepdims) > lost, result, np.nan)[()]
