@@ -32,10 +32,7 @@ class PrimitiveCall(NamedTuple):
     params: Params
 
     def __str__(self) -> str:
-        args = [
-            str(x) if isinstance(x, PrimitiveCall) else f"{x.dtype}{list(x.shape)}"
-            for x in self.args
-        ]
+        args = [f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else str(x) for x in self.args]
         params = [f"{name}={value}" for name, value in self.params.items()]
         return f"{self.primitive}({', '.join([*args, *params])})"
 
@@ -62,7 +59,10 @@ def case_of(name: str, calls: Iterable[PrimitiveCall], quick: bool = False) -> C
 class _CallChecker:
     def __init__(self, target: DeviceUnderTest, calls: Sequence[PrimitiveCall]) -> None:
         self.target = target
-        self.calls = [one for one in calls if self._device_holds(one.params.get("dtype"))]
+        known = target.dtypes
+        self.calls = [c for c in calls if "dtype" not in c.params or c.params["dtype"] in known]
+        #: By the position of a call, what went wrong. One run reports every wrong operation.
+        self.failures: dict[int, str] = {}
         #: For each distinct operand that is not a literal, its values on the host and the device.
         self.operands: dict[int, tuple[Array, Value]] = {}
         for one in self.calls:
@@ -71,33 +71,37 @@ class _CallChecker:
                 if not isinstance(arg, np.generic) and id(arg) not in self.operands:
                     self.operands[id(arg)] = array, self._upload(arg)
 
-    def _device_holds(self, dtype: Any) -> bool:
-        return dtype is None or dtype in self.target.dtypes
-
     def _upload(self, arg: Any) -> Value:
         if isinstance(arg, PrimitiveCall):
             return _apply(arg, [self._upload(inner) for inner in arg.args])
         return lower(self.target.put(arg))
 
     def check(self) -> None:
-        failures: dict[int, str] = {}
         for number, one in enumerate(self.calls):
             if self._is_a_library_call(one):
-                failures.update(_failure(number, self._check_alone, one))
+                self._try(number, self._check_alone, one)
         try:
             outs = self._compiled()
         except Exception as error:
-            if not failures:  # a single call's failure is the more useful report
+            if not self.failures:  # a single call's failure is the more useful report
                 names = ", ".join(dict.fromkeys(one.primitive.name for one in self.calls))
                 error.add_note(f"in one compiled program of {names}")
                 raise
             outs = []
         for number, (one, out) in enumerate(zip(self.calls, outs)):
-            if number not in failures:
-                failures.update(_failure(number, self._check_result, one, out, f"compiled {one}"))
-        require(not failures, "\n".join(failures.values()))
+            if number not in self.failures:
+                self._try(number, self._check_result, one, out, f"compiled {one}")
+        require(not self.failures, "\n".join(self.failures.values()))
         for array, value in self.operands.values():
             compare("after the calls, an operand", self.target.get(value), np.asarray(array))
+
+    def _try(self, number: int, check: Callable[..., None], *args: Any) -> None:
+        try:
+            check(*args)
+        except AssertionError as error:
+            self.failures[number] = str(error)
+        except Exception as error:
+            self.failures[number] = f"{self.calls[number]} raised {type(error).__name__}: {error}"
 
     def _is_a_library_call(self, one: PrimitiveCall) -> bool:
         return self.target.eager_is_free or self.target.backend.op(one.primitive) is not None
@@ -145,16 +149,3 @@ class _CallChecker:
 def _apply(one: PrimitiveCall, args: Sequence[Value]) -> Value:
     apply: Any = one.primitive
     return apply(*args, **one.params)
-
-
-def _failure(
-    number: int, check: Callable[..., None], one: PrimitiveCall, *args: Any
-) -> dict[int, str]:
-    """Run a check and return its failure, if any, so that one run reports every wrong operation."""
-    try:
-        check(one, *args)
-    except AssertionError as error:
-        return {number: str(error)}
-    except Exception as error:
-        return {number: f"{one} raised {type(error).__name__}: {error}"}
-    return {}

@@ -56,9 +56,8 @@ _TOLERANCE = {4: 2e-5, 8: 1e-7}
 _STEP, _SECOND_STEP = 1e-6, 1e-4
 
 
-def _central_difference(
-    f: Program, args: Sequence[Array], directions: Sequence[Array], step: float
-) -> Array:
+def _slope(f: Program, args: Sequence[Array], directions: Sequence[Array], step: float) -> Array:
+    """The derivative along ``directions``, by a central difference."""
     above, below = ([x + side * d for x, d in zip(args, directions)] for side in (step, -step))
     return (f(*above) - f(*below)) / (2 * step)
 
@@ -69,7 +68,7 @@ def _gradient(loss: Program, args: Sequence[Array], step: float) -> list[Array]:
         for index in np.ndindex(slope.shape):
             directions = [np.zeros_like(x) for x in args]
             directions[position][index] = 1
-            slope[index] = _central_difference(loss, args, directions, step)
+            slope[index] = _slope(loss, args, directions, step)
     return slopes
 
 
@@ -96,16 +95,13 @@ def check_program(
         return np.sum(plain(*xs) * weights)
 
     def curvature(*xs: Array) -> Array:
-        return _central_difference(loss, xs, along, _SECOND_STEP)
+        return _slope(loss, xs, along, _SECOND_STEP)
 
     value = plain(*wide)
     weights = samples.values(dtype, *value.shape, seed=7)
     directions = tuple(samples.values(dtype, *x.shape, seed=8 + i) for i, x in enumerate(args))
     along = [d.astype(np.float64) for d in directions]
-    expected = [
-        ("the value", value),
-        ("the forward derivative", _central_difference(plain, wide, along, _STEP)),
-    ]
+    expected = [("the value", value), ("the forward derivative", _slope(plain, wide, along, _STEP))]
     for i, slope in enumerate(_gradient(loss, wide, _STEP)):
         expected.append((f"the gradient in argument {i}", slope))
     for i, slope in enumerate(_gradient(curvature, wide, _SECOND_STEP) if second_order else []):
@@ -116,9 +112,9 @@ def check_program(
 
     def derivatives(xs: Any, ds: Any, ws: Any) -> list[Any]:
         results = [*jvp(traced, xs, ds), *vjp(traced, *xs)[1](ws)]
-        return results + list(
-            jvp(lambda *x: vjp(traced, *x)[1](ws), xs, ds)[1] if second_order else []
-        )
+        if second_order:
+            results += jvp(lambda *x: vjp(traced, *x)[1](ws), xs, ds)[1]
+        return results
 
     ways = {"compiled": jit(derivatives)}
     if eager or target.eager_is_free:

@@ -82,6 +82,7 @@ def _from_math(function: Callable[[float], float], at_pole: float) -> Callable[[
     return lambda x: np.vectorize(element, otypes=[float])(x.astype(float))
 
 
+#: A primitive that is not in this table is NumPy's function of that name.
 _MEANINGS: dict[str, Callable[..., Array]] = {
     "scale": _scale,
     "select": np.where,
@@ -129,13 +130,8 @@ _CANCELLING = {"logaddexp", "lgamma"}
 _EITHER_ZERO = {"maximum", "minimum", "max", "min", "matmul", *_CANCELLING}
 
 
-def meaning(name: str) -> Callable[..., Array]:
-    """Every primitive that is not in the table is NumPy's function of that name."""
-    return _MEANINGS.get(name) or getattr(np, name)
-
-
 def expected_of(name: str, args: Sequence[Array], params: Params) -> Expected:
-    function, signed = meaning(name), name not in _EITHER_ZERO
+    function, signed = _MEANINGS.get(name) or getattr(np, name), name not in _EITHER_ZERO
     if not args or args[0].dtype.kind != "f" or not (name in ULPS or name in _SUMS):
         return Expected(np.asarray(function(*args, **params)), 0, signed)
     dtype = args[0].dtype

@@ -250,7 +250,10 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     if function not in BY_VALUE and any(isinstance(folded(h._now), Tracer) for h in handles):
         raise no_rule(name_of(function))
     if function not in BY_VALUE and place_of(h._now for h in handles):
-        raise _not_on_device(function)
+        raise HostOnlyError(
+            f"{name_of(function)} is not supported for arrays on a device",
+            "write it with supported functions, or call it on dc.to_numpy(x)",
+        )
     frozen = {id(x): _frozen(x) for x in handles}
     args, kwargs = structure.build([frozen.get(id(x), x) for x in leaves])
     result = function(*args, **kwargs)
@@ -263,13 +266,6 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
         if np.may_share_memory(result, frozen[id(x)]):
             return maybe_view(x, result)  # NumPy made a view, which we cannot follow
     return as_result(result)
-
-
-def _not_on_device(function: Any) -> HostOnlyError:
-    return HostOnlyError(
-        f"{name_of(function)} is not supported for arrays on a device",
-        "write it with supported functions, or call it on dc.to_numpy(x)",
-    )
 
 
 def _frozen(x: Traced) -> Any:

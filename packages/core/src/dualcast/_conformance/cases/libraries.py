@@ -7,7 +7,7 @@ import functools
 import itertools
 import operator
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -126,11 +126,7 @@ def _fft(dtype: DType, target: DeviceUnderTest) -> None:
         _as_numpy(target, "fft.irfft", np.fft.rfft(x.real, axis=axis), **options)
 
 
-_BY_DTYPE: list[tuple[Callable[[DType, DeviceUnderTest], None], str]] = [
-    (_linalg, "fdFD"),
-    (_fft, "FD"),
-]
-for _body, _codes in _BY_DTYPE:
+for _body, _codes in [(_linalg, "fdFD"), (_fft, "FD")]:
     for _dtype in map(np.dtype, _codes):
         _name = f"library/{_body.__name__[1:]}-{_dtype}"
         CASES.append(Case(_name, functools.partial(_body, _dtype), quick=_dtype.char in "fF"))
@@ -166,7 +162,6 @@ def derivatives(target: DeviceUnderTest) -> None:
         x = np.linalg.solve(a[:3].T, a[1::2].T)
         return np.fft.irfft(np.fft.rfft(x, axis=0) ** 2, 3, axis=0)
 
+    a = samples.values(np.float32, 4, 3) + np.eye(4, 3, dtype="f") * 4
     with _host_allowed():
-        check_program(
-            target, program, samples.values(np.float32, 4, 3) + np.eye(4, 3, dtype="f") * 4
-        )
+        check_program(target, program, a)

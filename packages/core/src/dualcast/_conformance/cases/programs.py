@@ -225,11 +225,11 @@ def second_order(target: DeviceUnderTest) -> None:
 @_TRANSFORMS.case()
 def vmap(target: DeviceUnderTest) -> None:
     def program(on: Any, x: Any, w: Any) -> Any:
-        def lane(row: Any) -> Any:
+        def of_row(row: Any) -> Any:
             chosen = on.cond(row[0] > 0, lambda: row * row, lambda: -row)
             return chosen @ w * row[np.argmax(row)]
 
-        return on.vmap(lane)(x)
+        return on.vmap(of_row)(x)
 
     check_program(target, program, floats(6, 3), floats(3, 2))
 

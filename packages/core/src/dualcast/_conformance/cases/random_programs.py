@@ -48,7 +48,7 @@ _STEPS: dict[str, Callable[..., Any]] = {
 }
 
 
-def check_random_program(seed: int, dtype: Any, target: DeviceUnderTest) -> None:
+def _check_seed(seed: int, dtype: Any, target: DeviceUnderTest) -> None:
     """Each step takes the last value and any earlier one."""
     rng = samples.generator("program", seed)
     names = rng.permutation(list(_STEPS))[:_STEPS_TAKEN].tolist()
@@ -60,12 +60,9 @@ def check_random_program(seed: int, dtype: Any, target: DeviceUnderTest) -> None
             values.append(_STEPS[name](on, values[-1], values[other]))
         return values[-1]
 
+    args = [samples.values(dtype, _SIDE, _SIDE, seed=2 * seed + i) for i in (0, 1)]
     try:
-        check_program(
-            target,
-            program,
-            *[samples.values(dtype, _SIDE, _SIDE, seed=2 * seed + i) for i in (0, 1)],
-        )
+        check_program(target, program, *args)
     except Exception as error:
         lines = [f"v{i + 2} = {name}(v{i + 1}, v{other})" for i, (name, other) in enumerate(steps)]
         error.add_note(f"in the program {'; '.join(lines)}")
@@ -73,8 +70,6 @@ def check_random_program(seed: int, dtype: Any, target: DeviceUnderTest) -> None
 
 
 CASES = [
-    Case(
-        f"random/{seed}", functools.partial(check_random_program, seed, "ffd"[seed % 3]), seed == 0
-    )
+    Case(f"random/{seed}", functools.partial(_check_seed, seed, "ffd"[seed % 3]), seed == 0)
     for seed in range(_PROGRAMS)
 ]

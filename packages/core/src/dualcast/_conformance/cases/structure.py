@@ -154,10 +154,8 @@ _LAYOUTS = {
 
 
 def _in_layout(x: PrimitiveCall) -> Iterator[PrimitiveCall]:
-    dense, places = (
-        values(SINGLE, 6, 7, seed=1),
-        call(st.slice_, indices(6, 13), key=(range(11, 0, -2),)),
-    )
+    dense = values(SINGLE, 6, 7, seed=1)
+    places = call(st.slice_, indices(6, 13), key=(range(11, 0, -2),))
     yield from (call(s.subtract, x, dense), call(s.negative, x))
     yield call(st.reshape, x, shape=(7, 6))
     yield call(st.transpose, x, axes=(1, 0))

@@ -115,9 +115,8 @@ class _TreeLoader:
             raise DTypeError(f"{place} in {self.path!r} holds text, unlike a cell", _AS_SAVED)
         if type(leaf) in PYTHON_NUMBERS:
             return leaf
-        return (
-            np.asarray(leaf) if self._home is None else _on_device_of(np.asarray(leaf), self._home)
-        )
+        array = np.asarray(leaf)
+        return array if self._home is None else _on_device_of(array, self._home)
 
     def _leaf(self, old: Any, found: Any, place: TreePath, cell: State | None) -> Any:
         if not (is_array(old) or type(old) in (*PYTHON_NUMBERS, str)):

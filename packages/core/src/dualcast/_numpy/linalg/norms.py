@@ -20,10 +20,9 @@ from dualcast._numpy.linalg.operands import matrices, squared_magnitude
 from dualcast._numpy.linalg.primitives.determinants import inverse_unless, slogdet
 from dualcast._numpy.linalg.primitives.library import LinAlgError
 from dualcast._numpy.linalg.primitives.matrices import nowhere
+from dualcast._numpy.numerics.reductions import Axes
 from dualcast._numpy.promotion import inexact, value_of
 from dualcast._numpy.views import moveaxis
-
-Axes = tuple[int, ...]
 
 _MATRIX_ORDERS = (None, "fro", "f", "nuc", 1, -1, 2, -2, np.inf, -np.inf)
 
