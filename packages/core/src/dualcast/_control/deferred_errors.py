@@ -11,12 +11,13 @@ import numpy as np
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DualcastError, user_line
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes
+from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops.higher_order import check
 from dualcast._engine.ops.reductions import any_
 from dualcast._engine.ops.scalar import bitwise_and
 from dualcast._engine.ops.structure import Batched, aligned
-from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ir.primitive import Params, Primitive
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,12 +62,10 @@ class _CheckRules(Primitive):
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    ) -> Jvp:
         return bind(check, primals, params), []
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         return bind(check, primals, params), [], lambda _: [None] * len(active)
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:

@@ -20,12 +20,13 @@ from dualcast._base.types import (
     real_dtype,
     type_of,
 )
+from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.complex_pairs import flat_parts, regrouped, width
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.higher_order import host
 from dualcast._engine.ops.scalar import bitwise_and
 from dualcast._engine.ops.structure import Batched, aligned, all_batched, batch_size
-from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ir.primitive import Params, Primitive
 
 
 @dataclasses.dataclass(frozen=True)
@@ -162,13 +163,11 @@ class _HostRules(Primitive):
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    ) -> Jvp:
         outs = self._outputs(primals, params)
         return outs, [None] * len(outs)
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         outs = self._outputs(primals, params)
         return outs, [False] * len(outs), lambda _: [None] * len(active)
 

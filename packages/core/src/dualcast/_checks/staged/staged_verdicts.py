@@ -24,6 +24,7 @@ from dualcast._checks.signs import Kind
 from dualcast._checks.staged.probes import constants, direction, graph_of, leaves, weights
 from dualcast._checks.staged.staged_signs import SignFinder, SignReport, marks_in
 from dualcast._checks.strict.operations import is_strict, setting
+from dualcast._compiler.program import one_node
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond
 from dualcast._control.calls import bind_call
@@ -39,7 +40,7 @@ from dualcast._engine.ops.higher_order import check, map_, while_
 from dualcast._engine.ops.reductions import any_, max_
 from dualcast._engine.ops.structure import Batched, broadcast_to, sum_
 from dualcast._engine.stage import trace
-from dualcast._ir.graph import Graph, Node, Var, mapped_graphs
+from dualcast._ir.graph import Graph, mapped_graphs
 from dualcast._ir.primitive import Params, Primitive
 
 #: A loop that is tried at a nearby point may have no solution there.
@@ -259,10 +260,9 @@ def audit_of(
 def _audit(
     primitive: Primitive, types: Sequence[ArrayType], active: Flags, keys: Any, *values: Any
 ) -> Audit | None:
-    params, inputs = dict(zip(keys, values)), tuple(map(Var, types))
-    outputs = tuple(map(Var, primitive.infer(types, params)))
+    graph = one_node(primitive, types, dict(zip(keys, values)))
     with setting(is_strict, None), np.errstate(all="ignore"):
-        audit = Audit(Graph(inputs, [Node(primitive, inputs, outputs, params)], outputs), active)
+        audit = Audit(graph, active)
     return audit if audit.is_needed else None
 
 

@@ -10,7 +10,7 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
 
-from dualcast._compiler.graph_utils import bytes_of
+from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.kernel_ops import cost_of, is_basic
 from dualcast._compiler.views import VIEWS
 from dualcast._engine.ops.chain import Scalar
@@ -106,6 +106,5 @@ def worth_keeping(
     near = network.source_side()
     again = {id(node): node for var, node in cheap.items() if (var, "again") in near}
     nodes = Graph((), list(again.values()), needed).pruned(effects=False).nodes
-    read = [*(var for node in nodes for var in node.inputs if isinstance(var, Var)), *needed]
-    made = {var for node in nodes for var in node.outputs}
+    read, made = [*variables(x for node in nodes for x in node.inputs), *needed], makers_of(nodes)
     return [var for var in dict.fromkeys(read) if var not in made], list(nodes)

@@ -8,11 +8,12 @@ import numpy as np
 
 from dualcast._base.errors import IntOverflowError
 from dualcast._base.types import DType, Value
+from dualcast._compiler.graph_utils import makers_of
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.chain import Scalar, add
 from dualcast._engine.ops.higher_order import check
 from dualcast._engine.ops.scalar import less, subtract
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var
 
 _LARGEST_STEP, _LARGEST_START, _UNREACHABLE = 1 << 10, 1 << 48, 1 << 62
 
@@ -23,11 +24,7 @@ def without_counter_checks(body: Graph, start: Sequence[Value]) -> Graph:
     A counter is a carry that starts from a known int, and that each step moves by a small one.
     The carries are the body's first inputs and outputs, and ``start`` has their first values.
     """
-    made_by = {var: node for node in body.nodes for var in node.outputs}
-
-    def maker(atom: Atom) -> Node | None:
-        return made_by.get(atom) if isinstance(atom, Var) else None
-
+    maker = makers_of(body.nodes).get
     counters = {
         before
         for before, after, first in zip(body.inputs, body.outputs, start)
