@@ -7,8 +7,8 @@ import math
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
-from dualcast.extend import Var
-from dualcast_numpy._native.steps import Loop, Step, Task
+from dualcast.extend import Var, routine
+from dualcast_numpy._native.steps import Step, Task, bodies
 from dualcast_numpy._pool import LINE, PAGE, STAGGER
 
 #: Keeps the planning of a very long routine linear.
@@ -20,9 +20,9 @@ def _arrays(step: Step) -> Iterator[Var]:
     if isinstance(step, Task):
         yield from (at.array for at in step.buffers)
         return
-    yield from (cursor.start.array for cursor in step.cursors)
+    yield from (at.array for at in routine.addresses(step))
     own = {cursor.array for cursor in step.cursors}
-    for body in step.bodies:
+    for body in bodies(step):
         yield from (array for inner in body for array in _arrays(inner) if array not in own)
 
 
@@ -63,14 +63,14 @@ class _Space:
 class Arena:
     """The temporaries of a run of steps, among which ``known`` arrays have places already.
 
-    A temporary belongs to the innermost body that holds all its uses. A loop's body has an arena
-    of its own inside this one: one for each of ``threads``, if the loop is parallel.
+    A temporary belongs to the innermost body that holds all its uses. Each body of a control step
+    has an arena inside this one: one for each of ``threads``, if the step is parallel.
     """
 
     def __init__(self, steps: Sequence[Step], known: Collection[Var], threads: int) -> None:
         self.offsets: dict[Var, int] = {}
-        #: By the position of a loop: where its bodies' arenas start, how far apart those of two
-        #: threads are, and those arenas.
+        #: By the position of a control step: where its bodies' arenas start, how far apart those
+        #: of two threads are, and those arenas.
         self.inner: dict[int, tuple[int, int, list[Arena]]] = {}
         starting, ending = _lifetimes(steps, known)
         space, spans, visible = _Space(), {}, {*known}.union(*starting.values())
@@ -78,10 +78,10 @@ class Arena:
             for array in starting[position]:
                 spans[array] = space.take(math.prod(array.shape) * array.dtype.itemsize)
                 self.offsets[array] = spans[array][0]
-            if isinstance(step, Loop):
+            if not isinstance(step, Task):
                 outer = visible.intersection(_arrays(step)) | {c.array for c in step.cursors}
                 # One thread runs all of a parallel loop's trip, and any loops in it.
-                arenas = [Arena(b, outer, 1 if step.parallel else threads) for b in step.bodies]
+                arenas = [Arena(b, outer, 1 if step.parallel else threads) for b in bodies(step)]
                 size = max(arena.size for arena in arenas)
                 copies = min(threads, step.trips) if step.parallel else 1
                 span = space.take(size * copies)
@@ -105,9 +105,12 @@ def _lifetimes(
                 last[array] = position
     starting, ending = defaultdict(list), defaultdict(list)
     for array, position in first.items():
-        step = steps[position]
-        in_one_loop = isinstance(step, Loop) and last[array] == position
-        if not in_one_loop or any(c.start.array is array for c in step.cursors):  # type: ignore[union-attr]
+        if last[array] > position or _names(steps[position], array):
             starting[position].append(array)
             ending[last[array]].append(array)
     return starting, ending
+
+
+def _names(step: Step, array: Var) -> bool:
+    """Whether a step that uses an array does so itself, and not only in its bodies."""
+    return isinstance(step, Task) or any(at.array is array for at in routine.addresses(step))

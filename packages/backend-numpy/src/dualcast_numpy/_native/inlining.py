@@ -7,10 +7,12 @@ The arithmetic is the same, and the number of trips remains a run-time argument.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from dualcast.extend import Var, routine
 from dualcast_numpy._native.builder import I64, PTR, Builder, Value, int64
 from dualcast_numpy._native.runtime import Status, Table, data, stop_if_cancelled, word
-from dualcast_numpy._native.steps import Loop, Task
+from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, tasks_in, work_of
 
 #: Fewer trips would not repay code that serves only one loop.
 _FEWEST_TRIPS = 1 << 12
@@ -20,48 +22,71 @@ _MOST_WORK_OF_A_LAUNCH = 1 << 12
 _MOST_LAUNCHES = 64
 
 
-def inlined(loop: Loop, repeats: int) -> Loop | Task:
-    """The loop as one launch, if that pays when the loops around it run it so often."""
-    body = loop.bodies[0]
-    tasks = [step for step in body if isinstance(step, Task) and step.tiles == 1]
-    if (
-        loop.parallel
-        or repeats * loop.trips < _FEWEST_TRIPS
-        or not 0 < len(tasks) == len(body) <= _MOST_LAUNCHES
-        or loop.work > loop.trips * len(tasks) * _MOST_WORK_OF_A_LAUNCH
-    ):
-        return loop
-    moving = {cursor.array for cursor in loop.cursors}
-    fixed = dict.fromkeys(at.array for t in tasks for at in t.buffers if at.array not in moving)
-    buffers = *map(routine.Address, fixed), *(cursor.start for cursor in loop.cursors)
-    numbers = [loop.trips, loop.poll_mask, *(cursor.step for cursor in loop.cursors)]
+def inlined(step: Control, repeats: int) -> Control | Task:
+    """The step as one task, if that pays when the loops around it run it ``repeats`` times.
 
-    b = Builder(I64, PTR, PTR, PTR, I64)
-    table, pointers, thread, _ = b.parameters
-    trips, mask, *steps = (b.load(I64, word(b, table, len(Table) + i)) for i in range(len(numbers)))
-    starts = [data(b, pointers, i) for i in range(len(buffers))]
-    places = dict(zip(fixed, starts))
-    with b.count(0, trips) as trip:
-        for cursor, start, step in zip(loop.cursors, starts[len(fixed) :], steps):
-            moves = b.binary("and", trip, 1) if cursor.alternates else trip
-            places[cursor.array] = _advanced(b, start, cursor.array, b.binary("mul", moves, step))
-        for task in tasks:
-            _launch(b, task, places, thread)
-        with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
-            stop_if_cancelled(b, thread)
-    b.ret(int(Status.DONE))
-    return Task(b.finish(), numbers, 1, loop.work, buffers)
+    Inner steps are inlined first, so a whole nest can become one task.
+    """
+    inside = [each for body in bodies(step) for each in body]
+    tasks = [each for each in inside if isinstance(each, Task) and each.tiles == 1]
+    work = work_of(step)
+    if (
+        step.parallel
+        or repeats * step.trips < _FEWEST_TRIPS
+        or not 0 < len(tasks) == len(inside) <= _MOST_LAUNCHES
+        or work > step.trips * len(tasks) * _MOST_WORK_OF_A_LAUNCH
+    ):
+        return step
+    inliner = _Inliner(step, tasks)
+    step.accept(inliner)
+    inliner.b.ret(int(Status.DONE))
+    return Task(inliner.b.finish(), inliner.numbers, 1, work, inliner.buffers)
+
+
+class _Inliner:
+    """A control visitor that writes the function for one step, whose bodies hold only tasks."""
+
+    def __init__(self, step: Control, tasks: Sequence[Task]) -> None:
+        self.b = Builder(I64, PTR, PTR, PTR, I64)
+        self.table, self.pointers, self.thread, _ = self.b.parameters
+        moving = {cursor.array for cursor in step.cursors}
+        self.fixed = {at.array: None for t in tasks for at in t.buffers if at.array not in moving}
+        self.buffers = *map(routine.Address, self.fixed), *routine.addresses(step)
+        self.numbers: list[int] = []
+        self.places: dict[Var, Value] = {}
+
+    def loop(self, loop: routine.Loop) -> None:
+        b, cursors = self.b, loop.cursors
+        numbers = [loop.trips, poll_mask(loop), *(cursor.step for cursor in cursors)]
+        (trips, mask, *steps), starts = self.begin(numbers)
+        with b.count(0, trips) as trip:
+            for cursor, start, step in zip(cursors, starts, steps):
+                moves = b.binary("and", trip, 1) if cursor.alternates else trip
+                distance = b.binary("mul", moves, step)
+                self.places[cursor.array] = _advanced(b, start, cursor.array, distance)
+            self.body(bodies(loop)[0])
+            with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
+                stop_if_cancelled(b, self.thread)
+
+    def begin(self, numbers: list[int]) -> tuple[list[Value], list[Value]]:
+        """Loads these numbers, as run-time arguments, and pointers to the step's own addresses."""
+        b, self.numbers = self.b, numbers
+        values = [b.load(I64, word(b, self.table, len(Table) + i)) for i in range(len(numbers))]
+        pointers = [data(b, self.pointers, i) for i in range(len(self.buffers))]
+        self.places.update(zip(self.fixed, pointers))
+        return values, pointers[len(self.fixed) :]
+
+    def body(self, steps: Sequence[Step]) -> None:
+        b = self.b
+        for task in tasks_in(steps):
+            table = _on_the_stack(b, [int64(n) for n in (0, task.tiles, 1, *task.numbers)])
+            own = [_advanced(b, self.places[at.array], at.array, at.offset) for at in task.buffers]
+            status = b.inline(task.function, table, _on_the_stack(b, own), self.thread, int64(0))
+            b.return_if(b.compare("ne", status, 0), status)
 
 
 def _advanced(b: Builder, pointer: Value, array: Var, count: Value | int) -> Value:
     return b.offset(pointer, f"[{array.dtype.itemsize} x i8]", count)
-
-
-def _launch(b: Builder, task: Task, places: dict[Var, Value], thread: Value) -> None:
-    table = _on_the_stack(b, [int64(n) for n in (0, task.tiles, 1, *task.numbers)])
-    pointers = [_advanced(b, places[at.array], at.array, at.offset) for at in task.buffers]
-    status = b.inline(task.function, table, _on_the_stack(b, pointers), thread, int64(0))
-    b.return_if(b.compare("ne", status, 0), status)
 
 
 def _on_the_stack(b: Builder, values: list[Value]) -> Value:

@@ -15,7 +15,7 @@ from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.lowering import Lowering
 from dualcast_numpy._native.runtime import Status
 from dualcast_numpy._native.script import Writer
-from dualcast_numpy._native.steps import Step, tasks_in
+from dualcast_numpy._native.steps import Step, tasks_in, work_of
 from dualcast_numpy._native.team import NO_CREW, new_scratch, team
 
 #: The work, in units of ``Kernel.cost``, that pays for waking a thread, or for giving up the GIL.
@@ -46,7 +46,7 @@ class _Launcher:
         self, arguments: Sequence[Var], steps: Sequence[Step], codes: dict[Function, jit.Code]
     ) -> None:
         self._team, self._codes = team(), codes  # which keep the code in memory
-        work, cores = sum(step.work for step in steps), _threads.cores()
+        work, cores = sum(map(work_of, steps)), _threads.cores()
         busy = work > 4 * _WORTH_A_THREAD
         writer = Writer(codes, _WORTH_A_WAITING_THREAD if busy else _WORTH_A_THREAD)
         arena = Arena(steps, arguments, cores)

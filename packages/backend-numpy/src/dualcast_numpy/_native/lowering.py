@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -14,11 +14,13 @@ from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.inlining import inlined
 from dualcast_numpy._native.jit import Target
-from dualcast_numpy._native.steps import Loop, Step, Task, temporary
+from dualcast_numpy._native.steps import Control, Step, Task, temporary, with_bodies
 from dualcast_numpy._pool import LINE
 
 #: Nobody knows how long a kernel's own loop takes, so it counts as much work.
 _ENDLESS = 1 << 40
+
+_Leaf: TypeAlias = routine.Call | routine.Product
 
 
 class _Scope(NamedTuple):
@@ -32,6 +34,8 @@ class _Scope(NamedTuple):
 
 
 class Lowering:
+    """The leaf visitor of this backend. It treats all control steps alike."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.scopes: list[_Scope] = []
@@ -42,13 +46,11 @@ class Lowering:
     def steps(self, steps: routine.Steps) -> list[Step]:
         lowered: list[Step] = []
         for step in steps:
-            if isinstance(step, routine.Call):
-                lowered += self.call(*step)
-            elif isinstance(step, routine.Product):
-                lowered += self.product(step)
+            if isinstance(step, _Leaf):
+                lowered += step.accept(self)
             else:
-                loop = self.loop(step, lowered)
-                lowered.append(inlined(loop, self.repeats()))
+                control = self.control(step, lowered)
+                lowered.append(inlined(control, self.repeats()))
         return lowered
 
     def repeats(self) -> int:
@@ -58,32 +60,35 @@ class Lowering:
     def root(self, array: Var) -> Var:
         return self.roots.get(array, array)
 
-    def loop(self, loop: routine.Loop, ahead: list[Step]) -> Loop:
-        inside = list(routine.walk((loop,)))
-        cursors = [c for step in inside if isinstance(step, routine.Loop) for c in step.cursors]
+    def control(self, step: Control, ahead: list[Step]) -> Control:
+        """The step with its bodies lowered. Work that is invariant in them goes to ``ahead``."""
+        inside = list(routine.walk((step,)))
+        cursors = [c for each in inside if not isinstance(each, _Leaf) for c in each.cursors]
         for cursor in cursors:
             self.roots[cursor.array] = self.root(cursor.start.array)
-        changing = {self.root(at.array) for step in inside for at in routine.written(step)}
-        self.scopes.append(_Scope(changing | {c.array for c in cursors}, ahead, loop.trips))
-        bodies = tuple(self.steps(body) for body in (loop.body, loop.last) if body is not None)
+        changing = {self.root(at.array) for each in inside for at in routine.written(each)}
+        self.scopes.append(_Scope(changing | {c.array for c in cursors}, ahead, step.trips))
+        bodies = [self.steps(body) for body in step.bodies]
         self.scopes.pop()
-        return Loop(loop.trips, loop.cursors, bodies, loop.parallel)
+        return with_bodies(step, bodies)
 
-    def call(self, program: Kernel, buffers: Sequence[routine.Address]) -> list[Step]:
-        outputs = [at for at, buffer in zip(buffers, program.buffers) if buffer.written]
+    def call(self, step: routine.Call) -> list[Step]:
+        program, buffers = step.kernel, list(step.buffers)
+        outputs = routine.written(step)
         aligned = all(a.array not in self.roots and not a.offset % LINE for a in outputs)
         tiles = tiling.choose(program, self.target.lanes, aligned, self.repeats())
         function, numbers = self.code(program, tiles)
         loops = any(isinstance(s, kernel.While) for s in kernel.walk(program.body))
         work = _ENDLESS if loops else math.prod(tiles.shape) * program.cost
-        buffers, afterwards = list(buffers), []
+        afterwards = []
         # A reduction that spans several tiles leaves their results, to be combined in order.
         for s in program.body:
             if isinstance(s, kernel.Reduce):
                 size, copies, _ = tiles.partials(s.at)
                 if copies > 1:
                     parts = temporary(copies * size, s.value.dtype)
-                    afterwards += self.call(_combining(s, copies, size), (parts, buffers[s.buffer]))
+                    combine = routine.Call(_combining(s, copies, size), (parts, buffers[s.buffer]))
+                    afterwards += self.call(combine)
                     buffers[s.buffer] = parts
         return [Task(function, numbers, math.prod(tiles.counts), work, tuple(buffers)), *afterwards]
 

@@ -10,7 +10,7 @@ from dualcast_numpy._native import jit
 from dualcast_numpy._native.arena import Arena
 from dualcast_numpy._native.builder import Function
 from dualcast_numpy._native.driver import Op
-from dualcast_numpy._native.steps import Loop, Step, Task
+from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, work_of
 
 
 def _instruction(op: Op, *operands: int) -> list[int]:
@@ -55,34 +55,52 @@ class Writer:
         words: list[int] = []
         for position, step in enumerate(steps):
             if isinstance(step, Task):
-                words += self.call(step, free)
+                words += self.task(step, free)
             else:
                 offset, size, arenas = arena.inner[position]
                 start = _Pointer(base.register, base.offset + offset)
-                words += self.loop(step, arenas, start, size, free)
+                words += self.control(step, arenas, start, size, free)
         return words + _instruction(Op.END)
 
-    def call(self, task: Task, free: int) -> list[int]:
+    def task(self, task: Task, free: int) -> list[int]:
         self.registers = max(self.registers, free + len(task.buffers))
         pairs = [number for at in task.buffers for number in self.pointer(at)]
         threads = self.threads_for(task.tiles, task.work)
         table = self.codes[task.function].address, task.tiles, threads
         return _instruction(Op.CALL, free, len(task.buffers), *pairs, *table, *task.numbers)
 
-    def loop(
-        self, loop: Loop, arenas: list[Arena], start: _Pointer, size: int, free: int
+    def control(
+        self, step: Control, arenas: list[Arena], start: _Pointer, size: int, free: int
     ) -> list[int]:
-        base, points = _Pointer(free, 0) if loop.parallel else start, []
-        for register, (array, first, step, alternates) in enumerate(loop.cursors, free + 1):
-            stride, mask = step * array.dtype.itemsize, 1 if alternates else -1
-            points += _instruction(Op.POINT, register, *self.pointer(first), stride, mask)
+        """Writes the step's bodies, each of which begins by moving the cursors, and then itself."""
+        base, points = _Pointer(free, 0) if step.parallel else start, []
+        for register, (array, first, stride, alternates) in enumerate(step.cursors, free + 1):
+            distance, mask = stride * array.dtype.itemsize, 1 if alternates else -1
+            points += _instruction(Op.POINT, register, *self.pointer(first), distance, mask)
             self.places[array] = _Pointer(register, 0)
-        inner = free + 1 + len(loop.cursors)
+        inner = free + 1 + len(step.cursors)
         self.registers = max(self.registers, inner)
-        bodies = [points + self.body(*pair, base, inner) for pair in zip(loop.bodies, arenas)]
+        words = [points + self.body(*pair, base, inner) for pair in zip(bodies(step), arenas)]
+        return step.accept(_ControlInstruction(self, words, start, size, free))
+
+
+class _ControlInstruction(NamedTuple):
+    """A control visitor that gives the instruction for a step whose ``bodies`` are written."""
+
+    writer: Writer
+    bodies: list[list[int]]
+    #: Where the bodies' temporaries start, and how far apart those of two threads are.
+    start: _Pointer
+    size: int
+    #: A register that the instruction may use.
+    free: int
+
+    def loop(self, loop: routine.Loop) -> list[int]:
+        writer, bodies, start, size, free = self
         if not loop.parallel:
-            return _instruction(Op.LOOP, loop.trips, loop.poll_mask, *bodies[0])
-        table = jit.runtime_address("block"), loop.trips, self.threads_for(loop.trips, loop.work)
+            return _instruction(Op.LOOP, loop.trips, poll_mask(loop), *bodies[0])
+        threads = writer.threads_for(loop.trips, work_of(loop))
+        table = jit.runtime_address("block"), loop.trips, threads
         last = len(bodies[0]) if bodies[1:] else 0
         words = [word for body in bodies for word in body]
-        return _instruction(Op.PARALLEL, *table, self.registers, free, *start, size, last, *words)
+        return _instruction(Op.PARALLEL, *table, writer.registers, free, *start, size, last, *words)

@@ -1,9 +1,9 @@
-"""A routine once its code is written: launches of native functions, and loops over those."""
+"""A lowered routine: its leaves have become tasks, each one launch of a native function."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, cast
 
 from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native.builder import Function
@@ -26,25 +26,28 @@ class Task(NamedTuple):
     buffers: tuple[routine.Address, ...]
 
 
-class Loop(NamedTuple):
-    trips: int
-    cursors: tuple[routine.Cursor, ...]
-    #: One, or two if the last trip has its own.
-    bodies: tuple[Sequence[Step], ...]
-    parallel: bool
-
-    @property
-    def work(self) -> int:
-        return self.trips * sum(step.work for step in self.bodies[0])
-
-    @property
-    def poll_mask(self) -> int:
-        """The trips whose numbers have all these bits look for a cancellation."""
-        trips = _WORK_BETWEEN_POLLS // (self.work // self.trips + _WORK_OF_A_TRIP)
-        return (1 << trips.bit_length()) - 1
+#: Lowering keeps a routine's control steps, and puts lowered steps in their bodies.
+Control: TypeAlias = routine.Loop
+Step: TypeAlias = Task | Control
 
 
-Step: TypeAlias = Task | Loop
+def bodies(step: Control) -> Sequence[Sequence[Step]]:
+    return cast("Sequence[Sequence[Step]]", step.bodies)
+
+
+def with_bodies(step: Control, lowered: Sequence[Sequence[Step]]) -> Control:
+    return step.with_bodies(*[cast("routine.Steps", tuple(body)) for body in lowered])
+
+
+def work_of(step: Step) -> int:
+    """An estimate, in the units of ``Kernel.cost``."""
+    return step.work if isinstance(step, Task) else step.trips * sum(map(work_of, bodies(step)[0]))
+
+
+def poll_mask(loop: Control) -> int:
+    """The trips whose numbers have all these bits set check for a cancellation."""
+    trips = _WORK_BETWEEN_POLLS // (work_of(loop) // loop.trips + _WORK_OF_A_TRIP)
+    return (1 << trips.bit_length()) - 1
 
 
 def temporary(size: int, dtype: DType) -> routine.Address:
@@ -57,4 +60,4 @@ def tasks_in(steps: Sequence[Step]) -> Iterator[Task]:
         if isinstance(step, Task):
             yield step
         else:
-            yield from (task for body in step.bodies for task in tasks_in(body))
+            yield from (task for body in bodies(step) for task in tasks_in(body))

@@ -1,16 +1,24 @@
 """A routine: kernels, matrix products and loops over them, for a backend to run in one call.
 
-What it means is in the docstring of ``dualcast.extend.routine``, which is how backends see it.
+``dualcast.extend.routine`` is the public view of this module, and documents the memory model.
+
+A *leaf* step does arithmetic, and a *control* step holds other steps. Each kind of step states its
+own facts here, so analyses need not know the kinds. Code generators are visitors, with one method
+for each kind, and mypy reports any that lacks one.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from typing import NamedTuple, TypeAlias
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar
 
 from dualcast._base.types import Shape
 from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Kernel
+
+T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 
 
 class Address(NamedTuple):
@@ -26,6 +34,19 @@ class Call(NamedTuple):
     kernel: Kernel
     buffers: tuple[Address, ...]
 
+    def accept(self, visitor: LeafVisitor[T]) -> T:
+        """Returns ``visitor.call(self)``."""
+        return visitor.call(self)
+
+    def _addresses(self) -> tuple[Address, ...]:
+        return self.buffers
+
+    def _written(self) -> tuple[Address, ...]:
+        return tuple(at for at, buffer in zip(self.buffers, self.kernel.buffers) if buffer.written)
+
+    def _work(self) -> int:
+        return math.prod(self.kernel.rows) * self.kernel.length * self.kernel.cost
+
 
 class Product(NamedTuple):
     """``out = a @ b`` in float32 or float64. ``out`` is dense, and no length is 0."""
@@ -38,6 +59,19 @@ class Product(NamedTuple):
     b: Address
     b_strides: Shape
     out: Address
+
+    def accept(self, visitor: LeafVisitor[T]) -> T:
+        """Returns ``visitor.product(self)``."""
+        return visitor.product(self)
+
+    def _addresses(self) -> tuple[Address, ...]:
+        return self.a, self.b, self.out
+
+    def _written(self) -> tuple[Address, ...]:
+        return (self.out,)
+
+    def _work(self) -> int:
+        return math.prod(self.shape) * self.depth
 
 
 class Cursor(NamedTuple):
@@ -62,8 +96,29 @@ class Loop(NamedTuple):
     #: What the last trip of a parallel loop runs, if that is not ``body``.
     last: Steps | None = None
 
+    def accept(self, visitor: ControlVisitor[T]) -> T:
+        """Returns ``visitor.loop(self)``."""
+        return visitor.loop(self)
 
-Step: TypeAlias = Call | Product | Loop
+    @property
+    def bodies(self) -> tuple[Steps, ...]:
+        """``body``, and then ``last`` if there is one."""
+        return (self.body,) if self.last is None else (self.body, self.last)
+
+    def with_bodies(self, body: Steps, last: Steps | None = None) -> Loop:
+        """The same loop around other :attr:`bodies`."""
+        return self._replace(body=body, last=last)
+
+    def _addresses(self) -> tuple[Address, ...]:
+        return tuple(cursor.start for cursor in self.cursors)
+
+
+Leaf: TypeAlias = Call | Product
+#: Each has ``bodies``, ``with_bodies``, ``cursors``, ``parallel`` and ``trips``, and writes only
+#: through its bodies. Estimates of cost assume that the first body runs ``trips`` times. Bodies
+#: share only those temporaries that the step's addresses name, or that are also used outside it.
+Control: TypeAlias = Loop
+Step: TypeAlias = Leaf | Control
 Steps: TypeAlias = tuple[Step, ...]
 
 
@@ -74,25 +129,79 @@ class Routine(NamedTuple):
     body: Steps
 
 
+class LeafVisitor(Protocol[T_co]):
+    """Turns each kind of leaf into the launches of one target."""
+
+    def call(self, step: Call, /) -> T_co: ...
+    def product(self, step: Product, /) -> T_co: ...
+
+
+class ControlVisitor(Protocol[T_co]):
+    """Turns each kind of control step into the control flow of one target."""
+
+    def loop(self, step: Loop, /) -> T_co: ...
+
+
+class Executor(ControlVisitor[T_co], Protocol[T_co]):
+    """A control visitor to which all leaves are alike, since a leaf visitor tells them apart."""
+
+    def leaf(self, step: Leaf, /) -> T_co: ...
+
+
+def visit(steps: Sequence[Step], executor: Executor[T]) -> list[T]:
+    """Gives each step in turn to the executor's method for it, which visits any bodies."""
+    return [executor.leaf(s) if isinstance(s, Leaf) else s.accept(executor) for s in steps]
+
+
 def walk(steps: Steps) -> Iterator[Step]:
-    """Every step, and those in its loops."""
+    """Every step, each followed by the steps nested in it."""
     for step in steps:
         yield step
-        if isinstance(step, Loop):
-            yield from walk(step.body + (step.last or ()))
+        if not isinstance(step, Leaf):
+            for body in step.bodies:
+                yield from walk(body)
 
 
 def addresses(step: Step) -> tuple[Address, ...]:
     """What a step refers to, leaving aside the steps in it."""
-    if isinstance(step, Call):
-        return step.buffers
-    if isinstance(step, Product):
-        return step.a, step.b, step.out
-    return tuple(cursor.start for cursor in step.cursors)
+    return step._addresses()
 
 
 def written(step: Step) -> tuple[Address, ...]:
     """Those of :func:`addresses` that the step itself writes to."""
-    if isinstance(step, Call):
-        return tuple(at for at, buffer in zip(step.buffers, step.kernel.buffers) if buffer.written)
-    return (step.out,) if isinstance(step, Product) else ()
+    return step._written() if isinstance(step, Leaf) else ()
+
+
+def leaves(steps: Steps) -> Iterator[Leaf]:
+    return (step for step in walk(steps) if isinstance(step, Leaf))
+
+
+def cursors_in(steps: Steps) -> list[Cursor]:
+    """The cursors of these steps and of those nested in them, outer ones first."""
+    return [c for step in walk(steps) if not isinstance(step, Leaf) for c in step.cursors]
+
+
+def arrays_used(steps: Steps) -> dict[Var, None]:
+    """The arguments and temporaries that these steps use at any depth, in order of first use."""
+    cursors = {cursor.array for cursor in cursors_in(steps)}
+    return {
+        a.array: None for step in walk(steps) for a in addresses(step) if a.array not in cursors
+    }
+
+
+def arrays_written(steps: Steps) -> set[Var]:
+    """The arrays and cursors through which these steps write, at any depth."""
+    found = {at.array for step in walk(steps) for at in written(step)}
+    for cursor in reversed(cursors_in(steps)):
+        if cursor.array in found:
+            found.add(cursor.start.array)
+    return found
+
+
+def leaf_costs(steps: Steps, times: int = 1) -> Iterator[tuple[Leaf, int, int]]:
+    """Each leaf, its work in the units of ``Kernel.cost``, and an estimate of how often it runs."""
+    for step in steps:
+        if isinstance(step, Leaf):
+            yield step, step._work(), times
+        else:
+            yield from leaf_costs(step.bodies[0], times * step.trips)

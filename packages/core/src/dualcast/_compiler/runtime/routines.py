@@ -208,8 +208,7 @@ def joined(
     def close(needed: Sequence[Atom]) -> None:
         if builder.steps:
             steps = tuple(builder.steps)
-            used = [at.array for step in routine.walk(steps) for at in routine.addresses(step)]
-            parts.append(_Run(steps, dict.fromkeys(used)))
+            parts.append(_Run(steps, routine.arrays_used(steps)))
             builder.steps.clear()
         parts.extend(_view_steps(needed, builder.views, made))
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol
 
 from dualcast._base.errors import BackendError
 from dualcast._base.types import DType, Shape
 from dualcast._compiler.views import dense_strides
+from dualcast._compiler.workgroup.dialects import Dialect
 
 
 class Limits(NamedTuple):
@@ -82,6 +84,23 @@ class Strided:
 
     def __repr__(self) -> str:
         return f"Strided({self.dtype}{list(self.shape)}, strides={self.steps}, on {self.device})"
+
+
+class DeviceDriver(Protocol):
+    """The members of ``WorkGroupBackend`` that the code under it calls."""
+
+    name: str
+    dialect: Dialect
+
+    def limits(self, device: Any) -> Limits: ...
+    def empty(self, shape: Shape, dtype: DType, device: Any) -> Strided: ...
+    def from_numpy(self, array: Any, device: Any) -> Strided: ...
+    def to_numpy(self, array: Strided) -> Any: ...
+    def upload(self, host: Any, device: Any) -> Any: ...
+    def build(self, source: str, device: Any) -> bytes: ...
+    def load(self, binary: bytes, names: Sequence[str], device: Any) -> Sequence[Any]: ...
+    def launch(self, function: Any, geometry: Geometry, arguments: Any, device: Any) -> None: ...
+    def multiply(self, a: Strided, b: Strided, out: Strided) -> bool: ...
 
 
 def _is_dense(shape: Shape, strides: Shape) -> bool:

@@ -5,18 +5,15 @@ from __future__ import annotations
 import os
 import struct
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, BackendError
-from dualcast._compiler.workgroup.device import Strided
+from dualcast._compiler.workgroup.device import DeviceDriver, Strided
 from dualcast._compiler.workgroup.printer.statements import OVER_LIMIT
 from dualcast._compiler.workgroup.printer.writer import Call
 from dualcast._compiler.workgroup.recipes import FLAG, Recipe
-
-if TYPE_CHECKING:
-    from dualcast._compiler.workgroup.backend import WorkGroupBackend
 
 _LIMIT_VARIABLE, _DEFAULT_LIMIT, _HIGHEST_LIMIT = "DUALCAST_MAX_ITERATIONS", 10**7, 4 * 10**9
 
@@ -27,7 +24,7 @@ class Flags:
     One that came back clear is used again, which saves a copy to the device.
     """
 
-    def __init__(self, backend: WorkGroupBackend, device: Any) -> None:
+    def __init__(self, backend: DeviceDriver, device: Any) -> None:
         self._backend, self._device = backend, device
         self._clear: list[tuple[Strided, int]] = []
 
@@ -81,7 +78,7 @@ class RecipeLaunch:
 
     def __init__(
         self,
-        backend: WorkGroupBackend,
+        backend: DeviceDriver,
         device: Any,
         recipe: Recipe,
         functions: Sequence[Any],

@@ -16,12 +16,13 @@ from typing import Any
 
 from dualcast._base.types import INDEX, ArrayType, DType
 from dualcast._compiler.views import dense_strides
-from dualcast._compiler.workgroup.library.products import OWN_ROWS, matmul
+from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
+from dualcast._compiler.workgroup.library.products import OWN_ROWS
 from dualcast._compiler.workgroup.printer.writer import Call, Target, Writer, ceil_div, stored_type
 from dualcast._compiler.workgroup.recipes import FLAG, Operand, Recipe
 from dualcast._ir import routine
 from dualcast._ir.graph import Var
-from dualcast._ir.routine import Address, Loop, Product, Routine, Steps
+from dualcast._ir.routine import Address, Cursor, Loop, Product, Routine
 
 #: Estimates: the work, in the units of ``Kernel.cost``, that a compute unit does while Python
 #: makes a launch; and how much more a GPU's unit does in a whole product than in a few rows of it.
@@ -44,40 +45,18 @@ def in_one_launch(whole: Routine, target: Target) -> tuple[Recipe, list[int]] | 
     return (kernel.recipe, kernel.table) if kernel.fits() else None
 
 
-def _leaves(steps: Steps, times: int = 1) -> Iterator[tuple[routine.Call | Product, int]]:
-    """The calls and products, and how often each runs."""
-    for step in steps:
-        if isinstance(step, Loop):
-            yield from _leaves(step.body, times * step.trips)
-        else:
-            yield step, times
-
-
 def _pays(loop: Loop, target: Target) -> bool:
     """Whether these groups finish sooner than launches that each spread over the whole device."""
     units, together, apart = target.limits.compute_units, 0.0, 0.0
-    for step, times in _leaves(loop.body):
+    for step, work, times in routine.leaf_costs(loop.body):
+        alone, gain = float(work), 1
         if isinstance(step, Product):
-            work = math.prod(step.shape) * step.depth
             gain = 1 if target.is_cpu else _WHOLE_PRODUCT_GAIN
             # With fewer rows than these, it takes as long to read the other operand.
-            alone = work * max(OWN_ROWS / step.shape[-2], 1)
-        else:
-            alone = work = math.prod(step.kernel.rows) * step.kernel.length * step.kernel.cost
-            gain = 1
+            alone *= max(OWN_ROWS / step.shape[-2], 1)
         together += times * alone * ceil_div(loop.trips, units)
         apart += times * (_WORTH_A_LAUNCH + work * loop.trips / (units * gain))
     return together <= apart
-
-
-def _written(loop: Loop) -> set[Var]:
-    """The arrays and cursors through which anything is written."""
-    steps = list(routine.walk((loop,)))
-    found = {at.array for step in steps for at in routine.written(step)}
-    for step in reversed(steps):
-        if isinstance(step, Loop):
-            found |= {cursor.start.array for cursor in step.cursors if cursor.array in found}
-    return found
 
 
 class _LoopKernel:
@@ -85,7 +64,7 @@ class _LoopKernel:
         self.w = w = Writer(target)
         self.recipe = Recipe(target, len(arguments) + 1)
         self.table: list[int] = []
-        self._written = _written(loop)
+        self._written = routine.arrays_written((loop,))
         self._pointers = {
             var: w.array(f"array{i}", var.dtype, var in self._written, alone=False)
             for i, var in enumerate(arguments)
@@ -134,40 +113,38 @@ class _LoopKernel:
             self._pointers[array] = self._temporary(math.prod(array.shape), array.dtype)
         return self._pointers[array]
 
-    def _steps(self, steps: Steps) -> None:
-        for step in steps:
-            if isinstance(step, Loop):
-                trip = f"trip{len(self.table)}"
-                with self._counting(trip, step.trips):
-                    self._trip(step, trip)
-            else:
-                self._leaf(step)
+    def loop(self, loop: Loop) -> None:
+        trip = f"trip{len(self.table)}"
+        with self._counting(trip, loop.trips):
+            self._trip(loop, trip)
 
     def _counting(self, name: str, count: int) -> AbstractContextManager[None]:
         return self.w.block(f"for (i64 {name} = 0; {name} < {self._number(count)}; {name}++)")
 
     def _trip(self, loop: Loop, trip: str) -> None:
+        self._define_cursors(loop.cursors, trip)
+        if loop.last is None:
+            routine.visit(loop.body, self)
+            return
+        with self.w.when(f"{trip} < {self._number(loop.trips - 1)}"):
+            routine.visit(loop.body, self)
+        with self.w.block("else"):
+            routine.visit(loop.last, self)
+
+    def _define_cursors(self, cursors: Sequence[Cursor], trip: str) -> None:
         w = self.w
-        for array, start, step, alternates in loop.cursors:
+        for array, start, step, alternates in cursors:
             moved = f"{f'({trip} & 1)' if alternates else trip} * {self._number(step)}"
             value = f"{self._pointer(start.array)} + ({self._number(start.offset)} + {moved})"
             kind = "const " * (array not in self._written) + stored_type(array.dtype)
             name = self._pointers[array] = f"cursor{len(self._pointers)}"
             w.line(f"{w.dialect.global_pointer}{kind}* const {name} = {value};")
-        if loop.last is None:
-            self._steps(loop.body)
-            return
-        with w.when(f"{trip} < {self._number(loop.trips - 1)}"):
-            self._steps(loop.body)
-        with w.block("else"):
-            self._steps(loop.last)
 
-    def _leaf(self, step: routine.Call | Product) -> None:
+    def leaf(self, step: routine.Leaf) -> None:
         if isinstance(step, Product) and self._is_worth_turning(step):
             step = self._turned(step)
-        places = routine.addresses(step)
-        recipe = recipe_of(step, _one_group(self.w.target))
-        pointers = [(self._pointer(at.array), at.offset) for at in places]
+        recipe = step.accept(LeafRecipes(_one_group(self.w.target)))
+        pointers = [(self._pointer(at.array), at.offset) for at in routine.addresses(step)]
         pointers += [(self._temporary(x.size, x.dtype), 0) for x in recipe.scratch]
         pointers.append(("flag", 0))
         self.recipe.has_flag |= recipe.has_flag
@@ -209,16 +186,3 @@ class _LoopKernel:
 def _one_group(target: Target) -> Target:
     limits = target.limits._replace(compute_units=1, argument_bytes=sys.maxsize)
     return Target(target.dialect, limits, in_loop=True)
-
-
-def recipe_of(step: routine.Call | Product, target: Target) -> Recipe:
-    """The calls that do a step, on the step's addresses."""
-    recipe = Recipe(target, len(routine.addresses(step)))
-    if isinstance(step, routine.Call):
-        recipe.run(step.kernel, range(len(step.buffers)))
-        return recipe
-    (*batch, rows, columns), dtype = step.shape, step.out.array.dtype
-    a = Operand(0, (*batch, rows, step.depth), dtype, step.a_strides)
-    b = Operand(1, (*batch, step.depth, columns), dtype, step.b_strides)
-    matmul(recipe, Operand(2, step.shape, dtype, dense_strides(step.shape)), a, b)
-    return recipe

@@ -7,7 +7,7 @@ import hashlib
 import math
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from dualcast._backend.protocol import Launch
 from dualcast._base.errors import BackendError, DTypeError
 from dualcast._base.types import ArrayType
 from dualcast._compiler.views import dense_strides
-from dualcast._compiler.workgroup.device import GroupSizeError, Strided
+from dualcast._compiler.workgroup.device import DeviceDriver, GroupSizeError, Strided
 from dualcast._compiler.workgroup.launches import Flags, RecipeLaunch
+from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
 from dualcast._compiler.workgroup.library import RECIPES
-from dualcast._compiler.workgroup.loops import in_one_launch, recipe_of
+from dualcast._compiler.workgroup.loops import in_one_launch
 from dualcast._compiler.workgroup.printer.writer import (
     Call,
     Function,
@@ -27,13 +28,10 @@ from dualcast._compiler.workgroup.printer.writer import (
     has_float64,
     program_text,
 )
-from dualcast._compiler.workgroup.recipes import Operand, Recipe
-from dualcast._compiler.workgroup.sequence import Launches, leaves, product_launch
+from dualcast._compiler.workgroup.recipes import Operand, Recipe, kernel_recipe
+from dualcast._compiler.workgroup.sequence import Launches, product_launch
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
-
-if TYPE_CHECKING:
-    from dualcast._compiler.workgroup.backend import WorkGroupBackend
 
 T = TypeVar("T")
 
@@ -43,7 +41,7 @@ _FUNCTIONS_KEPT, _RECIPES_KEPT = 2048, 1024
 class Programs:
     """It takes no lock: threads that race build equal things, and either result may be kept."""
 
-    def __init__(self, backend: WorkGroupBackend, device: Any) -> None:
+    def __init__(self, backend: DeviceDriver, device: Any) -> None:
         self.backend, self.device = backend, device
         self.target = Target(backend.dialect, backend.limits(device))
         self._functions: OrderedDict[Function, Any] = OrderedDict()
@@ -51,12 +49,14 @@ class Programs:
         self._flags = Flags(backend, device)
 
     def launches(self, kernels: Sequence[Kernel]) -> list[Launch]:
-        return self._fitted(lambda target: self._launches([_lowered(k, target) for k in kernels]))
+        return self._fitted(
+            lambda target: self._launches([kernel_recipe(k, target) for k in kernels])
+        )
 
     def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
         """With ``by_library``, the backend is asked to do each product."""
         built, ours = {}, []
-        for step in (step for whole in routines for step in leaves(whole.body)):
+        for step in (step for whole in routines for step in ir.leaves(whole.body)):
             if by_library and isinstance(step, ir.Product):
                 built[id(step)] = product_launch(step, self.multiply)
             else:
@@ -129,7 +129,9 @@ class Programs:
         ]
 
     def source(self, kernel: Kernel) -> str:
-        functions = dict.fromkeys(call.function for call, _ in _lowered(kernel, self.target).calls)
+        functions = dict.fromkeys(
+            call.function for call, _ in kernel_recipe(kernel, self.target).calls
+        )
         return program_text(self.target.dialect, _named(list(functions)))
 
     def _functions_of(self, calls: Sequence[Call]) -> list[Any]:
@@ -174,15 +176,9 @@ class Programs:
         return backend.load(binary, list(functions), device)
 
 
-def _lowered(kernel: Kernel, target: Target) -> Recipe:
-    recipe = Recipe(target, len(kernel.buffers))
-    recipe.run(kernel, range(len(kernel.buffers)))
-    return recipe
-
-
-def _placed(step: ir.Call | ir.Product, target: Target) -> Recipe:
+def _placed(step: ir.Leaf, target: Target) -> Recipe:
     """The recipe of a routine's step, which starts at the step's offsets in its arrays."""
-    recipe = recipe_of(step, target)
+    recipe = step.accept(LeafRecipes(target))
     recipe.shift([at.offset for at in ir.addresses(step)])
     return recipe
 

@@ -162,6 +162,13 @@ class Recipe:
         return merged, shared + [n for n, buffer in zip(arrays, kernel.buffers) if buffer.written]
 
 
+def kernel_recipe(kernel: Kernel, target: Target) -> Recipe:
+    """The recipe that runs a row program on its buffers."""
+    recipe = Recipe(target, len(kernel.buffers))
+    recipe.run(kernel, range(len(kernel.buffers)))
+    return recipe
+
+
 def positions(shape: Shape, axis: int) -> Operand:
     """Each element's index along an axis."""
     return Operand(None, shape, INDEX, tuple(int(a == axis) for a in range(len(shape))))

@@ -6,17 +6,14 @@ writes its results in place. A temporary is allocated for its first step and dro
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from dualcast._backend.protocol import Launch
-from dualcast._compiler.workgroup.device import Strided
+from dualcast._compiler.workgroup.device import DeviceDriver, Strided
 from dualcast._ir import routine
 from dualcast._ir.graph import Var
-from dualcast._ir.routine import Call, Loop, Product, Routine, Steps
-
-if TYPE_CHECKING:
-    from dualcast._compiler.workgroup.backend import WorkGroupBackend
+from dualcast._ir.routine import Loop, Product, Routine
 
 #: Takes the slots that hold the routine's arrays, and tells whether a check failed.
 _Action: TypeAlias = Callable[[list[Any]], bool]
@@ -30,16 +27,17 @@ class Launches:
     """
 
     def __init__(
-        self, whole: Routine, built: Mapping[int, Launch], backend: WorkGroupBackend, device: Any
+        self, whole: Routine, built: Mapping[int, Launch], backend: DeviceDriver, device: Any
     ) -> None:
         self._built, self._empty, self._device = built, backend.empty, device
         self._slots = {var: slot for slot, var in enumerate(whole.arguments)}
         self._steps: list[tuple[list[tuple[int, Var]], _Action, list[int]]] = []
         last_use = {}
         for position, step in enumerate(whole.body):
-            used = dict.fromkeys(_arrays(step))
-            new = [var for var in used if var not in self._slots]
-            self._steps.append(([(self._slot(var), var) for var in new], self._action(step), []))
+            used = routine.arrays_used((step,))
+            new = [(self._slot(var), var) for var in used if var not in self._slots]
+            (action,) = routine.visit([step], self)
+            self._steps.append((new, action, []))
             last_use.update(dict.fromkeys(map(self._slot, used), position))
         for slot, position in last_use.items():
             self._steps[position][2].append(slot)
@@ -60,19 +58,17 @@ class Launches:
     def _slot(self, array: Var) -> int:
         return self._slots.setdefault(array, len(self._slots))
 
-    def _action(self, step: routine.Step) -> _Action:
-        if isinstance(step, Loop):
-            return self._loop(step)
+    def leaf(self, step: routine.Leaf) -> _Action:
         launch, own = self._built[id(step)], [self._slot(a.array) for a in routine.addresses(step)]
         return lambda slots: launch([slots[slot] for slot in own])
 
-    def _loop(self, loop: Loop) -> _Action:
+    def loop(self, loop: Loop) -> _Action:
         cursors = [
             (self._slot(array), self._slot(start.array), start.offset, step, alternates)
             for array, start, step, alternates in loop.cursors
         ]
-        body = [*map(self._action, loop.body)]
-        last, trips = body if loop.last is None else [*map(self._action, loop.last)], loop.trips
+        bodies = [routine.visit(body, self) for body in loop.bodies]
+        body, last, trips = bodies[0], bodies[-1], loop.trips
 
         def run(slots: list[Any]) -> bool:
             for trip in range(trips):
@@ -87,17 +83,6 @@ class Launches:
             return False
 
         return run
-
-
-def _arrays(step: routine.Step) -> Iterator[Var]:
-    """The arguments and temporaries that a step uses, in its loops too."""
-    steps = [*routine.walk((step,))]
-    cursors = {c.array for inner in steps if isinstance(inner, Loop) for c in inner.cursors}
-    return (a.array for inner in steps for a in routine.addresses(inner) if a.array not in cursors)
-
-
-def leaves(steps: Steps) -> Iterator[Call | Product]:
-    return (step for step in routine.walk(steps) if not isinstance(step, Loop))
 
 
 def product_launch(
