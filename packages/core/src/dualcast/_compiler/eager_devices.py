@@ -121,7 +121,7 @@ class KernelPlace(LibraryPlace, KernelBackend):
         return self._copied(array, array.shape, strides or views.dense_strides(array.shape), 0)
 
     def derived(self, primitive: Primitive, args: Sequence[Resident], params: Params) -> Value:
-        if primitive in views.VIEWS:
+        if primitive.is_view:
             return self._view(primitive, tuple(params.items()), args[0])
         program = self._program(primitive, tuple(map(type_of, args)), tuple(params.items()))
         outs = program and program.attempt(args)

@@ -7,24 +7,43 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from dualcast._base.lists import pick
-from dualcast._base.types import ArrayType, DType, Value
+from dualcast._base.types import ArrayType, DType, Shape, Value
 from dualcast._compiler.math import definition
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.magnitudes import CONSTANTS
-from dualcast._engine.ops.structure import gather
+from dualcast._engine.ops.reductions import max_, min_
+from dualcast._engine.ops.structure import gather, sum_
 from dualcast._engine.snapshots import private
+from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes
 from dualcast._ir.graph import Graph, Node
 from dualcast._ir.loops import LoopPrimitive
 from dualcast._ir.primitive import Params, Primitive
 
+
+class _KernelWhile(LoopPrimitive):
+    needs_carry = True  # its outputs are what tells the shape of its elements
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        elements = [() if var.shape else s for s, var in zip(shapes, params["body"].inputs)]
+        return broadcast_axes(elements, len(result))
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return params
+
+
+class _FailIf(Primitive):
+    effect = True
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return broadcast_axes(shapes, len(shapes[0]))
+
+
 #: ``kernel_while(*invariants, *carries, test=, body=)``: a scalar ``while`` for each element. An
 #: operand is a table if the graphs' input for it has axes. The others broadcast together.
-kernel_while = LoopPrimitive("kernel_while")
-kernel_while.needs_carry = True  # its outputs are what tells the shape of its elements
+kernel_while = _KernelWhile("kernel_while")
 
 #: ``fail_if(failed)``: a ``check`` without its details.
-fail_if = Primitive("fail_if")
-fail_if.effect = True
+fail_if = _FailIf("fail_if")
 
 #: ``assemble(*parts, keys=, waves=)``: a new array, whose parts are written wave by wave. With
 #: ``strides=`` it is a window on a larger one, and nothing in the graph reads it.
@@ -32,7 +51,7 @@ assemble = Primitive("assemble")
 
 
 class _Blocks(LoopPrimitive):
-    on_backend = False
+    on_backend, allocates = False, True
 
     def carries(self, params: Params) -> range:
         invariants = params["axes"].count(None)
@@ -55,13 +74,13 @@ class _Blocks(LoopPrimitive):
 blocks = _Blocks("blocks")
 
 #: ``times(t, p)``: ``scale(t, p + 0.0)``, which needs to test only ``t`` for a selection zero.
-times = Scalar("times", None, None)
+times = Scalar("times", None, None, computed_if=((0,),))
 
 
 class _Copy(Primitive):
     """``copy(x)``: a dense array that shares no memory with ``x``."""
 
-    on_backend = False
+    on_backend, allocates = False, True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return list(types)
@@ -71,6 +90,9 @@ class _Copy(Primitive):
 
 
 copy = _Copy("copy")
+
+#: The reductions that a kernel can write.
+REDUCTIONS = frozenset({sum_, max_, min_})
 
 # What every kernel backend lowers itself, by the kind of the first operand.
 _ANY = "add multiply maximum minimum absolute equal not_equal less less_equal select convert"

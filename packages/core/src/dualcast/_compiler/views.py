@@ -5,16 +5,16 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import Shape
 from dualcast._compiler.graph_utils import Makers
-from dualcast._engine.ops.structure import Key, broadcast, reshape, slice_, transpose, windows
+from dualcast._engine.ops.structure import Key, reshape
+from dualcast._ir.axes import Coordinate, runs_of_axes
 from dualcast._ir.graph import Atom, Node, Var
 from dualcast._ir.kernel import Affine
 
-VIEWS = frozenset({broadcast, reshape, slice_, transpose, windows})
 #: A program has few shapes, and asks about each many times.
 _SHAPES = 1024
 
@@ -76,50 +76,19 @@ def broadcast_index(index: Index, shape: Shape, rank: int) -> Index:
     return tuple([_constant(0, rank) if n == 1 else form for form, n in zip(trailing, shape)])
 
 
-def source_index(view: Node, index: Index, rank: int) -> Index:
-    """The index into a view's operand. See :func:`merged_axes` for where a reshape has none."""
-    shape, params = view.inputs[0].shape, view.params
-    if view.primitive is broadcast:
-        return broadcast_index(index, shape, rank)
-    if view.primitive is transpose:
-        return tuple([index[params["axes"].index(axis)] for axis in range(len(shape))])
-    if view.primitive is slice_:
-        return sliced_index(params["key"], index, rank)
-    if view.primitive is windows:
-        axis = params["axis"]
-        moved = combine([index[axis], index[-1]], [1, 1], 0, rank)
-        return (*index[:axis], moved, *index[axis + 1 : -1])
-    result, target = [_constant(0, rank)] * len(shape), view.outputs[0].shape
-    for old, new in runs_of_axes(shape, target):
-        weights = dense_strides(tuple(target[axis] for axis in new))
-        result[old[-1]] = combine([index[axis] for axis in new], weights, 0, rank)
-    return tuple(result)
-
-
-def sliced_index(key: Key, index: Index, rank: int) -> Index:
-    forms = iter(index)
+def mapped_index(coordinates: Sequence[Coordinate], index: Index, rank: int) -> Index:
+    """An index after a view's ``index_map``."""
     return tuple(
-        combine([next(forms)], [item.step], item.start, rank)
-        if isinstance(item, range)
-        else _constant(item, rank)
-        for item in key
+        [
+            combine([index[a] for a in axes], weights, offset, rank)
+            for axes, weights, offset in coordinates
+        ]
     )
 
 
-def runs_of_axes(old: Shape, new: Shape) -> Iterator[tuple[list[int], list[int]]]:
-    """The shortest runs of axes that hold the same elements before and after a reshape."""
-    sources = (axis for axis, n in enumerate(old) if n != 1)
-    targets = (axis for axis, n in enumerate(new) if n != 1)
-    for first in sources:
-        before, after, have, want = [first], [], 1, old[first]
-        while have != want:
-            if have < want:
-                after.append(next(targets))
-                have *= new[after[-1]]
-            else:
-                before.append(next(sources))
-                want *= old[before[-1]]
-        yield before, after
+def source_index(view: Node, index: Index, rank: int) -> Index:
+    """The index into a view's operand. See :func:`merged_axes` for where a reshape has none."""
+    return mapped_index(view.primitive.index_map(view.inputs[0].shape, view.params), index, rank)
 
 
 def merged_axes(view: Node) -> list[tuple[int, int]]:
@@ -149,7 +118,7 @@ def viewed(view: Node, layout: Layout) -> Layout | None:
 def views_behind(atom: Atom, makers: Makers) -> list[Node]:
     """The views that lead to a value, from the last to the first."""
     chain = []
-    while (node := makers.get(atom)) and node.primitive in VIEWS:
+    while (node := makers.get(atom)) and node.primitive.is_view:
         chain.append(node)
         (atom,) = node.inputs
     return chain

@@ -16,9 +16,6 @@ from dualcast._engine.ops.chain import Scalar
 from dualcast._ir.primitive import Params, Primitive
 from dualcast._transforms.jit.jit import jit
 
-#: The only primitives whose result may share memory with an operand.
-_VIEWS = {"reshape", "transpose", "broadcast", "slice", "windows", "stop_gradient"}
-
 
 class PrimitiveCall(NamedTuple):
     """A primitive on its operands.
@@ -111,7 +108,7 @@ class _CallChecker:
         with at(self.target.place):
             out = _apply(one, args)
         self._check_result(one, out, str(one))
-        if one.primitive.name not in _VIEWS and out.shape:
+        if not (one.primitive.is_view or one.primitive.name == "stop_gradient") and out.shape:
             memory = self.target.memory
             shared = any(np.shares_memory(memory(out), memory(x)) for x in args if x.shape)
             require(not shared, f"{one} gave a view of an operand, and not a new array")

@@ -17,7 +17,6 @@ from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._engine.levels import Level, Tracer, bind, staging
 from dualcast._engine.ops.chain import ONE, Scalar, add, convert
 from dualcast._engine.ops.collective_rounds import NotTentatively, tentative
-from dualcast._engine.ops.reductions import Extreme
 from dualcast._engine.ops.scalar import absolute, hypot, square
 from dualcast._engine.ops.structure import as_index, slice_, unbroadcast
 from dualcast._engine.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
@@ -266,7 +265,7 @@ class _PlainSweep(_Sweep):
     def pull_entry(self, slot: int, entry: _Entry) -> None:
         self.owned.pop(slot, None)
         ct = self.cts[slot]
-        if not entry.primitive.on_backend or isinstance(entry.primitive, Extreme):
+        if entry.primitive.tests_selection_zeros:
             outputs = slice(slot, slot + entry.outputs)
             self.cts[outputs] = map(self.as_computed, self.cts[outputs])
         if entry.primitive is not slice_ or ct is None:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
-from dualcast._base.types import ArrayType, Value
+from dualcast._base.types import ArrayType, Shape, Value
+from dualcast._ir.axes import AxisMove, Coordinate, Shapes, SharedAxis
 
 #: A primitive's static arguments. Their values are hashable.
 Params: TypeAlias = Mapping[str, Any]
@@ -19,6 +20,10 @@ class Primitive:
 
     Rules take and give flat lists of values, and are written in primitives themselves, so they
     work under any outer transform and higher derivatives need no more rules.
+
+    Besides its rules, a primitive declares facts about its axes, its elements and its selection
+    zeros, which the compiler and the analyses read in place of its name. Each default promises
+    nothing: leaving a fact out can cost speed or sparsity, but never gives a wrong result.
     """
 
     #: Goes into the graph being staged even when all of its operands are known.
@@ -34,6 +39,28 @@ class Primitive:
     #: Only annotates a graph, and computes nothing: :meth:`expand` removes it.
     transparent = False
 
+    #: The operands from this position on are integer indices. The others are its *data*.
+    first_index: int | None = None
+    #: Each element of its output is a copy of one element of its data.
+    copies_elements = False
+    #: Each element of its data is added into one element of its output, which starts from -0.0.
+    adds_elements = False
+    #: Its output is a strided view of its one operand, as :meth:`index_map` describes.
+    is_view = False
+    #: Its outputs are always new arrays, so a compiled program can return them without a copy.
+    allocates = False
+    #: A shared axis may stand anywhere in its arrays. If not, :meth:`moved` only has to resize
+    #: one and, where the batching rule is derived from it, to insert one in front.
+    any_axis_order = False
+    #: The reduction that joins the partial results, if it is split along an axis that it reduces.
+    combined_by: Primitive | None = None
+
+    #: Sets of operand positions. If no operand in one of the sets is a selection zero (-0.0), then
+    #: the output is not one either. See ``_engine/ops/chain.py``.
+    computed_if: tuple[tuple[int, ...], ...] = ()
+    #: Its pullback may tell a selection zero in a cotangent from 0.0, as ``scale`` does.
+    tests_selection_zeros = True
+
     def __init__(self, name: str) -> None:
         self.name = name
 
@@ -42,6 +69,24 @@ class Primitive:
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         """The types of the outputs. Raises if the operands do not fit."""
+        raise NotImplementedError(self.name)
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        """The axes along which it treats each position separately. Any other may be mixed.
+
+        ``result`` is the shape of the first output.
+        """
+        return []
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        """The parameters for the same operation after a change to one shared axis.
+
+        The two moves say what happens to that axis in the first operand and in the output.
+        """
+        raise NotImplementedError(self.name)
+
+    def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
+        """For a view of an operand of this shape: the position that it reads along each axis."""
         raise NotImplementedError(self.name)
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:

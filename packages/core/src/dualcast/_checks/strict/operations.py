@@ -83,7 +83,7 @@ class _Operation(NamedTuple):
             if isinstance(primitive, reductions.Extreme):
                 args = [self._tied(args[0], primitive(args[0], **params), params["axes"])]
             outs = bind(primitive, args, params)
-            if isinstance(primitive, reductions.Position):
+            if isinstance(primitive, reductions.ArgOp):
                 self._mark_order(primitive, args[0], params["axis"])
             elif primitive in (s.equal, s.not_equal, *s.ORDERS) and self.name in _COMPARING:
                 self._mark_comparison(primitive, *args)

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from dualcast._base.types import DType, Shape, type_of
 from dualcast._compiler.kernel_ops import assemble, holds
-from dualcast._compiler.views import VIEWS, disjoint
+from dualcast._compiler.views import disjoint
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.structure import Key, concat, key_shape, update
 from dualcast._ir.graph import Atom, Graph, Node, Var
@@ -49,7 +49,7 @@ def with_outputs_stored(graph: Graph, strides: Sequence[Shape | None]) -> Graph:
 
     So it can be written straight to where a loop wants it.
     """
-    free = {var for node in graph.nodes if node.primitive not in VIEWS for var in node.outputs}
+    free = {var for node in graph.nodes if not node.primitive.is_view for var in node.outputs}
     # A scan writes its rows wherever they belong. Kernels would read them as dense, though.
     scans = [node for node in graph.nodes if node.primitive is scan]
     stacks = {var for node in scans for var in node.outputs[node.params["carries"] :]}

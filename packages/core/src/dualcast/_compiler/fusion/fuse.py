@@ -18,8 +18,8 @@ from dualcast._base.types import DType, Shape, type_of
 from dualcast._compiler import views
 from dualcast._compiler.kernel_ops import (
     LOAD_COST,
+    REDUCTIONS,
     assemble,
-    blocks,
     copy,
     cost_of,
     fail_if,
@@ -28,11 +28,9 @@ from dualcast._compiler.kernel_ops import (
     kernel_while,
     table_flags,
 )
-from dualcast._compiler.views import VIEWS, Layout, dense, squeezed
-from dualcast._engine.ops.chain import Scalar
-from dualcast._engine.ops.higher_order import constant, scan
-from dualcast._engine.ops.reductions import argmax, argmin, argsort, matmul, max_, min_
-from dualcast._engine.ops.structure import broadcast, cumsum, fold, iota, reshape, scatter, sum_
+from dualcast._compiler.views import Layout, dense, squeezed
+from dualcast._engine.ops.higher_order import constant
+from dualcast._engine.ops.structure import broadcast, iota, reshape, slice_
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.kernel import Affine
 
@@ -40,11 +38,6 @@ from dualcast._ir.kernel import Affine
 CHEAP = 16
 #: The limits of one kernel. LLVM's time grows faster than the code, and CPUs follow few streams.
 _MOST_WEIGHT, _WRITE_WEIGHT = 4000, 125
-
-#: Steps whose result is never a view of an operand.
-_ALLOCATING = frozenset(
-    {matmul, scatter, cumsum, fold, argsort, argmax, argmin, copy, scan, blocks}
-)
 
 
 class Write(NamedTuple):
@@ -156,7 +149,7 @@ class _Planner:
 
     def visit(self, node: Node, position: int) -> None:
         primitive = node.primitive
-        if primitive in VIEWS:
+        if primitive.is_view:
             self.view(node)
         elif not holds(self.dtypes, node):
             self.step(node)
@@ -164,7 +157,7 @@ class _Planner:
             self.elementwise(node)
             if node.effect:
                 self.check("run", node.outputs[0], position)
-        elif primitive in (sum_, max_, min_):
+        elif primitive in REDUCTIONS:
             self.reduction(node, position)
         elif primitive is assemble:
             self.assembly(node, position)
@@ -237,7 +230,8 @@ class _Planner:
             if wave != current:
                 floor, current = last + 1, wave
             rank = len(squeezed(part.shape))
-            at = layout.at(views.sliced_index(key, views.identity(part.shape), rank), rank)
+            place = slice_.index_map(out.shape, {"key": key})
+            at = layout.at(views.mapped_index(place, views.identity(part.shape), rank), rank)
             stage = max(floor, self.first_stage(part))
             self.writes[position].append((stage, Write("store", part, out, at, position)))
             last = max(last, stage)
@@ -265,7 +259,7 @@ class _Planner:
         self.steps.append((stage, node._replace(inputs=tuple(atom for atom, _ in arrays))))
         for var in node.outputs:
             self.arrive(var, stage)
-        if node.primitive in _ALLOCATING or isinstance(node.primitive, Scalar):
+        if node.primitive.allocates:
             self.own.update(node.outputs)
 
     def as_array(self, atom: Atom) -> tuple[Atom, int]:
@@ -345,7 +339,7 @@ class _Planner:
         if not costly:
             return
         self.homes.update(dict.fromkeys(node.outputs, home))
-        home.weight += 0 if node.primitive in VIEWS else cost_of(node)
+        home.weight += 0 if node.primitive.is_view else cost_of(node)
         for atom, is_table in zip(node.inputs, table_flags(node)):
             if isinstance(atom, Var) and not is_table and _size(atom) == _size(first):
                 users[atom].add(home)

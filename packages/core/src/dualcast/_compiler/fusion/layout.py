@@ -16,29 +16,22 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from dualcast._base.types import DType, Value, type_of
-from dualcast._compiler.axes import REDUCTIONS, Axis, Thread, threads_of
+from dualcast._compiler.axis_families import Axis, Split, splits_of
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
-from dualcast._compiler.kernel_ops import copy
+from dualcast._compiler.kernel_ops import REDUCTIONS, copy
 from dualcast._compiler.loops.row_blocks import is_native
 from dualcast._compiler.matmul.operands import has_windows, nodes_for
 from dualcast._compiler.views import strides_of
 from dualcast._engine.levels import bind
-from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import (
-    broadcast,
-    concat,
     move_axis,
-    reshape,
     reshape_to,
-    slice_,
     swapped,
-    transpose,
-    update,
     without,
 )
+from dualcast._ir.axes import AxisMove
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ir.primitive import Params
 
 #: A short axis has at most this many positions, and a long one has more.
 _SHORT = 64
@@ -54,10 +47,8 @@ _TRANSPOSING, _TRANSPOSING_UNCACHED, _CACHED_BYTES = 6, 32, 1 << 21
 #: A region must save this much of a pass over the node that it grew from, as these are estimates.
 _MARGIN = 0.25
 
-_TURNABLE = REDUCTIONS | {matmul, broadcast, reshape, transpose, slice_, update, concat}
-
 #: For the position of each of its nodes in the graph, the axes that go last.
-_Region = dict[int, Thread]
+_Region = dict[int, Split]
 
 
 def with_long_axes_last(graph: Graph, dtypes: Collection[DType]) -> Graph:
@@ -70,8 +61,8 @@ def with_long_axes_last(graph: Graph, dtypes: Collection[DType]) -> Graph:
     made = {graph.nodes[position].outputs[0] for position in search.chosen}
     nodes = []
     for position, node in enumerate(graph.nodes):
-        thread = search.chosen.get(position)
-        nodes += _turned(node, dict(thread.axes), made) if thread else [node]
+        split = search.chosen.get(position)
+        nodes += _turned(node, dict(split.axes), made) if split else [node]
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
@@ -111,16 +102,14 @@ def _displaced(var: Var, axis: int) -> int:
     return next((n for n in var.shape[:axis:-1] if n > 1), 0)
 
 
-def _ways(node: Node) -> list[Thread]:
+def _ways(node: Node) -> list[Split]:
     """The ways to turn a node that put no other long axis out of the last place."""
-    if not (isinstance(node.primitive, Scalar) or node.primitive in _TURNABLE):
+    splits = splits_of(node)
+    if node.primitive is matmul:  # which is turned by transposing its matrices, so not its batch
+        splits = [s for s in splits if s.axes[0][1] >= len(s.axes[0][0].shape) - 2]
+    elif not node.primitive.any_axis_order:
         return []
-    threads = threads_of(node)
-    return [
-        thread
-        for thread in (threads[-3:] if node.primitive is matmul else threads)  # not its batch
-        if thread.axes and all(_displaced(*axis) <= _SHORT for axis in thread.axes)
-    ]
+    return [s for s in splits if all(_displaced(*axis) <= _SHORT for axis in s.axes)]
 
 
 class _Search:
@@ -133,11 +122,11 @@ class _Search:
             for var in variables([*node.inputs, *node.outputs]):
                 self.touching[var].add(position)
         #: The ways to turn each node that no region has tried yet.
-        self.untried: dict[int, list[Thread]] = {}
+        self.untried: dict[int, list[Split]] = {}
         self.far: dict[Axis, bool] = {}
         self.chosen: _Region = {}
 
-    def ways(self, position: int) -> list[Thread]:
+    def ways(self, position: int) -> list[Split]:
         if position not in self.untried:
             node = self.nodes[position]
             unfolds = node.primitive is matmul and any(
@@ -216,10 +205,16 @@ def _turned(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Nod
         repeated = axes[out] - len(out.shape) + len(x.shape)
         return reshape_to(x, (*without(x.shape, [repeated]), 1))
 
+    def to_last(atom: Atom) -> AxisMove:
+        if isinstance(atom, Var) and atom in axes:
+            return AxisMove(axes[atom], len(atom.shape) - 1, atom.shape[axes[atom]])
+        return AxisMove(None, None, 0)
+
     def turned(*args: Value) -> Value:
         operands = list(map(operand, node.inputs, args))
         if node.primitive is not matmul:
-            (result,) = bind(node.primitive, operands, _turned_params(node, axes))
+            params = node.primitive.moved(node.params, to_last(node.inputs[0]), to_last(out))
+            (result,) = bind(node.primitive, operands, params)
         elif out in axes:
             result = matmul(swapped(operands[1]), operands[0])
         else:
@@ -227,22 +222,3 @@ def _turned(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Nod
         return move_axis(result, len(out.shape) - 1, axes[out]) if out in axes else result
 
     return nodes_for(out, turned, *node.inputs)
-
-
-def _turned_params(node: Node, axes: dict[Var, int]) -> Params:
-    def order(atom: Atom) -> list[int]:
-        assert isinstance(atom, Var)
-        return sorted(range(len(atom.shape)), key=lambda axis: axis == axes[atom])
-
-    primitive, params, x, (out,) = node.primitive, node.params, node.inputs[0], node.outputs
-    if primitive in (reshape, broadcast):
-        return {"shape": tuple(out.shape[axis] for axis in order(out))}
-    if primitive in (slice_, update):
-        return {"key": tuple(params["key"][axis] for axis in order(x))}
-    if primitive is concat:
-        return {"axis": order(x).index(params["axis"])}
-    if primitive is transpose:
-        return {"axes": tuple(order(x).index(params["axes"][axis]) for axis in order(out))}
-    if primitive in REDUCTIONS:
-        return {"axes": tuple(sorted(map(order(x).index, params["axes"])))}
-    return params

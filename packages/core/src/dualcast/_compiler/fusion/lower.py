@@ -15,7 +15,7 @@ from dualcast._compiler.fusion.fuse import Group, Plan
 from dualcast._compiler.fusion.loop_order import arranged
 from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
 from dualcast._compiler.simplify.rewrite import Rewriter
-from dualcast._compiler.views import VIEWS, Index
+from dualcast._compiler.views import Index
 from dualcast._engine.ops.structure import gather, iota
 from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Atom, Node, Var
@@ -149,7 +149,7 @@ class _Elements:
 
     def _needs(self, node: Node, index: Index) -> list[tuple[Var, Index] | None]:
         """For each operand, the element that is needed; None for literals and tables."""
-        if node.primitive in VIEWS:
+        if node.primitive.is_view:
             (source,) = node.inputs
             inner = views.source_index(node, index, self.rank)
             return [(source, inner) if isinstance(source, Var) else None]
@@ -170,7 +170,7 @@ class _Elements:
             atom if not isinstance(atom, Var) else self._table(atom, whole) if x is None else x
             for atom, x in zip(node.inputs, found)
         ]
-        if node.primitive in VIEWS:
+        if node.primitive.is_view:
             return args
         return self.level.process(node.primitive, args, node.params)
 
@@ -197,7 +197,7 @@ class _Statements:
         #: The registers that the invariant inputs of loops stand for.
         self.aliases: dict[Var, Atom] = {}
         #: The registers that never hold a selection zero.
-        self.computed: set[Var] = set()
+        self.computed = zeros.ComputedValues()
 
     def buffer(self, var: Var) -> int:
         return self.buffers.setdefault(var, len(self.buffers))
@@ -214,7 +214,7 @@ class _Statements:
 
     def block(self, nodes: Sequence[Node]) -> list[Statement]:
         if any(node.primitive is kernel_while for node in nodes):
-            self.computed = zeros.computed_values(nodes, self.computed)
+            self.computed.follow(*nodes)
         return [self.statement(node, self.atoms(node.inputs)) for node in nodes]
 
     def statement(self, node: Node, args: tuple[Atom, ...]) -> Statement:
@@ -236,7 +236,7 @@ class _Statements:
         # The test and the body are staged together, so that the body reuses the test's work.
         with Rewriter(self.dtypes, in_kernel=True) as level, np.errstate(all="ignore"):
             inputs = [level.input(t) for t in node.params["body"].input_types]
-            at_first = [zeros.is_computed(arg, self.computed) for arg in args]
+            at_first = [arg in self.computed for arg in args]
             always = zeros.computed_inputs(node.params, at_first)
             level.assume_computed(pick(inputs, always))
             outs = level.inline(node.params["test"], inputs)

@@ -10,12 +10,18 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 
 from dualcast._base.types import DType
-from dualcast._compiler.axes import REDUCTIONS, Axis, Families, Thread
+from dualcast._compiler.axis_families import Axis, Families, Split
 from dualcast._compiler.fusion.fuse import CHEAP
 from dualcast._compiler.graph_utils import bytes_of, variables
-from dualcast._compiler.kernel_ops import LOAD_COST, blocks, cost_of, is_elementwise, kernel_while
+from dualcast._compiler.kernel_ops import (
+    LOAD_COST,
+    REDUCTIONS,
+    blocks,
+    cost_of,
+    is_elementwise,
+    kernel_while,
+)
 from dualcast._compiler.loops.row_blocks import blocked, is_native
-from dualcast._compiler.views import VIEWS
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._engine.ops.reductions import matmul
 from dualcast._ir.graph import Graph, Node, Var
@@ -31,7 +37,7 @@ _MOST_FAMILIES = 256
 
 
 def _may_join(node: Node, dtypes: Collection[DType]) -> bool:
-    kinds = node.primitive in VIEWS or node.primitive in REDUCTIONS or is_elementwise(node)
+    kinds = node.primitive.is_view or node.primitive in REDUCTIONS or is_elementwise(node)
     return kinds and node.primitive is not kernel_while and is_native(node, dtypes)
 
 
@@ -51,13 +57,13 @@ def with_passes_joined(graph: Graph, dtypes: Collection[DType], workers: int) ->
     if not large:
         return graph
     families = Families(node for node in graph.nodes if _may_join(node, dtypes))
-    cuts = {node.outputs[0]: families.cuts(node, threads) for node, threads in families.threads}
+    cuts = {node.outputs[0]: families.cuts(node, splits) for node, splits in families.splits}
     sizes: dict[Axis, int] = {}
     for node in large:
-        for family, thread in cuts.get(node.outputs[0], {}).items():
-            if thread and not thread.reduced and (size := _block_size(thread, workers)):
+        for family, split in cuts.get(node.outputs[0], {}).items():
+            if split and not split.reduced and (size := _block_size(split, workers)):
                 sizes.setdefault(family, size)
-    originals = {node.outputs[0]: node for node, _ in families.threads}
+    originals = {node.outputs[0]: node for node, _ in families.splits}
     members: dict[Axis, list[Node]] = defaultdict(list)
     for var, node in originals.items():
         for family in filter(cuts[var].get, cuts[var]):
@@ -66,13 +72,13 @@ def with_passes_joined(graph: Graph, dtypes: Collection[DType], workers: int) ->
     for family, size in promising[:_MOST_FAMILIES]:
         # Earlier regions have put other nodes in the place of some.
         left = [n.outputs[0] for n in graph.nodes if n.outputs and originals.get(n.outputs[0]) is n]
-        threads = {var: thread for var in left if (thread := cuts[var].get(family))}
-        graph = _Regions(graph, families, family, threads).joined(size)
+        splits = {var: split for var in left if (split := cuts[var].get(family))}
+        graph = _Regions(graph, families, family, splits).joined(size)
     return graph
 
 
-def _block_size(thread: Thread, workers: int) -> int | None:
-    var, axis = thread.axes[0]
+def _block_size(split: Split, workers: int) -> int | None:
+    var, axis = split.axes[0]
     row = bytes_of([var]) // var.shape[axis]
     run = math.prod(var.shape[axis + 1 :]) * var.dtype.itemsize
     size = max(_BLOCK_BYTES // row, min(_PAGE_BYTES // run, _LONGEST_ROW_BYTES // row), 1)
@@ -85,7 +91,7 @@ def _has_passes(region: Sequence[Node]) -> bool:
     reduced: dict[Var, int] = {}
     for node in region:
         sizes = [reduced[var] for var in variables(node.inputs) if var in reduced]
-        if sizes and node.primitive not in VIEWS and bytes_of(node.outputs) >= min(sizes):
+        if sizes and not node.primitive.is_view and bytes_of(node.outputs) >= min(sizes):
             return True
         if node.primitive in REDUCTIONS and bytes_of(node.inputs) >= _LARGE_BYTES:
             sizes.append(bytes_of(node.inputs) // 2)
@@ -100,9 +106,9 @@ class _Regions:
     """
 
     def __init__(
-        self, graph: Graph, families: Families, family: Axis, threads: dict[Var, Thread]
+        self, graph: Graph, families: Families, family: Axis, splits: dict[Var, Split]
     ) -> None:
-        self.graph, self.families, self.family, self.threads = graph, families, family, threads
+        self.graph, self.families, self.family, self.splits = graph, families, family, splits
         self.costs: dict[Var, int] = {}
         #: By phase: the nodes that run before its region, and those of the region.
         self.phases: dict[int, tuple[list[Node], list[Node]]] = defaultdict(lambda: ([], []))
@@ -117,15 +123,15 @@ class _Regions:
                 phase = ordered = max(phase, ordered)
             self.phases[phase][member].append(node)
             for var in node.outputs:
-                inside[var] = phase + (member and threads[var].reduced)
+                inside[var] = phase + (member and splits[var].reduced)
                 outside[var] = phase + member
             if member and node.primitive not in REDUCTIONS:
                 operands = sum(self.costs.get(var, LOAD_COST) for var in variables(node.inputs))
-                own = 0 if node.primitive in VIEWS else cost_of(node)
+                own = 0 if node.primitive.is_view else cost_of(node)
                 self.costs[node.outputs[0]] = min(own + operands, CHEAP + 1)
 
     def is_member(self, node: Node) -> bool:
-        return bool(node.outputs) and node.outputs[0] in self.threads
+        return bool(node.outputs) and node.outputs[0] in self.splits
 
     def is_cheap(self, var: Var) -> bool:
         """Whether whoever needs it had better compute it again, than read it from a region."""
@@ -146,7 +152,7 @@ class _Regions:
         after, outputs = [], []
         for node in reversed(region):
             (var,) = node.outputs
-            again = node.primitive in VIEWS or (self.is_cheap(var) and var not in needs.stored)
+            again = node.primitive.is_view or (self.is_cheap(var) and var not in needs.stored)
             if again:
                 after += needs.kept([node])
             elif var in needs.read:
@@ -178,7 +184,7 @@ class _Needs:
             if node.effect or not self.read.isdisjoint(node.outputs):
                 kept.append(node)
                 self.read.update(variables(node.inputs))
-                through = node.primitive in VIEWS and node.outputs[0] in self.stored
+                through = node.primitive.is_view and node.outputs[0] in self.stored
                 if through or node.primitive is matmul or not node.primitive.on_backend:
                     self.stored.update(variables(node.inputs))
         return kept

@@ -10,13 +10,19 @@ import math
 from collections.abc import Collection, Sequence
 
 from dualcast._base.types import ArrayType, DType
-from dualcast._compiler.axes import REDUCTIONS, Axis, Families, shortened
+from dualcast._compiler.axis_families import Axis, Families, shortened
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
-from dualcast._compiler.kernel_ops import blocks, cost_of, fail_if, holds, is_elementwise
-from dualcast._compiler.views import VIEWS
+from dualcast._compiler.kernel_ops import (
+    REDUCTIONS,
+    blocks,
+    cost_of,
+    fail_if,
+    holds,
+    is_elementwise,
+)
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.reductions import matmul
-from dualcast._engine.ops.structure import concat, iota, slice_, sum_, update
+from dualcast._engine.ops.structure import concat, iota, slice_, update
 from dualcast._ir.graph import Graph, Node, Var
 
 #: The work, in the units of ``Kernel.cost``, that pays for a block of a scan.
@@ -26,7 +32,8 @@ _FEWEST_ROWS, _VECTOR = 4, 16
 #: What one block should touch at a time, so that it stays in the core's own cache.
 _CACHED_BYTES = 1 << 18
 
-_MOVING = VIEWS | REDUCTIONS | {concat, update, iota, fail_if}
+#: What kernels can do besides views and elementwise work.
+_IN_KERNELS = REDUCTIONS | {concat, update, iota, fail_if}
 
 
 def is_native(node: Node, dtypes: Collection[DType]) -> bool:
@@ -37,7 +44,7 @@ def is_native(node: Node, dtypes: Collection[DType]) -> bool:
         return all(is_native(inner, dtypes) for inner in node.params["body"].nodes)
     if node.primitive is matmul:
         return node.outputs[0].dtype.kind == "f"
-    return node.primitive in _MOVING or is_elementwise(node)
+    return node.primitive.is_view or node.primitive in _IN_KERNELS or is_elementwise(node)
 
 
 def work_of(node: Node) -> int:
@@ -65,26 +72,26 @@ def scan_in_blocks(node: Node, count: int, workers: int = 1) -> list[Node]:
     Blocks with a product get fewer rows than usual where most ``workers`` would else be idle.
     """
     families = Families([node])
-    ((_, threads),) = families.threads
+    ((_, splits),) = families.splits
     outputs = set(node.outputs)
-    threads = [thread for thread in threads if any(var in outputs for var, _ in thread.axes)]
-    if not threads:
+    splits = [split for split in splits if any(var in outputs for var, _ in split.axes)]
+    if not splits:
         return [node]
     # The axis that is furthest out in the results, so that a block's rows lie together.
-    thread = min(
-        threads, key=lambda t: min(axis - len(v.shape) for v, axis in t.axes if v in outputs)
+    split = min(
+        splits, key=lambda t: min(axis - len(v.shape) for v, axis in t.axes if v in outputs)
     )
-    var, axis = thread.axes[0]
+    var, axis = split.axes[0]
     length, body = var.shape[axis], node.params["body"]
     if matmul not in body.primitives:
         touched = bytes_of([*body.inputs, *body.outputs])
         count = max(count, -(-touched // _CACHED_BYTES))
-    is_last = any(i == len(v.shape) - 1 for v, i in thread.axes if v in outputs)
+    is_last = any(i == len(v.shape) - 1 for v, i in split.axes if v in outputs)
     rows = min(_FEWEST_ROWS, -(-_FEWEST_ROWS * length // workers))
     unit = _VECTOR if is_last else rows if matmul in body.primitives else 1
     size = -(-length // (max(count, 1) * unit)) * unit
-    family = families.of(thread.axes[0])
-    if size >= length or families.cuts(*families.threads[0])[family] is None:
+    family = families.of(split.axes[0])
+    if size >= length or families.cuts(*families.splits[0])[family] is None:
         return [node]
     return blocked([node], node.outputs, families, family, size)
 
@@ -105,8 +112,7 @@ def blocked(
         axis = families.axis_in(var, family)
         axes.append("stacked" if axis is None else axis)
         results.append(Var(ArrayType((count, *var.shape), var.dtype)) if axis is None else var)
-        combine = sum_ if makers[var].primitive is matmul else makers[var].primitive
-        if axis is None and combine in REDUCTIONS:
+        if axis is None and (combine := makers[var].primitive.combined_by):
             afterwards.append(Node(combine, (results[-1],), (var,), {"axes": (0,)}))
         elif axis is None:  # every block has computed the same
             key = (0, *map(range, var.shape))

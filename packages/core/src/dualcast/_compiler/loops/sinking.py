@@ -13,13 +13,11 @@ from dualcast._base.lists import pick, split
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.loops.hoisting import MOST_GROWTH, Run, StagedScan
-from dualcast._compiler.views import VIEWS
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import (
-    concat,
     move_axis,
     padded,
     reshape_to,
@@ -27,12 +25,14 @@ from dualcast._engine.ops.structure import (
     shifted,
     sum_,
     transpose,
-    update,
     zeros,
 )
 from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.primitive import Primitive
 
-_LINEAR = VIEWS | {add, update, concat}
+
+def _is_linear(primitive: Primitive) -> bool:
+    return primitive is add or (primitive.copies_elements and primitive.first_index is None)
 
 
 class _Accumulator(NamedTuple):
@@ -96,7 +96,7 @@ class _ScanBody:
                     return None
             elif _is_plain_product(node) or _is_plain_scatter(node) or _may_sum_later(node):
                 terms[node.outputs[0]] = node
-            elif node.primitive not in _LINEAR:
+            elif not _is_linear(node.primitive):
                 return None
             elif seen.isdisjoint(node.outputs):
                 seen.update(node.outputs)
@@ -111,9 +111,7 @@ class _ScanBody:
         """The value to stack for an operand, and the views that lead from it to the operand."""
         assert isinstance(atom, Var)
         views: list[Node] = []
-        while (
-            (node := self.makers.get(atom)) and node.primitive in VIEWS and variables(node.inputs)
-        ):
+        while (node := self.makers.get(atom)) and node.primitive.is_view and variables(node.inputs):
             views.insert(0, node)
             (atom,) = variables(node.inputs)
         return atom, views

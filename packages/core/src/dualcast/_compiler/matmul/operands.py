@@ -7,9 +7,10 @@ from typing import NamedTuple
 
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.graph_utils import Makers
-from dualcast._compiler.views import runs_of_axes, views_behind
+from dualcast._compiler.views import views_behind
 from dualcast._engine.ops.structure import reshape, reshape_to, transpose, windows
 from dualcast._engine.stage import trace_closed
+from dualcast._ir.axes import runs_of_axes
 from dualcast._ir.graph import Atom, Node, Var
 
 

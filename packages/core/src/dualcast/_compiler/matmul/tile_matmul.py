@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator, Mapping
 from typing import NamedTuple
 
 from dualcast._base.types import DType
-from dualcast._compiler.axes import Axis, Families, Thread, threads_of
+from dualcast._compiler.axis_families import Axis, Families, Split, splits_of
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.kernel_ops import fail_if, kernel_while
 from dualcast._compiler.loops.row_blocks import blocked, is_native
@@ -85,9 +85,9 @@ class _Search:
         following = self.following(product)
         if not unfolded and len(_up_to_smallest(following)) == 1:
             return
-        families = Families(self.with_views([node for node, _ in following]), scaled=True)
-        cuts = {id(node): families.cuts(node, threads) for node, threads in families.threads}
-        for axis in (thread.axes[0] for thread in threads_of(product) if thread.axes):
+        families = Families(self.with_views([node for node, _ in following]), proportional=True)
+        cuts = {id(node): families.cuts(node, splits) for node, splits in families.splits}
+        for axis in (split.axes[0] for split in splits_of(product)):
             family = families.of(axis)
             region = self.region(following, {key: each.get(family) for key, each in cuts.items()})
             if region and (tiling := self.tiling(product, region, axis, unfolded)):
@@ -118,18 +118,18 @@ class _Search:
         return [self.graph.nodes[i] for i in sorted({self.positions[id(node)] for node in nodes})]
 
     def region(
-        self, following: list[tuple[Node, bool]], threads: Mapping[int, Thread | None]
+        self, following: list[tuple[Node, bool]], splits: Mapping[int, Split | None]
     ) -> list[Node]:
-        """The product, with as much before and after it as has a thread, by the node's id."""
+        """The product, with as much before and after it as has a split, by the node's id."""
         count = 0
-        while count < len(following) and (thread := threads[id(following[count][0])]):
+        while count < len(following) and (split := splits[id(following[count][0])]):
             count += 1
-            if thread.reduced:
+            if split.reduced:
                 break
         nodes = _up_to_smallest(following[:count])
         for atom in [atom for node in nodes for atom in node.inputs]:
             for view in views_behind(atom, self.makers):
-                if not threads[id(view)]:
+                if not splits[id(view)]:
                     break
                 nodes.append(view)
         return self.in_order(nodes)
@@ -137,9 +137,9 @@ class _Search:
     def tiling(
         self, product: Node, region: list[Node], axis: Axis, unfolded: list[Var]
     ) -> _Tiling | None:
-        families, made = Families(region, scaled=True), {node.outputs[0] for node in region}
+        families, made = Families(region, proportional=True), {node.outputs[0] for node in region}
         family, (out,) = families.of(axis), product.outputs
-        if not all(families.cuts(*pair).get(family) for pair in families.threads):
+        if not all(families.cuts(*pair).get(family) for pair in families.splits):
             return None
         temporaries = [var for var in unfolded if var in made] + [out] * (region[-1] is not product)
         whole = [a for a in (*product.inputs, out) if families.axis_in(a, family) is None]

@@ -18,7 +18,6 @@ from dualcast._compiler.kernel_ops import copy
 from dualcast._compiler.runtime.device_scans import DeviceScan
 from dualcast._compiler.runtime.python_scans import Attempt, stepped
 from dualcast._compiler.runtime.routines import joined
-from dualcast._compiler.views import VIEWS
 from dualcast._engine.interpreter import interpret
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.higher_order import map_, scan
@@ -69,7 +68,7 @@ def _maybe_hosted(inputs: Sequence[Var], plan: Plan) -> set[Atom]:
     found: set[Atom] = {*inputs}
     for step in plan.steps:
         if isinstance(step, Node) and (
-            step.primitive is scan or (step.primitive in VIEWS and step.inputs[0] in found)
+            step.primitive is scan or (step.primitive.is_view and step.inputs[0] in found)
         ):
             found.update(step.outputs)
     return found
@@ -101,7 +100,7 @@ class Schedule:
         parts = _compiled(inputs, strides, plan, backend, self._device)
         launches = [part for part in parts if isinstance(part, _Native)]
         self._addressed = {var for launch in launches for var in launch.arrays}
-        self._quiet = any(isinstance(p, Node) and p.primitive not in VIEWS for p in parts)
+        self._quiet = any(isinstance(p, Node) and not p.primitive.is_view for p in parts)
 
         steps, last_use = [], {}
         for position, part in enumerate(parts):

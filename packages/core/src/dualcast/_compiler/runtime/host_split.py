@@ -14,7 +14,6 @@ from dualcast._backend.registry import HOST
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import assemble, fail_if, kernel_while, times
-from dualcast._engine.ops.structure import gather, scatter
 from dualcast._engine.placement import home_of
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.primitive import Primitive
@@ -26,7 +25,7 @@ def bound_operands(primitive: Primitive, operands: Sequence[T]) -> Sequence[T]:
     """The operands that must be on the operation's device. Indices are sent there."""
     if primitive is fail_if or not primitive.on_backend:  # a loop's own graphs are split in turn
         return ()
-    return operands[:1] if primitive in (gather, scatter) else operands
+    return operands[: primitive.first_index]
 
 
 def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | None]) -> None:

@@ -13,7 +13,7 @@ from dualcast._compiler.fusion.copy_kernels import copy_kernel, fill_kernel
 from dualcast._compiler.fusion.fuse import Group, Plan, fuse
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import blocks, copy, holds
-from dualcast._compiler.views import VIEWS, Layout, dense, dense_strides
+from dualcast._compiler.views import Layout, dense, dense_strides
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._engine.ops.reductions import matmul
 from dualcast._ir import routine
@@ -86,7 +86,7 @@ class _Builder:
         if isinstance(step, Group):
             kernel, arrays = lower(step, self.plan, self.dtypes)
             self.steps.append(Call(kernel, tuple(_address(self.place(var)) for var in arrays)))
-        elif step.primitive in VIEWS:
+        elif step.primitive.is_view:
             self.views[step.outputs[0]] = step
         elif not holds(self.dtypes, step) or any(0 in a.shape for a in step.inputs + step.outputs):
             raise NotNativeError

@@ -13,13 +13,12 @@ from dualcast._base.types import ArrayType, Value
 from dualcast._compiler.kernel_ops import fail_if, is_literal, kernel_while, times
 from dualcast._compiler.simplify.data_movement import Rearranging
 from dualcast._compiler.simplify.matching import DEPTH, Rules, Source
-from dualcast._compiler.zeros import gives_computed
+from dualcast._compiler.zeros import ComputedValues
 from dualcast._engine.levels import staging
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, add, scale, select
 from dualcast._engine.ops.magnitudes import CONSTANTS
 from dualcast._engine.stage import StageValue, trace_closed
-from dualcast._ir.graph import Var
 from dualcast._ir.primitive import Params
 
 _LARGEST_PRODUCT = 8
@@ -49,8 +48,8 @@ class Algebra(Rules):
     ) -> None:
         super().__init__(source)
         self._rearranging, self._in_kernel = rearranging, in_kernel
-        #: The inputs that are known never to be selection zeros.
-        self.computed: set[Var] = set()
+        #: The rewriter shows it each node that it stages.
+        self.computed = ComputedValues()
 
     def simpler(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
         if (chosen := self._on_each_choice(row, args, params)) is not None:
@@ -198,17 +197,7 @@ class Algebra(Rules):
         terms = self._operands(x, add)
         if terms and is_literal(terms[1], 0.0):
             return terms[0]
-        return x if self._is_computed(x, DEPTH // 2) else None
-
-    def _is_computed(self, x: Value, depth: int) -> bool:
-        if isinstance(x, np.generic):
-            return not _additive_identity(x)
-        if x.var in self.computed:
-            return True
-        source = self._source(x) if depth else None
-        return source is not None and gives_computed(
-            source.primitive, source.args, lambda operand: self._is_computed(operand, depth - 1)
-        )
+        return x if (x if isinstance(x, np.generic) else x.var) in self.computed else None
 
     def _scale(self, a: Value, b: Value) -> Value | None:
         pairs = (a, b), (b, a)

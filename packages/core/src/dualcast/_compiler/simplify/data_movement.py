@@ -25,14 +25,14 @@ class Rearranging(Rules):
         reads_nothing = primitive in (st.sum_, st.gather) and 0 in args[0].shape
         if reads_nothing or 0 in result.shape:
             return st.broadcast_to(result.dtype.type(0), result.shape)
-        if primitive in (st.sum_, st.update, st.scatter) and self._are_unselected(args):
+        if (primitive.copies_elements or primitive.adds_elements) and self._are_unselected(args):
             return st.zeros(result)
         if primitive in (st.sum_, max_, min_):
             unchanged = type_of(args[0]).size == result.size
             return st.reshape_to(args[0], result.shape) if unchanged else None
         if primitive is st.update and args[1].shape == result.shape and _in_order(params["key"]):
             return args[1]
-        if primitive in (st.reshape, st.transpose, st.slice_, st.windows):
+        if primitive.is_view:
             return self._view(primitive, args[0], params, result)
         return None
 

@@ -68,7 +68,7 @@ class Rewriter(StageLevel):
 
     def assume_computed(self, inputs: Sequence[Value]) -> None:
         """Record that these inputs are never selection zeros."""
-        self._algebra.computed.update(value.var for value in inputs)
+        self._algebra.computed.assume(value.var for value in inputs)
 
     def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
         """Stage a graph's nodes here. Given arrays, a scalar graph acts on each element."""
@@ -133,6 +133,7 @@ class Rewriter(StageLevel):
         if outs is None:
             node = Node(primitive, atoms, tuple(map(Var, types)), params)
             self.nodes.append(node)
+            self._algebra.computed.follow(node)
             self._made_by.update(dict.fromkeys(node.outputs, node))
             outs = [StageValue(self, var) for var in node.outputs]
             if isinstance(primitive, Scalar) or not _calls_host(node):

@@ -14,8 +14,9 @@ from dualcast._backend.places import COMPOSED
 from dualcast._base.types import Shape, Value
 from dualcast._compiler.graph_utils import Makers
 from dualcast._compiler.simplify.matching import DEPTH, Rules, Source
-from dualcast._compiler.views import runs_of_axes, strides_of
+from dualcast._compiler.views import strides_of
 from dualcast._engine.ops import structure as st
+from dualcast._ir.axes import runs_of_axes
 
 
 class Folding(Rules):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from dualcast._base.lists import compact
-from dualcast._compiler.axes import threads_of
+from dualcast._compiler.axis_families import splits_of
 from dualcast._engine.ops import higher_order
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.loops import propagate
@@ -68,10 +68,10 @@ def _through_node(node: Node, axes: list[int | None]) -> Axes:
     if primitive is higher_order.map_ and not compact(axes[: params["tables"]]):
         rank = len(node.outputs[0].shape)
         return [_common([axis + rank - len(x.shape) for x, axis in followed])] * len(node.outputs)
-    threads = [t for t in threads_of(node) if any(axis in t.axes for axis in followed)]
-    if len(threads) != 1 or threads[0].reduced or not set(followed) <= set(threads[0].axes):
+    splits = [s for s in splits_of(node) if any(axis in s.axes for axis in followed)]
+    if len(splits) != 1 or splits[0].reduced or not set(followed) <= set(splits[0].axes):
         raise _MixedError
-    return [dict(threads[0].axes)[out] for out in node.outputs]
+    return [dict(splits[0].axes)[out] for out in node.outputs]
 
 
 def _through_loop(body: Graph, carries: range, inputs: Axes) -> Axes:

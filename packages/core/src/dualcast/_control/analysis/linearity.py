@@ -14,7 +14,7 @@ from dualcast._base.lists import split
 from dualcast._engine.ops import higher_order, scalar
 from dualcast._engine.ops.chain import add, convert, scale, select
 from dualcast._engine.ops.reductions import matmul
-from dualcast._engine.ops.structure import Linear
+from dualcast._engine.ops.structure import LinearOp
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.loops import propagate
 from dualcast._ir.primitive import Primitive
@@ -83,7 +83,7 @@ def _node_degrees(node: Node, args: list[Degree]) -> list[Degree]:
         if {degree for operand in operands for degree in operand} <= _INDEPENDENT:
             return [_sum(own)] * len(node.outputs)
     if floats and indices <= _INDEPENDENT and all(var.dtype.kind == "f" for var in node.outputs):
-        if isinstance(primitive, Linear) or primitive in _ADDITIVE:
+        if isinstance(primitive, LinearOp) or primitive in _ADDITIVE:
             return [_sum(floats)]
         if primitive in _PRODUCTS or (primitive is scalar.divide and args[1] is Degree.CONSTANT):
             return [_product(args)]

@@ -12,7 +12,6 @@ from collections.abc import Collection, Hashable, Sequence
 
 from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.kernel_ops import cost_of, is_basic
-from dualcast._compiler.views import VIEWS
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.higher_order import call, check, cond, custom, map_
 from dualcast._engine.ops.magnitudes import CONSTANTS
@@ -44,7 +43,7 @@ def _is_cheap(node: Node) -> bool:
         return node.primitive in CONSTANTS or is_basic(node.primitive.name, node.inputs[0].dtype)
     if node.primitive is map_:  # which gives every partial derivative, and so many results
         return _cost(node.params["kernel"]) <= _TRIP_THROUGH_MEMORY * len(node.outputs)
-    return node.primitive in VIEWS
+    return node.primitive.is_view
 
 
 class _FlowNetwork:

@@ -1,7 +1,7 @@
 """Elementwise primitives and the chain rule, with selection zeros.
 
 A derivative that is zero because its value was *not selected* (by ``where``, a branch, indexing,
-an unseeded lane) must wipe out a NaN or an infinity that it meets. One that merely *came out* as
+a zero in the seed) must wipe out a NaN or an infinity that it meets. One that merely *came out* as
 zero must not, since 0 * inf could be anything. The sign bit tells them apart: selection gives
 -0.0, which addition preserves, and every product of the chain rule goes through ``scale``:
 
@@ -23,12 +23,14 @@ from dualcast._base.types import (
     PYTHON_NUMBERS,
     ArrayType,
     DType,
+    Shape,
     Value,
     broadcast_shapes,
 )
 from dualcast._engine.levels import bind, lowered
 from dualcast._engine.ops.op import Op
 from dualcast._engine.ops.structure import Batched, aligned, broadcast_to
+from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes
 from dualcast._ir.primitive import Params, Pullback
 
 
@@ -92,14 +94,21 @@ class Scalar(Op):
         name: NumPy's name for it, where NumPy has one.
         slopes: one for each operand; None where the output is piecewise constant in it.
         result: the output's dtype, if it is not the operands'.
+        computed_if: see ``Primitive.computed_if``.
     """
 
+    allocates = any_axis_order = True
+
     def __init__(
-        self, name: str, *slopes: Slope | Callable[..., Value] | None, result: DType | None = None
+        self,
+        name: str,
+        *slopes: Slope | Callable[..., Value] | None,
+        result: DType | None = None,
+        computed_if: tuple[tuple[int, ...], ...] = (),
     ) -> None:
         super().__init__(name)
         self.slopes = tuple(s if s is None or isinstance(s, Slope) else Slope(s) for s in slopes)
-        self.result = result
+        self.result, self.computed_if = result, computed_if
         self.keeps_operands = not all(s is None or isinstance(s, Fixed) for s in self.slopes)
 
     def __call__(self, *args: Value, **params: Any) -> Value:
@@ -122,6 +131,12 @@ class Scalar(Op):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         shape = broadcast_shapes([t.shape for t in types], self.name)
         return [ArrayType(shape, self.result_dtype(types, params))]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return broadcast_axes(shapes, len(result))
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return params
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
@@ -153,6 +168,8 @@ class Select(Scalar):
 class Convert(Scalar):
     """``convert(x, dtype=)``, as ``astype`` does it."""
 
+    tests_selection_zeros = False
+
     def result_dtype(self, types: Sequence[ArrayType], params: Params) -> DType:
         return params["dtype"]
 
@@ -170,10 +187,16 @@ class Convert(Scalar):
         return bind(self, primals, params), [smooth], lambda cts: [self(cts[0], dtype=source)]
 
 
-add = Scalar("add", ONE, ONE)
-scale = Scalar("scale", Selecting(lambda y, a, b: b), Selecting(lambda y, a, b: a))
+add = Scalar("add", ONE, ONE, computed_if=((0,), (1,)))  # only -0.0 + -0.0 is -0.0
+scale = Scalar(
+    "scale", Selecting(lambda y, a, b: b), Selecting(lambda y, a, b: a), computed_if=((0, 1),)
+)
 select = Select(
-    "select", None, Gate(lambda y, c, a, b: c, when=True), Gate(lambda y, c, a, b: c, when=False)
+    "select",
+    None,
+    Gate(lambda y, c, a, b: c, when=True),
+    Gate(lambda y, c, a, b: c, when=False),
+    computed_if=((1, 2),),
 )
 convert = Convert("convert", None)
 

@@ -69,6 +69,8 @@ class _WhilePrimitive(HigherOrder, LoopPrimitive):
 
 
 class _ScanPrimitive(HigherOrder, LoopPrimitive):
+    allocates = True
+
     def carries(self, params: Params) -> range:
         return range(params["invariants"], params["invariants"] + params["carries"])
 

@@ -1,20 +1,21 @@
-"""The base of the primitives with one output."""
+"""The base class of the primitives with one output, and mixins for common uses of axes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from dualcast._base.types import Value
+from dualcast._base.types import ArrayType, Shape, Value
 from dualcast._engine.levels import Tracer, bind
+from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, kept_axes, same_axes
 from dualcast._ir.primitive import Params, Primitive, Pullback
 
 
 class Op(Primitive):
-    """A primitive with one output, applied by calling it. As it stands, it has no derivative."""
+    """A primitive with one output, applied by calling it. By default it has no derivative."""
 
-    #: ``afterwards(primitive, out, args, params)`` gives what a call returns in place of a traced
-    #: ``out``, if an operand is a magnitude (see ``magnitudes.py``). Replaying a graph skips it.
+    #: A hook for calls that involve a magnitude (see ``magnitudes.py``). The call then returns
+    #: ``afterwards(primitive, out, args, params)`` for a traced ``out``. A graph's replay skips it.
     afterwards: Callable[..., Value] | None = None
     #: Its output is a magnitude, so it calls ``afterwards`` whatever the operands are.
     is_length = False
@@ -39,3 +40,42 @@ class Op(Primitive):
         self, primals: Sequence[Value], active: Sequence[bool], params: Params
     ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
         return bind(self, primals, params), [False], lambda _: [None] * len(active)
+
+
+class AlongAxis(Op):
+    """Works along the one axis that its parameter ``axis`` names, and shares the others."""
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        # ``windows`` adds a last axis, and ``fold`` removes it.
+        return same_axes(len(shapes), min(len(shapes[0]), len(result)), but=params["axis"])
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return {**params, "axis": operand.renumbered(params["axis"])}
+
+
+class ToShape(Op):
+    """Its parameter ``shape`` is the shape of its output."""
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return {**params, "shape": result.applied(params["shape"], result.length)}
+
+
+class Reduction(Op):
+    """Drops the sorted ``axes`` of its operand, by an associative and commutative operation."""
+
+    any_axis_order = True
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.combined_by = self
+
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        shape = tuple([n for axis, n in enumerate(types[0].shape) if axis not in params["axes"]])
+        return [ArrayType(shape, types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        reduced = [SharedAxis((axis,), None) for axis in params["axes"]]
+        return reduced + kept_axes(len(shapes[0]), params["axes"])
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return {"axes": tuple(sorted(map(operand.renumbered, params["axes"])))}

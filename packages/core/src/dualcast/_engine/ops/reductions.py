@@ -7,22 +7,23 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualcast._base.errors import ShapeError
-from dualcast._base.types import INDEX, ArrayType, Value, broadcast_shapes
+from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.chain import add, cast, scale, select
-from dualcast._engine.ops.op import Op
+from dualcast._engine.ops.op import AlongAxis, Op, Reduction
 from dualcast._engine.ops.scalar import equal, isnan, maximum
 from dualcast._engine.ops.structure import (
+    ArrayOp,
     Batched,
     aligned,
     kept,
     reshape_to,
-    shifted,
     sum_,
     swapped,
     unbroadcast,
     without,
 )
+from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes, kept_axes
 from dualcast._ir.primitive import Params, Pullback
 
 
@@ -34,12 +35,12 @@ def _require_elements(name: str, shape: Sequence[int], axes: Sequence[int]) -> N
         )
 
 
-class Extreme(Op):
+class Extreme(Reduction, ArrayOp):
     """``max(x, axes=)`` or ``min``: drops the sorted ``axes``. NaN wins; ties share equally."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         _require_elements(self.name, types[0].shape, params["axes"])
-        return [ArrayType(without(types[0].shape, params["axes"]), types[0].dtype)]
+        return super().infer(types, params)
 
     def _weights(self, x: Value, out: Value, axes: tuple[int, ...]) -> Value:
         shape = kept(x.shape, axes)
@@ -66,14 +67,12 @@ class Extreme(Op):
 
         return [out], [True], pullback
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axes=shifted(params["axes"]))], [True]
 
-
-class Position(Op):
+class ArgOp(AlongAxis, ArrayOp):
     """``argmax(x, axis=)`` and ``argmin`` drop the axis; the stable ``argsort`` keeps it."""
 
     keeps_operands = False
+    allocates = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         shape, axes = types[0].shape, [params["axis"]]
@@ -82,12 +81,18 @@ class Position(Op):
         _require_elements(self.name, shape, axes)
         return [ArrayType(without(shape, axes), INDEX)]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axis=params["axis"] + 1)], [True]
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        if self is argsort:
+            return super().shared_axes(shapes, result, params)
+        return kept_axes(len(shapes[0]), [params["axis"]])
 
 
 class Matmul(Op):
     """``matmul(a, b)`` of one dtype. Both have two axes or more; the leading ones broadcast."""
+
+    allocates = True
+    combined_by = sum_
+    tests_selection_zeros = False
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         a, b = types[0].shape, types[1].shape
@@ -95,6 +100,15 @@ class Matmul(Op):
             raise matmul_mismatch(a, b)
         lead = broadcast_shapes([a[:-2], b[:-2]], "matmul, in its leading axes,")
         return [ArrayType((*lead, a[-2], b[-1]), types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        a, b, rank = len(shapes[0]), len(shapes[1]), len(result)
+        rows, columns = SharedAxis((a - 2, None), rank - 2), SharedAxis((None, b - 1), rank - 1)
+        terms = SharedAxis((a - 1, b - 2), None)
+        return [*broadcast_axes(shapes, rank, core=2), rows, columns, terms]
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return params
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
@@ -121,7 +135,7 @@ class Matmul(Op):
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         a, b = args
         if not batched[1] and len(b.shape) == 2 and len(a.shape) == 3:
-            # One tall product, so that the cotangent of b is not first made for every lane.
+            # One tall product, so that the cotangent of b is not first made for each batch element.
             rows = self(reshape_to(a, (a.shape[0] * a.shape[1], a.shape[2])), b)
             return [reshape_to(rows, (*a.shape[:2], b.shape[1]))], [True]
         if not batched[0] and len(a.shape) == 2 and b.shape[2:] == (1,):
@@ -140,9 +154,9 @@ def matmul_mismatch(a: Sequence[int], b: Sequence[int]) -> ShapeError:
 
 max_ = Extreme("max")
 min_ = Extreme("min")
-argmax = Position("argmax")
-argmin = Position("argmin")
-argsort = Position("argsort")
+argmax = ArgOp("argmax")
+argmin = ArgOp("argmin")
+argsort = ArgOp("argsort")
 matmul = Matmul("matmul")
 
 

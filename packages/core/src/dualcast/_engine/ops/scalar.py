@@ -74,7 +74,7 @@ digamma = Composite("digamma")
 logistic_slope = Composite("logistic_slope")
 
 stop_gradient = Scalar("stop_gradient", None)
-stop_gradient.keeps_operands = True  # its output is its operand
+stop_gradient.keeps_operands, stop_gradient.allocates = True, False  # its output is its operand
 floor_divide = Scalar("floor_divide", None, None)
 sign = Scalar("sign", None)
 floor = Scalar("floor", None)
@@ -101,7 +101,7 @@ invert = Scalar("invert", None)
 left_shift = Scalar("left_shift", None, None)
 right_shift = Scalar("right_shift", None, None)
 
-subtract = Scalar("subtract", ONE, MINUS_ONE)
+subtract = Scalar("subtract", ONE, MINUS_ONE, computed_if=((0,),))
 negative = Scalar("negative", MINUS_ONE)
 multiply = Scalar("multiply", lambda y, a, b: b, lambda y, a, b: a)
 divide = Scalar("divide", lambda y, a, b: 1 / b, _quotient_in_divisor)

@@ -1,10 +1,11 @@
-"""Primitives that move or add up elements. Each is linear, so its rule is its transpose.
+"""Primitives that move or add up elements. Each is linear, so its pullback is its transpose.
 
-Where a transpose has nothing to put, it puts -0.0: the selection zero (see ``chain.py``).
+An element that no cotangent reaches gets -0.0: the selection zero (see ``chain.py``).
 """
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import TypeAlias
@@ -14,7 +15,8 @@ import numpy as np
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._engine.levels import bind, staging
-from dualcast._engine.ops.op import Op
+from dualcast._engine.ops.op import AlongAxis, Op, Reduction, ToShape
+from dualcast._ir.axes import AxisMove, Coordinate, Shapes, SharedAxis, broadcast_axes, runs_of_axes
 from dualcast._ir.primitive import Params, Pullback
 
 #: One item for each axis: an int takes that position and drops the axis, a range keeps it.
@@ -22,8 +24,19 @@ Key: TypeAlias = tuple[int | range, ...]
 Batched: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
 
 
-class Linear(Op):
+class ArrayOp(Op):
+    """Its batching rule follows from ``moved``: every array gains a shared axis in front."""
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        args = args if all(batched) else all_batched(args, batched)
+        front = AxisMove(None, 0, args[0].shape[0])
+        return [self(*args, **self.moved(params, front, front))], [True]
+
+
+class LinearOp(ArrayOp):
     """Linear in its floating-point operands taken together. Integer operands are indices."""
+
+    tests_selection_zeros = False
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
@@ -54,10 +67,32 @@ class Linear(Op):
         return bind(self, primals, params), [True], pullback
 
 
-class Reshape(Linear):
+class View(LinearOp):
+    """Gives a strided view of its operand. Kernels read through it, by its ``index_map``."""
+
+    is_view = copies_elements = True
+
+
+class _Keyed(Op):
+    """Its parameter ``key`` is a :data:`Key` into its first operand."""
+
+    any_axis_order = True
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return {"key": operand.applied(params["key"], range(operand.length))}
+
+
+def _whole_axes(key: Key, shape: Shape) -> list[tuple[int, int]]:
+    """The axes that a key takes whole and in order, numbered in the array and in the slice."""
+    ranges = [axis for axis, item in enumerate(key) if isinstance(item, range)]
+    return [(axis, i) for i, axis in enumerate(ranges) if key[axis] == range(shape[axis])]
+
+
+class Reshape(ToShape, View):
     """``reshape(x, shape=)``, in C order."""
 
     creates = True
+    any_axis_order = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         if types[0].size != math.prod(params["shape"]):
@@ -67,35 +102,53 @@ class Reshape(Linear):
             )
         return [ArrayType(params["shape"], types[0].dtype)]
 
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        runs = () if 0 in result else runs_of_axes(shapes[0], result)
+        return [SharedAxis((old[0],), new[0], len(old + new) > 2) for old, new in runs]
+
+    def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
+        """Of axes that are joined, the last runs past its end: see ``views.merged_axes``."""
+        found, target = [Coordinate()] * len(shape), params["shape"]
+        for old, new in runs_of_axes(shape, target):
+            weights = [math.prod(target[axis + 1 : new[-1] + 1]) for axis in new]
+            found[old[-1]] = Coordinate(new, weights)
+        return found
+
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
     ) -> list[Value]:
         return [reshape_to(ct, types[0].shape)]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [reshape_to(args[0], (args[0].shape[0], *params["shape"]))], [True]
 
-
-class Transpose(Linear):
+class Transpose(View):
     """``transpose(x, axes=)``."""
+
+    any_axis_order = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [ArrayType(tuple(types[0].shape[a] for a in params["axes"]), types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return [SharedAxis((axis,), i) for i, axis in enumerate(params["axes"])]
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return {"axes": result.applied([*map(operand.renumbered, params["axes"])], operand.target)}
+
+    def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
+        return [Coordinate([i], [1]) for i in inverse(params["axes"])]
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
     ) -> list[Value]:
         return [self(ct, axes=inverse(params["axes"]))]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axes=(0, *shifted(params["axes"])))], [True]
 
-
-class Broadcast(Linear):
+class Broadcast(ToShape, View):
     """``broadcast(x, shape=)``, by NumPy's rule."""
 
     lazy = True  # so that a filled array never becomes a large constant of a graph
     creates = True
+    any_axis_order = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         source, shape = types[0].shape, params["shape"]
@@ -105,6 +158,15 @@ class Broadcast(Linear):
                 "counted from the last axis, each of its lengths must match or be 1",
             )
         return [ArrayType(shape, types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return broadcast_axes(shapes, len(result))
+
+    def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
+        first = len(params["shape"]) - len(shape)
+        return [
+            Coordinate() if n == 1 else Coordinate([i], [1]) for i, n in enumerate(shape, first)
+        ]
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
@@ -116,43 +178,53 @@ class Broadcast(Linear):
         return [broadcast_to(padded(args[0], len(shape)), (args[0].shape[0], *shape))], [True]
 
 
-class Slice(Linear):
+class Slice(_Keyed, View):
     """``slice(x, key=)``: basic indexing by a :data:`Key` that is in range."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [ArrayType(key_shape(params["key"]), types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return [SharedAxis((axis,), i) for axis, i in _whole_axes(params["key"], shapes[0])]
+
+    def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
+        axes = itertools.count()
+        return [
+            Coordinate([next(axes)], [item.step], item.start)
+            if isinstance(item, range)
+            else Coordinate(offset=item)
+            for item in params["key"]
+        ]
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
     ) -> list[Value]:
         return [update(zeros(types[0]), ct, **params)]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], key=(range(args[0].shape[0]), *params["key"]))], [True]
 
-
-class Update(Linear):
+class Update(_Keyed, LinearOp):
     """``update(x, part, key=)``: ``x`` with ``x[key]`` replaced by ``part``, of just that shape."""
 
     keeps_operands = False
+    copies_elements = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [types[0]]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return [SharedAxis(pair, pair[0]) for pair in _whole_axes(params["key"], result)]
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
     ) -> list[Value]:
         return [self(ct, zeros(types[1]), **params), slice_(ct, **params)]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        x, part = all_batched(args, batched)
-        return [self(x, part, key=(range(x.shape[0]), *params["key"]))], [True]
 
-
-class Concat(Linear):
+class Concat(AlongAxis, LinearOp):
     """``concat(*parts, axis=)``."""
 
     keeps_operands = False
+    copies_elements = any_axis_order = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         axis, shapes = params["axis"], [t.shape for t in types]
@@ -182,20 +254,30 @@ class Concat(Linear):
             start += part.shape[axis]
         return parts
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(*all_batched(args, batched), axis=params["axis"] + 1)], [True]
 
-
-class Gather(Linear):
+class Gather(LinearOp):
     """``gather(x, *indices)``: ``x[indices]`` on the leading axes.
 
-    The int64 indices broadcast together, and are clamped into range, so that a lane which is
-    masked off can never fault. Wrapping and bounds checks are separate operations.
+    The int64 indices broadcast together, and are clamped into range, so that an element which
+    is masked off can never fault. Wrapping and bounds checks are separate operations.
     """
+
+    first_index = 1
+    copies_elements = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         shape = broadcast_shapes([t.shape for t in types[1:]], "indexing")
         return [ArrayType(shape + types[0].shape[len(types) - 1 :], types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        table, *indices = shapes
+        rank, unused = len(result) - len(table) + len(indices), (None,) * len(indices)
+        picked = [SharedAxis((None, *x.operands), x.result) for x in broadcast_axes(indices, rank)]
+        trailing = enumerate(range(len(indices), len(table)), rank)
+        return picked + [SharedAxis((axis, *unused), i) for i, axis in trailing]
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return params
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
@@ -203,20 +285,27 @@ class Gather(Linear):
         return [scatter(ct, *indices, shape=types[0].shape, combine="add")]
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        indices = _batched_indices(args, batched, with_lane=batched[0])
+        indices = _batched_indices(args, batched, with_batch=batched[0])
         return [self(args[0], *indices)], [True]
 
 
-class Scatter(Linear):
+class Scatter(ToShape, LinearOp):
     """``scatter(x, *indices, shape=, combine=)``: the transpose of ``gather``.
 
     ``combine="add"`` sums into -0.0. ``"max"``, for integers only, keeps the largest, from -1.
     """
 
     creates = True
+    first_index = 1
+    adds_elements = allocates = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [ArrayType(params["shape"], types[0].dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        unused = (None,) * (len(shapes) - 1)
+        trailing = broadcast_axes(shapes[:1], len(result))[: len(result) - len(unused)]
+        return [SharedAxis(x.operands + unused, x.result) for x in trailing]
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
@@ -226,42 +315,44 @@ class Scatter(Linear):
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         size = batch_size(args, batched)
         x = args[0] if batched[0] else repeated(args[0], size)
-        indices = _batched_indices(args, batched, with_lane=True)
-        return [self(x, *indices, shape=(size, *params["shape"]), combine=params["combine"])], [
-            True
-        ]
+        indices = _batched_indices(args, batched, with_batch=True)
+        shape = (size, *params["shape"])
+        return [self(x, *indices, shape=shape, combine=params["combine"])], [True]
 
 
 def _batched_indices(
-    args: Sequence[Value], batched: Sequence[bool], with_lane: bool
+    args: Sequence[Value], batched: Sequence[bool], with_batch: bool
 ) -> list[Value]:
     rank = max(len(index.shape) - flag for index, flag in zip(args[1:], batched[1:]))
     indices = [padded(i, rank) if flag else i for i, flag in zip(args[1:], batched[1:])]
-    if with_lane:
+    if with_batch:
         indices.insert(0, padded(iota(size=batch_size(args, batched)), rank))
     return indices
 
 
-class Windows(Linear):
+class Windows(AlongAxis, View):
     """``windows(x, axis=, size=)``: every run of ``size`` along an axis, on a new last axis."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         shape, axis, size = types[0].shape, params["axis"], params["size"]
         return [ArrayType((*replaced(shape, axis, shape[axis] - size + 1), size), types[0].dtype)]
 
+    def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
+        found, axis = [Coordinate([i], [1]) for i in range(len(shape))], params["axis"]
+        found[axis] = Coordinate([axis, len(shape)], [1, 1])
+        return found
+
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
     ) -> list[Value]:
         return [fold(ct, axis=params["axis"])]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axis=params["axis"] + 1, size=params["size"])], [True]
 
-
-class Fold(Linear):
+class Fold(AlongAxis, LinearOp):
     """``fold(x, axis=)``: the transpose of ``windows``, which adds up the overlaps."""
 
     keeps_operands = False
+    adds_elements = allocates = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         shape, axis = types[0].shape, params["axis"]
@@ -272,17 +363,12 @@ class Fold(Linear):
     ) -> list[Value]:
         return [windows(ct, axis=params["axis"], size=types[0].shape[-1])]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axis=params["axis"] + 1)], [True]
 
-
-class Sum(Linear):
+class Sum(Reduction, LinearOp):
     """``sum(x, axes=)``: drops the sorted ``axes`` and keeps the dtype. Starts from -0.0."""
 
     keeps_operands = False
-
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return [ArrayType(without(types[0].shape, params["axes"]), types[0].dtype)]
+    adds_elements = True
 
     def transposed(
         self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
@@ -290,12 +376,9 @@ class Sum(Linear):
         shape = types[0].shape
         return [broadcast_to(reshape_to(ct, kept(shape, params["axes"])), shape)]
 
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axes=shifted(params["axes"]))], [True]
-
 
 class UnorderedSum(Sum):
-    """A sum that the reverse pass makes. No user chose its order, so the compiler may."""
+    """A sum that the reverse pass makes. No user chose its order, so the compiler may change it."""
 
     on_backend, transparent = False, True
 
@@ -305,10 +388,11 @@ class UnorderedSum(Sum):
     evaluate = expand
 
 
-class Cumsum(Linear):
+class Cumsum(AlongAxis, LinearOp):
     """``cumsum(x, axis=)``, which keeps the dtype."""
 
     keeps_operands = False
+    allocates = True
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [types[0]]
@@ -318,9 +402,6 @@ class Cumsum(Linear):
     ) -> list[Value]:
         axis = params["axis"]
         return [flipped(self(flipped(ct, axis), axis=axis), axis)]
-
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return [self(args[0], axis=params["axis"] + 1)], [True]
 
 
 class Iota(Op):
@@ -397,7 +478,7 @@ def stacked(parts: Sequence[Value]) -> Value:
 
 
 def repeated(x: Value, size: int) -> Value:
-    """``x`` on every lane of a new batch axis."""
+    """``x`` repeated along a new first axis."""
     return broadcast(x, shape=(size, *x.shape))
 
 

@@ -217,7 +217,7 @@ def trace(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = 
     return sum_(diagonal(a, offset, axis1, axis2), -1, dtype)
 
 
-def _arg_extreme(primitive: reductions.Position) -> Callable[..., Any]:
+def _arg_extreme(primitive: reductions.ArgOp) -> Callable[..., Any]:
     def position(a: Any, axis: int | None = None, *, keepdims: bool = False) -> Any:
         x, along = flat_or_axis(a, axis, scalars=True)
         result, shape = primitive(x, axis=along), value_of(a).shape

@@ -12,7 +12,7 @@ from dualcast._engine.ops import scalar, structure
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.op import Op
 
-_LINEAR = [x for x in vars(structure).values() if isinstance(x, structure.Linear)]
+_LINEAR = [x for x in vars(structure).values() if isinstance(x, structure.LinearOp)]
 _SCALAR = [add, select, scalar.subtract, scalar.negative, scalar.stop_gradient, scalar.rint]
 
 
