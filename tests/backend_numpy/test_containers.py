@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from dualcast_numpy import _cgroups, _room, _threads
+from dualcast_numpy import _cgroups, _memory_limits, _threads
 
 
 @pytest.fixture
@@ -66,4 +66,4 @@ def test_a_system_without_control_groups(cgroups):
 )
 def test_memory(cgroups, memberships, name):
     cgroups(memberships, {name: "1000000"})
-    assert _room.in_all() == 1000000
+    assert _memory_limits.in_all() == 1000000

@@ -11,14 +11,14 @@ import pytest
 from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native import jit, products
 from dualcast_numpy._native.builder import module
-from dualcast_numpy._native.driver import Op
-from dualcast_numpy._native.team import new_scratch, team
+from dualcast_numpy._native.driver import Opcode
+from dualcast_numpy._native.thread_team import new_scratch, team
 
 TARGETS = {"host": jit.host()}
 if platform.machine().lower() in ("x86_64", "amd64"):
-    TARGETS["sse2"] = jit.Target("x86-64", "", 8, False)
+    TARGETS["sse2"] = jit.CpuTarget("x86-64", "", 8, False)
     if "+avx2" in jit.host().features.split(","):
-        TARGETS["avx2"] = jit.Target("haswell", "", 8, False)
+        TARGETS["avx2"] = jit.CpuTarget("haswell", "", 8, False)
 each_target = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 GUARD = 256
 
@@ -50,8 +50,8 @@ def guarded(size):
 def launch(tasks, buffers, target, threads):
     for task, code in zip(tasks, jit.load([task.function for task in tasks], target)):
         count, table = len(task.buffers), (code.address, task.tiles, threads, *task.numbers)
-        call = [Op.CALL, count, count, *(word for i in range(count) for word in (i, 0)), *table]
-        script = np.array([count, 2 * count, False, len(call) + 1, *call, 2, Op.END], np.int64)
+        call = [Opcode.CALL, count, count, *(word for i in range(count) for word in (i, 0)), *table]
+        script = np.array([count, 2 * count, False, len(call) + 1, *call, 2, Opcode.END], np.int64)
         arrays = [buffers[at] for at in task.buffers]
         assert team().run((script, team().crew(threads - 1), new_scratch(), *arrays)) == 0
 
@@ -210,7 +210,7 @@ def test_the_arm_target_builds():
     jit.llvm.initialize_all_targets()
     jit.llvm.initialize_all_asmprinters()
     machine = jit.llvm.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()
-    target, x = jit.Target("generic", "+neon", 8, False), np.empty((600, 600), np.float32)
+    target, x = jit.CpuTarget("generic", "+neon", 8, False), np.empty((600, 600), np.float32)
     long = np.empty(10**5)
     pairs = [(x, x), (x.T, x.T), (x, x[:, ::2]), (x[:3], x.T), (long[None], long[:, None])]
     plans = [lowered(a, b, target, steady) for a, b in pairs for steady in (None, 1)]

@@ -85,7 +85,7 @@ def test_a_pooled_array_can_be_frozen_and_thawed():
 
 
 def test_the_pool_recycles_up_to_its_cap():
-    pool, dtype = _pool.Pool(most_bytes=3 << 20), np.dtype(np.uint8)
+    pool, dtype = _pool.ArrayPool(most_bytes=3 << 20), np.dtype(np.uint8)
     address = pool.empty((1 << 20,), dtype).ctypes.data
     assert pool.empty((1000, 1040), dtype).ctypes.data == address
     arrays = [pool.empty((size << 18,), dtype) for size in (1, 2, 3, 4, 5, 6, 40)]
@@ -104,7 +104,7 @@ def builds(monkeypatch, tmp_path):
     def build(target=None):
         calls.clear()
         functions = {"poll": runtime.functions(jit.TRIPLE)["poll_job"]}
-        (code,) = jit.link([jit.Module(functions, target or jit.host(), effort=2)])
+        (code,) = jit.link([jit.IRModule(functions, target or jit.host(), effort=2)])
         assert code["poll"].address
         return bool(calls)
 

@@ -13,7 +13,7 @@ import dualcast as dc
 import dualcast.numpy as dnp
 from core.compiler.workgroup.support import fresh, in_both_geometries, opencl, put
 from dualcast._compiler.fusion.copy_kernels import copy_kernel
-from dualcast._compiler.workgroup.printer.writer import Writer
+from dualcast._compiler.workgroup.printer.writer import CWriter
 from robustness.programs import python
 
 X = np.random.default_rng(0).standard_normal((6, 40)).astype(np.float32)
@@ -162,7 +162,7 @@ def test_the_program_cache(keeps_own_code, tmp_path, monkeypatch):
 def test_a_failed_build_shows_the_log(monkeypatch):
     backend = fresh()
     with monkeypatch.context() as patch:
-        patch.setattr(Writer, "least", lambda self, a, b: "no_such_thing")
+        patch.setattr(CWriter, "least", lambda self, a, b: "no_such_thing")
         with pytest.raises(dc.BackendError, match=r"failed to build(.|\n)*no_such_thing"):
             transposed(backend)
     np.testing.assert_array_equal(transposed(backend), X.T)

@@ -38,7 +38,7 @@ def test_other_widths(lanes, has_masks):
 @pytest.mark.skipif("+avx2" not in jit.host().features, reason="needs an x86-64 with AVX2")
 @pytest.mark.parametrize("cpu", ["x86-64", "haswell"])
 def test_older_processors(cpu):
-    backend = NumpyBackend(jit.Target(cpu, "", 8, has_masks=False))
+    backend = NumpyBackend(jit.CpuTarget(cpu, "", 8, has_masks=False))
     for seed in range(2000, 2008):
         function, args = random_case(seed)
         assert_same(function, *args, backend=backend)

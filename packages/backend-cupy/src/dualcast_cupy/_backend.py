@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast.extend import BackendError, fork_lock, workgroup
-from dualcast_cupy._products import product
+from dualcast_cupy._cublas import product
 
 if TYPE_CHECKING:
     from dualcast_cupy._card import Card

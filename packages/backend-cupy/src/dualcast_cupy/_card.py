@@ -20,7 +20,7 @@ from cupy.cuda import runtime
 from dualcast import PerformanceWarning
 from dualcast.extend import BackendError, new_lock, workgroup
 from dualcast_cupy import _nvrtc
-from dualcast_cupy._products import Gemm
+from dualcast_cupy._cublas import Gemm
 
 T = TypeVar("T")
 

@@ -22,12 +22,12 @@ from dualcast.extend import (
     fork_lock,
     routine,
 )
-from dualcast_numpy import _pool, _room, _threads
+from dualcast_numpy import _memory_limits, _pool, _threads
 from dualcast_numpy._eager import FROM_MATH, Array, flat_targets
 from dualcast_numpy._eager_backend import CPU, EagerBackend
 
 if TYPE_CHECKING:
-    from dualcast_numpy._native.jit import Target
+    from dualcast_numpy._native.jit import CpuTarget
 
 Shape: TypeAlias = tuple[int, ...]
 
@@ -40,7 +40,7 @@ _WORTH_FUSING = 1 << 15
 class NumpyBackend(EagerBackend, KernelBackend):
     """Eager NumPy, and native kernels for ``target``, which by default is this processor."""
 
-    def __init__(self, target: Target | None = None) -> None:
+    def __init__(self, target: CpuTarget | None = None) -> None:
         self._target = target
 
     def op(self, primitive: Primitive) -> Callable[..., Any] | None:
@@ -123,7 +123,7 @@ def _loading_the_compiler() -> Iterator[None]:
         try:
             yield
         except (ImportError, OSError) as error:
-            _room.require(_room.FOR_LLVM, "loading the compiler")
+            _memory_limits.require(_memory_limits.FOR_LLVM, "loading the compiler")
             raise BackendError(
                 f"llvmlite is installed, but cannot be loaded: {error}",
                 "reinstall it, or uninstall it to run without native code",

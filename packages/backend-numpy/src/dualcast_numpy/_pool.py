@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dualcast_numpy import _room
+from dualcast_numpy import _memory_limits
 
 #: Below this size the C allocator recycles memory well enough.
 SMALLEST_BYTES = 1 << 16
@@ -22,7 +22,7 @@ LINE, PAGE, _HUGE_PAGE = 64, 4096, 2 << 20
 STAGGER = 5 * LINE
 
 
-class _Block(NamedTuple):
+class _Allocation(NamedTuple):
     size: int
     address: int
     memory: Any
@@ -33,7 +33,7 @@ class _Lease:
 
     __slots__ = ("__array_interface__", "__weakref__", "block")
 
-    def __init__(self, block: _Block, shape: tuple[int, ...], dtype: Any) -> None:
+    def __init__(self, block: _Allocation, shape: tuple[int, ...], dtype: Any) -> None:
         self.block = block
         data = (block.address, False)
         self.__array_interface__ = {
@@ -44,7 +44,7 @@ class _Lease:
         }
 
 
-class Pool:
+class ArrayPool:
     """Keeps the blocks that it lent most recently, up to ``most_bytes`` in use or idle.
 
     A block comes back by a weak reference's built-in callback. Python code there would swallow a
@@ -55,7 +55,7 @@ class Pool:
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self.kept_bytes = most_bytes, 0
         #: By a weak reference to its lease. The one that was lent last comes last.
-        self._kept: OrderedDict[weakref.ref[_Lease], _Block] = OrderedDict()
+        self._kept: OrderedDict[weakref.ref[_Lease], _Allocation] = OrderedDict()
         #: For each size, the references whose leases have died.
         self._idle: defaultdict[int, list[weakref.ref[_Lease]]] = defaultdict(list)
         self._offsets = itertools.count(0, STAGGER)
@@ -73,7 +73,7 @@ class Pool:
         # NumPy would refuse to make the lease's own array writable again, but not a view of it.
         return np.asarray(lease)[...]
 
-    def _take(self, size: int) -> _Block | None:
+    def _take(self, size: int) -> _Allocation | None:
         idle = self._idle[size]
         while idle:
             try:
@@ -93,7 +93,7 @@ class Pool:
         except KeyError:
             self.kept_bytes = 0
 
-    def _allocate(self, size: int) -> _Block:
+    def _allocate(self, size: int) -> _Allocation:
         if size <= self.most_bytes:
             self._shrink_to(self.most_bytes - size)
         # NumPy asks for huge pages, but gets only those that lie wholly inside its allocation.
@@ -104,10 +104,10 @@ class Pool:
             self._shrink_to(-1)
             memory = np.empty(size + PAGE + page, _BYTE)
         start = memory.ctypes.data + -memory.ctypes.data % page
-        return _Block(size, start + next(self._offsets) % PAGE, memory)
+        return _Allocation(size, start + next(self._offsets) % PAGE, memory)
 
 
-_pool = Pool(_room.in_all() // 8)
+_pool = ArrayPool(_memory_limits.in_all() // 8)
 empty = _pool.empty
 
 

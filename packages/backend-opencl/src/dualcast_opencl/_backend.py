@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from dualcast.extend import BackendError, fork_lock, workgroup
-from dualcast_opencl._folders import avoid_unwritable_caches
+from dualcast_opencl._driver_caches import avoid_unwritable_caches
 from dualcast_opencl._self_test import wrong_results
 
 if TYPE_CHECKING:

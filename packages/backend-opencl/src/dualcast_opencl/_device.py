@@ -17,7 +17,7 @@ import pyopencl as cl
 from pyopencl.tools import ImmediateAllocator, MemoryPool
 
 from dualcast.extend import BackendError, new_lock, workgroup
-from dualcast_opencl._folders import pocl_cache, pyopencl_cache
+from dualcast_opencl._driver_caches import pocl_cache, pyopencl_cache
 from dualcast_opencl._search import is_pocl, kind_of
 
 T = TypeVar("T")

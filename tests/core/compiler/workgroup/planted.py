@@ -5,7 +5,7 @@ import sys
 import numpy as np
 
 from core.compiler.workgroup.support import opencl, run
-from dualcast._compiler.workgroup.printer.writer import Writer
+from dualcast._compiler.workgroup.printer.writer import CWriter
 from dualcast._engine.ops.structure import sum_
 
 backend = opencl("gpu")
@@ -13,5 +13,5 @@ assert "Oclgrind" in backend.devices()[0].name
 if sys.argv[1] == "race":
     backend.dialect = backend.dialect._replace(barrier="")
 elif sys.argv[1] == "overrun":
-    Writer.least = lambda self, a, b: f"({a})"
+    CWriter.least = lambda self, a, b: f"({a})"
 run(backend, lambda x: [sum_(x, axes=(0,))], np.ones(100, np.float32))

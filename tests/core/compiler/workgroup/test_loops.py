@@ -11,7 +11,7 @@ from core.compiler.graphs import graph_of
 from core.compiler.test_scans import cell_gradient, random_scan
 from core.compiler.workgroup.support import assert_same, in_both_geometries, opencl, run
 from dualcast._compiler.runtime import device_scans
-from dualcast._compiler.workgroup import loops
+from dualcast._compiler.workgroup import single_kernel
 from dualcast._engine.interpreter import interpret
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_TEST_SEEDS", "6:7").split(":")))
@@ -72,7 +72,7 @@ def test_a_random_scan(geometry, seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_a_random_scan_as_a_sequence_of_launches(seed, monkeypatch):
-    monkeypatch.setattr(loops, "_pays", lambda *_: False)
+    monkeypatch.setattr(single_kernel, "_pays", lambda *_: False)
     function, args = random_scan(seed)
     assert_same(opencl(), function, *args)
 
@@ -180,7 +180,7 @@ def test_draws_in_a_scan_leave_the_random_state_as_on_the_host(launches):
 
 
 def test_it_is_stepped_where_launches_are_cheap_beside_the_work(monkeypatch, launches):
-    monkeypatch.setattr(loops, "_WORTH_A_LAUNCH", 1)
+    monkeypatch.setattr(single_kernel, "_WORTH_A_LAUNCH", 1)
     backend = opencl(compute_units=64)
     seen = launches(backend)
     check_recurrence(backend.name, 6, 4)

@@ -72,7 +72,7 @@ def zero(kind: Type) -> Value:
     return Value(kind, "zeroinitializer")
 
 
-class Function(NamedTuple):
+class IRFunction(NamedTuple):
     """The text of a function that has no name yet, and of the declarations that it needs."""
 
     returns: str
@@ -82,7 +82,7 @@ class Function(NamedTuple):
     scratch: int = 0
 
 
-def module(functions: dict[str, Function]) -> str:
+def module(functions: dict[str, IRFunction]) -> str:
     declarations = sorted({line for f in functions.values() for line in f.declarations})
     definitions = [f"define {f.returns} @{name}{f.rest}" for name, f in functions.items()]
     metadata = [
@@ -107,10 +107,10 @@ class Builder:
         self._count = 0
         self.scratch = 0
 
-    def finish(self) -> Function:
+    def finish(self) -> IRFunction:
         body = "\n".join(line for section in self._sections for line in section)
         rest = f"({', '.join(map(str, self.parameters))}) nounwind {{\n{body}\n}}"
-        return Function(str(self.returns), rest, tuple(sorted(self._declarations)), self.scratch)
+        return IRFunction(str(self.returns), rest, tuple(sorted(self._declarations)), self.scratch)
 
     def bookmark(self) -> list[str]:
         """The current point of the function, for :meth:`at`."""
@@ -167,7 +167,7 @@ class Builder:
         self.do(text)
         return Value(VOID, "")
 
-    def inline(self, function: Function, *args: Value) -> Value:
+    def inline(self, function: IRFunction, *args: Value) -> Value:
         """Call a function, whose code LLVM will copy to here. It has all the scratch memory."""
         callee = Value(PTR, f"@inlined{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}")
         definition = f"define internal {function.returns} {callee.name}{function.rest}"

@@ -13,7 +13,7 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from dualcast_numpy import _threads
-from dualcast_numpy._native.builder import Function
+from dualcast_numpy._native.builder import IRFunction
 
 #: Less text than this takes LLVM no longer than starting on another module does.
 _WORTH_A_MODULE = 3000
@@ -55,14 +55,14 @@ def _emitted(module: Any, machine: Any) -> bytes:
         ffi.lib.LLVMPY_DisposeMemoryBuffer(buffer)
 
 
-def shares(functions: Sequence[Function], most: int) -> list[list[Function]]:
+def shares(functions: Sequence[IRFunction], most: int) -> list[list[IRFunction]]:
     """The functions in groups of about equal work. A group holds one copy of what they call."""
     count = min(most, 1 + sum(len(f.rest) for f in functions) // _WORTH_A_MODULE)
-    groups: list[list[Function]] = [[] for _ in range(count)]
+    groups: list[list[IRFunction]] = [[] for _ in range(count)]
     declared: list[set[str]] = [set() for _ in range(count)]
     sizes = [0] * count
 
-    def size_with(f: Function, i: int) -> int:
+    def size_with(f: IRFunction, i: int) -> int:
         return sizes[i] + len(f.rest) + sum(map(len, set(f.declarations) - declared[i]))
 
     for f in sorted(functions, key=lambda f: -size_with(f, 0)):

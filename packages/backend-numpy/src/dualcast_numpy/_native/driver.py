@@ -12,13 +12,13 @@ from __future__ import annotations
 
 import enum
 
-from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, Function, Value, int64
+from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, IRFunction, Value, int64
 from dualcast_numpy._native.runtime import (
-    Crew,
-    Job,
+    CrewWord,
+    JobWord,
     Status,
-    Table,
-    Thread,
+    TableWord,
+    ThreadWord,
     new_thread,
     stop_if_cancelled,
     word,
@@ -29,7 +29,7 @@ DATA_OFFSET = object.__basicsize__
 _ITEMS_OFFSET = tuple.__basicsize__
 
 
-class Header(enum.IntEnum):
+class HeaderWord(enum.IntEnum):
     """The first words of a script. Its instructions follow."""
 
     ARGUMENTS = 0
@@ -37,7 +37,7 @@ class Header(enum.IntEnum):
     RELEASES_GIL = 2
 
 
-class Op(enum.IntEnum):
+class Opcode(enum.IntEnum):
     """An instruction is its length in words, one of these, and its operands. Offsets are bytes."""
 
     END = 0
@@ -52,10 +52,10 @@ class Op(enum.IntEnum):
     PARALLEL = 4
 
 
-class Block(enum.IntEnum):
+class ParallelWord(enum.IntEnum):
     """The words of a parallel loop's table, after the runtime's. Its bodies follow."""
 
-    REGISTERS = len(Table)
+    REGISTERS = len(TableWord)
     #: Each thread has its own ``SIZE`` bytes of temporaries, from ``source + offset`` on.
     TARGET = enum.auto()
     SOURCE = enum.auto()
@@ -82,7 +82,7 @@ def _stop_unless_done(b: Builder, function: str, *args: Value) -> None:
     b.return_if(b.compare("ne", status, 0), status)
 
 
-def _follow() -> Function:
+def _follow() -> IRFunction:
     """``status follow(instructions, registers, thread, crew, trip)``."""
     b = Builder(I64, PTR, PTR, PTR, PTR, I64)
     start, registers, thread, crew, trip = b.parameters
@@ -90,17 +90,17 @@ def _follow() -> Function:
     with b.forever() as end:
         instruction = b.get(position)
         (length, op), operands = _words(b, instruction, 2), word(b, instruction, 2)
-        b.leave_unless(b.compare("ne", op, int(Op.END)), end)
+        b.leave_unless(b.compare("ne", op, int(Opcode.END)), end)
         b.set(position, b.offset(instruction, "i64", length))
-        with b.when(b.compare("eq", op, int(Op.POINT))):
+        with b.when(b.compare("eq", op, int(Opcode.POINT))):
             target, source, offset, step, mask = _words(b, operands, 5)
             offset = b.binary("add", offset, b.binary("mul", b.binary("and", trip, mask), step))
             b.store(_pointer(b, registers, source, offset), _register(b, registers, target))
-        with b.when(b.compare("eq", op, int(Op.CALL))):
+        with b.when(b.compare("eq", op, int(Opcode.CALL))):
             _call(b, operands, registers, thread, crew)
-        with b.when(b.compare("eq", op, int(Op.LOOP))):
+        with b.when(b.compare("eq", op, int(Opcode.LOOP))):
             _loop(b, operands, registers, thread, crew)
-        with b.when(b.compare("eq", op, int(Op.PARALLEL))):
+        with b.when(b.compare("eq", op, int(Opcode.PARALLEL))):
             _stop_unless_done(b, "launch", operands, registers, thread, crew)
     b.ret(int(Status.DONE))
     return b.finish()
@@ -123,27 +123,31 @@ def _loop(b: Builder, operands: Value, registers: Value, thread: Value, crew: Va
             stop_if_cancelled(b, thread)
 
 
-def _block() -> Function:
+def _block() -> IRFunction:
     """One trip of a parallel loop, as a kernel whose buffers are the caller's registers."""
     b = Builder(I64, PTR, PTR, PTR, I64)
     table, outer, thread, trip = b.parameters
-    field = dict(zip(Block, _words(b, word(b, table, len(Table)), len(Block))))
-    registers = b.stack_of(PTR, field[Block.REGISTERS])
-    with b.count(0, field[Block.TARGET]) as i:
+    field = dict(zip(ParallelWord, _words(b, word(b, table, len(TableWord)), len(ParallelWord))))
+    registers = b.stack_of(PTR, field[ParallelWord.REGISTERS])
+    with b.count(0, field[ParallelWord.TARGET]) as i:
         b.store(b.load(PTR, _register(b, outer, i)), _register(b, registers, i))
-    own = b.binary("mul", b.load(I64, word(b, thread, Thread.SHARE)), field[Block.SIZE])
-    scratch = _pointer(b, registers, field[Block.SOURCE], b.binary("add", field[Block.OFFSET], own))
-    b.store(scratch, _register(b, registers, field[Block.TARGET]))
-    alone = b.stack(I64, len(Crew))
-    b.store(int64(0), word(b, alone, Crew.SIZE))
-    is_last = b.compare("eq", b.binary("add", trip, 1), b.load(I64, word(b, table, Table.TILES)))
-    bodies = word(b, table, len(Table) + len(Block))
-    body = b.offset(bodies, "i64", b.select(is_last, field[Block.LAST], 0))
+    own = b.binary("mul", b.load(I64, word(b, thread, ThreadWord.SHARE)), field[ParallelWord.SIZE])
+    scratch = _pointer(
+        b, registers, field[ParallelWord.SOURCE], b.binary("add", field[ParallelWord.OFFSET], own)
+    )
+    b.store(scratch, _register(b, registers, field[ParallelWord.TARGET]))
+    alone = b.stack(I64, len(CrewWord))
+    b.store(int64(0), word(b, alone, CrewWord.SIZE))
+    is_last = b.compare(
+        "eq", b.binary("add", trip, 1), b.load(I64, word(b, table, TableWord.TILES))
+    )
+    bodies = word(b, table, len(TableWord) + len(ParallelWord))
+    body = b.offset(bodies, "i64", b.select(is_last, field[ParallelWord.LAST], 0))
     b.ret(b.call_pointer(Value(PTR, "@follow"), I64, body, registers, thread, alone, trip))
     return b.finish()
 
 
-def _run() -> Function:
+def _run() -> IRFunction:
     """``status run(arrays)``: a whole script. It is called with the GIL."""
     b = Builder(I64, PTR)
     arrays = b.offset(b.parameters[0], "i8", _ITEMS_OFFSET)
@@ -152,18 +156,18 @@ def _run() -> Function:
         return b.load(PTR, b.offset(b.load(PTR, b.offset(arrays, "ptr", index)), "i8", DATA_OFFSET))
 
     script, crew, zero = data(int64(0)), data(int64(1)), int64(0)
-    arguments, count, releases_gil = _words(b, script, len(Header))
+    arguments, count, releases_gil = _words(b, script, len(HeaderWord))
     registers = b.stack_of(PTR, count)
     with b.count(0, arguments) as i:
         b.store(data(b.binary("add", i, 3)), _register(b, registers, i))
-    job = b.stack(I64, len(Job))
-    b.store(zero, word(b, job, Job.STOP))
+    job = b.stack(I64, len(JobWord))
+    b.store(zero, word(b, job, JobWord.STOP))
     thread = new_thread(b, job, zero, "poll_signals", data(int64(2)))
     releases = b.compare("ne", releases_gil, 0)
     python = b.variable(Value(PTR, "null"))
     with b.when(releases):
         b.set(python, b.call("PyEval_SaveThread", PTR))
-    first = word(b, script, len(Header))
+    first = word(b, script, len(HeaderWord))
     status = b.call_pointer(Value(PTR, "@follow"), I64, first, registers, thread, crew, zero)
     with b.when(releases):
         b.call("PyEval_RestoreThread", VOID, b.get(python))
@@ -171,6 +175,6 @@ def _run() -> Function:
     return b.finish()
 
 
-def functions() -> dict[str, Function]:
+def functions() -> dict[str, IRFunction]:
     """They are linked with the runtime's. Python calls ``run``."""
     return {"follow": _follow(), "block": _block(), "run": _run()}

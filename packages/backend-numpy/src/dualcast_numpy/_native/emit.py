@@ -6,28 +6,28 @@ import contextlib
 from collections.abc import Iterator
 
 from dualcast.extend import Atom, Kernel, Var, kernel
-from dualcast_numpy._native import memory, operations
+from dualcast_numpy._native import operations, vector_access
 from dualcast_numpy._native.builder import (
     I64,
     PTR,
     Builder,
-    Function,
+    IRFunction,
     Type,
     Value,
     int64,
     zero,
 )
 from dualcast_numpy._native.reductions import VECTORS_IN_A_RUN, Totals
-from dualcast_numpy._native.runtime import Status, Thread, stop_if_cancelled, word
-from dualcast_numpy._native.tile import Span, Tile, stored
-from dualcast_numpy._native.tiling import Tiling
+from dualcast_numpy._native.runtime import Status, ThreadWord, stop_if_cancelled, word
+from dualcast_numpy._native.tile import LaneSpan, Tile, stored
+from dualcast_numpy._native.tiling import KernelTiling
 from dualcast_numpy._native.transposing import turned_copy
 
 #: Loops look for a cancellation this often: some hundreds of times a second.
 _TRIPS_BETWEEN_POLLS = 1 << 17
 
 
-def emit(program: Kernel, tiling: Tiling, has_masks: bool) -> tuple[Function, list[int]]:
+def emit(program: Kernel, tiling: KernelTiling, has_masks: bool) -> tuple[IRFunction, list[int]]:
     """The function, and the numbers that it expects in its table."""
     b = Builder(I64, PTR, PTR, PTR, I64)
     tile = Tile(b, tiling, has_masks)
@@ -51,7 +51,7 @@ class _Emitter:
         reductions = [s for s in program.body if isinstance(s, kernel.Reduce)]
         self.totals = {s.buffer: Totals(tile, s) for s in reductions}
         self.turned = {load.out: turned_copy(tile, load) for load in tile.tiling.turned}
-        self.trips = self.b.variable(self.b.load(I64, word(self.b, tile.thread, Thread.TRIPS)))
+        self.trips = self.b.variable(self.b.load(I64, word(self.b, tile.thread, ThreadWord.TRIPS)))
 
     def tile_loops(self) -> None:
         b, tile = self.b, self.tile
@@ -70,7 +70,7 @@ class _Emitter:
             totals.end_tile()
         if tile.tiling.streamed is not None:  # those stores are not ordered with any others
             b.do("fence seq_cst")
-        b.store(b.get(self.trips), word(b, tile.thread, Thread.TRIPS))
+        b.store(b.get(self.trips), word(b, tile.thread, ThreadWord.TRIPS))
         b.ret(int(Status.DONE))
 
     def one_row(self) -> None:
@@ -113,10 +113,10 @@ class _Emitter:
     def part_of_a_vector(self, column: Value, count: Value) -> None:
         with self.b.when(self.b.compare("ne", count, 0)):
             self.tile.column = column
-            self.vector(Span(self.tile.first_lanes(count)))
+            self.vector(LaneSpan(self.tile.first_lanes(count)))
             self.end_run()
 
-    def vector(self, span: Span) -> None:
+    def vector(self, span: LaneSpan) -> None:
         self.tile.span, self.active = span, span.mask
         self.block(self.program.body)
 
@@ -201,7 +201,7 @@ class _Emitter:
         if s.at == tile.tiling.streamed and dtype.itemsize >= 4 and tile.span == tile.all_lanes():
             self.b.stream(self.value(s.value), address, min(self.lanes * dtype.itemsize, 64))
         else:
-            memory.write(tile, address, self.value(s.value), place)
+            vector_access.write(tile, address, self.value(s.value), place)
 
     def load(self, s: kernel.Load) -> Value:
         b, tile, dtype = self.b, self.tile, s.out.dtype
@@ -220,7 +220,7 @@ class _Emitter:
             clamped = b.intrinsic("smax", b.intrinsic("smin", value, b.splat(last, self.lanes)), 0)
             shift = b.binary("mul", clamped, b.splat(step, self.lanes))
             shifts = shift if shifts is None else b.binary("add", shifts, shift)
-        return memory.read(tile, address, dtype, place, shifts)
+        return vector_access.read(tile, address, dtype, place, shifts)
 
     def region(self, s: kernel.When) -> None:
         b, needed = self.b, self.where(s.needed)

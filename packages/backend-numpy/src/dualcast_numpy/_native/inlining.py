@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from dualcast.extend import Var, routine
 from dualcast_numpy._native.builder import I64, PTR, Builder, Value, int64
-from dualcast_numpy._native.runtime import Status, Table, data, stop_if_cancelled, word
+from dualcast_numpy._native.runtime import Status, TableWord, data, stop_if_cancelled, word
 from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, tasks_in, work_of
 
 #: Fewer trips would not repay code that serves only one loop.
@@ -71,7 +71,7 @@ class _Inliner:
     def begin(self, numbers: list[int]) -> tuple[list[Value], list[Value]]:
         """Loads these numbers, as run-time arguments, and pointers to the step's own addresses."""
         b, self.numbers = self.b, numbers
-        values = [b.load(I64, word(b, self.table, len(Table) + i)) for i in range(len(numbers))]
+        values = [b.load(I64, word(b, self.table, len(TableWord) + i)) for i in range(len(numbers))]
         pointers = [data(b, self.pointers, i) for i in range(len(self.buffers))]
         self.places.update(zip(self.fixed, pointers))
         return values, pointers[len(self.fixed) :]

@@ -18,9 +18,9 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from dualcast.extend import BackendError, disk_cache, fork_lock
-from dualcast_numpy import _room, _threads
+from dualcast_numpy import _memory_limits, _threads
 from dualcast_numpy._native import driver, runtime
-from dualcast_numpy._native.builder import Function, module
+from dualcast_numpy._native.builder import IRFunction, module
 from dualcast_numpy._native.codegen import object_code, shares, side_by_side
 
 if llvm.llvm_version_info < (20,):  # it would end the process at the first IR that it cannot read
@@ -46,7 +46,7 @@ _LEAST_BYTES, _BYTES_A_CHARACTER = 32 << 20, 128
 _names = itertools.count()
 
 
-class Target(NamedTuple):
+class CpuTarget(NamedTuple):
     """The processor that code is made for."""
 
     cpu: str
@@ -58,23 +58,23 @@ class Target(NamedTuple):
 
 
 @functools.cache
-def host() -> Target:
+def host() -> CpuTarget:
     try:
         features = llvm.get_host_cpu_features()
     except RuntimeError:  # on some systems LLVM can tell only the name
         features = llvm.FeatureMap()
     wide = all(features.get(f"avx512{part}") for part in ("f", "bw", "dq", "vl"))
-    return Target(llvm.get_host_cpu_name(), features.flatten(), 16 if wide else 8, wide)
+    return CpuTarget(llvm.get_host_cpu_name(), features.flatten(), 16 if wide else 8, wide)
 
 
-class Module(NamedTuple):
-    functions: dict[str, Function]
-    target: Target
+class IRModule(NamedTuple):
+    functions: dict[str, IRFunction]
+    target: CpuTarget
     #: The code generator's optimisation level.
     effort: int
 
 
-class Code(NamedTuple):
+class LoadedCode(NamedTuple):
     address: int
     #: The code stays in memory for as long as this is alive.
     library: Any
@@ -90,10 +90,10 @@ def _linker() -> Any:
 
 
 #: Those that no thread is using. After a Ctrl-C, a thread may still be at work with one.
-_machines: defaultdict[tuple[Target, int], list[Any]] = defaultdict(list)
+_machines: defaultdict[tuple[CpuTarget, int], list[Any]] = defaultdict(list)
 
 
-def _machine(target: Target, effort: int) -> Any:
+def _machine(target: CpuTarget, effort: int) -> Any:
     try:
         return _machines[target, effort].pop()
     except IndexError:
@@ -102,7 +102,7 @@ def _machine(target: Target, effort: int) -> Any:
         )
 
 
-def _object_file(text: str, target: Target, effort: int) -> bytes:
+def _object_file(text: str, target: CpuTarget, effort: int) -> bytes:
     versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE, _ADDRESSING
     key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
     code = disk_cache.read(key)
@@ -113,15 +113,15 @@ def _object_file(text: str, target: Target, effort: int) -> bytes:
     return code
 
 
-def link(modules: Sequence[Module]) -> list[dict[str, Code]]:
+def link(modules: Sequence[IRModule]) -> list[dict[str, LoadedCode]]:
     """Build modules side by side, or find them on disk, and load their functions."""
     with fork_lock:
         texts = [module(each.functions) for each in modules]
         needed = _LEAST_BYTES + _BYTES_A_CHARACTER * sum(map(len, texts))
-        _room.require(needed, "compiling")
+        _memory_limits.require(needed, "compiling")
         _linker()
         threads = min(_threads.count(), len(modules))
-        if not _room.exists(needed + _room.FOR_A_THREAD * (threads - 1)):
+        if not _memory_limits.exists(needed + _memory_limits.FOR_A_THREAD * (threads - 1)):
             threads = 1
         jobs = [
             functools.partial(_object_file, text, each.target, each.effort)
@@ -131,26 +131,26 @@ def link(modules: Sequence[Module]) -> list[dict[str, Code]]:
         return [_linked(code, each.functions) for code, each in zip(codes, modules)]
 
 
-def _linked(code: bytes, names: Collection[str]) -> dict[str, Code]:
+def _linked(code: bytes, names: Collection[str]) -> dict[str, LoadedCode]:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     for name in runtime.PYTHON_API:
         builder.import_symbol(name, ctypes.cast(ctypes.pythonapi[name], ctypes.c_void_p).value)
     for name in names:
         builder.export_symbol(name)
     library = builder.link(_linker(), f"kernels{next(_names)}")
-    return {name: Code(library[name], library) for name in names}
+    return {name: LoadedCode(library[name], library) for name in names}
 
 
-_runtime: dict[str, Code] = {}
-_loaded: OrderedDict[tuple[Function, Target], Code] = OrderedDict()
+_runtime: dict[str, LoadedCode] = {}
+_loaded: OrderedDict[tuple[IRFunction, CpuTarget], LoadedCode] = OrderedDict()
 
 
-def _link_with_runtime(modules: Sequence[Module]) -> list[dict[str, Code]]:
+def _link_with_runtime(modules: Sequence[IRModule]) -> list[dict[str, LoadedCode]]:
     """As :func:`link`. The runtime is built beside a process's first modules."""
     if _runtime:
         return link(modules)
     # Little time is spent in this code, but every cold start waits for it to be built.
-    own = Module(runtime.functions(TRIPLE) | driver.functions(), host(), effort=0)
+    own = IRModule(runtime.functions(TRIPLE) | driver.functions(), host(), effort=0)
     *linked, codes = link([*modules, own])
     _runtime.update(codes)
     return linked
@@ -164,7 +164,7 @@ def runtime_address(name: str) -> int:
         return _runtime[name].address
 
 
-def load(functions: Sequence[Function], target: Target) -> list[Code]:
+def load(functions: Sequence[IRFunction], target: CpuTarget) -> list[LoadedCode]:
     """The code of each function. Those that this process has not met are built together."""
     with fork_lock:
         keys = [(function, target) for function in functions]
@@ -172,7 +172,7 @@ def load(functions: Sequence[Function], target: Target) -> list[Code]:
         if new:
             names = {function: f"kernel{i}" for i, function in enumerate(new)}
             groups = shares(new, min(_threads.count(), _MOST_MODULES))
-            modules = [Module({names[f]: f for f in group}, target, _EFFORT) for group in groups]
+            modules = [IRModule({names[f]: f for f in group}, target, _EFFORT) for group in groups]
             for group, codes in zip(groups, _link_with_runtime(modules)):
                 _loaded.update({(f, target): codes[names[f]] for f in group})
         found = [_loaded[key] for key in keys]

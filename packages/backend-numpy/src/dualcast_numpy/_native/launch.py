@@ -11,12 +11,12 @@ from dualcast.extend import Launch, Var, routine
 from dualcast_numpy import _pool, _threads
 from dualcast_numpy._native import jit
 from dualcast_numpy._native.arena import Arena
-from dualcast_numpy._native.builder import Function
+from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.lowering import Lowering
 from dualcast_numpy._native.runtime import Status
-from dualcast_numpy._native.script import Writer
+from dualcast_numpy._native.script import ScriptWriter
 from dualcast_numpy._native.steps import Step, tasks_in, work_of
-from dualcast_numpy._native.team import NO_CREW, new_scratch, team
+from dualcast_numpy._native.thread_team import NO_CREW, new_scratch, team
 
 #: The work, in units of ``Kernel.cost``, that pays for waking a thread, or for giving up the GIL.
 _WORTH_A_THREAD, _WORTH_THE_GIL = 1 << 21, 1 << 15
@@ -26,14 +26,14 @@ _WORTH_A_WAITING_THREAD = 1 << 18
 _FAILED = int(Status.FAILED)
 
 
-def compile_all(routines: Sequence[routine.Routine], target: jit.Target | None) -> list[Launch]:
+def compile_all(routines: Sequence[routine.Routine], target: jit.CpuTarget | None) -> list[Launch]:
     target = target or jit.host()
     lowered = [Lowering(target).steps(each.body) for each in routines]
     return launches([each.arguments for each in routines], lowered, target)
 
 
 def launches(
-    arguments: Sequence[Sequence[Var]], lowered: Sequence[Sequence[Step]], target: jit.Target
+    arguments: Sequence[Sequence[Var]], lowered: Sequence[Sequence[Step]], target: jit.CpuTarget
 ) -> list[Launch]:
     """One for each run of steps, which takes those arguments."""
     functions = list(dict.fromkeys(task.function for steps in lowered for task in tasks_in(steps)))
@@ -43,12 +43,15 @@ def launches(
 
 class _Launcher:
     def __init__(
-        self, arguments: Sequence[Var], steps: Sequence[Step], codes: dict[Function, jit.Code]
+        self,
+        arguments: Sequence[Var],
+        steps: Sequence[Step],
+        codes: dict[IRFunction, jit.LoadedCode],
     ) -> None:
         self._team, self._codes = team(), codes  # which keep the code in memory
         work, cores = sum(map(work_of, steps)), _threads.cores()
         busy = work > 4 * _WORTH_A_THREAD
-        writer = Writer(codes, _WORTH_A_WAITING_THREAD if busy else _WORTH_A_THREAD)
+        writer = ScriptWriter(codes, _WORTH_A_WAITING_THREAD if busy else _WORTH_A_THREAD)
         arena = Arena(steps, arguments, cores)
         words = writer.script(arguments, steps, arena, releases_gil=work > _WORTH_THE_GIL)
         self._script = np.array(words, np.int64)

@@ -10,10 +10,10 @@ import numpy as np
 
 from dualcast.extend import ArrayType, Kernel, Var, kernel, routine
 from dualcast_numpy._native import tiling
-from dualcast_numpy._native.builder import Function
+from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.inlining import inlined
-from dualcast_numpy._native.jit import Target
+from dualcast_numpy._native.jit import CpuTarget
 from dualcast_numpy._native.steps import Control, Step, Task, temporary, with_bodies
 from dualcast_numpy._pool import LINE
 
@@ -23,7 +23,7 @@ _ENDLESS = 1 << 40
 _Leaf: TypeAlias = routine.Call | routine.Product
 
 
-class _Scope(NamedTuple):
+class _LoopScope(NamedTuple):
     """A loop that is being lowered."""
 
     #: The arrays that its trips move or write to.
@@ -36,12 +36,12 @@ class _Scope(NamedTuple):
 class Lowering:
     """The leaf visitor of this backend. It treats all control steps alike."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: CpuTarget) -> None:
         self.target = target
-        self.scopes: list[_Scope] = []
+        self.scopes: list[_LoopScope] = []
         #: The array that each cursor moves over.
         self.roots: dict[Var, Var] = {}
-        self.written: dict[Hashable, tuple[Function, list[int]]] = {}
+        self.written: dict[Hashable, tuple[IRFunction, list[int]]] = {}
 
     def steps(self, steps: routine.Steps) -> list[Step]:
         lowered: list[Step] = []
@@ -67,7 +67,7 @@ class Lowering:
         for cursor in cursors:
             self.roots[cursor.array] = self.root(cursor.start.array)
         changing = {self.root(at.array) for each in inside for at in routine.written(each)}
-        self.scopes.append(_Scope(changing | {c.array for c in cursors}, ahead, step.trips))
+        self.scopes.append(_LoopScope(changing | {c.array for c in cursors}, ahead, step.trips))
         bodies = [self.steps(body) for body in step.bodies]
         self.scopes.pop()
         return with_bodies(step, bodies)
@@ -92,14 +92,14 @@ class Lowering:
                     buffers[s.buffer] = parts
         return [Task(function, numbers, math.prod(tiles.counts), work, tuple(buffers)), *afterwards]
 
-    def code(self, program: Kernel, tiles: tiling.Tiling) -> tuple[Function, list[int]]:
+    def code(self, program: Kernel, tiles: tiling.KernelTiling) -> tuple[IRFunction, list[int]]:
         """Layers that repeat have equal kernels, and telling so is quicker than writing them."""
         key = _structure((program, tiles), {})
         if key not in self.written:
             self.written[key] = emit(program, tiles, self.target.has_masks)
         return self.written[key]
 
-    def steady_in(self, array: Var) -> list[_Scope]:
+    def steady_in(self, array: Var) -> list[_LoopScope]:
         """The innermost loops, outermost first, through all of which an array stays the same."""
         count = len(self.scopes)
         while count and self.scopes[count - 1].changing.isdisjoint((array, self.root(array))):

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualcast.extend import kernel
-from dualcast_numpy._native import memory, operations
+from dualcast_numpy._native import operations, vector_access
 from dualcast_numpy._native.builder import Value, int64
 from dualcast_numpy._native.operations import DType
-from dualcast_numpy._native.tile import Span, Tile
+from dualcast_numpy._native.tile import LaneSpan, Tile
 from dualcast_numpy._native.tiling import MOST_COLUMNS
 
 #: The elementwise operation, in kernels and in NumPy, that each reduction repeats.
@@ -65,7 +65,7 @@ class Totals:
     def add(self, value: Value) -> None:
         b, tile = self.b, self.tile
         if not self.along and not self.down:
-            memory.write(tile, self._address(), value, self.place)
+            vector_access.write(tile, self._address(), value, self.place)
             return
         value = b.select(tile.span.mask, value, self.nothing)
         if self.run is None:
@@ -94,9 +94,11 @@ class Totals:
         if tile.packed:
             length = tile.tiling.shape[-1]
             totals = self._folded(range(length), length, tile.tiling.pack)
-            memory.write_line(tile, self._address(), totals, self.place.down, tile.rows_left())
+            vector_access.write_line(
+                tile, self._address(), totals, self.place.down, tile.rows_left()
+            )
         else:
-            memory.write_first(tile, self._address(), self._whole())
+            vector_access.write_first(tile, self._address(), self._whole())
         b.set(self.total, self.start)
 
     def end_tile(self) -> None:
@@ -104,18 +106,18 @@ class Totals:
         if not self.down:
             return
         if self.along:
-            memory.write_first(tile, self.origin, self._whole())
+            vector_access.write_first(tile, self.origin, self._whole())
         elif tile.packed:
             length = tile.tiling.shape[-1]
             totals = self._folded(range(0, length * tile.tiling.pack, length), 1, length)
-            memory.write_line(
-                tile, self.origin, totals, self.place.along, Span(tile.first_lanes(length))
+            vector_access.write_line(
+                tile, self.origin, totals, self.place.along, LaneSpan(tile.first_lanes(length))
             )
         else:
             with b.count(0, tile.columns, tile.lanes) as tile.column:
                 span = tile.up_to(b.binary("sub", tile.columns, tile.column), tile.lanes)
                 totals = self._narrowed(self._column(tile.column))
-                memory.write_line(tile, self._address(), totals, self.place.along, span)
+                vector_access.write_line(tile, self._address(), totals, self.place.along, span)
             tile.column = int64(0)
 
     def _address(self) -> Value:

@@ -23,7 +23,7 @@ from dualcast_numpy._native.builder import (
     PTR,
     VOID,
     Builder,
-    Function,
+    IRFunction,
     Type,
     Value,
     constant,
@@ -65,7 +65,7 @@ class Status(enum.IntEnum):
     CANCELLED = 2
 
 
-class Table(enum.IntEnum):
+class TableWord(enum.IntEnum):
     """The first words of a kernel's table. The rest are its own."""
 
     CODE = 0
@@ -74,13 +74,13 @@ class Table(enum.IntEnum):
     THREADS = 2
 
 
-class Crew(enum.IntEnum):
+class CrewWord(enum.IntEnum):
     """The first words of a crew. The addresses of its mailboxes follow."""
 
     SIZE = 0
 
 
-class Mailbox(enum.IntEnum):
+class MailboxWord(enum.IntEnum):
     STATE = 0
     #: The lock that its helper sleeps on.
     BELL = 1
@@ -91,7 +91,7 @@ class Mailbox(enum.IntEnum):
     DONE = 4
 
 
-class Job(enum.IntEnum):
+class JobWord(enum.IntEnum):
     """The words that the threads of one launch share."""
 
     TABLE = 0
@@ -102,7 +102,7 @@ class Job(enum.IntEnum):
     STOP = 4
 
 
-class Thread(enum.IntEnum):
+class ThreadWord(enum.IntEnum):
     """The words that each thread has for itself."""
 
     JOB = 0
@@ -129,7 +129,7 @@ def scratch(b: Builder, thread: Value, kind: Type, count: int) -> Value:
     if b.scratch + size > SCRATCH_BYTES:
         return b.stack(kind, count)
     start, b.scratch = b.scratch, b.scratch + size
-    return b.offset(b.load(PTR, word(b, thread, Thread.SCRATCH)), "i8", start)
+    return b.offset(b.load(PTR, word(b, thread, ThreadWord.SCRATCH)), "i8", start)
 
 
 def _read(b: Builder, address: Value) -> Value:
@@ -146,13 +146,13 @@ def _swapped(b: Builder, address: Value, old: Value, new: Value) -> Value:
     return b.emit(I1, f"extractvalue {{i64, i1}} {pair.name}, 1")
 
 
-def _sleep(b: Builder, mailbox: Value, lock: Mailbox, microseconds: int = -1) -> Value:
+def _sleep(b: Builder, mailbox: Value, lock: MailboxWord, microseconds: int = -1) -> Value:
     """Wait for :func:`_wake`, by default for ever. Gives 0 if the time ran out."""
     handle = b.load(PTR, word(b, mailbox, lock))
     return b.call("PyThread_acquire_lock_timed", I32, handle, int64(microseconds), constant(I32, 0))
 
 
-def _wake(b: Builder, mailbox: Value, lock: Mailbox) -> None:
+def _wake(b: Builder, mailbox: Value, lock: MailboxWord) -> None:
     """Once for each sleep: to release a lock that is not held is an error."""
     b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, lock)))
 
@@ -170,15 +170,15 @@ def _spin_while(b: Builder, address: Value, value: Value, triple: str) -> None:
         b.leave_unless(b.compare("ne", b.get(left), 0), end)
 
 
-def _poll_job() -> Function:
+def _poll_job() -> IRFunction:
     b = Builder(I64, PTR)
-    b.ret(_read(b, word(b, b.parameters[0], Job.STOP)))
+    b.ret(_read(b, word(b, b.parameters[0], JobWord.STOP)))
     return b.finish()
 
 
-def _poll_signals() -> Function:
+def _poll_signals() -> IRFunction:
     b = Builder(I64, PTR)
-    stop = word(b, b.parameters[0], Job.STOP)
+    stop = word(b, b.parameters[0], JobWord.STOP)
     with b.when(b.compare("eq", _read(b, stop), 0)):
         # Python's handlers run here. An exception stays set, and is raised when we return.
         state = b.call("PyGILState_Ensure", I32)
@@ -195,24 +195,32 @@ def _claimed(b: Builder, counts: Value, share: Value) -> Value:
 
 
 def new_thread(b: Builder, job: Value, share: Value, poll: str, memory: Value) -> Value:
-    thread = b.stack(I64, len(Thread))
-    for index, value in zip(Thread, (job, Value(PTR, f"@{poll}"), int64(0), share, memory)):
+    thread = b.stack(I64, len(ThreadWord))
+    for index, value in zip(ThreadWord, (job, Value(PTR, f"@{poll}"), int64(0), share, memory)):
         b.store(value, word(b, thread, index))
     return thread
 
 
 def stop_if_cancelled(b: Builder, thread: Value) -> None:
-    poll, job = (b.load(PTR, word(b, thread, index)) for index in (Thread.POLL, Thread.JOB))
+    poll, job = (b.load(PTR, word(b, thread, index)) for index in (ThreadWord.POLL, ThreadWord.JOB))
     status = b.call_pointer(poll, I64, job, attributes="cold")
     b.return_if(b.compare("ne", status, 0), status)
 
 
 def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) -> None:
     """Claim tiles and run them, until none is left or one has stopped the launch."""
-    thread, stop = new_thread(b, job, own_share, poll, memory), word(b, job, Job.STOP)
-    table, buffers = (b.load(PTR, word(b, job, index)) for index in (Job.TABLE, Job.BUFFERS))
-    code, tiles = b.load(PTR, word(b, table, Table.CODE)), b.load(I64, word(b, table, Table.TILES))
-    shares, counts = b.load(I64, word(b, job, Job.SHARES)), b.load(PTR, word(b, job, Job.CLAIMED))
+    thread, stop = new_thread(b, job, own_share, poll, memory), word(b, job, JobWord.STOP)
+    table, buffers = (
+        b.load(PTR, word(b, job, index)) for index in (JobWord.TABLE, JobWord.BUFFERS)
+    )
+    code, tiles = (
+        b.load(PTR, word(b, table, TableWord.CODE)),
+        b.load(I64, word(b, table, TableWord.TILES)),
+    )
+    shares, counts = (
+        b.load(I64, word(b, job, JobWord.SHARES)),
+        b.load(PTR, word(b, job, JobWord.CLAIMED)),
+    )
     with b.count(0, shares) as turn:
         share = b.binary("urem", b.binary("add", own_share, turn), shares)
         first, last = (
@@ -229,35 +237,35 @@ def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) ->
                 _update(b, "max", stop, status)
 
 
-def _serve(triple: str) -> Function:
+def _serve(triple: str) -> IRFunction:
     """``serve(mailbox)``: a helper's whole life."""
     b = Builder(I64, PTR)
     (mailbox,) = b.parameters
-    state, awake = word(b, mailbox, Mailbox.STATE), int64(_AWAKE)
+    state, awake = word(b, mailbox, MailboxWord.STATE), int64(_AWAKE)
     with b.forever():
         _spin_while(b, state, awake, triple)
         with b.when(_swapped(b, state, awake, int64(_ASLEEP))):
-            _sleep(b, mailbox, Mailbox.BELL)
+            _sleep(b, mailbox, MailboxWord.BELL)
         post = _read(b, state)
         working, awaited = (b.binary("add", post, mark) for mark in (_WORKING, _AWAITED))
         with b.when(b.compare("ugt", post, _ASLEEP)), b.when(_swapped(b, state, post, working)):
-            share = b.load(I64, word(b, mailbox, Mailbox.SHARE))
-            memory = b.load(PTR, word(b, mailbox, Mailbox.SCRATCH))
+            share = b.load(I64, word(b, mailbox, MailboxWord.SHARE))
+            memory = b.load(PTR, word(b, mailbox, MailboxWord.SCRATCH))
             _work(b, b.cast("inttoptr", post, PTR), share, "poll_job", memory)
             with b.when(b.compare("eq", _swapped(b, state, working, awake), 0)):
                 # The caller frees the mailbox when it wakes, so that no other can take its call.
-                _wake(b, mailbox, Mailbox.DONE)
+                _wake(b, mailbox, MailboxWord.DONE)
                 _spin_while(b, state, awaited, triple)
-                _sleep(b, mailbox, Mailbox.BELL)
+                _sleep(b, mailbox, MailboxWord.BELL)
     b.ret(0)
     return b.finish()
 
 
 def _post(b: Builder, mailbox: Value, post: Value) -> None:
-    state = word(b, mailbox, Mailbox.STATE)
+    state = word(b, mailbox, MailboxWord.STATE)
     _swapped(b, state, int64(_AWAKE), post)
     with b.when(_swapped(b, state, int64(_ASLEEP), post)):
-        _wake(b, mailbox, Mailbox.BELL)
+        _wake(b, mailbox, MailboxWord.BELL)
 
 
 def _collect(b: Builder, mailbox: Value, job: Value, triple: str) -> None:
@@ -265,49 +273,49 @@ def _collect(b: Builder, mailbox: Value, job: Value, triple: str) -> None:
 
     The helper wakes the caller, since Windows rounds a short nap up to as much as 16 ms.
     """
-    state, post = word(b, mailbox, Mailbox.STATE), b.cast("ptrtoint", job, I64)
+    state, post = word(b, mailbox, MailboxWord.STATE), b.cast("ptrtoint", job, I64)
     _swapped(b, state, post, int64(_AWAKE))
     working, awaited = (b.binary("add", post, mark) for mark in (_WORKING, _AWAITED))
     _spin_while(b, state, working, triple)
     with b.when(_swapped(b, state, working, awaited)):
         with b.forever() as end:
-            woken = _sleep(b, mailbox, Mailbox.DONE, _POLL_MICROSECONDS)
+            woken = _sleep(b, mailbox, MailboxWord.DONE, _POLL_MICROSECONDS)
             b.leave_unless(b.compare("eq", woken, 0), end)
             b.call_pointer(Value(PTR, "@poll_signals"), I64, job)
         _update(b, "xchg", state, int64(_AWAKE))
-        _wake(b, mailbox, Mailbox.BELL)
+        _wake(b, mailbox, MailboxWord.BELL)
 
 
-def _launch(triple: str) -> Function:
+def _launch(triple: str) -> IRFunction:
     """``status launch(table, buffers, thread, crew)``: all tiles of a kernel."""
     b = Builder(I64, PTR, PTR, PTR, PTR)
     table, buffers, thread, crew = b.parameters
-    wanted = b.binary("sub", b.load(I64, word(b, table, Table.THREADS)), 1)
-    size = b.intrinsic("smin", b.load(I64, word(b, crew, Crew.SIZE)), wanted)
+    wanted = b.binary("sub", b.load(I64, word(b, table, TableWord.THREADS)), 1)
+    size = b.intrinsic("smin", b.load(I64, word(b, crew, CrewWord.SIZE)), wanted)
     with b.when(b.compare("eq", size, 0)):
-        code = b.load(PTR, word(b, table, Table.CODE))
-        with b.count(0, b.load(I64, word(b, table, Table.TILES))) as index:
+        code = b.load(PTR, word(b, table, TableWord.CODE))
+        with b.count(0, b.load(I64, word(b, table, TableWord.TILES))) as index:
             status = b.call_pointer(code, I64, table, buffers, thread, index)
             b.return_if(b.compare("ne", status, 0), status)
         b.return_if(constant(I1, 1), int(Status.DONE))
 
-    job, mailboxes = b.stack(I64, len(Job)), word(b, crew, len(Crew))
+    job, mailboxes = b.stack(I64, len(JobWord)), word(b, crew, len(CrewWord))
     shares = b.intrinsic("smin", b.binary("add", size, 1), _MOST_SHARES)
     counts = b.stack(I64, _MOST_SHARES * _WORDS_IN_A_LINE)
     with b.count(0, shares) as share:
         b.store(int64(0), _claimed(b, counts, share))
-    for field, value in zip(Job, (table, buffers, shares, counts, int64(0))):
+    for field, value in zip(JobWord, (table, buffers, shares, counts, int64(0))):
         b.store(value, word(b, job, field))
     with b.count(0, size) as i:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
-    _work(b, job, int64(0), "poll_signals", b.load(PTR, word(b, thread, Thread.SCRATCH)))
+    _work(b, job, int64(0), "poll_signals", b.load(PTR, word(b, thread, ThreadWord.SCRATCH)))
     with b.count(0, size) as i:
         _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, triple)
-    b.ret(_read(b, word(b, job, Job.STOP)))
+    b.ret(_read(b, word(b, job, JobWord.STOP)))
     return b.finish()
 
 
-def functions(triple: str) -> dict[str, Function]:
+def functions(triple: str) -> dict[str, IRFunction]:
     """The threads' code for a kind of processor. Python calls ``serve``."""
     polls = {"poll_job": _poll_job(), "poll_signals": _poll_signals()}
     return {**polls, "launch": _launch(triple), "serve": _serve(triple)}

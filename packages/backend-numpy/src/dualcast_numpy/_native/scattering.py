@@ -18,9 +18,9 @@ from dualcast_numpy._native import jit
 from dualcast_numpy._native.builder import I64, Type, Value, constant, int64
 from dualcast_numpy._native.launch import launches
 from dualcast_numpy._native.operations import DType
-from dualcast_numpy._native.products.code import Registers
+from dualcast_numpy._native.products.coder import Registers
 from dualcast_numpy._native.products.lowering import Numbers
-from dualcast_numpy._native.products.tasks import Template, TileCoder
+from dualcast_numpy._native.products.tasks import TaskTemplate, TileCoder
 from dualcast_numpy._native.steps import temporary
 
 #: The columns whose totals a tile holds, and the elements that it fills.
@@ -49,7 +49,7 @@ def _add_row(t: TileCoder, source: Value, totals: Value, columns: Value) -> None
 
 
 @functools.cache
-def _one_by_one(registers: Registers) -> Template:
+def _one_by_one(registers: Registers) -> TaskTemplate:
     t = TileCoder(registers)
     targets, x, totals = map(t.buffer, range(3))
     last, pitch = t.sub(t["rows"], 1), t["pitch"]
@@ -61,7 +61,7 @@ def _one_by_one(registers: Registers) -> Template:
 
 
 @functools.cache
-def _link(registers: Registers) -> Template:
+def _link(registers: Registers) -> TaskTemplate:
     """From the entries' ``targets``: each target's ``first`` entry, and each entry's ``next``."""
     t, (targets, first, following) = TileCoder(registers), range(3)
     with t.count(0, t["rows"]) as row:
@@ -75,7 +75,7 @@ def _link(registers: Registers) -> Template:
 
 
 @functools.cache
-def _sum(registers: Registers) -> Template:
+def _sum(registers: Registers) -> TaskTemplate:
     """A tile of the result, where each entry's row lies at its ``start`` in ``x``."""
     t, (x, starts, first, following, out) = TileCoder(registers), range(5)
     (_, column, columns), (_, top, rows) = t.part("columns"), t.part("rows")
@@ -103,7 +103,7 @@ def _arguments(*dtypes: DType) -> tuple[list[Var], list[routine.Address]]:
 
 
 @functools.lru_cache(_LAYOUTS_KEPT)
-def _by_lists(entries: int, rows: int, columns: int, dtype: DType, cpu: jit.Target) -> Launch:
+def _by_lists(entries: int, rows: int, columns: int, dtype: DType, cpu: jit.CpuTarget) -> Launch:
     arguments, (targets, starts, x, out) = _arguments(_INDEX, _INDEX, dtype, dtype)
     lists = temporary(rows, _INDEX), temporary(entries, _INDEX)
     registers, linking, summing = Registers.of(cpu, dtype.itemsize), Numbers(), Numbers()
@@ -119,7 +119,7 @@ def _by_lists(entries: int, rows: int, columns: int, dtype: DType, cpu: jit.Targ
 
 @functools.lru_cache(_LAYOUTS_KEPT)
 def _by_table(
-    entries: int, rows: int, columns: int, dtype: DType, cpu: jit.Target
+    entries: int, rows: int, columns: int, dtype: DType, cpu: jit.CpuTarget
 ) -> tuple[Launch, int]:
     """The launch, and the length of the table's rows."""
     registers, (arguments, buffers) = Registers.of(cpu, 8), _arguments(_INDEX, dtype, _WIDE)
@@ -130,7 +130,7 @@ def _by_table(
     return launches([arguments], [[numbers.task(template, entries, *buffers)]], cpu)[0], pitch
 
 
-def add_rows(x: Any, targets: Any, out: Any, cpu: jit.Target | None) -> None:
+def add_rows(x: Any, targets: Any, out: Any, cpu: jit.CpuTarget | None) -> None:
     """Fill ``out`` from ``x``, which has a dense row for each of the ``targets``. None is empty."""
     entries, columns = targets.size, x.size // targets.size
     rows, flat = out.size // columns, np.require(targets, _INDEX, ("C", "A"))

@@ -8,12 +8,12 @@ from typing import NamedTuple
 from dualcast.extend import Var, routine
 from dualcast_numpy._native import jit
 from dualcast_numpy._native.arena import Arena
-from dualcast_numpy._native.builder import Function
-from dualcast_numpy._native.driver import Op
+from dualcast_numpy._native.builder import IRFunction
+from dualcast_numpy._native.driver import Opcode
 from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, work_of
 
 
-def _instruction(op: Op, *operands: int) -> list[int]:
+def _instruction(op: Opcode, *operands: int) -> list[int]:
     return [len(operands) + 2, op, *operands]
 
 
@@ -22,10 +22,10 @@ class _Pointer(NamedTuple):
     offset: int
 
 
-class Writer:
+class ScriptWriter:
     """Writes one script. Registers are used as a stack, from ``free`` up."""
 
-    def __init__(self, codes: dict[Function, jit.Code], worth_a_thread: int) -> None:
+    def __init__(self, codes: dict[IRFunction, jit.LoadedCode], worth_a_thread: int) -> None:
         self.codes, self.worth_a_thread = codes, worth_a_thread
         self.places: dict[Var, _Pointer] = {}
         #: The most of each that any instruction so far can use.
@@ -60,14 +60,14 @@ class Writer:
                 offset, size, arenas = arena.inner[position]
                 start = _Pointer(base.register, base.offset + offset)
                 words += self.control(step, arenas, start, size, free)
-        return words + _instruction(Op.END)
+        return words + _instruction(Opcode.END)
 
     def task(self, task: Task, free: int) -> list[int]:
         self.registers = max(self.registers, free + len(task.buffers))
         pairs = [number for at in task.buffers for number in self.pointer(at)]
         threads = self.threads_for(task.tiles, task.work)
         table = self.codes[task.function].address, task.tiles, threads
-        return _instruction(Op.CALL, free, len(task.buffers), *pairs, *table, *task.numbers)
+        return _instruction(Opcode.CALL, free, len(task.buffers), *pairs, *table, *task.numbers)
 
     def control(
         self, step: Control, arenas: list[Arena], start: _Pointer, size: int, free: int
@@ -76,7 +76,7 @@ class Writer:
         base, points = _Pointer(free, 0) if step.parallel else start, []
         for register, (array, first, stride, alternates) in enumerate(step.cursors, free + 1):
             distance, mask = stride * array.dtype.itemsize, 1 if alternates else -1
-            points += _instruction(Op.POINT, register, *self.pointer(first), distance, mask)
+            points += _instruction(Opcode.POINT, register, *self.pointer(first), distance, mask)
             self.places[array] = _Pointer(register, 0)
         inner = free + 1 + len(step.cursors)
         self.registers = max(self.registers, inner)
@@ -87,7 +87,7 @@ class Writer:
 class _ControlInstruction(NamedTuple):
     """A control visitor that gives the instruction for a step whose ``bodies`` are written."""
 
-    writer: Writer
+    writer: ScriptWriter
     bodies: list[list[int]]
     #: Where the bodies' temporaries start, and how far apart those of two threads are.
     start: _Pointer
@@ -98,9 +98,11 @@ class _ControlInstruction(NamedTuple):
     def loop(self, loop: routine.Loop) -> list[int]:
         writer, bodies, start, size, free = self
         if not loop.parallel:
-            return _instruction(Op.LOOP, loop.trips, poll_mask(loop), *bodies[0])
+            return _instruction(Opcode.LOOP, loop.trips, poll_mask(loop), *bodies[0])
         threads = writer.threads_for(loop.trips, work_of(loop))
         table = jit.runtime_address("block"), loop.trips, threads
         last = len(bodies[0]) if bodies[1:] else 0
         words = [word for body in bodies for word in body]
-        return _instruction(Op.PARALLEL, *table, writer.registers, free, *start, size, last, *words)
+        return _instruction(
+            Opcode.PARALLEL, *table, writer.registers, free, *start, size, last, *words
+        )

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, TypeAlias, cast
 
 from dualcast.extend import ArrayType, Var, routine
-from dualcast_numpy._native.builder import Function
+from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.operations import DType
 
 #: A loop looks for a cancellation after about this much work: some tens of times a second.
@@ -16,7 +16,7 @@ _WORK_BETWEEN_POLLS, _WORK_OF_A_TRIP = 1 << 30, 1 << 10
 class Task(NamedTuple):
     """One launch."""
 
-    function: Function
+    function: IRFunction
     #: Its table, after the runtime's own words.
     numbers: list[int]
     #: Any thread may run any tile, in any order.

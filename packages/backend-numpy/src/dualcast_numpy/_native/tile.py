@@ -19,7 +19,7 @@ from dualcast_numpy._native.builder import (
     zero,
 )
 from dualcast_numpy._native.operations import DType
-from dualcast_numpy._native.tiling import Tiling
+from dualcast_numpy._native.tiling import KernelTiling
 
 
 class Stride(NamedTuple):
@@ -29,7 +29,7 @@ class Stride(NamedTuple):
     value: Value
 
 
-class Place(NamedTuple):
+class TileAffine(NamedTuple):
     """An affine form, as seen from the corner of the tile."""
 
     corner: Value
@@ -37,7 +37,7 @@ class Place(NamedTuple):
     along: Stride
 
 
-class Span(NamedTuple):
+class LaneSpan(NamedTuple):
     """The first lanes of a vector."""
 
     mask: Value
@@ -57,7 +57,7 @@ class Tile:
         has_masks: masked loads and stores are as quick as plain ones on the target.
     """
 
-    def __init__(self, b: Builder, tiling: Tiling, has_masks: bool) -> None:
+    def __init__(self, b: Builder, tiling: KernelTiling, has_masks: bool) -> None:
         self.b, self.tiling, self.has_masks = b, tiling, has_masks
         self.lanes, self.packed = tiling.lanes, tiling.pack > 1
         #: The numbers that the code expects at run time, after those of the runtime.
@@ -95,7 +95,7 @@ class Tile:
         """A number that is read from the table, so that the code does not depend on it."""
         self.table.append(value)
         with self.b.at_entry():
-            slot = len(runtime.Table) + len(self.table) - 1
+            slot = len(runtime.TableWord) + len(self.table) - 1
             return self.b.load(I64, runtime.word(self.b, self._table, slot))
 
     def _times(self, index: Value, number: int) -> Value:
@@ -110,7 +110,7 @@ class Tile:
         term = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
         return self.b.binary("add", total, term)
 
-    def place(self, at: kernel.Affine, *, reduced: bool = False) -> Place:
+    def place(self, at: kernel.Affine, *, reduced: bool = False) -> TileAffine:
         """The form in this tile. If ``reduced``, in the tile's own partial result."""
         strides = [self._stride(number) for number in self.tiling.strides(at)]
         with self.b.at_entry():
@@ -121,15 +121,15 @@ class Tile:
             for index, step in zip(self.coordinates, steps):
                 if step:
                     corner = self.b.binary("add", corner, self._times(index, step))
-        return Place(corner, *strides[-2:])
+        return TileAffine(corner, *strides[-2:])
 
-    def origin(self, buffer: int, dtype: DType, place: Place) -> Value:
+    def origin(self, buffer: int, dtype: DType, place: TileAffine) -> Value:
         """The address of the tile's corner."""
         with self.b.at_entry():
             start = runtime.data(self.b, self._buffers, buffer)
             return self.b.offset(start, stored(dtype), place.corner)
 
-    def address(self, origin: Value, dtype: DType, place: Place) -> Value:
+    def address(self, origin: Value, dtype: DType, place: TileAffine) -> Value:
         """The address of the first lane."""
         with self.b.at(self.row_start):
             row = self._advanced(origin, dtype, self.row, place.down)
@@ -141,14 +141,14 @@ class Tile:
         step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
         return self.b.offset(pointer, stored(dtype), step)
 
-    def row_position(self, place: Place) -> Value:
+    def row_position(self, place: TileAffine) -> Value:
         return self._plus(place.corner, self.row, place.down)
 
-    def position(self, place: Place) -> Value:
+    def position(self, place: TileAffine) -> Value:
         first = self._plus(self.row_position(place), self.column, place.along)
         return self.b.binary("add", self.b.splat(first, self.lanes), self.spread(place))
 
-    def spread(self, place: Place) -> Value:
+    def spread(self, place: TileAffine) -> Value:
         """How far each lane is from the first."""
         b, total = self.b, zero(Type("i64", self.lanes))
         with b.at_entry():
@@ -167,14 +167,14 @@ class Tile:
             "slt", vector("i32", range(self.lanes)), self.b.splat(limit, self.lanes)
         )
 
-    def all_lanes(self) -> Span:
-        return Span(constant(Type("i1", self.lanes), 1), constant(I1, 1))
+    def all_lanes(self) -> LaneSpan:
+        return LaneSpan(constant(Type("i1", self.lanes), 1), constant(I1, 1))
 
-    def up_to(self, left: Value, most: int) -> Span:
+    def up_to(self, left: Value, most: int) -> LaneSpan:
         """The first ``most`` lanes, or as many as there are elements ``left`` in the tile."""
         count = left if most == self.lanes else self.b.intrinsic("smin", left, most)
-        return Span(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
+        return LaneSpan(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
 
-    def rows_left(self) -> Span:
+    def rows_left(self) -> LaneSpan:
         """A lane for each row that the vector at the cursor holds."""
         return self.up_to(self.b.binary("sub", self.rows, self.row), self.tiling.pack)

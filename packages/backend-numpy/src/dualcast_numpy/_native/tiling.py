@@ -28,7 +28,7 @@ _STREAMED_BYTES = 24 << 20
 _SHORTEST_RAGGED = 512
 
 
-class Tiling(NamedTuple):
+class KernelTiling(NamedTuple):
     #: The extents of the loops: at least two, and those of one tile.
     shape: tuple[int, ...]
     tile: tuple[int, ...]
@@ -69,7 +69,7 @@ class Tiling(NamedTuple):
         return size, copies, steps[::-1]
 
 
-def choose(program: Kernel, lanes: int, aligned: bool, trips: int) -> Tiling:
+def choose(program: Kernel, lanes: int, aligned: bool, trips: int) -> KernelTiling:
     """The tiling of a kernel, for vectors of at most this many lanes.
 
     Args:
@@ -95,7 +95,9 @@ def choose(program: Kernel, lanes: int, aligned: bool, trips: int) -> Tiling:
     large = trips * math.prod(shape) >= _WORTH_PEELING and tile[1] >= 4 * lanes
     peeled = large and program.cost <= _COSTLIEST_PEELED
     streamed = _streamed(program, lanes) if peeled and aligned and not turned else None
-    return Tiling(shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned, peeled, streamed)
+    return KernelTiling(
+        shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned, peeled, streamed
+    )
 
 
 def _streamed(program: Kernel, lanes: int) -> kernel.Affine | None:

@@ -7,13 +7,13 @@ those lines evict each other before the next row can use them.
 from __future__ import annotations
 
 from dualcast.extend import kernel
-from dualcast_numpy._native import memory
+from dualcast_numpy._native import vector_access
 from dualcast_numpy._native.builder import Builder, Type, Value, int64
-from dualcast_numpy._native.tile import Place, Stride, Tile, stored
+from dualcast_numpy._native.tile import Stride, Tile, TileAffine, stored
 from dualcast_numpy._native.tiling import TURNED_SIDE
 
 
-def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
+def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, TileAffine]:
     """Copy the tile's part of an operand to the scratch, by rows. Gives its origin and place."""
     b, lanes, dtype = tile.b, tile.lanes, load.out.dtype
     kind, source = Type(stored(dtype), lanes), tile.place(load.at)
@@ -26,13 +26,13 @@ def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, Place]:
             within = b.intrinsic("smin", b.binary("add", column, lane), last)
             offset = b.binary("add", b.binary("mul", within, source.along.value), row)
             vectors.append(
-                memory.read_run(tile, b.offset(origin, kind.element, offset), kind, span)
+                vector_access.read_run(tile, b.offset(origin, kind.element, offset), kind, span)
             )
         corner = b.binary("add", b.binary("mul", row, TURNED_SIDE), column)
         for lane, line in enumerate(transposed(b, vectors)):
             b.store(line, b.offset(copy, kind.element, b.binary("add", corner, lane * TURNED_SIDE)))
     down, along = (Stride(number, int64(number)) for number in (TURNED_SIDE, 1))
-    return copy, Place(int64(0), down, along)
+    return copy, TileAffine(int64(0), down, along)
 
 
 def transposed(b: Builder, vectors: list[Value]) -> list[Value]:

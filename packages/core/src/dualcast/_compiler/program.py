@@ -17,7 +17,7 @@ from dualcast._compiler.fusion.fuse import Group, Plan, fuse
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.pipeline import ready_to_fuse, simplified
 from dualcast._compiler.runtime import host_split
-from dualcast._compiler.runtime.execute import Schedule
+from dualcast._compiler.runtime.execute import Executable
 from dualcast._compiler.runtime.python_scans import Attempt
 from dualcast._engine.interpreter import interpret
 from dualcast._engine.ops.collective_rounds import rewindable
@@ -117,7 +117,7 @@ class Compiled(GraphRunner):
         self._types = [(*kind, i in raw) for i, kind in enumerate(graph.input_types)]
         self.input_count = len(graph.inputs)
         self._prepared = graph if prepared else None
-        self._schedules: dict[tuple[Shape | None, ...], Schedule] = {}
+        self._schedules: dict[tuple[Shape | None, ...], Executable] = {}
 
     def __call__(self, args: Sequence[Value]) -> list[Value]:
         if here.get() is not None:  # a device's transform has called a function on the host
@@ -148,10 +148,10 @@ class Compiled(GraphRunner):
         graph = self._prepared = self._prepared or ready_to_fuse(self._graph, self._backend)
         return graph, _fused(graph, strides, self._backend)
 
-    def _build(self, strides: list[Shape | None]) -> Schedule:
+    def _build(self, strides: list[Shape | None]) -> Executable:
         graph, plan = self._plan(strides)
         compile_body = functools.partial(_attempt_of, backend=self._backend)
-        schedule = Schedule(graph.inputs, strides, plan, self._backend, compile_body)
+        schedule = Executable(graph.inputs, strides, plan, self._backend, compile_body)
         recent = list(self._schedules.items())[1 - _LAYOUTS_PER_PROGRAM :]
         self._schedules = dict([*recent, (tuple(strides), schedule)])
         return schedule

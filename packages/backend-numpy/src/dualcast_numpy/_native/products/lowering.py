@@ -8,9 +8,17 @@ from typing import NamedTuple
 from dualcast.extend import routine
 from dualcast_numpy._native import jit
 from dualcast_numpy._native.products import tasks
-from dualcast_numpy._native.products.code import Registers
+from dualcast_numpy._native.products.coder import Registers
 from dualcast_numpy._native.products.packing import panel_rows
-from dualcast_numpy._native.products.plan import Cuts, Plan, Product, choose, cut, pieces, rounded
+from dualcast_numpy._native.products.plan import (
+    Cuts,
+    ProductAxes,
+    ProductPlan,
+    choose,
+    cut,
+    pieces,
+    rounded,
+)
 from dualcast_numpy._native.steps import Task, temporary
 
 _WORK_IN_A_CYCLE = 16
@@ -40,12 +48,12 @@ class Numbers(dict[str, int]):
         self.update({f"{operand}_lead{index}": stride for operand, stride in strides.items()})
         self.tiles *= size
 
-    def task(self, template: tasks.Template, cycles: float, *buffers: routine.Address) -> Task:
+    def task(self, template: tasks.TaskTemplate, cycles: float, *buffers: routine.Address) -> Task:
         numbers = [self[name] for name in template.names]
         return Task(template.function, numbers, self.tiles, int(cycles * _WORK_IN_A_CYCLE), buffers)
 
 
-def _packed(plan: Plan, b: routine.Address) -> tuple[Task, routine.Address, Product]:
+def _packed(plan: ProductPlan, b: routine.Address) -> tuple[Task, routine.Address, ProductAxes]:
     """The task that packs all of ``b``, the packed copy, and the product on that."""
     p, registers, width = plan.product, plan.variant.registers, plan.variant.width
     height, table = panel_rows(registers, p.terms.size), Numbers()
@@ -68,7 +76,9 @@ def _packed(plan: Plan, b: routine.Address) -> tuple[Task, routine.Address, Prod
     return table.task(template, size / 2, b, panels), panels, packed
 
 
-def _multiplied(plan: Plan, p: Product, cuts: Cuts, chunk: int, *buffers: routine.Address) -> Task:
+def _multiplied(
+    plan: ProductPlan, p: ProductAxes, cuts: Cuts, chunk: int, *buffers: routine.Address
+) -> Task:
     """The task for ``a``, ``b`` and ``out``, where each chunk of the terms has its own result."""
     v, (batch, *lead), table = plan.variant, p.lead, Numbers()
     table.cut("columns", p.columns.size, cuts.columns)
@@ -104,7 +114,7 @@ def _combined(registers: Registers, elements: int, chunks: int, *buffers: routin
     return table.task(tasks.combine(registers), elements * chunks / 4, *buffers)
 
 
-def lower(step: routine.Product, target: jit.Target, steady: int | None) -> Lowered:
+def lower(step: routine.Product, target: jit.CpuTarget, steady: int | None) -> Lowered:
     """The launches that compute a product.
 
     Args:
@@ -112,7 +122,7 @@ def lower(step: routine.Product, target: jit.Target, steady: int | None) -> Lowe
     """
     dtype = step.out.array.dtype
     registers = Registers.of(target, dtype.itemsize)
-    product = Product.of(step.shape, step.depth, step.a_strides, step.b_strides)
+    product = ProductAxes.of(step.shape, step.depth, step.a_strides, step.b_strides)
     plan = choose(product, registers, steady)
     product, cuts, prepare = plan.product, cut(plan), []
     a, b = ((step.a, step.b)[i] for i in product.operands)

@@ -9,14 +9,14 @@ import functools
 from typing import Literal, NamedTuple
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, int64, zero
-from dualcast_numpy._native.products.code import Coder, Registers, Subroutine
+from dualcast_numpy._native.products.coder import Coder, Registers, Subroutine
 from dualcast_numpy._native.transposing import transposed
 
 #: What is contiguous in the source.
 Layout = Literal["rows", "columns", "nothing"]
 
 
-class Block(NamedTuple):
+class PackArguments(NamedTuple):
     """The arguments of a subroutine. Strides are in elements."""
 
     source: Value
@@ -29,7 +29,13 @@ class Block(NamedTuple):
 
 
 def _singly(
-    b: Coder, s: Block, source: Value, panel: Value, first: Value | int, columns: Value, width: int
+    b: Coder,
+    s: PackArguments,
+    source: Value,
+    panel: Value,
+    first: Value | int,
+    columns: Value,
+    width: int,
 ) -> None:
     """Fill a panel element by element, from row ``first`` on."""
     with b.count(first, s.rows) as i:
@@ -41,7 +47,7 @@ def _singly(
             b.store(value, b.step(line, column))
 
 
-def _by_rows(b: Coder, s: Block, width: int) -> None:
+def _by_rows(b: Coder, s: PackArguments, width: int) -> None:
     """Each row is read from end to end, which is what the processor's prefetcher expects."""
     lanes, has_masks = b.registers.lanes, b.registers.has_masks
     whole = s.columns if has_masks else b.sub(s.columns, b.binary("urem", s.columns, width))
@@ -58,7 +64,9 @@ def _by_rows(b: Coder, s: Block, width: int) -> None:
             _singly(b, s, b.step(s.source, whole), panel, 0, b.sub(s.columns, whole), width)
 
 
-def _turned(b: Coder, s: Block, source: Value, panel: Value, columns: Value, width: int) -> None:
+def _turned(
+    b: Coder, s: PackArguments, source: Value, panel: Value, columns: Value, width: int
+) -> None:
     """Fill a panel by transposing squares in registers. Its padding repeats the last column."""
     lanes, has_masks = b.registers.lanes, b.registers.has_masks
     whole, last = s.rows if has_masks else b.binary("and", s.rows, -lanes), b.sub(columns, 1)
@@ -84,8 +92,8 @@ def panel_rows(registers: Registers, rows: int) -> int:
 
 @functools.cache
 def pack(registers: Registers, layout: Layout, width: int) -> Subroutine:
-    b = Coder(registers, VOID, PTR, PTR, *[I64] * (len(Block._fields) - 2))
-    s = Block(*b.parameters)
+    b = Coder(registers, VOID, PTR, PTR, *[I64] * (len(PackArguments._fields) - 2))
+    s = PackArguments(*b.parameters)
     if layout == "rows":
         _by_rows(b, s, width)
     else:

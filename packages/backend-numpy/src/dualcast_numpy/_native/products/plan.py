@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dualcast_numpy._native.products.code import Registers
+from dualcast_numpy._native.products.coder import Registers
+from dualcast_numpy._native.products.microkernels import Source
 from dualcast_numpy._native.products.packing import Layout, panel_rows
-from dualcast_numpy._native.products.strips import Source
 from dualcast_numpy._native.products.tasks import PACKED_BYTES, PACKED_ROWS, PACKED_TERMS, Variant
 
 #: Rows and vectors of the result that are held at once, by the number of registers. Earlier ones
@@ -33,7 +33,7 @@ _TILE_CYCLES, _TILES = 1 << 15, 16
 _BLOCKS_IN_A_CHUNK = 128
 
 
-class Axis(NamedTuple):
+class ProductAxis(NamedTuple):
     """An axis of a product, and the strides of the operands along it."""
 
     size: int
@@ -41,26 +41,28 @@ class Axis(NamedTuple):
     b: int
     out: int
 
-    def swapped(self) -> Axis:
+    def swapped(self) -> ProductAxis:
         return self._replace(a=self.b, b=self.a)
 
 
-class Product(NamedTuple):
+class ProductAxes(NamedTuple):
     #: From the fastest axis to the slowest. There is at least one.
-    lead: tuple[Axis, ...]
-    rows: Axis
-    columns: Axis
-    terms: Axis
+    lead: tuple[ProductAxis, ...]
+    rows: ProductAxis
+    columns: ProductAxis
+    terms: ProductAxis
     #: The buffers that hold ``a`` and ``b``.
     operands: tuple[int, int] = (0, 1)
 
     @classmethod
-    def of(cls, shape: Sequence[int], depth: int, a: Sequence[int], b: Sequence[int]) -> Product:
+    def of(
+        cls, shape: Sequence[int], depth: int, a: Sequence[int], b: Sequence[int]
+    ) -> ProductAxes:
         """The product with as few axes as possible. A batch that shares ``b`` becomes rows."""
         *lead, m, n = shape
-        axes, size = [Axis(m, a[-2], 0, n)], m * n
+        axes, size = [ProductAxis(m, a[-2], 0, n)], m * n
         for axis in zip(lead[::-1], a[-3::-1], b[-3::-1]):
-            new, last = Axis(*axis, size), axes[-1]
+            new, last = ProductAxis(*axis, size), axes[-1]
             size *= new.size
             if new.size == 1:
                 continue
@@ -70,14 +72,14 @@ class Product(NamedTuple):
                 axes[-1] = last._replace(size=last.size * new.size)
             else:
                 axes.append(new)
-        batch = tuple(axes[1:]) or (Axis(1, 0, 0, 0),)
-        terms = Axis(depth, a[-1], b[-2], 0) if depth > 1 else Axis(1, 1, 1, 0)
-        return cls(batch, axes[0], Axis(n, 0, b[-1], 1), terms)
+        batch = tuple(axes[1:]) or (ProductAxis(1, 0, 0, 0),)
+        terms = ProductAxis(depth, a[-1], b[-2], 0) if depth > 1 else ProductAxis(1, 1, 1, 0)
+        return cls(batch, axes[0], ProductAxis(n, 0, b[-1], 1), terms)
 
-    def transposed(self) -> Product:
+    def transposed(self) -> ProductAxes:
         """The same product as ``out.T = b.T @ a.T``."""
         lead, (a, b) = tuple(axis.swapped() for axis in self.lead), self.operands
-        return Product(
+        return ProductAxes(
             lead, self.columns.swapped(), self.rows.swapped(), self.terms.swapped(), (b, a)
         )
 
@@ -96,8 +98,8 @@ class Product(NamedTuple):
         return "columns" if self.terms.b == 1 else "nothing"
 
 
-class Plan(NamedTuple):
-    product: Product
+class ProductPlan(NamedTuple):
+    product: ProductAxes
     variant: Variant
     #: All of ``b`` is packed beforehand.
     prepares: bool
@@ -130,7 +132,7 @@ def _evenly(total: int, most: int, unit: int = 1) -> int:
     return rounded(pieces(total, pieces(total, max(most // unit, 1) * unit)), unit)
 
 
-def _is_worth_keeping(p: Product, registers: Registers, width: int) -> bool:
+def _is_worth_keeping(p: ProductAxes, registers: Registers, width: int) -> bool:
     """Whether a packed copy of a steady ``b`` helps, and is not many times its size."""
     if p.b_layout == "rows" and p.columns.size < registers.lanes:
         return False
@@ -140,7 +142,9 @@ def _is_worth_keeping(p: Product, registers: Registers, width: int) -> bool:
     return packed <= max(4 * held, _SECOND_CACHE // registers.itemsize)
 
 
-def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: bool) -> Plan:
+def _outer(
+    p: ProductAxes, registers: Registers, height: int, vectors: int, steady: bool
+) -> ProductPlan:
     m, n, k = p.rows.size, p.columns.size, p.terms.size
     lanes, width, layout = registers.lanes, vectors * registers.lanes, p.b_layout
     strips, panels = pieces(m, height), pieces(n, width)
@@ -167,10 +171,10 @@ def _outer(p: Product, registers: Registers, height: int, vectors: int, steady: 
         each = {"rows": 2, "columns": 12, "nothing": 1.5 * min(n, lanes)}[layout]
         rows = panel_rows(registers, k) if layout == "columns" else k
         cycles += (panels * vectors * rows * each + 20) * pieces(m, 1024)
-    return Plan(p, variant, prepares, in_place, cycles + packs_a * m * k / 4)
+    return ProductPlan(p, variant, prepares, in_place, cycles + packs_a * m * k / 4)
 
 
-def _inner(p: Product, registers: Registers, height: int, width: int) -> Plan:
+def _inner(p: ProductAxes, registers: Registers, height: int, width: int) -> ProductPlan:
     m, n, k = p.rows.size, p.columns.size, p.terms.size
     steps = pieces(k, registers.lanes) if registers.has_masks else sum(divmod(k, registers.lanes))
     step = max(height * width / 2, (height + width) * 0.75) + 0.5
@@ -180,10 +184,12 @@ def _inner(p: Product, registers: Registers, height: int, width: int) -> Plan:
     cycles += _CALL_CYCLES * pieces(m, height)
     if min(m, n) > 32:  # its blocks are too small to keep the caches' traffic down
         cycles *= 1.5
-    return Plan(p, Variant(registers, height, width, True, p.scatters), False, True, cycles)
+    return ProductPlan(p, Variant(registers, height, width, True, p.scatters), False, True, cycles)
 
 
-def _candidates(product: Product, registers: Registers, steady: int | None) -> Iterator[Plan]:
+def _candidates(
+    product: ProductAxes, registers: Registers, steady: int | None
+) -> Iterator[ProductPlan]:
     for p in (product, product.transposed()):
         for height, vectors in _OUTER_BLOCKS[registers.number]:
             yield _outer(p, registers, height, vectors, steady == p.operands[1])
@@ -192,13 +198,13 @@ def _candidates(product: Product, registers: Registers, steady: int | None) -> I
                 yield _inner(p, registers, height, width)
 
 
-def choose(product: Product, registers: Registers, steady: int | None) -> Plan:
+def choose(product: ProductAxes, registers: Registers, steady: int | None) -> ProductPlan:
     plans = list(_candidates(product, registers, steady))
     least = min(plan.cycles for plan in plans)
     return next(plan for plan in plans if plan.cycles <= _CLOSE_ENOUGH * least)
 
 
-def _cache_blocks(plan: Plan) -> tuple[int, int, int]:
+def _cache_blocks(plan: ProductPlan) -> tuple[int, int, int]:
     """The most rows, columns and terms to work on at a time."""
     p, v = plan.product, plan.variant
     k, itemsize = p.terms.size, v.registers.itemsize
@@ -215,7 +221,7 @@ def _cache_blocks(plan: Plan) -> tuple[int, int, int]:
     return 22 * PACKED_ROWS, columns, block
 
 
-def _added_cycles(plan: Plan) -> tuple[float, float, float]:
+def _added_cycles(plan: ProductPlan) -> tuple[float, float, float]:
     """What one more piece of the rows, of the columns or of the terms costs, for one matrix.
 
     Each piece of the terms needs a result of its own, so a large one is not worth the memory.
@@ -233,7 +239,7 @@ def _added_cycles(plan: Plan) -> tuple[float, float, float]:
     return rows, columns, 0.3 * m * n + 1000 / p.matrices if is_small else math.inf
 
 
-def cut(plan: Plan) -> Cuts:
+def cut(plan: ProductPlan) -> Cuts:
     """Tiles that fit the caches, and then smaller ones for threads, where that costs little."""
     p, v = plan.product, plan.variant
     most_rows, most_columns, block = _cache_blocks(plan)

@@ -9,11 +9,11 @@ import functools
 from typing import NamedTuple
 
 from dualcast_numpy._native import runtime
-from dualcast_numpy._native.builder import I64, PTR, Function, Type, Value, int64, zero
-from dualcast_numpy._native.products import packing, strips
-from dualcast_numpy._native.products.code import Coder, Registers
-from dualcast_numpy._native.products.fetching import Wishes
+from dualcast_numpy._native.builder import I64, PTR, IRFunction, Type, Value, int64, zero
+from dualcast_numpy._native.products import microkernels, packing
+from dualcast_numpy._native.products.coder import Coder, Registers
 from dualcast_numpy._native.products.packing import Layout
+from dualcast_numpy._native.products.prefetch import PrefetchQueue
 
 #: The most that a tile packs of ``b`` at a time, and the most terms that it has.
 PACKED_BYTES, PACKED_TERMS = 1 << 18, 256
@@ -21,8 +21,8 @@ PACKED_BYTES, PACKED_TERMS = 1 << 18, 256
 PACKED_ROWS = 48
 
 
-class Template(NamedTuple):
-    function: Function
+class TaskTemplate(NamedTuple):
+    function: IRFunction
     names: tuple[str, ...]
 
 
@@ -40,7 +40,7 @@ class Variant(NamedTuple):
     packs_a: bool = False
     #: The layout of ``b``, if tiles pack any of it.
     packs_b: Layout | None = None
-    source: strips.Source = "caches"
+    source: microkernels.Source = "caches"
 
 
 class TileCoder(Coder):
@@ -54,7 +54,7 @@ class TileCoder(Coder):
         """A number from the table. It is read where it is used, which spares registers."""
         if name not in self._names:
             self._names.append(name)
-        slot = len(runtime.Table) + self._names.index(name)
+        slot = len(runtime.TableWord) + self._names.index(name)
         return self.load(I64, runtime.word(self, self._table, slot))
 
     def buffer(self, index: int) -> Value:
@@ -87,12 +87,12 @@ class TileCoder(Coder):
         vector = self.registers.vector
         return runtime.scratch(self, self._thread, vector, elements // vector.lanes)
 
-    def template(self) -> Template:
+    def template(self) -> TaskTemplate:
         self.ret(int(runtime.Status.DONE))
-        return Template(self.finish(), tuple(self._names))
+        return TaskTemplate(self.finish(), tuple(self._names))
 
 
-class _Block(NamedTuple):
+class _CacheBlock(NamedTuple):
     """A part of a product that fits the caches."""
 
     a: Value
@@ -104,7 +104,7 @@ class _Block(NamedTuple):
     adds: Value
     #: How many terms the tile's next block has, if it is positive.
     following: Value
-    wishes: Wishes | None
+    wishes: PrefetchQueue | None
 
 
 class _Columns(NamedTuple):
@@ -117,7 +117,7 @@ class _Columns(NamedTuple):
     across: Value
 
 
-def _columns(t: TileCoder, v: Variant, block: _Block) -> list[_Columns]:
+def _columns(t: TileCoder, v: Variant, block: _CacheBlock) -> list[_Columns]:
     """The columns that are read in place, and those that this packs."""
     if v.packs_b is None:
         return [_Columns(block.b, int64(0), block.columns, t["b_term"], t["b_across"])]
@@ -135,13 +135,17 @@ def _columns(t: TileCoder, v: Variant, block: _Block) -> list[_Columns]:
 
 
 def _strips(
-    t: TileCoder, v: Variant, block: _Block, a_strides: tuple[Value, Value], parts: list[_Columns]
+    t: TileCoder,
+    v: Variant,
+    block: _CacheBlock,
+    a_strides: tuple[Value, Value],
+    parts: list[_Columns],
 ) -> None:
     if v.is_inner:
-        subroutine = strips.inner(v.registers, v.height, v.width, v.scatters)
+        subroutine = microkernels.inner(v.registers, v.height, v.width, v.scatters)
     else:
         vectors = v.width // v.registers.lanes
-        subroutine = strips.outer(v.registers, v.height, vectors, v.scatters, v.source)
+        subroutine = microkernels.outer(v.registers, v.height, vectors, v.scatters, v.source)
     wishes = block.wishes.address if block.wishes else Value(PTR, "null")
     with t.blocks(block.rows, v.height) as (row, rows):
         a = t.step(block.a, row, a_strides[0])
@@ -155,11 +159,12 @@ def _strips(
                 strides = *a_strides, part.term, part.across, t["out_row"], t["out_column"]
                 sizes = rows, part.number, block.depth
                 t.run(
-                    subroutine, *strips.Strip(a, part.b, out, wishes, *sizes, *strides, block.adds)
+                    subroutine,
+                    *microkernels.Strip(a, part.b, out, wishes, *sizes, *strides, block.adds),
                 )
 
 
-def _block(t: TileCoder, v: Variant, block: _Block) -> None:
+def _block(t: TileCoder, v: Variant, block: _CacheBlock) -> None:
     parts = _columns(t, v, block)
     if block.wishes and v.packs_b in ("rows", "columns"):
         next_b, count = t.moved(block.b, "b", term=block.depth), block.following
@@ -187,7 +192,7 @@ def _block(t: TileCoder, v: Variant, block: _Block) -> None:
 
 
 @functools.cache
-def multiply(v: Variant, axes: int) -> Template:
+def multiply(v: Variant, axes: int) -> TaskTemplate:
     """A tile of ``out = a @ b``, for some matrices of a batch and one chunk of the terms.
 
     ``axes`` counts the leading axes beside that of the batch.
@@ -201,16 +206,16 @@ def multiply(v: Variant, axes: int) -> Template:
     a = t.moved(t.buffer(0), "a", row=row, term=term, **lead)
     b = t.moved(t.buffer(1), "b", column=column, term=term, **lead)
     out = t.moved(t.buffer(2), "out", row=row, column=column, chunk=chunk, **lead)
-    wishes = Wishes(t) if v.source == "panels" else None
+    wishes = PrefetchQueue(t) if v.source == "panels" else None
     with t.count(first, t.add(first, batch)) as i, t.blocks(terms, t["block"]) as (start, depth):
         operands = t.moved(a, "a", batch=i, term=start), t.moved(b, "b", batch=i, term=start)
         sizes = rows, columns, depth, start, t.least(t.sub(terms, t.add(start, depth)), depth)
-        _block(t, v, _Block(*operands, t.moved(out, "out", batch=i), *sizes, wishes))
+        _block(t, v, _CacheBlock(*operands, t.moved(out, "out", batch=i), *sizes, wishes))
     return t.template()
 
 
 @functools.cache
-def pack(registers: Registers, layout: Layout, width: int, axes: int) -> Template:
+def pack(registers: Registers, layout: Layout, width: int, axes: int) -> TaskTemplate:
     """A tile of ``out = b``, in panels."""
     t = TileCoder(registers)
     _, column, columns = t.part("columns")
@@ -223,7 +228,7 @@ def pack(registers: Registers, layout: Layout, width: int, axes: int) -> Templat
 
 
 @functools.cache
-def combine(registers: Registers) -> Template:
+def combine(registers: Registers) -> TaskTemplate:
     """A tile of the sum of the chunks' results, in order and in float64.
 
     Each chunk is padded to whole vectors.

@@ -28,7 +28,7 @@ _WORTH_A_BLOCK = 1 << 13
 _LAYOUTS_KEPT = 8
 
 
-class _Loop(NamedTuple):
+class _CompiledScan(NamedTuple):
     arguments: Sequence[Var]
     launch: Launch
     #: What the launch fills, and the views that make the scan's outputs of that.
@@ -71,16 +71,18 @@ class DeviceScan:
                 outs[i] = place.to_numpy(outs[i])[()]
         return outs
 
-    def _new_loop(self, strides: Sequence[Shape | None]) -> _Loop | None:
+    def _new_loop(self, strides: Sequence[Shape | None]) -> _CompiledScan | None:
         node, place = self._node, self._place
         worth = _WORTH_A_BLOCK * node.params["length"]
         workers = place.workers(None)
         loop, *views = scan_in_blocks(node, min(workers, work_of(node) // worth), workers)
         whole = self._routine(loop, strides)
         if whole and (launch := place.compile_loop(whole, None)):
-            return _Loop(whole.arguments, launch, loop.outputs, views)
+            return _CompiledScan(whole.arguments, launch, loop.outputs, views)
         if runs_routines(place.backend) and (whole := self._routine(node, strides)):
-            return _Loop(whole.arguments, place.compile_routines([whole])[0], node.outputs, ())
+            return _CompiledScan(
+                whole.arguments, place.compile_routines([whole])[0], node.outputs, ()
+            )
         return None
 
     def _routine(self, loop: Node, strides: Sequence[Shape | None]) -> Routine | None:

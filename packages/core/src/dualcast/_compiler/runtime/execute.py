@@ -28,7 +28,7 @@ from dualcast._ir.routine import Routine
 Step: TypeAlias = Callable[[list[Value]], bool]
 
 
-class _Native(NamedTuple):
+class _BoundLaunch(NamedTuple):
     arrays: Sequence[Var]
     launch: Launch
 
@@ -39,7 +39,7 @@ def _compiled(
     plan: Plan,
     backend: KernelBackend,
     device: Any,
-) -> list[Node | _Native]:
+) -> list[Node | _BoundLaunch]:
     dtypes = backend.kernel_dtypes
     if runs_routines(backend):
         parts = joined(inputs, strides, plan, dtypes)
@@ -52,15 +52,16 @@ def _compiled(
     kernels = {group: lower(group, plan, dtypes) for group in groups}
     launches = iter(backend.compile_all([kernel for kernel, _ in kernels.values()], device))
     return [
-        s if isinstance(s, Node) else _Native(kernels[s][1], next(launches)) for s in plan.steps
+        s if isinstance(s, Node) else _BoundLaunch(kernels[s][1], next(launches))
+        for s in plan.steps
     ]
 
 
 def _built(
     parts: Sequence[Node | Routine], build: Callable[[list[Routine]], list[Launch]]
-) -> list[Node | _Native]:
+) -> list[Node | _BoundLaunch]:
     launches = iter(build([part for part in parts if isinstance(part, Routine)]))
-    return [p if isinstance(p, Node) else _Native(p.arguments, next(launches)) for p in parts]
+    return [p if isinstance(p, Node) else _BoundLaunch(p.arguments, next(launches)) for p in parts]
 
 
 def _maybe_hosted(inputs: Sequence[Var], plan: Plan) -> set[Atom]:
@@ -82,7 +83,7 @@ def _may_be_on_host(hosted: set[Atom], node: Node) -> bool:
     return not isinstance(source, Var) or source in hosted or fits_any_device(source)
 
 
-class Schedule:
+class Executable:
     """A plan, compiled for one device."""
 
     def __init__(
@@ -98,13 +99,13 @@ class Schedule:
         self._numbers = {var: slot for slot, var in enumerate(inputs)}
         self._start: list[Value] = [None] * len(inputs)
         parts = _compiled(inputs, strides, plan, backend, self._device)
-        launches = [part for part in parts if isinstance(part, _Native)]
+        launches = [part for part in parts if isinstance(part, _BoundLaunch)]
         self._addressed = {var for launch in launches for var in launch.arrays}
         self._quiet = any(isinstance(p, Node) and not p.primitive.is_view for p in parts)
 
         steps, last_use = [], {}
         for position, part in enumerate(parts):
-            if isinstance(part, _Native):
+            if isinstance(part, _BoundLaunch):
                 used: Sequence[Atom] = part.arrays
                 steps.append(self._kernel_step(*part))
             else:

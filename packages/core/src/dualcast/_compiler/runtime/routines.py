@@ -35,7 +35,7 @@ def _strides(layout: Layout, shape: Shape) -> Shape | None:
     return None if all(n == 1 or own == usual for n, own, usual in pairs) else layout.strides
 
 
-class _Builder:
+class _RoutineBuilder:
     """Turns the steps of one plan into those of a routine.
 
     Args:
@@ -120,7 +120,7 @@ class _Builder:
         if list(plan.outputs) != list(graph.outputs):
             raise NotNativeError
         places = dict(zip((*graph.inputs, *plan.outputs), (*inputs, *outputs)))
-        inner = _Builder(plan, places, self.dtypes, private=True)  # type: ignore[arg-type]
+        inner = _RoutineBuilder(plan, places, self.dtypes, private=True)  # type: ignore[arg-type]
         for step in plan.steps:
             inner.add(step)
         return tuple(inner.steps)
@@ -181,7 +181,7 @@ class _Cursors:
         return self.add(Layout(stack.buffer, first, stack.strides[1:]), -step if reverse else step)
 
 
-class _Run(NamedTuple):
+class _NativeSteps(NamedTuple):
     """Native steps with no Python between them."""
 
     steps: Steps
@@ -201,14 +201,14 @@ def joined(
         apart: whether a node is left to Python in any case.
     """
     places = {v: Layout(v, 0, s) if s else dense(v) for v, s in zip(inputs, strides)}
-    builder = _Builder(plan, places, dtypes, private=False)
-    parts: list[Node | _Run] = []
+    builder = _RoutineBuilder(plan, places, dtypes, private=False)
+    parts: list[Node | _NativeSteps] = []
     made: set[Var] = set()
 
     def close(needed: Sequence[Atom]) -> None:
         if builder.steps:
             steps = tuple(builder.steps)
-            parts.append(_Run(steps, routine.arrays_used(steps)))
+            parts.append(_NativeSteps(steps, routine.arrays_used(steps)))
             builder.steps.clear()
         parts.extend(_view_steps(needed, builder.views, made))
 
@@ -243,7 +243,7 @@ def _view_steps(atoms: Sequence[Atom], pending: dict[Var, Node], made: set[Var])
         yield from reversed(chain)
 
 
-def _with_arguments(parts: list[Node | _Run], outside: set[Var]) -> list[Node | Routine]:
+def _with_arguments(parts: list[Node | _NativeSteps], outside: set[Var]) -> list[Node | Routine]:
     """An array that only one routine uses is its temporary. The others are arguments."""
     seen: set[Var] = set()
     for part in parts:

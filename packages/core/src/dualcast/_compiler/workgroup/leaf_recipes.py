@@ -6,15 +6,15 @@ from typing import NamedTuple
 
 from dualcast._compiler.views import dense_strides
 from dualcast._compiler.workgroup.library.products import matmul
-from dualcast._compiler.workgroup.printer.writer import Target
-from dualcast._compiler.workgroup.recipes import Operand, Recipe, kernel_recipe
+from dualcast._compiler.workgroup.printer.writer import DeviceTarget
+from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe, kernel_recipe
 from dualcast._ir.routine import Call, Product
 
 
 class LeafRecipes(NamedTuple):
     """A leaf visitor. Each recipe takes the arrays of its step's addresses, without the offsets."""
 
-    target: Target
+    target: DeviceTarget
 
     def call(self, step: Call) -> Recipe:
         return kernel_recipe(step.kernel, self.target)
@@ -22,7 +22,7 @@ class LeafRecipes(NamedTuple):
     def product(self, step: Product) -> Recipe:
         recipe = Recipe(self.target, 3)
         (*batch, rows, columns), dtype = step.shape, step.out.array.dtype
-        a = Operand(0, (*batch, rows, step.depth), dtype, step.a_strides)
-        b = Operand(1, (*batch, step.depth, columns), dtype, step.b_strides)
-        matmul(recipe, Operand(2, step.shape, dtype, dense_strides(step.shape)), a, b)
+        a = ArrayRef(0, (*batch, rows, step.depth), dtype, step.a_strides)
+        b = ArrayRef(1, (*batch, step.depth, columns), dtype, step.b_strides)
+        matmul(recipe, ArrayRef(2, step.shape, dtype, dense_strides(step.shape)), a, b)
         return recipe

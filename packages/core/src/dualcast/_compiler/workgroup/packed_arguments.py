@@ -9,7 +9,7 @@ from dualcast._ir import kernel as ir
 from dualcast._ir.kernel import Kernel
 
 
-class Span(NamedTuple):
+class PackedInput(NamedTuple):
     """``size`` elements from ``first`` in an old buffer, which go to ``start`` in a new one."""
 
     buffer: int
@@ -19,14 +19,14 @@ class Span(NamedTuple):
     start: int
 
 
-def merged_inputs(kernel: Kernel) -> tuple[Kernel, list[ArrayType], list[Span]]:
+def merged_inputs(kernel: Kernel) -> tuple[Kernel, list[ArrayType], list[PackedInput]]:
     """The new kernel, the types of its inputs, and how to fill them. The outputs follow those."""
     reached = _reached(kernel)
     dtypes = list(dict.fromkeys(kernel.buffers[buffer].dtype for buffer in reached))
     sizes, spans = [0] * len(dtypes), []
     for buffer, (first, last) in reached.items():
         into = dtypes.index(kernel.buffers[buffer].dtype)
-        spans.append(Span(buffer, first, last + 1 - first, into, sizes[into]))
+        spans.append(PackedInput(buffer, first, last + 1 - first, into, sizes[into]))
         sizes[into] += last + 1 - first
     moves = {span.buffer: (span.into, span.start - span.first) for span in spans}
     buffers = [ir.Buffer(dtype, False) for dtype in dtypes]

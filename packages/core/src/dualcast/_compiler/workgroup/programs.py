@@ -17,19 +17,19 @@ from dualcast._base.errors import BackendError, DTypeError
 from dualcast._base.types import ArrayType
 from dualcast._compiler.views import dense_strides
 from dualcast._compiler.workgroup.device import DeviceDriver, GroupSizeError, Strided
-from dualcast._compiler.workgroup.launches import Flags, RecipeLaunch
+from dualcast._compiler.workgroup.launch_sequence import LaunchSequence, product_launch
 from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
 from dualcast._compiler.workgroup.library import RECIPES
-from dualcast._compiler.workgroup.loops import in_one_launch
 from dualcast._compiler.workgroup.printer.writer import (
-    Call,
-    Function,
-    Target,
+    CFunction,
+    DeviceTarget,
+    KernelCall,
     has_float64,
     program_text,
 )
-from dualcast._compiler.workgroup.recipes import Operand, Recipe, kernel_recipe
-from dualcast._compiler.workgroup.sequence import Launches, product_launch
+from dualcast._compiler.workgroup.recipe_launch import Flags, RecipeLaunch
+from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe, kernel_recipe
+from dualcast._compiler.workgroup.single_kernel import in_one_launch
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
 
@@ -43,8 +43,8 @@ class Programs:
 
     def __init__(self, backend: DeviceDriver, device: Any) -> None:
         self.backend, self.device = backend, device
-        self.target = Target(backend.dialect, backend.limits(device))
-        self._functions: OrderedDict[Function, Any] = OrderedDict()
+        self.target = DeviceTarget(backend.dialect, backend.limits(device))
+        self._functions: OrderedDict[CFunction, Any] = OrderedDict()
         self._library_launch = functools.lru_cache(_RECIPES_KEPT)(self._new_library_launch)
         self._flags = Flags(backend, device)
 
@@ -63,12 +63,12 @@ class Programs:
                 ours.append(step)
         launches = self._fitted(lambda target: self._launches([_placed(s, target) for s in ours]))
         built.update(zip(map(id, ours), launches))
-        return [Launches(whole, built, self.backend, self.device) for whole in routines]
+        return [LaunchSequence(whole, built, self.backend, self.device) for whole in routines]
 
     def loop(self, whole: ir.Routine) -> Launch | None:
         return self._fitted(functools.partial(self._loop, whole))
 
-    def _loop(self, whole: ir.Routine, target: Target) -> Launch | None:
+    def _loop(self, whole: ir.Routine, target: DeviceTarget) -> Launch | None:
         if (found := in_one_launch(whole, target)) is None:
             return None
         recipe, numbers = found
@@ -98,18 +98,18 @@ class Programs:
 
     def _new_library_launch(self, name: str, *layouts: Any, **params: Any) -> Launch:
         operands = [
-            Operand(number, shape, dtype, strides or dense_strides(shape))
+            ArrayRef(number, shape, dtype, strides or dense_strides(shape))
             for number, (shape, dtype, strides) in enumerate(layouts)
         ]
 
-        def build(target: Target) -> Launch:
+        def build(target: DeviceTarget) -> Launch:
             recipe = Recipe(target, len(operands))
             RECIPES[name](recipe, *operands, **params)
             return self._launches([recipe])[0]
 
         return self._fitted(build)
 
-    def _fitted(self, build: Callable[[Target], T]) -> T:
+    def _fitted(self, build: Callable[[DeviceTarget], T]) -> T:
         """Builds for the device's groups, and again for smaller ones if the driver asks for it."""
         target = self.target
         while True:
@@ -134,7 +134,7 @@ class Programs:
         )
         return program_text(self.target.dialect, _named(list(functions)))
 
-    def _functions_of(self, calls: Sequence[Call]) -> list[Any]:
+    def _functions_of(self, calls: Sequence[KernelCall]) -> list[Any]:
         """Those functions that this process has not met are built together."""
         most = self.target.limits.groups
         if any(call.geometry.groups > most for call in calls):
@@ -153,7 +153,7 @@ class Programs:
             self._functions.popitem(last=False)
         return [found[call.function] for call in calls]
 
-    def _built(self, functions: dict[str, Function]) -> Sequence[Any]:
+    def _built(self, functions: dict[str, CFunction]) -> Sequence[Any]:
         backend, device, (dialect, limits, _) = self.backend, self.device, self.target
         source = program_text(dialect, functions)
         if not limits.float64 and has_float64(source):
@@ -176,12 +176,12 @@ class Programs:
         return backend.load(binary, list(functions), device)
 
 
-def _placed(step: ir.Leaf, target: Target) -> Recipe:
+def _placed(step: ir.Leaf, target: DeviceTarget) -> Recipe:
     """The recipe of a routine's step, which starts at the step's offsets in its arrays."""
     recipe = step.accept(LeafRecipes(target))
     recipe.shift([at.offset for at in ir.addresses(step)])
     return recipe
 
 
-def _named(functions: Sequence[Function]) -> dict[str, Function]:
+def _named(functions: Sequence[CFunction]) -> dict[str, CFunction]:
     return {f"kernel{i}": function for i, function in enumerate(functions)}

@@ -17,7 +17,7 @@ from dualcast._compiler.workgroup.printer.coalesced import Coalesced
 from dualcast._compiler.workgroup.printer.statements import FAILED, needs_flag
 from dualcast._compiler.workgroup.printer.strips import Strips, is_better_turned
 from dualcast._compiler.workgroup.printer.tiles import Nest, Partials
-from dualcast._compiler.workgroup.printer.writer import Call, Target, Writer
+from dualcast._compiler.workgroup.printer.writer import CWriter, DeviceTarget, KernelCall
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Affine, Kernel
@@ -25,7 +25,7 @@ from dualcast._ir.kernel import Affine, Kernel
 FLAG = np.dtype(np.uint32)
 
 
-class Operand(NamedTuple):
+class ArrayRef(NamedTuple):
     """A view of one of a recipe's arrays. With no array, each element is its own address."""
 
     array: int | None
@@ -38,23 +38,23 @@ class Operand(NamedTuple):
     def size(self) -> int:
         return math.prod(self.shape)
 
-    def viewed(self, shape: Shape, strides: Shape | None = None) -> Operand:
+    def viewed(self, shape: Shape, strides: Shape | None = None) -> ArrayRef:
         return self._replace(
             shape=shape, strides=dense_strides(shape) if strides is None else strides
         )
 
-    def broadcast(self, shape: Shape) -> Operand:
+    def broadcast(self, shape: Shape) -> ArrayRef:
         own = [stride * (n != 1) for n, stride in zip(self.shape, self.strides)]
         return self.viewed(shape, (*[0] * (len(shape) - len(own)), *own))
 
-    def widened(self, axis: int, extent: int) -> Operand:
+    def widened(self, axis: int, extent: int) -> ArrayRef:
         """The same, repeated along a new axis."""
         shape, strides = self.shape, self.strides
         return self.viewed(
             (*shape[:axis], extent, *shape[axis:]), (*strides[:axis], 0, *strides[axis:])
         )
 
-    def with_last(self, axis: int) -> Operand:
+    def with_last(self, axis: int) -> ArrayRef:
         """The same, with an axis moved to the end."""
         order = sorted(range(len(self.shape)), key=lambda a: a == axis)
         return self.viewed(
@@ -62,7 +62,7 @@ class Operand(NamedTuple):
         )
 
 
-class Code:
+class ElementCode:
     """The statements for one element."""
 
     def __init__(self) -> None:
@@ -77,20 +77,20 @@ class Code:
 class Recipe:
     """Its arrays are numbered: those that it is given, then the scratch, and last the flag."""
 
-    def __init__(self, target: Target, given: int) -> None:
+    def __init__(self, target: DeviceTarget, given: int) -> None:
         self.target, self._given = target, given
-        self.calls: list[tuple[Call, list[int]]] = []
+        self.calls: list[tuple[KernelCall, list[int]]] = []
         self.scratch: list[ArrayType] = []
         self.has_flag = False
 
-    def new(self, shape: Shape, dtype: DType) -> Operand:
-        return Operand(self.reserve(shape, dtype), shape, dtype, dense_strides(shape))
+    def new(self, shape: Shape, dtype: DType) -> ArrayRef:
+        return ArrayRef(self.reserve(shape, dtype), shape, dtype, dense_strides(shape))
 
     def reserve(self, shape: Shape, dtype: DType) -> int:
         self.scratch.append(ArrayType(shape, dtype))
         return self._given + len(self.scratch) - 1
 
-    def call(self, call: Call, *operands: Operand) -> None:
+    def call(self, call: KernelCall, *operands: ArrayRef) -> None:
         starts = tuple(start + x.offset for start, x in zip(call.starts, operands, strict=True))
         self.calls.append((call._replace(starts=starts), _arrays(operands)))
 
@@ -101,7 +101,7 @@ class Recipe:
             starts = [start + by_number.get(n, 0) for start, n in zip(call.starts, arrays)]
             self.calls[i] = call._replace(starts=tuple(starts)), arrays
 
-    def dense(self, x: Operand) -> Operand:
+    def dense(self, x: ArrayRef) -> ArrayRef:
         """``x`` in C order, copied if it must be."""
         pairs = zip(x.shape, x.strides, dense_strides(x.shape))
         if all(n == 1 or own == wanted for n, own, wanted in pairs):
@@ -112,8 +112,8 @@ class Recipe:
 
     def map(
         self,
-        out: Operand,
-        sources: Sequence[Operand],
+        out: ArrayRef,
+        sources: Sequence[ArrayRef],
         function: Callable[..., Atom] = lambda code, x: x,
         reduce: Literal["sum", "max", "min"] | None = None,
     ) -> None:
@@ -121,7 +121,7 @@ class Recipe:
         axes = [axis for axis, n in enumerate(out.shape) if n != 1]
         forms = [Affine(x.offset, tuple(x.strides[a] for a in axes)) for x in (*sources, out)]
         shape, at = arranged(tuple(out.shape[a] for a in axes), forms[:-1], forms[-1:])
-        code, values = Code(), [Var(ArrayType((), x.dtype)) for x in sources]
+        code, values = ElementCode(), [Var(ArrayType((), x.dtype)) for x in sources]
         buffers: list[ir.Buffer] = []
         for x, value, form in zip(sources, values, forms):
             if x.array is None:
@@ -157,29 +157,29 @@ class Recipe:
         merged, types, spans = merged_inputs(kernel)
         shared = [self.reserve(*array_type) for array_type in types]
         for buffer, first, size, into, start in spans:
-            source = Operand(arrays[buffer], (size,), types[into].dtype, (1,), first)
+            source = ArrayRef(arrays[buffer], (size,), types[into].dtype, (1,), first)
             self.map(source._replace(array=shared[into], offset=start), [source])
         return merged, shared + [n for n, buffer in zip(arrays, kernel.buffers) if buffer.written]
 
 
-def kernel_recipe(kernel: Kernel, target: Target) -> Recipe:
+def kernel_recipe(kernel: Kernel, target: DeviceTarget) -> Recipe:
     """The recipe that runs a row program on its buffers."""
     recipe = Recipe(target, len(kernel.buffers))
     recipe.run(kernel, range(len(kernel.buffers)))
     return recipe
 
 
-def positions(shape: Shape, axis: int) -> Operand:
+def positions(shape: Shape, axis: int) -> ArrayRef:
     """Each element's index along an axis."""
-    return Operand(None, shape, INDEX, tuple(int(a == axis) for a in range(len(shape))))
+    return ArrayRef(None, shape, INDEX, tuple(int(a == axis) for a in range(len(shape))))
 
 
-def _arrays(operands: Sequence[Operand]) -> list[int]:
+def _arrays(operands: Sequence[ArrayRef]) -> list[int]:
     return [x.array for x in operands if x.array is not None]
 
 
-def _call(kernel: Kernel, target: Target) -> tuple[Call, list[Partials]]:
-    w = Writer(target)
+def _call(kernel: Kernel, target: DeviceTarget) -> tuple[KernelCall, list[Partials]]:
+    w = CWriter(target)
     nest = Nest(kernel, turned=target.is_cpu and is_better_turned(kernel))
     geometry = Strips(w, nest) if target.is_cpu else Coalesced(w, nest)
     if needs_flag(kernel):

@@ -6,15 +6,15 @@ output is dense, and never empty.
 
 from collections.abc import Callable
 
-from dualcast._compiler.workgroup.library import lines, products, scattering, sorting
+from dualcast._compiler.workgroup.library import cumsum_argmax, products, scattering, sorting
 
 RECIPES: dict[str, Callable[..., None]] = {
-    "argmax": lines.argmax,
-    "argmin": lines.argmin,
+    "argmax": cumsum_argmax.argmax,
+    "argmin": cumsum_argmax.argmin,
     "argsort": sorting.argsort,
     "clear_negative_zeros": products.clear_negative_zeros,
     "copy": lambda recipe, out, x: recipe.map(out, [x]),
-    "cumsum": lines.cumsum,
+    "cumsum": cumsum_argmax.cumsum,
     "matmul": products.matmul,
     "scatter": scattering.scatter,
 }

@@ -12,13 +12,13 @@ from typing import NamedTuple
 from dualcast._compiler.workgroup.library.tasks import tasks
 from dualcast._compiler.workgroup.printer.expressions import apply
 from dualcast._compiler.workgroup.printer.writer import (
-    Writer,
+    CWriter,
     added,
     c_type,
     ceil_div,
     power_of_two,
 )
-from dualcast._compiler.workgroup.recipes import Code, Operand, Recipe
+from dualcast._compiler.workgroup.recipes import ArrayRef, ElementCode, Recipe
 from dualcast._ir.graph import Atom, Var
 
 #: With a side of the result this thin, tiles would be mostly padding.
@@ -37,39 +37,41 @@ _READS_AT_ONCE = 16
 _LONGEST_LOOP_SUM = 4096
 
 
-def matmul(recipe: Recipe, out: Operand, a: Operand, b: Operand) -> None:
+def matmul(recipe: Recipe, out: ArrayRef, a: ArrayRef, b: ArrayRef) -> None:
     *batch, rows, columns = out.shape
     depth = a.shape[-1]
     a, b = a.broadcast((*batch, rows, depth)), b.broadcast((*batch, depth, columns))
     if not depth:
         recipe.map(out, [], lambda code: out.dtype.type(0))
     elif recipe.target.in_loop and not recipe.target.is_cpu and depth <= _LONGEST_LOOP_SUM:
-        _in_registers(_Product(recipe, out, a, b))
+        _in_registers(_ProductKernel(recipe, out, a, b))
     elif out.dtype.kind != "f" or min(rows, columns) <= _THIN:
         sources = [a.widened(len(batch) + 2, columns), b.widened(len(batch), rows)]
         recipe.map(out.widened(len(batch) + 1, depth), sources, _term, reduce="sum")
     else:
-        (_in_vectors if recipe.target.is_cpu else _in_local_memory)(_Product(recipe, out, a, b))
+        (_in_vectors if recipe.target.is_cpu else _in_local_memory)(
+            _ProductKernel(recipe, out, a, b)
+        )
 
 
-def _term(code: Code, a: Var, b: Var) -> Atom:
+def _term(code: ElementCode, a: Var, b: Var) -> Atom:
     # The sum starts from -0.0, which a product must not give: it would pass for a selection zero.
     product = code("multiply", a, b)
     return code("add", product, a.dtype.type(0)) if a.dtype.kind == "f" else product
 
 
-def clear_negative_zeros(recipe: Recipe, out: Operand) -> None:
+def clear_negative_zeros(recipe: Recipe, out: ArrayRef) -> None:
     """Mends a library's product in place. cuBLAS, for one, leaves the sign of a zero open."""
     with tasks(recipe, {"element": out.size}, {}, {"out": out}) as w:
         w.line("if (out[element] == 0) out[element] = 0;")
 
 
-class _Product:
+class _ProductKernel:
     """What both geometries share: the arguments, a group's tile, and the addresses."""
 
-    def __init__(self, recipe: Recipe, out: Operand, a: Operand, b: Operand) -> None:
+    def __init__(self, recipe: Recipe, out: ArrayRef, a: ArrayRef, b: ArrayRef) -> None:
         self.recipe, self.out, self.operands = recipe, out, {"a": a, "b": b}
-        self.w, self.dtype, self.kind = Writer(recipe.target), out.dtype, c_type(out.dtype)
+        self.w, self.dtype, self.kind = CWriter(recipe.target), out.dtype, c_type(out.dtype)
         self.rows, self.columns, self.depth = *out.shape[-2:], a.shape[-1]
         self._batch = {f"i{axis}": axis for axis, n in enumerate(out.shape[:-2]) if n > 1}
 
@@ -121,7 +123,7 @@ class _Product:
             self.recipe.map(out.widened(0, self._parts), [parts], reduce="sum")
 
 
-class _Side(NamedTuple):
+class _TileSide(NamedTuple):
     """One side of a GPU's tile: so many work-items, each with so many elements, that far apart."""
 
     items: int
@@ -132,10 +134,10 @@ class _Side(NamedTuple):
         return self.items * self.each
 
 
-def _sides(p: _Product) -> tuple[_Side, _Side]:
+def _sides(p: _ProductKernel) -> tuple[_TileSide, _TileSide]:
     group = p.w.group_size
     across = 1 << group.bit_length() // 2
-    high, wide = _Side(group // across, 8), _Side(across, 8)
+    high, wide = _TileSide(group // across, 8), _TileSide(across, 8)
     is_large = p.rows >= high.extent and p.columns >= wide.extent and p.dtype.itemsize == 4
     if is_large and p.tiles(high.extent, wide.extent) >= p.w.target.limits.compute_units:
         return high, wide
@@ -145,7 +147,7 @@ def _sides(p: _Product) -> tuple[_Side, _Side]:
     )
 
 
-def _in_local_memory(p: _Product) -> None:
+def _in_local_memory(p: _ProductKernel) -> None:
     """The group copies slabs of both operands to local memory, and multiplies from there."""
     w, (high, wide) = p.w, _sides(p)
     room = w.target.limits.local_bytes // (p.dtype.itemsize * (high.extent + wide.extent + 2))
@@ -171,7 +173,7 @@ def _in_local_memory(p: _Product) -> None:
     p.end()
 
 
-def _copy_slab(p: _Product, name: str, extent: int, depth: int) -> None:
+def _copy_slab(p: _ProductKernel, name: str, extent: int, depth: int) -> None:
     """Neighbouring work-items read along memory. Beyond the edges, the slab holds zeros."""
     w, is_first = p.w, name == "a"
     slab = w.local_array(f"{name}_slab", p.dtype, depth * (extent + 1))  # padded, for the banks
@@ -188,7 +190,7 @@ def _copy_slab(p: _Product, name: str, extent: int, depth: int) -> None:
         )
 
 
-def _in_registers(p: _Product) -> None:
+def _in_registers(p: _ProductKernel) -> None:
     """For the few rows of a loop's block, which would leave a slab mostly empty.
 
     A work-item takes a piece at a time: one column of a few rows. If there are too few pieces to
@@ -208,7 +210,7 @@ def _in_registers(p: _Product) -> None:
     p.end()
 
 
-def _shared_sums(p: _Product, own: int, shares: int) -> None:
+def _shared_sums(p: _ProductKernel, own: int, shares: int) -> None:
     w = p.w
     shared = w.local_array("shared_sums", p.dtype, own * w.group_size)
     length = w.number("share_length", ceil_div(p.depth, shares))
@@ -226,7 +228,7 @@ def _shared_sums(p: _Product, own: int, shares: int) -> None:
         _store_piece(p, own)
 
 
-def _piece_sums(p: _Product, own: int, start: str, stop: str) -> None:
+def _piece_sums(p: _ProductKernel, own: int, start: str, stop: str) -> None:
     w = p.w
     w.let("first", f"piece / columns * {own}")
     w.let("column", "piece % columns")
@@ -238,12 +240,12 @@ def _piece_sums(p: _Product, own: int, start: str, stop: str) -> None:
             w.line(f"sums[i] = {apply(w, 'fma', p.dtype, a, 'factor', 'sums[i]')};")
 
 
-def _store_piece(p: _Product, own: int) -> None:
+def _store_piece(p: _ProductKernel, own: int) -> None:
     with p.w.unrolled("i", own):
         p.w.line("if (first + i < rows) out[(first + i) * columns + column] = sums[i];")
 
 
-def _in_vectors(p: _Product) -> None:
+def _in_vectors(p: _ProductKernel) -> None:
     """Packs a panel of ``b``, and runs down the tile with a block of sums in vector registers.
 
     It is written with OpenCL's vector types: only that dialect has CPU devices.
@@ -275,13 +277,13 @@ def _in_vectors(p: _Product) -> None:
     p.end()
 
 
-def _multiply_add(w: Writer, vector: str) -> str:
+def _multiply_add(w: CWriter, vector: str) -> str:
     """Not the driver's ``fma``, which may be a call."""
     body = "#pragma OPENCL FP_CONTRACT ON", "return a * b + c;"
     return w.helper(vector, f"multiply_add_{vector}", f"{vector} a, {vector} b, {vector} c", *body)
 
 
-def _pack_panel(p: _Product, width: int) -> None:
+def _pack_panel(p: _ProductKernel, width: int) -> None:
     w, (down, along) = p.w, map(abs, p.operands["b"].strides[-2:])
     value = p.element("b", "(slab + k)", "(left + j)")
     loops = [("k", "count"), ("j", str(width))]
@@ -290,7 +292,7 @@ def _pack_panel(p: _Product, width: int) -> None:
         w.line(f"panel[k * {width} + j] = left + j < right ? {value} : 0;")
 
 
-def _add_line(p: _Product, lanes: int, vectors: int) -> None:
+def _add_line(p: _ProductKernel, lanes: int, vectors: int) -> None:
     w = p.w
     w.line(f"__global {p.kind}* own = out + (first + i) * columns + left;")
     with w.when(f"right - left == {vectors * lanes}"), w.unrolled("j", vectors):

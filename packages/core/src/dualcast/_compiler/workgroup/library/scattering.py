@@ -13,9 +13,9 @@ import numpy as np
 from dualcast._base.types import INDEX, Shape
 from dualcast._compiler.workgroup.library.sorting import sort
 from dualcast._compiler.workgroup.library.tasks import bisect, tasks
+from dualcast._compiler.workgroup.printer.accumulator import Accumulator
 from dualcast._compiler.workgroup.printer.expressions import literal
-from dualcast._compiler.workgroup.printer.totals import Total
-from dualcast._compiler.workgroup.recipes import Code, Operand, Recipe
+from dualcast._compiler.workgroup.recipes import ArrayRef, ElementCode, Recipe
 from dualcast._ir.graph import Atom, Var
 
 #: Whole chunks of entries for one target are combined beforehand, side by side. Otherwise a
@@ -24,7 +24,7 @@ _CHUNK = 256
 
 
 def scatter(
-    recipe: Recipe, out: Operand, x: Operand, *indices: Operand, shape: Shape, combine: str
+    recipe: Recipe, out: ArrayRef, x: ArrayRef, *indices: ArrayRef, shape: Shape, combine: str
 ) -> None:
     leading, rest = shape[: len(indices)], shape[len(indices) :]
     entries = np.broadcast_shapes(*(index.shape for index in indices))
@@ -43,7 +43,7 @@ def scatter(
     reads = {"x": x, "order": order, "bounds": bounds, "chunks": chunks}
     digits = {"target": targets, "column": width}
     with tasks(recipe, digits, reads, {"out": out}, 1 + count // targets) as w:
-        total = Total(w, "total", op, x.dtype)
+        total = Accumulator(w, "total", op, x.dtype)
         total.reset()
         total.add(literal(w, start))
         w.let("stop", "bounds[target + 1]")
@@ -56,12 +56,14 @@ def scatter(
         w.line(f"out[task] = {total.value()};")
 
 
-def _targets(recipe: Recipe, indices: Sequence[Operand], entries: Shape, leading: Shape) -> Operand:
+def _targets(
+    recipe: Recipe, indices: Sequence[ArrayRef], entries: Shape, leading: Shape
+) -> ArrayRef:
     """Each entry's place among the leading axes, with its indices clamped."""
     dtype = np.dtype(np.uint32 if math.prod(leading) < 2**32 else np.uint64)
     targets = recipe.new(entries, dtype)
 
-    def place(code: Code, *values: Var) -> Atom:
+    def place(code: ElementCode, *values: Var) -> Atom:
         total: Atom = np.int64(0)
         for index, extent in zip(values[: len(indices)], values[len(indices) :]):
             last = code("subtract", extent, np.int64(1))
@@ -70,12 +72,12 @@ def _targets(recipe: Recipe, indices: Sequence[Operand], entries: Shape, leading
         return code("convert", total, dtype=dtype)
 
     # As positions that never move, the extents are arguments, and not part of the source.
-    extents = [Operand(None, entries, INDEX, (0,) * len(entries), n) for n in leading]
+    extents = [ArrayRef(None, entries, INDEX, (0,) * len(entries), n) for n in leading]
     recipe.map(targets, [*(index.broadcast(entries) for index in indices), *extents], place)
     return targets
 
 
-def _bounds(recipe: Recipe, keys: Operand, targets: int) -> Operand:
+def _bounds(recipe: Recipe, keys: ArrayRef, targets: int) -> ArrayRef:
     """Where each target's entries start, and then where the last one's end."""
     bounds, steps = recipe.new((targets + 1,), INDEX), keys.size.bit_length()
     with tasks(recipe, {"target": targets + 1}, {"keys": keys}, {"bounds": bounds}, steps) as w:
@@ -85,15 +87,15 @@ def _bounds(recipe: Recipe, keys: Operand, targets: int) -> Operand:
 
 
 def _chunk_totals(
-    recipe: Recipe, op: str, x: Operand, keys: Operand, order: Operand, width: int
-) -> Operand:
+    recipe: Recipe, op: str, x: ArrayRef, keys: ArrayRef, order: ArrayRef, width: int
+) -> ArrayRef:
     """The totals of the chunks that have a single target. The others are never read."""
     if keys.size < _CHUNK:
         return x
     chunks = recipe.new((keys.size // _CHUNK, width), x.dtype)
     digits, reads = dict(zip(["chunk", "column"], chunks.shape)), {"x": x, "keys": keys}
     with tasks(recipe, digits, {**reads, "order": order}, {"chunks": chunks}, _CHUNK) as w:
-        total = Total(w, "total", op, x.dtype)
+        total = Accumulator(w, "total", op, x.dtype)
         w.let("first", f"chunk * {_CHUNK}")
         with w.when(f"keys[first] == keys[first + {_CHUNK - 1}]"):
             total.reset()

@@ -11,15 +11,15 @@ import numpy as np
 from dualcast._base.types import INDEX, DType
 from dualcast._compiler.workgroup.library.tasks import bisect, tasks
 from dualcast._compiler.workgroup.printer.expressions import bitcast
-from dualcast._compiler.workgroup.printer.writer import Writer, c_type, ceil_div, stored_type
-from dualcast._compiler.workgroup.recipes import Operand, Recipe
+from dualcast._compiler.workgroup.printer.writer import CWriter, c_type, ceil_div, stored_type
+from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe
 
 _FIRST_RUN = 16
 #: The elements that one task merges, on a GPU and on a CPU.
 _SHARE = 8, 1024
 
 
-def argsort(recipe: Recipe, out: Operand, x: Operand, axis: int) -> None:
+def argsort(recipe: Recipe, out: ArrayRef, x: ArrayRef, axis: int) -> None:
     lines, result = recipe.dense(x.with_last(axis)), out.with_last(axis)
     order = out if axis == len(x.shape) - 1 else recipe.new(lines.shape, INDEX)
     sort(recipe, lines, order)
@@ -27,7 +27,7 @@ def argsort(recipe: Recipe, out: Operand, x: Operand, axis: int) -> None:
         recipe.map(result, [order])
 
 
-def sort(recipe: Recipe, x: Operand, order: Operand) -> Operand:
+def sort(recipe: Recipe, x: ArrayRef, order: ArrayRef) -> ArrayRef:
     """Fills ``order`` for the last axis. Gives the sorted keys, which for unsigned ``x`` are it."""
     length = x.shape[-1]
     passes = (ceil_div(length, _FIRST_RUN) - 1).bit_length()
@@ -42,7 +42,7 @@ def sort(recipe: Recipe, x: Operand, order: Operand) -> Operand:
     return sides[0][0]
 
 
-def _key_function(w: Writer, dtype: DType, key_dtype: DType) -> str:
+def _key_function(w: CWriter, dtype: DType, key_dtype: DType) -> str:
     """From values to unsigned integers in the same order. Zeros are equal, and NaN is last."""
     key, sign = c_type(key_dtype), f"{1 << 8 * key_dtype.itemsize - 1:#x}u"
     body = [f"return ({key})x ^ {sign};" if dtype.kind == "i" else "return x;"]
@@ -54,7 +54,7 @@ def _key_function(w: Writer, dtype: DType, key_dtype: DType) -> str:
     return w.helper(key, f"key_of_{c_type(dtype)}", f"{stored_type(dtype)} x", *body)
 
 
-def _sort_runs(recipe: Recipe, x: Operand, keys: Operand, order: Operand) -> None:
+def _sort_runs(recipe: Recipe, x: ArrayRef, keys: ArrayRef, order: ArrayRef) -> None:
     digits = {"line": x.size // x.shape[-1], "own": x.shape[-1]}
     with tasks(recipe, digits, {"x": x}, {"keys": keys, "order": order}, _FIRST_RUN) as w:
         key_of, kind = _key_function(w, x.dtype, keys.dtype), c_type(keys.dtype)
@@ -69,7 +69,12 @@ def _sort_runs(recipe: Recipe, x: Operand, keys: Operand, order: Operand) -> Non
 
 
 def _merge(
-    recipe: Recipe, run: int, keys: Operand, order: Operand, new_keys: Operand, new_order: Operand
+    recipe: Recipe,
+    run: int,
+    keys: ArrayRef,
+    order: ArrayRef,
+    new_keys: ArrayRef,
+    new_order: ArrayRef,
 ) -> None:
     length, share = keys.shape[-1], min(_SHARE[recipe.target.is_cpu], 2 * run)
     digits = {"line": keys.size // length, "part": ceil_div(length, share)}

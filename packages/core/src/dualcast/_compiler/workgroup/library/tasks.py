@@ -6,8 +6,8 @@ import contextlib
 import math
 from collections.abc import Iterator
 
-from dualcast._compiler.workgroup.printer.writer import Writer, ceil_div
-from dualcast._compiler.workgroup.recipes import Operand, Recipe
+from dualcast._compiler.workgroup.printer.writer import CWriter, ceil_div
+from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe
 
 #: On a CPU, a group takes tasks that add up to about so many steps.
 _STEPS_IN_A_GROUP = 1 << 14
@@ -17,15 +17,15 @@ _STEPS_IN_A_GROUP = 1 << 14
 def tasks(
     recipe: Recipe,
     digits: dict[str, int],
-    reads: dict[str, Operand],
-    writes: dict[str, Operand],
+    reads: dict[str, ArrayRef],
+    writes: dict[str, ArrayRef],
     steps: int = 1,
-) -> Iterator[Writer]:
+) -> Iterator[CWriter]:
     """Runs what is written for all values of the digits, the last of which varies the quickest.
 
     The arrays are dense. A task takes about ``steps`` steps.
     """
-    w, count, arrays = Writer(recipe.target), math.prod(digits.values()), reads | writes
+    w, count, arrays = CWriter(recipe.target), math.prod(digits.values()), reads | writes
     for name, x in arrays.items():
         w.array(name, x.dtype, written=name in writes)
         w.reaches(2 * x.size)
@@ -38,7 +38,7 @@ def tasks(
     recipe.call(w.finish(ceil_div(count, each)), *arrays.values())
 
 
-def bisect(w: Writer, low: str, high: str, is_before: str) -> str:
+def bisect(w: CWriter, low: str, high: str, is_before: str) -> str:
     """Defines ``low`` as the first ``middle`` in a range for which ``is_before`` fails."""
     w.line(f"idx low = {low}, high = {high};")
     with w.block("while (low < high)"):

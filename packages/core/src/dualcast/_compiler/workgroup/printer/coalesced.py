@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from dualcast._compiler.workgroup.printer.statements import Statements
-from dualcast._compiler.workgroup.printer.tiles import Nest, Tile
-from dualcast._compiler.workgroup.printer.totals import Total
+from dualcast._compiler.workgroup.printer.accumulator import Accumulator
+from dualcast._compiler.workgroup.printer.statements import StatementPrinter
+from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import (
-    Target,
-    Writer,
+    CWriter,
+    DeviceTarget,
     ceil_div,
     power_of_two,
     stored_type,
@@ -45,7 +45,7 @@ def _lanes(nest: Nest, group: int) -> int:
     return min(max(wanted, group // power_of_two(rows)), power_of_two(columns), group)
 
 
-def _tile_shape(nest: Nest, target: Target, lanes: int) -> tuple[int, int]:
+def _tile_shape(nest: Nest, target: DeviceTarget, lanes: int) -> tuple[int, int]:
     group, (least, most) = target.group_size, _ELEMENTS[bool(nest.reductions)]
     if nest.kernel.cost > _WORTH_UNROLLING:
         least = min(least, _LEAST_IF_COSTLY)
@@ -56,9 +56,9 @@ def _tile_shape(nest: Nest, target: Target, lanes: int) -> tuple[int, int]:
 
 
 class Coalesced:
-    def __init__(self, w: Writer, nest: Nest) -> None:
+    def __init__(self, w: CWriter, nest: Nest) -> None:
         self.w, self.nest, lanes = w, nest, _lanes(nest, w.group_size)
-        self.tile = Tile(w, nest, *_tile_shape(nest, w.target, lanes))
+        self.tile = GroupTile(w, nest, *_tile_shape(nest, w.target, lanes))
         w.let("item", w.local_id)
         w.let("lanes", f"1 << {w.number('lane_bits', lanes.bit_length() - 1)}")
         w.let("layers", f"{w.group_size} >> lane_bits")
@@ -66,11 +66,11 @@ class Coalesced:
         w.let("layer", "item >> lane_bits")
         self.totals = {s: self._total(s) for s in nest.reductions}
 
-    def _total(self, s: Reduce) -> Total:
+    def _total(self, s: Reduce) -> Accumulator:
         size = 0 if self.nest.is_along(s) or not self.nest.is_down(s) else _OWN_COLUMNS
-        return Total(self.w, f"total{s.buffer}", s.op, s.value.dtype, size)
+        return Accumulator(self.w, f"total{s.buffer}", s.op, s.value.dtype, size)
 
-    def _those(self, down: bool, along: bool) -> list[tuple[Reduce, Total]]:
+    def _those(self, down: bool, along: bool) -> list[tuple[Reduce, Accumulator]]:
         nest, pairs = self.nest, self.totals.items()
         return [(s, t) for s, t in pairs if (nest.is_down(s), nest.is_along(s)) == (down, along)]
 
@@ -90,14 +90,14 @@ class Coalesced:
                 value = total.across(self._picked(total), "layer", "layers", "lanes")
                 self._give(s, value, "layer == 0 && column < right")
 
-    def _picked(self, total: Total) -> str:
+    def _picked(self, total: Accumulator) -> str:
         """The total of column ``own``. A computed subscript would take them out of registers."""
         cases = [f"own == {i} ? {total.value(str(i))} : " for i in range(_OWN_COLUMNS - 1)]
         return "".join(cases) + total.value(str(_OWN_COLUMNS - 1))
 
     def _rows(self) -> None:
         w, nest, of_rows = self.w, self.nest, self._those(down=False, along=True)
-        statements = Statements(self.tile, self._add)
+        statements = StatementPrinter(self.tile, self._add)
         # Every work-item makes every pass, since there may be barriers in it.
         with w.loop("first_row", "top", "bottom", "layers"):
             w.let("row", "first_row + layer")

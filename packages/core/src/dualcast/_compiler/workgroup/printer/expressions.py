@@ -12,7 +12,7 @@ from typing import TypeAlias
 import numpy as np
 
 from dualcast._base.types import DType
-from dualcast._compiler.workgroup.printer.writer import Writer, c_type
+from dualcast._compiler.workgroup.printer.writer import CWriter, c_type
 
 Rule: TypeAlias = str | tuple[str, ...]
 
@@ -109,7 +109,7 @@ def _unsigned(dtype: DType) -> DType:
     return np.dtype(f"u{dtype.itemsize}")
 
 
-def literal(w: Writer, number: np.generic) -> str:
+def literal(w: CWriter, number: np.generic) -> str:
     """A constant, exactly, that can be the operand of any operator."""
     dtype = number.dtype
     if dtype.kind == "b":
@@ -134,7 +134,7 @@ def _integer(value: int, dtype: DType) -> str:
     return f"{value}u" if dtype.kind == "u" and dtype.itemsize >= 4 else str(value)
 
 
-def _words(w: Writer, dtype: DType, args: Sequence[str]) -> dict[str, str]:
+def _words(w: CWriter, dtype: DType, args: Sequence[str]) -> dict[str, str]:
     """What the templates may name."""
     words = dict(zip("abc", args))
     if dtype.kind != "f":
@@ -150,7 +150,7 @@ def _words(w: Writer, dtype: DType, args: Sequence[str]) -> dict[str, str]:
     }
 
 
-def apply(w: Writer, op: str, dtype: DType, *args: str) -> str:
+def apply(w: CWriter, op: str, dtype: DType, *args: str) -> str:
     """An operation whose operands all have this dtype."""
     rule, kind = _RULES[dtype.kind][op], c_type(dtype)
     names = list("abc"[: len(args)])
@@ -164,7 +164,7 @@ def apply(w: Writer, op: str, dtype: DType, *args: str) -> str:
     return f"{w.helper(kind, f'{op}_{kind}', parameters, *body)}({', '.join(args)})"
 
 
-def bitcast(w: Writer, x: str, source: DType, target: DType) -> str:
+def bitcast(w: CWriter, x: str, source: DType, target: DType) -> str:
     if (source.kind == "f") == (target.kind == "f"):
         return f"({c_type(target)}){x}"
     wide = source.itemsize == 8
@@ -174,7 +174,7 @@ def bitcast(w: Writer, x: str, source: DType, target: DType) -> str:
     return bits if target.kind == "u" else f"({c_type(target)}){bits}"
 
 
-def convert(w: Writer, x: str, source: DType, target: DType) -> str:
+def convert(w: CWriter, x: str, source: DType, target: DType) -> str:
     if target.kind == "b":
         return f"{x} != 0"
     if source.kind != "f" or target.kind == "f":
@@ -192,7 +192,7 @@ def convert(w: Writer, x: str, source: DType, target: DType) -> str:
     return f"{w.helper(c_type(target), name, f'{c_type(source)} a', *body)}({x})"
 
 
-def libm(w: Writer, function: str, dtype: DType, *args: str) -> str:
+def libm(w: CWriter, function: str, dtype: DType, *args: str) -> str:
     """The math library's function: in float64, as on the host, where the device has that."""
     if w.target.limits.float64:
         return f"({c_type(dtype)}){function}({', '.join(f'(double){x}' for x in args)})"

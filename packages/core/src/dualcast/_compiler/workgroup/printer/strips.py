@@ -9,12 +9,12 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from dualcast._compiler.workgroup.printer.statements import Statements
-from dualcast._compiler.workgroup.printer.tiles import Nest, Tile
-from dualcast._compiler.workgroup.printer.totals import Total
+from dualcast._compiler.workgroup.printer.accumulator import Accumulator
+from dualcast._compiler.workgroup.printer.statements import StatementPrinter
+from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import (
-    Target,
-    Writer,
+    CWriter,
+    DeviceTarget,
     c_type,
     ceil_div,
     stored_type,
@@ -36,7 +36,7 @@ def is_better_turned(kernel: ir.Kernel) -> bool:
     return bool(kernel.rows) and kernel.length < _SHORTEST_ROW <= kernel.rows[-1]
 
 
-def _tile_shape(nest: Nest, target: Target) -> tuple[int, int]:
+def _tile_shape(nest: Nest, target: DeviceTarget) -> tuple[int, int]:
     share = nest.size // (target.limits.compute_units * _TILES_PER_UNIT)
     elements = max(share, _LEAST_TILE_COST // max(nest.kernel.cost, 1), _MOST_COLUMNS)
     widest, lowest = ceil_div(elements, _STRIP) * _STRIP, 1
@@ -50,18 +50,18 @@ def _tile_shape(nest: Nest, target: Target) -> tuple[int, int]:
 
 
 class Strips:
-    def __init__(self, w: Writer, nest: Nest) -> None:
+    def __init__(self, w: CWriter, nest: Nest) -> None:
         self.w, self.nest = w, nest
-        self.tile = Tile(w, nest, *_tile_shape(nest, w.target))
+        self.tile = GroupTile(w, nest, *_tile_shape(nest, w.target))
         self.strip = _STRIP if nest.shape[-1] >= _STRIP else _SHORT_STRIP
         self.along = [s for s in nest.reductions if nest.is_along(s)]
         self.down = [s for s in nest.reductions if nest.is_down(s) and not nest.is_along(s)]
-        self.runs: dict[ir.Reduce, Total] = {}
-        self.totals: dict[ir.Reduce, Total] = {}
+        self.runs: dict[ir.Reduce, Accumulator] = {}
+        self.totals: dict[ir.Reduce, Accumulator] = {}
         for s in self.along + self.down:
             sizes = (self.strip, 0) if s in self.along else (_MOST_COLUMNS, _MOST_COLUMNS)
-            self.runs[s] = Total(w, f"run{s.buffer}", s.op, s.value.dtype, sizes[0], False)
-            self.totals[s] = Total(w, f"total{s.buffer}", s.op, s.value.dtype, sizes[1])
+            self.runs[s] = Accumulator(w, f"run{s.buffer}", s.op, s.value.dtype, sizes[0], False)
+            self.totals[s] = Accumulator(w, f"total{s.buffer}", s.op, s.value.dtype, sizes[1])
 
     def write(self) -> None:
         w = self.w
@@ -83,7 +83,7 @@ class Strips:
                 w.line(f"{self.tile.result(s)} = {self.totals[s].value('lane')};")
 
     def _row(self, of_rows: Sequence[ir.Reduce]) -> None:
-        w, prologue = self.w, Statements(self.tile, self._add)
+        w, prologue = self.w, StatementPrinter(self.tile, self._add)
         prologue.block(self.nest.prologue)
         for s in of_rows:
             self.totals[s].reset()
@@ -94,7 +94,7 @@ class Strips:
                     self.runs[s].reset("lane")
             with w.loop("strip", "start", "stop", self.strip):
                 w.let("lanes", w.least(str(self.strip), "stop - strip"))
-                _Lanes(prologue, self.strip).write(self.nest.body)
+                _StripPrinter(prologue, self.strip).write(self.nest.body)
             for s in self.along:
                 self._end_row_run(s)
         for s in of_rows:
@@ -125,10 +125,10 @@ class Strips:
                     self.runs[s].reset("lane")
 
 
-class _Lanes(Statements):
+class _StripPrinter(StatementPrinter):
     """Prints blocks for a strip. A register that outlives its lane loop also gets an array."""
 
-    def __init__(self, prologue: Statements, strip: int) -> None:
+    def __init__(self, prologue: StatementPrinter, strip: int) -> None:
         super().__init__(prologue.tile, prologue.reduce)
         self.names, self.uniform, self.strip = dict(prologue.names), set(prologue.names), strip
         self.lane_loop: contextlib.ExitStack | None = None

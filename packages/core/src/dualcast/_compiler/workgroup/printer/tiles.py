@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dualcast._base.types import BOOL, Shape
-from dualcast._compiler.workgroup.printer.writer import Writer, added, ceil_div
+from dualcast._compiler.workgroup.printer.writer import CWriter, added, ceil_div
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Affine, Kernel
@@ -75,10 +75,10 @@ def _split(kernel: Kernel) -> tuple[ir.Block, ir.Block]:
     return tuple(prologue), body
 
 
-class Tile:
+class GroupTile:
     """Declares the buffers, and ``top``, ``bottom``, ``left`` and ``right`` for a group's tile."""
 
-    def __init__(self, w: Writer, nest: Nest, height: int, width: int) -> None:
+    def __init__(self, w: CWriter, nest: Nest, height: int, width: int) -> None:
         self.w, self.nest = w, nest
         *outer, rows, columns = nest.shape
         if w.target.in_loop:  # there is no other group to share with
@@ -158,7 +158,7 @@ class Tile:
         return f"{name}[{added(*terms)}]"
 
 
-def clamped(w: Writer) -> str:
+def clamped(w: CWriter) -> str:
     """The function that brings an index into the range from 0 to ``last``."""
     body = "const i64 capped = index < last ? index : last;", "return capped > 0 ? capped : 0;"
     return w.helper("i64", "clamped", "i64 index, i64 last", *body)

@@ -23,7 +23,7 @@ _NAME = "KERNEL"
 _GROUP_SIZE = 256
 
 
-class Target(NamedTuple):
+class DeviceTarget(NamedTuple):
     dialect: Dialect
     limits: Limits
     #: The code is a function that one group calls from a loop's kernel, for each tile in turn.
@@ -40,17 +40,17 @@ class Target(NamedTuple):
         return 1 if self.is_cpu else min(most, _GROUP_SIZE)
 
 
-class Function(NamedTuple):
+class CFunction(NamedTuple):
     """The text of a kernel, as yet without a name, and of the helpers that it calls."""
 
     text: str
     helpers: tuple[str, ...]
 
 
-class Call(NamedTuple):
+class KernelCall(NamedTuple):
     """A function, and all of a launch but the arrays."""
 
-    function: Function
+    function: CFunction
     geometry: Geometry
     #: For each array, what is added to its offset.
     starts: tuple[int, ...]
@@ -85,7 +85,7 @@ def has_float64(code: str) -> bool:
     return re.search(r"\bdouble\b", code) is not None
 
 
-def program_text(dialect: Dialect, functions: dict[str, Function]) -> str:
+def program_text(dialect: Dialect, functions: dict[str, CFunction]) -> str:
     """One source that holds these functions under these names."""
     helpers = dict.fromkeys(text for function in functions.values() for text in function.helpers)
     kernels = [function.text.replace(_NAME, name) for name, function in functions.items()]
@@ -94,8 +94,8 @@ def program_text(dialect: Dialect, functions: dict[str, Function]) -> str:
     return "\n".join([dialect.prelude, extension, code, ""])
 
 
-class Writer:
-    def __init__(self, target: Target) -> None:
+class CWriter:
+    def __init__(self, target: DeviceTarget) -> None:
         self.target, self.dialect = target, target.dialect
         self.group_size = target.group_size
         self.group_id = "group" if target.is_cpu or target.in_loop else self.dialect.group_id
@@ -156,7 +156,7 @@ class Writer:
         self._helpers.setdefault(name, "\n".join([head, *(f"  {line}" for line in body), "}"]))
         return name
 
-    def adopt(self, function: Function) -> str:
+    def adopt(self, function: CFunction) -> str:
         """Take a function that was written for a loop as a helper, and give its name."""
         name = f"step_{hashlib.sha256(function.text.encode()).hexdigest()[:16]}"
         self._helpers.update({text: text for text in function.helpers})
@@ -218,7 +218,7 @@ class Writer:
             count = self.number(f"{name}_count", base)
             self.line(f"const idx {name} = {digits[0][0]} % {count}; {digits[0][0]} /= {count};")
 
-    def finish(self, groups: int) -> Call:
+    def finish(self, groups: int) -> KernelCall:
         self.reaches(groups)
         fields = [*(f"{name}_start" for name in self._pointers), *self._numbers]
         indirect = 8 * (len(self._pointers) + len(fields)) > self.target.limits.argument_bytes
@@ -230,8 +230,8 @@ class Writer:
             values = [("n->" if indirect else "n.") + field for field in fields]
             text = [f"typedef struct {{ i64 {', '.join(fields)}; }} {_NAME}_numbers;"]
             text += self._definition(last, self._body(values))
-        return Call(
-            Function("\n".join(text), tuple(self._helpers.values())),
+        return KernelCall(
+            CFunction("\n".join(text), tuple(self._helpers.values())),
             Geometry(groups, self.group_size),
             tuple([self._starts.get(name, 0) for name in self._pointers]),
             tuple(self._numbers.values()),

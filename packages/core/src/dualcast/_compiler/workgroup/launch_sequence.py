@@ -19,7 +19,7 @@ from dualcast._ir.routine import Loop, Product, Routine
 _Action: TypeAlias = Callable[[list[Any]], bool]
 
 
-class Launches:
+class LaunchSequence:
     """The launch of a routine.
 
     Args:

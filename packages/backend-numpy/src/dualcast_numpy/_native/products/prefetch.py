@@ -9,12 +9,12 @@ import enum
 import functools
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, int64
-from dualcast_numpy._native.products.code import Coder, Registers, Subroutine
+from dualcast_numpy._native.products.coder import Coder, Registers, Subroutine
 from dualcast_numpy._native.runtime import word
 from dualcast_numpy._pool import LINE
 
 
-class _Wish(enum.IntEnum):
+class _RequestWord(enum.IntEnum):
     """The words that describe the rows that are still to be fetched of one operand."""
 
     NEXT = 0
@@ -24,20 +24,22 @@ class _Wish(enum.IntEnum):
     AT_A_TIME = 4
 
 
-class Wishes:
+class PrefetchQueue:
     """What a tile wants next of ``a`` and of ``b``."""
 
     def __init__(self, b: Coder) -> None:
-        self._b, self.address = b, b.stack(I64, 2 * len(_Wish))
+        self._b, self.address = b, b.stack(I64, 2 * len(_RequestWord))
         for operand in (0, 1):
-            b.store(int64(0), word(b, self.address, operand * len(_Wish) + _Wish.LEFT))
+            b.store(
+                int64(0), word(b, self.address, operand * len(_RequestWord) + _RequestWord.LEFT)
+            )
 
     def set(
         self, operand: int, first: Value, stride: Value, length: Value, rows: Value, each: Value
     ) -> None:
         """Ask for some rows, if ``rows`` is positive, and for ``each`` of them at a time."""
-        for index, value in zip(_Wish, (first, stride, length, rows, each)):
-            self._b.store(value, word(self._b, self.address, operand * len(_Wish) + index))
+        for index, value in zip(_RequestWord, (first, stride, length, rows, each)):
+            self._b.store(value, word(self._b, self.address, operand * len(_RequestWord) + index))
 
 
 def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Value) -> None:
@@ -54,15 +56,16 @@ def fetch(registers: Registers) -> Subroutine:
     b = Coder(registers, VOID, PTR, PTR, I64, I64, I64)
     wishes, *block = b.parameters
     _fetch_rows(b, *block)
-    with b.count(0, int64(2 * len(_Wish)), len(_Wish)) as start:
+    with b.count(0, int64(2 * len(_RequestWord)), len(_RequestWord)) as start:
         wish = b.offset(wishes, "i64", start)
-        left = b.load(I64, word(b, wish, _Wish.LEFT))
+        left = b.load(I64, word(b, wish, _RequestWord.LEFT))
         with b.when(b.compare("sgt", left, 0)):
-            first = b.load(PTR, word(b, wish, _Wish.NEXT))
+            first = b.load(PTR, word(b, wish, _RequestWord.NEXT))
             stride, length, each = (
-                b.load(I64, word(b, wish, i)) for i in (_Wish.STRIDE, _Wish.LENGTH, _Wish.AT_A_TIME)
+                b.load(I64, word(b, wish, i))
+                for i in (_RequestWord.STRIDE, _RequestWord.LENGTH, _RequestWord.AT_A_TIME)
             )
             _fetch_rows(b, first, stride, length, b.least(left, each))
-            b.store(b.step(first, each, stride), word(b, wish, _Wish.NEXT))
-            b.store(b.sub(left, each), word(b, wish, _Wish.LEFT))
+            b.store(b.step(first, each, stride), word(b, wish, _RequestWord.NEXT))
+            b.store(b.sub(left, each), word(b, wish, _RequestWord.LEFT))
     return b.subroutine("fetch")

@@ -10,16 +10,16 @@ import numpy as np
 
 from dualcast._base.types import BOOL
 from dualcast._compiler.workgroup.library.tasks import tasks
-from dualcast._compiler.workgroup.printer.totals import Total
+from dualcast._compiler.workgroup.printer.accumulator import Accumulator
 from dualcast._compiler.workgroup.printer.writer import ceil_div
-from dualcast._compiler.workgroup.recipes import Code, Operand, Recipe, positions
+from dualcast._compiler.workgroup.recipes import ArrayRef, ElementCode, Recipe, positions
 from dualcast._ir.graph import Atom, Var
 
 #: The elements that one task adds up in a row, on a GPU and on a CPU.
 _CHUNK = 32, 1024
 
 
-def cumsum(recipe: Recipe, out: Operand, x: Operand, axis: int) -> None:
+def cumsum(recipe: Recipe, out: ArrayRef, x: ArrayRef, axis: int) -> None:
     """A long line is cut into chunks, each of which starts from the sum of those before it."""
     outer, length, inner = math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :])
     x, size = recipe.dense(x), _CHUNK[recipe.target.is_cpu]
@@ -34,9 +34,9 @@ def cumsum(recipe: Recipe, out: Operand, x: Operand, axis: int) -> None:
 
 def _add_chunks(
     recipe: Recipe,
-    out: Operand,
-    x: Operand,
-    before: Operand | None,
+    out: ArrayRef,
+    x: ArrayRef,
+    before: ArrayRef | None,
     shape: tuple[int, ...],
     length: int,
 ) -> None:
@@ -44,7 +44,7 @@ def _add_chunks(
     size, digits = _CHUNK[recipe.target.is_cpu], dict(zip(["outer", "chunk", "inner"], shape))
     reads = {"x": x} if before is None else {"x": x, "before": before}
     with tasks(recipe, digits, reads, {"out": out}, min(size, length)) as w:
-        total = Total(w, "total", "sum", x.dtype, compensated=False)
+        total = Accumulator(w, "total", "sum", x.dtype, compensated=False)
         total.reset()
         if before is not None:
             w.line("if (chunk > 0) total = before[task - inner_count];")
@@ -59,14 +59,14 @@ def _add_chunks(
 
 
 def _first_extreme(
-    op: Literal["max", "min"], recipe: Recipe, out: Operand, x: Operand, axis: int
+    op: Literal["max", "min"], recipe: Recipe, out: ArrayRef, x: ArrayRef, axis: int
 ) -> None:
     """The least position whose value is the extreme. If that is NaN, it is the first NaN's."""
     length = x.shape[axis]
     extremes = recipe.new(out.shape, x.dtype).widened(axis, length)
     recipe.map(extremes, [x], reduce=op)
 
-    def candidate(code: Code, value: Var, extreme: Var, position: Var) -> Atom:
+    def candidate(code: ElementCode, value: Var, extreme: Var, position: Var) -> Atom:
         found = code("equal", value, extreme, dtype=BOOL)
         if x.dtype.kind == "f":
             found = code("bitwise_or", found, code("isnan", value, dtype=BOOL))

@@ -11,8 +11,8 @@ from collections.abc import Callable
 from typing import Literal, NamedTuple
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, Variable, zero
-from dualcast_numpy._native.products.code import Coder, Registers, Subroutine
-from dualcast_numpy._native.products.fetching import fetch
+from dualcast_numpy._native.products.coder import Coder, Registers, Subroutine
+from dualcast_numpy._native.products.prefetch import fetch
 from dualcast_numpy._pool import LINE
 
 #: With fewer independent sums than this, each multiply-add waits for the one before.

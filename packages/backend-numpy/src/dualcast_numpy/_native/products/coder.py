@@ -12,7 +12,7 @@ from dualcast_numpy._native.builder import (
     PTR,
     VOID,
     Builder,
-    Function,
+    IRFunction,
     Type,
     Value,
     constant,
@@ -32,7 +32,7 @@ class Registers(NamedTuple):
     has_masks: bool
 
     @classmethod
-    def of(cls, target: jit.Target, itemsize: int) -> Registers:
+    def of(cls, target: jit.CpuTarget, itemsize: int) -> Registers:
         features = target.features.split(",")
         if target.has_masks:
             return cls(itemsize, 64 // itemsize, 32, True)
@@ -54,7 +54,7 @@ class Subroutine(NamedTuple):
     """A function that others call. A module holds one copy, however many of them do."""
 
     name: str
-    function: Function
+    function: IRFunction
 
 
 class Coder(Builder):

@@ -18,8 +18,14 @@ from dualcast._base.types import INDEX, ArrayType, DType
 from dualcast._compiler.views import dense_strides
 from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
 from dualcast._compiler.workgroup.library.products import OWN_ROWS
-from dualcast._compiler.workgroup.printer.writer import Call, Target, Writer, ceil_div, stored_type
-from dualcast._compiler.workgroup.recipes import FLAG, Operand, Recipe
+from dualcast._compiler.workgroup.printer.writer import (
+    CWriter,
+    DeviceTarget,
+    KernelCall,
+    ceil_div,
+    stored_type,
+)
+from dualcast._compiler.workgroup.recipes import FLAG, ArrayRef, Recipe
 from dualcast._ir import routine
 from dualcast._ir.graph import Var
 from dualcast._ir.routine import Address, Cursor, Loop, Product, Routine
@@ -31,7 +37,7 @@ _WORTH_A_LAUNCH, _WHOLE_PRODUCT_GAIN = 1 << 20, 4
 _LINE_BYTES = 64
 
 
-def in_one_launch(whole: Routine, target: Target) -> tuple[Recipe, list[int]] | None:
+def in_one_launch(whole: Routine, target: DeviceTarget) -> tuple[Recipe, list[int]] | None:
     """A recipe for the routine's arguments and then a table, and that table's numbers.
 
     None if the device has no room for the kernel, or launches from Python would be quicker.
@@ -41,11 +47,11 @@ def in_one_launch(whole: Routine, target: Target) -> tuple[Recipe, list[int]] | 
     loop = first if isinstance(first, Loop) and is_cut else Loop(1, (), whole.body, parallel=True)
     if loop.trips > target.limits.groups or not _pays(loop, target):
         return None
-    kernel = _LoopKernel(whole.arguments, loop, target)
+    kernel = _SingleKernel(whole.arguments, loop, target)
     return (kernel.recipe, kernel.table) if kernel.fits() else None
 
 
-def _pays(loop: Loop, target: Target) -> bool:
+def _pays(loop: Loop, target: DeviceTarget) -> bool:
     """Whether these groups finish sooner than launches that each spread over the whole device."""
     units, together, apart = target.limits.compute_units, 0.0, 0.0
     for step, work, times in routine.leaf_costs(loop.body):
@@ -59,9 +65,9 @@ def _pays(loop: Loop, target: Target) -> bool:
     return together <= apart
 
 
-class _LoopKernel:
-    def __init__(self, arguments: Sequence[Var], loop: Loop, target: Target) -> None:
-        self.w = w = Writer(target)
+class _SingleKernel:
+    def __init__(self, arguments: Sequence[Var], loop: Loop, target: DeviceTarget) -> None:
+        self.w = w = CWriter(target)
         self.recipe = Recipe(target, len(arguments) + 1)
         self.table: list[int] = []
         self._written = routine.arrays_written((loop,))
@@ -73,7 +79,7 @@ class _LoopKernel:
         #: The recipe's numbers for the kernel's arrays so far.
         self._arrays: list[Any] = [*range(len(arguments) + 1)]
         self._arguments = {var: number for number, var in enumerate(arguments)}
-        self._copies: dict[Operand, Var] = {}
+        self._copies: dict[ArrayRef, Var] = {}
         #: The elements of a group's temporaries, and of the local arrays that its functions share.
         self._scratch: Counter[DType] = Counter()
         self._locals: Counter[tuple[str, DType]] = Counter()
@@ -160,7 +166,7 @@ class _LoopKernel:
     def _turned(self, step: Product) -> Product:
         """The product by a copy of ``b`` in C order, which is made before the loop."""
         (array, offset), shape = step.b, (step.depth, step.shape[-1])
-        b = Operand(self._arguments[array], shape, array.dtype, step.b_strides[-2:], offset)
+        b = ArrayRef(self._arguments[array], shape, array.dtype, step.b_strides[-2:], offset)
         if b not in self._copies:
             var = self._copies[b] = Var(ArrayType(shape, b.dtype))
             self._pointers[var] = self.w.array(f"turned{len(self._copies)}", b.dtype)
@@ -168,7 +174,7 @@ class _LoopKernel:
         strides = (*step.b_strides[:-2], *dense_strides(shape))
         return step._replace(b=Address(self._copies[b]), b_strides=strides)
 
-    def _call(self, call: Call, pointers: Sequence[tuple[str, int]]) -> None:
+    def _call(self, call: KernelCall, pointers: Sequence[tuple[str, int]]) -> None:
         """The group takes the call's tiles one after another."""
         w, numbers = self.w, f"table + {len(self.table)}"
         self.table += [start + offset for start, (_, offset) in zip(call.starts, pointers)]
@@ -183,6 +189,6 @@ class _LoopKernel:
                 w.line(w.dialect.global_barrier)
 
 
-def _one_group(target: Target) -> Target:
+def _one_group(target: DeviceTarget) -> DeviceTarget:
     limits = target.limits._replace(compute_units=1, argument_bytes=sys.maxsize)
-    return Target(target.dialect, limits, in_loop=True)
+    return DeviceTarget(target.dialect, limits, in_loop=True)

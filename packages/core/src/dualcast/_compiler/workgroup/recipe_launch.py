@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._base.errors import ArgumentError, BackendError
 from dualcast._compiler.workgroup.device import DeviceDriver, Strided
 from dualcast._compiler.workgroup.printer.statements import OVER_LIMIT
-from dualcast._compiler.workgroup.printer.writer import Call
+from dualcast._compiler.workgroup.printer.writer import KernelCall
 from dualcast._compiler.workgroup.recipes import FLAG, Recipe
 
 _LIMIT_VARIABLE, _DEFAULT_LIMIT, _HIGHEST_LIMIT = "DUALCAST_MAX_ITERATIONS", 10**7, 4 * 10**9
@@ -66,7 +66,7 @@ def _iteration_limit() -> int:
 class _BuiltCall:
     """A call, its built function, and the numbers of the recipe's arrays that it takes."""
 
-    def __init__(self, call: Call, function: Any, arrays: Sequence[int]) -> None:
+    def __init__(self, call: KernelCall, function: Any, arrays: Sequence[int]) -> None:
         self.call, self.function, self.arrays = call, function, arrays
         self.starts = [*zip(arrays, call.starts, strict=True)]
         self.pack = struct.Struct(f"={len(call.starts)}q").pack

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 from dualcast_numpy._native.builder import UNALIGNED, VOID, Type, Value, constant, vector, zero
 from dualcast_numpy._native.operations import DType
-from dualcast_numpy._native.tile import Place, Span, Stride, Tile, stored
+from dualcast_numpy._native.tile import LaneSpan, Stride, Tile, TileAffine, stored
 
 #: Up to this many vectors, loading all and shuffling is quicker than a gather.
 _WIDEST_WINDOW = 4
 
 
-class Window(NamedTuple):
+class LaneWindow(NamedTuple):
     """A run of memory that holds all lanes, ``start`` elements from the first lane."""
 
     start: int
@@ -23,12 +23,12 @@ class Window(NamedTuple):
     is_full: bool
 
 
-def _is_contiguous(tile: Tile, place: Place) -> bool:
+def _is_contiguous(tile: Tile, place: TileAffine) -> bool:
     follows = not tile.packed or place.down.number == tile.tiling.shape[-1]
     return place.along.number == 1 and follows
 
 
-def _window(tile: Tile, place: Place) -> Window | None:
+def _window(tile: Tile, place: TileAffine) -> LaneWindow | None:
     """The lanes' places in a short run of memory, if they are that close together."""
     used = tile.tiling.pack * tile.tiling.shape[-1] if tile.packed else tile.lanes
     cells = list(zip(tile.lane_rows, tile.lane_columns))[:used]
@@ -38,11 +38,11 @@ def _window(tile: Tile, place: Place) -> Window | None:
         return None
     lanes = [offsets.index(o) if o in offsets else tile.lanes for o in range(start, stop)]
     places = [offset - start for offset in offsets] + [0] * (tile.lanes - used)
-    return Window(start, lanes, places, tile.lanes not in lanes)
+    return LaneWindow(start, lanes, places, tile.lanes not in lanes)
 
 
 def read(
-    tile: Tile, address: Value, dtype: DType, place: Place, shifts: Value | None = None
+    tile: Tile, address: Value, dtype: DType, place: TileAffine, shifts: Value | None = None
 ) -> Value:
     """The vector at the cursor. ``shifts`` moves each lane by some more elements."""
     b, kind = tile.b, Type(stored(dtype), tile.lanes)
@@ -56,30 +56,30 @@ def read(
     elif strides == (1, 0):
         value = b.shuffle(read_run(tile, address, kind, tile.rows_left()), tile.lane_rows)
     elif strides == (0, 1):
-        row = read_run(tile, address, kind, Span(tile.first_lanes(tile.tiling.shape[-1])))
+        row = read_run(tile, address, kind, LaneSpan(tile.first_lanes(tile.tiling.shape[-1])))
         value = b.shuffle(row, tile.lane_columns)
     elif window := _window(tile, place):
         start, wide = b.offset(address, kind.element, window.start), len(window.lanes)
-        span = Span(b.shuffle(tile.span.mask, window.lanes), tile.span.roomy)
+        span = LaneSpan(b.shuffle(tile.span.mask, window.lanes), tile.span.roomy)
         value = b.shuffle(read_run(tile, start, Type(kind.element, wide), span), window.places)
     else:
         value = _gather(tile, address, kind, tile.spread(place))
     return b.compare("ne", value, 0) if dtype.kind == "b" else value
 
 
-def write(tile: Tile, address: Value, value: Value, place: Place) -> None:
+def write(tile: Tile, address: Value, value: Value, place: TileAffine) -> None:
     if _is_contiguous(tile, place):
         write_run(tile, address, value, tile.span)
     elif (window := _window(tile, place)) and (tile.has_masks or window.is_full):
         value = _storable(tile, value)
         start = tile.b.offset(address, value.type.element, window.start)
         mask, spaced = (tile.b.shuffle(v, window.lanes) for v in (tile.span.mask, value))
-        write_run(tile, start, spaced, Span(mask, tile.span.roomy))
+        write_run(tile, start, spaced, LaneSpan(mask, tile.span.roomy))
     else:
         _scatter(tile, address, value, tile.spread(place), tile.span.mask)
 
 
-def write_line(tile: Tile, address: Value, value: Value, stride: Stride, span: Span) -> None:
+def write_line(tile: Tile, address: Value, value: Value, stride: Stride, span: LaneSpan) -> None:
     """Store the first lanes, ``stride`` apart."""
     if stride.number == 1:
         write_run(tile, address, value, span)
@@ -93,7 +93,7 @@ def write_first(tile: Tile, address: Value, value: Value) -> None:
     tile.b.store(_storable(tile, tile.b.first(value)), address)
 
 
-def read_run(tile: Tile, address: Value, kind: Type, span: Span) -> Value:
+def read_run(tile: Tile, address: Value, kind: Type, span: LaneSpan) -> Value:
     b = tile.b
     if tile.has_masks or span.roomy is None:
         return b.masked_load(kind, address, span.mask)
@@ -106,7 +106,7 @@ def read_run(tile: Tile, address: Value, kind: Type, span: Span) -> Value:
     return b.get(result)
 
 
-def write_run(tile: Tile, address: Value, value: Value, span: Span) -> None:
+def write_run(tile: Tile, address: Value, value: Value, span: LaneSpan) -> None:
     b, value = tile.b, _storable(tile, value)
     if tile.has_masks or span.roomy is None:
         b.masked_store(value, address, span.mask)

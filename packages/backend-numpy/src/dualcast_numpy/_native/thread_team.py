@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from dualcast.extend import BackendError, fork_lock
-from dualcast_numpy import _pool, _room, _threads
+from dualcast_numpy import _memory_limits, _pool, _threads
 from dualcast_numpy._native import driver, jit
-from dualcast_numpy._native.runtime import SCRATCH_BYTES, Crew, Mailbox
+from dualcast_numpy._native.runtime import SCRATCH_BYTES, CrewWord, MailboxWord
 
 #: A mailbox fills cache lines of its own.
 _MAILBOX_WORDS = 32
 
-NO_CREW = np.zeros(len(Crew), np.int64)
+NO_CREW = np.zeros(len(CrewWord), np.int64)
 
 
 def new_scratch() -> Any:
@@ -67,7 +67,9 @@ class Team:
         if crew is None:
             # Where no more threads can be had, as at shutdown, callers work with those there are.
             with fork_lock, contextlib.suppress(RuntimeError, MemoryError):
-                while len(self._mailboxes) < size and _room.exists(_room.FOR_A_THREAD):
+                while len(self._mailboxes) < size and _memory_limits.exists(
+                    _memory_limits.FOR_A_THREAD
+                ):
                     self._mailboxes.append(self._start_helper())
             addresses = [mailbox.ctypes.data for mailbox in self._mailboxes[:size]]
             crew = np.array([len(addresses), *addresses], np.uint64)
@@ -77,10 +79,10 @@ class Team:
 
     def _start_helper(self) -> Any:
         mailbox = np.zeros(_MAILBOX_WORDS, np.uint64)
-        mailbox[Mailbox.BELL], mailbox[Mailbox.DONE] = _held_lock(), _held_lock()
-        mailbox[Mailbox.SHARE] = len(self._mailboxes) + 1
+        mailbox[MailboxWord.BELL], mailbox[MailboxWord.DONE] = _held_lock(), _held_lock()
+        mailbox[MailboxWord.SHARE] = len(self._mailboxes) + 1
         scratch = new_scratch()
-        mailbox[Mailbox.SCRATCH] = scratch.ctypes.data
+        mailbox[MailboxWord.SCRATCH] = scratch.ctypes.data
         # The helper never stops using them, not even while the interpreter shuts down.
         ctypes.pythonapi.Py_IncRef(ctypes.py_object((mailbox, scratch)))
         name, args = f"dualcast-{len(self._mailboxes) + 1}", (mailbox.ctypes.data,)

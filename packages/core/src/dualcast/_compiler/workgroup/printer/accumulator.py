@@ -6,7 +6,7 @@ import numpy as np
 
 from dualcast._base.types import DType
 from dualcast._compiler.workgroup.printer.expressions import apply, literal
-from dualcast._compiler.workgroup.printer.writer import Writer, c_type, stored_type
+from dualcast._compiler.workgroup.printer.writer import CWriter, c_type, stored_type
 
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
@@ -21,7 +21,7 @@ def _neutral(op: str, dtype: DType) -> np.generic:
     return dtype.type(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min)
 
 
-class Total:
+class Accumulator:
     """A private variable, or an array of ``size`` of them, that values are combined into.
 
     A ``compensated`` float sum also adds up what each addition rounds away. So it does not drift,
@@ -29,7 +29,7 @@ class Total:
     """
 
     def __init__(
-        self, w: Writer, name: str, op: str, dtype: DType, size: int = 0, compensated: bool = True
+        self, w: CWriter, name: str, op: str, dtype: DType, size: int = 0, compensated: bool = True
     ) -> None:
         self.w, self.name, self.op, self.dtype = w, name, op, dtype
         self.neutral = literal(w, _neutral(op, dtype))
