@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend import plugins
-from dualcast._backend.places import Place, Resident, here, is_uniform, place_of
+from dualcast._backend.places import COMPOSED, Place, Resident, here, is_uniform, place_of
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError
 from dualcast._base.scopes import lock_before_fork
@@ -30,9 +30,10 @@ class Plugin(NamedTuple):
 
 
 class _Registry:
-    #: Higher layers set these two factories, which depend on them.
+    #: Higher layers set these factories, which depend on them.
     new_place: Callable[..., Place]
     plain_host: Callable[[], Backend]
+    decomposed: Callable[[Backend, Primitive], Callable[..., Value]]
 
     def __init__(self) -> None:
         self.backends: dict[str, Backend] = {}
@@ -232,8 +233,10 @@ def op_for(backend: Backend, primitive: Primitive) -> Callable[..., Value]:
     function = _ops.get((backend, primitive))
     if function is None:
         function = backend.op(primitive)
-        if function is None:
-            raise no_operation(backend, primitive)
+        if function is None:  # only on the host: a ``Place`` falls back by itself
+            if primitive not in COMPOSED:
+                raise no_operation(backend, primitive)
+            function = registry.decomposed(backend, primitive)
         _ops[backend, primitive] = function
     return function
 

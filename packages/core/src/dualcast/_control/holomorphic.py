@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dualcast._backend.places import place_of
-from dualcast._base.types import ArrayType, Value, broadcast_shapes, type_of
+from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._control import derived
 from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.complex_pairs import flat_parts, paired, parts
@@ -22,6 +22,7 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, add
 from dualcast._engine.ops.complexes import conj, formulas, scaled, whole_derivatives
 from dualcast._engine.ops.structure import Batched, aligned, all_batched, unbroadcast
+from dualcast._ir.axes import Shapes, SharedAxis, broadcast_axes
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
 
@@ -55,6 +56,9 @@ class Holomorphic(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         shape = broadcast_shapes([t.shape for t in types], self.ufunc.__name__)
         return [ArrayType(shape, types[0].dtype)] * 2
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return broadcast_axes(shapes, len(result))
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         self.infer([*map(type_of, args)], params)

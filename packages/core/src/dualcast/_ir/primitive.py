@@ -43,7 +43,7 @@ class Primitive:
     first_index: int | None = None
     #: Each element of its output is a copy of one element of its data.
     copies_elements = False
-    #: Each element of its data is added into one element of its output, which starts from -0.0.
+    #: On floats, each element of its data is added into one of its output, which starts from -0.0.
     adds_elements = False
     #: Its output is a strided view of its one operand, as :meth:`index_map` describes.
     is_view = False

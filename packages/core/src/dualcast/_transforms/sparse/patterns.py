@@ -1,16 +1,18 @@
-"""Which inputs each element depends on, judged by the operations that made it.
+"""Sparsity detection: which inputs each element depends on, from the operations that made it.
 
 A product depends on both factors even where one is zero, and a maximum on all that it compares.
-Only constants decide anything: the mask of a ``where``, an index, the zeros of a fixed matrix. A
-primitive that is not known here makes all of its outputs depend on all of its operands.
+Only constants remove a dependence: the mask of a ``where``, an index, the zeros of a fixed matrix.
+Most patterns follow from the facts that a primitive declares. If it declares none, each element of
+its outputs depends on all of its operands.
 """
 
 from __future__ import annotations
 
+import collections
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,20 +22,17 @@ from dualcast._backend.places import at, on_host
 from dualcast._base.errors import NoRuleError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.types import INDEX, Shape, Value, is_float, type_of
-from dualcast._control.holomorphic import Holomorphic
 from dualcast._control.unrolling import STEPS, scan_steps
 from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import Level, Tracer, concrete, evaluate
 from dualcast._engine.ops import higher_order, structure
-from dualcast._engine.ops.chain import Scalar, select
-from dualcast._engine.ops.reductions import Extreme, matmul
+from dualcast._engine.ops.chain import select
+from dualcast._engine.ops.reductions import matmul
+from dualcast._ir.axes import SharedAxis
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Params, Primitive
-from dualcast._numpy.linalg.primitives.fourier import Fourier
-from dualcast._numpy.linalg.primitives.matrices import MatrixCall
 from dualcast._numpy.linalg.primitives.sparse import SparseProduct
 from dualcast._transforms.sparse.recording import outputs_of, passing
-from dualcast._transforms.sparse.rerolling import MOVING
 
 #: A boolean CSR array, with a row for each element in C order and a column for each input.
 Pattern: TypeAlias = Any
@@ -103,7 +102,7 @@ class _Dependence(Level):
             ]
 
     def _by_rule(self, args: Sequence[Value], params: Params) -> list[Value] | None:
-        """It is the rule that says what has a derivative in what, and not the function's body."""
+        """A custom function's pattern is that of its derivative rule, not that of its body."""
         primals = [arg.primal if self.owns(arg) else arg for arg in args]
         try:
             outs, tangents = params["rule"].jvp(
@@ -120,25 +119,22 @@ class _Dependence(Level):
     ) -> Pattern:
         if not math.prod(shape):
             return self.nothing(0)
-        if primitive in MOVING or primitive is structure.gather or primitive is select:
-            return self._moved(primitive, args, params)
-        followed = [arg for arg in args if self.owns(arg)]
-        if isinstance(primitive, (Scalar, Holomorphic)):
-            return _union([_spread(x.pattern, x.shape, shape) for x in followed])
-        if isinstance(primitive, Extreme) or primitive in _ADDING:
-            adding = structure.sum_ if isinstance(primitive, Extreme) else primitive
-            indices = [on_host(index) for index in args[1:]]
-            types = [type_of(args[0])._replace(dtype=INDEX)]
-            (targets,) = adding.transposed(_positions(shape), types, indices, params)
-            return _merged(args[0].pattern, targets, _positions(args[0].shape), math.prod(shape))
+        if primitive.copies_elements or primitive is select:
+            return self._copied(primitive, args, params)
+        if primitive.adds_elements and isinstance(primitive, structure.LinearOp):
+            return self._added(primitive, args, params, shape)
         if primitive is structure.cumsum:
             return _accumulated(args[0].pattern, shape, params["axis"])
         if primitive is matmul:
             return self._product(args[0], args[1], shape)
-        return _of_library_call(primitive, args, followed, params, shape)
+        followed = {i: arg for i, arg in enumerate(args) if self.owns(arg)}
+        if isinstance(primitive, SparseProduct):
+            return _through_sparse(_union([x.pattern for x in followed.values()]), args, params)
+        shared = primitive.shared_axes([x.shape for x in args], shape, params)
+        return _along_shared_axes(followed, shared, shape)
 
-    def _moved(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Pattern:
-        """The primitive itself, applied to the numbers of the rows."""
+    def _copied(self, primitive: Primitive, args: Sequence[Value], params: Params) -> Pattern:
+        """Applied to the row numbers of its operands, the primitive tells which rows it copies."""
         if primitive is structure.reshape:
             return args[0].pattern
         operands, parts, start = [], [], 0
@@ -150,6 +146,18 @@ class _Dependence(Level):
             else:
                 operands.append(on_host(arg))
         return _stacked(parts)[np.ravel(evaluate(primitive, operands, params)[0])]
+
+    def _added(
+        self, primitive: structure.LinearOp, args: Sequence[Value], params: Params, shape: Shape
+    ) -> Pattern:
+        """Applied to the result's row numbers, the transpose tells where each row is added."""
+        data = args[: primitive.first_index]
+        types = [type_of(x)._replace(dtype=INDEX) for x in data]
+        indices = [on_host(index) for index in args[len(data) :]]
+        targets = primitive.transposed(_positions(shape), types, indices, params)
+        pairs = [(x, rows) for x, rows in zip(data, targets) if self.owns(x)]
+        size = math.prod(shape)
+        return _union([_merged(x.pattern, rows, _positions(x.shape), size) for x, rows in pairs])
 
     def _product(self, a: Value, b: Value, shape: Shape) -> Pattern:
         terms = []
@@ -166,9 +174,6 @@ class _Dependence(Level):
         """Where a matrix is not a constant zero."""
         varies = np.diff(self.pattern(matrix).indptr).reshape(matrix.shape) > 0
         return varies | (on_host(concrete(matrix)) != 0)
-
-
-_ADDING = (structure.sum_, structure.scatter, structure.fold)
 
 
 def _positions(shape: Shape) -> Positions:
@@ -196,35 +201,23 @@ def _merged(pattern: Pattern, targets: Positions, sources: Positions, size: int)
     return links @ pattern
 
 
-def _reduced(pattern: Pattern, shape: Shape, axis: int) -> Pattern:
-    kept = structure.kept(shape, [axis])
-    return _merged(pattern, _positions(kept), _positions(shape), math.prod(kept))
-
-
-def _of_library_call(
-    primitive: Primitive,
-    args: Sequence[Value],
-    followed: Sequence[Value],
-    params: Params,
-    shape: Shape,
+def _along_shared_axes(
+    operands: Mapping[int, Value], shared: Sequence[SharedAxis], shape: Shape
 ) -> Pattern:
-    """Or of any other primitive that has no rule here."""
-    if isinstance(primitive, SparseProduct):
-        return _through_sparse(_union([x.pattern for x in followed]), args, params)
-    if isinstance(primitive, Fourier):
-        axis, source = params["axis"], args[0].shape
-        lines = _reduced(_union([x.pattern for x in followed]), source, axis)
-        return _spread(lines, structure.kept(source, [axis]), shape)
-    stack = args[0].shape[:-2] if isinstance(primitive, MatrixCall) else ()
-    alike = all(x[: len(stack)] == stack for x in (shape, *(x.shape for x in args)))
-    return _everything(followed, shape, math.prod(stack) if alike else 1)
-
-
-def _everything(operands: Sequence[Value], shape: Shape, items: int) -> Pattern:
-    """Each element depends on all of the operands' that are in the same item of a stack."""
-    shapes = [(items, math.prod(x.shape) // items) for x in operands]
-    totals = _union([_reduced(x.pattern, each, 1) for x, each in zip(operands, shapes)])
-    return _spread(totals, (items, 1), (items, math.prod(shape) // items))
+    """Each element depends on all that are at its position along the shared axes."""
+    # The operands that have the same axes are joined before they are spread over the others.
+    by_shape: dict[Shape, list[Pattern]] = collections.defaultdict(list)
+    for i, x in operands.items():
+        pairs = [(s.result, s.operands[i]) for s in shared if not s.proportional]
+        source_of = {out: axis for out, axis in pairs if out is not None and axis is not None}
+        kept = [source_of[out] for out in sorted(source_of)]
+        lined_up = tuple(n if out in source_of else 1 for out, n in enumerate(shape))
+        pattern, size = x.pattern, math.prod(lined_up)
+        if size != pattern.shape[0] or kept != sorted(kept):
+            lines = np.moveaxis(_positions(x.shape), kept, range(len(kept))).reshape(size, -1)
+            pattern = _merged(pattern, _positions((size, 1)), lines, size)
+        by_shape[lined_up].append(pattern)
+    return _union([_spread(_union(parts), each, shape) for each, parts in by_shape.items()])
 
 
 def _through_sparse(pattern: Pattern, args: Sequence[Value], params: Params) -> Pattern:

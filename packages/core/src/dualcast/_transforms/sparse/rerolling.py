@@ -29,10 +29,6 @@ from dualcast._ir.primitive import Primitive
 #: An int for a value without axes, and else an array of the value's shape.
 Addresses: TypeAlias = Any
 
-MOVING = {
-    *(structure.reshape, structure.transpose, structure.broadcast, structure.slice_),
-    *(structure.update, structure.concat, structure.windows),
-}
 #: Rolling pays from this many operations on arrays of at most this size.
 _MANY, _SMALL = 100, 64
 _PLACE_BITS = 32
@@ -102,7 +98,7 @@ class _Plan:
             self._addresses[node.outputs[0]] = operands[0].item(*node.params["key"])
         elif node.primitive is add and not node.outputs[0].shape:
             self._add_terms(node, *operands)
-        elif node.primitive in MOVING:
+        elif node.primitive.copies_elements and node.primitive.first_index is None:
             self._addresses[node.outputs[0]] = _moved(node, operands)
         else:
             self._join(node, operands)

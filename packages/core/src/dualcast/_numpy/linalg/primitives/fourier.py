@@ -6,13 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from dualcast._backend.places import Resident
-from dualcast._base.types import ArrayType, Value, complex_dtype, real_dtype
+from dualcast._base.types import ArrayType, Shape, Value, complex_dtype, real_dtype
 from dualcast._control.analysis.linearity import LINEAR_IN
 from dualcast._engine.complex_pairs import paired
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.complexes import imag, real, scaled
 from dualcast._engine.ops.scalar import equal
 from dualcast._engine.ops.structure import iota, replaced, reshape_to
+from dualcast._ir.axes import Shapes, SharedAxis, same_axes
+from dualcast._ir.primitive import Params
 from dualcast._numpy.linalg.primitives.calls import LibraryCall, Linearized, Reversed, Values
 from dualcast._numpy.linalg.primitives.library import library
 
@@ -38,6 +40,9 @@ class Fourier(LibraryCall):
     def types(self, x: ArrayType, axis: int, n: int, norm: str) -> list[ArrayType]:
         dtype = real_dtype(x.dtype) if self is irfft else complex_dtype(x.dtype)
         return [ArrayType(replaced(x.shape, axis, n // 2 + 1 if self is rfft else n), dtype)]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        return same_axes(len(shapes), len(result), but=params["axis"])
 
     def compute(self, x: Value, axis: int, n: int, norm: str) -> list[Value]:
         if self is irfft and type(x) is Resident:  # NumPy ignores these parts, and cuFFT may not

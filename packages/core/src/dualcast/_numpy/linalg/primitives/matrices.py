@@ -7,13 +7,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._base.types import Value, is_complex
+from dualcast._base.types import Shape, Value, is_complex
 from dualcast._engine.complex_pairs import flat_parts, partwise
 from dualcast._engine.ops.chain import add, cast, scale, select
 from dualcast._engine.ops.complexes import conj, real
 from dualcast._engine.ops.reductions import matmul, max_
 from dualcast._engine.ops.scalar import equal, less
 from dualcast._engine.ops.structure import iota, reshape_to, slice_axis, sum_, swapped
+from dualcast._ir.axes import Shapes, SharedAxis, same_axes
+from dualcast._ir.primitive import Params
 from dualcast._numpy.linalg.primitives.calls import LibraryCall, Values
 
 
@@ -115,6 +117,11 @@ def masked_tangent(where: Value, tangent: Value) -> Value:
 
 class MatrixCall(LibraryCall):
     """A library call whose first operand is a stack of matrices."""
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        stack = shapes[0][:-2]
+        alike = all(shape[: len(stack)] == stack for shape in shapes)
+        return same_axes(len(shapes), len(stack)) if alike else []
 
     def safe_operands(self, mask: Value, args: Sequence[Value]) -> Values:
         # No library fails on the identity, and the select wipes out whatever its derivative is.
