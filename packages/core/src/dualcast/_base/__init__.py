@@ -1,1 +1,1 @@
-"""Errors, dtypes and trees: what every other layer stands on."""
+"""What all of dualcast uses: errors and tracebacks, array types, trees, and reading bytecode."""

@@ -49,12 +49,12 @@ class DualcastError(Exception):
         return type(self), (self.cause, self.fix, self.where), self.__dict__
 
 
-#: Where set, it collects the errors that plain numbers would not have caused.
+#: Where set, it collects each refusal: an error that only tracing, not plain numbers, causes.
 refusals: ContextVar[list[DualcastError] | None] = scoped("refusals", None)
 
 
 def _restated(message: str) -> tuple[str, str, str]:
-    """The parts of an error that a library has raised again by its class, with a new message."""
+    """The cause, fix and line of our error, when a library raises ``type(error)(message)``."""
     rest, found, fix = message.rpartition("\n  Fix: ")
     cause, _, where = rest.rpartition("\n  at ")
     if found and cause:

@@ -20,7 +20,8 @@ _STANDARD = sys.stdlib_module_names
 
 #: The search for a module's parameters does not enter these.
 LIBRARIES = _STANDARD | OWN_PACKAGES | _NUMERICAL | _LABELLED | _COMPANIONS
-#: Guards do not enter these. They do enter layers, whose attributes are the user's settings.
+#: Guards do not enter these. They do enter the device backends, and the layers, whose attributes
+#: are the user's settings.
 NOT_GUARDED = LIBRARIES - {"dualcast_layers", "dualcast_opencl", "dualcast_cupy"}
 #: ``adapt`` does not rewrite these: they need no adapting, or have counterparts.
 NOT_ADAPTED = (LIBRARIES | {"cupy"}) - {"statistics"}

@@ -1,4 +1,4 @@
-"""What belongs to a running call, and must outlast neither an interrupt nor a fork."""
+"""Context variables and locks that stay consistent after Ctrl-C or a fork."""
 
 from __future__ import annotations
 
@@ -27,9 +27,9 @@ def new_lock() -> threading.RLock:
 
 
 def lock_before_fork() -> threading.RLock:
-    """A lock that a fork waits for, so that no child inherits it from a thread that it lacks.
+    """A lock that a fork waits for, so that a child never inherits it held by another thread.
 
-    A fork takes the newest first, so whoever holds one may wait only for older ones.
+    A fork acquires these locks newest first. To avoid deadlock, take them in that order too.
     """
     lock = new_lock()
     if hasattr(os, "register_at_fork"):

@@ -1,8 +1,9 @@
-"""A ``try`` that was written for plain numbers must not hide an error that only tracing causes.
+"""Detects an error of tracing that the user's ``try``, or compiled code, has swallowed.
 
-Its handler would give a result, and a derivative, of steps that NumPy never takes. Nor may compiled
-code hide one. SciPy's ``brentq`` takes a failed ``float(y)`` for -1 and calls back into Python with
-our error still pending. CPython then drops it at some attribute lookup, which may fail as well.
+A handler that was written for plain numbers would give a result, and a derivative, of steps that
+NumPy never takes. Compiled code may drop an error too: SciPy's ``brentq`` takes a failed
+``float(y)`` for -1 and calls back into Python with our error still pending. CPython then drops it
+at some attribute lookup, which may fail as well.
 """
 
 from __future__ import annotations
@@ -13,12 +14,13 @@ from dualcast._base.bytecode.except_clauses import catching_classes
 from dualcast._base.errors import DualcastError, refusals
 from dualcast._base.libraries import is_users
 
-#: Where no ``except`` clause tells, as in ``with suppress(...)``, code that names one means it.
+#: Code that names one of these is taken to catch it on purpose, if there is no ``except`` clause to
+#: read, as in ``with suppress(...)``.
 _OUR_NAMES = frozenset({"DualcastError", "TracingError", "NoRuleError"})
 
 
 class SwallowedErrorCheck:
-    """A block that raises at its end if the user's code has caught a refusal in it."""
+    """A block that raises at its end if the user's code has caught an error of tracing in it."""
 
     def __enter__(self) -> None:
         self._outer = refusals.get()
@@ -29,7 +31,7 @@ class SwallowedErrorCheck:
         refusals.reset(self._token)
         try:
             # Another error may only follow from a handler that should not have run.
-            if error is None or _is_foreign(error):
+            if error is None or _is_unrelated(error):
                 _require_uncaught(self._made)
         finally:
             if self._outer is not None:  # an enclosing function may yet catch one
@@ -37,12 +39,12 @@ class SwallowedErrorCheck:
             self._made.clear()  # their tracebacks lead back to here
 
 
-def _is_foreign(error: BaseException) -> bool:
+def _is_unrelated(error: BaseException) -> bool:
     is_ours = isinstance(error, DualcastError) or isinstance(error.__cause__, DualcastError)
     return isinstance(error, Exception) and not is_ours
 
 
-def _hider(error: DualcastError) -> FrameType | None:
+def _swallowing_frame(error: DualcastError) -> FrameType | None:
     """The user's frame that caught an error, or called what did, unless that was on purpose."""
     if (entry := error.__traceback__) is None:
         return None
@@ -62,7 +64,7 @@ def _hider(error: DualcastError) -> FrameType | None:
 
 def _require_uncaught(errors: list[DualcastError]) -> None:
     for error in errors:
-        if frame := _hider(error):
+        if frame := _swallowing_frame(error):
             error.add_note(
                 f"{frame.f_code.co_name} caught this, or called code that did. Plain numbers do "
                 "not raise it. To handle it on purpose, catch dc.TracingError or dc.NoRuleError."

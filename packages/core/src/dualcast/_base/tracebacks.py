@@ -26,7 +26,8 @@ from dualcast._base.libraries import (
 
 E = TypeVar("E", bound=BaseException)
 
-#: These modules stand in for a function that the user called, and pass its errors on.
+#: Our modules that call a function on the user's behalf. An error that passes through one is
+#: blamed on the frame that called it.
 _RELAYS = (
     *("dualcast._python.adapt.", "dualcast._python.standins", "dualcast._numpy.scipy.linalg"),
     *("dualcast._numpy.namespace", "dualcast._numpy.ndarray.methods"),
@@ -38,7 +39,7 @@ _WRONG_CALL = re.compile(r"(\S+)\(\) (takes|missing|got) ")
 
 
 def on_purpose(error: E) -> E:
-    """Mark an exception that is no ``DualcastError``, and yet is no fault of ours."""
+    """Mark an exception that is no ``DualcastError``, but reports a mistake in the user's code."""
     vars(error)["_on_purpose"] = True
     return error
 
@@ -57,7 +58,7 @@ def _shorten(error: BaseException, seen: set[int]) -> None:
     if id(error) in seen or not _is_expected(error, [entry.tb_frame for entry in entries]):
         return
     seen.add(id(error))
-    # These setters, since the user's class may be frozen.
+    # Not by assignment, since the user's exception class may be a frozen dataclass.
     object.__setattr__(error, "__traceback__", _linked(_shown(entries)))
     object.__setattr__(error, "__context__", _context(error))
     _clear([entry.tb_frame for entry in entries if is_ours(entry.tb_frame)])
@@ -74,13 +75,13 @@ def _entries(error: BaseException) -> list[TracebackType]:
     return entries
 
 
-def _is_helper(frame: FrameType) -> bool:
+def _is_dependency(frame: FrameType) -> bool:
     return package_of(frame) in CALLED_BY_US
 
 
 def _raised_by_user(frames: Sequence[FrameType]) -> bool:
     for frame in reversed(frames):
-        if not (_is_helper(frame) or module_of(frame).startswith(_RELAYS)):
+        if not (_is_dependency(frame) or module_of(frame).startswith(_RELAYS)):
             return not is_ours(frame)
     return False
 
@@ -106,11 +107,14 @@ def _is_wrong_call(error: BaseException, frames: Sequence[FrameType]) -> bool:
 
 
 def _shown(entries: Sequence[TracebackType]) -> list[TracebackType]:
-    """All but our frames and those of the helpers that we called. SciPy's may be the user's f."""
+    """The entries to keep: all but our frames and those of the libraries that we called.
+
+    SciPy's are kept, since the function being transformed may be one of SciPy's.
+    """
     shown, hidden = [], False
     for entry in entries:
         frame = entry.tb_frame
-        if not _is_helper(frame) or package_of(frame) == "scipy":
+        if not _is_dependency(frame) or package_of(frame) == "scipy":
             hidden = is_ours(frame)
         if not hidden:
             shown.append(entry)
@@ -126,7 +130,7 @@ def _linked(entries: Sequence[TracebackType]) -> TracebackType | None:
 
 
 def _clear(frames: Sequence[FrameType]) -> None:
-    """The user's frames still refer to these, which would keep a tape or the error alive."""
+    """Clear our frames' locals. The user's frames still link to them, so they could keep a tape."""
     for frame in frames:
         if not frame.f_code.co_flags & inspect.CO_GENERATOR:  # which clearing would close
             with contextlib.suppress(RuntimeError):  # it is still running
@@ -134,7 +138,7 @@ def _clear(frames: Sequence[FrameType]) -> None:
 
 
 def _context(error: BaseException) -> BaseException | None:
-    """What was being handled when ``error`` was raised, past the attempts that we gave up."""
+    """The context of ``error``, skipping the exceptions that dualcast caught internally."""
     earlier, seen = error.__context__, {id(error)}
     while earlier is not None and id(earlier) not in seen:
         frames = [entry.tb_frame for entry in _entries(earlier)]

@@ -27,10 +27,10 @@ class Opaque:
 
 
 class Wrapping:
-    """What an object adds to the traced values in it, such as labels. It is the key to them."""
+    """What an object such as a DataFrame adds to the traced values in it: its key in a tree."""
 
     def around(self, child: Any) -> Any:
-        """The object around other values. Any that do not fit, as in a stack, stand bare."""
+        """Rebuild the object around other values, or give them unwrapped if they do not fit it."""
         raise NotImplementedError
 
     def matches(self, other: object) -> bool:
@@ -38,7 +38,7 @@ class Wrapping:
         raise NotImplementedError
 
 
-#: By class, what takes such an object apart. It gives None if no value in it is traced.
+#: By class, a function that splits an object into its wrapping and values. None if none is traced.
 WRAPPERS: dict[type, Callable[[Any], tuple[Wrapping, Any] | None]] = {}
 
 

@@ -57,7 +57,7 @@ def is_inexact(value: Value) -> bool:
 
 
 def real_dtype(dtype: DType) -> DType:
-    """The dtype of a complex dtype's parts. Any other stands as it is."""
+    """The dtype of a complex dtype's parts. Any other dtype is returned unchanged."""
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 

@@ -51,7 +51,7 @@ class Wrapper:
         return self if instance is None else types.MethodType(self, instance)
 
     def _recipe(self) -> Recipe:
-        """The public call that makes it again. A pickle holds that, and so outlasts this class."""
+        """The public call that recreates it. Pickles store that, and not this private class."""
         raise NotImplementedError
 
     def __reduce__(self) -> str | Recipe:
@@ -105,15 +105,15 @@ def call_user(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any
     except ValueError as error:
         # For ndarray[i] = t, NumPy replaces our error with one about sequences.
         if isinstance(error.__cause__, DualcastError) and "with a sequence" in str(error):
-            raise _taken_out(error) from None
+            raise _detached_cause(error) from None
         raise
     except SystemError as error:  # compiled code, such as SciPy's brentq, ran on past our error
         if isinstance(error.__cause__, DualcastError):
-            raise _taken_out(error) from None
+            raise _detached_cause(error) from None
         raise
 
 
-def _taken_out(error: Any) -> BaseException:
+def _detached_cause(error: Any) -> BaseException:
     """The cause, which will have ``error`` as its context, and must not form a cycle with it."""
     cause, error.__cause__ = error.__cause__, None
     return cause.with_traceback(error.__traceback__)

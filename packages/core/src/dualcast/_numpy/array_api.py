@@ -53,7 +53,7 @@ class NamespaceInfo:
         return {name: d for name, d in every.items() if np.empty(0, d).real.dtype in held}
 
     def default_dtypes(self, *, device: Any = None) -> dict[str, Any]:
-        """NumPy's on every device, since that is what the functions give."""
+        """NumPy's defaults on every device, since that is what the functions give."""
         self.dtypes(device=device)  # which checks the name
         return dict(np.__array_namespace_info__().default_dtypes())
 

@@ -17,7 +17,7 @@ from dualcast._control.host import no_rule
 _ADAPT = "wrap your function in dc.adapt"
 _ARRAY_API = "set SCIPY_ARRAY_API=1 before SciPy is imported"
 _RULE = "give the call a derivative with dc.custom_jvp or dc.custom_vjp"
-#: For a module of a library, or some of its functions, the way to a derivative.
+#: For a module of a library, or some of its functions, how to get a derivative instead.
 _INSTEAD = {
     "scipy.linalg": f"use np.linalg, or {_ADAPT} for solve, solve_triangular, cholesky, "
     f"cho_factor, cho_solve, inv, det and norm; for any other, {_RULE}",
@@ -49,7 +49,7 @@ _INSTEAD = {
 
 
 def library_refusal() -> TracingError | None:
-    """The error, if a library that the user called is the one that asks."""
+    """The error to raise if it is a library, called by the user, that wants the plain value."""
     name = _library_call()
     if name is None:
         return labelled_refusal()
@@ -64,7 +64,7 @@ def library_refusal() -> TracingError | None:
 
 
 def labelled_refusal() -> TracingError | None:
-    """The error, if pandas or xarray is the one that asks."""
+    """The error to raise if it is pandas or xarray that wants the plain value."""
     outermost = None
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_users(frame) and frame.f_code.co_name != "call_user":

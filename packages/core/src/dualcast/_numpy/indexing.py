@@ -216,7 +216,7 @@ def _index_arrays(item: Any, axis: int, spanned: Shape, unchecked: bool) -> tupl
 
 
 def _selects_nothing(item: Any) -> bool:
-    """If one index array does, the others broadcast to nothing, and NumPy never reads them."""
+    """Whether an index array is empty. NumPy then never reads or range-checks the others."""
     if not _is_array(item):
         return False
     if item.dtype == BOOL:
@@ -281,7 +281,7 @@ def setitem(x: Traced, index: Any, new: Any) -> None:
 
 
 def _refuse_shuffle(caller: FrameType) -> None:
-    """NumPy's ``shuffle`` swaps the rows of any array but its own as if they were not views.
+    """Raise if NumPy's ``shuffle`` is the caller: it swaps our rows as if they were not views.
 
     It is compiled and does not dispatch, so it shows only as a call that assigns a row to a row.
     """
@@ -294,7 +294,7 @@ def _refuse_shuffle(caller: FrameType) -> None:
 
 
 def _write_through_mask(x: Value, items: tuple[Any, ...], part: Value) -> Value | None:
-    """An assignment by one mask and slices, without a look at the mask. None if it is not that."""
+    """Assign by one mask and slices, without needing the mask's values. None for other indices."""
     found = [i for i, item in enumerate(items) if isinstance(item, Traced) and item.dtype == BOOL]
     if len(found) != 1 or not isinstance(mask := items[found[0]]._now, (Tracer, Resident)):
         return None

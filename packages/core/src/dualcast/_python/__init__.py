@@ -1,11 +1,12 @@
-"""The lifter: turns a scalar Python function, with its branches and loops, into a graph.
+"""The Python front end: the lifter, ``adapt``, and ``math`` on traced numbers.
 
-It interprets bytecode, so it needs no source, runs none of the user's code, and sees an effect
-before it happens. Whatever it does not model, it refuses with :class:`CannotLift`.
+The lifter turns a scalar Python function, with its branches and loops, into a graph, by abstract
+interpretation of its bytecode. So it needs no source, runs none of the user's code, and sees a side
+effect before it happens. Whatever it does not model, it refuses with :class:`CannotLift`.
 
-``decode`` normalises the bytecode. ``machine`` runs it, through ``instructions``, ``loops`` and
-``calls``, on the ``models`` of Python's values. ``paths`` and ``states`` split and merge the
-elements at branches. ``reads`` logs all that comes from outside, for the cache in ``kernel``.
+``kernel`` is its entry point and cache. ``interpreter`` runs the decoded bytecode on the abstract
+``values``, and ``operations`` has Python's operators and built-ins for those. ``unfused`` and
+``standins`` serve a function that is not lifted, and runs as ordinary Python on traced elements.
 """
 
 from dualcast._python.kernel import BoundKernel, lift, lift_call

@@ -44,7 +44,7 @@ class _Lifter(Machine):
 
 
 class _Part(NamedTuple):
-    """One part of the complex value that is read from a register."""
+    """The real or imaginary part of the complex value that a logged read gives."""
 
     register: int
     position: int
@@ -72,7 +72,7 @@ class CachedLift(NamedTuple):
 
     steps: Sequence[LoggedRead]
     outcome: LiftedKernel | CannotLift
-    #: The ids of the objects that it is good for alone.
+    #: The ids of the objects that it is specialised on by identity.
     owners: frozenset[int]
 
 
@@ -115,7 +115,7 @@ def lift(
 
 
 def _family(function: Any) -> int:
-    """Spreads functions over the cache. It is the guards that tell them apart."""
+    """A coarse cache key. The logged reads tell apart the functions that share one."""
     kind = type(function)
     if kind is FunctionType:
         return id(function.__code__)
@@ -224,7 +224,7 @@ def lift_call(
     Nothing is cached. Raises :class:`CannotLift`.
 
     Args:
-        handled: the caller may mean to catch what it raises, which will be too late for that.
+        handled: the caller has a ``try`` or a ``with``, which cannot catch a kernel's exceptions.
     """
 
     def attempt(careful: bool) -> Any:

@@ -60,7 +60,7 @@ class _Function(StandIn):
             return lifted(function, args, kwargs)
         plain_args, plain_kwargs = structure.build(values)
         result = function(*plain_args, **plain_kwargs)  # raises what Python raises
-        if function is math.isclose:  # its comparisons must be seen
+        if function is math.isclose:  # the checks of slopes must see its comparisons
             lifted(function, args, kwargs) if is_strict.get() else isclose(*args, **kwargs)
         if isinstance(result, int) or not any(map(is_followed, leaves)):
             return result
@@ -79,6 +79,7 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Any:
 
 
 def is_followed(leaf: Any) -> bool:
+    """Whether it is a handle on a tracer, and not on a plain value."""
     return isinstance(leaf, Traced) and isinstance(leaf._now, Tracer)
 
 
@@ -122,8 +123,8 @@ class _Module(StandIn):
         return _replacement(value) or value
 
 
-class _Question(StandIn):
-    """A built-in that asks about a type, and is shown the type that a traced value stands for."""
+class _TypeQuery(StandIn):
+    """``isinstance`` or ``hasattr``, which sees a traced scalar as the number it stands for."""
 
     def __init__(self, original: Callable[[Any, Any], bool]) -> None:
         self.original = original
@@ -134,13 +135,13 @@ class _Question(StandIn):
 
 def _stand_in_for(slot: Slot) -> StandIn | None:
     # A global that does not exist is a built-in, which the stand-in hides for a while.
-    if slot.value is MISSING and slot.key in _QUESTIONS:
-        return _QUESTIONS[slot.key]
+    if slot.value is MISSING and slot.key in _TYPE_QUERIES:
+        return _TYPE_QUERIES[slot.key]
     return _replacement(slot.value)
 
 
 _MODULES = {module: _Module(module) for module in (math, cmath)}
-_QUESTIONS = {question.__name__: _Question(question) for question in (isinstance, hasattr)}
+_TYPE_QUERIES = {query.__name__: _TypeQuery(query) for query in (isinstance, hasattr)}
 _lock = lock_before_fork()
 #: The running calls that need each place to hold its stand-in.
 _users: dict[Hashable, set[object]] = {}
@@ -161,7 +162,7 @@ def asks_for_types(reach: Reach) -> bool:
 
 
 def _is_users_type(slot: Slot) -> bool:
-    """Whether it is the built-in ``type``, outside our layers, which only name themselves by it."""
+    """Whether it is the built-in ``type``, outside our layers, which use it only for names."""
     if slot.key != "type" or slot.value is not MISSING or type(slot.holder) is not dict:
         return False
     return top_package(slot.holder.get("__name__")) not in OWN_PACKAGES
@@ -215,7 +216,7 @@ def _put_back(slot: Slot, stand_in: StandIn) -> None:
         _users.pop(slot.place, None)
         if slot.get() is not stand_in:  # the function has rebound the name itself
             return
-        if isinstance(stand_in, _Question):
+        if isinstance(stand_in, _TypeQuery):
             del slot.holder[slot.key]
         else:
             slot.put(stand_in.original)

@@ -39,7 +39,7 @@ _caller: ContextVar[FrameType | None] = scoped("caller", None)
 
 @contextlib.contextmanager
 def as_python(caller: FrameType | None) -> Iterator[None]:
-    """Run calls on traced elements, and raise afterwards if one has caught a refusal."""
+    """Run calls on traced elements, and raise afterwards if one swallowed an error of tracing."""
     tokens = python_operator.set(_operator), _caller.set(caller)
     try:
         with SwallowedErrorCheck():
@@ -54,7 +54,7 @@ def as_python(caller: FrameType | None) -> Iterator[None]:
 
 
 def _blame_tracing(error: Exception) -> None:
-    """Code that is not ours, such as ``Fraction``, turns a traced number away in its own words."""
+    """Explain the error of other code, such as ``Fraction``, that has rejected a traced number."""
     if Traced.__name__ in str(error):
         raise TracingError(f"a traced element was refused: {error}", _PLAIN_ONLY) from error
     if isinstance(error, TypeError):

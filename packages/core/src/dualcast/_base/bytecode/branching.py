@@ -19,7 +19,7 @@ from dualcast._base.bytecode.instructions import NO_OPS, Instruction
 from dualcast._base.libraries import is_ours
 
 #: What may come between a value and its use without making it part of a larger expression.
-_IDLE = {*NO_OPS, "COPY", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"}
+_TRANSPARENT = {*NO_OPS, "COPY", "TO_BOOL", "UNARY_NOT", "JUMP_FORWARD"}
 _VARIABLE_STORES = ("STORE_FAST", "STORE_DEREF", "STORE_NAME")
 _VARIABLE_LOADS = ("LOAD_FAST", "LOAD_DEREF", "LOAD_NAME", "STORE_FAST_LOAD_FAST")
 _OTHER_USES = ("STORE_", "POP_TOP", "LIST_APPEND", "SET_ADD", "MAP_ADD", "RAISE", "RETURN_CONST")
@@ -33,7 +33,7 @@ class Use(enum.IntEnum):
     IN_RESULT = enum.auto()
     RESULT = enum.auto()
     BRANCH = enum.auto()
-    #: A branch that may end a loop, or pass over one.
+    #: A branch that may end a loop or skip one.
     LOOP_TEST = enum.auto()
 
 
@@ -42,9 +42,9 @@ def _use(code: CodeType, index: int, whole: bool, follow: int = 2) -> Use:
     """What becomes of the value that an instruction gives.
 
     Args:
-        whole: it is the comparison's own result. If not, it may be a number that was chosen by it,
+        whole: the value is the comparison's own result. If not, it may be a number chosen by that,
             and counts only where its truth is tested directly.
-        follow: through how many variables.
+        follow: how many assignments to variables the value is followed through.
     """
     steps, alone = written_instructions(code), True
     if _passed_to(code, index) == "cond" or (whole and _is_argument_of_cond(steps, index)):
@@ -63,7 +63,7 @@ def _use(code: CodeType, index: int, whole: bool, follow: int = 2) -> Use:
             return _use_of_variable(code, step.variables[0], whole and alone, follow - 1)
         if name.startswith(_OTHER_USES):
             break
-        alone = alone and name in _IDLE
+        alone = alone and name in _TRANSPARENT
     return Use.OTHER
 
 
@@ -163,7 +163,7 @@ def escapes(frame: FrameType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _escapes(code: CodeType, index: int, follow: bool = True) -> bool:
-    """Into an attribute, a dict, or a function that is neither NumPy's nor a built-in."""
+    """Whether it goes into an attribute, a dict, or a function other than NumPy's or a built-in."""
     if (consumer := _consumer(code, index)) is None:
         return False
     step = written_instructions(code)[consumer]
@@ -176,7 +176,7 @@ def _escapes(code: CodeType, index: int, follow: bool = True) -> bool:
 
 
 def chooses_by_key(frame: FrameType) -> bool:
-    """Whether a frame is probably in ``min(..., key=)`` or ``max``, which is then no clamp."""
+    """Whether a frame is probably in ``min(..., key=)`` or ``max``: a search, not a clamp."""
     if ("key",) not in (code := frame.f_code).co_consts:
         return False
     return _callee(code, index_at(code, frame.f_lasti)) in ("min", "max")
@@ -196,7 +196,7 @@ def has_loop(code: CodeType) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def tests_a_loop(code: CodeType, line: int | None) -> bool:
-    """Whether a branch on that line may end a loop or pass over one, as a solver's test does."""
+    """Whether a branch on that line may end a loop or skip one, as a solver's test does."""
     for i, target in _branches_by_line(code).get(line, ()):
         around = min((x for x in _loops(code) if i in x), key=len, default=None)
         if around is None:
@@ -216,7 +216,7 @@ def _branches_by_line(code: CodeType) -> dict[int | None, list[tuple[int, int]]]
 
 
 def _leaves(code: CodeType, index: int, loop: range) -> bool:
-    """Whether straight code leaves a loop, enters another, or starts by setting a flag."""
+    """Whether straight-line code leaves a loop, enters another, or starts by setting a flag."""
     steps = written_instructions(code)
     if type(steps[index].value) is bool:
         return True

@@ -253,7 +253,7 @@ class Program:
         #: The line of a ``try`` or ``with``, whose jumps the instructions do not show.
         self.handler_line = handlers[0].line if handlers else None
         self.loops = self._loops()
-        #: For each index, a bit for each variable that may be read before it is next written.
+        #: For each index, a bit for each live variable: one that may be read before it is written.
         self.live = self._liveness({"store"})
         #: The same for the contents of closure cells, which a closure that exists may also read.
         self.live_cells = self._liveness({"store", "store_cell"}) if code.co_cellvars else None
@@ -273,7 +273,7 @@ class Program:
         )
 
     def on_the_way_to_raise(self, index: int) -> list[PortableInstruction]:
-        """The code around an index, if nothing but one ``raise`` can come of it."""
+        """The instructions that always lead to the same ``raise`` as this one, if it does."""
         raises: dict[int, int | None] = {}
         for i in reversed(range(self.end)):
             reached = {raises.get(after) for after in self.successors(i)}

@@ -10,7 +10,7 @@ from typing import Any
 from dualcast._base.bytecode.instructions import NO_OPS, read_exception_table, read_instructions
 
 _VARIABLES = ("LOAD_GLOBAL", "LOAD_NAME", "LOAD_DEREF", "LOAD_FAST")
-_IDLE = {*NO_OPS, "PUSH_EXC_INFO", "COPY", "POP_EXCEPT"}
+_SKIPPED = {*NO_OPS, "PUSH_EXC_INFO", "COPY", "POP_EXCEPT"}
 
 
 def catching_classes(frame: FrameType, offset: int, error: BaseException) -> list[type] | None:
@@ -48,6 +48,6 @@ def _clauses(frame: FrameType, offset: int) -> Iterator[Any]:
             elif step.name == "CHECK_EXC_MATCH":
                 yield stack.pop()
                 at = next(x.target for x in steps[at:] if x.target is not None)
-            elif step.name not in _IDLE:
+            elif step.name not in _SKIPPED:
                 yield BaseException if step.name == "POP_TOP" and not stack else None
                 return

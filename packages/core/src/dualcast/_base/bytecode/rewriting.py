@@ -91,7 +91,7 @@ def _swap(depth: int) -> Instruction:
 
 
 def _empty_slot() -> list[Instruction]:
-    """What makes the object on top of the stack ready to be called."""
+    """Instructions that add the empty slot that a call needs beside the object on top."""
     return [Instruction("PUSH_NULL"), *([] if _EMPTY_SLOT_IS_ON_TOP else [_swap(2)])]
 
 
@@ -122,7 +122,7 @@ class _Rewriter:
     def _applying(
         self, function: Callable[[Any], Any], row: Instruction | None = None
     ) -> list[Instruction]:
-        """What replaces the top of the stack by a function of it."""
+        """Instructions that replace the top of the stack by a function of it."""
         if function not in self._indices:
             self._indices[function] = len(self.constants)
             self.constants.append(_Hook(function, row))

@@ -1,1 +1,4 @@
-"""What a function can read and change outside itself, and how a change is noticed or undone."""
+"""Guards: find the Python state that a function can read, and detect or undo changes to it.
+
+A trace is valid only while the globals, closure cells and attributes that it read are unchanged.
+"""

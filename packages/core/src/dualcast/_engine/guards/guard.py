@@ -1,4 +1,4 @@
-"""Notices a change in anything that a function can read."""
+"""Detects a change in anything that a function can read, which makes its trace stale."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from dualcast._engine.guards.slots import MISSING, Slot, identity_test
 from dualcast._engine.handles import Traced
 from dualcast._engine.snapshots import same_bits
 
-#: A guard that is checked this often gets a quick test, unless compiling that would take long.
+#: After this many checks a guard generates code for a faster one, unless it has too many slots.
 _CHECKS_TO_COMPILE, _MOST_COMPILED = 8, 20_000
 
 

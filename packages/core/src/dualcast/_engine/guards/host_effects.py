@@ -1,4 +1,4 @@
-"""Python effects that would be lost when one run of a function stands for many."""
+"""Detects Python side effects of a function that is traced once and then stands for many calls."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from dualcast._engine.guards.guard import Guard
 from dualcast._engine.guards.host_generators import generator_state
 from dualcast._engine.guards.reach import Reach
 
-#: An eager loop or vmap looks on every call, and cannot afford to go through a data set each time.
+#: An eager loop or vmap checks on every call, so it skips containers and arrays larger than these.
 LONGEST_WATCHED, _MOST_BYTES_WATCHED = 256, 1 << 16
 
 

@@ -54,7 +54,7 @@ def generator_state(generator: Any) -> list[Any]:
 
 
 def rewinder(generator: Any) -> Callable[[], Any]:
-    """What takes a host random generator back to where it is now."""
+    """A function that restores a host random generator to its current state."""
     if isinstance(generator, random.Random):
         return functools.partial(generator.setstate, generator.getstate())
     if hasattr(generator, "set_state"):  # PyTorch's, or a RandomState

@@ -53,7 +53,7 @@ _SEQUENCES = (list, set, collections.deque, bytearray, array.array)
 _MAPPINGS: Any = (*ANY_DICT, types.MappingProxyType, collections.UserDict)
 _SIZED: Any = (*ANY_DICT, tuple, *_SEQUENCES)
 _DICT_VIEWS: tuple[type, ...] = (type({}.keys()), type({}.values()), type({}.items()))
-#: Libraries whose objects are data, all of which their methods may read.
+#: Libraries whose objects hold data. Their methods may read any attribute, so all are followed.
 _DATA_MODULES = (
     "xarray.core.dataset",
     *("collections", "configparser", "weakref", "scipy."),
@@ -79,7 +79,7 @@ def same(old: Any, new: Any) -> bool:
 
 
 class Reach:
-    """One walk from some roots. It passes over containers of more than ``longest`` items.
+    """One walk from some roots. It skips containers of more than ``longest`` items.
 
     With ``importing``, it carries out the lazy imports that it meets, and goes on into them.
     """

@@ -17,7 +17,7 @@ from dualcast._engine.guards.reach import same
 from dualcast._engine.guards.slots import MISSING
 from dualcast._engine.snapshots import same_bits
 
-#: The modules whose objects lead out of the process or the thread.
+#: Modules whose objects talk to another process or thread, which cannot be undone.
 _CHANNELS = {"queue", "_queue", "multiprocessing", "socket", "sqlite3"}
 
 
@@ -45,7 +45,7 @@ class Rollback(Guard):
         self.is_possible = self.holds() and not any(map(_is_channel, self.reach.objects()))
 
     def undo(self) -> bool:
-        """Tells whether all is as it was."""
+        """Restore the snapshot, and return whether that has fully succeeded."""
         for rewind in self._rewinds:
             rewind()
         if self.holds():

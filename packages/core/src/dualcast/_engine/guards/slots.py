@@ -117,7 +117,7 @@ class ContextVariable(Slot):
             return MISSING
 
     def put(self, value: Any) -> None:
-        """Nothing rebinds a context variable but its owner."""
+        """Do nothing: only the code that owns a context variable may set it."""
 
 
 class TracedContents(Slot):
@@ -127,7 +127,7 @@ class TracedContents(Slot):
         return self.holder._root()._now
 
     def put(self, value: Any) -> None:
-        """Only an assignment changes a traced array."""
+        """Do nothing: only the user's own assignments may change a traced array."""
 
 
 def identity_test(

@@ -37,8 +37,8 @@ _SERIES_MODULES = {
     f"numpy.polynomial.{name}"
     for name in ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 }
-#: These call the functions that they are given.
-_CALLERS: set[Any] = {
+#: Higher-order functions, whose callbacks must be adapted too.
+_HIGHER_ORDER: set[Any] = {
     *(map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap),
     *(np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise),
 }
@@ -65,7 +65,7 @@ def of(callee: Any, adapt: Adapt) -> Function | None:
     if module.startswith("dualcast"):
         return _ours(callee)
     found = _BUILT_INS.get(callee) or _from_numpy(callee, module) or _from_scipy(callee, module)
-    if callee in _CALLERS:
+    if callee in _HIGHER_ORDER:
         return functools.partial(_with_callbacks, adapt, found or callee)
     return found
 
@@ -202,13 +202,13 @@ def _if_traced(ours: Function, original: Function, /, *args: Any, **kwargs: Any)
 
 
 def _call_ufunc(ufunc: np.ufunc, /, *args: Any, **kwargs: Any) -> Any:
-    """NumPy does not look inside a list for a traced value."""
+    """Call a ufunc with lists of traced values made arrays, since NumPy does not look in lists."""
     lists = [type(x) in (list, tuple) and holds_traced(x) for x in args]
     return ufunc(*[creation.array(x) if flag else x for x, flag in zip(args, lists)], **kwargs)
 
 
 def _array_method(method: BuiltinFunctionType) -> Function | None:
-    """A plain array's methods never hand over to a traced argument, as NumPy's functions do."""
+    """Unlike NumPy's functions, an ndarray's methods never dispatch to a traced argument."""
     array: Any = method.__self__
     name = method.__name__
     if innermost.get() is None or array.dtype.kind not in NUMERIC:

@@ -54,7 +54,7 @@ def _code(original: CodeType) -> CodeType:
 
 
 def _copy(function: FunctionType) -> Callable[..., Any]:
-    """It is made for each call, so it has the code and the defaults that the function has now."""
+    """The adapted copy of a function. It is made for each call, to have its current defaults."""
     if function.__code__.co_flags & _ASYNC:
         return function
     copy = FunctionType(
@@ -114,7 +114,7 @@ def _function(function: FunctionType) -> Any:
 
 
 def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
-    """Much of SciPy is NumPy code too. It is adapted only when it has something traced to do."""
+    """Call a function of SciPy's, which is adapted only if it is given traced values."""
     # A frozen distribution keeps its parameters. Solvers keep theirs too, and are left to refuse:
     # the derivative of their adaptive steps can be far from that of their solution.
     is_frozen = args and module_of(type(args[0])).startswith("scipy.stats.")
@@ -130,7 +130,7 @@ def _call_scipy(function: FunctionType, /, *args: Any, **kwargs: Any) -> Any:
 
 
 def _reached_compiled_code(error: Exception) -> bool:
-    """Whether a traced array was being prepared for it, or was turned away by it."""
+    """Whether SciPy failed while preparing a traced array for compiled code, or in that code."""
     if isinstance(error, AttributeError):
         return isinstance(error.obj, ArrayLike)
     return type(error) is TypeError and Traced.__name__ in str(error)
@@ -152,7 +152,7 @@ def _maker(kind: type, name: str) -> Any:
 
 
 def _construct(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
-    """What calling a class does."""
+    """Instantiate a class, with its ``__new__`` and ``__init__`` adapted."""
     instance = adapted(kind.__new__)(kind, *args, **kwargs)
     if kind in type(instance).__mro__:
         adapted(type(instance).__init__)(instance, *args, **kwargs)

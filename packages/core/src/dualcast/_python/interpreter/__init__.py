@@ -1,1 +1,1 @@
-"""The lifter's abstract interpreter of bytecode."""
+"""The lifter's abstract interpreter: instructions, calls, loops, and the merging of paths."""

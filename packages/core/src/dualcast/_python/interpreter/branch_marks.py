@@ -1,6 +1,6 @@
-"""Marks the comparisons that a kernel branches on, where one could show a sign of a wrong slope.
+"""Marks the comparisons that a kernel branches on, for the checks that detect wrong slopes.
 
-What a mark compares may never be differentiated. It then costs nothing, as the compiler drops it.
+A mark on values that are never differentiated costs nothing, since the compiler drops it.
 """
 
 from __future__ import annotations
@@ -27,7 +27,7 @@ from dualcast._python.values.states import CallFrame, PathState
 
 _LOGICAL = (s.invert, s.bitwise_and, s.bitwise_or, s.bitwise_xor, select)
 _EQUALITIES = s.equal, s.not_equal
-#: Each with the position of the argument that it chooses by.
+#: Functions that choose without a branch, each with the position of the argument that decides.
 _STEERING = (np.where, 0), (np.sign, 0), (np.heaviside, 0), (np.copysign, 1), (math.copysign, 1)
 #: How many operations back to look from a condition.
 _DEPTH = 4
@@ -42,14 +42,17 @@ def mark_branch(machine: Machine, frame: CallFrame, index: int, condition: Value
 
 
 def _is_exempt(frame: CallFrame) -> bool:
-    """The branches of our ``min`` and ``max`` are clamps, and the layers' have right slopes."""
+    """Whether its branches need no marks: those of ``min`` and ``max``, and of our layers.
+
+    The first are clamps, and the slopes of the second are known to be right.
+    """
     package = package_of(frame.owner.object)
     is_extreme = package == "dualcast" and frame.program.code.co_qualname.startswith("_extreme")
     return is_extreme or package == "dualcast_layers"
 
 
 def mark_flag(machine: Machine, index: int, item: Item) -> None:
-    """A flag such as ``done`` may be tested on the next trip, when its origin has been lost."""
+    """Mark a boolean such as ``done`` when it is stored: the next trip cannot see its origin."""
     if machine.nesting and isinstance(item, Number) and item.dtype == BOOL:
         _mark(machine, index, item.value, {Kind.TOLERANCE}, True)
 
@@ -62,7 +65,7 @@ def mark_steering(
     args: Sequence[Item],
     after: list[PathState],
 ) -> None:
-    """A search may steer by a sign or by ``np.where``, and take no branch at all."""
+    """Mark a call such as ``np.sign`` or ``np.where``, by which a search can avoid branches."""
     called = function.object if isinstance(function, Outside) else function
     position = next((i for f, i in _STEERING if f is called), len(args))
     if not (machine.nesting and frame.users and position < len(args)):
@@ -107,7 +110,7 @@ def _comparisons(condition: Value, depth: int) -> Iterator[Value]:
 def _signs(
     machine: Machine, comparison: Value, ends_loop: bool
 ) -> Iterator[tuple[Kind, Value, Value]]:
-    """The signs that a comparison could show, each with the two sides of its gap."""
+    """The signs of a wrong slope that a comparison could show, each with the values to compare."""
     primitive, args = origin(comparison)
     in_loop = machine.nesting > 0
     tested = [comparison, *args, *(x for arg in args for x in origin(arg).args)]
@@ -122,13 +125,13 @@ def _signs(
         for small, bound in ((a, b), (b, a)):
             if _may_be_tolerance(small, bound, ends_loop and in_loop):
                 yield Kind.TOLERANCE, small, bound
-        # A lookup in a sorted table leaves a gap, and no fault.
+        # A binary search of a sorted table looks like a solver's, but its slope is right.
         if in_loop and all(origin(x).primitive is not gather for x in args):
             yield Kind.SEARCH, a, b
 
 
 def _stands_for_equality(machine: Machine, order: Value, a: Value, b: Value) -> bool:
-    """As ``norm > 0`` does, and ``x < 0`` after ``x > 0``."""
+    """Whether an order tests for equality, as ``norm > 0`` does, and ``x < 0`` after ``x > 0``."""
     if isinstance(b, np.generic) and b == 0 and is_magnitude(a, origin):
         return True
     primitive, (lesser, greater) = origin(order)

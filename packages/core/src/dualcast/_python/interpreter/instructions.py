@@ -57,7 +57,7 @@ def _loaded_module(_: Any, name: str) -> Any:
 
 
 class BlockRunner:
-    """Runs one state up to the next jump or jump target. Each method is an instruction."""
+    """Runs one state through a basic block. Each public method but ``run`` is an instruction."""
 
     row: PortableInstruction
 

@@ -1,8 +1,8 @@
-"""The abstract interpreter: runs a function once, for all elements together.
+"""The abstract interpreter's worklist, which runs a function once for all elements together.
 
-It takes the pending states with the lowest index, merges them, and runs one block. Code is laid
-out so that the sides of a branch both arrive before what follows them runs. Loops, the only way
-back, are handled whole.
+It takes the pending states with the lowest instruction index, merges them, and runs one basic
+block. CPython lays code out so that both sides of a branch come before their join. Loops have the
+only backward jumps, and each is handled as a unit.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from dualcast._python.values.states import CallFrame, PathState, merged
 
 _DEEPEST_CALL = 64
 _MOST_BLOCKS = 20_000
-#: What an operation on models raises if Python's would, or if it is given what it never expected.
+#: What an operation on models raises where Python's would, or on operands that it does not handle.
 UNEXPECTED = TypeError, ValueError, LookupError, AttributeError, ArithmeticError, DualcastError
 
 
@@ -69,7 +69,7 @@ class Machine(ABC):
         )
 
     def result_of(self, state: PathState, call: Item) -> Item:
-        """The one result of a call. The state takes on its effects."""
+        """The one result of a call. Its path and closure cells are copied into the state."""
         outcomes = self.call(state, call)
         if not outcomes:
             raise PathEnded
@@ -124,7 +124,7 @@ class Machine(ABC):
             raise CannotLift(f"it cannot be traced: {cause}") from error
 
     def run(self, frame: CallFrame, start: PathState, region: LoopSpan) -> list[PathState]:
-        """Run from a state until all that come of it have left a region or are back at its head."""
+        """Run a state until all its successors have left a region or are back at its head."""
         pending: dict[int, list[PathState]] = {start.index: [start]}
         left: list[PathState] = []
         while pending:
@@ -141,7 +141,7 @@ class Machine(ABC):
         return left
 
     def met(self, frame: CallFrame, states: list[PathState]) -> list[PathState]:
-        """Merge states that are at one instruction, on the variables that still matter."""
+        """Merge states that are at one instruction, ignoring their dead variables."""
         for state in states:
             if state.variables:
                 state.forget(frame)

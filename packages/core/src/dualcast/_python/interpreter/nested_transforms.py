@@ -1,6 +1,7 @@
 """Calls from a lifted function to dualcast's transforms and custom rules, and from those back in.
 
-Those run as ordinary Python, on handles of the kernel's numbers. :class:`Liftable` is their side.
+Those are *foreign code* to the lifter: they are not interpreted, but run as ordinary Python on
+handles of the kernel's numbers. :class:`Liftable` is their side of the interface.
 """
 
 from __future__ import annotations
@@ -58,12 +59,12 @@ class TransformedFunction(Compound):
 
     function: Callable[..., Any]
     bridge: TransformBridge
-    #: What it was made from, which keeps the cells of those closures alive.
+    #: What it was made from, which keeps the closure cells of those closures alive.
     ingredients: tuple[Item, ...]
 
 
 class LiftedCallback:
-    """A function's model, in the hands of foreign code. Calling it lifts it."""
+    """A callable that foreign code gets in place of a function's model. A call of it is lifted."""
 
     def __init__(self, bridge: TransformBridge, model: Item) -> None:
         self.bridge, self.model = bridge, model
@@ -81,15 +82,15 @@ class OpaqueModel:
 
 
 class TransformBridge:
-    """The lift's side of a call to foreign code."""
+    """Converts between models and real values, for one call to foreign code."""
 
     def __init__(self, machine: Machine, shared: dict[LocalClosureCell, Item]) -> None:
         self.machine, self.cx, self.closure_cells = machine, machine.cx, shared
         #: The numbers that foreign code has got. Its results are as ``widened`` as they are.
         self.given: list[Item] = []
 
-    def exported(self, item: Item, sealing: bool = False) -> Any:
-        export = functools.partial(self.exported, sealing=sealing)
+    def exported(self, item: Item, opaque: bool = False) -> Any:
+        export = functools.partial(self.exported, opaque=opaque)
         item = sequences.unboxed(self.cx, item)
         if isinstance(item, Number):
             self.given.append(item)
@@ -107,7 +108,7 @@ class TransformBridge:
         if isinstance(item, Dict):
             return dict(zip(item.keys, map(export, item.values)))
         if isinstance(item, (Compound, Outside)):
-            if sealing:
+            if opaque:
                 return OpaqueModel(item)
             raise CannotLift(f"it passes {describe(item)} to a transform or a custom rule")
         return item
@@ -134,9 +135,9 @@ class TransformBridge:
 
     def run(self, function: Callable[..., Any], call: PendingCall) -> Any:
         """Call foreign code on the current path."""
-        sealing = isinstance(function, LiftableGradient)
-        args = [self.exported(arg, sealing) for arg in call.args]
-        kwargs = {name: self.exported(item, sealing) for name, item in call.kwargs.items()}
+        opaque = isinstance(function, LiftableGradient)
+        args = [self.exported(arg, opaque) for arg in call.args]
+        kwargs = {name: self.exported(item, opaque) for name, item in call.kwargs.items()}
         if isinstance(function, Liftable) and function._lift_as == "hook":
             function = functools.partial(function._call_in_kernel, self.call)
         with self.cx.masking(), cells.Frame(self.cx.reads.baked_cell) as frame:
@@ -160,7 +161,7 @@ class TransformBridge:
         finally:
             cx.sites = sites
         self.given += numbers
-        # A gradient can audit the marks of one operation, but not those of loose steps.
+        # A gradient checks branch marks only inside one call node, and not in inlined operations.
         run = bind_call if branched in graph.primitives else replay
         outs = regrouped(run(graph, captured), values)
         return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])

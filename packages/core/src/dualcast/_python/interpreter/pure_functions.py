@@ -70,7 +70,7 @@ from dualcast._python.values.models import (
 )
 from dualcast._python.values.states import PathState
 
-#: No loop counts this far in a lifetime.
+#: Where ``itertools.count`` stops. No real loop gets this far.
 _ENDLESS = 2**61
 _MOST_FACTORS = 10_000
 
@@ -85,7 +85,7 @@ def all_items(machine: Machine, state: PathState, iterable: Item) -> tuple[Item,
 
 
 def as_sequence(machine: Machine, state: PathState, iterable: Item) -> Item:
-    """An iterable as a sequence. A generator is run early, if nothing could tell."""
+    """An iterable as a sequence. A generator is run at once, if that cannot be observed."""
     source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
     if not isinstance(source, Generator):
         return source
@@ -231,7 +231,7 @@ INTRINSICS: dict[Any, Callable[..., Item]] = {
     prelude.require_settled: compensated_sums.require_settled,
 }
 
-#: The functions that the prelude has in Python.
+#: The built-ins that are lifted as their Python implementations in ``prelude``.
 REWRITTEN: dict[Any, Callable[..., Any]] = {
     **{f: getattr(prelude, f"{f.__name__}_") for f in (all, any, divmod, max, min, pow, sum)},
     **{f: getattr(prelude, f"{f.__name__}_") for f in (filter, list, map, tuple)},
@@ -326,7 +326,8 @@ def call_builtin(machine: Machine, state: PathState, call: PendingCall) -> Item:
 def _are_small_constants(function: Any, args: tuple[Item, ...]) -> bool:
     if not all(map(is_number, args)) or not all_constant(args):
         return False
-    # The last argument counts the factors. No element may get to a product that takes hours.
+    # The last argument counts the factors. A huge product would take hours to fold,
+    # even on a path that no element takes.
     counts = function in (math.factorial, math.comb, math.perm)
     return not (counts and args and args[-1] > _MOST_FACTORS)
 

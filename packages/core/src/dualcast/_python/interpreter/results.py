@@ -80,10 +80,10 @@ def _plain(cx: LiftContext, item: Item) -> Item:
 
 
 def _without_none(cx: LiftContext, outcomes: Sequence[PathState]) -> list[PathState]:
-    """The outcomes that have a result. It is an error only for an element to take another.
+    """The outcomes that have a result. An element that reaches any other raises an error.
 
-    A solver that returns from inside its loop, or an ``elif`` with no ``else``, can fall off its
-    end as far as its code shows, and never does.
+    A solver that returns from inside its loop, or an ``elif`` with no ``else``, has a path that
+    returns None, which no element may ever take.
     """
     kept = [outcome for outcome in outcomes if outcome.stack[0] is not None]
     if not kept:

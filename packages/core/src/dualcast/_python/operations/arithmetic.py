@@ -1,7 +1,7 @@
 """Operators and ufuncs on numbers.
 
 NumPy's side comes from the NumPy layer. What is here is Python's: where both operands are Python
-numbers, division by zero raises, ints do not wrap around, and booleans count.
+numbers, division by zero raises, ints do not wrap around, and booleans are ints.
 """
 
 from __future__ import annotations
@@ -77,9 +77,9 @@ UNARY: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
 }
 _LOGICAL = ("&", "|", "^")
 _COMPARING = {ufunc for _, ufunc in COMPARISONS.values()}
-#: A counter that moves by no more than this cannot get from INT_LIMIT to an overflow in a lifetime.
+#: Steps this small need no overflow check: from INT_LIMIT, no real loop could reach 2**63.
 _SMALL_STEP = 1024
-#: Of a constant. It is computed during the lift, even if no element gets there.
+#: The largest int to fold. Folding happens during the lift, even on a path that no element takes.
 _MOST_BITS = 1 << 16
 
 
@@ -121,7 +121,10 @@ def call_ufunc(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> It
 
 
 def _tells_ints_apart(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> bool:
-    """``np.uint8(0) - (x if c else 2)`` wraps around on one side only."""
+    """Whether the result depends on which elements of a merged operand are Python ints.
+
+    ``np.uint8(0) - (x if c else 2)`` wraps around on one side only.
+    """
     kinds = [kind_of(cx, x) for x in operands]
     if ufunc in _COMPARING or ufunc is np.true_divide:
         return False
@@ -134,7 +137,7 @@ def _tells_ints_apart(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]
 
 
 def _integer_power(cx: LiftContext, base: Item, exponent: Item) -> Value:
-    """Not left to the NumPy layer, whose own check would not keep to the elements' order."""
+    """A power of integers. The NumPy layer's own check might not report the first bad element."""
     samples = [0 if is_python(x) else x.dtype.type(0) for x in (base, exponent)]
     dtype = np.power(samples[0], samples[1]).dtype
     x, p = [cx.folded(value_in, operand, dtype) for operand in (base, exponent)]

@@ -30,7 +30,10 @@ _EXP_LIMIT = 709
 
 
 def _growing(row: Scalar, *, circular: bool = False) -> MathFunction:
-    """A function that grows along one axis, and turns along the other, so has no limit there."""
+    """A function that is exponential along one axis of the plane and periodic along the other.
+
+    It is undefined where the periodic part of its argument is infinite.
+    """
     along, around = (imag, real) if circular else (real, imag)
 
     def undefined(z: Value) -> Value:
@@ -53,7 +56,7 @@ def _phase(z: Value) -> Value:
 
 
 def _rect(r: Value, phi: Value) -> Value:
-    """A zero radius or angle wipes out the other's infinity or NaN."""
+    """``cmath.rect``, in which a zero radius or angle cancels the other's infinity or NaN."""
     finite = s.isfinite(r) & s.isfinite(phi)
     phi = select(s.equal(r, 0) & s.invert(finite), 0.0, phi)
     height = select(s.equal(phi, 0) & s.invert(finite), 0.0, r * s.sin(phi))

@@ -23,7 +23,7 @@ def _two_sum(a: Value, b: Value, total: Value) -> Value:
 
 
 def _error(formula: Callable[..., Value], cx: LiftContext, a: Item, b: Item, result: Item) -> Item:
-    """What an operation on Python's floats has lost. NumPy's are not compensated, and give 0.0."""
+    """The rounding error of an operation on Python's floats. NumPy's uncompensated ones give 0."""
     if not all(map(is_number, (a, b, result))) or letter(result) not in "fc":
         return 0.0
     python = python_flag(result)

@@ -51,7 +51,7 @@ def as_pythons(operands: Sequence[Item]) -> list[Item]:
 
 
 def _follows_elements(double: Value) -> bool:
-    """Whether it is more than a choice among what constants and captured floats give."""
+    """Whether a value depends on the elements, other than by choosing among constants."""
     pending, seen = [double], set()
     while pending:
         primitive, args = origin(value := pending.pop())

@@ -142,7 +142,7 @@ def contains(cx: LiftContext, container: Item, item: Item, negated: bool) -> Ite
 
 
 def same_item(cx: LiftContext, a: Item, b: Item) -> Item:
-    """Containers take an object to equal itself, even a NaN. A kernel has only its value."""
+    """Equality in containers, where even a NaN equals itself. A kernel cannot know identity."""
     if all(is_number(x) and letter(x) in "fc" for x in (a, b)):
         unsure = isnan(value_of(cx, a)) & isnan(value_of(cx, b))
         cx.limit(unsure, "the identity of a NaN, which Python's containers compare by")
@@ -190,7 +190,7 @@ def _has_identity(item: Item) -> bool:
 
 
 def identical(cx: LiftContext, a: Item, b: Item) -> Item:
-    """``a is b``. Numbers, strings and tuples are shared at CPython's whim, and are refused."""
+    """``a is b``. Numbers, strings and tuples are refused, since CPython may intern them."""
     if _has_identity(a) or _has_identity(b):
         return a is b
     if isinstance(a, Outside) and isinstance(b, Outside):
@@ -205,7 +205,7 @@ def identical(cx: LiftContext, a: Item, b: Item) -> Item:
 
 
 def fail_on_none(cx: LiftContext, use: str, *operands: Item) -> None:
-    """Raise on this path only, since a helper that can fall off its end seldom does."""
+    """Raise for a None operand on this path only. A helper that can return None seldom does."""
     if any(x is None for x in operands) and all(x is None or is_number(x) for x in operands):
         cx.throw(TypeError, f"{use} cannot take None")
 

@@ -1,1 +1,1 @@
-"""The lifter's abstract values, and the state that it keeps along each path."""
+"""The lifter's abstract values (its *models*), and the state that it keeps along each path."""

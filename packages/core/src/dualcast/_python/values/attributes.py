@@ -116,7 +116,7 @@ def _field(instance: Any, name: str) -> Any:
 
 
 def holds(item: Item, kinds: type | tuple[type, ...]) -> bool:
-    """Whether an item is an outside object of one of these very types."""
+    """Whether an item is an outside object of exactly one of these types."""
     kinds = kinds if isinstance(kinds, tuple) else (kinds,)
     return isinstance(item, Outside) and acting_type(item.object) in kinds
 
@@ -160,7 +160,7 @@ def find_attribute(cx: LiftContext, item: Item, name: str) -> Item:
 
 
 def _is_intercepted(metaclass: type, name: str) -> bool:
-    """Whether a metaclass has its say on an attribute before the class does."""
+    """Whether a metaclass takes precedence over the class in the lookup of an attribute."""
     plain = metaclass.__getattribute__ is type.__getattribute__  # type: ignore[comparison-overlap]
     return not plain or _takes_precedence(_class_attribute(metaclass, name))
 

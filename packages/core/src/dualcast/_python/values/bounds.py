@@ -1,6 +1,7 @@
 """Interval arithmetic on a kernel's graph, to leave out the checks that cannot fire.
 
-An interval holds every value that is not NaN. No check fires on a NaN by way of a comparison.
+An interval holds every value that is not NaN. That is safe, since a check that compares never fires
+on a NaN.
 """
 
 from __future__ import annotations
@@ -114,7 +115,7 @@ def _next(x: Any, dtype: DType, direction: int) -> Any:
 
 
 class Bounds:
-    """What is known of values where each of ``facts``, a condition and its outcome, is so."""
+    """The intervals of values, assuming ``facts``: pairs of a condition and its outcome."""
 
     def __init__(self, facts: Sequence[tuple[Value, bool]]) -> None:
         self._facts = facts

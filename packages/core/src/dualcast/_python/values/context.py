@@ -1,4 +1,4 @@
-"""What an operation needs to know of the lift: the path it is on, and where its errors go."""
+"""The context that every operation of a lift gets: the current path, and the exceptions so far."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ from dualcast._python.values.models import CannotLift, Item
 from dualcast._python.values.paths import ALWAYS, NEVER, Path, Paths
 from dualcast._python.values.reads import Reads
 
-#: The type of a site's number. Zero means that nothing failed.
+#: The type of a :class:`RaiseSite`'s number. Zero means that nothing failed.
 CODE = np.int32
 _LOOK_BACK = 32
-#: With no ``try`` in sight: by ``getattr``, on the way to ``__getattr__``, and by iterators.
+#: Python catches these without a ``try``: in ``getattr``, before ``__getattr__``, and in loops.
 _CAUGHT_BY_PYTHON = AttributeError, StopIteration
 
 
@@ -44,11 +44,11 @@ class _RaiseCheck(NamedTuple):
 
 
 class Scope:
-    """One graph in the making: a kernel, or the body of a loop in it.
+    """A graph that is being built: a kernel, or the body of a loop in it.
 
     An element that fails a check goes on along its path with a meaningless value, since to take
-    it off would put the check's condition into every later mask. Only what could then do harm, a
-    loop or foreign code, asks for :meth:`alive`.
+    it off would put the check's condition into every later mask. Only loops and calls out of the
+    lifter, for which that value could do harm, are masked by :meth:`alive`.
     """
 
     def __init__(self, level: KernelLevel, facts: Sequence[tuple[Value, bool]] = ()) -> None:
@@ -97,7 +97,7 @@ class Scope:
 
 
 class LiftContext:
-    """One lift.
+    """The state that all the paths of one lift share.
 
     Args:
         float_dtype: the elements' float dtype.
@@ -114,7 +114,7 @@ class LiftContext:
         #: Whether the code is called from a function that has a ``try`` or a ``with``.
         self.handled = False
         self.path = ALWAYS
-        #: Their ``args`` are still models.
+        #: The places that may raise. Their ``args`` are still models.
         self.sites: list[RaiseSite] = []
         #: The innermost of the user's code that is being lifted, and the line in it.
         self.location: tuple[CodeType, int] | None = None
@@ -169,7 +169,7 @@ class LiftContext:
 
     @contextlib.contextmanager
     def masking(self) -> Iterator[None]:
-        """Keep the checks, loops and host calls of foreign code to the current path."""
+        """Mask the checks, loops and host calls of code outside the lifter by the current path."""
         scope, path = self.scope, self.path
         outer, scope.level.mask = scope.level.mask, lambda: scope.alive(path)
         try:

@@ -23,7 +23,7 @@ class NoResultError(ShapeError):
 
 
 class TooLateError(TracingError):
-    """An element raises once the function has been traced, and its handlers are gone."""
+    """An element raises in a kernel, where the function's ``try`` can no longer catch it."""
 
 
 class MessageOperand(NamedTuple):
@@ -69,12 +69,14 @@ class ElementFailure(NamedTuple):
 
 @dataclass(frozen=True)
 class FailureReport:
-    """The ``report`` of a kernel's check, whose details are a site's number, the elements, and
-    the numbers in messages."""
+    """Builds the exception of a kernel's ``check`` from its operands.
+
+    Those are a site's number, the elements, and the numbers in messages.
+    """
 
     sites: tuple[RaiseSite, ...]
     elements: int
-    #: Those of the elements and the numbers. A complex one comes as its two parts.
+    #: The types of the elements and the numbers. A complex one comes as its two parts.
     types: tuple[ArrayType, ...]
 
     def __call__(self, index: Sequence[int], code: Any, *details: Any) -> BaseException:

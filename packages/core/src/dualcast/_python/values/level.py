@@ -26,14 +26,14 @@ class Origin(NamedTuple):
 
 
 class KernelLevel(StageLevel):
-    """Shares equal operations, folds logic, and remembers how each value was made."""
+    """Eliminates common subexpressions, folds boolean logic, and records each value's origin."""
 
     def __init__(self) -> None:
         super().__init__("a fused broadcast")
         self.origins: dict[Var, Origin] = {}
         #: The ranges that inputs are known to lie in.
         self.ranges: dict[Var, tuple[float, float]] = {}
-        #: While code that knows nothing of paths runs, this gives the mask of the current one.
+        #: While code outside the lifter runs, this gives the mask of the current path.
         self.mask: Callable[[], Value] | None = None
         self._shared: dict[Hashable, list[Value]] = {}
 

@@ -1,4 +1,4 @@
-"""What the lifter holds in place of Python's values.
+"""The lifter's abstract values, or *models*: what it holds in place of Python's values.
 
 Constants (numbers, strings, None, modules, classes, built-in functions) stand for themselves, and
 a tuple is a tuple of models. No model can be changed in place, so states share them freely.
@@ -22,7 +22,7 @@ T = TypeVar("T")
 
 #: A constant or a model.
 Item: TypeAlias = Any
-#: ``t = t, t`` costs Python nothing, and doubles all that the lifter does with ``t``.
+#: Limits a model's size. ``t = t, t`` is cheap in Python, but doubles the lifter's work on ``t``.
 _MOST_PARTS = 20_000
 
 
@@ -44,7 +44,7 @@ class CannotLift(Exception):
 
 
 class Marker:
-    """A value that is only ever itself."""
+    """A named sentinel."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -66,7 +66,7 @@ class Number(Opaque):
     python: Value = False
     #: Whether its Python type is the same for all elements.
     exact: bool = True
-    #: Whether it may be an array without axes, which ``+=`` would change for everyone.
+    #: Whether it may be an array without axes, which ``+=`` would change for all its aliases.
     mutable: bool = False
     #: Whether it is a float64 only because ``math`` made one of a narrower element. In the dtype
     #: of the result it then counts as that element's.
@@ -95,31 +95,31 @@ class Outside:
     """An object that existed before the lift. It is looked into only through ``Reads``."""
 
     object: Any
-    #: Its place in the guard's replay, or None if nothing about it can change.
+    #: The number of the logged read that gave it, or None if nothing about it can change.
     register: int | None
 
 
 @_model
 class LookupTable:
-    """An array from outside, whose elements the kernel may read."""
+    """An array that existed before the lift, whose elements the kernel may read."""
 
     source: Outside
     value: Value
 
 
 class LocalClosureCell:
-    """A variable that inner functions share. Its contents are kept in the state."""
+    """A closure cell made during the lift. Its contents are kept in the state."""
 
     _serials = itertools.count()
 
     def __init__(self) -> None:
         self.serial = next(self._serials)
-        #: Set once a generator that reads it has been run ahead of its time.
+        #: Set once a generator that reads it has been run to its end early.
         self.frozen = False
 
 
 class UsedFlag:
-    """The right to run an iterator, which only its first user has."""
+    """Whether an iterator has been consumed. The copies of its model share one flag."""
 
     used = False
 
@@ -270,7 +270,7 @@ class Raisable(Compound):
 
 
 class PendingCall(NamedTuple):
-    """An operation's answer when that is whatever this call returns."""
+    """A call that is still to be lifted. An operation returns one to delegate to a function."""
 
     function: Item
     args: tuple[Item, ...]
@@ -312,7 +312,7 @@ def numbers_in(item: Item) -> list[Item]:
 
 
 def skeleton(item: Item) -> Hashable:
-    """Equal for items that differ only in their numbers."""
+    """The structure of an item: a key that is equal for items that differ only in numbers."""
     return tuple([_skeleton_key(*part) for part in _parts(item)])
 
 

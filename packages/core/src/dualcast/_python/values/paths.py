@@ -1,4 +1,4 @@
-"""Which elements reach a point in the function, as a decision diagram over branch conditions.
+"""Path conditions, which say what elements reach a point, as binary decision diagrams.
 
 The diagrams are reduced and shared, so when the two sides of an ``if`` meet, their union *is* the
 path before it, and no logic reaches the kernel. The newest condition is at the root, which makes
@@ -17,7 +17,7 @@ from dualcast._engine.ops.scalar import equal, invert, not_equal
 from dualcast._python.values.level import origin
 from dualcast._python.values.models import CannotLift
 
-#: For one condition. Combined in an unlucky order, they make a diagram of exponential size.
+#: Limits the work for one condition: in an unlucky order, a diagram grows exponentially.
 _MOST_STEPS = 50_000
 
 

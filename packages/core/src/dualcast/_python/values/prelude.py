@@ -28,7 +28,7 @@ Step = Callable[[Any, Any], Any]
 
 
 def fold(step: Step, total: Any, iterable: Any) -> Any:
-    """Given a generator, the lifter runs ``step`` at each of its ``yield``s, and not this."""
+    """A left fold. Given a generator, the lifter instead runs ``step`` at each ``yield``."""
     for item in iterable:
         total = step(total, item)
         if total is STOP:
@@ -37,7 +37,7 @@ def fold(step: Step, total: Any, iterable: Any) -> Any:
 
 
 def same_item(a: Any, b: Any) -> Any:
-    """This and the next five have models of their own, in ``library.INTRINSICS``."""
+    """This and the next five are not interpreted. See ``pure_functions.INTRINSICS``."""
     return a is b or a == b
 
 
@@ -58,7 +58,7 @@ def product_error(a: Any, b: Any, product: Any) -> Any:
 
 
 def require_settled(total: Any, doubt: Any) -> None:
-    """Leave the element to Python if an error of ``doubt`` could show in ``total``."""
+    """Fall back to Python for an element if an error as large as ``doubt`` would change it."""
 
 
 def _append(items: Any, item: Any) -> Any:
@@ -166,7 +166,7 @@ def tuples_differ(a: Any, b: Any) -> bool:
 
 
 def pick(items: Any, position: Any) -> Any:
-    """Each item on a path of its own, for when they cannot share a variable."""
+    """``items[position]`` by branches, for items too different to share a variable."""
     return items[0] if len(items) == 1 or position == 0 else pick(items[1:], position - 1)
 
 
@@ -203,7 +203,7 @@ def prod(iterable: Any, /, *, start: Any = 1) -> Any:
 
 
 def _add_exactly(parts: Any, item: Any) -> Any:
-    """Each part adds up what the one before it loses, and ``doubt`` what the last one does."""
+    """One step of ``fsum``. Each part sums the rounding errors of the part before it."""
     (total, lost, least, doubt), item = parts, float(item)
     after = total + item
     if math.isinf(total) and item == -total:

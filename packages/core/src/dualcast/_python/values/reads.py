@@ -1,9 +1,10 @@
-"""Every look at the world outside a lift, logged so that the cache's guard can repeat it.
+"""Logs each read of Python state that a lift makes, so that the cache can replay it as a guard.
 
-A read is ``getter(parent, key)``, on the result of an earlier read. Getters run no user code and
-do not raise. The guard compares fingerprints, which hold all that the kernel was specialised on:
-the value of an int, but only the type of a float or an instance, and the code of a function. So a
-closure made afresh for each call finds its kernel, and floats and arrays become its operands.
+A read is ``getter(parent, key)``, on the result of an earlier read. Its *register* is its number in
+the log. Getters run no user code and do not raise. A replay compares fingerprints, which hold all
+that the kernel was specialised on: the value of an int, but only the type of a float or an
+instance, and the code of a function. So a closure made afresh for each call finds its kernel, and
+floats and arrays become its operands.
 """
 
 from __future__ import annotations
@@ -42,7 +43,7 @@ _BY_IDENTITY = (ModuleType, np.ufunc, np.dtype)
 _PYTHON_OPERANDS = (float, complex)
 #: Without their subclasses, which may have arithmetic of their own.
 NUMPY_SCALARS = frozenset(np.sctypeDict.values())
-#: Classes that are made over and over must not pile up.
+#: Bounds the table below, for programs that keep creating classes.
 _MOST_TYPES = 4096
 _fingerprinters: dict[type, Callable[[Any], Hashable]] = {}
 
@@ -150,7 +151,7 @@ class Reads:
     Args:
         root: what all reads start from.
         level: the kernel's level, whose inputs the captured values become. Without one, nothing is
-            logged and they are used as they are, so the graph is good for this call only.
+            logged and they are used as they are, so the graph is valid for this call only.
     """
 
     def __init__(self, root: Any, level: KernelLevel | None) -> None:
@@ -197,7 +198,7 @@ class Reads:
         return self._items[memo][0]
 
     def fix(self, outside: Outside) -> Any:
-        """The object itself. The kernel is then good for no other."""
+        """Specialise the kernel on an object's identity, and give the object."""
         self.read(outside, operator.is_, outside.object)
         self.fixed.add(id(outside.object))
         return outside.object
@@ -212,7 +213,7 @@ class Reads:
         return outside.object
 
     def baked_cell(self, cell: Any, contents: Any) -> Any:
-        """Note that foreign code has read a cell, so that the kernel holds its contents."""
+        """Log that a rule or a transform has read a cell, whose contents become a constant."""
         self.read(self.pinned(cell), _cell_summary)
         return contents
 

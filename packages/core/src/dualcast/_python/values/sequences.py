@@ -1,4 +1,4 @@
-"""Lengths and items of tuples, lists, ranges and tables, at positions that may be data."""
+"""Lengths and items of tuples, lists, ranges and tables, at positions that may vary by element."""
 
 from __future__ import annotations
 

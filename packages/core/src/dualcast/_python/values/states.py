@@ -1,7 +1,7 @@
-"""The lifter's states, and how those that meet become one.
+"""The abstract interpreter's states, and how they merge where control flow joins.
 
-Numbers merge by ``select``. States that differ in anything else (a function, None, the length of
-a tuple) stay apart and go on separately, until the difference is overwritten or no longer used.
+Numbers merge by ``select`` (if-conversion). States that differ in anything else (a function, None,
+the length of a tuple) stay apart and go on separately, until the difference is overwritten or dead.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ class CallFrame(NamedTuple):
     users: bool
     #: In a generator, what folds each value into the total, which is kept as the last variable.
     step: Item
-    #: The cells that were there before the call.
+    #: The closure cells that were there before the call.
     outer_closure_cells: frozenset[LocalClosureCell]
 
 
@@ -51,7 +51,7 @@ class PathState:
     index: int
     variables: list[Item]
     stack: list[Item]
-    #: The cells of this call and of all that enclose it.
+    #: The closure cells of this call and of all that enclose it.
     closure_cells: dict[LocalClosureCell, Item]
 
     def moved(self, path: Path, index: int) -> PathState:
@@ -65,7 +65,7 @@ class PathState:
         return items
 
     def forget(self, frame: CallFrame) -> None:
-        """Unbind what nothing will read, so that it keeps no states apart."""
+        """Unbind dead variables, so that they do not prevent a merge."""
         program = frame.program
         for slot in range(len(program.names)):
             if not program.live[self.index] >> slot & 1:
@@ -83,7 +83,7 @@ class PathState:
             }
 
     def closure_cells_in(self, items: Iterable[Item]) -> set[LocalClosureCell]:
-        """The cells that some items refer to, directly or through other cells."""
+        """The closure cells that some items refer to, directly or through other closure cells."""
         found: set[LocalClosureCell] = set()
         pending = list(items)
         while pending:
