@@ -7,6 +7,7 @@ from core.backend.interpreted import Interpreted, Launch
 from core.backend.support import Library, first_failure, primitives
 from dualcast.extend import as_index, kernel
 from dualcast.testing import conformance_cases
+from dualcast_numpy._eager import find_op
 
 ALL, QUICK = conformance_cases(), conformance_cases(quick=True)
 NAMES = sorted(primitives())
@@ -43,7 +44,8 @@ def nudged(function):
     return wrong
 
 
-@pytest.mark.parametrize("name", [name for name in NAMES if name != "iota"])  # kernels make that
+# Kernels make an iota, and a primitive that NumPy's backend leaves to core has nothing to spoil.
+@pytest.mark.parametrize("name", [name for name in NAMES if name != "iota" and find_op(name)])
 def test_one_wrong_element_is_noticed(name):
     assert f"{name}(" in first_failure(covering(name, QUICK), planting(name, nudged))
 
