@@ -13,7 +13,7 @@ from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
 from dualcast._base.lists import pick, split
 from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler.fusion.concat_writes import with_assemblies
-from dualcast._compiler.fusion.fuse import Group, Plan, fuse
+from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup, fuse
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.pipeline import ready_to_fuse, simplified
 from dualcast._compiler.runtime import host_split
@@ -50,7 +50,7 @@ def kernel_source(graph: Graph, backend: Backend) -> str:
     plan = _fused(ready_to_fuse(graph, backend), [None] * len(graph.inputs), backend)
     return "\n".join(
         backend.source(lower(step, plan, dtypes)[0], device)
-        if isinstance(step, Group)
+        if isinstance(step, KernelGroup)
         else f"call {step.primitive}"
         for step in plan.steps
     )
@@ -66,7 +66,7 @@ def compiled_op(primitive: Primitive, backend: KernelBackend, *args: Value, **pa
     return compile_graph(one_node(primitive, [*map(type_of, args)], params), backend)(args)[0]
 
 
-def _fused(graph: Graph, strides: Sequence[Shape | None], backend: KernelBackend) -> Plan:
+def _fused(graph: Graph, strides: Sequence[Shape | None], backend: KernelBackend) -> FusionPlan:
     return fuse(graph, strides, backend.kernel_dtypes, in_order=runs_routines(backend))
 
 
@@ -143,7 +143,7 @@ class Compiled(GraphRunner):
         steps = self._plan([None] * len(self._types))[1].steps
         return any(isinstance(step, Node) and step.primitive is primitive for step in steps)
 
-    def _plan(self, strides: Sequence[Shape | None]) -> tuple[Graph, Plan]:
+    def _plan(self, strides: Sequence[Shape | None]) -> tuple[Graph, FusionPlan]:
         # Threads that race here build equal things, and either result may be kept.
         graph = self._prepared = self._prepared or ready_to_fuse(self._graph, self._backend)
         return graph, _fused(graph, strides, self._backend)

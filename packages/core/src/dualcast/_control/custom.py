@@ -55,7 +55,7 @@ class _BatchedRule(Rule):
         self, graph: Graph, args: Sequence[Value], batched: Sequence[bool]
     ) -> list[Value]:
         with BatchLevel(self.size) as level:
-            return [level.lanes(out) for out in replay(graph, level.join(args, batched))]
+            return [level.stacked(out) for out in replay(graph, level.join(args, batched))]
 
     def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
         graph, live = derived.jvp_graph(self.graph, present(tangents))

@@ -227,7 +227,7 @@ def batch_graph(
         with BatchLevel(size) as level:
             outs = replay(graph, level.join(args, batched))
             flags = either(flags, map(level.owns, outs))
-            return [level.lanes(out) if flag else out for out, flag in zip(outs, flags)]
+            return [level.stacked(out) if flag else out for out, flag in zip(outs, flags)]
 
     types = [
         ArrayType((size, *t.shape), t.dtype) if flag else t

@@ -66,7 +66,7 @@ def as_array_operations(args: Sequence[Value], params: Params) -> list[Value]:
             reshape_to(x, x.shape[1:]) if f and not a else x for x, f, a in zip(values, full, along)
         ]
         with BatchLevel(axes[0]) as level:
-            return [level.lanes(out) for out in over(axes[1:], level.join(values, along))]
+            return [level.stacked(out) for out in over(axes[1:], level.join(values, along))]
 
     return over(shape, elements)
 

@@ -1,4 +1,4 @@
-"""Vectorisation: each value carries one more axis, always the first, than it shows."""
+"""Batching, for ``vmap``: each tracer holds an array with a hidden batch axis in front."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ from dualcast._ir.primitive import Params, Primitive
 
 
 class BatchValue(Tracer):
-    __slots__ = ("lanes",)
+    __slots__ = ("stack",)
 
-    def __init__(self, level: Level, lanes: Value) -> None:
-        self.level, self.shape, self.dtype = level, lanes.shape[1:], lanes.dtype
-        self.lanes = lanes
+    def __init__(self, level: Level, stack: Value) -> None:
+        self.level, self.shape, self.dtype = level, stack.shape[1:], stack.dtype
+        self.stack = stack
 
     def stored(self) -> Value:
-        return self.lanes
+        return self.stack
 
 
 class BatchLevel(Level):
@@ -33,11 +33,11 @@ class BatchLevel(Level):
 
     def split(self, values: Sequence[Value]) -> tuple[list[Value], list[bool]]:
         batched = [self.owns(value) for value in values]
-        return [v.lanes if flag else v for v, flag in zip(values, batched)], batched
+        return [v.stack if flag else v for v, flag in zip(values, batched)], batched
 
-    def lanes(self, value: Value) -> Value:
-        """The value on every lane, whether or not it differs between them."""
-        return value.lanes if self.owns(value) else repeated(value, self.size)
+    def stacked(self, value: Value) -> Value:
+        """The value with the batch axis in front. One that is not batched is repeated along it."""
+        return value.stack if self.owns(value) else repeated(value, self.size)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         if primitive.on_backend:
@@ -52,6 +52,6 @@ def batch_call(
     batched: Sequence[bool],
     size: int,
 ) -> tuple[list[Value], list[bool]]:
-    """Apply a flat function to all lanes at once. Gives its outputs, and which are batched."""
+    """Apply a flat function to a whole batch. Gives its outputs, and which are batched."""
     with BatchLevel(size) as level:
         return level.split(function(*level.join(args, batched)))

@@ -45,7 +45,7 @@ class _Borrowed(TapeValue):
     __slots__ = ()
 
 
-class _Entry(NamedTuple):
+class _TapeEntry(NamedTuple):
     """Any operation but an elementwise one. Its outputs take this slot and the next ones."""
 
     primitive: Primitive
@@ -61,7 +61,7 @@ class TapeLevel(Level):
 
     def __init__(self) -> None:
         super().__init__()
-        # Slot i holds what made value i: None, an _Entry, or for an elementwise operation
+        # Slot i holds what made value i: None, an _TapeEntry, or for an elementwise operation
         # (edges, (output, *operands)), an edge being (slot, slope, shape to sum to or None).
         self.entries: list[Any] = []
         #: Everything so far is a host array, with no outer transform: the short cuts apply.
@@ -105,7 +105,7 @@ class TapeLevel(Level):
         outs, live, pullback = primitive.vjp(primals, [s is not None for s in sources], params)
         if not any(live):
             return list(outs)
-        entry = _Entry(primitive, params, pullback, sources, len(outs))
+        entry = _TapeEntry(primitive, params, pullback, sources, len(outs))
         traced = [self._record(out, None if i else entry) for i, out in enumerate(outs)]
         return [value if flag else value.primal for value, flag in zip(traced, live)]
 
@@ -225,7 +225,7 @@ class _Sweep:
                     cts[source] = total + term if plain else add(total, term)
         return [cts[value.slot] for value in inputs]
 
-    def pull_entry(self, slot: int, entry: _Entry) -> None:
+    def pull_entry(self, slot: int, entry: _TapeEntry) -> None:
         outputs = slice(slot, slot + entry.outputs)
         cts, self.cts[outputs] = self.cts[outputs], [None] * entry.outputs
         if all(ct is None for ct in cts):
@@ -262,7 +262,7 @@ class _PlainSweep(_Sweep):
             return np.broadcast_to(unrepeated(ct) + 0.0, ct.shape)
         return ct + 0.0
 
-    def pull_entry(self, slot: int, entry: _Entry) -> None:
+    def pull_entry(self, slot: int, entry: _TapeEntry) -> None:
         self.owned.pop(slot, None)
         ct = self.cts[slot]
         if entry.primitive.tests_selection_zeros:

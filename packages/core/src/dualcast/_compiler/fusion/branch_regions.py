@@ -36,7 +36,7 @@ Literal: TypeAlias = tuple[int, Var, bool]
 Demand: TypeAlias = frozenset[frozenset[Literal]]
 
 
-class Run(NamedTuple):
+class DemandRun(NamedTuple):
     demand: Demand
     statements: list[Statement]
 
@@ -121,7 +121,9 @@ def with_regions(
 class _Nesting:
     """Puts runs into regions, with those of a narrower demand inside the one before them."""
 
-    def __init__(self, runs: Sequence[Run], wanted: list[Var], steady: Collection[Var]) -> None:
+    def __init__(
+        self, runs: Sequence[DemandRun], wanted: list[Var], steady: Collection[Var]
+    ) -> None:
         self.runs, self.steady = runs, steady
         self.last_read: dict[Var, int] = {}
         for i, (demand, run) in enumerate(runs):
@@ -272,7 +274,7 @@ def _without_complement(
     return term
 
 
-def _runs(order: Sequence[Statement], demands: Sequence[Demand]) -> list[Run]:
+def _runs(order: Sequence[Statement], demands: Sequence[Demand]) -> list[DemandRun]:
     """The statements in runs of equal demand, each as long as the dependencies allow."""
     place = {var: i for i, statement in enumerate(order) for var in defined(statement)}
     waiting, followers = [0] * len(order), defaultdict(list)
@@ -301,7 +303,7 @@ def _runs(order: Sequence[Statement], demands: Sequence[Demand]) -> list[Run]:
                 waiting[follower] -= 1
                 if not waiting[follower]:
                     heapq.heappush(ready[demands[follower]], follower)
-        runs.append(Run(demand, run))
+        runs.append(DemandRun(demand, run))
     return runs
 
 

@@ -52,7 +52,7 @@ class Write(NamedTuple):
 
 
 @dataclass(eq=False)
-class Group:
+class KernelGroup:
     """The work of one kernel."""
 
     stage: int
@@ -61,12 +61,12 @@ class Group:
     weight: int = 0
 
 
-class Plan(NamedTuple):
-    steps: list[Node | Group]
+class FusionPlan(NamedTuple):
+    steps: list[Node | KernelGroup]
     outputs: list[Atom]
     #: The values that kernels can compute, and the one kernel that may if they are costly.
     recipes: dict[Var, Node]
-    homes: dict[Var, Group]
+    homes: dict[Var, KernelGroup]
     #: The values that kernels can load.
     layouts: dict[Var, Layout]
     #: Whether a kernel's rows run one after another, so that their order matters to the cache.
@@ -79,7 +79,7 @@ def fuse(
     dtypes: Collection[DType],
     *,
     in_order: bool = False,
-) -> Plan:
+) -> FusionPlan:
     """The plan for a simplified graph whose inputs have these strides (None if dense)."""
     planner = _Planner(dtypes)
     for var, steps in zip(graph.inputs, strides):
@@ -90,7 +90,7 @@ def fuse(
         planner.visit(node, position)
     outputs = [planner.output(atom) for atom in graph.outputs]
     ordered = planner.schedule(graph.nodes)
-    return Plan(ordered, outputs, planner.recipes, planner.homes, planner.layouts, in_order)
+    return FusionPlan(ordered, outputs, planner.recipes, planner.homes, planner.layouts, in_order)
 
 
 def _size(atom: Atom) -> int:
@@ -105,7 +105,7 @@ class _Planner:
     def __init__(self, dtypes: Collection[DType]) -> None:
         self.dtypes = dtypes
         self.recipes: dict[Var, Node] = {}
-        self.homes: dict[Var, Group] = {}
+        self.homes: dict[Var, KernelGroup] = {}
         self.layouts: dict[Var, Layout] = {}
         self.views: dict[Var, Node] = {}
         #: The first stage in which a kernel can have each value, and what that costs it.
@@ -120,8 +120,8 @@ class _Planner:
         self.arrays: dict[Var, tuple[Atom, int]] = {}
         self.steps: list[tuple[int, Node]] = []
         self.writes: dict[int, list[tuple[int, Write]]] = defaultdict(list)
-        self.groups: list[Group] = []
-        self.open: dict[tuple[int, Shape], Group] = {}
+        self.groups: list[KernelGroup] = []
+        self.open: dict[tuple[int, Shape], KernelGroup] = {}
         #: The first stage for whatever must not start until the checks so far have passed.
         self.checked = 0
         self.last_check: tuple[int, Shape] | None = None
@@ -304,8 +304,8 @@ class _Planner:
             self.given.add(atom)
         return atom in self.given
 
-    def schedule(self, nodes: Sequence[Node]) -> list[Node | Group]:
-        users: dict[Var, set[Group]] = defaultdict(set)
+    def schedule(self, nodes: Sequence[Node]) -> list[Node | KernelGroup]:
+        users: dict[Var, set[KernelGroup]] = defaultdict(set)
         for position in range(len(nodes) - 1, -1, -1):
             node = nodes[position]
             for stage, write in self.writes.get(position, ()):
@@ -318,10 +318,10 @@ class _Planner:
         # A group that was opened later holds earlier nodes, and so runs first within its stage.
         kernels = [(group.stage, 1, -i, group) for i, group in enumerate(self.groups)]
         steps = [(stage, 0, i, node) for i, (stage, node) in enumerate(self.steps)]
-        ordered: list[tuple[int, int, int, Node | Group]] = [*steps, *kernels]
+        ordered: list[tuple[int, int, int, Node | KernelGroup]] = [*steps, *kernels]
         return [entry[3] for entry in sorted(ordered, key=lambda entry: entry[:3])]
 
-    def place(self, node: Node, position: int, users: dict[Var, set[Group]]) -> None:
+    def place(self, node: Node, position: int, users: dict[Var, set[KernelGroup]]) -> None:
         """Choose the kernel that computes a node, and store the outputs that others need."""
         first, costly = node.outputs[0], self.is_costly(node.outputs[0])
         stored = [var in self.urgent or var in self.given for var in node.outputs]
@@ -344,14 +344,14 @@ class _Planner:
             if isinstance(atom, Var) and not is_table and _size(atom) == _size(first):
                 users[atom].add(home)
 
-    def group(self, stage: int, shape: Shape) -> Group:
+    def group(self, stage: int, shape: Shape) -> KernelGroup:
         key = stage, squeezed(shape)
         group = self.open.get(key)
         if group is None or group.weight > _MOST_WEIGHT:
-            group = self.open[key] = Group(*key)
+            group = self.open[key] = KernelGroup(*key)
             self.groups.append(group)
         return group
 
-    def add_write(self, group: Group, write: Write) -> None:
+    def add_write(self, group: KernelGroup, write: Write) -> None:
         group.writes.append(write)
         group.weight += 1 if write.buffer is None else _WRITE_WEIGHT

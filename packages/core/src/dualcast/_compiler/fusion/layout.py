@@ -55,14 +55,14 @@ def with_long_axes_last(graph: Graph, dtypes: Collection[DType]) -> Graph:
     seeds = [i for i, node in enumerate(graph.nodes) if _is_wasteful(node)]
     if not seeds:
         return graph
-    search = _Search(graph, dtypes)
+    search = _LayoutSearch(graph, dtypes)
     for position in sorted(seeds, key=lambda i: -_elements(graph.nodes[i])):
         search.consider(position)
     made = {graph.nodes[position].outputs[0] for position in search.chosen}
     nodes = []
     for position, node in enumerate(graph.nodes):
         split = search.chosen.get(position)
-        nodes += _turned(node, dict(split.axes), made) if split else [node]
+        nodes += _transposed(node, dict(split.axes), made) if split else [node]
     return Graph(graph.inputs, nodes, graph.outputs)
 
 
@@ -102,43 +102,47 @@ def _displaced(var: Var, axis: int) -> int:
     return next((n for n in var.shape[:axis:-1] if n > 1), 0)
 
 
-def _ways(node: Node) -> list[Split]:
-    """The ways to turn a node that put no other long axis out of the last place."""
+def _candidates(node: Node) -> list[Split]:
+    """The candidates to turn a node that put no other long axis out of the last place."""
     splits = splits_of(node)
-    if node.primitive is matmul:  # which is turned by transposing its matrices, so not its batch
+    if (
+        node.primitive is matmul
+    ):  # which is transposed by transposing its matrices, so not its batch
         splits = [s for s in splits if s.axes[0][1] >= len(s.axes[0][0].shape) - 2]
     elif not node.primitive.any_axis_order:
         return []
     return [s for s in splits if all(_displaced(*axis) <= _SHORT for axis in s.axes)]
 
 
-class _Search:
+class _LayoutSearch:
     def __init__(self, graph: Graph, dtypes: Collection[DType]) -> None:
         self.nodes, self.makers, self.dtypes = graph.nodes, makers_of(graph.nodes), dtypes
-        self.ports = set(variables([*graph.inputs, *graph.outputs]))
+        self.boundary = set(variables([*graph.inputs, *graph.outputs]))
         #: The nodes that make or read each value.
         self.touching: dict[Var, set[int]] = defaultdict(set)
         for position, node in enumerate(graph.nodes):
             for var in variables([*node.inputs, *node.outputs]):
                 self.touching[var].add(position)
-        #: The ways to turn each node that no region has tried yet.
+        #: The candidates to turn each node that no region has tried yet.
         self.untried: dict[int, list[Split]] = {}
         self.far: dict[Axis, bool] = {}
         self.chosen: _Region = {}
 
-    def ways(self, position: int) -> list[Split]:
+    def candidates(self, position: int) -> list[Split]:
         if position not in self.untried:
             node = self.nodes[position]
             unfolds = node.primitive is matmul and any(
                 has_windows(a, self.makers) for a in node.inputs
             )
             stays = unfolds or not is_native(node, self.dtypes)  # windows are made in tiles instead
-            self.untried[position] = [] if stays else _ways(node)
+            self.untried[position] = [] if stays else _candidates(node)
         return self.untried[position]
 
     def consider(self, position: int) -> None:
         """Choose the best region around a node, if any pays."""
-        axes = [axis for way in self.ways(position) for axis in way.axes if self.is_far(*axis)]
+        axes = [
+            axis for split in self.candidates(position) for axis in split.axes if self.is_far(*axis)
+        ]
         regions = [self.region(position, (v, i)) for v, i in axes if v.shape[i] > _SHORT]
         best = max(regions, key=self.gain, default={})
         if self.gain(best) > _MARGIN * _elements(self.nodes[position]):
@@ -161,12 +165,12 @@ class _Search:
         waiting = [(0, next(order), start, first)]
         while waiting:
             *_, position, axis = heapq.heappop(waiting)
-            way = next((way for way in self.ways(position) if axis in way.axes), None)
-            if way is None or position in region:
+            split = next((split for split in self.candidates(position) if axis in split.axes), None)
+            if split is None or position in region:
                 continue
-            region[position] = way
-            self.untried[position].remove(way)
-            for var, index in way.axes:
+            region[position] = split
+            self.untried[position].remove(split)
+            for var, index in split.axes:
                 for other in sorted(self.touching[var]) if self.moves(var, index) else ():
                     heapq.heappush(waiting, (-type_of(var).size, next(order), other, (var, index)))
         return region
@@ -175,21 +179,21 @@ class _Search:
         """The time that a region saves, in passes over one element."""
         gain = 0.0
         wanted: dict[Var, list[int]] = defaultdict(list)
-        for position, way in region.items():
+        for position, split in region.items():
             node = self.nodes[position]
-            for var, axis in dict.fromkeys(way.axes):
+            for var, axis in dict.fromkeys(split.axes):
                 wanted[var] += [axis] if self.moves(var, axis) else []
-            if _row(node) and any(self.is_far(*axis) for axis in way.axes):
-                var, axis = way.axes[0]
+            if _row(node) and any(self.is_far(*axis) for axis in split.axes):
+                var, axis = split.axes[0]
                 saved = _passes(_row(node)) - _passes(var.shape[axis]) - _FAR_APART
                 gain += saved * _elements(node)
         for var, axes in wanted.items():
-            if axes and (var in self.ports or axes != axes[:1] * len(self.touching[var])):
+            if axes and (var in self.boundary or axes != axes[:1] * len(self.touching[var])):
                 gain -= _transposing(var)
         return gain
 
 
-def _turned(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Node]:
+def _transposed(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Node]:
     """The nodes that do the same with these axes last. ``made`` holds the values of regions."""
     if all(axis == len(var.shape) - 1 for var, axis in axes.items()):
         return [node]
@@ -210,7 +214,7 @@ def _turned(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Nod
             return AxisMove(axes[atom], len(atom.shape) - 1, atom.shape[axes[atom]])
         return AxisMove(None, None, 0)
 
-    def turned(*args: Value) -> Value:
+    def transposed(*args: Value) -> Value:
         operands = list(map(operand, node.inputs, args))
         if node.primitive is not matmul:
             params = node.primitive.moved(node.params, to_last(node.inputs[0]), to_last(out))
@@ -221,4 +225,4 @@ def _turned(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Nod
             result = matmul(operands[0], swapped(operands[1]))
         return move_axis(result, len(out.shape) - 1, axes[out]) if out in axes else result
 
-    return nodes_for(out, turned, *node.inputs)
+    return nodes_for(out, transposed, *node.inputs)

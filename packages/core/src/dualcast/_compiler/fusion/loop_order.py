@@ -18,7 +18,7 @@ _FEW_SWEEPS, _CACHED = 4, 1 << 16
 _SHORT_ROW = 8
 
 
-class _Axis(NamedTuple):
+class _LoopAxis(NamedTuple):
     extent: int
     #: One for each form.
     strides: Shape
@@ -27,7 +27,7 @@ class _Axis(NamedTuple):
         """How scattered a loop over this axis would be. The forms after ``reads`` count more."""
         return sum(1 if i < reads else 3 for i, s in enumerate(self.strides) if abs(s) > 1)
 
-    def continues(self, other: _Axis) -> bool:
+    def continues(self, other: _LoopAxis) -> bool:
         return any(own == 1 < theirs for own, theirs in zip(self.strides, other.strides))
 
 
@@ -36,11 +36,11 @@ def arranged(
 ) -> tuple[Shape, dict[Affine, Affine]]:
     """An equal nest of as few loops as possible, but at least one, and the forms in it.
 
-    The last loop is the one that runs along memory the most. For ``in_order``, see ``Plan``.
+    The last loop is the one that runs along memory the most. For ``in_order``, see ``FusionPlan``.
     """
     forms = [*reads, *writes]
-    axes = [_Axis(n, tuple(form.strides[a] for form in forms)) for a, n in enumerate(shape)]
-    axes = _merged(axes) or [_Axis(1, (0,) * len(forms))]
+    axes = [_LoopAxis(n, tuple(form.strides[a] for form in forms)) for a, n in enumerate(shape)]
+    axes = _merged(axes) or [_LoopAxis(1, (0,) * len(forms))]
     inner = min(reversed(range(len(axes))), key=lambda a: axes[a].jumps(len(reads)))
     axes.append(axes.pop(inner))
     # What jumps along the last axis may run along another, which then makes a plane with it.
@@ -65,11 +65,11 @@ def _needs_longer_plane(extents: Sequence[int], in_order: bool) -> bool:
     return rows * length < (_TINY_PLANE if in_order and not sweeps_cheaply else _SMALL_PLANE)
 
 
-def _merged(axes: list[_Axis]) -> list[_Axis]:
+def _merged(axes: list[_LoopAxis]) -> list[_LoopAxis]:
     """Join any two axes that every form steps through as if they were one."""
     for a, outer in enumerate(axes):
         for b, inner in enumerate(axes):
             if a != b and outer.strides == tuple(s * inner.extent for s in inner.strides):
-                joined = _Axis(outer.extent * inner.extent, inner.strides)
+                joined = _LoopAxis(outer.extent * inner.extent, inner.strides)
                 return _merged([joined if c == b else x for c, x in enumerate(axes) if c != a])
     return axes

@@ -11,7 +11,7 @@ from dualcast._base.lists import pick
 from dualcast._base.types import INDEX, ArrayType, DType, Shape, Value
 from dualcast._compiler import views, zeros
 from dualcast._compiler.fusion import branch_regions
-from dualcast._compiler.fusion.fuse import Group, Plan
+from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup
 from dualcast._compiler.fusion.loop_order import arranged
 from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
 from dualcast._compiler.simplify.rewrite import Rewriter
@@ -36,7 +36,7 @@ from dualcast._ir.kernel import (
 )
 
 
-class _Place(NamedTuple):
+class _Access(NamedTuple):
     """What an input of a kernel's scalar graph stands for."""
 
     #: None for the position itself.
@@ -46,11 +46,13 @@ class _Place(NamedTuple):
     strides: Shape = ()
 
 
-def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, list[Var]]:
+def lower(
+    group: KernelGroup, plan: FusionPlan, dtypes: Collection[DType]
+) -> tuple[Kernel, list[Var]]:
     """The kernel for a group, and the arrays that are its buffers."""
     writes = sorted(group.writes, key=lambda write: write.position)
     with Rewriter(dtypes, in_kernel=True) as level, np.errstate(all="ignore"):
-        elements = _Elements(group, plan, level)
+        elements = _ElementStager(group, plan, level)
         values = []
         for write in writes:
             value = elements.get(write.value, views.identity(write.value.shape))
@@ -70,7 +72,7 @@ def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, 
     )
     places = {var: place._replace(at=rearranged[place.at]) for var, place in places.items()}
 
-    lowering = _Statements(places, dtypes)
+    lowering = _StatementBuilder(places, dtypes)
     statements = [*lowering.loads(), *lowering.block(graph.nodes)]
     sources = len(lowering.buffers)
     for write, value in zip(writes, graph.outputs):
@@ -88,34 +90,36 @@ def lower(group: Group, plan: Plan, dtypes: Collection[DType]) -> tuple[Kernel, 
 
 def _row_program(buffers: tuple[Buffer, ...], shape: Shape, code: list[Statement]) -> Kernel:
     """Hoists what is the same along a row out of the loop, and finds the regions of both."""
-    steady: set[Var] = set()
+    invariant: set[Var] = set()
     prologue, body = [], []
     for statement in code:
         moves = isinstance(statement, (Load, Position)) and statement.at.strides[-1] != 0
         if (
             branch_regions.is_pure(statement)
             and not moves
-            and steady.issuperset(branch_regions.reads(statement))
+            and invariant.issuperset(branch_regions.reads(statement))
         ):
-            steady.update(defined(statement))
+            invariant.update(defined(statement))
             prologue.append(statement)
         else:
             body.append(statement)
-    shared = [var for statement in body for var in branch_regions.reads(statement) if var in steady]
-    loop = branch_regions.with_regions(body, [], steady)
+    shared = [
+        var for statement in body for var in branch_regions.reads(statement) if var in invariant
+    ]
+    loop = branch_regions.with_regions(body, [], invariant)
     cost = sum(map(branch_regions.cost, loop))
     return Kernel(
         buffers, shape[:-1], shape[-1], branch_regions.with_regions(prologue, shared), loop, cost
     )
 
 
-class _Elements:
+class _ElementStager:
     """Stages the scalar code for single elements of the plan's arrays."""
 
-    def __init__(self, group: Group, plan: Plan, level: Rewriter) -> None:
+    def __init__(self, group: KernelGroup, plan: FusionPlan, level: Rewriter) -> None:
         self.group, self.plan, self.level, self.rank = group, plan, level, len(group.shape)
-        self.places: list[_Place] = []
-        self._inputs: dict[tuple[_Place, Shape], Value] = {}
+        self.places: list[_Access] = []
+        self._inputs: dict[tuple[_Access, Shape], Value] = {}
         self._values: dict[tuple[Var, Index], Value] = {}
 
     def get(self, atom: Atom, index: Index) -> Value:
@@ -129,7 +133,7 @@ class _Elements:
                 pending.pop()
             elif node is None or self.plan.homes.get(var, self.group) is not self.group:
                 layout = self.plan.layouts[var]
-                place = _Place(layout.buffer, layout.at(at, self.rank))
+                place = _Access(layout.buffer, layout.at(at, self.rank))
                 values[var, at] = self._input(place, ArrayType((), var.dtype))
             else:
                 needs = self._needs(node, at)
@@ -140,7 +144,7 @@ class _Elements:
                     values.update({(var, at): out for var, out in zip(node.outputs, outs)})
         return values[atom, index]
 
-    def _input(self, place: _Place, array_type: ArrayType) -> Value:
+    def _input(self, place: _Access, array_type: ArrayType) -> Value:
         key = place, array_type.shape
         if key not in self._inputs:
             self.places.append(place)
@@ -164,7 +168,7 @@ class _Elements:
 
     def _compute(self, node: Node, index: Index, found: list[Value | None]) -> list[Value]:
         if node.primitive is iota:
-            return [self._input(_Place(None, index[0]), ArrayType((), INDEX))]
+            return [self._input(_Access(None, index[0]), ArrayType((), INDEX))]
         whole = index[len(index) - _whole_axes(node) :] if node.primitive is gather else ()
         args = [
             atom if not isinstance(atom, Var) else self._table(atom, whole) if x is None else x
@@ -180,7 +184,7 @@ class _Elements:
         indexed = len(var.shape) - len(trailing)
         at = views.combine(trailing, strides[indexed:], offset, self.rank)
         table_type = ArrayType(var.shape[:indexed], var.dtype)
-        return self._input(_Place(buffer, at, strides[:indexed]), table_type)
+        return self._input(_Access(buffer, at, strides[:indexed]), table_type)
 
 
 def _whole_axes(node: Node) -> int:
@@ -188,10 +192,10 @@ def _whole_axes(node: Node) -> int:
     return len(node.inputs[0].shape) - len(node.inputs) + 1
 
 
-class _Statements:
+class _StatementBuilder:
     """Turns scalar graphs into statements."""
 
-    def __init__(self, places: dict[Var, _Place], dtypes: Collection[DType]) -> None:
+    def __init__(self, places: dict[Var, _Access], dtypes: Collection[DType]) -> None:
         self.places, self.dtypes = places, dtypes
         self.buffers: dict[Var, int] = {}
         #: The registers that the invariant inputs of loops stand for.

@@ -112,6 +112,6 @@ def with_products_hoisted(scan: StagedScan) -> StagedScan:
     before = Graph([*fixed, *rows], body.pruned(needed, effects=False).nodes, needed)
     with BatchLevel(scan.length) as level:
         batched = level.join(scan.xs, [True] * len(rows))
-        stacks = [level.lanes(out) for out in replay(before, [*scan.invariants, *batched])]
+        stacks = [level.stacked(out) for out in replay(before, [*scan.invariants, *batched])]
     body = Graph([*fixed, *carried, *rows, *needed], nodes, body.outputs)
     return scan._replace(body=body, xs=[*scan.xs, *stacks])

@@ -140,7 +140,7 @@ class _ScanBody:
         var, views = self.source(atom)
         with BatchLevel(self.scan.length) as level:
             batched = level.join([stacks[var]], [True])
-            return level.lanes(replay(Graph([var], views, [atom]), batched)[0])
+            return level.stacked(replay(Graph([var], views, [atom]), batched)[0])
 
     def over_steps(self, term: Node, stacks: dict[Var, Value], summed: dict[Atom, Value]) -> Value:
         """A term's sum over all steps, from its operands' stacks or from its operand's sum."""

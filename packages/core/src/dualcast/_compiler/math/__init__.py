@@ -25,9 +25,9 @@ from dualcast._compiler.math.primitives import fma, libm
 from dualcast._engine.ops import scalar
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.composite import COMPOSITES
-from dualcast._engine.ops.special.error import GAUSSIANS
+from dualcast._engine.ops.special.error_function import GAUSSIANS
+from dualcast._engine.ops.special.formula_utils import multiply_add
 from dualcast._engine.ops.special.gamma import log_gamma_of_positive
-from dualcast._engine.ops.special.steps import multiply_add
 from dualcast._engine.stage import trace_closed
 from dualcast._ir.graph import Graph
 

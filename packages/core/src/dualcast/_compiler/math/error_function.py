@@ -9,7 +9,7 @@ from dualcast._compiler.math.floats import polynomial
 from dualcast._compiler.math.primitives import fma
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import absolute, copysign, less
-from dualcast._engine.ops.special.steps import at_most, by_width
+from dualcast._engine.ops.special.formula_utils import at_most, by_width
 
 
 def erf(x: Value) -> Value:

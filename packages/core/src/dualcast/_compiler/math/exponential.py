@@ -21,7 +21,7 @@ from dualcast._compiler.math.floats import (
 from dualcast._compiler.math.primitives import fma
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import absolute, copysign, left_shift, less
-from dualcast._engine.ops.special.steps import at_most, by_width, clamp
+from dualcast._engine.ops.special.formula_utils import at_most, by_width, clamp
 
 LN2, LOG2_E = math.log(2), 1 / math.log(2)
 

@@ -11,7 +11,7 @@ from dualcast._base.types import Value
 from dualcast._compiler.math.primitives import bitcast, fma
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import left_shift, less, right_shift
-from dualcast._engine.ops.special import steps
+from dualcast._engine.ops.special import formula_utils
 
 
 def fraction_bits(x: Value) -> int:
@@ -37,10 +37,10 @@ def choose(condition: Value, a: float, b: float, like: Value) -> Value:
 
 
 def horner(x: Value, coefficients: Sequence[Value]) -> Value:
-    return steps.horner(x, coefficients, fma)
+    return formula_utils.horner(x, coefficients, fma)
 
 
-def polynomial(x: Value, table: steps.Table, *leading: float) -> Value:
+def polynomial(x: Value, table: formula_utils.Table, *leading: float) -> Value:
     """The table's polynomial, after any ``leading`` coefficients."""
     return horner(x, [*leading, *table[x.dtype.name]])
 

@@ -21,7 +21,7 @@ from dualcast._compiler.math.floats import choose, fraction_bits, horner, polyno
 from dualcast._compiler.math.primitives import fma
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import absolute, copysign, equal, less, sqrt
-from dualcast._engine.ops.special.steps import at_most
+from dualcast._engine.ops.special.formula_utils import at_most
 
 _LOG10_2_PARTS = {
     "float32": (0.3010300099849701, -1.432098888e-08),

@@ -29,7 +29,7 @@ from dualcast._engine.ops.scalar import (
     rint,
     sqrt,
 )
-from dualcast._engine.ops.special.steps import by_width, clamp
+from dualcast._engine.ops.special.formula_utils import by_width, clamp
 
 
 def _power_of_magnitude(a: Value, p: Value) -> Value:

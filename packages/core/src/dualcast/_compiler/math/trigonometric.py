@@ -10,7 +10,7 @@ from dualcast._compiler.math.floats import from_bits, nearest, polynomial, to_bi
 from dualcast._compiler.math.primitives import fma, libm
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.scalar import absolute, copysign, equal, left_shift, less, signbit, sqrt
-from dualcast._engine.ops.special.steps import Table, by_width
+from dualcast._engine.ops.special.formula_utils import Table, by_width
 
 #: pi / 2 as a sum. Each part is rounded down, which lets -0.0 keep its sign.
 _HALF_PI_PARTS = {

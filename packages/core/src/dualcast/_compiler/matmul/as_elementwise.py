@@ -13,7 +13,7 @@ import math
 
 from dualcast._base.types import Value
 from dualcast._compiler.graph_utils import Makers, makers_of
-from dualcast._compiler.matmul.operands import Operand, has_windows, nodes_for
+from dualcast._compiler.matmul.operands import ProductOperand, has_windows, nodes_for
 from dualcast._compiler.views import strides_of
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.reductions import matmul
@@ -56,7 +56,7 @@ def _direct(product: Node, side: int, makers: Makers) -> list[Node] | None:
     rank = len(out.shape)
     if not has_windows(atom, makers) or 0 in (*out.shape, *atom.shape):
         return None
-    patches = Operand.of(atom, rank, makers)
+    patches = ProductOperand.of(atom, rank, makers)
     own, shared = (rank - 1, rank - 2) if side else (rank - 2, rank - 1)
     places, terms = patches.lengths(own), patches.lengths(shared)
     lead = tuple(math.prod(patches.lengths(axis)) for axis in range(rank - 2))

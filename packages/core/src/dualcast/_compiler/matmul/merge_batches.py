@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from dualcast._base.types import Shape, Value
 from dualcast._compiler.graph_utils import Makers, makers_of
-from dualcast._compiler.matmul.operands import Operand, has_windows, nodes_for
+from dualcast._compiler.matmul.operands import ProductOperand, has_windows, nodes_for
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import (
     inverse,
@@ -58,7 +58,7 @@ def _copied(product: Node, side: int, makers: Makers) -> int:
     return 0 if has_windows(atom, makers) else math.prod(atom.shape[-2:])
 
 
-def _merged(operand: Operand, source: Value, batch: Sequence[int], into: int) -> Value:
+def _merged(operand: ProductOperand, source: Value, batch: Sequence[int], into: int) -> Value:
     """The operand with some leading axes of length 1, since they have joined axis ``into``."""
     rank = len(operand.groups)
     shape = [math.prod(operand.lengths(axis)) for axis in range(rank)]
@@ -72,8 +72,10 @@ def _merged(operand: Operand, source: Value, batch: Sequence[int], into: int) ->
     return move_axis(copy, pair[1], rank - 1)
 
 
-def _operands(product: Node, makers: Makers) -> list[Operand]:
-    return [Operand.of(atom, len(product.outputs[0].shape), makers) for atom in product.inputs]
+def _operands(product: Node, makers: Makers) -> list[ProductOperand]:
+    return [
+        ProductOperand.of(atom, len(product.outputs[0].shape), makers) for atom in product.inputs
+    ]
 
 
 def _as_columns(product: Node, makers: Makers) -> list[Node] | None:

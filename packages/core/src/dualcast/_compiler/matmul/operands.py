@@ -18,7 +18,7 @@ def has_windows(atom: Atom, makers: Makers) -> bool:
     return any(view.primitive is windows for view in views_behind(atom, makers))
 
 
-class Operand(NamedTuple):
+class ProductOperand(NamedTuple):
     """An operand as it was before a reshape joined its axes, which may take a copy."""
 
     source: Atom
@@ -26,7 +26,7 @@ class Operand(NamedTuple):
     groups: list[list[int]]
 
     @classmethod
-    def of(cls, atom: Atom, rank: int, makers: Makers) -> Operand:
+    def of(cls, atom: Atom, rank: int, makers: Makers) -> ProductOperand:
         """``rank`` counts the axes of the product, to which the operand's are padded."""
         order, missing = list(range(len(atom.shape))), rank - len(atom.shape)
         node = makers.get(atom)

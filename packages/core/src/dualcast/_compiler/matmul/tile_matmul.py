@@ -44,7 +44,7 @@ class _Tiling(NamedTuple):
 def with_products_in_tiles(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
     if matmul not in graph.primitives:
         return graph
-    search, replacements = _Search(graph, dtypes, workers), {}
+    search, replacements = _TileSearch(graph, dtypes, workers), {}
     for node in graph.nodes:
         tilings = search.tilings(node) if node.primitive is matmul else ()
         if best := min(tilings, key=lambda tiling: tiling.footprint, default=None):
@@ -63,7 +63,7 @@ def _in_tiles(tiling: _Tiling, dtypes: Collection[DType]) -> list[Node]:
     return [loop, *afterwards]
 
 
-class _Search:
+class _TileSearch:
     def __init__(self, graph: Graph, dtypes: Collection[DType], workers: int) -> None:
         self.graph, self.dtypes, self.workers = graph, dtypes, workers
         self.makers = makers_of(graph.nodes)

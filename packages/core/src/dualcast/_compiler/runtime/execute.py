@@ -12,7 +12,7 @@ from dualcast._backend.places import Place, fits_any_device
 from dualcast._backend.protocol import KernelBackend, Launch, launches_loops, runs_routines
 from dualcast._backend.registry import op_for
 from dualcast._base.types import Shape, Value, type_of
-from dualcast._compiler.fusion.fuse import Group, Plan
+from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import copy
 from dualcast._compiler.runtime.device_scans import DeviceScan
@@ -36,7 +36,7 @@ class _BoundLaunch(NamedTuple):
 def _compiled(
     inputs: Sequence[Var],
     strides: Sequence[Shape | None],
-    plan: Plan,
+    plan: FusionPlan,
     backend: KernelBackend,
     device: Any,
 ) -> list[Node | _BoundLaunch]:
@@ -48,7 +48,7 @@ def _compiled(
     if isinstance(backend, Place) and runs_routines(place.backend):
         apart = functools.partial(_may_be_on_host, _maybe_hosted(inputs, plan))
         return _built(joined(inputs, strides, plan, dtypes, apart), place.compile_routines)
-    groups = [step for step in plan.steps if isinstance(step, Group)]
+    groups = [step for step in plan.steps if isinstance(step, KernelGroup)]
     kernels = {group: lower(group, plan, dtypes) for group in groups}
     launches = iter(backend.compile_all([kernel for kernel, _ in kernels.values()], device))
     return [
@@ -64,7 +64,7 @@ def _built(
     return [p if isinstance(p, Node) else _BoundLaunch(p.arguments, next(launches)) for p in parts]
 
 
-def _maybe_hosted(inputs: Sequence[Var], plan: Plan) -> set[Atom]:
+def _maybe_hosted(inputs: Sequence[Var], plan: FusionPlan) -> set[Atom]:
     """A device's program may find its inputs on the host, and a loop may leave results there."""
     found: set[Atom] = {*inputs}
     for step in plan.steps:
@@ -90,7 +90,7 @@ class Executable:
         self,
         inputs: Sequence[Var],
         strides: Sequence[Shape | None],
-        plan: Plan,
+        plan: FusionPlan,
         backend: KernelBackend,
         compile_body: Callable[[Graph], Attempt],
     ) -> None:

@@ -10,7 +10,7 @@ from dualcast._base.types import ArrayType, DType, Shape, type_of
 from dualcast._compiler import views
 from dualcast._compiler.fusion.concat_writes import with_assemblies, with_outputs_stored
 from dualcast._compiler.fusion.copy_kernels import copy_kernel, fill_kernel
-from dualcast._compiler.fusion.fuse import Group, Plan, fuse
+from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup, fuse
 from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import blocks, copy, holds
 from dualcast._compiler.views import Layout, dense, dense_strides
@@ -44,7 +44,12 @@ class _RoutineBuilder:
     """
 
     def __init__(
-        self, plan: Plan, places: dict[Var, Layout], dtypes: Collection[DType], *, private: bool
+        self,
+        plan: FusionPlan,
+        places: dict[Var, Layout],
+        dtypes: Collection[DType],
+        *,
+        private: bool,
     ) -> None:
         self.plan, self.places, self.dtypes, self.private = plan, places, dtypes, private
         self.steps: list[routine.Step] = []
@@ -81,9 +86,9 @@ class _RoutineBuilder:
         kernel = copy_kernel(source.shape, source.dtype, layout.strides, 0)
         self.steps.append(Call(kernel, (_address(layout), target)))
 
-    def add(self, step: Node | Group) -> None:
+    def add(self, step: Node | KernelGroup) -> None:
         """Raises :class:`NotNativeError` if the step cannot be part of a routine."""
-        if isinstance(step, Group):
+        if isinstance(step, KernelGroup):
             kernel, arrays = lower(step, self.plan, self.dtypes)
             self.steps.append(Call(kernel, tuple(_address(self.place(var)) for var in arrays)))
         elif step.primitive.is_view:
@@ -191,7 +196,7 @@ class _NativeSteps(NamedTuple):
 def joined(
     inputs: Sequence[Var],
     strides: Sequence[Shape | None],
-    plan: Plan,
+    plan: FusionPlan,
     dtypes: Collection[DType],
     apart: Callable[[Node], bool] = lambda node: False,
 ) -> list[Node | Routine]:

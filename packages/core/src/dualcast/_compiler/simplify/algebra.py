@@ -11,8 +11,8 @@ import numpy as np
 
 from dualcast._base.types import ArrayType, Value
 from dualcast._compiler.kernel_ops import fail_if, is_literal, kernel_while, times
-from dualcast._compiler.simplify.data_movement import Rearranging
-from dualcast._compiler.simplify.matching import DEPTH, Rules, Source
+from dualcast._compiler.simplify.data_movement import DataMovementRules
+from dualcast._compiler.simplify.matching import DEPTH, Producer, RewriteRules
 from dualcast._compiler.zeros import ComputedValues
 from dualcast._engine.levels import staging
 from dualcast._engine.ops import scalar as s
@@ -40,14 +40,17 @@ def _is_whole_power_of_two(x: Value) -> bool:
     return isinstance(x, np.integer) and int(x) > 0 and int(x).bit_count() == 1
 
 
-class Algebra(Rules):
+class Algebra(RewriteRules):
     """A primitive's rule is the method of its name. Only kernels may hold ``times``."""
 
     def __init__(
-        self, source: Callable[[Value], Source | None], rearranging: Rearranging, in_kernel: bool
+        self,
+        source: Callable[[Value], Producer | None],
+        movement: DataMovementRules,
+        in_kernel: bool,
     ) -> None:
         super().__init__(source)
-        self._rearranging, self._in_kernel = rearranging, in_kernel
+        self._movement, self._in_kernel = movement, in_kernel
         #: The rewriter shows it each node that it stages.
         self.computed = ComputedValues()
 
@@ -164,7 +167,7 @@ class Algebra(Rules):
         if left and is_literal(b, 0.0) and self._is_settled_by_literals(a, DEPTH // 2):
             return self._in_branches(left[0], add, (left[1], b), (left[2], b))
         for x, other in ((a, b), (b, a)):
-            if (merged := self._rearranging.padded_sum(x, other)) is not None:
+            if (merged := self._movement.padded_sum(x, other)) is not None:
                 return merged
         if not (left and right and _same(left[0], right[0])):
             return self._shorter_sum(a, b) if self._in_kernel else None

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.kernel_ops import is_literal
-from dualcast._compiler.simplify.matching import DEPTH, Rules
+from dualcast._compiler.simplify.matching import DEPTH, RewriteRules
 from dualcast._compiler.views import disjoint
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.reductions import max_, min_
 from dualcast._ir.primitive import Params, Primitive
 
 
-class Rearranging(Rules):
+class DataMovementRules(RewriteRules):
     def simpler(
         self, primitive: Primitive, args: Sequence[Value], params: Params, result: ArrayType
     ) -> Value | None:

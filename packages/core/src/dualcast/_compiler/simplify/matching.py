@@ -16,7 +16,7 @@ from dualcast._ir.primitive import Params, Primitive
 DEPTH = 8
 
 
-class Source(NamedTuple):
+class Producer(NamedTuple):
     """The operation that made a value."""
 
     primitive: Primitive
@@ -24,8 +24,8 @@ class Source(NamedTuple):
     params: Params
 
 
-class Rules:
-    def __init__(self, source: Callable[[Value], Source | None]) -> None:
+class RewriteRules:
+    def __init__(self, source: Callable[[Value], Producer | None]) -> None:
         self._source = source
         #: How many rules are waiting for one that they have set off.
         self._depth = 0

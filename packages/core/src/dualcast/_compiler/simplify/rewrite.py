@@ -17,9 +17,9 @@ from dualcast._compiler.kernel_ops import fail_if, is_basic, is_literal, kernel_
 from dualcast._compiler.loops import hoisting, kernel_loops, sinking
 from dualcast._compiler.math import definition
 from dualcast._compiler.simplify.algebra import Algebra
-from dualcast._compiler.simplify.data_movement import Rearranging
-from dualcast._compiler.simplify.matching import Source
-from dualcast._compiler.simplify.window_transpose import Folding
+from dualcast._compiler.simplify.data_movement import DataMovementRules
+from dualcast._compiler.simplify.matching import Producer
+from dualcast._compiler.simplify.window_transpose import FoldLowering
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.higher_order import all_sum, check, host, map_, scan, while_
@@ -60,8 +60,8 @@ class Rewriter(StageLevel):
         self.dtypes, self.in_kernel, self._keep_unordered = dtypes, in_kernel, keep_unordered
         self._made_by: Makers = {}
         self._known: dict[Hashable, list[Value]] = {}
-        self._rearranging = Rearranging(self._source)
-        self._algebra = Algebra(self._source, self._rearranging, in_kernel)
+        self._movement = DataMovementRules(self._source)
+        self._algebra = Algebra(self._source, self._movement, in_kernel)
 
     def close(self, outs: Sequence[Value]) -> Graph:
         return close(*self.finish(outs))
@@ -89,7 +89,7 @@ class Rewriter(StageLevel):
         if primitive is scan:
             return self._scan(args, params)
         if primitive is fold and args[0].dtype in self.dtypes:
-            return [Folding(self._source, self._made_by).folded(args[0], params["axis"])]
+            return [FoldLowering(self._source, self._made_by).folded(args[0], params["axis"])]
         if primitive is unordered_sum and self._keep_unordered:
             return self._unordered_sum(args, params)
         expanded = primitive.expand(args, params)
@@ -102,7 +102,7 @@ class Rewriter(StageLevel):
         elif primitive is while_ and (loop := kernel_loops.from_while(params, self._simplify)):
             outs = self._kernel_while(args, loop) if kernel_loops.fits(loop, self.dtypes) else None
         elif primitive.on_backend:
-            out = self._rearranging.simpler(primitive, args, params, types[0])
+            out = self._movement.simpler(primitive, args, params, types[0])
             outs = None if out is None else [out]
         return self._stage(primitive, args, params, types) if outs is None else outs
 
@@ -112,12 +112,12 @@ class Rewriter(StageLevel):
         atom = self.atom(value)
         return StageValue(self, atom) if isinstance(atom, Var) else atom
 
-    def _source(self, value: Value) -> Source | None:
+    def _source(self, value: Value) -> Producer | None:
         node = self._made_by.get(value.var) if isinstance(value, StageValue) else None
         if node is None:
             return None
         args = [StageValue(self, a) if isinstance(a, Var) else a for a in node.inputs]
-        return Source(node.primitive, args, node.params)
+        return Producer(node.primitive, args, node.params)
 
     def _simplify(self, graph: Graph) -> Graph:
         return simplify(graph, self.dtypes)
@@ -167,7 +167,7 @@ class Rewriter(StageLevel):
 
     def _unordered_sum(self, args: list[Value], params: Params) -> list[Value]:
         types = sum_.infer([type_of(args[0])], params)
-        out = self._rearranging.simpler(sum_, args, params, types[0])
+        out = self._movement.simpler(sum_, args, params, types[0])
         return self._stage(unordered_sum, args, params, types) if out is None else [out]
 
     def _check(self, args: list[Value]) -> list[Value]:

@@ -13,14 +13,14 @@ from collections.abc import Callable, Sequence
 from dualcast._backend.places import COMPOSED
 from dualcast._base.types import Shape, Value
 from dualcast._compiler.graph_utils import Makers
-from dualcast._compiler.simplify.matching import DEPTH, Rules, Source
+from dualcast._compiler.simplify.matching import DEPTH, Producer, RewriteRules
 from dualcast._compiler.views import strides_of
 from dualcast._engine.ops import structure as st
 from dualcast._ir.axes import runs_of_axes
 
 
-class Folding(Rules):
-    def __init__(self, source: Callable[[Value], Source | None], makers: Makers) -> None:
+class FoldLowering(RewriteRules):
+    def __init__(self, source: Callable[[Value], Producer | None], makers: Makers) -> None:
         super().__init__(source)
         self._makers = makers
 

@@ -22,7 +22,7 @@ class NotTentatively(BaseException):
     """Abandons tentative work. It passes through custom rules, which may catch any Exception."""
 
 
-class _Journal:
+class _RoundResults:
     """The results of the rounds so far, and how many of them the present run has used."""
 
     def __init__(self) -> None:
@@ -30,13 +30,13 @@ class _Journal:
         self.position = 0
 
 
-_journal: ContextVar[_Journal | None] = scoped("journal", None)
+_journal: ContextVar[_RoundResults | None] = scoped("journal", None)
 
 
 @contextlib.contextmanager
 def rewindable() -> Iterator[Callable[[], None]]:
     """Gives ``rewind()``, after which the block's rounds repeat their results without running."""
-    journal = _journal.get() or _Journal()
+    journal = _journal.get() or _RoundResults()
     start, outer = journal.position, _journal.set(journal)
 
     def rewind() -> None:

@@ -42,7 +42,7 @@ class Op(Primitive):
         return bind(self, primals, params), [False], lambda _: [None] * len(active)
 
 
-class AlongAxis(Op):
+class AxisOp(Op):
     """Works along the one axis that its parameter ``axis`` names, and shares the others."""
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
@@ -53,14 +53,14 @@ class AlongAxis(Op):
         return {**params, "axis": operand.renumbered(params["axis"])}
 
 
-class ToShape(Op):
+class ShapeOp(Op):
     """Its parameter ``shape`` is the shape of its output."""
 
     def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
         return {**params, "shape": result.applied(params["shape"], result.length)}
 
 
-class Reduction(Op):
+class ReductionOp(Op):
     """Drops the sorted ``axes`` of its operand, by an associative and commutative operation."""
 
     any_axis_order = True

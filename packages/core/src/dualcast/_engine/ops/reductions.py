@@ -10,7 +10,7 @@ from dualcast._base.errors import ShapeError
 from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.chain import add, cast, scale, select
-from dualcast._engine.ops.op import AlongAxis, Op, Reduction
+from dualcast._engine.ops.op import AxisOp, Op, ReductionOp
 from dualcast._engine.ops.scalar import equal, isnan, maximum
 from dualcast._engine.ops.structure import (
     ArrayOp,
@@ -35,7 +35,7 @@ def _require_elements(name: str, shape: Sequence[int], axes: Sequence[int]) -> N
         )
 
 
-class Extreme(Reduction, ArrayOp):
+class Extreme(ReductionOp, ArrayOp):
     """``max(x, axes=)`` or ``min``: drops the sorted ``axes``. NaN wins; ties share equally."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -68,7 +68,7 @@ class Extreme(Reduction, ArrayOp):
         return [out], [True], pullback
 
 
-class ArgOp(AlongAxis, ArrayOp):
+class ArgOp(AxisOp, ArrayOp):
     """``argmax(x, axis=)`` and ``argmin`` drop the axis; the stable ``argsort`` keeps it."""
 
     keeps_operands = False

@@ -15,7 +15,7 @@ import numpy as np
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._engine.levels import bind, staging
-from dualcast._engine.ops.op import AlongAxis, Op, Reduction, ToShape
+from dualcast._engine.ops.op import AxisOp, Op, ReductionOp, ShapeOp
 from dualcast._ir.axes import AxisMove, Coordinate, Shapes, SharedAxis, broadcast_axes, runs_of_axes
 from dualcast._ir.primitive import Params, Pullback
 
@@ -67,13 +67,13 @@ class LinearOp(ArrayOp):
         return bind(self, primals, params), [True], pullback
 
 
-class View(LinearOp):
+class ViewOp(LinearOp):
     """Gives a strided view of its operand. Kernels read through it, by its ``index_map``."""
 
     is_view = copies_elements = True
 
 
-class _Keyed(Op):
+class _KeyOp(Op):
     """Its parameter ``key`` is a :data:`Key` into its first operand."""
 
     any_axis_order = True
@@ -88,7 +88,7 @@ def _whole_axes(key: Key, shape: Shape) -> list[tuple[int, int]]:
     return [(axis, i) for i, axis in enumerate(ranges) if key[axis] == range(shape[axis])]
 
 
-class Reshape(ToShape, View):
+class Reshape(ShapeOp, ViewOp):
     """``reshape(x, shape=)``, in C order."""
 
     creates = True
@@ -120,7 +120,7 @@ class Reshape(ToShape, View):
         return [reshape_to(ct, types[0].shape)]
 
 
-class Transpose(View):
+class Transpose(ViewOp):
     """``transpose(x, axes=)``."""
 
     any_axis_order = True
@@ -143,7 +143,7 @@ class Transpose(View):
         return [self(ct, axes=inverse(params["axes"]))]
 
 
-class Broadcast(ToShape, View):
+class Broadcast(ShapeOp, ViewOp):
     """``broadcast(x, shape=)``, by NumPy's rule."""
 
     lazy = True  # so that a filled array never becomes a large constant of a graph
@@ -178,7 +178,7 @@ class Broadcast(ToShape, View):
         return [broadcast_to(padded(args[0], len(shape)), (args[0].shape[0], *shape))], [True]
 
 
-class Slice(_Keyed, View):
+class Slice(_KeyOp, ViewOp):
     """``slice(x, key=)``: basic indexing by a :data:`Key` that is in range."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -202,7 +202,7 @@ class Slice(_Keyed, View):
         return [update(zeros(types[0]), ct, **params)]
 
 
-class Update(_Keyed, LinearOp):
+class Update(_KeyOp, LinearOp):
     """``update(x, part, key=)``: ``x`` with ``x[key]`` replaced by ``part``, of just that shape."""
 
     keeps_operands = False
@@ -220,7 +220,7 @@ class Update(_Keyed, LinearOp):
         return [self(ct, zeros(types[1]), **params), slice_(ct, **params)]
 
 
-class Concat(AlongAxis, LinearOp):
+class Concat(AxisOp, LinearOp):
     """``concat(*parts, axis=)``."""
 
     keeps_operands = False
@@ -289,7 +289,7 @@ class Gather(LinearOp):
         return [self(args[0], *indices)], [True]
 
 
-class Scatter(ToShape, LinearOp):
+class Scatter(ShapeOp, LinearOp):
     """``scatter(x, *indices, shape=, combine=)``: the transpose of ``gather``.
 
     ``combine="add"`` sums into -0.0. ``"max"``, for integers only, keeps the largest, from -1.
@@ -330,7 +330,7 @@ def _batched_indices(
     return indices
 
 
-class Windows(AlongAxis, View):
+class Windows(AxisOp, ViewOp):
     """``windows(x, axis=, size=)``: every run of ``size`` along an axis, on a new last axis."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -348,7 +348,7 @@ class Windows(AlongAxis, View):
         return [fold(ct, axis=params["axis"])]
 
 
-class Fold(AlongAxis, LinearOp):
+class Fold(AxisOp, LinearOp):
     """``fold(x, axis=)``: the transpose of ``windows``, which adds up the overlaps."""
 
     keeps_operands = False
@@ -364,7 +364,7 @@ class Fold(AlongAxis, LinearOp):
         return [windows(ct, axis=params["axis"], size=types[0].shape[-1])]
 
 
-class Sum(Reduction, LinearOp):
+class Sum(ReductionOp, LinearOp):
     """``sum(x, axes=)``: drops the sorted ``axes`` and keeps the dtype. Starts from -0.0."""
 
     keeps_operands = False
@@ -388,7 +388,7 @@ class UnorderedSum(Sum):
     evaluate = expand
 
 
-class Cumsum(AlongAxis, LinearOp):
+class Cumsum(AxisOp, LinearOp):
     """``cumsum(x, axis=)``, which keeps the dtype."""
 
     keeps_operands = False

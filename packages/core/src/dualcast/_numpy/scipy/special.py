@@ -15,7 +15,7 @@ from dualcast._engine.boundary import as_result
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import cast
 from dualcast._engine.ops.composite import Formula
-from dualcast._engine.ops.special import bessel, error, gamma, logarithmic
+from dualcast._engine.ops.special import bessel, error_function, gamma, logarithmic
 from dualcast._engine.placement import F, placing
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype
@@ -24,12 +24,12 @@ from dualcast._numpy.promotion import as_dtype, operand, result_dtype
 _FORMULAS: dict[str, Formula] = {
     "erf": s.erf,
     "erfc": s.erfc,
-    "erfcx": error.erfcx,
-    "erfinv": error.erfinv,
-    "erfcinv": error.erfcinv,
-    "ndtr": error.ndtr,
-    "log_ndtr": error.log_ndtr,
-    "ndtri": error.ndtri,
+    "erfcx": error_function.erfcx,
+    "erfinv": error_function.erfinv,
+    "erfcinv": error_function.erfcinv,
+    "ndtr": error_function.ndtr,
+    "log_ndtr": error_function.log_ndtr,
+    "ndtri": error_function.ndtri,
     "expit": s.logistic,
     "log_expit": logarithmic.log_expit,
     "logit": logarithmic.logit,

@@ -67,7 +67,7 @@ def _seeded(
         return [reshape_to(result, (1, *result.shape)) for result in push(units(start))]
     with BatchLevel(width) as level:
         (position,) = level.join([add(iota(size=width), start)], [True])
-        return [level.lanes(result) for result in push(units(position))]
+        return [level.stacked(result) for result in push(units(position))]
 
 
 def equal_chunks(total: int, chunk: int) -> tuple[int, int]:

@@ -217,7 +217,7 @@ def _by_columns(column: Callable[[Value], Value], size: int) -> Value:
 
     def chunk(start: Value) -> list[Value]:
         with BatchLevel(width) as level:
-            return [level.lanes(column(*level.join([st.iota(size=width) + start], [True])))]
+            return [level.stacked(column(*level.join([st.iota(size=width) + start], [True])))]
 
     if count == 1:
         (stack,) = chunk(np.int64(0))

@@ -66,14 +66,14 @@ class Products:
             for part, x in zip(np.split(vectors, list(ends), axis=1), self._sources)
         ]
         with BatchLevel(width) as level:
-            join = _only_lane if width == 1 else lambda x: level.join([x], [True])[0]
+            join = _only_direction if width == 1 else lambda x: level.join([x], [True])[0]
             results = self._push([None if seed is None else join(seed) for seed in seeds])
             filled = derived.filled(results, self._targets, [True] * len(results))
-            stacks = [np.asarray(on_host(level.lanes(result))) for result in filled]
+            stacks = [np.asarray(on_host(level.stacked(result))) for result in filled]
         return np.concatenate([stack.reshape(width, -1) for stack in stacks], axis=1)
 
 
-def _only_lane(x: Value) -> Value:
+def _only_direction(x: Value) -> Value:
     return reshape_to(x, x.shape[1:])
 
 

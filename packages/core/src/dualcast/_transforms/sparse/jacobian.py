@@ -24,7 +24,7 @@ from dualcast._ir.graph import Graph
 from dualcast._transforms.arguments import Flat
 from dualcast._transforms.derivatives import passes
 from dualcast._transforms.derivatives.grad import DEFAULT_CHUNK, Argnums, Derivative
-from dualcast._transforms.sparse.recording import Recorder, Recording
+from dualcast._transforms.sparse.recording import RecordedRun, Recorder
 
 if TYPE_CHECKING:
     from dualcast._transforms.sparse.colouring import Colouring, Mode
@@ -47,7 +47,7 @@ class _SparseJacobian(Derivative):
 
         self._given = sparsity is not None
         #: Kept for as long as the function takes the same steps.
-        self._recording: Recording | None = None
+        self._recording: RecordedRun | None = None
         #: Kept for as long as the pattern stays the same.
         self._colouring: Colouring | None = None
         if self._given:

@@ -55,7 +55,7 @@ def passing(primitive: Primitive, active: Sequence[bool]) -> list[bool]:
 Step: TypeAlias = tuple[Primitive | None, tuple[Any, ...], Params, tuple[Any, ...]]
 
 
-class Recording(NamedTuple):
+class RecordedRun(NamedTuple):
     """What a function did, and that as a graph. Other numbers and arrays give the same steps."""
 
     steps: list[Step]
@@ -144,8 +144,8 @@ class Recorder(TapeLevel):
         return self._quickly(row, (first, second), out)
 
     def finish(
-        self, inputs: Sequence[TapeValue], outs: Sequence[Value], previous: Recording | None
-    ) -> tuple[Recording, list[Value]]:
+        self, inputs: Sequence[TapeValue], outs: Sequence[Value], previous: RecordedRun | None
+    ) -> tuple[RecordedRun, list[Value]]:
         """The recording, which is the previous one if the steps were the same, and its operands."""
         outputs = [self._reference(out) for out in outs]
         numbers = [np.array(values) for values in self._numbers.values()]
@@ -155,7 +155,7 @@ class Recorder(TapeLevel):
             *numbers,
         ]
         if previous is None or (previous.steps, previous.outputs) != (self._steps, outputs):
-            previous = Recording(self._steps, outputs, self._graph(outputs, len(inputs)))
+            previous = RecordedRun(self._steps, outputs, self._graph(outputs, len(inputs)))
         return previous, operands
 
     def _graph(self, outputs: Sequence[Any], differentiated: int) -> Graph:

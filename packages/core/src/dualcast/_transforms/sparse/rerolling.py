@@ -43,11 +43,11 @@ def rolled(graph: Graph, active: Sequence[bool]) -> Graph:
     if small < _MANY:
         return graph
     with at(None):
-        plan = _Plan(graph, active)
+        plan = _RerollPlan(graph, active)
     return trace_closed(plan.run, graph.input_types)
 
 
-class _Group(NamedTuple):
+class _OperationGroup(NamedTuple):
     #: One of the operations, which stands for all.
     node: Node
     depth: int
@@ -57,13 +57,13 @@ class _Group(NamedTuple):
     members: list[Sequence[Addresses]]
 
 
-class _Plan:
+class _RerollPlan:
     def __init__(self, graph: Graph, active: Sequence[bool]) -> None:
         self._graph = graph
         #: By block. The first blocks are the graph's inputs.
         self._depths = [_ACTIVE if flag else 0 for flag in active]
         self._literals: dict[DType, tuple[int, list[Any]]] = {}
-        self._groups: dict[Hashable, _Group] = {}
+        self._groups: dict[Hashable, _OperationGroup] = {}
         self._addresses = {var: _span(i, 0, var.shape) for i, var in enumerate(graph.inputs)}
         self._readers = collections.Counter(
             atom for node in graph.nodes for atom in node.inputs if type(atom) is Var
@@ -130,7 +130,7 @@ class _Plan:
             key = depth, primitive, *types, *node.params.items()
         group = self._groups.get(key)
         if group is None:
-            group = self._groups[key] = _Group(node, depth, len(self._depths), [])
+            group = self._groups[key] = _OperationGroup(node, depth, len(self._depths), [])
             self._depths += [depth] * len(node.outputs)
         for block, var in enumerate(node.outputs, group.block):
             self._addresses[var] = _span(block, len(group.members), var.shape)

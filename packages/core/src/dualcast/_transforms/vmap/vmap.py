@@ -164,7 +164,7 @@ def _result(level: BatchLevel, leaf: Any, value: Value | None, axis: int | None)
     if value is None:
         return leaf
     if axis is not None:
-        lanes = partwise(level.lanes, value)
+        lanes = partwise(level.stacked, value)
         return as_result(move_axis(lanes, 0, axis_index(axis, len(lanes.shape))))
     if level.owns(value):
         raise ShapeError(
@@ -177,7 +177,7 @@ def _merge_draws(frame: Frame, level: BatchLevel) -> None:
     """Batch elements that branch may draw different numbers of times. Keep the largest count."""
     drawn = frame.writes().get(streams.state)
     if drawn is not None and level.owns(lower(drawn)):
-        frame.write(streams.state, handle(max_(lower(drawn).lanes, axes=(0,))))
+        frame.write(streams.state, handle(max_(lower(drawn).stack, axes=(0,))))
 
 
 def _unbatched(level: BatchLevel, value: Value) -> Value:

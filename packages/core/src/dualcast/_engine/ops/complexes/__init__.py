@@ -1,6 +1,6 @@
 """The primitives on complex values, each in terms of real primitives on their parts."""
 
-from dualcast._engine.ops.complexes import moving, ordering
+from dualcast._engine.ops.complexes import componentwise, ordering
 from dualcast._engine.ops.complexes.arithmetic import (
     conj,
     imag,
@@ -11,9 +11,9 @@ from dualcast._engine.ops.complexes.arithmetic import (
 )
 
 __all__ = [
+    "componentwise",
     "conj",
     "imag",
-    "moving",
     "ordering",
     "real",
     "reciprocal",

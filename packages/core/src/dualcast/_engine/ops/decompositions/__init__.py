@@ -4,6 +4,6 @@ Importing this fills ``COMPOSED``. A composition uses only primitives that are s
 own, so none calls another in a circle, and none takes its operands to the host.
 """
 
-from dualcast._engine.ops.decompositions import arithmetic, host, moving, ordering, special
+from dualcast._engine.ops.decompositions import arithmetic, data_movement, host, ordering, special
 
-__all__ = ["arithmetic", "host", "moving", "ordering", "special"]
+__all__ = ["arithmetic", "data_movement", "host", "ordering", "special"]

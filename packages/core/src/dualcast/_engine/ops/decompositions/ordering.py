@@ -11,7 +11,7 @@ from dualcast._base.types import DType, Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import select
-from dualcast._engine.ops.decompositions.moving import positions
+from dualcast._engine.ops.decompositions.data_movement import positions
 from dualcast._engine.ops.decompositions.table import composes
 from dualcast._engine.ops.reductions import Extreme, argmax, argmin, argsort, max_, min_
 

@@ -13,8 +13,8 @@ from dualcast._base.types import Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.decompositions.table import composes
+from dualcast._engine.ops.special.formula_utils import by_width, horner
 from dualcast._engine.ops.special.gamma import BERNOULLI, LARGE, stirling
-from dualcast._engine.ops.special.steps import by_width, horner
 
 
 def _product(*factors: Value) -> Value:

@@ -14,7 +14,7 @@ from dualcast._base.types import Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.composite import Composite
-from dualcast._engine.ops.special.steps import by_width, horner
+from dualcast._engine.ops.special.formula_utils import by_width, horner
 
 #: The unit of Taylor's series. It keeps the coefficients in the range of float32.
 _UNIT = 8

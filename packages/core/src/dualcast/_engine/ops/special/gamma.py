@@ -10,7 +10,14 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.composite import Composite, composite
 from dualcast._engine.ops.special import coefficients
-from dualcast._engine.ops.special.steps import HUGE, at_most, by_width, fitted, horner, multiply_add
+from dualcast._engine.ops.special.formula_utils import (
+    HUGE,
+    at_most,
+    by_width,
+    fitted,
+    horner,
+    multiply_add,
+)
 
 #: The Bernoulli numbers B2, B4, ...
 BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510)

@@ -10,7 +10,7 @@ from dualcast._base.types import Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Selecting, add, scale, select
 from dualcast._engine.ops.composite import composite
-from dualcast._engine.ops.special.steps import by_width, horner
+from dualcast._engine.ops.special.formula_utils import by_width, horner
 
 
 @s.logistic_slope.define(lambda y, x: -y * s.tanh(0.5 * x))

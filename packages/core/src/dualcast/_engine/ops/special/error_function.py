@@ -10,7 +10,14 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.composite import Composite, composite
 from dualcast._engine.ops.special import coefficients
-from dualcast._engine.ops.special.steps import HUGE, at_most, by_width, clamp, fitted, multiply_add
+from dualcast._engine.ops.special.formula_utils import (
+    HUGE,
+    at_most,
+    by_width,
+    clamp,
+    fitted,
+    multiply_add,
+)
 
 _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 #: From here on, a Gaussian is 0 or infinite.
