@@ -1,5 +1,6 @@
 """The methods that act on a module and on all those in it."""
 
+import dataclasses
 import types
 
 import numpy as np
@@ -33,6 +34,24 @@ def test_a_module_that_is_used_twice_or_holds_its_owner_is_visited_once():
     shared.owner = model = Holder(shared, shared)
     model.apply(visited.append)
     assert (model.modules(), visited) == ([model, shared], [shared, model])
+
+
+def test_a_state_dict_has_every_attribute_of_a_dataclass_in_a_cell():
+    @dataclasses.dataclass
+    class Record:
+        given: float
+
+        def __post_init__(self):
+            self.doubled = 2 * self.given
+
+    source, target = dc.Module(), dc.Module()
+    source.cell = dc.State({"record": Record(1.0), "last": 7.0})
+    target.cell = dc.State({"record": Record(0.0), "last": 0.0})
+    expected = {"cell.record.given": 1, "cell.record.doubled": 2, "cell.last": 7}
+    assert source.state_dict() == expected
+    target.load_state_dict(expected)
+    assert vars(target.cell.value["record"]) == {"given": 1, "doubled": 2}
+    assert target.cell.value["last"] == 7
 
 
 def test_a_partial_load_reports_what_it_passed_over():

@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.scopes import scoped
 from dualcast._base.tracebacks import on_purpose
-from dualcast._base.trees import Opaque, flatten, map_leaves
+from dualcast._base.trees import Opaque, flatten, map_leaves, one_level
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
 from dualcast._engine.boundary import is_numeric, is_weak, lower, lower_argument
 from dualcast._engine.guards.host_generators import is_torchs
@@ -25,7 +25,7 @@ from dualcast._engine.state.interrupts import recovering
 from dualcast._engine.state.undo_log import all_or_nothing
 from dualcast._engine.transfers import moved, placed_like
 from dualcast._modules.derived_values import as_attribute, track_derived_values
-from dualcast._modules.members import MemberSearch, children, members
+from dualcast._modules.members import MemberSearch, members
 from dualcast._modules.parameter_views import as_view
 from dualcast._modules.saved_options import load_with_options, option_entries, optional_keys
 
@@ -43,10 +43,11 @@ class IncompatibleKeys(NamedTuple):
 
 def _dotted(contents: Any, name: str) -> Iterator[str]:
     """A name for each leaf of a cell's contents."""
-    parts = list(children(contents) or ())
-    if not parts:
-        yield from [name] * len(flatten(contents)[0])
-    for key, child in parts:
+    if (opened := one_level(contents)) is None:
+        yield name
+        return
+    keys, children = opened
+    for key, child in zip(keys, children) if keys else enumerate(children):
         yield from _dotted(child, f"{name}.{key}")
 
 
