@@ -20,6 +20,7 @@ Array: TypeAlias = Any  # on the host
 Body = Callable[["DeviceUnderTest"], None]
 
 _SHOWN = 3
+_ULPS = 8
 
 
 class DeviceUnderTest:
@@ -53,12 +54,10 @@ class DeviceUnderTest:
             raise AssertionError(f"{what} is on {place.name if place else 'the host'}")
         return self.memory(value).copy()
 
-    def expect(
-        self, what: str, found: Any, expected: Any, dtype: Any = np.float32, ulps: float = 8
-    ) -> None:
+    def expect(self, what: str, found: Any, expected: Any, dtype: Any = np.float32) -> None:
         """Compare with numbers that are known in closed form, whatever the sign of a zero."""
         wanted = np.asarray(expected, dtype)
-        allowed = ulps * np.finfo(dtype).eps * np.abs(wanted) if wanted.dtype.kind == "f" else 0
+        allowed = _ULPS * np.finfo(dtype).eps * np.abs(wanted) if wanted.dtype.kind == "f" else 0
         compare(what, self.get(found, what), wanted, allowed, signed_zeros=False)
 
 

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.reductions import argmax, argmin, argsort, matmul, max_, min_
 
-SINGLE = np.dtype(np.float32)
+SINGLE, DOUBLE = np.dtype(np.float32), np.dtype(np.float64)
 _REDUCTIONS = (st.sum_, max_, min_)
 
 
@@ -171,11 +170,11 @@ def _in_layout(x: PrimitiveCall) -> Iterator[PrimitiveCall]:
 
 
 #: On either side of the usual widths of vectors, warps, work-groups and tiles.
-_EDGES = (7, 8, 33, 63, 64, 255, 257, 1024, 1025, 4099)
+_LINES = [(n,) for n in (7, 8, 33, 63, 64, 255, 257, 1024, 1025, 4099, 70001)]
 
 
 def _long_maps() -> Iterator[PrimitiveCall]:
-    for shape in [*((n,) for n in (*_EDGES, 70001)), (257, 3), (3, 257), (65, 67)]:
+    for shape in [*_LINES, (257, 3), (3, 257), (65, 67)]:
         x = values(SINGLE, *shape)
         yield call(s.subtract, x, values(SINGLE, shape[-1], seed=1))
     yield call(st.transpose, values(SINGLE, 67, 131), axes=(1, 0))
@@ -215,39 +214,36 @@ def _drift() -> Iterator[PrimitiveCall]:
     yield call(st.scatter, x[:4099, :2].copy(), indices(1, 4099), shape=(301, 2), combine="add")
 
 
-_TOPICS: dict[str, tuple[Callable[..., Iterator[PrimitiveCall]], tuple[Any, ...], bool]] = {
-    **{f"structure/{d}": (_each_primitive, (d,), d in COMMON) for d in DTYPES},
-    "structure/views": (_views, (), True),
-    "structure/indexing": (_indexing, (), True),
-    "structure/folds": (_folds, (), False),
-    "structure/axes": (_axes, (), False),
-    "structure/products": (_products, (), True),
-    "structure/special-values": (_special_values, (SINGLE,), True),
-    "structure/special-values-float64": (_special_values, (np.dtype(np.float64),), False),
-    "layout/empty": (_empty, (), True),
-    "layout/single-elements": (_single_elements, (), True),
-    **{
-        f"layout/{name}": (_in_layout, (x,), name in ("transposed", "reversed"))
+CASES = [
+    *(case_of(f"structure/{d}", _each_primitive(d), d in COMMON) for d in DTYPES),
+    case_of("structure/views", _views(), quick=True),
+    case_of("structure/indexing", _indexing(), quick=True),
+    case_of("structure/folds", _folds()),
+    case_of("structure/axes", _axes()),
+    case_of("structure/products", _products(), quick=True),
+    case_of("structure/special-values", _special_values(SINGLE), quick=True),
+    case_of("structure/special-values-float64", _special_values(DOUBLE)),
+    case_of("layout/empty", _empty(), quick=True),
+    case_of("layout/single-elements", _single_elements(), quick=True),
+    *(
+        case_of(f"layout/{name}", _in_layout(x), name in ("transposed", "reversed"))
         for name, x in _LAYOUTS.items()
-    },
-    "size/maps": (_long_maps, (), False),
-    "size/reductions-small": (_long_reductions, (SINGLE, [(1025,), (3, 257), (257, 3)]), True),
-    "size/reductions": (
-        _long_reductions,
-        (SINGLE, [*((n,) for n in (*_EDGES, 70001)), (65, 67), (4099, 5), (5, 4099)]),
-        False,
     ),
-    "size/reductions-int64": (_long_reductions, (INDEX, [(4099,), (65, 67)]), False),
-    "size/runs-small": (_long_runs, ((300,),), True),
-    "size/runs": (_long_runs, ((64, 257, 1024, 4099),), False),
-    "size/products-small": (_large_products, (SINGLE, [(33, 17, 35)]), True),
-    "size/products": (
-        _large_products,
-        (SINGLE, [(64, 64, 64), (1, 300, 65), (130, 3, 1), (3, 1025, 2), (65, 33, 129)]),
-        False,
+    case_of("size/maps", _long_maps()),
+    case_of(
+        "size/reductions-small", _long_reductions(SINGLE, [(1025,), (3, 257), (257, 3)]), quick=True
     ),
-    "size/products-float64": (_large_products, (np.dtype(np.float64), [(65, 33, 70)]), False),
-    "size/drift": (_drift, (), False),
-}
-
-CASES = [case_of(name, calls(*args), quick) for name, (calls, args, quick) in _TOPICS.items()]
+    case_of("size/reductions", _long_reductions(SINGLE, [*_LINES, (65, 67), (4099, 5), (5, 4099)])),
+    case_of("size/reductions-int64", _long_reductions(INDEX, [(4099,), (65, 67)])),
+    case_of("size/runs-small", _long_runs((300,)), quick=True),
+    case_of("size/runs", _long_runs((64, 257, 1024, 4099))),
+    case_of("size/products-small", _large_products(SINGLE, [(33, 17, 35)]), quick=True),
+    case_of(
+        "size/products",
+        _large_products(
+            SINGLE, [(64, 64, 64), (1, 300, 65), (130, 3, 1), (3, 1025, 2), (65, 33, 129)]
+        ),
+    ),
+    case_of("size/products-float64", _large_products(DOUBLE, [(65, 33, 70)])),
+    case_of("size/drift", _drift()),
+]
