@@ -29,7 +29,7 @@ class _Schedule:
         return self._formula(step, *self._settings)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return globals()[self._name], self._settings  # by the public name, which lasts
+        return _BY_NAME[self._name], self._settings  # by the public name, which lasts
 
     def __repr__(self) -> str:
         return f"{self._name}({', '.join(map(repr, self._settings))})"

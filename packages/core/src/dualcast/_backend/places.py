@@ -167,16 +167,14 @@ class Place(Backend):
     def box(self, array: Value) -> Resident:
         shape, dtype = self.backend.type_of(array)
         if dtype.kind == "c":
-            backend: Any = self.backend
-            return self.pair(*map(self.box, backend.split_complex(array)))
+            return self.pair(*map(self.box, self.backend.split_complex(array)))
         return Resident(self, array, shape, dtype)
 
     def unbox(self, value: Resident) -> Value | None:
         """The array that users of a native backend get. None if it has none of this dtype."""
         own = value.array
         if value.dtype.kind == "c":
-            join = getattr(self.backend, "join_complex", None)
-            own = join and join(*[part.array for part in own])
+            own = self.backend.join_complex(*[part.array for part in own])
         return None if own is None else self.backend.wrap(own)
 
     def pair(self, real: Resident, imag: Resident) -> Resident:

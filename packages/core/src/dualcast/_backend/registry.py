@@ -18,7 +18,6 @@ from dualcast._ir.primitive import Primitive
 
 HOST = "numpy"
 _FIX = "mend that, or use one of dc.backends()"
-_lock = lock_before_fork()
 
 
 class Plugin(NamedTuple):
@@ -43,7 +42,7 @@ class _Registry:
         self.searched = False
         #: How many modules were loaded when the backends were last asked for their array types.
         self.modules = 0
-        self.lock = _lock
+        self.lock = lock_before_fork()
 
     def add(self, backend: Backend) -> None:
         has_arrays = backend.name != HOST and bool(backend.array_types)

@@ -70,9 +70,6 @@ class _Marked(np.ndarray[Any, Any]):
     def __reduce__(self) -> Any:
         return np.asarray(self).__reduce__()
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
-        return self.__reduce__()
-
     def __round__(self, digits: Any = None) -> Any:
         return round(self.item(), digits)
 

@@ -43,12 +43,8 @@ def load(path: str | os.PathLike[str], into: Any = None) -> Any:
     path = _checked(path, "load", "dc.load(path, into=tree)")
     if os.path.isdir(path):
         path = shards.weights_in(path)
-    saved = shards.joined(path, _tree_in) if shards.is_index(path) else _tree_in(path)
+    saved = shards.joined(path) if shards.is_index(path) else file_format.read(path)
     return with_state_dicts(saved) if into is None else fill_tree(into, saved, path)
-
-
-def _tree_in(path: str) -> Any:
-    return file_format.decode(path, *storage.read(path, file_format.has_checksum))
 
 
 def _checked(path: Any, who: str, usage: str) -> str:

@@ -25,7 +25,7 @@ from dualcast._engine.boundary import is_array, is_numeric, lower
 from dualcast._engine.levels import Tracer
 from dualcast._engine.state.cells import State
 from dualcast._engine.transfers import moved
-from dualcast._modules.files import checksums
+from dualcast._modules.files import checksums, storage
 from dualcast._modules.files.storage import DTYPES, Metadata, Tensors
 from dualcast._modules.files.tree_paths import DEEPEST, ROOT, SavedModule, TreePath, leaves, parts
 from dualcast._modules.module import Module
@@ -162,7 +162,7 @@ def _on_host(x: Any, place: TreePath) -> np.ndarray[Any, Any]:
     return np.asarray(x, dtype, order="C")
 
 
-def has_checksum(path: str, metadata: Metadata) -> bool:
+def _has_checksum(path: str, metadata: Metadata) -> bool:
     """Whether a file must match a checksum. Raises if its version is unknown."""
     found = metadata.get(_VERSION_KEY)
     if found not in (None, *map(str, range(1, VERSION + 1))):
@@ -174,8 +174,9 @@ def has_checksum(path: str, metadata: Metadata) -> bool:
     return found is not None and (found != "1" or checksums.KEY in metadata)
 
 
-def decode(path: str, tensors: Tensors, metadata: Metadata) -> Any:
-    """The tree, with each module as a :class:`SavedModule`. It empties ``tensors``."""
+def read(path: str) -> Any:
+    """The tree in one file, with each module as a :class:`SavedModule`."""
+    tensors, metadata = storage.read(path, _has_checksum)
     if _VERSION_KEY not in metadata and _TREE_KEY not in metadata:
         return tensors
     try:

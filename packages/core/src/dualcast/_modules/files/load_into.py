@@ -19,6 +19,7 @@ from dualcast._modules.files.tree_paths import (
     ROOT,
     TreePath,
     is_blank,
+    leaves,
     parts,
     shared_names,
     walk,
@@ -53,8 +54,8 @@ class _TreeLoader:
     def __init__(self, into: Any, saved: Any, path: str) -> None:
         self.path = path
         self._shared = shared_names(into) | shared_names(saved)
-        self._saved = {self._key(place): (place, node) for place, node in walk(saved)}
-        self._used: set[Hashable] = set()
+        self._saved = {self._key(place): node for place, node in walk(saved)}
+        self._unused = {self._key(place): place.name for place, _ in leaves(saved)}
         self._missing: list[tuple[str, State | None]] = []
         self.writes: dict[State, Any] = {}
         self._written_as: dict[State, TreePath] = {}
@@ -65,7 +66,7 @@ class _TreeLoader:
         return place.path if place.name in self._shared else place.name
 
     def _peek(self, place: TreePath) -> Any:
-        return self._saved.get(self._key(place), (place, _ABSENT))[1]
+        return self._saved.get(self._key(place), _ABSENT)
 
     def visit(self, node: Any, place: TreePath, cell: State | None) -> Any:
         """What takes the place of ``node``, which may be part of the contents of ``cell``."""
@@ -100,7 +101,8 @@ class _TreeLoader:
         """Take the file's structure where it or the live tree has None or an empty container."""
         if cell is None and node is not None and not _alike(node, found):
             raise self._wrong_kind(place, found, node)
-        self._used.update(self._key(where) for where, _ in walk(found, place))
+        for where, _ in walk(found, place):
+            self._unused.pop(self._key(where), None)
         found = with_state_dicts(found)
         if cell is not None:
             return map_leaves(lambda leaf: self._new_content(leaf, place), found)
@@ -126,7 +128,7 @@ class _TreeLoader:
         if found is _ABSENT or parts(found, place):
             self._missing.append((place.name, cell))
             return old
-        self._used.add(self._key(place))
+        self._unused.pop(self._key(place), None)
         if isinstance(old, str) or isinstance(found, str) or is_blank(found):
             if found is None and cell is None and not is_array(old):
                 return None
@@ -176,11 +178,7 @@ class _TreeLoader:
 
     def require_complete(self, optional: set[str]) -> None:
         missing = [n for n, cell in self._missing if cell not in self.writes and n not in optional]
-        unexpected = [
-            place.name
-            for key, (place, node) in self._saved.items()
-            if key not in self._used and node is not None and parts(node, place) is None
-        ]
+        unexpected = list(self._unused.values())
         if missing or unexpected:
             raise ArgumentError(
                 f"{self.path!r} does not fit: missing keys {_some(missing)}, unexpected keys "

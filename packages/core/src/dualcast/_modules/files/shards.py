@@ -6,11 +6,11 @@ import errno
 import fnmatch
 import json
 import os
-from collections.abc import Callable
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from dualcast._base.errors import ArgumentError
+from dualcast._modules.files import file_format
 from dualcast._modules.files.tree_paths import leaves
 
 _COPY_AGAIN = "copy or download the index and all of its shards again"
@@ -41,13 +41,13 @@ def is_index(path: str) -> bool:
         return file.read(8)[4:] != bytes(4)
 
 
-def joined(index: str, read: Callable[[str], Any]) -> dict[str, Any]:
-    """The arrays of all shards. ``read`` gives the tree in one of them."""
+def joined(index: str) -> dict[str, Any]:
+    """The arrays of all shards."""
     homes = _weight_map(index)
     arrays: dict[str, Any] = {}
     sources: dict[str, str] = {}
     for shard in dict.fromkeys(homes.values()):
-        for place, node in leaves(read(os.path.join(os.path.dirname(index), shard))):
+        for place, node in leaves(file_format.read(os.path.join(os.path.dirname(index), shard))):
             key = place.name
             if homes.get(key, shard) != shard:
                 continue

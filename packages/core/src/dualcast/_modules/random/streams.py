@@ -8,7 +8,6 @@ the same bits.
 from __future__ import annotations
 
 import math
-import operator
 import os
 
 import numpy as np
@@ -40,7 +39,7 @@ def seed(n: int) -> None:
     """Restart all of dualcast's random draws, those of existing layers too, from seed ``n``."""
     if not isinstance(n, int | np.integer) or not 0 <= n < 1 << 64:
         raise ArgumentError(f"the seed is {n!r}", "give an integer from 0 to 2**64 - 1")
-    state.value = np.array([operator.index(n), 0], BITS)
+    state.value = np.array([int(n), 0], BITS)
 
 
 def _renew_own_key() -> None:
