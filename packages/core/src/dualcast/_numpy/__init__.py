@@ -14,7 +14,6 @@ from dualcast._numpy.numerics import (
     sampled_curves,
     statistics,
 )
-from dualcast._numpy.ufuncs import float_parts
 
 operators.install()
 methods.install()

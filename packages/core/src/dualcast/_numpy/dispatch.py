@@ -34,6 +34,7 @@ from dualcast._engine.stage import folded
 from dualcast._engine.state.cells import State
 from dualcast._numpy.conversion_errors import library_refusal, staying_traced
 from dualcast._numpy.outputs import WIDENED_BY_OUT, returned_in, widened_for
+from dualcast._numpy.promotion import holds_traced
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -147,7 +148,7 @@ def call_numpy(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) ->
         if not (value is _NO_VALUE or (key == "out" and value is None))
     }
     implementation = FUNCTIONS.get(function)
-    if implementation is None or not any(map(_holds_handle, (*args, *kwargs.values()))):
+    if implementation is None or not any(map(holds_traced, (*args, *kwargs.values()))):
         return call_on_plain_arrays(function, args, kwargs)
     if "device" in kwargs and "device" in _parameters(function):
         device = kwargs.pop("device")
@@ -235,10 +236,6 @@ def _contents(x: Any) -> Any:
     if isinstance(x, Traced):
         return x
     return x._operand if isinstance(x, State) else x.values if isinstance(x, Labelled) else x
-
-
-def _holds_handle(x: Any) -> bool:
-    return any(map(_holds_handle, x)) if isinstance(x, (list, tuple)) else isinstance(x, Traced)
 
 
 def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -164,18 +164,14 @@ def delete(arr: Any, obj: Any, axis: int | None = None) -> Any:
 @implements(np.insert)
 def insert(arr: Any, obj: Any, values: Any, axis: int | None = None) -> Any:
     x, new = value_of(arr), value_of(values)
-    # Run NumPy's insert on the elements' indices, and gather the elements by the result.
-    first, second = _serial_numbers([x, new])
-    order = np.insert(first, known_argument(obj), second, axis)
-    return as_result(structure.gather(_flat_concat([x, cast(new, x.dtype)]), placed(order)))
+    arrange = lambda old, added: np.insert(old, known_argument(obj), added, axis)
+    return as_result(_rearranged([x, cast(new, x.dtype)], arrange))
 
 
 @implements(np.block)
 def block(arrays: Any) -> Any:
     leaves, nesting = flatten(arrays)
-    parts = promoted(leaves)
-    order = np.block(nesting.build(_serial_numbers(parts)))
-    return as_array(structure.gather(_flat_concat(parts), placed(order)))
+    return as_array(_rearranged(promoted(leaves), lambda *xs: np.block(nesting.build(xs))))
 
 
 def joined_by(joiner: Any, items: Sequence[Any]) -> Any:
@@ -184,15 +180,15 @@ def joined_by(joiner: Any, items: Sequence[Any]) -> Any:
     given = [np.r_[x] if type(x) is slice else x for x in items[len(directive) :]]
     operands = [operand(x) for x in given]
     parts = [placed(as_dtype(x, result_dtype(operands))) for x in operands]
-    order = joiner[(*directive, *_serial_numbers(parts))]
-    return as_result(structure.gather(_flat_concat(parts), placed(value_of(order))))
+    return as_result(_rearranged(parts, lambda *xs: value_of(joiner[(*directive, *xs)])))
 
 
-def _serial_numbers(parts: Sequence[Value]) -> list[Any]:
-    ends = itertools.accumulate(math.prod(part.shape) for part in parts)
-    return [
-        np.arange(end - math.prod(p.shape), end).reshape(p.shape) for p, end in zip(parts, ends)
-    ]
+def _rearranged(parts: Sequence[Value], arrange: Callable[..., Any]) -> Value:
+    """Run a function of NumPy's on the elements' indices, and gather the elements by the result."""
+    sizes = [math.prod(part.shape) for part in parts]
+    ranges = itertools.pairwise([0, *itertools.accumulate(sizes)])
+    order = arrange(*[np.arange(*ends).reshape(part.shape) for part, ends in zip(parts, ranges)])
+    return structure.gather(_flat_concat(parts), placed(order))
 
 
 def _flat_concat(parts: Sequence[Value]) -> Value:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -142,6 +141,6 @@ def _by_function(
     result = new_array(_surrounded(x, widths, x.dtype.type(0)))
     for axis, width in enumerate(widths):
         lines = views.moveaxis(result, axis, -1)
-        for line in range(math.prod(lines.shape[:-1])):
-            function(lines[np.unravel_index(line, lines.shape[:-1])], tuple(width), axis, kwargs)
+        for index in np.ndindex(lines.shape[:-1]):
+            function(lines[index], tuple(width), axis, kwargs)
     return result

@@ -108,11 +108,7 @@ class _XarrayLabels(Wrapping):
     def _is(self, relation: str, other: object) -> bool:
         if not isinstance(other, _XarrayLabels) or self.shapes != other.shapes:
             return False
-        return (
-            type(self.like) is type(other.like)
-            and getattr(self.like, relation)(other.like)
-            and getattr(self.like, relation)(other.like)
-        )
+        return type(self.like) is type(other.like) and getattr(self.like, relation)(other.like)
 
     def __hash__(self) -> int:
         return hash(self.shapes)

@@ -7,11 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import placed
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._base.types import Value, complex_dtype, is_complex, real_dtype
 from dualcast._engine.boundary import as_result
-from dualcast._engine.handles import handle
 from dualcast._engine.ops.chain import cast
 from dualcast._engine.ops.complexes import conj
 from dualcast._engine.ops.structure import broadcast_to, concat, replaced, slice_axis
@@ -19,7 +17,7 @@ from dualcast._numpy.dispatch import implements, require_choice
 from dualcast._numpy.indexing import axis_index
 from dualcast._numpy.linalg.primitives.fourier import OPPOSITE, Fourier, fft, ifft, irfft, rfft
 from dualcast._numpy.promotion import as_integer, inexact, operand, value_of
-from dualcast._numpy.views import as_handle
+from dualcast._numpy.views import as_handle, constant
 
 
 def _resized(x: Value, axis: int, length: int) -> Value:
@@ -98,32 +96,24 @@ def ihfft(a: Any, n: Any = None, axis: int = -1, norm: str | None = None) -> Any
     return as_result(conj(_along(rfft, value_of(a), n, axis, OPPOSITE[_scaling(norm)])), fresh=True)
 
 
-def _shifted(x: Any, axes: Any, direction: int) -> Any:
-    x = as_handle(x)
-    axes = range(x.ndim) if axes is None else axes if np.iterable(axes) else [axes]
-    axes = [axis_index(axis, x.ndim) for axis in axes]
-    return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
+def _shift(direction: int) -> Callable[..., Any]:
+    def function(x: Any, axes: Any = None) -> Any:
+        x = as_handle(x)
+        axes = range(x.ndim) if axes is None else axes if np.iterable(axes) else [axes]
+        axes = [axis_index(axis, x.ndim) for axis in axes]
+        return np.roll(x, [direction * (x.shape[axis] // 2) for axis in axes], axes)
+
+    return function
 
 
-@implements(np.fft.fftshift)
-def fftshift(x: Any, axes: Any = None) -> Any:
-    return _shifted(x, axes, 1)
+def _frequencies(original: Callable[[int], Any]) -> Callable[..., Any]:
+    def function(n: int, d: Any = 1.0) -> Any:
+        return constant(np.rint(original(n) * n).astype(np.int64)) * (1.0 / (n * operand(d)))
+
+    return function
 
 
-@implements(np.fft.ifftshift)
-def ifftshift(x: Any, axes: Any = None) -> Any:
-    return _shifted(x, axes, -1)
-
-
-def _frequencies(unit: Any, n: int, d: Any) -> Any:
-    return handle(placed(np.rint(unit * n).astype(np.int64))) * (1.0 / (n * operand(d)))
-
-
-@implements(np.fft.fftfreq)
-def fftfreq(n: int, d: Any = 1.0) -> Any:
-    return _frequencies(np.fft.fftfreq(n), n, d)
-
-
-@implements(np.fft.rfftfreq)
-def rfftfreq(n: int, d: Any = 1.0) -> Any:
-    return _frequencies(np.fft.rfftfreq(n), n, d)
+implements(np.fft.fftshift)(_shift(1))
+implements(np.fft.ifftshift)(_shift(-1))
+implements(np.fft.fftfreq)(_frequencies(np.fft.fftfreq))
+implements(np.fft.rfftfreq)(_frequencies(np.fft.rfftfreq))

@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
 from dualcast._engine.boundary import as_result
 from dualcast._engine.ops.structure import broadcast_to
-from dualcast._numpy.dispatch import FUNCTIONS, implements
+from dualcast._numpy.dispatch import implements
 from dualcast._numpy.linalg.operands import require_matrices
 from dualcast._numpy.linalg.primitives.matrices import identity
 from dualcast._numpy.linalg.systems import inv
@@ -25,19 +25,9 @@ def matmul(x1: Any, x2: Any, /) -> Any:
     return np.matmul(operand(x1), operand(x2))
 
 
-@implements(np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
-    return FUNCTIONS[np.vecdot](x1, x2, axis=axis)
-
-
 @implements(np.linalg.tensordot)
 def tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
     return np.tensordot(operand(x1), operand(x2), axes)
-
-
-@implements(np.linalg.matrix_transpose)
-def matrix_transpose(x: Any, /) -> Any:
-    return np.matrix_transpose(operand(x))
 
 
 @implements(np.linalg.diagonal)

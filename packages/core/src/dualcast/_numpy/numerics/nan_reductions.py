@@ -65,33 +65,23 @@ def _nan_arg_extreme(find: Callable[..., Any], loser: float) -> Callable[..., An
     return function
 
 
+@functools.wraps(statistics.var)
+def _var_or_nan(a: Any, axis: Any, *args: Any, where: Any, **options: Any) -> Any:
+    """NaN where no degree of freedom is left."""
+    lost = statistics.freedom_lost(options.get("ddof", 0), options.get("correction"))
+    result = statistics.var(a, axis, *args, where=where, **options)
+    count = np.sum(where, axis, keepdims=options.get("keepdims", False))
+    return np.where(count > lost, result, np.nan)[()]
+
+
 implements(np.nansum)(_over_present(reductions.sum_))
 implements(np.nanprod)(_over_present(reductions.prod))
 implements(np.nanmean)(_over_present(statistics.mean))
+implements(np.nanvar)(_over_present(_var_or_nan))
+implements(np.nanstd)(_over_present(statistics.root_of(_var_or_nan)))
 implements(np.nancumsum)(_nan_cumulative(reductions.cumsum, 0))
 implements(np.nancumprod)(_nan_cumulative(reductions.cumprod, 1))
 implements(np.nanmax)(_nan_extreme(reductions.max_, -np.inf))
 implements(np.nanmin)(_nan_extreme(reductions.min_, np.inf))
 implements(np.nanargmax)(_nan_arg_extreme(np.argmax, -np.inf))
 implements(np.nanargmin)(_nan_arg_extreme(np.argmin, np.inf))
-
-
-@implements(np.nanvar)
-def nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    *,
-    ddof: float = 0,
-    keepdims: bool = False,
-    where: Any = True,
-    mean: Any = None,
-    correction: float | None = None,
-) -> Any:
-    axis = unless_scalar(axis, len(value_of(a).shape))
-    present, lost = _present(a, where), statistics.freedom_lost(ddof, correction)
-    result = statistics.var(a, axis, dtype, ddof=lost, keepdims=keepdims, where=present, mean=mean)
-    return np.where(np.sum(present, axis, keepdims=keepdims) > lost, result, np.nan)[()]
-
-
-implements(np.nanstd)(statistics.root_of(nanvar))

@@ -77,7 +77,7 @@ def vdot(a: Any, b: Any, /) -> Any:
     return matmul(views.reshape(a, -1).conj(), views.reshape(b, -1))
 
 
-@implements(np.vecdot)
+@implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
     a, b = views.moveaxis(x1, axis, -1), views.moveaxis(x2, axis, -1)
     return matmul(a[..., None, :].conj(), b[..., None])[..., 0, 0][()]

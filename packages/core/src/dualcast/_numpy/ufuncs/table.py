@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import DTypeError, user_line
-from dualcast._base.types import BOOL, DType, Value
+from dualcast._base.types import BOOL, INDEX, DType, Value
 from dualcast._checks.strict.operations import watched
 from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._control.host import HostFunction, call_host
@@ -69,6 +69,38 @@ def _modf(x: Value) -> tuple[Value, Value]:
     return s.subtract(finite, s.trunc(finite)), whole
 
 
+def _from_bits(function: Any, name: str, dtype: Any, *values: Value) -> Value:
+    """No primitive reads a float's bits, so the host does. These results are piecewise constant."""
+    host = HostFunction(function, f"numpy.{name}", (np.dtype(dtype),), None, user_line())
+    return call_host(host, [s.stop_gradient(value) for value in values])[0]
+
+
+def _nextafter(x: Value, toward: Value) -> Value:
+    neighbour = _from_bits(np.nextafter, "nextafter", x.dtype, x, toward)
+    with np.errstate(invalid="ignore"):
+        nothing = s.subtract(s.stop_gradient(x), x)  # zero, with the derivative of -x
+    return s.subtract(neighbour, select(s.isfinite(x), nothing, 0))
+
+
+def _ldexp(x: Value, exponent: Value) -> Value:
+    # The power of two may be out of range where the product is not, so it comes in three factors.
+    limit = np.finfo(x.dtype).maxexp - 2
+    rest = cast(exponent, INDEX)
+    for _ in range(3):
+        part = s.minimum(s.maximum(rest, -limit), limit)
+        x, rest = s.multiply(x, s.exp2(cast(part, x.dtype))), s.subtract(rest, part)
+    return x
+
+
+def _exponent(x: Any) -> Any:
+    return np.frexp(x)[1]
+
+
+def _frexp(x: Value) -> tuple[Value, Value]:
+    exponent = _from_bits(_exponent, "frexp", np.intc, x)
+    return _ldexp(x, s.negative(exponent)), exponent
+
+
 _FORMULAS: dict[np.ufunc, Formula] = {
     **PRIMITIVES,
     np.power: _power,
@@ -87,6 +119,10 @@ _FORMULAS: dict[np.ufunc, Formula] = {
     np.fmin: _skipping_nan(s.minimum),
     np.divmod: lambda a, b: (s.floor_divide(a, b), s.remainder(a, b)),
     np.modf: _modf,
+    np.nextafter: _nextafter,
+    np.ldexp: _ldexp,
+    np.frexp: _frexp,
+    np.spacing: lambda x: _from_bits(np.spacing, "spacing", x.dtype, x),
     np.heaviside: lambda x, at_zero: select(s.equal(x, 0), at_zero, s.maximum(s.sign(x), 0)),
     np.logaddexp2: lambda a, b: s.logaddexp(a * math.log(2), b * math.log(2)) / math.log(2),
     **dict.fromkeys((np.deg2rad, np.radians), lambda x: s.multiply(x, math.pi / 180)),
@@ -114,9 +150,7 @@ def _formula(ufunc: np.ufunc, dtypes: Sequence[DType]) -> Formula | None:
     special = _ON_BOOLEANS if dtype == BOOL else _ON_INTEGERS if dtype.kind != "f" else {}
     if ufunc in special:
         return special[ufunc]
-    if ufunc in _FORMULAS:
-        return _FORMULAS[ufunc]
-    return special_formula(ufunc)
+    return _FORMULAS.get(ufunc) or special_formula(ufunc)
 
 
 @functools.cache

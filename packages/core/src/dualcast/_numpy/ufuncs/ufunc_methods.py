@@ -56,8 +56,9 @@ _ASSOCIATIVE = {
 }
 
 
-def _binary_op(ufunc: np.ufunc) -> BinaryOp:
-    return lambda a, b: cast(value_of(apply_ufunc(ufunc, handle(a), handle(b))), a.dtype)
+def _on_values(ufunc: np.ufunc) -> Callable[..., Value]:
+    """The ufunc as a function of values, whose result has the dtype of its first operand."""
+    return lambda *values: cast(value_of(apply_ufunc(ufunc, *map(handle, values))), values[0].dtype)
 
 
 def _in_loop_dtype(ufunc: np.ufunc, array: Any, dtype: Any) -> Value:
@@ -82,7 +83,7 @@ def reduce(
     initial: Any = None,
     where: Any = True,
 ) -> Any:
-    x, combine = _in_loop_dtype(ufunc, array, dtype), _binary_op(ufunc)
+    x, combine = _in_loop_dtype(ufunc, array, dtype), _on_values(ufunc)
     identity: Any = None if ufunc.identity is None else np.array(ufunc.identity).astype(x.dtype)[()]
     start = identity if initial is None else as_dtype(operand(initial), x.dtype)
     mask = None if where is True else broadcast_to(mask_of(where), x.shape)
@@ -109,7 +110,7 @@ def _left_to_right(ufunc: np.ufunc, x: Value, axes: Axes, start: Value, mask: Va
         raise ArgumentError(
             f"{ufunc.__name__}.reduce depends on the order of the elements", "give a single axis"
         )
-    combine = _binary_op(ufunc)
+    combine = _on_values(ufunc)
     rows = _rows(x, axes[0]) if axes else iter([x])
     result = next(rows) if start is None else broadcast_to(start, without(x.shape, axes))
     if mask is None:
@@ -120,7 +121,7 @@ def _left_to_right(ufunc: np.ufunc, x: Value, axes: Axes, start: Value, mask: Va
 
 
 def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) -> Any:
-    x, combine = _in_loop_dtype(ufunc, array, dtype), _binary_op(ufunc)
+    x, combine = _in_loop_dtype(ufunc, array, dtype), _on_values(ufunc)
     along = axis_index(axis, len(x.shape))
     if ufunc in _ASSOCIATIVE or not x.shape[along]:
         return as_result(reductions.prefix_scan(combine, x, along))
@@ -145,7 +146,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
     elif ufunc is np.add and x.dtype.kind != "b":
         result = scatter(elements, placed(runs), shape=(len(starts), *x.shape[1:]), combine="add")
     elif ufunc in _ASSOCIATIVE:
-        partial = _segmented_scan(_binary_op(ufunc), elements, placed(runs), int(counts.max()))
+        partial = _segmented_scan(_on_values(ufunc), elements, placed(runs), int(counts.max()))
         result = gather(partial, placed(ends - 1))
     else:
         parts = [slice_axis(x, 0, range(i, i + n)) for i, n in zip(starts.tolist(), counts)]
@@ -176,10 +177,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     amounts = [
         reshape_to(fitted(as_dtype(operand(y), dtype), found.shape), places.shape) for y in b
     ]
-
-    def applied(*values: Value) -> Value:
-        return cast(value_of(apply_ufunc(ufunc, *map(handle, values))), x.dtype)
-
+    applied = _on_values(ufunc)
     if not places.shape[0]:
         return
     if ufunc in (np.add, np.subtract) and dtype.kind != "b":
@@ -191,7 +189,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         # The last element of each run of equal indices holds its total, and the last write wins.
         seen = known(places)
         longest = np.bincount(seen).max() if isinstance(seen, np.ndarray) else places.shape[0]
-        partial = _segmented_scan(_binary_op(ufunc), ordered, places, longest)
+        partial = _segmented_scan(applied, ordered, places, longest)
         x = overwritten(x, places, applied(gather(x, places), partial))
     else:
         for turn in map(placed, _conflict_free_rounds(places, indices, a.shape)):

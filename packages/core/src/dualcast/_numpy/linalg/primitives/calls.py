@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._backend.places import Place, at, here, place_of
 from dualcast._base.errors import BackendError
-from dualcast._base.lists import compact, pick, split, spread
+from dualcast._base.lists import pick, split, spread
 from dualcast._base.types import (
     ArrayType,
     Value,
@@ -22,6 +22,7 @@ from dualcast._base.types import (
 from dualcast._engine.complex_pairs import flat_parts, paired, regrouped, width
 from dualcast._engine.levels import bind, innermost, outside_transforms
 from dualcast._engine.ops.chain import add
+from dualcast._engine.ops.complexes import whole_derivatives
 from dualcast._engine.ops.structure import Batched, all_batched, zeros
 from dualcast._engine.tape import TapeLevel
 from dualcast._ir.primitive import Params, Primitive, Pullback
@@ -80,7 +81,8 @@ class LibraryCall(Primitive):
             with TapeLevel() as tape:
                 inputs = [tape.input(zeros(t)) for t in _flat_types(types)]
                 tangents = _flat(push(*spread(regrouped(inputs, types), active)), outs)
-            return spread(_whole(tape.pull(tangents, _flat(cts, outs), inputs), types), active)
+            pulled = tape.pull(tangents, _flat(cts, outs), inputs)
+            return spread(whole_derivatives(pulled, types), active)
 
         return outs, pullback
 
@@ -123,7 +125,8 @@ class LibraryCall(Primitive):
         args = _operands(primals, params)
         outs, push = self.linearize(*args, **_options(params))
         with np.errstate(all="ignore"):
-            return flat_parts(outs), _computed(_flat(push(*_whole(tangents, args)), outs))
+            pushed = push(*whole_derivatives(tangents, args))
+            return flat_parts(outs), _computed(_flat(pushed, outs))
 
     def vjp(
         self, primals: Sequence[Value], active: Sequence[bool], params: Params
@@ -134,7 +137,7 @@ class LibraryCall(Primitive):
         types = [*map(type_of, args)]
 
         def pull(cts: Sequence[Value | None]) -> list[Value | None]:
-            return _computed(_flat(pullback(_whole(cts, outs)), types))
+            return _computed(_flat(pullback(whole_derivatives(cts, outs)), types))
 
         return flat_parts(outs), live, pull
 
@@ -179,15 +182,3 @@ def _flat(derivatives: Iterable[Value | None], types: Iterable[Value]) -> list[V
         for x, t in zip(derivatives, types)
         for part in ([None] * width([t]) if x is None else flat_parts([x]))
     ]
-
-
-def _whole(derivatives: Sequence[Value | None], types: Sequence[Value]) -> list[Value | None]:
-    """The inverse of :func:`_flat`. If just one part of a complex value is None, it is zero."""
-
-    def joined(group: list[Value | None]) -> Value | None:
-        given = compact(group)
-        if len(group) == 1 or not given:
-            return group[0]
-        return paired(*[zeros(type_of(given[0])) if x is None else x for x in group])
-
-    return [*map(joined, _groups(derivatives, map(is_complex, types)))]

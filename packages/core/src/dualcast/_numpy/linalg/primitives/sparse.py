@@ -46,15 +46,10 @@ class SparseProduct(LibraryCall):
         return [(a @ columns).astype(x.dtype, copy=False).reshape(length, *x.shape[1:])]
 
     def linearize(self, x: Value, *matrix: Value, **options: Any) -> Linearized:
-        entries, *places = matrix
-
         def push(dx: Value | None, d_entries: Value | None, *_: None) -> list[Value]:
-            pairs = [(dx, entries), (x, d_entries)]
-            terms = [
-                self(a, b, *places, **options)[0]
-                for a, b in pairs
-                if a is not None and b is not None
-            ]
+            terms = [] if dx is None else self(dx, *matrix, **options)
+            if d_entries is not None:
+                terms += self(x, d_entries, *matrix[1:], **options)
             return [functools.reduce(add, terms)]
 
         return self(x, *matrix, **options), push
