@@ -18,7 +18,7 @@ from dualcast._engine.boundary import is_array
 from dualcast._engine.handles import ArrayLike, Traced
 from dualcast._engine.levels import innermost
 from dualcast._engine.placement import place_for
-from dualcast._numpy import dispatch
+from dualcast._numpy.dispatch import member_of, require_choice, to_device, untraced
 from dualcast._numpy.promotion import operand
 
 VERSIONS = ("2021.12", "2022.12", "2023.12", "2024.12", "2025.12")
@@ -83,40 +83,33 @@ def _admit_ndarrays(caller: FrameType) -> None:
             found -= {namespace for namespace in found if namespace.__name__ in names}
 
 
+@member_of(ArrayLike, "__array_namespace__")
 def _array_namespace(self: ArrayLike, /, *, api_version: str | None = None) -> Any:
-    dispatch.require_choice("api_version", api_version, (None, *VERSIONS))
+    require_choice("api_version", api_version, (None, *VERSIONS))
     _admit_ndarrays(sys._getframe(1))
     return sys.modules["dualcast.numpy"]
 
 
+@member_of(ArrayLike, "to_device")
 def _to_device(self: ArrayLike, device: Any, /, *, stream: Any = None) -> Any:
     if stream is not None:
         raise ArgumentError("to_device takes no stream", "leave it out; copies keep their order")
-    return dispatch.to_device(operand(self), device)
+    return to_device(operand(self), device)
 
 
+@member_of(ArrayLike, "__dlpack_device__")
 def _dlpack_device(self: ArrayLike) -> tuple[int, int]:
     return _ON_HOST if place_for([self]) is None else _ELSEWHERE
 
 
+@member_of(ArrayLike, "__dlpack__")
 def _dlpack(self: ArrayLike, /, *, dl_device: Any = None, copy: Any = None, **options: Any) -> Any:
     """A copy on the host, since a consumer's writes could not be followed."""
     x = operand(self)
-    value = dispatch.untraced(x, "export by DLPack") if isinstance(x, Traced) else x
+    value = untraced(x, "export by DLPack") if isinstance(x, Traced) else x
     if copy is False or tuple(dl_device or _dlpack_device(self)) != _ON_HOST:
         raise BufferError(
             "this array is exported only as a copy on the host: pass device='cpu', and not "
             "copy=False, or use dc.to_numpy(x)"
         )
     return np.array(on_host(value) if type(value) is Resident else value).__dlpack__(**options)
-
-
-def install() -> None:
-    members: dict[str, Any] = {
-        "__array_namespace__": _array_namespace,
-        "__dlpack__": _dlpack,
-        "__dlpack_device__": _dlpack_device,
-        "to_device": _to_device,
-    }
-    for name, member in members.items():
-        setattr(ArrayLike, name, member)

@@ -37,6 +37,7 @@ from dualcast._numpy.outputs import WIDENED_BY_OUT, returned_in, widened_for
 from dualcast._numpy.promotion import holds_traced
 
 F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T")
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}
 
@@ -57,6 +58,16 @@ def implements(*functions: Any) -> Callable[[F], F]:
         return implementation
 
     return register
+
+
+def member_of(kind: type, name: str) -> Callable[[T], T]:
+    """Add a method or a property to one of the engine's classes, which know nothing of NumPy."""
+
+    def add(member: T) -> T:
+        setattr(kind, name, member)
+        return member
+
+    return add
 
 
 def name_of(function: Any) -> str:

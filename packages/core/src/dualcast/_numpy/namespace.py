@@ -21,7 +21,7 @@ from dualcast._numpy.array_api import NamespaceInfo
 from dualcast._numpy.arrays.creation import new_array
 from dualcast._numpy.arrays.manipulation import joined_by
 from dualcast._numpy.dispatch import BY_VALUE, FUNCTIONS, call_implementation, call_numpy, to_device
-from dualcast._numpy.labels import call_function
+from dualcast._numpy.labels.calls import call_function
 from dualcast._numpy.promotion import holds_traced
 
 #: Inside a transform these give a traced array, since traced values may be assigned into it.

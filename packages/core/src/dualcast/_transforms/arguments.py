@@ -30,7 +30,7 @@ from dualcast._ir.graph import Graph
 from dualcast._modules.module import Module, trainable
 from dualcast._modules.parameter_views import ParameterView
 from dualcast._modules.tied_names import mark_ties, without_repeats
-from dualcast._numpy.labels import as_results
+from dualcast._numpy.labels.trees import as_results
 from dualcast._transforms.staging import with_cells_read
 
 #: From this size a kernel, with its threads and pooled memory, is faster than one NumPy call.

@@ -30,7 +30,7 @@ from dualcast._engine.handles import handle
 from dualcast._engine.stage import StageLevel
 from dualcast._engine.state.cells import Frame, State, peek, stored_leaf
 from dualcast._ir.graph import Graph
-from dualcast._numpy.labels import as_results
+from dualcast._numpy.labels.trees import as_results
 
 
 class TreeType(NamedTuple):

@@ -16,7 +16,7 @@ from dualcast._engine.boundary import as_result
 from dualcast._engine.levels import innermost
 from dualcast._engine.placement import portable
 from dualcast._numpy.arrays.manipulation import stack
-from dualcast._numpy.labels import library_of
+from dualcast._numpy.labels.libraries import library_of
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._numpy.views import broadcast_to
 from dualcast._transforms.broadcast.broadcast import Elementwise

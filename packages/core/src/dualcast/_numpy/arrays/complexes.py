@@ -85,7 +85,6 @@ def _cell_attribute(name: str) -> property:
     return property(lambda self: getattr(self.value, name), assign)
 
 
-def install() -> None:
-    for part in (real, imag):
-        setattr(Traced, part.__name__, _attribute(part))
-        setattr(State, part.__name__, _cell_attribute(part.__name__))
+for _function in (real, imag):
+    setattr(Traced, _function.__name__, _attribute(_function))
+    setattr(State, _function.__name__, _cell_attribute(_function.__name__))

@@ -166,20 +166,18 @@ def _aligned_by_label(operands: Sequence[Any]) -> tuple[list[Any], Callable[[Any
     return aligned(operands, like), lambda x: labelled(like, x) if np.shape(x) == like.shape else x
 
 
+@dispatch.member_of(Labelled, "__array_function__")
 def _array_function(self: Labelled, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     return call_function(function, args, kwargs)
 
 
+@dispatch.member_of(TracedPandas, "__array_ufunc__")
 def _array_ufunc(self: Any, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if _has_xarray(inputs):
         raise unsupported("mixing pandas and xarray")
     return call_ufunc(ufunc, method, inputs, kwargs)
 
 
-def install() -> None:
-    xarray_objects.install()
-    Labelled.__array_function__ = _array_function  # type: ignore[attr-defined]
-    TracedPandas.__array_ufunc__ = _array_ufunc  # type: ignore[attr-defined]
-    for name, method in METHODS.items():
-        if name.startswith("__"):
-            setattr(TracedPandas, name, method)
+for _name, _method in METHODS.items():
+    if _name.startswith("__"):
+        setattr(TracedPandas, _name, _method)

@@ -19,6 +19,7 @@ from dualcast._base.trees import WRAPPERS, Wrapping
 from dualcast._engine.boundary import lower
 from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle
 from dualcast._engine.snapshots import private
+from dualcast._numpy.dispatch import member_of
 from dualcast._numpy.labels.libraries import XARRAY, unsupported
 
 
@@ -149,5 +150,4 @@ def _asked_for_dims(self: ArrayLike) -> Any:
     raise AttributeError("dims")
 
 
-def install() -> None:
-    ArrayLike.dims = property(_asked_for_dims)  # type: ignore[attr-defined]
+member_of(ArrayLike, "dims")(property(_asked_for_dims))

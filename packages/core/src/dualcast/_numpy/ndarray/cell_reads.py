@@ -15,6 +15,7 @@ import numpy as np
 from dualcast._engine.handles import ArrayLike
 from dualcast._engine.snapshots import SMALL_BYTES
 from dualcast._engine.state.cells import State, current_log
+from dualcast._numpy.dispatch import member_of
 
 #: These read only the shape and the dtype.
 _METADATA = frozenset(["shape", "dtype", "ndim", "size", "itemsize", "nbytes"])
@@ -65,11 +66,13 @@ def of_contents(name: str) -> property:
     return property(lambda cell: _member(_exposed_contents(cell), name))
 
 
+@member_of(State, "__getitem__")
 def _getitem(cell: State, key: Any) -> Any:
     contents = cell._operand
     return cell._lending(contents, contents[key._operand if isinstance(key, State) else key])
 
 
+@member_of(State, "__array_function__")
 def _array_function(cell: State, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     call = ArrayLike.__array_function__  # type: ignore[attr-defined]
     if args and args[0] is cell and (function in SHAPE_ONLY or function in _WRITERS):
@@ -78,12 +81,5 @@ def _array_function(cell: State, function: Any, types: Any, args: Any, kwargs: A
     return cell._lending(cell._outline, call(cell, function, types, args, kwargs))
 
 
-def install() -> None:
-    methods: dict[str, Any] = {
-        "__getitem__": _getitem,
-        "__array_function__": _array_function,
-        "__iter__": lambda cell: iter(_exposed_contents(cell)),
-        "__len__": lambda cell: len(cell._outline),
-    }
-    for name, method in methods.items():
-        setattr(State, name, method)
+member_of(State, "__iter__")(lambda cell: iter(_exposed_contents(cell)))
+member_of(State, "__len__")(lambda cell: len(cell._outline))

@@ -24,8 +24,8 @@ from dualcast._engine.state.cells import State
 from dualcast._numpy import indexing, views
 from dualcast._numpy.arrays import creation, in_place
 from dualcast._numpy.conversion_errors import labelled_refusal
-from dualcast._numpy.dispatch import call_numpy, untraced
-from dualcast._numpy.labels import call_function
+from dualcast._numpy.dispatch import call_numpy, member_of, untraced
+from dualcast._numpy.labels.calls import call_function
 from dualcast._numpy.ndarray.cell_reads import of_contents
 from dualcast._numpy.ndarray.python_numbers import round_number
 from dualcast._numpy.scipy.sparse import for_scipy
@@ -222,20 +222,18 @@ def _without_rule(name: str) -> property:
     return property(get)
 
 
+@member_of(State, "__array__")
 def _cell_as_array(self: State, dtype: Any = None, copy: bool | None = None) -> Any:
     declined = for_scipy(None)
     return np.array(self.value, dtype, copy=copy) if declined is None else declined
 
 
-def install() -> None:
-    members: dict[str, Any] = {name: _from_function(name) for name in _FUNCTIONS}
-    members |= {name: member for name, member in vars(_Methods).items() if callable(member)}
-    members |= {n: member for n, member in vars(_Methods).items() if isinstance(member, property)}
-    for name, member in members.items():
-        setattr(Traced, name, member)
-    for name in (*members, "shape", "dtype"):
-        if not name.startswith("_"):
-            setattr(State, name, of_contents(name))
-    State.__array__ = _cell_as_array  # type: ignore[attr-defined]
-    for name in ("view", "resize", "tobytes"):
-        setattr(Traced, name, _without_rule(name))
+_MEMBERS = {name: _from_function(name) for name in _FUNCTIONS}
+_MEMBERS |= {n: x for n, x in vars(_Methods).items() if callable(x) or isinstance(x, property)}
+for _name, _member in _MEMBERS.items():
+    setattr(Traced, _name, _member)
+for _name in (*_MEMBERS, "shape", "dtype"):
+    if not _name.startswith("_"):
+        setattr(State, _name, of_contents(_name))
+for _name in ("view", "resize", "tobytes"):
+    setattr(Traced, _name, _without_rule(_name))

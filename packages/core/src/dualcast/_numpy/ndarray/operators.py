@@ -27,9 +27,9 @@ from dualcast._engine.placement import place_for, placing
 from dualcast._engine.snapshots import SMALL_BYTES
 from dualcast._engine.state.cells import State
 from dualcast._engine.tape import TapeValue
-from dualcast._numpy import dispatch, labels
-from dualcast._numpy.arrays import complexes
-from dualcast._numpy.labels import library_of
+from dualcast._numpy.dispatch import member_of, numpy_instead
+from dualcast._numpy.labels import calls as labels
+from dualcast._numpy.labels.libraries import library_of
 from dualcast._numpy.namespace import CREATORS, create
 from dualcast._numpy.ndarray.python_numbers import base_of_power
 from dualcast._numpy.outputs import store_into
@@ -155,7 +155,7 @@ def _binary(ufunc: np.ufunc, reflected: bool) -> Callable[[Traced, Any], Any]:
                 return _apply_operator(ufunc, *operands)
             except DTypeError as refusal:
                 contents = [x.value if isinstance(x, State) else x for x in operands]
-                return dispatch.numpy_instead(refusal, ufunc, contents, {})
+                return numpy_instead(refusal, ufunc, contents, {})
         except Exception as error:
             shorten(error)
             raise
@@ -239,6 +239,7 @@ def _in_place(name: str) -> Callable[[Traced, Any], Any]:
     return method
 
 
+@member_of(ArrayLike, "__array_ufunc__")
 def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **kwargs: Any) -> Any:
     if len(inputs) == 1 and method == "__call__" and not kwargs and isinstance(self, Traced):
         op = _SMOOTH.get(ufunc)
@@ -259,6 +260,7 @@ def _array_ufunc(self: ArrayLike, ufunc: np.ufunc, method: str, *inputs: Any, **
     return result
 
 
+@member_of(ArrayLike, "__array_function__")
 def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
     try:
         if function in CREATORS and Place.in_use:  # this array may be only the call's like=
@@ -270,6 +272,7 @@ def _array_function(self: ArrayLike, function: Any, types: Any, args: Any, kwarg
         raise
 
 
+@member_of(ArrayLike, "__cupy_override_elementwise_kernel__")
 def _cupy_kernel(self: ArrayLike, kernel: Any, *args: Any, **kwargs: Any) -> Any:
     """CuPy's ufuncs and in-place operators call this, where NumPy's call ``__array_ufunc__``."""
     name = kernel.name.removeprefix("cupy_")
@@ -304,31 +307,27 @@ def _updating_contents(function: Callable[..., Any]) -> Callable[..., Any]:
     return method
 
 
-def install() -> None:
-    table: list[tuple[type, str, Any]] = [
-        (ArrayLike, "array_ufunc", _array_ufunc),
-        (ArrayLike, "array_function", _array_function),
-        (ArrayLike, "cupy_override_elementwise_kernel", _cupy_kernel),
-        (State, "setitem", _updating_contents(operator.setitem)),
-    ]
-    for name, ufunc in (ARITHMETIC | COMPARISONS | {"divmod": np.divmod}).items():
+def _define(name: str, of_array: Callable[..., Any], of_cell: Callable[..., Any]) -> None:
+    setattr(Traced, f"__{name}__", of_array)
+    setattr(State, f"__{name}__", of_cell)
+
+
+def _define_operators() -> None:
+    for name, ufunc in (ARITHMETIC | {"divmod": np.divmod}).items():
         function = getattr(operator, f"__{name}__", divmod)
-        method = _comparison(name, ufunc) if name in COMPARISONS else _binary(ufunc, False)
-        table += [(Traced, name, method), (State, name, _on_contents(function))]
-        if name not in COMPARISONS:
-            table.append((Traced, f"r{name}", _binary(ufunc, True)))
-            table.append((State, f"r{name}", _on_contents(function, reflected=True)))
+        _define(name, _binary(ufunc, reflected=False), _on_contents(function))
+        _define(f"r{name}", _binary(ufunc, reflected=True), _on_contents(function, reflected=True))
     for name in ARITHMETIC:
-        table.append((Traced, f"i{name}", _in_place(name)))
-        table.append((State, f"i{name}", _updating_contents(getattr(operator, f"__i{name}__"))))
+        _define(f"i{name}", _in_place(name), _updating_contents(getattr(operator, f"i{name}")))
+    for name, ufunc in COMPARISONS.items():
+        _define(name, _comparison(name, ufunc), _on_contents(getattr(operator, name)))
     for name, ufunc in UNARY.items():
-        table += [
-            (Traced, name, _unary(ufunc)),
-            (State, name, _on_contents(getattr(operator, name))),
-        ]
+        _define(name, _unary(ufunc), _on_contents(getattr(operator, name)))
     for name, function in _CONVERSIONS.items():
-        table.append((State, name, _on_contents(function)))
-    for kind, name, method in [*table, (Traced, "pow", _power), (Traced, "rpow", _reflected_power)]:
-        setattr(kind, f"__{name}__", method)
-    complexes.install()
-    labels.install()
+        setattr(State, f"__{name}__", _on_contents(function))
+
+
+_define_operators()
+member_of(Traced, "__pow__")(_power)
+member_of(Traced, "__rpow__")(_reflected_power)
+member_of(State, "__setitem__")(_updating_contents(operator.setitem))

@@ -10,6 +10,7 @@ import numpy as np
 
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import DType, Value
+from dualcast._base.wrapper import liftable
 from dualcast._checks.strict.operations import as_operation
 from dualcast._engine.boundary import as_result
 from dualcast._engine.ops import scalar as s
@@ -78,7 +79,7 @@ def _apply(name: str, *arrays: Any) -> Any:
 def _published(function: F, name: str, summary: str) -> F:
     function.__name__ = function.__qualname__ = name
     function.__module__, function.__doc__ = "dualcast.special", summary
-    return placing(as_operation(function, elementwise=True))
+    return liftable(placing(as_operation(function, elementwise=True)))
 
 
 def of_one(name: str, summary: str) -> Callable[[Any], Any]:

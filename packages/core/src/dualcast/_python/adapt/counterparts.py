@@ -20,8 +20,8 @@ from dualcast._base.types import NUMERIC
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.levels import innermost, known
-from dualcast._numpy import labels
 from dualcast._numpy.arrays import creation
+from dualcast._numpy.labels.pandas_objects import METHODS, as_traced_pandas, is_pandas
 from dualcast._numpy.namespace import create
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand
 from dualcast._numpy.scipy import linalg
@@ -223,15 +223,15 @@ def _array_method(method: BuiltinFunctionType) -> Function | None:
 def of_pandas_method(method: MethodType) -> Function | None:
     """A plain pandas object's methods convert a traced argument, as a plain array's do."""
     owner, name = method.__self__, getattr(method, "__name__", None)
-    if name not in labels.METHODS or not labels.is_pandas(owner):
+    if name not in METHODS or not is_pandas(owner):
         return None
-    ours = lambda *args, **kwargs: getattr(labels.as_traced_pandas(owner), name)(*args, **kwargs)
+    ours = lambda *args, **kwargs: getattr(as_traced_pandas(owner), name)(*args, **kwargs)
     return functools.partial(_if_traced, ours, method)
 
 
 def beside_traced(x: Any, other: Any) -> Any:
     """``x``, or if it is a pandas object that is about to meet a traced value, its stand-in."""
-    return labels.as_traced_pandas(x) if labels.is_pandas(x) and holds_traced(other) else x
+    return as_traced_pandas(x) if is_pandas(x) and holds_traced(other) else x
 
 
 def subscript(container: Any, index: Any) -> Any:

@@ -14,7 +14,8 @@ from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Shape, Value, b
 from dualcast._engine.boundary import is_array, is_weak, lower
 from dualcast._engine.handles import Traced
 from dualcast._engine.state.cells import State
-from dualcast._numpy.labels import call_elementwise, library_of
+from dualcast._numpy.labels.calls import call_elementwise
+from dualcast._numpy.labels.libraries import library_of
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._python.interpreter.results import float_dtype
 

@@ -21,7 +21,7 @@ from dualcast._engine.snapshots import private
 from dualcast._engine.stage import trace
 from dualcast._engine.state.cells import State, peek, store
 from dualcast._ir.graph import Atom, Graph, Var
-from dualcast._numpy.labels import as_results, labels_in, same_labels
+from dualcast._numpy.labels.trees import as_results, labels_in, same_labels
 from dualcast._numpy.promotion import result_dtype
 from dualcast._numpy.ufuncs.python_ints import TOO_LARGE, require_fit, require_int64
 from dualcast._transforms.control_flow.counters import first_step_outgrows, without_counter_checks

@@ -38,7 +38,7 @@ from dualcast._engine.snapshots import private
 from dualcast._engine.stage import trace
 from dualcast._engine.state.cells import peek, store, transaction
 from dualcast._ir.graph import Graph
-from dualcast._numpy.labels import as_results
+from dualcast._numpy.labels.trees import as_results
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._transforms.control_flow.carry_types import (
     TracedLoop,
