@@ -1,5 +1,6 @@
 """Corners where it would be easy to give a slightly different number than NumPy or Python."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -118,3 +119,9 @@ def test_an_infinite_element_spoils_what_it_spoils_in_numpy(call):
 def test_allclose_and_array_equal_count_as_python_bools(transform):
     f = lambda x: x * (np.allclose(x, x) + np.array_equal(x, x) + np.array_equiv(x, x))
     assert TRANSFORMS[transform](f)(np.ones(1)) == 3
+
+
+def test_a_named_tuple_of_cells_is_a_sequence_of_arrays():
+    pair = collections.namedtuple("Pair", "first second")(dc.State(np.ones(2)), np.zeros(2))
+    np.testing.assert_array_equal(np.concatenate(pair), [1, 1, 0, 0])
+    assert type(np.stack(pair)) is np.ndarray
