@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -19,6 +21,16 @@ def scoped(name: str, default: T) -> ContextVar[T]:
     """A context variable that gets its old value back when a transform fails, wherever it does."""
     SCOPED.append(variable := ContextVar(name, default=default))
     return variable
+
+
+@contextlib.contextmanager
+def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
+    """A block in which a context variable has this value."""
+    token = variable.set(value)
+    try:
+        yield
+    finally:
+        variable.reset(token)
 
 
 def new_lock() -> threading.RLock:

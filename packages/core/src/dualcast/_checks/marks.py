@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 from dualcast._base.types import ArrayType, Value, broadcast_shapes
 from dualcast._checks.signs import Kind
+from dualcast._control.deferred_errors import Outputless
 from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.levels import bind
-from dualcast._engine.ops.scalar import bitwise_and
 from dualcast._engine.ops.structure import Batched, aligned, broadcast_to, unbroadcast
 from dualcast._ir.graph import Graph, mapped_graphs
 from dualcast._ir.primitive import Params, Primitive
@@ -58,33 +58,16 @@ class _Kink(Primitive):
         return bind(self, aligned(args, batched), params), [True]
 
 
-class Remark(Primitive):
-    """A mark without outputs. Its first operand is a mask, and all broadcast together."""
+class Remark(Outputless):
+    """A mark without outputs."""
 
     on_backend, keeps_operands, transparent, effect = False, False, True, True
-
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return []
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         return []
 
     def expand(self, args: Sequence[Value], params: Params) -> list[Value] | None:
         return [] if self.transparent else None
-
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
-        return bind(self, primals, params), []
-
-    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
-        return bind(self, primals, params), [], lambda _: [None] * len(active)
-
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return bind(self, aligned(args, batched), params), []
-
-    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
-        return bind(self, [bitwise_and(args[0], mask), *args[1:]], params)
 
 
 #: ``kink(x, at, source, failure=)``: where ``at`` holds, ``x`` has no derivative in ``source``.

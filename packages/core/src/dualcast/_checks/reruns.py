@@ -18,14 +18,13 @@ import numpy as np
 
 from dualcast._backend.places import on_host
 from dualcast._base.errors import DualcastError
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.types import Value, is_float
 from dualcast._checks import nearby
 from dualcast._checks.eager.eager_signs import Sign, TooLong
 from dualcast._checks.frozen_values import Frozen, freezing
 from dualcast._checks.signs import Kind
 from dualcast._checks.slope_watch import ReverseWatch, Suspect, beside
-from dualcast._checks.strict.operations import setting
 from dualcast._engine.guards.rollback import Rollback
 from dualcast._engine.levels import known, outside_transforms
 from dualcast._engine.ops.collective_rounds import NotTentatively, tentative

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from dualcast._base.errors import NoRuleError, StrictError
+from dualcast._base.scopes import setting
 from dualcast._base.types import Value, is_float
 from dualcast._checks.staged.probes import weights
 from dualcast._checks.staged.staged_verdicts import any_of
-from dualcast._checks.strict.operations import is_strict, setting
+from dualcast._checks.strict.operations import is_strict
 from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._control.multi_tangent import multi_jvp
 from dualcast._engine.ops import scalar as s

@@ -18,7 +18,7 @@ import numpy as np
 
 from dualcast._backend.places import moved_to, on_host, place_of
 from dualcast._base.lists import compact, spread
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.types import BOOL, ArrayType, Value, is_float
 from dualcast._checks.eager.eager_signs import EagerSigns, Sign
 from dualcast._checks.eager.unseen import marks_for
@@ -34,7 +34,7 @@ from dualcast._checks.staged.staged_verdicts import (
     largest,
     only_if,
 )
-from dualcast._checks.strict.operations import is_strict, setting
+from dualcast._checks.strict.operations import is_strict
 from dualcast._control import derived
 from dualcast._control.derived import Vjp
 from dualcast._engine.dual import DualLevel

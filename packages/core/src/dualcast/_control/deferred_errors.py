@@ -45,11 +45,29 @@ def require_none(failed: Value, failure: Failure, *details: Value) -> None:
         check.evaluate(operands, {"report": failure})
 
 
-@check.define
-class _CheckRules(Primitive):
+class Outputless(Primitive):
+    """A primitive without outputs. Its first operand is a mask, and all broadcast together."""
+
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return []
 
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> Jvp:
+        return bind(self, primals, params), []
+
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
+        return bind(self, primals, params), [], lambda _: [None] * len(active)
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        return bind(self, aligned(args, batched), params), []
+
+    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
+        return bind(self, [bitwise_and(args[0], mask), *args[1:]], params)
+
+
+@check.define
+class _CheckRules(Outputless):
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         if not (any_(args[0]) if type(args[0]) is Resident else args[0].any()):
             return []
@@ -59,17 +77,3 @@ class _CheckRules(Primitive):
             return []
         index = tuple(map(int, np.unravel_index(np.argmax(failed), shape)))
         raise params["report"](index, *[detail[index] for detail in details])
-
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
-        return bind(check, primals, params), []
-
-    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
-        return bind(check, primals, params), [], lambda _: [None] * len(active)
-
-    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        return bind(check, aligned(args, batched), params), []
-
-    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
-        return bind(check, [bitwise_and(args[0], mask), *args[1:]], params)

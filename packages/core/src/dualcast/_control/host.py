@@ -123,6 +123,29 @@ class _EachElement:
         return outs
 
 
+def _on_host(args: Sequence[Value], params: Params) -> list[Value]:
+    function: HostFunction = params["function"]
+    types = host.infer([*map(type_of, args)], params)
+    mask, *operands = map(np.asarray, args)
+    if function.shapes is None:
+        mask, *operands = np.broadcast_arrays(mask, *operands)
+    if mask.size and mask.all():
+        return list(function(operands, [t.shape for t in types]))
+    outs = [np.zeros(*t) for t in types]
+    if mask.any():
+        reached = [operand[mask] for operand in operands]
+        for out, result in zip(outs, function(reached, [reached[0].shape] * len(outs))):
+            out[mask] = result
+    return list(outs)
+
+
+def _outputs(primals: Sequence[Value], params: Params) -> list[Value]:
+    function: HostFunction = params["function"]
+    if any(dtype.kind == "f" for dtype in function.dtypes):
+        raise no_rule(function.name, function.where)
+    return bind(host, primals, params)
+
+
 @host.define
 class _HostRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -135,40 +158,19 @@ class _HostRules(Primitive):
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         place = place_of(args)
         if place is None:
-            return self._on_host(args, params)
+            return _on_host(args, params)
         warn_via_host(f"{params['function']} cannot be traced, and so", place)
         with at(None):
-            return [place.put(out) for out in self._on_host([*map(on_host, args)], params)]
-
-    def _on_host(self, args: Sequence[Value], params: Params) -> list[Value]:
-        function: HostFunction = params["function"]
-        types = self.infer([ArrayType(arg.shape, arg.dtype) for arg in args], params)
-        mask, *operands = map(np.asarray, args)
-        if function.shapes is None:
-            mask, *operands = np.broadcast_arrays(mask, *operands)
-        if mask.size and mask.all():
-            return list(function(operands, [t.shape for t in types]))
-        outs = [np.zeros(*t) for t in types]
-        if mask.any():
-            reached = [operand[mask] for operand in operands]
-            for out, result in zip(outs, function(reached, [reached[0].shape] * len(outs))):
-                out[mask] = result
-        return list(outs)
-
-    def _outputs(self, primals: Sequence[Value], params: Params) -> list[Value]:
-        function: HostFunction = params["function"]
-        if any(dtype.kind == "f" for dtype in function.dtypes):
-            raise no_rule(function.name, function.where)
-        return bind(host, primals, params)
+            return [place.put(out) for out in _on_host([*map(on_host, args)], params)]
 
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
     ) -> Jvp:
-        outs = self._outputs(primals, params)
+        outs = _outputs(primals, params)
         return outs, [None] * len(outs)
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
-        outs = self._outputs(primals, params)
+        outs = _outputs(primals, params)
         return outs, [False] * len(outs), lambda _: [None] * len(active)
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:

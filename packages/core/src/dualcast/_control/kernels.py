@@ -169,6 +169,22 @@ def _one_node(kernel: Graph, tables: int, types: tuple[ArrayType, ...]) -> Graph
     return derive(lambda *args: bind(map_, args, {"kernel": kernel, "tables": tables}), types)
 
 
+def _vjp_by_partials(primals: Sequence[Value], active: Flags, params: Params) -> Vjp:
+    outs, partials, pattern = _linearized(primals, active, params)
+    types, shape = tuple(map(type_of, primals)), _shape(primals, params)
+
+    def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        if staging.get() is not None or math.prod(shape) < _WORTH_FUSING:
+            return _pulled(cts, partials, pattern, types)
+        seeded, operands = present(cts), compact(cts) + partials
+        graph = _pullback_graph(seeded, tuple(map(type_of, operands)), pattern, types)
+        reached = {k for o, k in pattern if seeded[o]}
+        return spread(bind_call(graph, operands), [k in reached for k in range(len(types))])
+
+    live = {o for o, _ in pattern}
+    return outs, [o in live for o in range(len(outs))], pullback
+
+
 @map_.define
 class _MapRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -195,26 +211,11 @@ class _MapRules(Primitive):
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         try:
             if not any(active[: params["tables"]]):
-                return self._vjp_by_partials(primals, tuple(active), params)
+                return _vjp_by_partials(primals, tuple(active), params)
         except NotLinearError:
             pass
         # A table's cotangent is a scatter, and a rule that is not linear needs the real cotangent.
         return derived.vjp_flat(lambda *xs: as_array_operations(xs, params), primals, active)
-
-    def _vjp_by_partials(self, primals: Sequence[Value], active: Flags, params: Params) -> Vjp:
-        outs, partials, pattern = _linearized(primals, active, params)
-        types, shape = tuple(map(type_of, primals)), _shape(primals, params)
-
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
-            if staging.get() is not None or math.prod(shape) < _WORTH_FUSING:
-                return _pulled(cts, partials, pattern, types)
-            seeded, operands = present(cts), compact(cts) + partials
-            graph = _pullback_graph(seeded, tuple(map(type_of, operands)), pattern, types)
-            reached = {k for o, k in pattern if seeded[o]}
-            return spread(bind_call(graph, operands), [k in reached for k in range(len(types))])
-
-        live = {o for o, _ in pattern}
-        return outs, [o in live for o in range(len(outs))], pullback
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         count, size = params["tables"], batch_size(args, batched)

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 
 import numpy as np
 
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.types import Value
 from dualcast._engine.levels import bind, evaluate
 from dualcast._ir.graph import Graph, Var
@@ -47,12 +47,8 @@ def replay(graph: Graph, args: Sequence[Value], apply: Apply = bind) -> list[Val
 
 def interpret(graph: Graph, args: Sequence[Value]) -> list[Value]:
     """Evaluate a graph on untraced values. Outputs may be views of the inputs."""
-    outer = interpreting.set(True)
-    try:
-        with np.errstate(all="ignore"):  # both sides of a select are computed
-            return replay(graph, args, evaluate)
-    finally:
-        interpreting.reset(outer)
+    with setting(interpreting, True), np.errstate(all="ignore"):  # a select computes both sides
+        return replay(graph, args, evaluate)
 
 
 def replay_masked(graph: Graph, mask: Value, args: Sequence[Value]) -> list[Value]:

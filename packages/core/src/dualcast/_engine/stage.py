@@ -9,6 +9,7 @@ import numpy as np
 
 from dualcast._backend.places import at, on_host
 from dualcast._base.errors import TracingError
+from dualcast._base.scopes import setting
 from dualcast._base.types import ArrayType, Value, is_complex, real_dtype, type_of
 from dualcast._engine.complex_pairs import flat_parts, paired, parts, partwise
 from dualcast._engine.interpreter import Apply
@@ -136,11 +137,8 @@ class StageLevel(Level):
     def original(self, wanted: Var) -> Value | None:
         """A variable of a one-off graph as the outer levels would have computed it themselves."""
         outer = self._outer_stage.old_value
-        stage = staging.set(outer if isinstance(outer, Level) else None)
-        try:
+        with setting(staging, outer if isinstance(outer, Level) else None):
             return _computed(wanted, self.originals, self._producers, bind)
-        finally:
-            staging.reset(stage)
 
     def fold(self, wanted: Var) -> Value | None:
         """The value of a variable that is made of constants on the host alone."""

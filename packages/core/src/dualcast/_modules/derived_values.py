@@ -19,6 +19,7 @@ import numpy as np
 
 from dualcast._base.errors import StateError
 from dualcast._base.libraries import is_ours
+from dualcast._base.scopes import setting
 from dualcast._base.trees import DEEPEST, flatten, map_leaves
 from dualcast._base.types import PYTHON_NUMBERS
 from dualcast._engine.guards.host_effects import LONGEST_WATCHED, HostDraws
@@ -96,11 +97,8 @@ def _marking() -> Iterator[None]:
         is_followed = isinstance(source, Parameter) and current_log.get() is log
         return _marked(source, array) if is_followed else array
 
-    token = marking.set(mark)
-    try:
+    with setting(marking, mark):
         yield
-    finally:
-        marking.reset(token)
 
 
 class ParameterSnapshot(State):

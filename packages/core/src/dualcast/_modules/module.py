@@ -10,7 +10,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.tracebacks import on_purpose
 from dualcast._base.trees import Opaque, flatten, map_leaves, one_level
 from dualcast._base.types import complex_dtype, is_complex, is_inexact
@@ -209,13 +209,11 @@ class Module(Opaque):
         search, entered = _switching.get() or (MemberSearch(self), frozenset())
         search = search if self in search else MemberSearch(self)
         object.__setattr__(self, "training", bool(mode))
-        token = _switching.set((search, entered := entered | {id(self)}))
-        try:
+        entered = entered | {id(self)}
+        with setting(_switching, (search, entered)):
             for child in search.submodules(self):
                 if id(child) not in entered:
                     type(child).train(child, mode)
-        finally:
-            _switching.reset(token)
         return self
 
     def eval(self) -> Self:

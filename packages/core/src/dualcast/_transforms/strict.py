@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import StrictError
-from dualcast._checks.strict.operations import NAN_FIX, is_strict, setting
+from dualcast._base.scopes import setting
+from dualcast._checks.strict.operations import NAN_FIX, is_strict
 from dualcast._engine.state.interrupts import recover
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from dualcast._backend.places import on_host
 from dualcast._base.errors import StrictError
 from dualcast._base.lists import compact, pick, split, spread
+from dualcast._base.scopes import setting
 from dualcast._base.trees import map_leaves
 from dualcast._base.types import ArrayType, Shape, Value, is_float, type_of
 from dualcast._checks import nearby
@@ -23,7 +24,7 @@ from dualcast._checks.marks import Site
 from dualcast._checks.signs import Kind
 from dualcast._checks.staged.probes import constants, direction, graph_of, leaves, weights
 from dualcast._checks.staged.staged_signs import SignFinder, SignReport, marks_in
-from dualcast._checks.strict.operations import is_strict, setting
+from dualcast._checks.strict.operations import is_strict
 from dualcast._compiler.program import one_node
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond

@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple, TypeVar, cast
@@ -17,7 +17,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 
 from dualcast._base.errors import StrictError, user_frame, user_line
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value, is_complex, is_inexact
 from dualcast._checks import marks
@@ -35,7 +35,6 @@ from dualcast._engine.ops.reductions import any_
 from dualcast._ir.primitive import Params, Primitive
 
 F = TypeVar("F", bound=Callable[..., Any])
-T = TypeVar("T")
 
 #: True inside ``strict()``. False by default, where only a slope that is known to be wrong raises.
 #: None inside ``strict(False)``, where nothing does.
@@ -53,15 +52,6 @@ _COMPARING = {
     *("equal", "not_equal", "less", "less_equal", "greater", "greater_equal"),
     *("isclose", "allclose", "bool"),
 }
-
-
-@contextlib.contextmanager
-def setting(variable: ContextVar[T], value: T) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
 
 
 def lines_from(where: Callable[[], str | None]) -> contextlib.AbstractContextManager[None]:

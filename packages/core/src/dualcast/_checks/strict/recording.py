@@ -11,10 +11,11 @@ import numpy as np
 
 from dualcast._backend.places import at, on_host
 from dualcast._base.errors import user_line
+from dualcast._base.scopes import setting
 from dualcast._base.types import Value, type_of
 from dualcast._checks.marks import Remark
 from dualcast._checks.strict.conventions import probe
-from dualcast._checks.strict.operations import is_strict, setting
+from dualcast._checks.strict.operations import is_strict
 from dualcast._control import derived
 from dualcast._engine.interpreter import replay_masked
 from dualcast._engine.levels import Level, bind, innermost, observer, outside_transforms

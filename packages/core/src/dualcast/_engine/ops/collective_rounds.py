@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 
 #: Set during work whose values may be thrown away, and so must not reach another process.
 tentative: ContextVar[bool] = scoped("tentative", False)
@@ -37,15 +37,13 @@ _journal: ContextVar[_RoundResults | None] = scoped("journal", None)
 def rewindable() -> Iterator[Callable[[], None]]:
     """Gives ``rewind()``, after which the block's rounds repeat their results without running."""
     journal = _journal.get() or _RoundResults()
-    start, outer = journal.position, _journal.set(journal)
+    start = journal.position
 
     def rewind() -> None:
         journal.position = start
 
-    try:
+    with setting(_journal, journal):
         yield rewind
-    finally:
-        _journal.reset(outer)
 
 
 def once(communicate: Callable[[], Any]) -> Any:

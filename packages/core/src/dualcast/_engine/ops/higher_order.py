@@ -8,13 +8,14 @@ compiler, so ``_control`` supplies them. ``while``, ``scan`` and ``bounded`` sha
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from types import MethodType
 from typing import TypeVar
 
-from dualcast._base.types import ArrayType, Value
+from dualcast._base.types import Value
 from dualcast._engine.levels import innermost, outside_transforms
 from dualcast._ir.graph import Graph
 from dualcast._ir.loops import LoopPrimitive
-from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ir.primitive import Params, Primitive
 
 Rules = TypeVar("Rules", bound=type[Primitive])
 
@@ -22,46 +23,23 @@ Rules = TypeVar("Rules", bound=type[Primitive])
 class HigherOrder(Primitive):
     lazy = True
     on_backend = False
-    rules: Primitive
 
     def __init__(self, name: str, *, effect: bool = False, keeps_operands: bool = True) -> None:
         super().__init__(name)
         self.effect, self.keeps_operands = effect, keeps_operands
 
     def define(self, rules: Rules) -> Rules:
-        """Class decorator: take the rules from the methods of that class."""
-        self.rules = rules(self.name)
+        """Class decorator: the rules of that class become methods of this primitive."""
+        for name in ("infer", "jvp", "vjp", "batch", "masked", "expand"):
+            setattr(self, name, MethodType(getattr(rules, name), self))
+        self._evaluate = MethodType(rules.evaluate, self)
         return rules
-
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
-        return self.rules.infer(types, params)
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         if innermost.get() is None:
-            return self.rules.evaluate(args, params)
+            return self._evaluate(args, params)
         with outside_transforms():
-            return self.rules.evaluate(args, params)
-
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
-        return self.rules.jvp(primals, tangents, params)
-
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
-        return self.rules.vjp(primals, active, params)
-
-    def batch(
-        self, args: Sequence[Value], batched: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool]]:
-        return self.rules.batch(args, batched, params)
-
-    def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value] | None:
-        return self.rules.masked(mask, args, params)
-
-    def expand(self, args: Sequence[Value], params: Params) -> list[Value] | None:
-        return self.rules.expand(args, params)
+            return self._evaluate(args, params)
 
 
 class _WhilePrimitive(HigherOrder, LoopPrimitive):
