@@ -169,7 +169,7 @@ class ForwardWatch(_Auditing):
             return outs
         self._spoilt.append((audit, site))
         results = [
-            t if mask is None else select(mask, np.nan, derived.filled([t], [x], [True])[0])
+            t if mask is None else select(mask, np.nan, derived.filled([t], [x])[0])
             for x, t, mask in zip(values, results, spread(masks, floats))
         ]
         return list(map(self.level.join, values, results))

@@ -10,6 +10,7 @@ from collections.abc import Sequence
 
 from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Value
+from dualcast._compiler.program import one_node
 from dualcast._control import derived
 from dualcast._control.derived import Jvp, Vjp, with_tangents
 from dualcast._engine.batch import BatchLevel, batch_call
@@ -40,16 +41,11 @@ class Rule(ABC):
         return "declared"
 
 
-def _alone(params: Params) -> Graph:
-    """The graph of just this call."""
-    return derived.derive(lambda *args: bind(custom, args, params), params["body"].input_types)
-
-
 class _BatchedRule(Rule):
     """A rule applied to every batch element. All outputs are batched."""
 
-    def __init__(self, params: Params, batched: Sequence[bool], size: int) -> None:
-        self.graph, self.batched, self.size = _alone(params), list(batched), size
+    def __init__(self, graph: Graph, batched: Sequence[bool], size: int) -> None:
+        self.graph, self.batched, self.size = graph, list(batched), size
 
     def _on_batch(
         self, graph: Graph, args: Sequence[Value], batched: Sequence[bool]
@@ -80,8 +76,8 @@ class _BatchedRule(Rule):
 class _MaskedRule(Rule):
     """A rule that acts, and has a derivative, only where the first operand is set."""
 
-    def __init__(self, params: Params) -> None:
-        self.graph = _alone(params)
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
 
     def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
         mask, *args = primals
@@ -123,13 +119,13 @@ class _CustomRules(Primitive):
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         size, flags = batch_size(args, batched), (True,) * len(params["body"].outputs)
         body, _ = derived.batch_graph(params["body"], tuple(batched), size, flags)
-        return bind(
-            custom, args, {"rule": _BatchedRule(params, batched, size), "body": body}
-        ), flags
+        rule = _BatchedRule(one_node(custom, params["body"].input_types, params), batched, size)
+        return bind(custom, args, {"rule": rule, "body": body}), flags
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
         body = derived.masked_graph(params["body"])
-        return bind(custom, [mask, *args], {"rule": _MaskedRule(params), "body": body})
+        rule = _MaskedRule(one_node(custom, params["body"].input_types, params))
+        return bind(custom, [mask, *args], {"rule": rule, "body": body})
 
     def expand(self, args: Sequence[Value], params: Params) -> list[Value]:
         return replay(params["body"], args)

@@ -7,7 +7,8 @@ Derived graphs are cached on the structure of their source. Flags are tuples, on
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
 
 from dualcast._backend.protocol import Backend
@@ -36,6 +37,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 MASK = ArrayType((), BOOL)
 _UNKNOWN = object()
+_ALL = itertools.repeat(True)
 _SHARED_RESULTS, _RESULTS_PER_GRAPH = 512, 64
 
 
@@ -113,9 +115,9 @@ def replaying(graph: Graph) -> Flat:
 
 
 def filled(
-    values: Sequence[Value | None], like: Sequence[Value], wanted: Sequence[bool]
+    values: Sequence[Value | None], like: Sequence[Value], wanted: Iterable[bool] = _ALL
 ) -> list[Value]:
-    """The wanted values, with selection zeros in place of None."""
+    """The wanted values, by default all, with selection zeros in place of None."""
     return [zeros(type_of(x)) if v is None else v for v, x in pick(zip(values, like), wanted)]
 
 

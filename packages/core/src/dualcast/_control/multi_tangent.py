@@ -10,14 +10,14 @@ import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
-from dualcast._base.lists import either, pick, present, split, spread
+from dualcast._base.lists import either, present, split
 from dualcast._base.types import Value, type_of
 from dualcast._control import derived
 from dualcast._control.derived import Flags, cached
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.higher_order import while_
 from dualcast._ir.graph import Atom, Graph, Var
-from dualcast._ir.loops import carry_fixpoint
+from dualcast._ir.loops import LoopPrimitive, propagate
 from dualcast._ir.primitive import Params
 
 Directions: TypeAlias = Sequence[Sequence[Value | None]]
@@ -39,13 +39,14 @@ def multi_jvp(
     for node in graph.nodes:
         args, arg_tangents = read(node.inputs)
         moving = [i for i, d in enumerate(arg_tangents) if any(present(d))]
+        given = [arg_tangents[i] for i in moving]
         out_tangents: Directions
         if not moving:
             outs, out_tangents = bind(node.primitive, args, node.params), []
         elif node.primitive is while_:
-            outs, out_tangents = while_jvp(args, [arg_tangents[i] for i in moving], node.params)
+            outs, out_tangents = loop_jvp(while_, args, given, node.params)
         else:  # the compiler merges the repeated values
-            results = [node.primitive.jvp(args, arg_tangents[i], node.params) for i in moving]
+            results = [node.primitive.jvp(args, direction, node.params) for direction in given]
             outs, out_tangents = list(results[0][0]), [result[1] for result in results]
         values.update(zip(node.outputs, outs))
         for i, d in zip(moving, out_tangents):
@@ -53,66 +54,74 @@ def multi_jvp(
     return read(graph.outputs)
 
 
-def _unpacked(values: Sequence[Value], flags: Sequence[Flags]) -> tuple[list[Value], Directions]:
-    """Primals and directions, from the primals followed by each direction's tangents."""
-    primals, *directions, _ = split(values, len(flags[0]), *map(sum, flags))
-    return primals, [spread(d, wanted) for d, wanted in zip(directions, flags)]
+class _Packing:
+    """The order of some values and their tangents among a loop's operands or outputs.
+
+    Each group of values, such as the carries, is followed by its tangents, direction by direction.
+
+    Args:
+        moving: for each value, the directions in which it has a tangent.
+        sizes: the lengths of all groups but the last.
+    """
+
+    def __init__(self, moving: Sequence[Flags], *sizes: int) -> None:
+        self._count, rows = len(moving), [(True,) * len(moving), *zip(*moving)]
+        groups = [
+            [(r, i) for r, row in enumerate(rows) for i in group if row[i]]
+            for group in split(range(len(moving)), *sizes)
+        ]
+        #: The packed groups' lengths.
+        self.sizes = [*map(len, groups)]
+        #: For each packed item, its row (0 for the values, then the directions) and its value.
+        self.slots = tuple(slot for group in groups for slot in group)
+
+    def packed(self, primals: Sequence[Value], directions: Directions) -> list[Value]:
+        rows = [primals, *directions]
+        found, like = [rows[r][i] for r, i in self.slots], [primals[i] for _, i in self.slots]
+        return derived.filled(found, like)
+
+    def unpacked(self, items: Sequence[Value], directions: int) -> tuple[list[Value], Directions]:
+        found = dict(zip(self.slots, items))
+        rows = [[found.get((r, i)) for i in range(self._count)] for r in range(1 + directions)]
+        return rows[0], rows[1:]
 
 
-def _packed(
-    primals: Sequence[Value], directions: Directions, flags: Sequence[Flags]
-) -> list[Value]:
-    tangents = [derived.filled(d, primals, wanted) for d, wanted in zip(directions, flags)]
-    return [*primals, *[tangent for d in tangents for tangent in d]]
+def _moving(directions: Directions) -> list[Flags]:
+    return [*map(present, zip(*directions))]
 
 
 @cached
-def _dual_body(
-    body: Graph, fixed: tuple[Flags, ...], carried: tuple[Flags, ...]
-) -> tuple[list[Flags], Graph]:
-    """Which next carries have tangents, and the body on (packed invariants, packed carries).
-
-    Args:
-        fixed: for each direction, which invariants have tangents.
-        carried: the same for the carries.
-    """
-    invariant_types, carry_types = split(body.input_types, len(fixed[0]))
-    types = invariant_types + [t for flags in fixed for t in pick(invariant_types, flags)]
-    count = len(types)
-    types += carry_types + [t for flags in carried for t in pick(carry_types, flags)]
+def _dual_body(body: Graph, carries: range, moving: tuple[Flags, ...]) -> tuple[Graph, list[Flags]]:
+    """The body on packed values, and the directions in which each output has a tangent."""
+    inputs = _Packing(moving, carries.start, len(carries))
     live: list[Flags] = []
 
     def step(*args: Value) -> list[Value]:
-        invariants, invariant_tangents = _unpacked(args[:count], fixed)
-        carries, carry_tangents = _unpacked(args[count:], carried)
-        directions = [[*a, *b] for a, b in zip(invariant_tangents, carry_tangents)]
-        outs, out_tangents = multi_jvp(body, invariants + carries, directions)
-        live.extend(map(present, out_tangents))
-        return _packed(outs, out_tangents, carried)
+        outs, tangents = multi_jvp(body, *inputs.unpacked(args, len(moving[0])))
+        following, ys = split(_moving(tangents), len(carries))
+        live.extend([*map(either, moving[carries.start :], following), *ys])
+        return _Packing(live, len(carries)).packed(outs, tangents)
 
-    return live, derived.derive(step, types)
+    return derived.derive(step, [type_of(body.inputs[i]) for _, i in inputs.slots]), live
 
 
 @cached
-def _dual_loop(
-    test: Graph, body: Graph, fixed: tuple[Flags, ...], start: tuple[Flags, ...]
-) -> tuple[Params, tuple[Flags, ...]]:
-    """The parameters of the loop on packed operands, and each direction's carries with tangents."""
-    carried, dual_body = carry_fixpoint(start, functools.partial(_dual_body, body, fixed), either)
-    invariants, carries = split(test.inputs, len(fixed[0]))
-    count = len(invariants) + sum(map(sum, fixed))
-    inputs = [Var(type_of(var)) for var in dual_body.inputs]
-    inputs[: len(invariants)], inputs[count : count + len(carries)] = invariants, carries
-    return {"test": Graph(inputs, test.nodes, test.outputs), "body": dual_body}, carried
+def _on_values(test: Graph, slots: tuple[tuple[int, int], ...]) -> Graph:
+    """A loop's test on packed values. It ignores the tangents."""
+    inputs = [Var(type_of(test.inputs[i])) if row else test.inputs[i] for row, i in slots]
+    return Graph(inputs, test.nodes, test.outputs)
 
 
-def while_jvp(
-    primals: Sequence[Value], directions: Directions, params: Params
+def loop_jvp(
+    loop: LoopPrimitive, primals: Sequence[Value], directions: Directions, params: Params
 ) -> tuple[list[Value], Directions]:
-    """A ``while`` loop in forward mode. The test sees values only."""
-    first = while_.carries(params).start
-    invariants, carries = [d[:first] for d in directions], [d[first:] for d in directions]
-    fixed, start = tuple(map(present, invariants)), tuple(map(present, carries))
-    dual, carried = _dual_loop(params["test"], params["body"], fixed, start)
-    args = _packed(primals[:first], invariants, fixed) + _packed(primals[first:], carries, carried)
-    return _unpacked(bind(while_, args, dual), carried)
+    """A ``while`` loop or a ``scan`` in forward mode: the same loop on values and tangents."""
+    carries = loop.carries(params)
+    dual = functools.partial(_dual_body, params["body"], carries)
+    moving, live = propagate(_moving(directions), carries, lambda flags: dual(flags)[1], either)
+    inputs, graphs = _Packing(moving, carries.start, len(carries)), {"body": dual(moving)[0]}
+    if "test" in params:
+        graphs["test"] = _on_values(params["test"], inputs.slots)
+    params = loop.rebuilt(params, graphs, *inputs.sizes[:2])
+    outs = bind(loop, inputs.packed(primals, directions), params)
+    return _Packing(live, len(carries)).unpacked(outs, len(directions))

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from dualcast._backend.protocol import KernelBackend
 from dualcast._backend.registry import backend_for_graph
-from dualcast._base.lists import pick, present, split, spread
+from dualcast._base.lists import pick, split, spread
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.program import one_node
 from dualcast._compiler.runtime.python_scans import stepped
@@ -15,6 +15,7 @@ from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
 from dualcast._control.derived import Flags, Jvp, Vjp, cached
 from dualcast._control.loops.residuals import worth_keeping
+from dualcast._control.multi_tangent import loop_jvp
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.chain import add
@@ -23,8 +24,6 @@ from dualcast._engine.ops.structure import Batched, batch_size, move_axis, zeros
 from dualcast._ir.graph import Graph
 from dualcast._ir.loops import invariant_values, propagate
 from dualcast._ir.primitive import Params, Primitive
-
-T = TypeVar("T")
 
 
 def bind_scan(
@@ -45,12 +44,6 @@ def bind_scan(
 def _steps(params: Params) -> tuple[int, bool, bool]:
     """The last arguments of :func:`bind_scan`, for a scan with the same length and order."""
     return params["length"], params["reverse"], params["unordered"]
-
-
-def _interleaved(items: Sequence[T], flags: Sequence[Sequence[bool]]) -> list[list[T]]:
-    """Regroups (all primals, all tangents) so that each group of primals has its own tangents."""
-    parts = split(items, *map(len, flags), *map(sum, flags))
-    return [first + second for first, second in zip(parts[: len(flags)], parts[len(flags) :])]
 
 
 class _Reversal(NamedTuple):
@@ -119,23 +112,8 @@ class _ScanRules(Primitive):
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
     ) -> Jvp:
-        body, count = params["body"], params["carries"]
-        active, live = propagate(
-            present(tangents), scan.carries(params), lambda f: derived.jvp_graph(body, f)[1]
-        )
-        flags = scan.groups(active, params)
-        graph, _ = derived.jvp_graph(body, active, live)
-        inputs = _interleaved(graph.inputs, flags)
-        outputs = _interleaved(graph.outputs, split(live, count))
-        graph = Graph([v for group in inputs for v in group], graph.nodes, outputs[0] + outputs[1])
-        invariants, carries, xs = _interleaved(
-            [*primals, *derived.filled(tangents, primals, active)], flags
-        )
-        results = bind_scan(graph, invariants, carries, xs, *_steps(params))
-        last, last_tangents, ys, y_tangents = split(
-            results, count, sum(flags[1]), len(live) - count
-        )
-        return last + ys, spread(last_tangents + y_tangents, live)
+        outs, (out_tangents,) = loop_jvp(scan, primals, [tangents], params)
+        return outs, out_tangents
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         body, first, count = params["body"], params["invariants"], params["carries"]

@@ -20,7 +20,7 @@ from dualcast._control import derived
 from dualcast._control.branches import bind_cond
 from dualcast._control.derived import MASK, Jvp, Vjp, cached, derive, with_tangents
 from dualcast._control.loops.scan import bind_scan
-from dualcast._control.multi_tangent import while_jvp
+from dualcast._control.multi_tangent import loop_jvp
 from dualcast._engine.interpreter import replay, replay_masked
 from dualcast._engine.levels import bind, evaluate
 from dualcast._engine.ops.chain import add, select
@@ -127,7 +127,7 @@ class _WhileRules(Primitive):
     def jvp(
         self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
     ) -> Jvp:
-        outs, (out_tangents,) = while_jvp(primals, [tangents], params)
+        outs, (out_tangents,) = loop_jvp(while_, primals, [tangents], params)
         return outs, out_tangents
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:

@@ -14,6 +14,7 @@ from dualcast._base.errors import NoRuleError, StateError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten
 from dualcast._base.types import INDEX, ArrayType, Value, type_of
+from dualcast._control.derived import filled
 from dualcast._control.loops.scan import bind_scan
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.complex_pairs import regrouped
@@ -24,7 +25,7 @@ from dualcast._engine.levels import known, staging
 from dualcast._engine.ops import structure
 from dualcast._engine.ops.chain import add, cast, select
 from dualcast._engine.ops.scalar import equal
-from dualcast._engine.ops.structure import iota, reshape_to, slice_axis, zeros
+from dualcast._engine.ops.structure import iota, reshape_to, slice_axis
 from dualcast._engine.stage import trace
 from dualcast._ir.graph import Graph
 from dualcast._transforms.arguments import Flat
@@ -86,10 +87,6 @@ def _joined(chunks: Sequence[Sequence[Value]]) -> list[Value]:
     return [structure.concat(*parts, axis=0) if parts[1:] else parts[0] for parts in zip(*chunks)]
 
 
-def _or_zeros(derivatives: Sequence[Value | None], values: Sequence[Value]) -> list[Value]:
-    return [zeros(type_of(x)) if d is None else d for d, x in zip(derivatives, values)]
-
-
 def scan_chunks(
     step: Callable[[Value], Sequence[Value]], count: int, width: int, name: str = "jit"
 ) -> list[Value]:
@@ -111,9 +108,7 @@ def reverse_blocks(
     count, width = equal_chunks(run.outputs.size, chunk)
 
     def sweep(start: Value) -> list[Value]:
-        return _seeded(
-            run.values, start, width, lambda cts: _or_zeros(pullback(cts), inputs.values)
-        )
+        return _seeded(run.values, start, width, lambda cts: filled(pullback(cts), inputs.values))
 
     try:
         if count > 1 and staging.get() is not None:
@@ -141,7 +136,7 @@ def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, 
             require_same(runs[0], run)
         else:
             runs.append(run)
-        return _or_zeros(out_tangents, run.values)
+        return filled(out_tangents, run.values)
 
     def sweep(start: Value) -> list[Value]:
         return _seeded(inputs.values, start, width, push)

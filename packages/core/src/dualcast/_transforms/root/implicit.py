@@ -80,10 +80,9 @@ class _Layout(NamedTuple):
         return all(axes == tuple(range(len(t.shape))) for t, axes in zip(self.types, self.axes))
 
     def joined(self, values: Derivatives, dtype: DType) -> Value:
-        filled = derived.filled(values, self.types, [True] * len(values))
         parts = [
             st.reshape_to(st.transpose(cast(x, dtype), axes=order), (*self.stack, size))
-            for x, order, size in zip(filled, self.orders, self.sizes)
+            for x, order, size in zip(derived.filled(values, self.types), self.orders, self.sizes)
         ]
         return st.concat(*parts, axis=len(self.stack)) if parts[1:] else parts[0]
 

@@ -68,7 +68,7 @@ class Products:
         with BatchLevel(width) as level:
             join = _only_direction if width == 1 else lambda x: level.join([x], [True])[0]
             results = self._push([None if seed is None else join(seed) for seed in seeds])
-            filled = derived.filled(results, self._targets, [True] * len(results))
+            filled = derived.filled(results, self._targets)
             stacks = [np.asarray(on_host(level.stacked(result))) for result in filled]
         return np.concatenate([stack.reshape(width, -1) for stack in stacks], axis=1)
 
