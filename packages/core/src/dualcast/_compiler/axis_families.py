@@ -1,4 +1,8 @@
-"""Which axes of a graph's arrays are one and the same, so that the work can be cut along them."""
+"""Finds the axes along which a graph can be cut into independent blocks, and cuts it.
+
+Each primitive declares its shared axes. A *family* is a set of axes of different variables that
+those tie together, such as the batch axis throughout a network. A graph is cut along a family.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +15,7 @@ from typing import NamedTuple, TypeAlias
 from dualcast._base.types import ArrayType
 from dualcast._compiler.graph_utils import variables
 from dualcast._engine.ops.higher_order import scan
-from dualcast._engine.ops.structure import (
-    replaced,
-)
+from dualcast._engine.ops.structure import replaced
 from dualcast._ir.axes import AxisMove
 from dualcast._ir.graph import Atom, Graph, Node, Var
 
@@ -60,7 +62,7 @@ def _axes_of(node: Node) -> list[Axis]:
 
 
 class Families:
-    """The axes of some nodes, in families that their splits tie together."""
+    """The axes of some nodes, in families. It is a union-find structure."""
 
     def __init__(self, nodes: Iterable[Node], *, proportional: bool = False) -> None:
         self._parents: dict[Axis, Axis] = {}
@@ -71,7 +73,7 @@ class Families:
                 self.join(split.axes)
 
     def of(self, axis: Axis) -> Axis:
-        """The one axis that stands for this one's family."""
+        """The representative of an axis's family."""
         if axis not in self._parents:
             return axis
         path = []
@@ -98,7 +100,7 @@ class Families:
         return found
 
     def length(self, family: Axis) -> int:
-        """The most equal pieces that all axes of a family can be cut into."""
+        """The largest number of equal pieces that every axis of a family can be cut into."""
         return self._lengths.get(family, family[0].shape[family[1]])
 
     def axis_in(self, atom: Atom, family: Axis) -> int | None:
@@ -108,7 +110,7 @@ class Families:
 
 
 def _ports(node: Node) -> Iterator[tuple[Axis, Axis]]:
-    """Each axis of a scan's operands and outputs, but time, with the body's axis for it."""
+    """Pairs each axis of a scan's operands and outputs, except time, with the body's axis."""
     body = node.params["body"]
     for outer, inner in zip((*node.inputs, *node.outputs), (*body.inputs, *body.outputs)):
         if isinstance(outer, Var) and isinstance(inner, Var):
@@ -131,7 +133,7 @@ def _body_families(node: Node) -> Families:
 
 
 def _scan_splits(node: Node) -> list[Split]:
-    """A scan is cut where every node of its body is, with nothing reduced."""
+    """A scan can be cut where every node of its body can, and none reduces over the axis."""
     families = _body_families(node)
     broken = {
         family
@@ -150,7 +152,7 @@ def _scan_splits(node: Node) -> list[Split]:
 
 
 def shortened(graph: Graph, families: Families, family: Axis, length: int) -> Graph:
-    """A graph, all of whose nodes can be cut along a family, for a block of that length."""
+    """The graph for one block of ``length`` pieces. All its nodes must split along the family."""
     new: dict[Var, Var] = {}
     pieces = families.length(family)
 

@@ -1,4 +1,4 @@
-"""What every pass asks of a graph: its variables, the nodes that make them, and their sizes."""
+"""Small helpers for passes: a graph's variables, the nodes that make them, and their sizes."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import TypeAlias
 from dualcast._base.types import type_of
 from dualcast._ir.graph import Atom, Node, Var
 
-#: Any atom may be looked up. Inputs and literals have no maker.
+#: The node that defines each variable. Any atom may be looked up.
+#: Inputs and literals have no maker.
 Makers: TypeAlias = dict[Atom, Node]
 
 

@@ -21,7 +21,7 @@ from dualcast._ir.primitive import Params, Primitive
 
 
 class _KernelWhile(LoopPrimitive):
-    needs_carry = True  # its outputs are what tells the shape of its elements
+    needs_carry = True  # only its outputs tell the shape that it runs over
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
         elements = [() if var.shape else s for s, var in zip(shapes, params["body"].inputs)]
@@ -45,8 +45,9 @@ kernel_while = _KernelWhile("kernel_while")
 #: ``fail_if(failed)``: a ``check`` without its details.
 fail_if = _FailIf("fail_if")
 
-#: ``assemble(*parts, keys=, waves=)``: a new array, whose parts are written wave by wave. With
-#: ``strides=`` it is a window on a larger one, and nothing in the graph reads it.
+#: ``assemble(*parts, keys=, waves=)``: a new array, with each part written at its key.
+#: Parts with the same number in ``waves`` do not overlap, and higher numbers are written later.
+#: With ``strides=`` it is a view into a larger array, and nothing in the graph reads it.
 assemble = Primitive("assemble")
 
 
@@ -166,7 +167,7 @@ def table_flags(node: Node) -> list[bool]:
 
 
 def is_literal(value: Value, number: float) -> bool:
-    """Whether a value is this very number. The two zeros differ."""
+    """Whether a value is a literal equal to this number. 0.0 and -0.0 count as different."""
     if not isinstance(value, np.generic) or value != number:
         return False
     return value.dtype.kind != "f" or bool(np.signbit(value) == np.signbit(number))

@@ -1,4 +1,4 @@
-"""The passes that take a graph up to fusion, in their order."""
+"""The order of the passes that come before fusion."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ def simplified(graph: Graph, dtypes: Collection[DType], held: Collection[DType])
 
     Args:
         dtypes: what the backend's kernels can hold.
-        held: what this device can.
+        held: the dtypes that this device supports.
     """
     graph = without_dead_code(simplify(graph, dtypes, keep_unordered=True))
     sums_ahead = functools.partial(with_sums_ahead, dtypes=held)

@@ -1,4 +1,4 @@
-"""Views as affine index maps, and arrays as strided windows on buffers."""
+"""Index arithmetic for kernels: views as affine index maps, and arrays as strided layouts."""
 
 from __future__ import annotations
 
@@ -15,10 +15,10 @@ from dualcast._ir.axes import Coordinate, runs_of_axes
 from dualcast._ir.graph import Atom, Node, Var
 from dualcast._ir.kernel import Affine
 
-#: A program has few shapes, and asks about each many times.
+#: The size of the caches. A program has few shapes, and asks about each many times.
 _SHAPES = 1024
 
-#: Which element of an array belongs to each position of a loop nest: a form for each axis.
+#: Which element of an array belongs to each position of a loop nest: an affine form per axis.
 Index: TypeAlias = tuple[Affine, ...]
 
 
@@ -125,7 +125,7 @@ def views_behind(atom: Atom, makers: Makers) -> list[Node]:
 
 
 def strides_of(var: Var, makers: Makers) -> Shape:
-    """Those of a view, if what it is a view of is dense."""
+    """The strides of a variable, assuming that the array behind any views is dense."""
     chain = views_behind(var, makers)
     layout = Layout(var, 0, dense_strides(chain[-1].inputs[0].shape if chain else var.shape))
     for node in reversed(chain):

@@ -46,10 +46,10 @@ class StageLevel(Level):
 
     Args:
         name: the transform's name, for error messages.
-        one_off: the graph is for these very inputs, so Python may look at a value, which is
-            then computed on demand.
-        folds: the graph is for these very constants, so Python may look at what is made of them
-            alone. Such a value is in the graph only because a broadcast always is.
+        one_off: the graph will run only on the example inputs, so Python may look at a value,
+            which is then computed on demand.
+        folds: the graph will run only with the captured constants, so Python may look at values
+            computed from them alone. Those are in the graph only because broadcasts always are.
     """
 
     def __init__(self, name: str, *, one_off: bool = False, folds: bool = False) -> None:
@@ -61,7 +61,7 @@ class StageLevel(Level):
         self._snapshots = Snapshots()
         self._examples: dict[Var, Value] = {}
         self._producers: dict[Var, Node] = {}
-        #: In a one-off graph: the inputs as the outer levels have them, and what was made of those.
+        #: In a one-off graph: the outer levels' values of the inputs, and results from those.
         self.originals: dict[Var, Value] = {}
         #: Among the first ``_searched`` nodes, those on constants alone, by their outputs.
         self._constants: dict[Var, Node] = {}
@@ -135,7 +135,7 @@ class StageLevel(Level):
         return [*self.inputs, *(var for var, _ in self._captured.values())]
 
     def original(self, wanted: Var) -> Value | None:
-        """A variable of a one-off graph as the outer levels would have computed it themselves."""
+        """A variable of a one-off graph, recomputed under the outer transforms."""
         outer = self._outer_stage.old_value
         with setting(staging, outer if isinstance(outer, Level) else None):
             return _computed(wanted, self.originals, self._producers, bind)
@@ -202,7 +202,7 @@ def _computed(
 
 
 def folded(value: Value) -> Value:
-    """The plain array for a staged value that is a constant. Any other value stands as it is."""
+    """The plain array for a staged value that is a constant. Any other value is unchanged."""
 
     def plain(part: Value) -> Value:
         array = part.level.fold(part.var) if isinstance(part, StageValue) else None

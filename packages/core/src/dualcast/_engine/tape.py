@@ -23,7 +23,7 @@ from dualcast._engine.snapshots import SMALL_BYTES, Snapshots, private, unrepeat
 from dualcast._ir.primitive import Params, Primitive, Pullback
 
 _HOST = (np.ndarray, np.generic)
-#: The operations that even the short cuts show to the level's watch.
+#: The operations that even the fast paths report to the level's watch.
 MAGNITUDES = frozenset([absolute, hypot, square])
 
 
@@ -61,10 +61,10 @@ class TapeLevel(Level):
 
     def __init__(self) -> None:
         super().__init__()
-        # Slot i holds what made value i: None, an _TapeEntry, or for an elementwise operation
+        # Slot i holds what made value i: None, a _TapeEntry, or for an elementwise operation
         # (edges, (output, *operands)), an edge being (slot, slope, shape to sum to or None).
         self.entries: list[Any] = []
-        #: Everything so far is a host array, with no outer transform: the short cuts apply.
+        #: Everything so far is a host array, with no outer transform: the fast paths apply.
         self.direct = staging.get() is None
         self._snapshots = Snapshots()
         self._ufuncs: dict[Scalar, Callable[..., Value]] = {}
@@ -88,7 +88,7 @@ class TapeLevel(Level):
         return TapeValue(self, out, len(self.entries) - 1)
 
     def _operand(self, arg: Value, keep: bool) -> Value:
-        """The primal of an operand, out of the user's reach if the tape is going to keep it."""
+        """The primal of an operand. If the tape keeps it, a copy that the user cannot change."""
         if not self.owns(arg):
             return self._snapshots.take(arg) if keep else arg
         if keep and type(arg) is _Borrowed:
@@ -125,7 +125,7 @@ class TapeLevel(Level):
         return function
 
     def unary(self, row: Scalar, a: TapeValue) -> TapeValue:
-        """The short cut for a differentiable row on a direct tape."""
+        """The fast path for a differentiable elementwise primitive on a ``direct`` tape."""
         x, entries = a.primal, self.entries
         if row in MAGNITUDES and self.watch:
             self.watch.intercept(row, (a,), {})
@@ -255,7 +255,10 @@ class _PlainSweep(_Sweep):
             self.gave_up = True
 
     def as_computed(self, ct: Value | None) -> Value | None:
-        """A cotangent for a rule that heeds selection zeros, which a plain product can forge."""
+        """A cotangent with -0.0 turned into 0.0, for a rule that tests for selection zeros.
+
+        A plain product can give -0.0 by chance, which that rule would misread.
+        """
         if ct is None or not self.multiplied:
             return ct
         if isinstance(ct, np.ndarray) and 0 in ct.strides:

@@ -1,1 +1,1 @@
-"""Primitives, graphs and kernels as plain data."""
+"""The intermediate representation, as plain data: primitives, graphs, kernels and routines."""

@@ -53,7 +53,7 @@ class OwnedCache(dict[Hashable, list[E]], Generic[E]):
             self.watch()
 
     def watch(self) -> None:
-        """Take part in releases, from now on."""
+        """Register this cache with :func:`release_unused`."""
         _caches[id(self)] = self
         if _around_collection not in gc.callbacks:
             gc.callbacks.append(_around_collection)
@@ -62,7 +62,7 @@ class OwnedCache(dict[Hashable, list[E]], Generic[E]):
         return {i for entries in self.copy().values() for entry in entries for i in entry.owners}
 
     def make_way_for(self, owners: Set[int]) -> None:
-        """New owners may have taken the place of old ones, as in a sweep over models."""
+        """Release unused entries if these owners are new: they may replace earlier models."""
         if owners and not owners <= (known := self.owners()) and known - owners:
             release_unused()
 
@@ -88,7 +88,10 @@ def release_unused() -> None:
 
 
 def _around_collection(phase: str, info: dict[str, int]) -> None:
-    """Before it, so that it can free the owners; and after it, since garbage may hold them."""
+    """Release entries around a full garbage collection.
+
+    Before it, so that it can free the owners; and after it, since garbage may have held them.
+    """
     may_find = phase == "start" or info["collected"]
     if may_find and info["generation"] == 2 and not sys.is_finalizing():
         release_unused()

@@ -1,4 +1,4 @@
-"""The one graph form, which serves ``jit``, loop bodies and lifted scalar functions."""
+"""The graph IR, which serves ``jit``, loop bodies and lifted scalar functions."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ class Graph:
         self, inputs: Sequence[Var], nodes: Sequence[Node], outputs: Sequence[Atom]
     ) -> None:
         self.inputs, self.nodes, self.outputs = tuple(inputs), tuple(nodes), tuple(outputs)
-        #: What has been worked out from this very object, and should be freed with it.
+        #: Results derived from this object, cached by its identity and freed with it.
         self.memo: dict[Hashable, Any] = {}
 
     @property
@@ -105,7 +105,7 @@ class Graph:
         return Graph([var for var in self.inputs if var not in atoms], nodes, new(self.outputs))
 
     def pruned(self, outputs: Sequence[Atom] | None = None, *, effects: bool = True) -> Graph:
-        """The same inputs, with only the nodes that ``outputs`` (and the effects) need."""
+        """Dead-code elimination: the same inputs, and the nodes that outputs and effects need."""
         outputs = self.outputs if outputs is None else outputs
         needed = {atom for atom in outputs if isinstance(atom, Var)}
         kept = []

@@ -1,4 +1,4 @@
-"""What every primitive provides."""
+"""The interface of a primitive: its rules, and the facts that it declares for the passes."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class Primitive:
 
     #: Goes into the graph being staged even when all of its operands are known.
     lazy = False
-    #: Makes an array from scalars or from nothing, and then does so on the current device.
+    #: Can make an array from scalars or from no operand. It then does so on the current device.
     creates = False
     #: Must run even when nothing uses its outputs.
     effect = False
@@ -36,7 +36,7 @@ class Primitive:
     keeps_operands = True
     #: Evaluated by a backend's ``op``. If not, by :meth:`evaluate`.
     on_backend = True
-    #: Only annotates a graph, and computes nothing: :meth:`expand` removes it.
+    #: Only annotates a graph: :meth:`expand` removes the annotation, and changes no value.
     transparent = False
 
     #: The operands from this position on are integer indices. The others are its *data*.

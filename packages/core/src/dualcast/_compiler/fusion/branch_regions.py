@@ -1,8 +1,8 @@
-"""Finds the branches in flat scalar code again.
+"""Recovers branches from if-converted scalar code.
 
 A lifted ``if`` and an ``np.where`` both arrive as a ``select`` between two computed sides. The
 *demand* of a statement is the condition under which anything needs it. Costly runs of statements
-with one demand become a region, which a group of elements skips when none of them needs it.
+with one demand become a *region*, which a vector of elements skips when none of them needs it.
 """
 
 from __future__ import annotations
@@ -45,7 +45,7 @@ _ALWAYS: Demand = frozenset([frozenset()])
 #: Larger demands are weakened, which is always safe, and keeps the pass linear.
 _MOST_TERMS, _MOST_LITERALS = 4, 32
 #: The least cost that pays for a branch which may be mispredicted, and for one that cannot be.
-_WORTH_A_TEST, _WORTH_A_STEADY_TEST = 14, 5
+_WORTH_A_TEST, _WORTH_AN_INVARIANT_TEST = 14, 5
 _TYPICAL_TRIPS = 8
 
 
@@ -65,7 +65,10 @@ def is_pure(statement: Statement) -> bool:
 
 
 def _is_skippable_loop(statement: Statement) -> bool:
-    """It must be sure of a region, whose guard then keeps it from operands that were skipped."""
+    """Whether a loop is costly enough to always get a region, and has no check to run.
+
+    The region's guard then keeps the loop from running on operands that were skipped.
+    """
     return (
         isinstance(statement, While)
         and cost(statement) >= _WORTH_A_TEST
@@ -75,7 +78,7 @@ def _is_skippable_loop(statement: Statement) -> bool:
 
 
 def _guarded(statement: Statement, needed: Var) -> Statement:
-    """A region may run where it is not needed, and there a loop in it must take no trip."""
+    """A region may run for elements that do not need it. A loop must not iterate for those."""
     if not isinstance(statement, While):
         return statement
     test = Var(ArrayType((), BOOL))
@@ -97,8 +100,8 @@ def cost(statement: Statement) -> int:
 
 
 def _saving(statement: Statement) -> int:
-    """What skipping it gains. A load that is skipped may save a trip to main memory."""
-    return max(cost(statement), _WORTH_A_STEADY_TEST if isinstance(statement, Load) else 0)
+    """The cost saved by skipping a statement. Skipping a load may save a cache miss."""
+    return max(cost(statement), _WORTH_AN_INVARIANT_TEST if isinstance(statement, Load) else 0)
 
 
 def _calls_libm(statement: Statement) -> bool:
@@ -106,25 +109,25 @@ def _calls_libm(statement: Statement) -> bool:
 
 
 def with_regions(
-    statements: Sequence[Statement], results: Sequence[Atom], steady: Collection[Var] = ()
+    statements: Sequence[Statement], results: Sequence[Atom], invariant: Collection[Var] = ()
 ) -> Block:
     """The statements that the effects and ``results`` need, in a good order and in regions.
 
-    ``steady`` holds the registers that are the same for neighbouring elements.
+    ``invariant`` holds the registers that are the same for neighbouring elements.
     """
     wanted = variables(results)
     order = _in_order_of_need(statements, wanted)
-    runs = _runs(order, _demands(order, wanted, steady))
-    return _Nesting(runs, wanted, steady).block(range(len(runs)), _ALWAYS, _Guards())
+    runs = _runs(order, _demands(order, wanted, invariant))
+    return _Nesting(runs, wanted, invariant).block(range(len(runs)), _ALWAYS, _Guards())
 
 
 class _Nesting:
     """Puts runs into regions, with those of a narrower demand inside the one before them."""
 
     def __init__(
-        self, runs: Sequence[DemandRun], wanted: list[Var], steady: Collection[Var]
+        self, runs: Sequence[DemandRun], wanted: list[Var], invariant: Collection[Var]
     ) -> None:
-        self.runs, self.steady = runs, steady
+        self.runs, self.invariant = runs, invariant
         self.last_read: dict[Var, int] = {}
         for i, (demand, run) in enumerate(runs):
             used = [*_conditions(demand), *(var for statement in run for var in reads(statement))]
@@ -152,8 +155,8 @@ class _Nesting:
     def region(self, start: int, limit: int, given: Demand) -> tuple[Demand, int] | None:
         """The guard and the end of the region that starts at a run, if one pays for its test."""
         exact = self.runs[start].demand
-        terms = {frozenset(x for x in term if x[1] in self.steady) for term in exact}
-        for demand, least in ((_simplest(terms), _WORTH_A_STEADY_TEST), (exact, _WORTH_A_TEST)):
+        terms = {frozenset(x for x in term if x[1] in self.invariant) for term in exact}
+        for demand, least in ((_simplest(terms), _WORTH_AN_INVARIANT_TEST), (exact, _WORTH_A_TEST)):
             if _implies(given, demand):
                 continue
             stop = start + 1
@@ -194,7 +197,7 @@ def _in_order_of_need(statements: Sequence[Statement], wanted: list[Var]) -> lis
 
 
 def _demands(
-    order: Sequence[Statement], wanted: list[Var], steady: Collection[Var]
+    order: Sequence[Statement], wanted: list[Var], invariant: Collection[Var]
 ) -> list[Demand]:
     place = {var: i for i, statement in enumerate(order) for var in defined(statement)}
     rare = {var for statement in order if _calls_libm(statement) for var in defined(statement)}
@@ -209,7 +212,7 @@ def _demands(
             terms = {term for var in defined(statement) for term in needs.pop(var, ())}
             demand = _simplest({frozenset(x for x in term if x[0] < i) for term in terms})
         demands.append(demand)
-        for var, gate, value in _uses(statement, rare, steady):
+        for var, gate, value in _uses(statement, rare, invariant):
             if not isinstance(gate, Var):
                 needs[var] |= demand
                 continue
@@ -219,14 +222,14 @@ def _demands(
 
 
 def _narrowed(term: frozenset[Literal], literal: Literal) -> frozenset[Literal]:
-    """In a long chain of ``elif``, the latest conditions say the most, so the oldest goes."""
+    """In a long chain of ``elif``, the latest conditions are the most selective: drop the first."""
     if len(term) >= _MOST_LITERALS:
         term -= {min(term, key=_rank)}
     return term | {literal}
 
 
 def _uses(
-    statement: Statement, rare: Collection[Var], steady: Collection[Var]
+    statement: Statement, rare: Collection[Var], invariant: Collection[Var]
 ) -> Iterator[tuple[Var, Atom | None, bool]]:
     """Each register that a statement reads, with the condition under which its value matters."""
     gates: Sequence[tuple[Atom | None, bool]] = []
@@ -240,9 +243,9 @@ def _uses(
         elif statement.op in ("bitwise_and", "bitwise_or") and last.dtype == BOOL:
             # Either operand can make the other needless. An ``or`` seldom does for a whole group.
             both = statement.op == "bitwise_and"
-            if isinstance(last, Var) and last in steady:
+            if isinstance(last, Var) and last in invariant:
                 gates = [(last, both), (None, True)]
-            elif both or (isinstance(first, Var) and first in steady):
+            elif both or (isinstance(first, Var) and first in invariant):
                 gates = [(None, True), (first, both)]
     if not gates:
         return ((var, None, True) for var in reads(statement))

@@ -45,9 +45,9 @@ def with_assemblies(graph: Graph, dtypes: Collection[DType]) -> Graph:
 
 
 def with_outputs_stored(graph: Graph, strides: Sequence[Shape | None]) -> Graph:
-    """The graph in which each output is an array that a step of its own fills, with these strides.
+    """The graph in which each output has its own buffer, with these strides.
 
-    So it can be written straight to where a loop wants it.
+    A loop can then have its body write each output directly into the loop's result.
     """
     free = {var for node in graph.nodes if not node.primitive.is_view for var in node.outputs}
     # A scan writes its rows wherever they belong. Kernels would read them as dense, though.
@@ -87,7 +87,7 @@ def _assembly(out: Var, parts: list[Part]) -> Node:
 
 
 def _waves(keys: Sequence[Key]) -> tuple[int, ...]:
-    """Numbers that never fall, and are equal only for slices which do not overlap."""
+    """A non-decreasing number for each key. Keys with the same number do not overlap."""
     waves, wave = [], 0
     current: list[Key] = []
     for key in keys:

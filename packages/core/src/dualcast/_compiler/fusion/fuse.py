@@ -1,9 +1,11 @@
-"""Decides which values reach memory, and which are computed together.
+"""Kernel fusion: decides which values are stored in memory, and which are computed together.
 
-A *stage* is a point in time: its plain steps run first, and then its kernels, whose results can
-be read from the next stage on. A forward pass gives each value its first stage and its cost.
-Cheap values are recomputed by whoever needs them, through any views. A costly value is computed
-once, in a kernel over its own shape, which a backward pass picks; it is stored if others need it.
+The schedule is a sequence of *stages*. In each, the *plain steps* (nodes that are not fused, such
+as library calls) run first, and then the kernels, whose results can be read from the next stage on.
+
+A forward pass gives each value its earliest stage and its cost. A cheap value is rematerialised in
+each kernel that needs it, through any views. A costly value is computed once, in a kernel over its
+own shape, which a backward pass picks; it is stored if other kernels need it.
 """
 
 from __future__ import annotations
@@ -34,9 +36,10 @@ from dualcast._engine.ops.structure import broadcast, iota, reshape, slice_
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.kernel import Affine
 
-#: Up to this cost, computing a value again is better than a trip through memory.
+#: Up to this cost, recomputing a value is quicker than storing and loading it.
 CHEAP = 16
-#: The limits of one kernel. LLVM's time grows faster than the code, and CPUs follow few streams.
+#: The size limit of one kernel, and what each write counts towards it. LLVM's time grows faster
+#: than the code, and a CPU prefetches only a few streams of memory.
 _MOST_WEIGHT, _WRITE_WEIGHT = 4000, 125
 
 
@@ -64,8 +67,9 @@ class KernelGroup:
 class FusionPlan(NamedTuple):
     steps: list[Node | KernelGroup]
     outputs: list[Atom]
-    #: The values that kernels can compute, and the one kernel that may if they are costly.
+    #: The values that kernels can compute, each with its node.
     recipes: dict[Var, Node]
+    #: For each costly one, the only kernel that computes it.
     homes: dict[Var, KernelGroup]
     #: The values that kernels can load.
     layouts: dict[Var, Layout]
@@ -113,8 +117,9 @@ class _Planner:
         self.cost: dict[Var, int] = {}
         #: The computed values that must be stored in their first stage.
         self.urgent: set[Var] = set()
-        #: The arrays in memory that are the program's own, and the values that are its outputs.
+        #: The arrays that the program allocates itself.
         self.own: set[Var] = set()
+        #: The values that are already outputs of the program.
         self.given: set[Var] = set()
         #: The views that steps have already made as arrays, and their stages.
         self.arrays: dict[Var, tuple[Atom, int]] = {}
@@ -132,7 +137,7 @@ class _Planner:
         self.stage[var], self.cost[var] = stage, LOAD_COST
 
     def in_memory(self, atom: Atom) -> int:
-        """See to it that a value can be loaded, and give the first stage in which it can."""
+        """Make sure that a value is stored, and give the first stage that can load it."""
         if not isinstance(atom, Var):
             return 0
         if atom not in self.recipes:
@@ -252,7 +257,7 @@ class _Planner:
         arrays = [self.as_array(atom) for atom in node.inputs]
         stage = max([0, *(stage for _, stage in arrays)])
         if not node.primitive.on_backend and node.primitive not in (copy, constant):
-            # It may raise, loop or call the host, so it keeps its place among its kind.
+            # It may raise, loop or call the host, so it stays in order with other such steps.
             stage = self.checked = max(stage, self.checked)
             if self.last_check and self.last_check[0] + 1 != stage:
                 self.last_check = None
@@ -297,7 +302,7 @@ class _Planner:
         return self.output(self.copied(atom))
 
     def claim(self, atom: Atom) -> bool:
-        """Take an array as an output, if the program makes it itself and it is still free."""
+        """Use an array as an output, if the program allocates it and no other output is it."""
         if not isinstance(atom, Var) or atom in self.given:
             return False
         if atom in self.recipes or atom in self.own:

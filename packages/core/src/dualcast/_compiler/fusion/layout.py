@@ -1,10 +1,10 @@
-"""Stores temporaries with a long axis last, where their own last axis is too short for vectors.
+"""Layout optimisation: stores temporaries with a long axis last, if their own last axis is short.
 
 Many points of a few coordinates each are the usual case. A row of 20 fills 20 lanes of 32, and ends
 in a sum across lanes. Along the points, vectors are full and such sums are plain additions.
 
-Each node of a *region* is wrapped in transposes. Simplifying cancels those within the region, and
-those at its edge are what it costs.
+The pass picks *regions* of connected nodes, and wraps each node in transposes. Simplification then
+cancels the transposes inside a region. Those that remain at its boundary are its cost.
 """
 
 from __future__ import annotations
@@ -39,7 +39,7 @@ _SHORT = 64
 _LARGE = 1 << 14
 #: The lanes of a vector, and what it costs to start and end a row, counted in elements.
 _LANES, _ROW_COST = 16, 16
-#: What it costs, in passes over an array, that the entries of a short row come to lie far apart.
+#: The cost, in passes over an array, of storing the elements of a short row far apart.
 _FAR_APART = 0.5
 #: What it costs to transpose an array that the caches hold, and one of more bytes than they do.
 #: Both err on the high side: work that waits for memory gains little from full vectors.
@@ -86,7 +86,7 @@ def _is_wasteful(node: Node) -> bool:
 
 
 def _passes(row: int) -> float:
-    """What work in rows of this length costs, if that in endless ones costs 1."""
+    """The cost per element in rows of this length, relative to that in very long rows."""
     if 2 * row <= _LANES:  # several rows share a vector, and are shuffled apart
         return 3
     return (-(-row // _LANES) * _LANES + _ROW_COST) / row
@@ -103,11 +103,9 @@ def _displaced(var: Var, axis: int) -> int:
 
 
 def _candidates(node: Node) -> list[Split]:
-    """The candidates to turn a node that put no other long axis out of the last place."""
+    """The shared axes that can be moved last without displacing another long axis."""
     splits = splits_of(node)
-    if (
-        node.primitive is matmul
-    ):  # which is transposed by transposing its matrices, so not its batch
+    if node.primitive is matmul:  # only its matrices can be transposed, not its batch axes
         splits = [s for s in splits if s.axes[0][1] >= len(s.axes[0][0].shape) - 2]
     elif not node.primitive.any_axis_order:
         return []
@@ -123,7 +121,7 @@ class _LayoutSearch:
         for position, node in enumerate(graph.nodes):
             for var in variables([*node.inputs, *node.outputs]):
                 self.touching[var].add(position)
-        #: The candidates to turn each node that no region has tried yet.
+        #: For each node, the candidate axes that no region has tried yet.
         self.untried: dict[int, list[Split]] = {}
         self.far: dict[Axis, bool] = {}
         self.chosen: _Region = {}
@@ -140,9 +138,7 @@ class _LayoutSearch:
 
     def consider(self, position: int) -> None:
         """Choose the best region around a node, if any pays."""
-        axes = [
-            axis for split in self.candidates(position) for axis in split.axes if self.is_far(*axis)
-        ]
+        axes = [axis for s in self.candidates(position) for axis in s.axes if self.is_far(*axis)]
         regions = [self.region(position, (v, i)) for v, i in axes if v.shape[i] > _SHORT]
         best = max(regions, key=self.gain, default={})
         if self.gain(best) > _MARGIN * _elements(self.nodes[position]):
@@ -150,7 +146,7 @@ class _LayoutSearch:
             self.untried.update({member: [] for member in best})
 
     def is_far(self, var: Var, axis: int) -> bool:
-        """Whether neighbours along an axis lie apart, which in a view is not told by its place."""
+        """Whether an axis has a stride above 1. In a view, its position does not tell."""
         if (var, axis) not in self.far:
             self.far[var, axis] = abs(strides_of(var, self.makers)[axis]) > 1
         return self.far[var, axis]
@@ -159,7 +155,7 @@ class _LayoutSearch:
         return _displaced(var, axis) > 0 or self.is_far(var, axis)
 
     def region(self, start: int, first: Axis) -> _Region:
-        """It grows through the largest arrays first, so that its nodes differ over small ones."""
+        """Grow a region, through the largest arrays first, so that conflicts fall on small ones."""
         region: _Region = {}
         order = itertools.count()
         waiting = [(0, next(order), start, first)]
@@ -194,7 +190,7 @@ class _LayoutSearch:
 
 
 def _transposed(node: Node, axes: dict[Var, int], made: Collection[Var]) -> list[Node]:
-    """The nodes that do the same with these axes last. ``made`` holds the values of regions."""
+    """Equivalent nodes that work with these axes last. ``made`` has all regions' outputs."""
     if all(axis == len(var.shape) - 1 for var, axis in axes.items()):
         return [node]
     (out,) = node.outputs

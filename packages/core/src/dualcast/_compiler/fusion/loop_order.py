@@ -1,4 +1,7 @@
-"""The order of a kernel's loops."""
+"""Loop interchange and loop collapsing: chooses the order of a kernel's loops.
+
+The two innermost loops are the *plane*. A *form* is the affine address of one load or store.
+"""
 
 from __future__ import annotations
 
@@ -9,10 +12,10 @@ from typing import NamedTuple
 from dualcast._base.types import Shape
 from dualcast._ir.kernel import Affine
 
-#: A plane of the last two axes with fewer elements is hardly worth starting its loops for, and one
-#: with far fewer never is.
+#: In a plane with fewer elements than the first number, the loops' overhead matters. Below the
+#: second, it always outweighs the cost of another order.
 _SMALL_PLANE, _TINY_PLANE = 256, 32
-#: So many sweeps through memory cost little, and so do any number through so many elements.
+#: Extra sweeps through memory are cheap if they are this few, or over at most this many elements.
 _FEW_SWEEPS, _CACHED = 4, 1 << 16
 #: Rows of at most this length share a vector, which is slow to fill from far apart.
 _SHORT_ROW = 8
@@ -24,7 +27,7 @@ class _LoopAxis(NamedTuple):
     strides: Shape
 
     def jumps(self, reads: int) -> int:
-        """How scattered a loop over this axis would be. The forms after ``reads`` count more."""
+        """A penalty for non-unit strides. Stores, the forms after ``reads``, count more."""
         return sum(1 if i < reads else 3 for i, s in enumerate(self.strides) if abs(s) > 1)
 
     def continues(self, other: _LoopAxis) -> bool:
@@ -36,16 +39,16 @@ def arranged(
 ) -> tuple[Shape, dict[Affine, Affine]]:
     """An equal nest of as few loops as possible, but at least one, and the forms in it.
 
-    The last loop is the one that runs along memory the most. For ``in_order``, see ``FusionPlan``.
+    The innermost loop is the one with most unit strides. For ``in_order``, see ``FusionPlan``.
     """
     forms = [*reads, *writes]
     axes = [_LoopAxis(n, tuple(form.strides[a] for form in forms)) for a, n in enumerate(shape)]
     axes = _merged(axes) or [_LoopAxis(1, (0,) * len(forms))]
     inner = min(reversed(range(len(axes))), key=lambda a: axes[a].jumps(len(reads)))
     axes.append(axes.pop(inner))
-    # What jumps along the last axis may run along another, which then makes a plane with it.
+    # An access that is strided along the last axis may be dense along another. Put that next.
     across = [a for a, axis in enumerate(axes) if axis.continues(axes[-1])]
-    # Otherwise, a reduction that would shrink nothing within the plane brings one of its axes.
+    # Otherwise, if a reduction has none of its reduced axes in the plane, put one of them there.
     whole = [i for i in range(len(reads), len(forms)) if all(x.strides[i] for x in axes[-2:])]
     reduced = [a for a, axis in enumerate(axes) if not all(axis.strides[i] for i in whole)]
     if len(axes) > 2 and (across or reduced):
@@ -59,7 +62,7 @@ def arranged(
 
 
 def _needs_longer_plane(extents: Sequence[int], in_order: bool) -> bool:
-    """Whether a long axis should join the last, at the price of a sweep for each displaced row."""
+    """Whether to move a long axis into the plane, at the cost of a sweep per displaced row."""
     rows, length = extents[-2:]
     sweeps_cheaply = rows <= _FEW_SWEEPS or (length > _SHORT_ROW and math.prod(extents) <= _CACHED)
     return rows * length < (_TINY_PLANE if in_order and not sweeps_cheaply else _SMALL_PLANE)

@@ -1,4 +1,4 @@
-"""From a group of the plan to a row program."""
+"""Lowers one fused group of nodes to a kernel: the row program of ``_ir/kernel.py``."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ from dualcast._ir.kernel import (
 
 
 class _Access(NamedTuple):
-    """What an input of a kernel's scalar graph stands for."""
+    """The load, or the loop position, that an input of a kernel's scalar graph stands for."""
 
     #: None for the position itself.
     buffer: Var | None
@@ -89,7 +89,7 @@ def lower(
 
 
 def _row_program(buffers: tuple[Buffer, ...], shape: Shape, code: list[Statement]) -> Kernel:
-    """Hoists what is the same along a row out of the loop, and finds the regions of both."""
+    """Hoists loop-invariant code out of the inner loop, and finds the branch regions in both."""
     invariant: set[Var] = set()
     prologue, body = [], []
     for statement in code:

@@ -1,4 +1,4 @@
-"""Finds work that makes several passes over the same rows, as a norm or a softmax does.
+"""Cache blocking for work that makes several passes over the same rows, such as a softmax.
 
 Cut into blocks that fit a core's cache, it reads and writes main memory only once.
 """
@@ -30,9 +30,9 @@ from dualcast._ir.graph import Graph, Node, Var
 _LARGE_BYTES = 1 << 19
 #: The size of one array's block, if rows are that short; and the longest row.
 _BLOCK_BYTES, _LONGEST_ROW_BYTES = 1 << 16, 1 << 18
-#: A block is in pieces unless its axis is the first. Shorter ones than this defeat prefetching.
+#: A block is contiguous only if its axis is the first. Pieces shorter than this defeat prefetching.
 _PAGE_BYTES = 4096
-#: Each family takes a walk over the graph.
+#: A limit on compile time: each family of axes costs one walk over the graph.
 _MOST_FAMILIES = 256
 
 
@@ -42,7 +42,7 @@ def _may_join(node: Node, dtypes: Collection[DType]) -> bool:
 
 
 def _keeps_its_order(node: Node) -> bool:
-    """It may raise, call the host, or loop for ever unless a check before it fails."""
+    """Whether it may raise, call the host, or loop for ever where an earlier check fails."""
     if node.primitive in (scan, blocks):
         return any(map(_keeps_its_order, node.params["body"].nodes))
     harmless = node.primitive.on_backend or node.primitive is constant
@@ -102,7 +102,8 @@ def _has_passes(region: Sequence[Node]) -> bool:
 class _Regions:
     """The nodes that can be cut along one family, in *phases*.
 
-    A new phase starts wherever a value has been outside, or has been reduced over the family.
+    A new phase starts after a value has passed through a node that cannot be cut, or has been
+    reduced over the family.
     """
 
     def __init__(
@@ -134,7 +135,7 @@ class _Regions:
         return bool(node.outputs) and node.outputs[0] in self.splits
 
     def is_cheap(self, var: Var) -> bool:
-        """Whether whoever needs it had better compute it again, than read it from a region."""
+        """Whether its readers should recompute it, instead of loading it from a region's output."""
         return self.costs.get(var, CHEAP + 1) <= CHEAP
 
     def joined(self, size: int) -> Graph:
@@ -170,11 +171,11 @@ class _Regions:
 
 
 class _Needs:
-    """What the nodes that follow need, during a walk backwards."""
+    """Liveness: the values that later nodes read, during a backward walk."""
 
     def __init__(self, graph: Graph) -> None:
         self.read = set(variables(graph.outputs))
-        #: Those that must be in memory, since no kernel could compute them on its way.
+        #: Those that must be in memory, since their readers cannot be fused with them.
         self.stored = set(self.read)
 
     def kept(self, nodes: Sequence[Node]) -> list[Node]:

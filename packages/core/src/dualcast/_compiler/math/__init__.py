@@ -80,10 +80,10 @@ _DEFINITIONS: dict[str, Callable[..., Value]] = {
 
 @functools.cache
 def definition(name: str, dtype: DType) -> Graph | None:
-    """The scalar graph of the row ``name`` in float32 or float64; None if it is a basic one.
+    """The scalar graph of primitive ``name`` in float32 or float64; None if it is a basic one.
 
     The graph holds only basic primitives and those of :mod:`.primitives`, except that the
-    special functions may hold any other row.
+    special functions may hold any other elementwise primitive.
     """
     dtype = np.dtype(dtype)
     if not (name in _DEFINITIONS or name in COMPOSITES) or dtype not in (np.float32, np.float64):

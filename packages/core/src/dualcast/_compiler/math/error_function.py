@@ -35,7 +35,7 @@ def erfc(x: Value) -> Value:
     """exp(-x^2) / (1 + 2 x), times a factor near 1 that is smooth in (x - 3) / (x + 3)."""
     a, gaussian, bits = _gaussian_parts(x, -1)
     excess = polynomial(fma(a / (a + 3), 2, -1), coefficients.ERFC)
-    # A second look at the quotient removes the roundings of the numerator and the denominator.
+    # Correcting the quotient once removes the roundings of the numerator and the denominator.
     inverse = 1 / fma(a, 2, 1)
     ratio = fma(excess, inverse, inverse)
     residual = fma(ratio, -2 * a, 1) - ratio + excess

@@ -1,4 +1,4 @@
-"""The steps that the definitions share: rounding, polynomials, and a float's bits."""
+"""Helpers for the math definitions: rounding, polynomials, and a float's bits."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The three primitives that the math definitions need beyond the basic scalar rows.
+"""The three primitives that the math definitions need beyond the basic elementwise ones.
 
 They appear only after differentiation, so they have no slopes. Their host evaluation is slow
 and exact: it serves constant folding, and the interpreter as the compiler's oracle.

@@ -1,8 +1,8 @@
 """Matrix products that are better done as elementwise work, which fuses with its neighbours.
 
-One kind has a single term. The other uses each of an array's windows only a few times: it is a
-convolution with few channels. Its kernel reads the array where it is, and the copy of the windows,
-which would cost more than the arithmetic, is never made.
+One kind is an outer product. The other uses each of an array's windows only a few times: it is a
+convolution with few channels. Its kernel reads the array in place, and the copy of the windows
+(im2col), which would cost more than the arithmetic, is never made.
 """
 
 from __future__ import annotations

@@ -1,7 +1,8 @@
-"""Makes one large product of a batch of small ones, where that is worth copying the operands.
+"""Turns a batch of small matrix products into one large product, if that is worth the copies.
 
-A batch that shares its left operand becomes columns, so that operand is read once. A batch that the
-reverse pass sums becomes terms, so no result is made for each of its matrices.
+A batch that shares its left operand joins the columns, so that operand is read once. A batch that
+the reverse pass sums over joins the contracted axis (the *terms*), so no result is made for each of
+its matrices.
 """
 
 from __future__ import annotations

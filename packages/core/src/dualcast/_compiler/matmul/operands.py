@@ -1,4 +1,4 @@
-"""What the passes on matrix products share: a product's operands, and new nodes in its place."""
+"""Helpers for the matmul passes: the views behind an operand, and building replacement nodes."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ class ProductOperand(NamedTuple):
     """An operand as it was before a reshape joined its axes, which may take a copy."""
 
     source: Atom
-    #: For each axis of the operand, those of the source that make it up. None is of length 1.
+    #: For each axis of the operand, those of the source that make it up, except unit axes.
     groups: list[list[int]]
 
     @classmethod

@@ -1,6 +1,6 @@
-"""Sums an operand in place of a product whose rows or columns are only summed.
+"""Rewrites ``(a @ b).sum(0)`` as ``a.sum(0) @ b``, and likewise for columns.
 
-That is what the gradient of a shift ahead of a linear map comes to, as in ``(x - mean) @ w``.
+That pattern is the gradient of a shift before a linear map, as in ``(x - mean) @ w``.
 
 Only the sums that the reverse pass makes are reordered. A user's stay as they were written: their
 rows may cancel exactly, and then no other order is as accurate. The small product is made in
@@ -26,7 +26,7 @@ _WIDE = np.dtype(np.float64)
 
 
 def with_plain_sums(graph: Graph) -> Graph:
-    """The graph for the later passes, which know one kind of sum."""
+    """The graph with ``sum`` for each ``unordered_sum``, which later passes do not know."""
     nodes = [n._replace(primitive=sum_) if n.primitive is unordered_sum else n for n in graph.nodes]
     return Graph(graph.inputs, nodes, graph.outputs)
 

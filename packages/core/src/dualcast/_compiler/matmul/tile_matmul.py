@@ -1,9 +1,9 @@
-"""Products with large temporaries around them, a tile at a time.
+"""Tiles a matrix product together with the large temporaries around it.
 
-A convolution needs its windows copied out, and its reverse folds up a result of the same size. Both
-take many times the memory of the array itself. Made tile by tile, they stay in the cache, and the
-reverse copies the windows again instead of keeping them. A tile is some matrices of the batch, or
-some of one matrix's rows, columns or terms: whichever needs least memory.
+A convolution needs its windows copied out (im2col), and its pullback folds up a result of the same
+size. Both take many times the memory of the array itself. Made tile by tile, they stay in the
+cache, and the pullback copies the windows again instead of keeping them. A tile is some matrices of
+the batch, or a part of one matrix's rows, columns or contracted axis: whichever needs least memory.
 """
 
 from __future__ import annotations
@@ -24,9 +24,9 @@ from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.reductions import matmul
 from dualcast._ir.graph import Graph, Node, Var
 
-#: Temporaries that take less are made whole. A tile's take about this much, if they can.
+#: Smaller temporaries are not tiled. It is also the target size of one tile's temporaries.
 _BLOCK_BYTES = 1 << 19
-#: Each tile of the terms has a result of its own, which is this many times smaller than the tile.
+#: A tile of the contracted axis has its own partial result, and must be this many times larger.
 _TILE_OVER_RESULT = 8
 #: How many nodes after a product are searched for a smaller value.
 _MOST_FOLLOWERS = 300
@@ -94,7 +94,10 @@ class _TileSearch:
                 yield tiling
 
     def following(self, product: Node) -> list[tuple[Node, bool]]:
-        """The product and what is computed from it, and for each whether the rest needs only it."""
+        """The product and the nodes that depend on it, in order.
+
+        A node's flag says that later nodes depend on the product only through this one.
+        """
         nodes, waiting = self.graph.nodes, [self.positions[id(product)]]
         found: list[tuple[Node, bool]] = []
         while waiting and len(found) < _MOST_FOLLOWERS:
@@ -120,7 +123,7 @@ class _TileSearch:
     def region(
         self, following: list[tuple[Node, bool]], splits: Mapping[int, Split | None]
     ) -> list[Node]:
-        """The product, with as much before and after it as has a split, by the node's id."""
+        """The product, and the nodes before and after it that have a split in ``splits``, by id."""
         count = 0
         while count < len(following) and (split := splits[id(following[count][0])]):
             count += 1
@@ -144,7 +147,7 @@ class _TileSearch:
         temporaries = [var for var in unfolded if var in made] + [out] * (region[-1] is not product)
         whole = [a for a in (*product.inputs, out) if families.axis_in(a, family) is None]
         length, total = families.length(family), bytes_of(temporaries)
-        # What every tile goes through again must not outweigh its own work.
+        # The arrays that every tile touches whole must not outweigh the tile's own work.
         least = bytes_of(whole) * (_TILE_OVER_RESULT if any(a is out for a in whole) else 1)
         count = min(length, -(-total // max(_BLOCK_BYTES, least)))
         if count < max(2, self.workers):
@@ -154,7 +157,7 @@ class _TileSearch:
 
 
 def _up_to_smallest(following: list[tuple[Node, bool]]) -> list[Node]:
-    """The product, and the nodes up to a much smaller value that stands for it, if any."""
+    """The product, and the nodes up to a much smaller value that all its uses go through."""
     count = min(len(following), 1)
     for position, (node, is_alone) in enumerate(following):
         if is_alone and 2 * bytes_of(node.outputs) <= bytes_of(following[count - 1][0].outputs):

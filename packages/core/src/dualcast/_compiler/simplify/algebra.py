@@ -1,6 +1,7 @@
-"""Simplifications of elementwise work. All are exact, except that small powers become products.
+"""Algebraic simplification of elementwise operations.
 
-A result may be smaller than the original, and is then broadcast.
+All rules are exact, except that small powers become products. A result may have a smaller shape
+than the original, and the rewriter then broadcasts it.
 """
 
 from __future__ import annotations
@@ -41,7 +42,7 @@ def _is_whole_power_of_two(x: Value) -> bool:
 
 
 class Algebra(RewriteRules):
-    """A primitive's rule is the method of its name. Only kernels may hold ``times``."""
+    """The rule for primitive ``name`` is the method ``_name``. Only kernels may use ``times``."""
 
     def __init__(
         self,
@@ -65,9 +66,10 @@ class Algebra(RewriteRules):
         return rule(*args) if rule else None
 
     def _on_each_choice(self, row: Scalar, args: Sequence[Value], params: Params) -> Value | None:
-        """Float64 work on a choice among single numbers is done on those numbers, and so only once.
+        """Pushes a float64 operation into the branches of a ``select`` between scalars.
 
-        A float32 kernel then needs no float64 for the Python floats of ``max(lo, min(x, hi)) * 2``.
+        It then runs once, not for each element. So a float32 kernel needs no float64 for the
+        Python floats of ``max(lo, min(x, hi)) * 2``.
         """
         if self._in_kernel or row is select or args[0].dtype != np.float64:
             return None
@@ -81,7 +83,7 @@ class Algebra(RewriteRules):
         return None
 
     def _picks_single(self, x: Value, is_array: bool, depth: int) -> bool:
-        """Whether it is a choice among literals or, in work on arrays, among any scalars."""
+        """Whether ``x`` selects among literals or, if ``is_array``, among any scalars."""
         if isinstance(x, np.generic) or (is_array and not x.shape):
             return True
         branches = self._operands(x, select) if depth else None
@@ -123,7 +125,10 @@ class Algebra(RewriteRules):
         return (others or self._operands(x, s.negative) or [None])[0]
 
     def _shorter_sum(self, a: Value, b: Value) -> Value | None:
-        """Terms hand their ``+ 0.0`` on to the sum, where it is needed once or not at all."""
+        """Turns ``a + -b`` into ``a - b``, and ``(a + 0.0) + b`` into ``(a + b) + 0.0``.
+
+        A long sum then needs its ``+ 0.0`` once, or not at all.
+        """
         for x, other in ((a, b), (b, a)):
             if (negated := self._negated(x)) is not None and not is_literal(other, 0.0):
                 return s.subtract(other, negated)

@@ -70,7 +70,10 @@ class DataMovementRules(RewriteRules):
         return part
 
     def padded_sum(self, padded: Value, total: Value) -> Value | None:
-        """The cotangents of disjoint slices add up by being written side by side."""
+        """Turns ``total + update(zeros, part)`` into an update, if ``total`` is -0.0 at that key.
+
+        That is how the cotangents of disjoint slices are added.
+        """
         source = self._source(padded)
         if not source or source.primitive is not st.update or padded.shape != total.shape:
             return None

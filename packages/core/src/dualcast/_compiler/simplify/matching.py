@@ -1,4 +1,4 @@
-"""What the local simplifications share: a look at how their operands were made.
+"""The base of the peephole rewrite rules, which match on how their operands were made.
 
 A rule gives a simpler value, or None. It builds that value by binding primitives, which are
 simplified in turn.
@@ -27,7 +27,7 @@ class Producer(NamedTuple):
 class RewriteRules:
     def __init__(self, source: Callable[[Value], Producer | None]) -> None:
         self._source = source
-        #: How many rules are waiting for one that they have set off.
+        #: How deeply rules are nested, since a rule's result triggers further rules.
         self._depth = 0
 
     def _operands(self, value: Value, primitive: Primitive) -> list[Value] | None:

@@ -1,7 +1,8 @@
-"""Lays out a ``fold``, and the copies that lead to it, along the memory of their source.
+"""Lowers ``fold``, the transpose of ``windows``, in the memory order of its operand.
 
-The reverse of a strided window pads and reshapes its cotangent, whose last axes are then those of
-one small window. Copied in the order of its axes, it would be in rows of a few elements.
+The pullback of a strided window pads and reshapes its cotangent, whose last axes are then those of
+one small window. If those copies followed the order of the axes, their inner loops would be only a
+few elements long. So they follow the order in memory instead.
 
 The methods here stage their work on the running rewriter, by binding primitives.
 """

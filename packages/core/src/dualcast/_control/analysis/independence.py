@@ -1,4 +1,4 @@
-"""Whether a graph treats each position along an axis by itself, judged by its operations."""
+"""Whether a graph treats each position along an axis separately, from its shared axes."""
 
 from __future__ import annotations
 

@@ -1,1 +1,1 @@
-"""The primitives, each with its one rule."""
+"""The primitives. Each has one derivative rule, which serves forward and reverse mode."""

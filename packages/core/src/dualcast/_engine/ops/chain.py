@@ -59,7 +59,7 @@ class Selecting(Slope):
 
 
 class Gate(Slope):
-    """A slope of 1 where the formula's condition is ``when``, and no dependence elsewhere."""
+    """A slope of 1 where the formula's condition is ``when``, and a selection zero elsewhere."""
 
     def __init__(self, formula: Callable[..., Value], when: bool) -> None:
         self.formula, self.when = formula, when

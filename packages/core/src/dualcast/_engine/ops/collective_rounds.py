@@ -1,8 +1,8 @@
-"""Keeps processes in step when one of them runs some work a second time.
+"""Keeps MPI processes in step when one of them runs some work a second time.
 
-The engine reruns pure work for reasons that depend on a process's own data: a NaN in a quick
+The engine reruns pure work for reasons that depend on a process's own data: a NaN in the plain
 backward sweep, or a failed check in compiled code. The other processes do not, so a rerun must not
-repeat a round of communication.
+repeat a collective operation (a *round* of communication).
 """
 
 from __future__ import annotations
@@ -47,7 +47,7 @@ def rewindable() -> Iterator[Callable[[], None]]:
 
 
 def once(communicate: Callable[[], Any]) -> Any:
-    """The result of one round."""
+    """The result of one round: from ``communicate``, or from the record after a rewind."""
     if tentative.get():
         raise NotTentatively
     journal = _journal.get()

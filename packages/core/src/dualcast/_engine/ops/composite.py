@@ -17,12 +17,12 @@ from dualcast._ir.primitive import Params
 
 Formula = Callable[..., Value]
 
-#: Each composite by its name, for the compiler.
+#: The composites by name, for the compiler.
 COMPOSITES: dict[str, Composite] = {}
 
 
 class Composite(Scalar):
-    """A primitive of floats. It may be declared before it is defined."""
+    """An elementwise function of floats. It may be declared first, and given its formula later."""
 
     formula: Formula
 

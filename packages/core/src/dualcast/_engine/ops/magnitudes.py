@@ -1,9 +1,10 @@
 """Gives ``abs(x)**2`` the second derivative of ``x**2``, and likewise for ``hypot`` and norms.
 
-At 0 a magnitude has no slope, and the conventional 0 hides from the chain rule how fast its square
-grows. So its tracer remembers the *components* that it is the length of, as do its scaled copies
-and its views. Where two factors of a product are such magnitudes and both are 0, the product takes
-its derivatives from the dot product of their components, which is smooth.
+A *magnitude* is the result of ``abs``, ``hypot`` or a Euclidean norm. At 0 it has no slope. The
+conventional slope of 0 would make the second derivative of its square 0 too, which is wrong. So its
+tracer remembers the *components* that it is the length of, as do its scaled copies and its views.
+Where two factors of a product are magnitudes and both are 0, the product takes its derivatives from
+the dot product of their components, which is smooth.
 
 No value changes, and no first derivative: the compiler folds those terms away.
 """
@@ -28,7 +29,7 @@ from dualcast._engine.ops.op import Op
 from dualcast._engine.ops.reductions import matmul
 from dualcast._ir.primitive import Params
 
-#: How many operations may lie between a magnitude and its square. A longer trail would keep all
+#: How many operations may lie between a magnitude and its square. A longer chain would keep all
 #: of a loop's steps in memory.
 _LONGEST_TRAIL = 12
 _HIGHEST_POWER = 8
@@ -38,10 +39,11 @@ class Magnitude(NamedTuple):
     #: From the value to its components, which are constant except where it is 0. Each has the
     #: value's shape, or is a stack of components along one more axis in front.
     components: Callable[[Value], list[Value]]
+    #: The number of operations since the magnitude was computed.
     trail: int
 
 
-#: The primitives that exist only for their slopes, each with its one value.
+#: The primitives that exist only for their slopes, each with its constant value.
 CONSTANTS: dict[Scalar, float] = {}
 
 
@@ -57,7 +59,8 @@ def _constant(name: str, value: float, slope: Slope | Formula) -> Composite:
 #: An operand that is known to be 0, as a selection zero that keeps its derivatives.
 _vanishing = _constant("vanishing", -0.0, ONE)
 _slope_at_tip = _constant("slope_at_tip", -0.0, lambda y, total: total * math.nan)
-#: The root of a total that is 0. Its slope is a selection zero, and it has no second derivative.
+#: The square root of a sum of squares that is 0.
+#: Its slope is a selection zero, and it has no second derivative.
 tip_of_cone = _constant("tip_of_cone", 0.0, Selecting(lambda y, total: _slope_at_tip(total)))
 
 
@@ -147,7 +150,7 @@ def _after_quotient(row: Scalar, out: Value, args: Sequence[Value], params: Para
 
 
 def _after_tangent(row: Op, out: Value, args: Sequence[Value], params: Params) -> Value:
-    """The operation is tangent to the identity at 0, so the components stay as they are."""
+    """The operation has value 0 and slope 1 at 0, so the components stay as they are."""
     return _remember(out, args, lambda _: _hidden(args[0]))
 
 
@@ -185,7 +188,7 @@ def _after_product(row: Scalar, out: Value, args: Sequence[Value], params: Param
 
 
 def _after_power(row: Scalar, out: Value, args: Sequence[Value], params: Params) -> Value:
-    """Any power above the second is flat to second order, and an even one is a product."""
+    """At 0, a power above 2 has a second derivative of 0. An even power is a product of squares."""
     x, p = args
     known = p.item() if isinstance(p, np.generic) else math.nan
     if not _magnitude(x) or known < 2:

@@ -1,6 +1,7 @@
-"""The elementwise primitives: one row each, with a slope for each operand.
+"""The table of elementwise primitives. The code calls an entry of it a *row*.
 
-A slope is a function of (output, *operands). It serves duals, the tape and kernels alike.
+Each has a slope (a partial derivative) for each operand, as a function of (output, *operands).
+It serves forward mode, reverse mode and kernels alike.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ _LN2, _LN10, _ERF_SLOPE = math.log(2), math.log(10), 2 / math.sqrt(math.pi)
 
 
 class _OfLength(Slope):
-    """The slope of a length, whose conventional 0 at the origin is a selection zero."""
+    """The slope of ``abs`` or ``hypot``, whose conventional 0 at the origin is a selection zero."""
 
     def times(self, t: Value, values: Sequence[Value]) -> Value:
         return select(equal(values[0], 0), -0.0, super().times(t, values))
@@ -68,7 +69,7 @@ def _share_of_exponentials(a: Value, b: Value) -> Value:
     return logistic(subtract(a, b) if is_finite else _gap(a, b))
 
 
-# The slopes that need formulas of their own, which are in the package ``special``.
+# Slopes that are special functions themselves. The package ``special`` defines them.
 gaussian = Composite("gaussian")
 digamma = Composite("digamma")
 logistic_slope = Composite("logistic_slope")

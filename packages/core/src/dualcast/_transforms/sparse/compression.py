@@ -1,4 +1,4 @@
-"""The entries of a sparse Jacobian, from one lane for each colour."""
+"""The entries of a sparse Jacobian, from one Jacobian-vector product for each colour."""
 
 from __future__ import annotations
 
@@ -85,8 +85,8 @@ def entries(colouring: Colouring, products: Products, chunk: int, dtype: DType) 
     order = np.argsort(own, kind="stable")
     starts = range(0, count(colours), chunk)
     for start, places in zip(starts, np.split(order, np.searchsorted(own[order], starts[1:]))):
-        lanes = np.arange(start, min(start + chunk, count(colours)))
-        compressed = products(np.where(colours == lanes[:, None], 1.0, -0.0))
+        directions = np.arange(start, min(start + chunk, count(colours)))
+        compressed = products(np.where(colours == directions[:, None], 1.0, -0.0))
         values[places] = compressed[own[places] - start, read[places]]
     return values + 0.0
 
@@ -98,7 +98,7 @@ def _sides(colouring: Colouring, mode: Mode) -> tuple[Array, Array]:
 
 
 def require_complete(colouring: Colouring, products: Products, values: Array) -> None:
-    """One more lane, with a vector of unequal weights, shows an entry that the pattern lacks."""
+    """One more product, with a vector of random weights, reveals entries that the pattern lacks."""
     forward = products.mode == "forward"
     seeded, read = _sides(colouring, products.mode)
     length, size = colouring.pattern.shape[:: -1 if forward else 1]
@@ -108,7 +108,7 @@ def require_complete(colouring: Colouring, products: Products, values: Array) ->
     (found,), terms = products(weights[None]), values * weights[seeded]
     total = functools.partial(np.bincount, read, minlength=size)
     expected, scale = total(terms), total(abs(terms))
-    # A line's terms may be what is left of far larger ones, so the others' size counts a little.
+    # A line's terms may be left over from cancellation, so the largest line adds to the tolerance.
     largest = scale[np.isfinite(scale)].max(initial=0)
     slack = products.eps ** (2 / 3) * scale + 16 * products.eps * largest
     wrong = np.flatnonzero(np.isfinite(expected) & ~(abs(found - expected) <= slack))

@@ -1,4 +1,4 @@
-"""``sparse_jacobian``."""
+"""``sparse_jacobian``: records the function, finds or takes a pattern, and fills it in."""
 
 from __future__ import annotations
 
@@ -140,7 +140,7 @@ def _columns_of(matrix: Any, inputs: Flat, indices: Sequence[int]) -> Any:
 def sparse_jacobian(
     f: Callable[..., Any], argnums: Argnums = 0, *, sparsity: Any = None
 ) -> Callable[..., Any]:
-    """The Jacobian as a ``scipy.sparse.csr_array``, from one lane for each colour of its pattern.
+    """The Jacobian as a ``scipy.sparse.csr_array``, from one direction per colour of its pattern.
 
     It has a row for each element of the result and a column for each element of the argument, in
     C order, and leaf after leaf for trees. Each call runs ``f`` once, and traces the pattern of the

@@ -248,7 +248,7 @@ def _through(pattern: Pattern, left: Positions, right: Positions, out: Positions
 
 
 def _row(x: Value, i: int) -> Value:
-    """As a slice would give it, in a time that does not grow with the number of rows."""
+    """Row ``i`` of ``x``. Unlike a slice, it takes a time that is independent of the row count."""
     row = structure.slice_axis(concrete(x), 0, i)
     size = math.prod(row.shape)
     if not isinstance(x, _Dependent):

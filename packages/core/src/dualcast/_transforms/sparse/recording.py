@@ -44,7 +44,7 @@ def outputs_of(
 
 
 def passing(primitive: Primitive, active: Sequence[bool]) -> list[bool]:
-    """Which of the active operands the outputs have a derivative in."""
+    """Which of the active operands a derivative flows through."""
     if type(primitive) is not Scalar:
         return list(active)
     return [flag and slope is not None for flag, slope in zip(active, primitive.slopes)]
@@ -56,7 +56,7 @@ Step: TypeAlias = tuple[Primitive | None, tuple[Any, ...], Params, tuple[Any, ..
 
 
 class RecordedRun(NamedTuple):
-    """What a function did, and that as a graph. Other numbers and arrays give the same steps."""
+    """The steps that a function took, and their graph. They hold no values, so can be reused."""
 
     steps: list[Step]
     outputs: list[Any]
@@ -65,7 +65,7 @@ class RecordedRun(NamedTuple):
 
 
 class Recorder(TapeLevel):
-    """A tape that keeps steps in place of pullbacks. It shares the tape's short cuts."""
+    """A tape that keeps steps in place of pullbacks. It shares the tape's fast paths."""
 
     name = "sparse_jacobian"
 

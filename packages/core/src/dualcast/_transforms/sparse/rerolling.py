@@ -1,9 +1,9 @@
-"""Turns the many small operations of an unrolled Python loop into a few large ones.
+"""Loop rerolling: batches the many small operations of an unrolled Python loop.
 
-Each element has an address: a block and a place in it. An operation that only moves elements is
-done at once, on addresses. The others are grouped with those of the same kind that are as far from
-the inputs, and so cannot depend on them. A group becomes one batched operation, whose operands are
-gathered from earlier blocks, and whose results are new blocks.
+Each element has an address: a block (an array of results) and an offset in it. An operation that
+only copies elements is applied to the addresses, and disappears. The others are grouped by kind and
+by depth (their distance from the inputs), so no member of a group depends on another. A group
+becomes one batched operation, which gathers its operands from earlier blocks and makes new blocks.
 """
 
 from __future__ import annotations
@@ -104,7 +104,7 @@ class _RerollPlan:
             self._join(node, operands)
 
     def _add_terms(self, node: Node, first: Addresses, second: Addresses) -> None:
-        """``total += term`` in a loop is one sum, not a chain that nothing could be grouped in."""
+        """Makes one sum of a loop's ``total += term``. As a chain, it could not be batched."""
         (out,) = node.outputs
         terms = first if type(first) is list else [first]
         terms.append(second)

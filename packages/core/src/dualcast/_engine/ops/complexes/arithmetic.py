@@ -1,7 +1,7 @@
 """Complex arithmetic.
 
-These are differentiated as they stand. So each side of a ``select`` here is the whole function in
-a neighbourhood, and not only its value at a point such as ``y == 0``.
+These formulas are themselves differentiated. So each side of a ``select`` here must be right in a
+neighbourhood, and not only at a point such as ``y == 0``.
 """
 
 from __future__ import annotations

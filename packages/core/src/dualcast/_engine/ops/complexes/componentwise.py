@@ -1,4 +1,4 @@
-"""The primitives that treat the two parts of a complex value alike."""
+"""The primitives that act on the real and the imaginary part separately."""
 
 from __future__ import annotations
 

@@ -101,7 +101,7 @@ def _times_exp(x: Value, factor: Value, share: float = 1.0) -> Value:
 
 
 def _is_adrift(x: Value, y: Value) -> Value:
-    """Whether the size of an exponential is known to be extreme, but its direction is not known."""
+    """Whether an exponential's modulus is known to be 0 or infinite, but its phase is unknown."""
     return s.isinf(x) & s.invert(s.isfinite(y))
 
 

@@ -1,7 +1,7 @@
 """Python's own arithmetic between a real number and a complex one.
 
-NumPy first gives the real one an imaginary part of 0.0, and so did Python before 3.14. Now it does
-not, so ``1 - complex(2)`` is ``-1 - 0j``, which lies on the other side of a branch cut.
+NumPy first gives the real one an imaginary part of 0.0, and so did Python before 3.14. Later ones
+do not, so ``1 - complex(2)`` is ``-1 - 0j``, which lies on the other side of a branch cut.
 """
 
 from __future__ import annotations

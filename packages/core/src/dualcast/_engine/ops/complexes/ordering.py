@@ -32,7 +32,7 @@ def sorts_before(a: Value, b: Value) -> Value:
 
 
 def _choose(row: Scalar, z: Value, w: Value) -> Value:
-    """The first NaN wins. A tie is left to the real row, which shares the derivative."""
+    """The first NaN wins. A tie is left to the real primitive, which shares the derivative."""
     first = s.isnan(z) | (s.less(w, z) if row is s.maximum else s.less(z, w))
     tie = s.equal(z, w)
     return paired(

@@ -16,7 +16,7 @@ from dualcast._engine.ops.structure import broadcast_to, reshape_to, slice_axis,
 #: The most products that a matmul holds in memory at once, where it is not fused.
 _PRODUCTS = 1 << 24
 
-# Every row takes float16 by way of float32.
+# Every elementwise primitive computes float16 by way of float32.
 for _row in vars(s).values():
     if type(_row) is Scalar:
         offer(_row)
@@ -114,7 +114,7 @@ def _matmul(a: Value, b: Value) -> Value:
     b = reshape_to(b, (*b.shape[:-2], 1, *b.shape[-2:]))
     shape = broadcast_shapes([a.shape, b.shape], "matmul")
     step = max(_PRODUCTS // max(result.size, 1), 1)
-    total = broadcast_to(a.dtype.type(0), result.shape)  # its zeros are computed ones
+    total = broadcast_to(a.dtype.type(0), result.shape)  # 0.0: a product never gives -0.0
     for start in range(0, max(shape[-2], 1), step):
         run = range(shape[-2])[start : start + step]
         products = s.multiply(*[slice_axis(x, len(x.shape) - 2, run) for x in (a, b)])

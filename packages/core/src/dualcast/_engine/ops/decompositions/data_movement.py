@@ -61,7 +61,7 @@ def _fold(x: Value, axis: int) -> Value:
     last = len(x.shape) - 1
     if 0 in x.shape:
         return _filled(st.fold.infer([x], {"axis": axis})[0].shape, x.dtype.type(-0.0))
-    if x.shape[axis] < x.shape[last]:  # the two axes play the same part
+    if x.shape[axis] < x.shape[last]:  # the result is symmetric in the two axes
         x = st.transpose(x, axes=tuple({axis: last, last: axis}.get(a, a) for a in range(last + 1)))
     return _fold_by_terms(x, axis) if x.shape[last] <= _FEW_TERMS else _fold_by_shearing(x, axis)
 
@@ -82,7 +82,7 @@ def _fold_by_terms(x: Value, axis: int) -> Value:
 
 
 def _fold_by_shearing(x: Value, axis: int) -> Value:
-    """Padded rows, read back with a length that is one less, each start one place later."""
+    """Pads the rows and reshapes them to be one shorter, which shifts each by one more place."""
     count, size = x.shape[axis], x.shape[-1]
     rows = st.move_axis(x, len(x.shape) - 1, axis)
     padding = st.zeros(ArrayType(st.replaced(rows.shape, axis + 1, size), x.dtype))

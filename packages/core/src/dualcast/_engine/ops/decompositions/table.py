@@ -1,4 +1,4 @@
-"""How a composition is entered in the table."""
+"""Registers decompositions in ``COMPOSED``."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ def composes(primitive: Primitive, kinds: str = "biuf") -> Callable[[Formula], F
 
 
 def offer(primitive: Primitive) -> None:
-    """Enter a primitive in the table. For operands that have no formula, it declines."""
+    """Register a primitive. It gives ``NotImplemented`` for a dtype that has no formula."""
 
     def apply(*args: Value, **params: Any) -> Value:
         dtype: DType = args[0].dtype

@@ -24,7 +24,7 @@ _ROOT_PI, _ROOT_HALF = math.sqrt(math.pi), math.sqrt(0.5)
 _FAR = 40
 
 _half_gaussian, _antigaussian = Composite("half_gaussian"), Composite("antigaussian")
-#: The rows ``exp(rate * x^2)``, with their rates.
+#: The primitives ``exp(rate * x^2)``, with their rates.
 GAUSSIANS = {s.gaussian: -1.0, _half_gaussian: -0.5, _antigaussian: 1.0}
 
 
@@ -42,7 +42,7 @@ for _row, _rate in GAUSSIANS.items():
 
 
 def _squeezed(size: Value) -> Value:
-    """All positive numbers, brought between 0 and 1."""
+    """Maps the positive numbers into the range from 0 to 1."""
     size = at_most(size, HUGE)
     return size / (size + 3)
 

@@ -1,4 +1,4 @@
-"""The steps that the formulas share."""
+"""Helpers for the special functions' formulas: clamping, and polynomial evaluation."""
 
 from __future__ import annotations
 

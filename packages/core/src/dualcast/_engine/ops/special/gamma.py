@@ -136,5 +136,5 @@ def betaln(a: Value, b: Value) -> Value:
 
 @composite(None, lambda y, value, x: x * math.nan)
 def _isolated(value: Value, x: Value) -> Value:
-    """A value that does not go on to the neighbours of x, which has the same shape."""
+    """A value of the shape of x that holds at x but not near it, so its slope in x is NaN."""
     return value + 0.0
