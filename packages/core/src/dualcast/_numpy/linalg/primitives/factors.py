@@ -25,7 +25,7 @@ from dualcast._numpy.linalg.primitives.matrices import (
     rows,
     undefined,
 )
-from dualcast._numpy.linalg.primitives.spectra import has_one_further_column, with_further_columns
+from dualcast._numpy.linalg.primitives.spectra import with_further_columns
 from dualcast._numpy.linalg.primitives.systems import inv
 from dualcast._numpy.linalg.primitives.ties import resolution
 
@@ -85,12 +85,8 @@ class QR(MatrixCall):
             dq, dr = (undefined(x, as_matrix(deficient), da) for x in (dq, dr))
             if mode != "complete" or m <= n:
                 return [dq, dr]
-            further = None
-            if has_one_further_column(a):
-                further = -product(q, product(adjoint(moved), columns(basis, range(n, m))))
-                further = undefined(further, as_matrix(deficient), da)
             dr = concat(dr, zeros(ArrayType((*lead, m - n, n), a.dtype)), axis=len(lead))
-            return [with_further_columns(dq, basis, further, da), dr]
+            return [with_further_columns(dq, basis, moved, deficient, da), dr]
 
         return [basis, triangle], push
 

@@ -22,10 +22,8 @@ _SINGULAR = (
     "np.eye(n)",
 )
 _NOT_FINITE = "look for NaN and infinity in the matrix; dc.strict() finds where they are made"
-_EIGENVALUES, _SVD = (
-    ("Eigenvalues did not converge", _NOT_FINITE),
-    ("SVD did not converge", _NOT_FINITE),
-)
+_EIGENVALUES = ("Eigenvalues did not converge", _NOT_FINITE)
+_SVD = ("SVD did not converge", _NOT_FINITE)
 #: The cause of each function's failure, in NumPy's words, and the fix.
 _FAILURES = {
     **dict.fromkeys(("linalg.solve", "linalg.inv"), _SINGULAR),

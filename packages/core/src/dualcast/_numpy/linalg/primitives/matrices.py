@@ -27,10 +27,8 @@ def adjoint(x: Value) -> Value:
     return conj(swapped(x))
 
 
-def product(first: Value, *others: Value) -> Value:
-    for other in others:
-        first = matmul(first, other)
-    return first
+def product(*factors: Value) -> Value:
+    return functools.reduce(matmul, factors)
 
 
 def as_row(x: Value) -> Value:

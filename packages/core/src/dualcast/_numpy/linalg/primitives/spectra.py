@@ -72,20 +72,21 @@ class HermitianEigen(MatrixCall):
         return [w, v] if vectors else [w], push
 
 
-def with_further_columns(tangent: Value, basis: Value, further: Value | None, da: Value) -> Value:
+def with_further_columns(
+    tangent: Value, basis: Value, moved: Value, deficient: Value, da: Value
+) -> Value:
     """The tangent of a square ``basis``, from that of its first columns.
 
-    Only the span of the other columns is defined. Their tangent is ``further``, or else NaN.
+    Only the span of the other columns is defined, so theirs is NaN unless that is a real line. Its
+    vector turns to stay orthogonal to the first columns, which leave their span as ``moved`` does.
     """
-    count = basis.shape[-1] - tangent.shape[-1]
-    if further is None:
-        further = undefined(zeros(ArrayType((*basis.shape[:-1], count), basis.dtype)), np.True_, da)
+    m, n = tangent.shape[-2:]
+    if m == n + 1 and not is_complex(basis):
+        along = product(adjoint(moved), columns(basis, range(n, m)))
+        further = undefined(-product(columns(basis, range(n)), along), as_matrix(deficient), da)
+    else:
+        further = undefined(zeros(ArrayType((*basis.shape[:-1], m - n), basis.dtype)), np.True_, da)
     return concat(tangent, further, axis=len(basis.shape) - 1)
-
-
-def has_one_further_column(a: Value) -> bool:
-    """Whether the orthogonal complement of the columns is a real line, which fixes its vector."""
-    return bool(a.shape[-2] == a.shape[-1] + 1 and not is_complex(a))
 
 
 class SingularValues(MatrixCall):
@@ -143,12 +144,8 @@ def _of_tall(
     du = undefined(du, as_row(loose), da)
     dv = undefined(dv, as_row(tied), da)
     if mode == "complete" and m > n:
-        further = None
-        if has_one_further_column(a):
-            along = product(adjoint(moved), columns(basis, range(n, m)))
-            further = -product(u, scaled(along, as_column(safe_reciprocal(s, is_zero))))
-            further = undefined(further, as_matrix(largest(is_zero)), da)
-        du = with_further_columns(du, basis, further, da)
+        moved = scaled(moved, as_row(safe_reciprocal(s, is_zero)))
+        du = with_further_columns(du, basis, moved, largest(is_zero), da)
     return [dv, ds, adjoint(du)] if is_adjoint else [du, ds, adjoint(dv)]
 
 
