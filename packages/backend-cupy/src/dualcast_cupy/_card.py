@@ -171,7 +171,7 @@ class Card:
         stream = pointer, threading.get_ident() if pointer == runtime.streamPerThread else 0
         with self._lock:
             if stream != self._last_stream:
-                if self._last_stream is not None:  # it may be destroyed, so no event will do
+                if self._last_stream is not None:  # it may be destroyed, so an event cannot be used
                     runtime.deviceSynchronize()
                 self._last_stream = stream
             return action(*args)

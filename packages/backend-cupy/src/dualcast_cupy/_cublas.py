@@ -16,11 +16,11 @@ _LARGEST = 2**31 - 1
 
 
 class Matrices(NamedTuple):
-    """Where a stack of matrices lies, in elements."""
+    """The layout of a stack of matrices, in elements."""
 
-    #: Each column is contiguous, in place of each row.
+    #: The matrices are column-major, not row-major.
     turned: bool
-    #: From one such line to the next, and from one matrix to the next.
+    #: The leading dimension, and the stride from one matrix to the next.
     pitch: int
     step: int
 
@@ -42,7 +42,7 @@ def product(
     b: workgroup.Strided,
     out: workgroup.Strided,
 ) -> bool:
-    """Queue ``out = a @ b``, if it is one for cuBLAS."""
+    """Queue ``out = a @ b``, or give False if cuBLAS cannot do it."""
     card, dtype, lead = a.device, a.dtype, out.shape[:-2]
     sizes = math.prod(lead), a.shape[-2], a.shape[-1], b.shape[-1]
     if dtype.char not in "fd" or not 0 < min(sizes) <= max(sizes) <= _LARGEST or not card.blas:
@@ -59,13 +59,13 @@ def _readable(
     if found := _matrices(x.shape, x.strides or x.steps, lead):
         return x, found
     x = _without_repeats(x)
-    if math.prod(x.shape[:-2]) not in (1, math.prod(lead)):  # no one step repeats it so
+    if math.prod(x.shape[:-2]) not in (1, math.prod(lead)):  # no single stride can broadcast it
         x = x.viewed((*lead, *x.shape[-2:]), _spread(x.shape, x.steps, len(lead) + 2))
     return _readable(backend, backend.copy(x), lead)
 
 
 def _without_repeats(x: workgroup.Strided) -> workgroup.Strided:
-    """A stack that repeats a matrix as that one matrix, so that a copy is no larger than it."""
+    """The stack without its broadcast axes, so that a copy holds each matrix only once."""
     lead = [n if step else 1 for n, step in zip(x.shape[:-2], x.steps)]
     return x.viewed((*lead, *x.shape[-2:]), x.steps)
 

@@ -1,4 +1,4 @@
-"""The backend with its compiler."""
+"""The full CPU backend: eager NumPy, and native kernels through llvmlite."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ Shape: TypeAlias = tuple[int, ...]
 
 #: From this size, a kernel beats a loop in Python even counting its compilation over a few calls.
 _WORTH_A_KERNEL = 4096
-#: The same, against some dozens of NumPy calls.
+#: From this size, a kernel beats some dozens of NumPy calls.
 _WORTH_FUSING = 1 << 15
 
 
@@ -61,7 +61,7 @@ class NumpyBackend(EagerBackend, KernelBackend):
     def _scatter(
         self, eager: Callable[..., Array], x: Array, *indices: Array, shape: Shape, combine: str
     ) -> Array:
-        """NumPy's ``add.at`` is slow. It does for small arrays, and for scarce single elements."""
+        """NumPy's ``add.at`` is slow. It is kept for small arrays, and for sparse scalar entries."""
         rest, is_float = shape[len(indices) :], x.dtype.char in "fd" and x.dtype.isnative
         is_sparse = math.prod(rest) == 1 and x.size < math.prod(shape)
         if x.size < _WORTH_FUSING or not is_float or is_sparse or 0 in shape:
@@ -81,7 +81,9 @@ class NumpyBackend(EagerBackend, KernelBackend):
         return super()._by_formula(primitive, *args)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: str) -> Array:
-        if math.prod(shape) * dtype.itemsize < _pool.SMALLEST_BYTES:  # saves a call a small array
+        if (
+            math.prod(shape) * dtype.itemsize < _pool.SMALLEST_BYTES
+        ):  # spares a small array one call
             return np.empty(shape, dtype)
         return _pool.empty(shape, dtype)
 
@@ -99,7 +101,7 @@ class NumpyBackend(EagerBackend, KernelBackend):
         return array, tuple([stride // size for stride in array.strides])
 
     def workers(self, device: str) -> int:
-        return _threads.cores()  # and not the threads in use, whose number may change no bit
+        return _threads.cores()  # results must not depend on the number of threads in use
 
     def compile(self, kernel: Kernel, device: str) -> Launch:
         arrays = tuple(Var(ArrayType((), buffer.dtype)) for buffer in kernel.buffers)

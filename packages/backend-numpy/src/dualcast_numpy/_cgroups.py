@@ -41,7 +41,7 @@ def _folders(controller: str) -> Iterator[str]:
 
 
 def _numbers(path: str) -> list[int]:
-    """Those in a file. There are none if it is absent, or says "max" for no limit."""
+    """The integers in a file. There are none if it is absent, or says "max" for no limit."""
     with contextlib.suppress(OSError, ValueError), open(path) as file:
         return [int(word) for word in file.read().split()]
     return []

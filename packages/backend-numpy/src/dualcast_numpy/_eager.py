@@ -80,10 +80,10 @@ def _clamped(indices: Sequence[Array], shape: Sequence[int]) -> tuple[Array, ...
 
 def _gather(x: Array, *indices: Array) -> Array:
     lead, rest = x.shape[: len(indices)], x.shape[len(indices) :]
-    if 0 in lead:  # only lanes that are masked off, or that fail their check, get here
+    if 0 in lead:  # only elements that are masked off, or that fail their check, get here
         return np.zeros(np.broadcast_shapes(*(i.shape for i in indices)) + rest, x.dtype)
     found = x[_clamped(indices, lead)]
-    return found.copy() if rest and found.ndim == len(rest) else found  # scalars index a view
+    return found.copy() if rest and found.ndim == len(rest) else found  # scalar indices give a view
 
 
 def flat_targets(indices: Sequence[Array], shape: Sequence[int]) -> Array:

@@ -65,7 +65,7 @@ class EagerBackend(Backend):
 
 
 class WithoutCompiler(EagerBackend):
-    """Core interprets the graphs that it would compile. This says so, once."""
+    """The backend without llvmlite. It warns once that graphs are interpreted, not compiled."""
 
     _has_warned = False
 

@@ -1,4 +1,4 @@
-"""How much memory there is. Inside LLVM a lack of it ends the process, so we ask beforehand."""
+"""How much memory is available. LLVM ends the process if it runs out, so check beforehand."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Recycled memory for large arrays. Page faults on fresh memory can cost more than a kernel."""
+"""A memory pool for large arrays. Page faults on fresh memory can cost more than a kernel."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ class ArrayPool:
 
     def __init__(self, most_bytes: int) -> None:
         self.most_bytes, self.kept_bytes = most_bytes, 0
-        #: By a weak reference to its lease. The one that was lent last comes last.
+        #: Each block, by a weak reference to its lease, from the least recently lent.
         self._kept: OrderedDict[weakref.ref[_Lease], _Allocation] = OrderedDict()
         #: For each size, the references whose leases have died.
         self._idle: defaultdict[int, list[weakref.ref[_Lease]]] = defaultdict(list)
@@ -64,7 +64,7 @@ class ArrayPool:
         size = math.prod(shape) * dtype.itemsize
         if size < SMALLEST_BYTES:
             return np.empty(shape, dtype)
-        step = 1 << size.bit_length() - 4  # eight sizes to an octave, so that near ones share
+        step = 1 << size.bit_length() - 4  # eight size classes to each power of two
         size = -(-size // step) * step
         lease = _Lease(self._take(size) or self._allocate(size), shape, dtype)
         if size <= self.most_bytes:
@@ -78,14 +78,14 @@ class ArrayPool:
         while idle:
             try:
                 block = self._kept.pop(idle.pop())
-            except LookupError:  # it was let go, or another thread was quicker
+            except LookupError:  # it was evicted, or another thread was quicker
                 continue
             self.kept_bytes -= size
             return block
         return None
 
     def _shrink_to(self, most_bytes: int) -> None:
-        """Let the oldest blocks go. One that is in use is freed with its last view."""
+        """Evict the oldest blocks. One that is in use is freed with its last view."""
         try:
             while self.kept_bytes > most_bytes:
                 size = self._kept.popitem(last=False)[1].size

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class OpenCLBackend(workgroup.WorkGroupBackend):
-    """``masks`` replace fields of each device's limits, to run another kind of device's kernels."""
+    """``masks`` override fields of each device's limits, so that tests can mimic another device."""
 
     name = "opencl"
     dialect = workgroup.OPENCL
@@ -43,7 +43,7 @@ class OpenCLBackend(workgroup.WorkGroupBackend):
                 "pip install pyopencl, with your device's OpenCL driver or, for the CPU, "
                 "pocl-binary-distribution",
             ) from error
-        # The test has a Device of its own, whose context is freed afterwards.
+        # The self-test has a Device of its own, whose context is freed afterwards.
         trusted = those_that_pass(usable_devices(), lambda found: wrong_results(Device(found, {})))
         return tuple(Device(found, self._masks) for found in trusted)
 

@@ -94,7 +94,7 @@ class _Connection:
 
 
 class _JustBuilt(threading.local):
-    """A thread's latest program, by its binary. Some of Apple's drivers cannot load their own."""
+    """A thread's latest program, by its binary. Some Apple drivers cannot reload a binary."""
 
     def __init__(self) -> None:
         self.programs: dict[bytes, cl.Program] = {}
@@ -119,7 +119,7 @@ class Device:
         self._capacity, self._largest = device.global_mem_size, device.max_mem_alloc_size
         self._most_idle = min(_MOST_IDLE_BYTES, self._capacity // _IDLE_SHARE)
         self._opened: _Connection | None = None
-        #: A kernel object holds its arguments until it is queued, so threads take turns.
+        #: A kernel object holds its arguments until it is queued, so launches need a lock.
         self._lock = new_lock()
 
     def __repr__(self) -> str:

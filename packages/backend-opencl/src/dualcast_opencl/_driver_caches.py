@@ -1,4 +1,4 @@
-"""pyopencl and PoCL fail if they cannot write to their caches. Here that is only a miss."""
+"""Finds the disk caches of pyopencl and PoCL, and avoids unwritable ones, on which both fail."""
 
 from __future__ import annotations
 

@@ -30,7 +30,7 @@ def is_pocl(device: cl.Device) -> bool:
 
 
 def usable_devices() -> list[cl.Device]:
-    """GPUs first, the one with the most memory of its own leading, then accelerators and CPUs."""
+    """GPUs, discrete ones first and then by memory; then accelerators; then CPUs."""
     usable, faults = [], []
     for device in _all_devices():
         if fault := _fault(device):
@@ -47,7 +47,7 @@ def usable_devices() -> list[cl.Device]:
 def those_that_pass(
     devices: Sequence[cl.Device], wrong_results: Callable[[cl.Device], list[str]]
 ) -> list[cl.Device]:
-    """Those that compute rightly. It warns if the first choice is not among them."""
+    """The devices that pass the self-test. It warns if the first choice is not among them."""
     passed, faults = [], []
     for device in devices:
         try:

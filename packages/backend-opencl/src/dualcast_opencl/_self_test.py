@@ -1,4 +1,4 @@
-"""One small kernel that shows whether a driver keeps the promises that generated code relies on.
+"""A self-test: one small kernel that checks the IEEE arithmetic that generated code relies on.
 
 It asks only for what OpenCL 1.2 requires, and so for no subnormals and no exact division.
 """
@@ -15,7 +15,7 @@ from dualcast.extend import disk_cache, workgroup
 if TYPE_CHECKING:
     from dualcast_opencl._device import Device
 
-#: They are read from memory, so that the compiler cannot work the answers out.
+#: They are read from memory, so that the compiler cannot constant-fold the checks.
 _INPUTS = {"minus_two": -2, "three": 3, "minus_zero": -0.0, "inf": np.inf, "nan_": np.nan}
 _INPUTS |= {"huge": 2.0**60, "trips": 70_000}
 #: What is wrong if a condition fails. ``T`` is a float type, and ``bits`` gives its bits.

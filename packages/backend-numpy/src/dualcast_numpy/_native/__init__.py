@@ -1,8 +1,12 @@
-"""Routines as native vector code. ``launch.compile_all`` takes them through these parts in turn:
+"""Compiles routines to native vector code with LLVM, and runs them on a pool of threads.
 
-- ``lowering`` makes ``steps``. It has ``tiling`` cut each kernel up and ``emit`` write its LLVM IR
-  with a ``builder``, and leaves matrix products to ``products``.
-- ``jit`` has ``codegen`` build the IR, and loads it.
-- ``arena`` places the temporaries, and ``script`` writes the steps as words.
-- At each call the ``driver`` follows the script, and the ``runtime`` shares tiles among a ``team``.
+``launch.compile_all`` takes a routine through these stages:
+
+1. ``lowering`` turns each leaf into tasks (see ``steps``). For a kernel, ``tiling`` chooses the
+   tiles and ``emit`` writes LLVM IR with a ``builder``. Matrix products go to ``products``.
+   ``inlining`` then merges each long loop of small tasks into one task.
+2. ``jit`` has ``codegen`` compile the IR, and loads the object code.
+3. ``arena`` plans the memory of the temporaries, and ``script`` encodes the steps as bytecode.
+4. At each call, the ``driver`` interprets that script, and the ``runtime`` hands out each task's
+   tiles to the ``thread_team``.
 """

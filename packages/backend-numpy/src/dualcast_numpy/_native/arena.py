@@ -1,4 +1,4 @@
-"""Places a routine's temporaries in one block of memory, where those that never meet overlap."""
+"""Memory planning: a routine's temporaries share one block, reused as their lifetimes end."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _GAPS_TRIED = 256
 
 
 def _arrays(step: Step) -> Iterator[Var]:
-    """Each mention of an array in a step, except a cursor's own."""
+    """The arrays that a step uses at any depth, except the cursors that it defines."""
     if isinstance(step, Task):
         yield from (at.array for at in step.buffers)
         return
@@ -27,7 +27,7 @@ def _arrays(step: Step) -> Iterator[Var]:
 
 
 class _Space:
-    """Memory that is handed out from the first of its lowest gaps that fits, or else the top."""
+    """A first-fit allocator of offsets, which grows at the top if no gap is large enough."""
 
     def __init__(self) -> None:
         self.size = self._top = 0
@@ -61,7 +61,7 @@ class _Space:
 
 
 class Arena:
-    """The temporaries of a run of steps, among which ``known`` arrays have places already.
+    """The offsets of the temporaries of some steps. The ``known`` arrays are placed elsewhere.
 
     A temporary belongs to the innermost body that holds all its uses. Each body of a control step
     has an arena inside this one: one for each of ``threads``, if the step is parallel.

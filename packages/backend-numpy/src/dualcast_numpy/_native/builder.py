@@ -41,7 +41,7 @@ class Value(NamedTuple):
 
 
 class Variable(NamedTuple):
-    """A place on the stack, which LLVM turns into registers."""
+    """A stack slot, which LLVM promotes to registers."""
 
     type: Type
     address: Value
@@ -168,7 +168,7 @@ class Builder:
         return Value(VOID, "")
 
     def inline(self, function: IRFunction, *args: Value) -> Value:
-        """Call a function, whose code LLVM will copy to here. It has all the scratch memory."""
+        """Call a function, whose code LLVM will copy to here. It may use all the scratch."""
         callee = Value(PTR, f"@inlined{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}")
         definition = f"define internal {function.returns} {callee.name}{function.rest}"
         definition = definition.replace("nounwind", "nounwind alwaysinline", 1)
@@ -218,11 +218,11 @@ class Builder:
         self.call(name, VOID, value, pointer, UNALIGNED, mask)
 
     def stream(self, value: Value, pointer: Value, alignment: int) -> None:
-        """A store that goes past the caches."""
+        """A non-temporal store, which bypasses the caches."""
         self.do(f"store {value}, {pointer}, align {alignment}, !nontemporal !1")
 
     def stack_of(self, kind: Type, count: Value) -> Value:
-        """Room whose size is known only at run time. It must not be asked for in a loop."""
+        """Stack memory whose size is known only at run time. Do not use it in a loop."""
         return self.emit(PTR, f"alloca {kind}, {count}")
 
     def stack(self, kind: Type, count: int = 1) -> Value:
@@ -266,7 +266,7 @@ class Builder:
 
     @contextlib.contextmanager
     def when(self, condition: Value, *, rare: bool = False) -> Iterator[None]:
-        """If ``rare``, the body pays for any registers that must be saved for it."""
+        """An ``if``. A ``rare`` body is marked cold, so registers are spilled only inside it."""
         end, body = self.fresh("endif"), self.fresh("on")
         self.branch(condition, body, end, ", !prof !2" if rare else "")
         self.start(body)

@@ -15,7 +15,7 @@ from llvmlite.binding import ffi
 from dualcast_numpy import _threads
 from dualcast_numpy._native.builder import IRFunction
 
-#: Less text than this takes LLVM no longer than starting on another module does.
+#: LLVM compiles this many characters in about the time that it needs to set up a module.
 _WORTH_A_MODULE = 3000
 
 
@@ -43,7 +43,7 @@ def _emitted(module: Any, machine: Any) -> bytes:
     LLVM needs none between modules that have a context and a machine of their own.
     """
     emit = getattr(ffi.lib.LLVMPY_TargetMachineEmitToMemory, "_cfn", None)
-    if emit is None:  # llvmlite has changed, and the threads will take turns
+    if emit is None:  # llvmlite has changed, so compile under its lock
         return machine.emit_object(module)
     with ffi.OutputString() as problem:
         if not (buffer := emit(machine, module, 1, problem)):
@@ -74,7 +74,7 @@ def shares(functions: Sequence[IRFunction], most: int) -> list[list[IRFunction]]
 
 
 def side_by_side(jobs: Sequence[Callable[[], bytes]], threads: int) -> list[bytes]:
-    """The results of jobs, which so many threads share.
+    """Runs the jobs on so many threads, and gives their results.
 
     The calling thread is one of them if it is the main one. Any other may lack stack for LLVM.
     """

@@ -1,7 +1,7 @@
-"""The native code that follows a *script*: a routine, written as a run of int64 words.
+"""A native interpreter of *scripts*: routines that are encoded as arrays of int64 words.
 
-One driver serves all routines, so a loop costs LLVM nothing. A script works on *registers*, which
-hold pointers. The first are the arguments of the routine.
+One driver serves all routines, so a loop needs no compilation. A script works on *registers*,
+which hold pointers. The first are the arguments of the routine.
 
 Python passes one tuple of arrays: the script, the crew, the caller's scratch, and the arguments.
 Native code reads the data pointers out of the array objects itself, because asking for them from
@@ -46,9 +46,9 @@ class Opcode(enum.IntEnum):
     #: first, count, ``count`` times (register, offset), a table: launches a kernel. Its buffers
     #: are put in the registers from ``first`` on.
     CALL = 2
-    #: trips, a mask of the trips that look for a cancellation, a body.
+    #: trips, a mask of the trips that check for a cancellation, a body.
     LOOP = 3
-    #: A table for ``block``, whose tiles are the trips.
+    #: A table for the function ``block``, which runs each trip of a parallel loop as one tile.
     PARALLEL = 4
 
 
@@ -83,7 +83,7 @@ def _stop_unless_done(b: Builder, function: str, *args: Value) -> None:
 
 
 def _follow() -> IRFunction:
-    """``status follow(instructions, registers, thread, crew, trip)``."""
+    """``status follow(instructions, registers, thread, crew, trip)``: the interpreter's loop."""
     b = Builder(I64, PTR, PTR, PTR, PTR, I64)
     start, registers, thread, crew, trip = b.parameters
     position = b.variable(start)
@@ -132,15 +132,13 @@ def _block() -> IRFunction:
     with b.count(0, field[ParallelWord.TARGET]) as i:
         b.store(b.load(PTR, _register(b, outer, i)), _register(b, registers, i))
     own = b.binary("mul", b.load(I64, word(b, thread, ThreadWord.SHARE)), field[ParallelWord.SIZE])
-    scratch = _pointer(
-        b, registers, field[ParallelWord.SOURCE], b.binary("add", field[ParallelWord.OFFSET], own)
-    )
+    offset = b.binary("add", field[ParallelWord.OFFSET], own)
+    scratch = _pointer(b, registers, field[ParallelWord.SOURCE], offset)
     b.store(scratch, _register(b, registers, field[ParallelWord.TARGET]))
     alone = b.stack(I64, len(CrewWord))
     b.store(int64(0), word(b, alone, CrewWord.SIZE))
-    is_last = b.compare(
-        "eq", b.binary("add", trip, 1), b.load(I64, word(b, table, TableWord.TILES))
-    )
+    following = b.binary("add", trip, 1)
+    is_last = b.compare("eq", following, b.load(I64, word(b, table, TableWord.TILES)))
     bodies = word(b, table, len(TableWord) + len(ParallelWord))
     body = b.offset(bodies, "i64", b.select(is_last, field[ParallelWord.LAST], 0))
     b.ret(b.call_pointer(Value(PTR, "@follow"), I64, body, registers, thread, alone, trip))

@@ -1,4 +1,4 @@
-"""A row program as one LLVM function, which computes one tile with explicit vectors."""
+"""Emits a kernel as one LLVM function, which computes one tile with explicit vectors."""
 
 from __future__ import annotations
 
@@ -7,23 +7,14 @@ from collections.abc import Iterator
 
 from dualcast.extend import Atom, Kernel, Var, kernel
 from dualcast_numpy._native import operations, vector_access
-from dualcast_numpy._native.builder import (
-    I64,
-    PTR,
-    Builder,
-    IRFunction,
-    Type,
-    Value,
-    int64,
-    zero,
-)
+from dualcast_numpy._native.builder import I64, PTR, Builder, IRFunction, Type, Value, int64, zero
 from dualcast_numpy._native.reductions import VECTORS_IN_A_RUN, Totals
 from dualcast_numpy._native.runtime import Status, ThreadWord, stop_if_cancelled, word
 from dualcast_numpy._native.tile import LaneSpan, Tile, stored
 from dualcast_numpy._native.tiling import KernelTiling
-from dualcast_numpy._native.transposing import turned_copy
+from dualcast_numpy._native.transposing import transposed_copy
 
-#: Loops look for a cancellation this often: some hundreds of times a second.
+#: Loops check for a cancellation this often: some hundreds of times a second.
 _TRIPS_BETWEEN_POLLS = 1 << 17
 
 
@@ -36,7 +27,7 @@ def emit(program: Kernel, tiling: KernelTiling, has_masks: bool) -> tuple[IRFunc
 
 
 def _takes_all_registers(s: kernel.Statement) -> bool:
-    """A call destroys them, and a loop fills them."""
+    """A call clobbers the vector registers, and a loop needs them all."""
     return isinstance(s, kernel.While) or (isinstance(s, kernel.Compute) and s.op == "libm")
 
 
@@ -46,11 +37,11 @@ class _Emitter:
         self.registers: dict[Var, Value] = {}
         #: The registers whose lanes are all equal.
         self.uniform: set[Var] = set()
-        #: The lanes that are in the array, in all loops around here, and in need of this region.
+        #: The lanes that are in bounds, and active in every enclosing ``While`` and ``When``.
         self.active = tile.span.mask
         reductions = [s for s in program.body if isinstance(s, kernel.Reduce)]
         self.totals = {s.buffer: Totals(tile, s) for s in reductions}
-        self.turned = {load.out: turned_copy(tile, load) for load in tile.tiling.turned}
+        self.turned = {load.out: transposed_copy(tile, load) for load in tile.tiling.turned}
         self.trips = self.b.variable(self.b.load(I64, word(self.b, tile.thread, ThreadWord.TRIPS)))
 
     def tile_loops(self) -> None:
@@ -68,7 +59,7 @@ class _Emitter:
         tile.row, tile.row_start = int64(0), b.bookmark()
         for totals in self.totals.values():
             totals.end_tile()
-        if tile.tiling.streamed is not None:  # those stores are not ordered with any others
+        if tile.tiling.streamed is not None:  # non-temporal stores are weakly ordered
             b.do("fence seq_cst")
         b.store(b.get(self.trips), word(b, tile.thread, ThreadWord.TRIPS))
         b.ret(int(Status.DONE))

@@ -1,6 +1,6 @@
-"""A long loop of small steps as one function, with its kernels inlined.
+"""Compiles a long loop of small steps as one function, with its kernels inlined.
 
-Following a script costs tens of nanoseconds a launch, which is more than a small kernel takes.
+Interpreting a script costs tens of nanoseconds a launch, which is more than a small kernel takes.
 Here each kernel's table is a constant too, so that LLVM removes its loops and fixes its masks.
 The arithmetic is the same, and the number of trips remains a run-time argument.
 """
@@ -14,9 +14,9 @@ from dualcast_numpy._native.builder import I64, PTR, Builder, Value, int64
 from dualcast_numpy._native.runtime import Status, TableWord, data, stop_if_cancelled, word
 from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, tasks_in, work_of
 
-#: Fewer trips would not repay code that serves only one loop.
+#: Fewer trips would not repay compiling code that serves only one loop.
 _FEWEST_TRIPS = 1 << 12
-#: Beside more work than this, in the units of ``Kernel.cost``, a trip's launches hardly count.
+#: If a launch does more work than this, in the units of ``Kernel.cost``, its overhead is small.
 _MOST_WORK_OF_A_LAUNCH = 1 << 12
 #: LLVM's time grows faster than the size of a function.
 _MOST_LAUNCHES = 64

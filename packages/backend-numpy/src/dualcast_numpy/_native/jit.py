@@ -40,7 +40,7 @@ _ADDRESSING = (
     if sys.platform == "win32"
     else {"reloc": "pic", "codemodel": "small"}
 )
-#: Several times the memory that LLVM takes for a text.
+#: A generous estimate of the memory that LLVM needs to compile a text.
 _LEAST_BYTES, _BYTES_A_CHARACTER = 32 << 20, 128
 
 _names = itertools.count()
@@ -89,7 +89,7 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler(use_jit_link=sys.platform != "win32")
 
 
-#: Those that no thread is using. After a Ctrl-C, a thread may still be at work with one.
+#: The target machines that no thread is using. After a Ctrl-C, a thread may still be using one.
 _machines: defaultdict[tuple[CpuTarget, int], list[Any]] = defaultdict(list)
 
 
@@ -114,7 +114,7 @@ def _object_file(text: str, target: CpuTarget, effort: int) -> bytes:
 
 
 def link(modules: Sequence[IRModule]) -> list[dict[str, LoadedCode]]:
-    """Build modules side by side, or find them on disk, and load their functions."""
+    """Build modules in parallel, or find them on disk, and load their functions."""
     with fork_lock:
         texts = [module(each.functions) for each in modules]
         needed = _LEAST_BYTES + _BYTES_A_CHARACTER * sum(map(len, texts))
@@ -165,7 +165,7 @@ def runtime_address(name: str) -> int:
 
 
 def load(functions: Sequence[IRFunction], target: CpuTarget) -> list[LoadedCode]:
-    """The code of each function. Those that this process has not met are built together."""
+    """The code of each function. Those that are not loaded yet are built together."""
     with fork_lock:
         keys = [(function, target) for function in functions]
         new = [function for function, _ in dict.fromkeys(keys) if (function, target) not in _loaded]

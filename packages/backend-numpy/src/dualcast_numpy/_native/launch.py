@@ -35,7 +35,7 @@ def compile_all(routines: Sequence[routine.Routine], target: jit.CpuTarget | Non
 def launches(
     arguments: Sequence[Sequence[Var]], lowered: Sequence[Sequence[Step]], target: jit.CpuTarget
 ) -> list[Launch]:
-    """One for each run of steps, which takes those arguments."""
+    """A launch for each lowered routine, which takes the matching ``arguments``."""
     functions = list(dict.fromkeys(task.function for steps in lowered for task in tasks_in(steps)))
     codes = dict(zip(functions, jit.load(functions, target)))
     return [_Launcher(own, steps, codes) for own, steps in zip(arguments, lowered)]
@@ -48,7 +48,7 @@ class _Launcher:
         steps: Sequence[Step],
         codes: dict[IRFunction, jit.LoadedCode],
     ) -> None:
-        self._team, self._codes = team(), codes  # which keep the code in memory
+        self._team, self._codes = team(), codes  # holding ``codes`` keeps the code loaded
         work, cores = sum(map(work_of, steps)), _threads.cores()
         busy = work > 4 * _WORTH_A_THREAD
         writer = ScriptWriter(codes, _WORTH_A_WAITING_THREAD if busy else _WORTH_A_THREAD)
@@ -67,7 +67,7 @@ class _Launcher:
         arena = _pool.aligned(self._size) if self._size else NO_CREW  # any array will do
         if not self._needs_scratch:
             return self._team.run((self._script, crew, NO_CREW, *arguments, arena)) == _FAILED
-        # Not one for each thread: a signal handler may call in while a kernel is using it.
+        # Scratch is not thread-local, since a signal handler may call in while a kernel uses it.
         spare = self._team.scratches
         try:
             scratch = spare.pop()

@@ -1,4 +1,4 @@
-"""From a routine's kernels, products and loops to steps."""
+"""Lowers a routine's kernels and products to tasks, and hoists loop-invariant packing."""
 
 from __future__ import annotations
 
@@ -17,18 +17,18 @@ from dualcast_numpy._native.jit import CpuTarget
 from dualcast_numpy._native.steps import Control, Step, Task, temporary, with_bodies
 from dualcast_numpy._pool import LINE
 
-#: Nobody knows how long a kernel's own loop takes, so it counts as much work.
+#: The work that is assumed for a kernel with a ``While``, whose number of trips is unknown.
 _ENDLESS = 1 << 40
 
 _Leaf: TypeAlias = routine.Call | routine.Product
 
 
 class _LoopScope(NamedTuple):
-    """A loop that is being lowered."""
+    """A control step whose bodies are being lowered."""
 
     #: The arrays that its trips move or write to.
     changing: set[Var]
-    #: What runs before it.
+    #: The lowered steps before it, to which invariant work is appended.
     ahead: list[Step]
     trips: int
 
@@ -41,6 +41,7 @@ class Lowering:
         self.scopes: list[_LoopScope] = []
         #: The array that each cursor moves over.
         self.roots: dict[Var, Var] = {}
+        #: The emitted code, by the structure of its kernel and tiling.
         self.written: dict[Hashable, tuple[IRFunction, list[int]]] = {}
 
     def steps(self, steps: routine.Steps) -> list[Step]:
@@ -93,23 +94,23 @@ class Lowering:
         return [Task(function, numbers, math.prod(tiles.counts), work, tuple(buffers)), *afterwards]
 
     def code(self, program: Kernel, tiles: tiling.KernelTiling) -> tuple[IRFunction, list[int]]:
-        """Layers that repeat have equal kernels, and telling so is quicker than writing them."""
+        """Repeated layers have equal kernels, and comparing is quicker than emitting again."""
         key = _structure((program, tiles), {})
         if key not in self.written:
             self.written[key] = emit(program, tiles, self.target.has_masks)
         return self.written[key]
 
-    def steady_in(self, array: Var) -> list[_LoopScope]:
-        """The innermost loops, outermost first, through all of which an array stays the same."""
+    def invariant_in(self, array: Var) -> list[_LoopScope]:
+        """The innermost loops in all of which an array is invariant, outermost first."""
         count = len(self.scopes)
         while count and self.scopes[count - 1].changing.isdisjoint((array, self.root(array))):
             count -= 1
         return self.scopes[count:]
 
     def product(self, step: routine.Product) -> list[Step]:
-        from dualcast_numpy._native import products  # a first call need not wait for it
+        from dualcast_numpy._native import products  # so that a start without products is quick
 
-        around = [self.steady_in(operand.array) for operand in (step.a, step.b)]
+        around = [self.invariant_in(operand.array) for operand in (step.a, step.b)]
         uses = [math.prod(scope.trips for scope in scopes) for scopes in around]
         steady = None if max(uses) == 1 else int(uses[1] >= uses[0])
         prepare, run = products.lower(step, self.target, steady)

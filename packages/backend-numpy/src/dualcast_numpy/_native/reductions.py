@@ -1,4 +1,4 @@
-"""The running totals of a reduction within one tile."""
+"""The accumulators of a reduction within one tile."""
 
 from __future__ import annotations
 
@@ -94,9 +94,8 @@ class Totals:
         if tile.packed:
             length = tile.tiling.shape[-1]
             totals = self._folded(range(length), length, tile.tiling.pack)
-            vector_access.write_line(
-                tile, self._address(), totals, self.place.down, tile.rows_left()
-            )
+            address = self._address()
+            vector_access.write_line(tile, address, totals, self.place.down, tile.rows_left())
         else:
             vector_access.write_first(tile, self._address(), self._whole())
         b.set(self.total, self.start)

@@ -1,14 +1,14 @@
-"""The native code that hands out a kernel's tiles to threads, and the calling convention.
+"""The native side of the thread pool, and the calling convention of kernels.
 
-A kernel is ``status tile(table, buffers, thread, index)``, where ``buffers`` is a run of pointers.
-All sizes and strides are in its *table*, so that its code serves other shapes too. A launch may
-use a *crew* of helper threads.
+A kernel is ``status tile(table, buffers, thread, index)``, where ``buffers`` is an array of
+pointers. All sizes and strides are in its *table* of int64 words, so that its code serves other
+shapes too. A launch may use a *crew*: some of the pool's helper threads.
 
-Each helper thread stays in native code for good, watching its *mailbox*. A caller posts its job to
-those that are free, works on it too, and at the end takes back the posts that were not picked up.
+A helper never returns from native code, and watches its *mailbox*. A caller posts its job to the
+helpers that are free, works on it too, and at the end withdraws the posts that were not picked up.
 So it never waits for a helper to wake, and callers on several threads never wait for each other.
 
-The tiles are cut into one *share* for each thread, which works through its own and then helps with
+The tiles are cut into one *share* for each thread, which runs its own and then steals work from
 the others. A core thus meets the same memory on every call, and may still have it in its cache.
 """
 
@@ -44,10 +44,10 @@ PYTHON_API = (
 #: A thread that waits spins this often, a few hundred microseconds, before it sleeps. That
 #: bridges the gap between two kernels of a program, and between two calls in a loop.
 _SPINS = 8192
-#: A caller that sleeps until a helper wakes it looks for signals this often.
+#: A caller that sleeps until a helper wakes it checks for signals this often.
 _POLL_MICROSECONDS = 10_000
 
-#: More threads than this start on the same shares.
+#: The most shares in a launch. Any further threads start on the same shares as others.
 _MOST_SHARES, _WORDS_IN_A_LINE = 64, 8
 
 #: The memory that each thread has for a tile's large arrays, since its stack may be small.
@@ -124,7 +124,7 @@ def data(b: Builder, buffers: Value, index: int) -> Value:
 
 
 def scratch(b: Builder, thread: Value, kind: Type, count: int) -> Value:
-    """Room for an array until the tile ends. What the scratch cannot hold goes on the stack."""
+    """Memory for an array until the tile ends: in the thread's scratch, or else on the stack."""
     size = count * kind.bytes
     if b.scratch + size > SCRATCH_BYTES:
         return b.stack(kind, count)
@@ -141,7 +141,7 @@ def _update(b: Builder, op: str, address: Value, value: Value) -> Value:
 
 
 def _swapped(b: Builder, address: Value, old: Value, new: Value) -> Value:
-    """Whether the word held ``old``, in which case it now holds ``new``."""
+    """Compare-and-swap: whether the word held ``old``, and so was set to ``new``."""
     pair = b.emit(VOID, f"cmpxchg {address}, {old}, {new} acq_rel acquire")
     return b.emit(I1, f"extractvalue {{i64, i1}} {pair.name}, 1")
 
@@ -153,7 +153,7 @@ def _sleep(b: Builder, mailbox: Value, lock: MailboxWord, microseconds: int = -1
 
 
 def _wake(b: Builder, mailbox: Value, lock: MailboxWord) -> None:
-    """Once for each sleep: to release a lock that is not held is an error."""
+    """Call this once for each sleep, since to release a lock that is not held is an error."""
     b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, lock)))
 
 
@@ -210,17 +210,11 @@ def stop_if_cancelled(b: Builder, thread: Value) -> None:
 def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) -> None:
     """Claim tiles and run them, until none is left or one has stopped the launch."""
     thread, stop = new_thread(b, job, own_share, poll, memory), word(b, job, JobWord.STOP)
-    table, buffers = (
-        b.load(PTR, word(b, job, index)) for index in (JobWord.TABLE, JobWord.BUFFERS)
-    )
-    code, tiles = (
-        b.load(PTR, word(b, table, TableWord.CODE)),
-        b.load(I64, word(b, table, TableWord.TILES)),
-    )
-    shares, counts = (
-        b.load(I64, word(b, job, JobWord.SHARES)),
-        b.load(PTR, word(b, job, JobWord.CLAIMED)),
-    )
+    table, buffers = (b.load(PTR, word(b, job, i)) for i in (JobWord.TABLE, JobWord.BUFFERS))
+    code = b.load(PTR, word(b, table, TableWord.CODE))
+    tiles = b.load(I64, word(b, table, TableWord.TILES))
+    shares = b.load(I64, word(b, job, JobWord.SHARES))
+    counts = b.load(PTR, word(b, job, JobWord.CLAIMED))
     with b.count(0, shares) as turn:
         share = b.binary("urem", b.binary("add", own_share, turn), shares)
         first, last = (
@@ -238,7 +232,7 @@ def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) ->
 
 
 def _serve(triple: str) -> IRFunction:
-    """``serve(mailbox)``: a helper's whole life."""
+    """``serve(mailbox)``: the endless main loop of a helper."""
     b = Builder(I64, PTR)
     (mailbox,) = b.parameters
     state, awake = word(b, mailbox, MailboxWord.STATE), int64(_AWAKE)
@@ -253,7 +247,7 @@ def _serve(triple: str) -> IRFunction:
             memory = b.load(PTR, word(b, mailbox, MailboxWord.SCRATCH))
             _work(b, b.cast("inttoptr", post, PTR), share, "poll_job", memory)
             with b.when(b.compare("eq", _swapped(b, state, working, awake), 0)):
-                # The caller frees the mailbox when it wakes, so that no other can take its call.
+                # The caller frees the mailbox when it wakes, so no other caller takes this wake-up.
                 _wake(b, mailbox, MailboxWord.DONE)
                 _spin_while(b, state, awaited, triple)
                 _sleep(b, mailbox, MailboxWord.BELL)
@@ -269,7 +263,7 @@ def _post(b: Builder, mailbox: Value, post: Value) -> None:
 
 
 def _collect(b: Builder, mailbox: Value, job: Value, triple: str) -> None:
-    """Take a post back or, if it was picked up, wait until the helper has left the job.
+    """Withdraw a post or, if it was picked up, wait until the helper has left the job.
 
     The helper wakes the caller, since Windows rounds a short nap up to as much as 16 ms.
     """

@@ -1,8 +1,8 @@
-"""Adds whole rows into a table, as the gradient of ``table[indices]`` does.
+"""A native scatter-add of whole rows, as the gradient of ``table[indices]`` needs.
 
-Each target's sum runs in order and in float64, so it has the bits of the eager one on any number
-of threads. Many short rows are added one by one into a float64 table. Otherwise the entries of each
-target are linked in a list, and no such table is needed.
+Each target's sum runs in order and in float64, so it equals the eager one bit for bit on any
+number of threads. Many short rows are added one by one into a float64 table. Otherwise the
+entries of each target are linked in a list, and no such table is needed.
 """
 
 from __future__ import annotations

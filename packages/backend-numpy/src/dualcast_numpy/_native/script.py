@@ -1,4 +1,4 @@
-"""Writes a routine's steps as a script, in the form that ``driver`` describes."""
+"""Encodes a lowered routine as a script: the bytecode that ``driver`` defines and interprets."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ class ScriptWriter:
     def __init__(self, codes: dict[IRFunction, jit.LoadedCode], worth_a_thread: int) -> None:
         self.codes, self.worth_a_thread = codes, worth_a_thread
         self.places: dict[Var, _Pointer] = {}
-        #: The most of each that any instruction so far can use.
+        #: The most registers, and the most threads, that any instruction so far can use.
         self.registers = self.threads = 1
 
     def script(
@@ -103,6 +103,5 @@ class _ControlInstruction(NamedTuple):
         table = jit.runtime_address("block"), loop.trips, threads
         last = len(bodies[0]) if bodies[1:] else 0
         words = [word for body in bodies for word in body]
-        return _instruction(
-            Opcode.PARALLEL, *table, writer.registers, free, *start, size, last, *words
-        )
+        fields = writer.registers, free, *start, size, last
+        return _instruction(Opcode.PARALLEL, *table, *fields, *words)

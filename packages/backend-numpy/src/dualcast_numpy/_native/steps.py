@@ -9,15 +9,15 @@ from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.operations import DType
 
-#: A loop looks for a cancellation after about this much work: some tens of times a second.
+#: A loop checks for a cancellation after about this much work: some tens of times a second.
 _WORK_BETWEEN_POLLS, _WORK_OF_A_TRIP = 1 << 30, 1 << 10
 
 
 class Task(NamedTuple):
-    """One launch."""
+    """One launch of a native function, which the runtime calls once for each tile."""
 
     function: IRFunction
-    #: Its table, after the runtime's own words.
+    #: The sizes and strides in its table, after the runtime's own words.
     numbers: list[int]
     #: Any thread may run any tile, in any order.
     tiles: int

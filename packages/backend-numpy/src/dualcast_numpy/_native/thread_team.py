@@ -1,4 +1,4 @@
-"""The runtime's entry points, and the helper threads that serve them."""
+"""The Python side of the thread pool: starts the helpers, and holds the native entry points."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from dualcast_numpy import _memory_limits, _pool, _threads
 from dualcast_numpy._native import driver, jit
 from dualcast_numpy._native.runtime import SCRATCH_BYTES, CrewWord, MailboxWord
 
-#: A mailbox fills cache lines of its own.
+#: A mailbox fills cache lines of its own, to avoid false sharing.
 _MAILBOX_WORDS = 32
 
 NO_CREW = np.zeros(len(CrewWord), np.int64)
@@ -51,7 +51,7 @@ class Team:
         #: It is called with the GIL, and raises whatever a signal handler has raised meanwhile.
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)(run)
         self._serve = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p)(serve)
-        #: Those that no caller is using.
+        #: The scratch buffers that no caller is using.
         self.scratches: list[Any] = []
         self._forget_helpers()
         if hasattr(os, "register_at_fork"):
@@ -65,11 +65,10 @@ class Team:
         """The array that lets a launch use this many helpers."""
         crew = self._crews.get(size)
         if crew is None:
-            # Where no more threads can be had, as at shutdown, callers work with those there are.
+            # Where no more threads can be had, as at shutdown, use the existing ones.
             with fork_lock, contextlib.suppress(RuntimeError, MemoryError):
-                while len(self._mailboxes) < size and _memory_limits.exists(
-                    _memory_limits.FOR_A_THREAD
-                ):
+                needed = _memory_limits.FOR_A_THREAD
+                while len(self._mailboxes) < size and _memory_limits.exists(needed):
                     self._mailboxes.append(self._start_helper())
             addresses = [mailbox.ctypes.data for mailbox in self._mailboxes[:size]]
             crew = np.array([len(addresses), *addresses], np.uint64)

@@ -1,4 +1,4 @@
-"""Where the lanes of a vector are in a tile, and the addresses that follow from that."""
+"""Address arithmetic within a tile: where the lanes of the current vector are."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ class Stride(NamedTuple):
 
 
 class TileAffine(NamedTuple):
-    """An affine form, as seen from the corner of the tile."""
+    """An affine form: its value at the tile's corner, and its row and column strides."""
 
     corner: Value
     down: Stride
@@ -38,10 +38,10 @@ class TileAffine(NamedTuple):
 
 
 class LaneSpan(NamedTuple):
-    """The first lanes of a vector."""
+    """A prefix of the lanes of a vector."""
 
     mask: Value
-    #: If known to hold, all lanes may be read and written, as the rest of the tile lies there.
+    #: Where this is true, an unmasked access is safe: the other lanes lie inside the tile too.
     roomy: Value | None = None
 
 
@@ -51,7 +51,7 @@ def stored(dtype: DType) -> str:
 
 
 class Tile:
-    """The code's view of one tile, with a cursor on the vector that is being computed.
+    """The code's view of one tile, whose ``row`` and ``column`` locate the current vector.
 
     Args:
         has_masks: masked loads and stores are as quick as plain ones on the target.
@@ -63,7 +63,7 @@ class Tile:
         #: The numbers that the code expects at run time, after those of the runtime.
         self.table: list[int] = []
         self._table, self._buffers, self.thread, index = b.parameters
-        # The row and the column of each lane, counted from the cursor.
+        # The row and the column of each lane, counted from the first lane.
         width = tiling.shape[-1] if self.packed else self.lanes
         self.lane_rows = [lane // width for lane in range(self.lanes)]
         self.lane_columns = [lane % width for lane in range(self.lanes)]
@@ -176,5 +176,5 @@ class Tile:
         return LaneSpan(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
 
     def rows_left(self) -> LaneSpan:
-        """A lane for each row that the vector at the cursor holds."""
+        """A lane for each row that the current vector holds."""
         return self.up_to(self.b.binary("sub", self.rows, self.row), self.tiling.pack)

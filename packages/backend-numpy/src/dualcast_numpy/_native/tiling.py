@@ -1,7 +1,7 @@
 """How a kernel's iteration space is cut into tiles, which are the units of work for threads.
 
 A tile is some rows and columns of the plane of the last two axes. Tiles never depend on the number
-of threads, and each leaves its own partial reductions, so the thread count changes no bit.
+of threads, and each leaves its own partial reductions, so results do not depend on it.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ _TILE_WORK, _FEWEST_ELEMENTS, _MOST_ELEMENTS = 1 << 20, 1 << 8, 1 << 14
 #: A sum down the rows keeps this many running totals at most, and gets this many rows at least.
 MOST_COLUMNS, _FEWEST_ROWS = 1024, 32
 #: The side of a tile that has operands to transpose, and how many of them fit the caches.
-TURNED_SIDE, _MOST_TURNED = 64, 4
+TRANSPOSED_SIDE, _MOST_TRANSPOSED = 64, 4
 _FEWEST_LANES = 4
 #: From this many elements, a loop without masks repays building the body twice, unless the body
 #: costs so much that the masks do not count.
@@ -24,7 +24,7 @@ _WORTH_PEELING, _COSTLIEST_PEELED = 1 << 15, 400
 #: A kernel that touches this many bytes overflows the caches. Its results would be evicted before
 #: anything read them, so they are written straight to memory, which also spares reading them in.
 _STREAMED_BYTES = 24 << 20
-#: The ends of rows that are not aligned go through the caches, and stall if they come often.
+#: The unaligned ends of rows cannot bypass the caches, and stall the stream if rows are short.
 _SHORTEST_RAGGED = 512
 
 
@@ -37,9 +37,9 @@ class KernelTiling(NamedTuple):
     pack: int
     #: The loads that run down the rows, and are transposed a tile at a time.
     turned: tuple[kernel.Load, ...]
-    #: Whole vectors have a loop of their own, without masks. A row's last few elements follow it.
+    #: Loop peeling: whole vectors have an unmasked loop, and a row's last few elements follow it.
     peeled: bool
-    #: Where the loop without masks writes past the caches. Such a store must be aligned.
+    #: The address that the unmasked loop writes with non-temporal stores, which must be aligned.
     streamed: kernel.Affine | None
 
     @property
@@ -89,15 +89,14 @@ def choose(program: Kernel, lanes: int, aligned: bool, trips: int) -> KernelTili
         if isinstance(s, kernel.Reduce) and s.at.strides[-1] and not (0, *s.at.strides)[-2]:
             columns, least_rows = min(columns, MOST_COLUMNS), _FEWEST_ROWS
     tile = min(rows, max(elements // columns, least_rows)), columns
-    turned = _across(program)[:_MOST_TURNED] if min(rows, length) >= lanes else ()
+    turned = _across(program)[:_MOST_TRANSPOSED] if min(rows, length) >= lanes else ()
     if turned:
-        tile = min(rows, TURNED_SIDE), min(length, TURNED_SIDE)
+        tile = min(rows, TRANSPOSED_SIDE), min(length, TRANSPOSED_SIDE)
     large = trips * math.prod(shape) >= _WORTH_PEELING and tile[1] >= 4 * lanes
     peeled = large and program.cost <= _COSTLIEST_PEELED
     streamed = _streamed(program, lanes) if peeled and aligned and not turned else None
-    return KernelTiling(
-        shape, (*(1 for _ in shape[:-2]), *tile), lanes, pack, turned, peeled, streamed
-    )
+    extents = (*(1 for _ in shape[:-2]), *tile)
+    return KernelTiling(shape, extents, lanes, pack, turned, peeled, streamed)
 
 
 def _streamed(program: Kernel, lanes: int) -> kernel.Affine | None:

@@ -1,4 +1,4 @@
-"""Operands that lie across the rows are turned in registers, a square of vectors at a time.
+"""Transposes operands that are contiguous down the rows, in registers, a square at a time.
 
 Gathering them instead takes a cache line for each lane, and with a stride that is a power of two,
 those lines evict each other before the next row can use them.
@@ -10,15 +10,15 @@ from dualcast.extend import kernel
 from dualcast_numpy._native import vector_access
 from dualcast_numpy._native.builder import Builder, Type, Value, int64
 from dualcast_numpy._native.tile import Stride, Tile, TileAffine, stored
-from dualcast_numpy._native.tiling import TURNED_SIDE
+from dualcast_numpy._native.tiling import TRANSPOSED_SIDE
 
 
-def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, TileAffine]:
+def transposed_copy(tile: Tile, load: kernel.Load) -> tuple[Value, TileAffine]:
     """Copy the tile's part of an operand to the scratch, by rows. Gives its origin and place."""
     b, lanes, dtype = tile.b, tile.lanes, load.out.dtype
     kind, source = Type(stored(dtype), lanes), tile.place(load.at)
     origin = tile.origin(load.buffer, dtype, source)
-    copy = tile.scratch(kind, TURNED_SIDE**2 // lanes)
+    copy = tile.scratch(kind, TRANSPOSED_SIDE**2 // lanes)
     last = b.binary("sub", tile.columns, 1)
     with b.count(0, tile.columns, lanes) as column, b.count(0, tile.rows, lanes) as row:
         span, vectors = tile.up_to(b.binary("sub", tile.rows, row), lanes), []
@@ -28,10 +28,12 @@ def turned_copy(tile: Tile, load: kernel.Load) -> tuple[Value, TileAffine]:
             vectors.append(
                 vector_access.read_run(tile, b.offset(origin, kind.element, offset), kind, span)
             )
-        corner = b.binary("add", b.binary("mul", row, TURNED_SIDE), column)
+        corner = b.binary("add", b.binary("mul", row, TRANSPOSED_SIDE), column)
         for lane, line in enumerate(transposed(b, vectors)):
-            b.store(line, b.offset(copy, kind.element, b.binary("add", corner, lane * TURNED_SIDE)))
-    down, along = (Stride(number, int64(number)) for number in (TURNED_SIDE, 1))
+            b.store(
+                line, b.offset(copy, kind.element, b.binary("add", corner, lane * TRANSPOSED_SIDE))
+            )
+    down, along = (Stride(number, int64(number)) for number in (TRANSPOSED_SIDE, 1))
     return copy, TileAffine(int64(0), down, along)
 
 

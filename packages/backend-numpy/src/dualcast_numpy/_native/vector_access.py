@@ -1,4 +1,4 @@
-"""Reads and writes the vector at a tile's cursor, in the quickest way that its strides allow."""
+"""Vector loads and stores: contiguous, shuffled or gathered, whichever the strides allow."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ def _is_contiguous(tile: Tile, place: TileAffine) -> bool:
 def _window(tile: Tile, place: TileAffine) -> LaneWindow | None:
     """The lanes' places in a short run of memory, if they are that close together."""
     used = tile.tiling.pack * tile.tiling.shape[-1] if tile.packed else tile.lanes
-    cells = list(zip(tile.lane_rows, tile.lane_columns))[:used]
-    offsets = [row * place.down.number + column * place.along.number for row, column in cells]
+    positions = list(zip(tile.lane_rows, tile.lane_columns))[:used]
+    offsets = [row * place.down.number + column * place.along.number for row, column in positions]
     start, stop = min(offsets), max(offsets) + 1
     if stop - start > _WIDEST_WINDOW * tile.lanes:
         return None
@@ -44,7 +44,7 @@ def _window(tile: Tile, place: TileAffine) -> LaneWindow | None:
 def read(
     tile: Tile, address: Value, dtype: DType, place: TileAffine, shifts: Value | None = None
 ) -> Value:
-    """The vector at the cursor. ``shifts`` moves each lane by some more elements."""
+    """The tile's current vector. ``shifts`` moves each lane by some more elements."""
     b, kind = tile.b, Type(stored(dtype), tile.lanes)
     strides = place.down.number if tile.packed else 0, place.along.number
     if shifts is not None:

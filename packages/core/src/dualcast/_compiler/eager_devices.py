@@ -1,4 +1,4 @@
-"""Eager operations on a device: the backend's own, else one kernel, else a composition."""
+"""Eager operations on a device: by the backend's ``op``, else a kernel, else other primitives."""
 
 from __future__ import annotations
 
@@ -98,9 +98,9 @@ class KernelPlace(LibraryPlace, KernelBackend):
         return [*map(_unboxing, self.backend.compile_all(kernels, self.device))] if kernels else []
 
     def compile_routines(self, routines: Sequence[Routine]) -> list[Launch]:
-        """The backend's ``compile_program``.
+        """Calls the backend's ``compile_program``.
 
-        Under that name, core would cut the work into blocks for a CPU's caches and threads.
+        If this overrode that method, core would cut the work into blocks, as it does for a CPU.
         """
         return [*map(_unboxing, self.backend.compile_program(routines, self.device))]
 

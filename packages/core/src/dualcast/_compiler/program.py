@@ -98,7 +98,7 @@ def _checked(
 
 
 class Compiled(GraphRunner):
-    """A program that builds its kernels when it first meets a layout of its inputs.
+    """A program that compiles its kernels on the first call with each layout of its inputs.
 
     Args:
         prepared: the graph is ready to be fused.

@@ -1,6 +1,6 @@
 """The row program: the one kernel form, which each backend lowers to its own code.
 
-What it means is in the docstring of ``dualcast.extend.kernel``, which is how backends see it.
+``dualcast.extend.kernel`` is the public view of this module, and documents the semantics.
 """
 
 from __future__ import annotations
@@ -65,7 +65,7 @@ class Load(NamedTuple):
 
 
 class Store(NamedTuple):
-    """``buffer[at] = value``. No two elements share a place."""
+    """``buffer[at] = value``. No two elements share an address."""
 
     buffer: int
     at: Affine
@@ -75,7 +75,8 @@ class Store(NamedTuple):
 class Reduce(NamedTuple):
     """Fills a whole buffer by combining ``value`` along the axes where ``at`` has stride 0.
 
-    A float sum starts from -0.0 and must not drift. In ``max`` and ``min``, NaN wins.
+    A float sum starts from -0.0, and its error must not grow with its length. ``max`` and
+    ``min`` propagate NaN.
     """
 
     op: Literal["sum", "max", "min"]

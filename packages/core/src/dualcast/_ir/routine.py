@@ -113,10 +113,11 @@ class Loop(NamedTuple):
         return tuple(cursor.start for cursor in self.cursors)
 
 
+#: Each has ``accept``, ``_addresses``, ``_written`` and ``_work``.
 Leaf: TypeAlias = Call | Product
-#: Each has ``bodies``, ``with_bodies``, ``cursors``, ``parallel`` and ``trips``, and writes only
-#: through its bodies. Estimates of cost assume that the first body runs ``trips`` times. Bodies
-#: share only those temporaries that the step's addresses name, or that are also used outside it.
+#: Each has ``accept``, ``_addresses``, ``bodies``, ``with_bodies``, ``cursors``, ``parallel`` and
+#: ``trips``, and writes only through its bodies. Cost estimates assume that the first body runs
+#: ``trips`` times. Bodies share only the temporaries in ``_addresses``, and those used outside.
 Control: TypeAlias = Loop
 Step: TypeAlias = Leaf | Control
 Steps: TypeAlias = tuple[Step, ...]

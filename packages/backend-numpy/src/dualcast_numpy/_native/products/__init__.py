@@ -1,8 +1,8 @@
-"""Matrix products as native code.
+"""Matrix products (GEMM) as native code.
 
-``plan`` chooses how a product is cut up, ``tasks`` builds the functions that the runtime calls, and
-those call the subroutines of ``strips`` for the arithmetic and of ``packing`` for copies.
-``lowering`` fills in their tables.
+``plan`` chooses the blocking, and ``tasks`` builds the functions that the runtime calls. Those call
+``microkernels`` for the arithmetic, and ``packing`` and ``prefetch`` to move the operands. ``coder``
+is their IR builder, and ``lowering`` fills in their tables.
 """
 
 from dualcast_numpy._native.products.lowering import lower

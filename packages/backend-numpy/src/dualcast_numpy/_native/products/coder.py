@@ -1,4 +1,4 @@
-"""What the parts of a product's code share: the registers, subroutines, and counted loops."""
+"""The IR builder for products, with the target's vector registers, subroutines and block loops."""
 
 from __future__ import annotations
 

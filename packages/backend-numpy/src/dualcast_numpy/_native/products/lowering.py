@@ -1,4 +1,4 @@
-"""From a product's plan to the launches that compute it."""
+"""From a product's plan to the tasks that compute it."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from dualcast_numpy._native.products.coder import Registers
 from dualcast_numpy._native.products.packing import panel_rows
 from dualcast_numpy._native.products.plan import (
     Cuts,
-    ProductAxes,
-    ProductPlan,
+    MatmulAxes,
+    MatmulPlan,
     choose,
     cut,
     pieces,
@@ -27,7 +27,7 @@ _TILE_ELEMENTS = 1 << 15
 
 
 class Lowered(NamedTuple):
-    #: These read only the steady operand, and run once before any number of products.
+    #: These pack the loop-invariant operand, and run once before any number of products.
     prepare: list[Task]
     #: These run in order, for each product. They only read what ``prepare`` wrote.
     run: list[Task]
@@ -53,7 +53,7 @@ class Numbers(dict[str, int]):
         return Task(template.function, numbers, self.tiles, int(cycles * _WORK_IN_A_CYCLE), buffers)
 
 
-def _packed(plan: ProductPlan, b: routine.Address) -> tuple[Task, routine.Address, ProductAxes]:
+def _packed(plan: MatmulPlan, b: routine.Address) -> tuple[Task, routine.Address, MatmulAxes]:
     """The task that packs all of ``b``, the packed copy, and the product on that."""
     p, registers, width = plan.product, plan.variant.registers, plan.variant.width
     height, table = panel_rows(registers, p.terms.size), Numbers()
@@ -77,7 +77,7 @@ def _packed(plan: ProductPlan, b: routine.Address) -> tuple[Task, routine.Addres
 
 
 def _multiplied(
-    plan: ProductPlan, p: ProductAxes, cuts: Cuts, chunk: int, *buffers: routine.Address
+    plan: MatmulPlan, p: MatmulAxes, cuts: Cuts, chunk: int, *buffers: routine.Address
 ) -> Task:
     """The task for ``a``, ``b`` and ``out``, where each chunk of the terms has its own result."""
     v, (batch, *lead), table = plan.variant, p.lead, Numbers()
@@ -96,7 +96,7 @@ def _multiplied(
         panel=panel_rows(v.registers, cuts.block) * v.width,
         in_place=-v.width if plan.in_place else 0,
     )
-    # What is fetched ahead is spread over the blocks of registers that come before its use.
+    # Prefetches are spread over the register blocks that run before the data is used.
     panels = pieces(cuts.columns, v.width)
     a_rows = pieces(cuts.block * v.height, tasks.PACKED_ROWS) if v.packs_a else v.height
     b_rows = cuts.block if v.packs_b == "rows" else cuts.columns
@@ -115,14 +115,14 @@ def _combined(registers: Registers, elements: int, chunks: int, *buffers: routin
 
 
 def lower(step: routine.Product, target: jit.CpuTarget, steady: int | None) -> Lowered:
-    """The launches that compute a product.
+    """The tasks that compute a product.
 
     Args:
-        steady: the operand, 0 or 1, that stays the same for many products, if one does.
+        steady: the operand, 0 or 1, that is loop-invariant, if one is.
     """
     dtype = step.out.array.dtype
     registers = Registers.of(target, dtype.itemsize)
-    product = ProductAxes.of(step.shape, step.depth, step.a_strides, step.b_strides)
+    product = MatmulAxes.of(step.shape, step.depth, step.a_strides, step.b_strides)
     plan = choose(product, registers, steady)
     product, cuts, prepare = plan.product, cut(plan), []
     a, b = ((step.a, step.b)[i] for i in product.operands)

@@ -1,4 +1,4 @@
-"""The arithmetic: a strip of a few rows of the result, one block of registers after another.
+"""The microkernels, which compute a strip of a few rows of the result, by register blocks.
 
 Both subroutines take a :class:`Strip`. Each sum starts from zero and is added to the result at the
 end, so a long sum is a sum of block sums.
@@ -30,8 +30,8 @@ class Strip(NamedTuple):
     a: Value
     b: Value
     out: Value
-    #: What to fetch meanwhile, if the source is panels.
-    wishes: Value
+    #: The ``PrefetchQueue``, if the source is panels.
+    prefetches: Value
     rows: Value
     columns: Value
     depth: Value
@@ -99,7 +99,7 @@ def _write_vectors(
 
     if b.registers.has_masks:
         # One copy of the code serves both cases. Even a load of no lanes would wait for a store
-        # that it overlaps, so those look elsewhere.
+        # that it overlaps, so such loads are pointed at ``b``.
         wanted = [mask and b.select(adds, mask, 0) for mask in masks]
         each_row(reader(b.select(adds, out, s.b), b.select(adds, s.out_row, 0), wanted))
     else:
@@ -122,7 +122,9 @@ def outer(
     with b.blocks(s.columns, width) as (column, columns):
         out = b.step(s.out, column, s.out_column if scatters else None)
         if source == "panels":
-            b.run(fetch(registers), s.wishes, out, s.out_row, 1 if scatters else columns, s.rows)
+            b.run(
+                fetch(registers), s.prefetches, out, s.out_row, 1 if scatters else columns, s.rows
+            )
         masks = [
             b.first_lanes(columns, j * lanes) if registers.has_masks else None
             for j in range(vectors)

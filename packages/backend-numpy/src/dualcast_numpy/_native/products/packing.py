@@ -1,4 +1,4 @@
-"""Copies a block of a matrix into *panels*: runs of columns whose rows follow each other.
+"""Packs a block of a matrix into *panels*: groups of columns, each stored densely row by row.
 
 A panel is a whole number of vectors wide. The last one is padded, with zeros or with copies.
 """
@@ -16,7 +16,7 @@ from dualcast_numpy._native.transposing import transposed
 Layout = Literal["rows", "columns", "nothing"]
 
 
-class PackArguments(NamedTuple):
+class PackArgs(NamedTuple):
     """The arguments of a subroutine. Strides are in elements."""
 
     source: Value
@@ -30,7 +30,7 @@ class PackArguments(NamedTuple):
 
 def _singly(
     b: Coder,
-    s: PackArguments,
+    s: PackArgs,
     source: Value,
     panel: Value,
     first: Value | int,
@@ -47,7 +47,7 @@ def _singly(
             b.store(value, b.step(line, column))
 
 
-def _by_rows(b: Coder, s: PackArguments, width: int) -> None:
+def _by_rows(b: Coder, s: PackArgs, width: int) -> None:
     """Each row is read from end to end, which is what the processor's prefetcher expects."""
     lanes, has_masks = b.registers.lanes, b.registers.has_masks
     whole = s.columns if has_masks else b.sub(s.columns, b.binary("urem", s.columns, width))
@@ -64,9 +64,7 @@ def _by_rows(b: Coder, s: PackArguments, width: int) -> None:
             _singly(b, s, b.step(s.source, whole), panel, 0, b.sub(s.columns, whole), width)
 
 
-def _turned(
-    b: Coder, s: PackArguments, source: Value, panel: Value, columns: Value, width: int
-) -> None:
+def _turned(b: Coder, s: PackArgs, source: Value, panel: Value, columns: Value, width: int) -> None:
     """Fill a panel by transposing squares in registers. Its padding repeats the last column."""
     lanes, has_masks = b.registers.lanes, b.registers.has_masks
     whole, last = s.rows if has_masks else b.binary("and", s.rows, -lanes), b.sub(columns, 1)
@@ -92,8 +90,8 @@ def panel_rows(registers: Registers, rows: int) -> int:
 
 @functools.cache
 def pack(registers: Registers, layout: Layout, width: int) -> Subroutine:
-    b = Coder(registers, VOID, PTR, PTR, *[I64] * (len(PackArguments._fields) - 2))
-    s = PackArguments(*b.parameters)
+    b = Coder(registers, VOID, PTR, PTR, *[I64] * (len(PackArgs._fields) - 2))
+    s = PackArgs(*b.parameters)
     if layout == "rows":
         _by_rows(b, s, width)
     else:

@@ -1,4 +1,8 @@
-"""Chooses how to compute a product, from its shape, its strides and the registers alone."""
+"""The cost model that chooses a product's microkernel, packing and tiles.
+
+It uses only the shape, the strides and the registers. The *terms* are the axis that is summed over,
+and a *steady* operand is loop-invariant, so that it can be packed once.
+"""
 
 from __future__ import annotations
 
@@ -33,7 +37,7 @@ _TILE_CYCLES, _TILES = 1 << 15, 16
 _BLOCKS_IN_A_CHUNK = 128
 
 
-class ProductAxis(NamedTuple):
+class MatmulAxis(NamedTuple):
     """An axis of a product, and the strides of the operands along it."""
 
     size: int
@@ -41,28 +45,28 @@ class ProductAxis(NamedTuple):
     b: int
     out: int
 
-    def swapped(self) -> ProductAxis:
+    def swapped(self) -> MatmulAxis:
         return self._replace(a=self.b, b=self.a)
 
 
-class ProductAxes(NamedTuple):
+class MatmulAxes(NamedTuple):
+    """A product's axes: the leading ones, the result's rows and columns, and the terms."""
+
     #: From the fastest axis to the slowest. There is at least one.
-    lead: tuple[ProductAxis, ...]
-    rows: ProductAxis
-    columns: ProductAxis
-    terms: ProductAxis
+    lead: tuple[MatmulAxis, ...]
+    rows: MatmulAxis
+    columns: MatmulAxis
+    terms: MatmulAxis
     #: The buffers that hold ``a`` and ``b``.
     operands: tuple[int, int] = (0, 1)
 
     @classmethod
-    def of(
-        cls, shape: Sequence[int], depth: int, a: Sequence[int], b: Sequence[int]
-    ) -> ProductAxes:
+    def of(cls, shape: Sequence[int], depth: int, a: Sequence[int], b: Sequence[int]) -> MatmulAxes:
         """The product with as few axes as possible. A batch that shares ``b`` becomes rows."""
         *lead, m, n = shape
-        axes, size = [ProductAxis(m, a[-2], 0, n)], m * n
+        axes, size = [MatmulAxis(m, a[-2], 0, n)], m * n
         for axis in zip(lead[::-1], a[-3::-1], b[-3::-1]):
-            new, last = ProductAxis(*axis, size), axes[-1]
+            new, last = MatmulAxis(*axis, size), axes[-1]
             size *= new.size
             if new.size == 1:
                 continue
@@ -72,14 +76,14 @@ class ProductAxes(NamedTuple):
                 axes[-1] = last._replace(size=last.size * new.size)
             else:
                 axes.append(new)
-        batch = tuple(axes[1:]) or (ProductAxis(1, 0, 0, 0),)
-        terms = ProductAxis(depth, a[-1], b[-2], 0) if depth > 1 else ProductAxis(1, 1, 1, 0)
-        return cls(batch, axes[0], ProductAxis(n, 0, b[-1], 1), terms)
+        batch = tuple(axes[1:]) or (MatmulAxis(1, 0, 0, 0),)
+        terms = MatmulAxis(depth, a[-1], b[-2], 0) if depth > 1 else MatmulAxis(1, 1, 1, 0)
+        return cls(batch, axes[0], MatmulAxis(n, 0, b[-1], 1), terms)
 
-    def transposed(self) -> ProductAxes:
+    def transposed(self) -> MatmulAxes:
         """The same product as ``out.T = b.T @ a.T``."""
         lead, (a, b) = tuple(axis.swapped() for axis in self.lead), self.operands
-        return ProductAxes(
+        return MatmulAxes(
             lead, self.columns.swapped(), self.rows.swapped(), self.terms.swapped(), (b, a)
         )
 
@@ -98,8 +102,8 @@ class ProductAxes(NamedTuple):
         return "columns" if self.terms.b == 1 else "nothing"
 
 
-class ProductPlan(NamedTuple):
-    product: ProductAxes
+class MatmulPlan(NamedTuple):
+    product: MatmulAxes
     variant: Variant
     #: All of ``b`` is packed beforehand.
     prepares: bool
@@ -132,7 +136,7 @@ def _evenly(total: int, most: int, unit: int = 1) -> int:
     return rounded(pieces(total, pieces(total, max(most // unit, 1) * unit)), unit)
 
 
-def _is_worth_keeping(p: ProductAxes, registers: Registers, width: int) -> bool:
+def _is_worth_keeping(p: MatmulAxes, registers: Registers, width: int) -> bool:
     """Whether a packed copy of a steady ``b`` helps, and is not many times its size."""
     if p.b_layout == "rows" and p.columns.size < registers.lanes:
         return False
@@ -143,8 +147,8 @@ def _is_worth_keeping(p: ProductAxes, registers: Registers, width: int) -> bool:
 
 
 def _outer(
-    p: ProductAxes, registers: Registers, height: int, vectors: int, steady: bool
-) -> ProductPlan:
+    p: MatmulAxes, registers: Registers, height: int, vectors: int, steady: bool
+) -> MatmulPlan:
     m, n, k = p.rows.size, p.columns.size, p.terms.size
     lanes, width, layout = registers.lanes, vectors * registers.lanes, p.b_layout
     strips, panels = pieces(m, height), pieces(n, width)
@@ -171,10 +175,10 @@ def _outer(
         each = {"rows": 2, "columns": 12, "nothing": 1.5 * min(n, lanes)}[layout]
         rows = panel_rows(registers, k) if layout == "columns" else k
         cycles += (panels * vectors * rows * each + 20) * pieces(m, 1024)
-    return ProductPlan(p, variant, prepares, in_place, cycles + packs_a * m * k / 4)
+    return MatmulPlan(p, variant, prepares, in_place, cycles + packs_a * m * k / 4)
 
 
-def _inner(p: ProductAxes, registers: Registers, height: int, width: int) -> ProductPlan:
+def _inner(p: MatmulAxes, registers: Registers, height: int, width: int) -> MatmulPlan:
     m, n, k = p.rows.size, p.columns.size, p.terms.size
     steps = pieces(k, registers.lanes) if registers.has_masks else sum(divmod(k, registers.lanes))
     step = max(height * width / 2, (height + width) * 0.75) + 0.5
@@ -184,12 +188,12 @@ def _inner(p: ProductAxes, registers: Registers, height: int, width: int) -> Pro
     cycles += _CALL_CYCLES * pieces(m, height)
     if min(m, n) > 32:  # its blocks are too small to keep the caches' traffic down
         cycles *= 1.5
-    return ProductPlan(p, Variant(registers, height, width, True, p.scatters), False, True, cycles)
+    return MatmulPlan(p, Variant(registers, height, width, True, p.scatters), False, True, cycles)
 
 
 def _candidates(
-    product: ProductAxes, registers: Registers, steady: int | None
-) -> Iterator[ProductPlan]:
+    product: MatmulAxes, registers: Registers, steady: int | None
+) -> Iterator[MatmulPlan]:
     for p in (product, product.transposed()):
         for height, vectors in _OUTER_BLOCKS[registers.number]:
             yield _outer(p, registers, height, vectors, steady == p.operands[1])
@@ -198,13 +202,13 @@ def _candidates(
                 yield _inner(p, registers, height, width)
 
 
-def choose(product: ProductAxes, registers: Registers, steady: int | None) -> ProductPlan:
+def choose(product: MatmulAxes, registers: Registers, steady: int | None) -> MatmulPlan:
     plans = list(_candidates(product, registers, steady))
     least = min(plan.cycles for plan in plans)
     return next(plan for plan in plans if plan.cycles <= _CLOSE_ENOUGH * least)
 
 
-def _cache_blocks(plan: ProductPlan) -> tuple[int, int, int]:
+def _cache_blocks(plan: MatmulPlan) -> tuple[int, int, int]:
     """The most rows, columns and terms to work on at a time."""
     p, v = plan.product, plan.variant
     k, itemsize = p.terms.size, v.registers.itemsize
@@ -221,8 +225,8 @@ def _cache_blocks(plan: ProductPlan) -> tuple[int, int, int]:
     return 22 * PACKED_ROWS, columns, block
 
 
-def _added_cycles(plan: ProductPlan) -> tuple[float, float, float]:
-    """What one more piece of the rows, of the columns or of the terms costs, for one matrix.
+def _added_cycles(plan: MatmulPlan) -> tuple[float, float, float]:
+    """The cost of one more cut of the rows, of the columns or of the terms, for one matrix.
 
     Each piece of the terms needs a result of its own, so a large one is not worth the memory.
     """
@@ -239,7 +243,7 @@ def _added_cycles(plan: ProductPlan) -> tuple[float, float, float]:
     return rows, columns, 0.3 * m * n + 1000 / p.matrices if is_small else math.inf
 
 
-def cut(plan: ProductPlan) -> Cuts:
+def cut(plan: MatmulPlan) -> Cuts:
     """Tiles that fit the caches, and then smaller ones for threads, where that costs little."""
     p, v = plan.product, plan.variant
     most_rows, most_columns, block = _cache_blocks(plan)

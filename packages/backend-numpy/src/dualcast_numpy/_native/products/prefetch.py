@@ -1,4 +1,4 @@
-"""Brings what a large product needs next into the caches, a little with each block of registers.
+"""Software prefetch of a large product's next operands, a few rows with each register block.
 
 The processor's own prefetcher does not follow short rows, and packing would wait for every one.
 """
@@ -14,7 +14,7 @@ from dualcast_numpy._native.runtime import word
 from dualcast_numpy._pool import LINE
 
 
-class _RequestWord(enum.IntEnum):
+class _Request(enum.IntEnum):
     """The words that describe the rows that are still to be fetched of one operand."""
 
     NEXT = 0
@@ -25,21 +25,19 @@ class _RequestWord(enum.IntEnum):
 
 
 class PrefetchQueue:
-    """What a tile wants next of ``a`` and of ``b``."""
+    """The rows of ``a`` and of ``b`` that a tile needs next."""
 
     def __init__(self, b: Coder) -> None:
-        self._b, self.address = b, b.stack(I64, 2 * len(_RequestWord))
+        self._b, self.address = b, b.stack(I64, 2 * len(_Request))
         for operand in (0, 1):
-            b.store(
-                int64(0), word(b, self.address, operand * len(_RequestWord) + _RequestWord.LEFT)
-            )
+            b.store(int64(0), word(b, self.address, operand * len(_Request) + _Request.LEFT))
 
     def set(
         self, operand: int, first: Value, stride: Value, length: Value, rows: Value, each: Value
     ) -> None:
         """Ask for some rows, if ``rows`` is positive, and for ``each`` of them at a time."""
-        for index, value in zip(_RequestWord, (first, stride, length, rows, each)):
-            self._b.store(value, word(self._b, self.address, operand * len(_RequestWord) + index))
+        for index, value in zip(_Request, (first, stride, length, rows, each)):
+            self._b.store(value, word(self._b, self.address, operand * len(_Request) + index))
 
 
 def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Value) -> None:
@@ -52,20 +50,20 @@ def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Valu
 
 @functools.cache
 def fetch(registers: Registers) -> Subroutine:
-    """``fetch(wishes, out, stride, columns, rows)``: a block of the result, and the next rows."""
+    """``fetch(prefetches, out, stride, columns, rows)``: a block of the result, and the next rows."""
     b = Coder(registers, VOID, PTR, PTR, I64, I64, I64)
-    wishes, *block = b.parameters
+    prefetches, *block = b.parameters
     _fetch_rows(b, *block)
-    with b.count(0, int64(2 * len(_RequestWord)), len(_RequestWord)) as start:
-        wish = b.offset(wishes, "i64", start)
-        left = b.load(I64, word(b, wish, _RequestWord.LEFT))
+    with b.count(0, int64(2 * len(_Request)), len(_Request)) as start:
+        request = b.offset(prefetches, "i64", start)
+        left = b.load(I64, word(b, request, _Request.LEFT))
         with b.when(b.compare("sgt", left, 0)):
-            first = b.load(PTR, word(b, wish, _RequestWord.NEXT))
+            first = b.load(PTR, word(b, request, _Request.NEXT))
             stride, length, each = (
-                b.load(I64, word(b, wish, i))
-                for i in (_RequestWord.STRIDE, _RequestWord.LENGTH, _RequestWord.AT_A_TIME)
+                b.load(I64, word(b, request, i))
+                for i in (_Request.STRIDE, _Request.LENGTH, _Request.AT_A_TIME)
             )
             _fetch_rows(b, first, stride, length, b.least(left, each))
-            b.store(b.step(first, each, stride), word(b, wish, _RequestWord.NEXT))
-            b.store(b.sub(left, each), word(b, wish, _RequestWord.LEFT))
+            b.store(b.step(first, each, stride), word(b, request, _Request.NEXT))
+            b.store(b.sub(left, each), word(b, request, _Request.LEFT))
     return b.subroutine("fetch")

@@ -1,4 +1,4 @@
-"""The functions that the runtime calls, one tile at a time.
+"""The functions of a product that the runtime calls, one tile at a time.
 
 Each is built once for a variant, and comes with the names of the numbers in its table.
 """
@@ -61,9 +61,9 @@ class TileCoder(Coder):
         return runtime.data(self, self._buffers, index)
 
     def coordinate(self, name: str) -> Value:
-        """The tile's place on an axis that has this many, starting from the fastest axis."""
+        """The tile's index on an axis of ``self[name]`` tiles. Ask for the fastest axis first."""
         index, place = self.get(self._index), self.variable(int64(0))
-        with self.when(self.compare("ne", index, 0)):  # a lone tile is too short for divisions
+        with self.when(self.compare("ne", index, 0)):  # spares a single tile the divisions
             count = self[name]
             self.set(place, self.binary("urem", index, count))
             self.set(self._index, self.binary("udiv", index, count))
@@ -104,7 +104,7 @@ class _CacheBlock(NamedTuple):
     adds: Value
     #: How many terms the tile's next block has, if it is positive.
     following: Value
-    wishes: PrefetchQueue | None
+    prefetches: PrefetchQueue | None
 
 
 class _Columns(NamedTuple):
@@ -146,13 +146,13 @@ def _strips(
     else:
         vectors = v.width // v.registers.lanes
         subroutine = microkernels.outer(v.registers, v.height, vectors, v.scatters, v.source)
-    wishes = block.wishes.address if block.wishes else Value(PTR, "null")
+    prefetches = block.prefetches.address if block.prefetches else Value(PTR, "null")
     with t.blocks(block.rows, v.height) as (row, rows):
         a = t.step(block.a, row, a_strides[0])
-        if block.wishes and not v.packs_a:
+        if block.prefetches and not v.packs_a:
             count = t.least(t.sub(t.sub(block.rows, row), v.height), t["a_wanted"])
             next_a = t.step(a, v.height, a_strides[0])
-            block.wishes.set(0, next_a, a_strides[0], block.depth, count, t["a_each"])
+            block.prefetches.set(0, next_a, a_strides[0], block.depth, count, t["a_each"])
         for part in parts:
             with t.when(t.compare("ne", part.number, 0)):
                 out = t.moved(block.out, "out", row=row, column=part.first)
@@ -160,19 +160,19 @@ def _strips(
                 sizes = rows, part.number, block.depth
                 t.run(
                     subroutine,
-                    *microkernels.Strip(a, part.b, out, wishes, *sizes, *strides, block.adds),
+                    *microkernels.Strip(a, part.b, out, prefetches, *sizes, *strides, block.adds),
                 )
 
 
 def _block(t: TileCoder, v: Variant, block: _CacheBlock) -> None:
     parts = _columns(t, v, block)
-    if block.wishes and v.packs_b in ("rows", "columns"):
+    if block.prefetches and v.packs_b in ("rows", "columns"):
         next_b, count = t.moved(block.b, "b", term=block.depth), block.following
         if v.packs_b == "rows":
-            block.wishes.set(1, next_b, t["b_term"], block.columns, count, t["b_each"])
+            block.prefetches.set(1, next_b, t["b_term"], block.columns, count, t["b_each"])
         else:
             columns = t.select(t.compare("sgt", count, 0), block.columns, 0)
-            block.wishes.set(1, next_b, t["b_column"], count, columns, t["b_each"])
+            block.prefetches.set(1, next_b, t["b_column"], count, columns, t["b_each"])
     if not v.packs_a:
         _strips(t, v, block, (t["a_row"], t["a_term"]), parts)
         return
@@ -182,11 +182,11 @@ def _block(t: TileCoder, v: Variant, block: _CacheBlock) -> None:
     )
     with t.blocks(block.rows, PACKED_ROWS) as (row, rows):
         t.run(subroutine, t.step(block.a, row), panel, block.depth, rows, t["a_term"], 1, 0)
-        if block.wishes:
+        if block.prefetches:
             is_last = t.compare("sge", t.add(row, PACKED_ROWS), block.rows)
             ahead = t.select(is_last, t.mul(block.depth, t["a_term"]), t.add(row, PACKED_ROWS))
             count, length = t.select(is_last, block.following, block.depth), int64(PACKED_ROWS)
-            block.wishes.set(0, t.step(block.a, ahead), t["a_term"], length, count, t["a_each"])
+            block.prefetches.set(0, t.step(block.a, ahead), t["a_term"], length, count, t["a_each"])
         some = block._replace(a=panel, out=t.moved(block.out, "out", row=row), rows=rows)
         _strips(t, v, some, (int64(1), int64(PACKED_ROWS)), parts)
 
@@ -206,11 +206,11 @@ def multiply(v: Variant, axes: int) -> TaskTemplate:
     a = t.moved(t.buffer(0), "a", row=row, term=term, **lead)
     b = t.moved(t.buffer(1), "b", column=column, term=term, **lead)
     out = t.moved(t.buffer(2), "out", row=row, column=column, chunk=chunk, **lead)
-    wishes = PrefetchQueue(t) if v.source == "panels" else None
+    prefetches = PrefetchQueue(t) if v.source == "panels" else None
     with t.count(first, t.add(first, batch)) as i, t.blocks(terms, t["block"]) as (start, depth):
         operands = t.moved(a, "a", batch=i, term=start), t.moved(b, "b", batch=i, term=start)
         sizes = rows, columns, depth, start, t.least(t.sub(terms, t.add(start, depth)), depth)
-        _block(t, v, _CacheBlock(*operands, t.moved(out, "out", batch=i), *sizes, wishes))
+        _block(t, v, _CacheBlock(*operands, t.moved(out, "out", batch=i), *sizes, prefetches))
     return t.template()
 
 

@@ -1,1 +1,4 @@
-"""Runs the kernels of a compiled graph, one by one or joined into routines."""
+"""Runs a fused plan: kernel by kernel (``execute``), or joined into ``routines``.
+
+On a device, ``host_split`` keeps work on host values on the host, and ``device_scans`` runs scans.
+"""

@@ -1,4 +1,4 @@
-"""A ``scan`` on a device: one launch, or else one routine, or else steps from Python."""
+"""Runs a ``scan`` on a device: as one launch, else as one routine, else stepped from Python."""
 
 from __future__ import annotations
 
@@ -37,7 +37,7 @@ class _CompiledScan(NamedTuple):
 
 
 class DeviceScan:
-    """Runs a scan node at a place. ``stepped`` is the way that always works."""
+    """Runs a scan node on a device. ``stepped`` is the fallback, which always works."""
 
     def __init__(self, node: Node, place: Any, stepped: Attempt) -> None:
         self._node = node._replace(inputs=tuple(Var(type_of(atom)) for atom in node.inputs))
@@ -65,7 +65,7 @@ class DeviceScan:
                 view.primitive, [values[view.inputs[0]]], view.params
             )
         outs = [values[var] for var in self._node.outputs]
-        # A counter or the random state goes back to where the steps would have left it.
+        # A counter or the random state goes back to the host, where stepping would leave it.
         for i, hosted in enumerate(self._hosted(on_host)):
             if hosted:
                 outs[i] = place.to_numpy(outs[i])[()]
@@ -80,9 +80,8 @@ class DeviceScan:
         if whole and (launch := place.compile_loop(whole, None)):
             return _CompiledScan(whole.arguments, launch, loop.outputs, views)
         if runs_routines(place.backend) and (whole := self._routine(node, strides)):
-            return _CompiledScan(
-                whole.arguments, place.compile_routines([whole])[0], node.outputs, ()
-            )
+            (launch,) = place.compile_routines([whole])
+            return _CompiledScan(whole.arguments, launch, node.outputs, ())
         return None
 
     def _routine(self, loop: Node, strides: Sequence[Shape | None]) -> Routine | None:
@@ -97,7 +96,7 @@ class DeviceScan:
 
 
 def _is_filled(x: Value) -> bool:
-    """Such an array, as from ``np.zeros``, belongs to no device yet."""
+    """Whether it is a constant-filled array, as from ``np.zeros``, which any device may take."""
     return type(x) is np.ndarray and x.size > 1 and is_uniform(x)
 
 

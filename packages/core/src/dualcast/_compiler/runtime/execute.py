@@ -1,4 +1,4 @@
-"""Runs a plan: its kernels and plain steps, on a list of slots that hold the live values."""
+"""Runs a plan: its launches and unfused nodes, on a list of slots that hold the live values."""
 
 from __future__ import annotations
 
@@ -191,7 +191,7 @@ def _evaluator(
         return lambda args: [function(*args)]
     if primitive is not map_:
         return lambda args: primitive.evaluate(args, params)
-    # No kernel can hold this map, and its own ``evaluate`` would only bring it back here.
+    # No kernel can hold this map, and its own ``evaluate`` would compile it again.
     inputs = tuple(Var(type_of(atom)) for atom in node.inputs)
     graph = Graph(inputs, [node._replace(inputs=inputs)], node.outputs)
     return lambda args: interpret(graph, args)

@@ -52,6 +52,7 @@ def require_one_device(nodes: Sequence[Node], given: Callable[[Var], Value | Non
 
 
 def can_stay(node: Node) -> bool:
+    """Whether a node whose inputs are all on the host is computed there."""
     only_in_kernels = node.primitive in (assemble, fail_if, kernel_while, times)
     if only_in_kernels or not node.primitive.on_backend:
         return False

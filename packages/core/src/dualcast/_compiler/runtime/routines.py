@@ -22,7 +22,7 @@ from dualcast._ir.routine import Address, Call, Cursor, Loop, Product, Routine, 
 
 
 class NotNativeError(Exception):
-    """A step needs Python."""
+    """A step cannot be part of a routine, and must be run from Python."""
 
 
 def _address(layout: Layout) -> Address:
@@ -30,7 +30,7 @@ def _address(layout: Layout) -> Address:
 
 
 def _strides(layout: Layout, shape: Shape) -> Shape | None:
-    """As ``fuse`` takes them."""
+    """A layout's strides as ``fuse`` takes them: None if it is dense."""
     pairs = zip(shape, layout.strides, dense_strides(shape))
     return None if all(n == 1 or own == usual for n, own, usual in pairs) else layout.strides
 
@@ -53,7 +53,7 @@ class _RoutineBuilder:
     ) -> None:
         self.plan, self.places, self.dtypes, self.private = plan, places, dtypes, private
         self.steps: list[routine.Step] = []
-        #: The views that nothing has needed yet.
+        #: The view nodes, by their outputs. A layout is computed only when one is used.
         self.views: dict[Var, Node] = {}
 
     def place(self, atom: Atom) -> Layout:
@@ -135,7 +135,7 @@ class _RoutineBuilder:
         invariants, carries, xs = scan.groups(node.inputs, params)
         last, ys = split(node.outputs, len(carries))
         length, reverse = params["length"], params["reverse"]
-        # A carry is read from one half of a pair while its next value is written to the other.
+        # Double buffering: a carry is read from one half of a pair, and written to the other.
         pairs = [Var(ArrayType((2, *var.shape), var.dtype)) for var in last]
         now, following = [], []
         for pair, var in zip(pairs, last):
@@ -217,7 +217,7 @@ def joined(
             builder.steps.clear()
         parts.extend(_view_steps(needed, builder.views, made))
 
-    # Constants need nothing, so they go first and cut no routine in two.
+    # Constants have no inputs, so they go first, where they split no routine in two.
     for step in sorted(
         plan.steps, key=lambda s: not (isinstance(s, Node) and s.primitive is constant)
     ):

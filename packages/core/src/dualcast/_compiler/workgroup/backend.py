@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from dualcast._compiler.workgroup.programs import Programs
 
 _LIBRARY = frozenset({argmax, argmin, argsort, cumsum, matmul, scatter})
-#: The groups of a loop that a GPU's compute unit holds at once, to hide each other's waits.
+#: The groups of a loop that a GPU's compute unit holds at once, to hide memory latency.
 _GROUPS_PER_UNIT = 4
 
 
@@ -92,7 +92,7 @@ class WorkGroupBackend(KernelBackend):
     def _programs_of(self, device: Any) -> Programs:
         if device not in self._programs:
             with fork_lock:
-                from dualcast._compiler.workgroup.programs import Programs  # this loads the printer
+                from dualcast._compiler.workgroup.programs import Programs  # loads the printer
 
             self._programs.setdefault(device, Programs(self, device))
         return self._programs[device]

@@ -1,4 +1,4 @@
-"""What the shared code and a work-group backend tell each other: limits, launches and arrays."""
+"""The types that core and a work-group backend share: limits, launch geometry and arrays."""
 
 from __future__ import annotations
 

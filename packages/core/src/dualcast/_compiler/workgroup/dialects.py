@@ -1,4 +1,4 @@
-"""The words in which CUDA C++ and OpenCL C differ."""
+"""The syntax in which CUDA C++ and OpenCL C differ."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 
 class Dialect(NamedTuple):
-    """The words of one kernel language: ``CUDA`` or ``OPENCL``."""
+    """The keywords and options of one kernel language: ``CUDA`` or ``OPENCL``."""
 
     name: str
     #: What the compiler must be told, so that arithmetic is IEEE's, as written.

@@ -1,4 +1,4 @@
-"""A routine as a sequence of launches from Python, each of which spreads over the whole device.
+"""Runs a routine as a sequence of launches from Python, each spread over the whole device.
 
 All that does not change between calls is worked out once. A view costs nothing, and a loop's step
 writes its results in place. A temporary is allocated for its first step and dropped after its last.
@@ -20,10 +20,10 @@ _Action: TypeAlias = Callable[[list[Any]], bool]
 
 
 class LaunchSequence:
-    """The launch of a routine.
+    """The launch of a routine, and the executor that turns its steps into closures.
 
     Args:
-        built: for the ``id`` of each call and product, its launch on the arrays of its addresses.
+        built: for the ``id`` of each leaf, its launch on the arrays of its addresses.
     """
 
     def __init__(

@@ -1,4 +1,4 @@
-"""A kernel with more buffers than a launch has arguments reads them from one array a dtype."""
+"""For a kernel with too many buffers to pass: packs its inputs into one array for each dtype."""
 
 from __future__ import annotations
 

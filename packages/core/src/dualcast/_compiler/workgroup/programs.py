@@ -1,4 +1,4 @@
-"""Builds functions for one device, and keeps them in memory and on disk."""
+"""Compiles C functions for one device, and caches them in memory and on disk."""
 
 from __future__ import annotations
 
@@ -39,7 +39,7 @@ _FUNCTIONS_KEPT, _RECIPES_KEPT = 2048, 1024
 
 
 class Programs:
-    """It takes no lock: threads that race build equal things, and either result may be kept."""
+    """One device's compiled code. Without a lock, threads may build the same thing twice."""
 
     def __init__(self, backend: DeviceDriver, device: Any) -> None:
         self.backend, self.device = backend, device
@@ -54,7 +54,7 @@ class Programs:
         )
 
     def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
-        """With ``by_library``, the backend is asked to do each product."""
+        """A launch sequence for each routine. With ``by_library``, the backend may do products."""
         built, ours = {}, []
         for step in (step for whole in routines for step in ir.leaves(whole.body)):
             if by_library and isinstance(step, ir.Product):
@@ -135,7 +135,7 @@ class Programs:
         return program_text(self.target.dialect, _named(list(functions)))
 
     def _functions_of(self, calls: Sequence[KernelCall]) -> list[Any]:
-        """Those functions that this process has not met are built together."""
+        """The loaded function of each call. Those that are not cached are built together."""
         most = self.target.limits.groups
         if any(call.geometry.groups > most for call in calls):
             raise BackendError(

@@ -1,4 +1,4 @@
-"""Queues the calls of a recipe, and reads the flag of those that can fail."""
+"""Queues the calls of a recipe, and reads the error flag of those that can fail."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _LIMIT_VARIABLE, _DEFAULT_LIMIT, _HIGHEST_LIMIT = "DUALCAST_MAX_ITERATIONS", 10*
 
 
 class Flags:
-    """A device's error flags, each with the limit on a loop's passes beside it.
+    """A device's error flags, each stored with the limit on a loop's iterations.
 
     One that came back clear is used again, which saves a copy to the device.
     """
@@ -39,7 +39,7 @@ class Flags:
         return self._backend.from_numpy(np.array([0, limit], FLAG), self._device), limit
 
     def is_raised(self, flag: Strided, limit: int) -> bool:
-        """Waits for the device."""
+        """Whether a check failed. This waits for the device."""
         bits = int(self._backend.to_numpy(flag)[0])
         if not bits:
             self._clear.append((flag, limit))
@@ -74,7 +74,7 @@ class _BuiltCall:
 
 
 class RecipeLaunch:
-    """Only a kernel with checks or loops waits for the device, to read its own flag."""
+    """A recipe's launch. It waits for the device only if it has an error flag to read."""
 
     def __init__(
         self,

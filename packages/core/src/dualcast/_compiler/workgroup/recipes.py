@@ -1,4 +1,4 @@
-"""A recipe: the calls that do one job on a device, and the scratch arrays between them."""
+"""Recipes: the kernel calls that do one operation on a device, and their scratch arrays."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ FLAG = np.dtype(np.uint32)
 
 
 class ArrayRef(NamedTuple):
-    """A view of one of a recipe's arrays. With no array, each element is its own address."""
+    """A view of one of a recipe's arrays. With no array, its elements are their offsets."""
 
     array: int | None
     shape: Shape
@@ -63,7 +63,7 @@ class ArrayRef(NamedTuple):
 
 
 class ElementCode:
-    """The statements for one element."""
+    """Collects the ``Compute`` statements for one element."""
 
     def __init__(self) -> None:
         self.statements: list[ir.Statement] = []
@@ -75,7 +75,7 @@ class ElementCode:
 
 
 class Recipe:
-    """Its arrays are numbered: those that it is given, then the scratch, and last the flag."""
+    """Calls on numbered arrays: the given ones, and then the scratch. -1 is the error flag."""
 
     def __init__(self, target: DeviceTarget, given: int) -> None:
         self.target, self._given = target, given
@@ -117,7 +117,7 @@ class Recipe:
         function: Callable[..., Atom] = lambda code, x: x,
         reduce: Literal["sum", "max", "min"] | None = None,
     ) -> None:
-        """``out = function(code, *sources)``, on one shape. It reduces where ``out`` repeats."""
+        """``out = function(code, *sources)``, on one shape. Broadcast axes of ``out`` reduce."""
         axes = [axis for axis, n in enumerate(out.shape) if n != 1]
         forms = [Affine(x.offset, tuple(x.strides[a] for a in axes)) for x in (*sources, out)]
         shape, at = arranged(tuple(out.shape[a] for a in axes), forms[:-1], forms[-1:])

@@ -1,4 +1,4 @@
-"""A routine as one kernel, in which a work-group takes one block of rows through every step.
+"""Runs a routine as one kernel, in which each work-group does all steps for one block of rows.
 
 Each row program and product is a function that the whole group calls, with a barrier after it.
 A group's temporaries are its own slice of a scratch array. Sizes, offsets and trip counts are in
@@ -66,6 +66,8 @@ def _pays(loop: Loop, target: DeviceTarget) -> bool:
 
 
 class _SingleKernel:
+    """The executor that prints the kernel. Each trip of the outer ``loop`` is one work-group."""
+
     def __init__(self, arguments: Sequence[Var], loop: Loop, target: DeviceTarget) -> None:
         self.w = w = CWriter(target)
         self.recipe = Recipe(target, len(arguments) + 1)
@@ -147,8 +149,8 @@ class _SingleKernel:
             w.line(f"{w.dialect.global_pointer}{kind}* const {name} = {value};")
 
     def leaf(self, step: routine.Leaf) -> None:
-        if isinstance(step, Product) and self._is_worth_turning(step):
-            step = self._turned(step)
+        if isinstance(step, Product) and self._is_worth_transposing(step):
+            step = self._with_b_transposed(step)
         recipe = step.accept(LeafRecipes(_one_group(self.w.target)))
         pointers = [(self._pointer(at.array), at.offset) for at in routine.addresses(step)]
         pointers += [(self._temporary(x.size, x.dtype), 0) for x in recipe.scratch]
@@ -157,13 +159,13 @@ class _SingleKernel:
         for call, arrays in recipe.calls:
             self._call(call, [pointers[number] for number in arrays])
 
-    def _is_worth_turning(self, step: Product) -> bool:
+    def _is_worth_transposing(self, step: Product) -> bool:
         """Whether a GPU's neighbouring work-items would read weights that lie far apart."""
         *batch, down, along = map(abs, step.b_strides)
         is_fixed = step.b.array in self._arguments and step.b.array not in self._written
         return not self.w.target.is_cpu and is_fixed and not any(batch) and 0 < down < along
 
-    def _turned(self, step: Product) -> Product:
+    def _with_b_transposed(self, step: Product) -> Product:
         """The product by a copy of ``b`` in C order, which is made before the loop."""
         (array, offset), shape = step.b, (step.depth, step.shape[-1])
         b = ArrayRef(self._arguments[array], shape, array.dtype, step.b_strides[-2:], offset)
@@ -175,7 +177,7 @@ class _SingleKernel:
         return step._replace(b=Address(self._copies[b]), b_strides=strides)
 
     def _call(self, call: KernelCall, pointers: Sequence[tuple[str, int]]) -> None:
-        """The group takes the call's tiles one after another."""
+        """Prints a call. One group runs all of its tiles in turn."""
         w, numbers = self.w, f"table + {len(self.table)}"
         self.table += [start + offset for start, (_, offset) in zip(call.starts, pointers)]
         self.table += call.numbers

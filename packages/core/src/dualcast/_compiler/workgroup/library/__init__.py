@@ -1,4 +1,4 @@
-"""The primitives that are not row programs.
+"""Dedicated kernels for the primitives that are not row programs.
 
 Each is a function ``f(recipe, out, *operands, **params)`` that adds its calls to the recipe. The
 output is dense, and never empty.

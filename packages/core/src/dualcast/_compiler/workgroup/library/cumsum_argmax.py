@@ -1,4 +1,4 @@
-"""Running sums, and the places of extremes, along one axis."""
+"""``cumsum``, ``argmax`` and ``argmin`` along one axis."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from dualcast._base.types import BOOL
 from dualcast._compiler.workgroup.library.tasks import tasks
-from dualcast._compiler.workgroup.printer.accumulator import Accumulator
+from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.writer import ceil_div
 from dualcast._compiler.workgroup.recipes import ArrayRef, ElementCode, Recipe, positions
 from dualcast._ir.graph import Atom, Var
@@ -44,7 +44,7 @@ def _add_chunks(
     size, digits = _CHUNK[recipe.target.is_cpu], dict(zip(["outer", "chunk", "inner"], shape))
     reads = {"x": x} if before is None else {"x": x, "before": before}
     with tasks(recipe, digits, reads, {"out": out}, min(size, length)) as w:
-        total = Accumulator(w, "total", "sum", x.dtype, compensated=False)
+        total = CAccumulator(w, "total", "sum", x.dtype, compensated=False)
         total.reset()
         if before is not None:
             w.line("if (chunk > 0) total = before[task - inner_count];")

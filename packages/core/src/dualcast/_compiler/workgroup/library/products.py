@@ -1,4 +1,4 @@
-"""Matrix products: batched, in any strides, and in tiles with ragged edges.
+"""Tiled matrix products: batched, in any strides, and of any size.
 
 A group computes one tile of the result over one part of the shared axis. That axis is cut into
 parts only when there are too few tiles to fill the device, and their results are then added.
@@ -31,7 +31,7 @@ _GPU_DEPTH, _CPU_DEPTH = 16, 256
 _CPU_TILE_HEIGHT = 192
 #: The rows whose sums a GPU's work-item keeps, in a loop's product.
 OWN_ROWS = 4
-#: There, the reads of ``b`` for which it waits together. Their latency sets a step's time.
+#: How many loads of ``b`` such a work-item has in flight. Their latency sets a step's time.
 _READS_AT_ONCE = 16
 #: Beyond this depth, it is better that work-items share a sum.
 _LONGEST_LOOP_SUM = 4096
@@ -49,19 +49,18 @@ def matmul(recipe: Recipe, out: ArrayRef, a: ArrayRef, b: ArrayRef) -> None:
         sources = [a.widened(len(batch) + 2, columns), b.widened(len(batch), rows)]
         recipe.map(out.widened(len(batch) + 1, depth), sources, _term, reduce="sum")
     else:
-        (_in_vectors if recipe.target.is_cpu else _in_local_memory)(
-            _ProductKernel(recipe, out, a, b)
-        )
+        write = _in_vectors if recipe.target.is_cpu else _in_local_memory
+        write(_ProductKernel(recipe, out, a, b))
 
 
 def _term(code: ElementCode, a: Var, b: Var) -> Atom:
-    # The sum starts from -0.0, which a product must not give: it would pass for a selection zero.
+    # The sum starts from -0.0. Adding 0.0 keeps a result from looking like a selection zero.
     product = code("multiply", a, b)
     return code("add", product, a.dtype.type(0)) if a.dtype.kind == "f" else product
 
 
 def clear_negative_zeros(recipe: Recipe, out: ArrayRef) -> None:
-    """Mends a library's product in place. cuBLAS, for one, leaves the sign of a zero open."""
+    """Turns -0.0 into 0.0 in a library's product. cuBLAS leaves a zero's sign unspecified."""
     with tasks(recipe, {"element": out.size}, {}, {"out": out}) as w:
         w.line("if (out[element] == 0) out[element] = 0;")
 
@@ -124,7 +123,7 @@ class _ProductKernel:
 
 
 class _TileSide(NamedTuple):
-    """One side of a GPU's tile: so many work-items, each with so many elements, that far apart."""
+    """One side of a GPU's tile: ``items`` work-items, with ``each`` interleaved elements."""
 
     items: int
     each: int
@@ -176,7 +175,7 @@ def _in_local_memory(p: _ProductKernel) -> None:
 def _copy_slab(p: _ProductKernel, name: str, extent: int, depth: int) -> None:
     """Neighbouring work-items read along memory. Beyond the edges, the slab holds zeros."""
     w, is_first = p.w, name == "a"
-    slab = w.local_array(f"{name}_slab", p.dtype, depth * (extent + 1))  # padded, for the banks
+    slab = w.local_array(f"{name}_slab", p.dtype, depth * (extent + 1))  # no bank conflicts
     down, along = map(abs, p.operands[name].strides[-2:])
     k_is_inner = along < down if is_first else down < along
     first, end = ("top", "bottom") if is_first else ("left", "right")
@@ -191,7 +190,7 @@ def _copy_slab(p: _ProductKernel, name: str, extent: int, depth: int) -> None:
 
 
 def _in_registers(p: _ProductKernel) -> None:
-    """For the few rows of a loop's block, which would leave a slab mostly empty.
+    """A product for the few rows of a loop's block, which would leave a slab mostly empty.
 
     A work-item takes a piece at a time: one column of a few rows. If there are too few pieces to
     go round, several work-items share the sums of each.

@@ -13,12 +13,12 @@ import numpy as np
 from dualcast._base.types import INDEX, Shape
 from dualcast._compiler.workgroup.library.sorting import sort
 from dualcast._compiler.workgroup.library.tasks import bisect, tasks
-from dualcast._compiler.workgroup.printer.accumulator import Accumulator
+from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.expressions import literal
 from dualcast._compiler.workgroup.recipes import ArrayRef, ElementCode, Recipe
 from dualcast._ir.graph import Atom, Var
 
-#: Whole chunks of entries for one target are combined beforehand, side by side. Otherwise a
+#: Whole chunks of entries for one target are combined beforehand, in parallel. Otherwise a
 #: popular target would keep one work-item busy while the device waits.
 _CHUNK = 256
 
@@ -43,7 +43,7 @@ def scatter(
     reads = {"x": x, "order": order, "bounds": bounds, "chunks": chunks}
     digits = {"target": targets, "column": width}
     with tasks(recipe, digits, reads, {"out": out}, 1 + count // targets) as w:
-        total = Accumulator(w, "total", op, x.dtype)
+        total = CAccumulator(w, "total", op, x.dtype)
         total.reset()
         total.add(literal(w, start))
         w.let("stop", "bounds[target + 1]")
@@ -71,7 +71,7 @@ def _targets(
             total = code("add", code("multiply", total, extent), clamped)
         return code("convert", total, dtype=dtype)
 
-    # As positions that never move, the extents are arguments, and not part of the source.
+    # Passed as positions with zero strides, the extents are arguments, not part of the source.
     extents = [ArrayRef(None, entries, INDEX, (0,) * len(entries), n) for n in leading]
     recipe.map(targets, [*(index.broadcast(entries) for index in indices), *extents], place)
     return targets
@@ -95,7 +95,7 @@ def _chunk_totals(
     chunks = recipe.new((keys.size // _CHUNK, width), x.dtype)
     digits, reads = dict(zip(["chunk", "column"], chunks.shape)), {"x": x, "keys": keys}
     with tasks(recipe, digits, {**reads, "order": order}, {"chunks": chunks}, _CHUNK) as w:
-        total = Accumulator(w, "total", op, x.dtype)
+        total = CAccumulator(w, "total", op, x.dtype)
         w.let("first", f"chunk * {_CHUNK}")
         with w.when(f"keys[first] == keys[first + {_CHUNK - 1}]"):
             total.reset()

@@ -1,4 +1,4 @@
-"""A stable merge sort of lines of any length.
+"""A stable merge sort along one axis, of any length.
 
 Short runs are sorted by counting. Each later pass merges pairs of runs: a task finds by bisection
 where its share of the merged run begins in both, and merges from there.
@@ -28,7 +28,7 @@ def argsort(recipe: Recipe, out: ArrayRef, x: ArrayRef, axis: int) -> None:
 
 
 def sort(recipe: Recipe, x: ArrayRef, order: ArrayRef) -> ArrayRef:
-    """Fills ``order`` for the last axis. Gives the sorted keys, which for unsigned ``x`` are it."""
+    """Fills ``order`` for the last axis. Gives the sorted keys: the values, if unsigned."""
     length = x.shape[-1]
     passes = (ceil_div(length, _FIRST_RUN) - 1).bit_length()
     key_dtype = np.dtype(f"u{max(x.dtype.itemsize, 4)}")

@@ -1,4 +1,4 @@
-"""The frame of a kernel whose tasks are independent, in either geometry."""
+"""The skeleton of a kernel that is a parallel loop over independent tasks, on a GPU or a CPU."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def tasks(
     writes: dict[str, ArrayRef],
     steps: int = 1,
 ) -> Iterator[CWriter]:
-    """Runs what is written for all values of the digits, the last of which varies the quickest.
+    """Runs the ``with`` block's code for each index in ``digits``: named extents, fastest last.
 
     The arrays are dense. A task takes about ``steps`` steps.
     """

@@ -1,4 +1,4 @@
-"""The running totals of reductions."""
+"""The accumulators of reductions, with compensated float sums."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ def _neutral(op: str, dtype: DType) -> np.generic:
     return dtype.type(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min)
 
 
-class Accumulator:
+class CAccumulator:
     """A private variable, or an array of ``size`` of them, that values are combined into.
 
     A ``compensated`` float sum also adds up what each addition rounds away. So it does not drift,

@@ -1,7 +1,8 @@
 """The geometry for GPUs: neighbouring work-items take neighbouring elements.
 
-A group is ``lanes`` work-items wide and ``layers`` high, and steps over its tile. Each work-item
-keeps its own totals, and the group combines them in local memory.
+A group is ``lanes`` work-items wide (one or more warps, where rows are long enough) and ``layers``
+high, and steps over its tile. Each work-item keeps its own totals, and the group combines them in
+local memory.
 """
 
 from __future__ import annotations
@@ -9,7 +10,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator
 
-from dualcast._compiler.workgroup.printer.accumulator import Accumulator
+from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.statements import StatementPrinter
 from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import (
@@ -66,11 +67,11 @@ class Coalesced:
         w.let("layer", "item >> lane_bits")
         self.totals = {s: self._total(s) for s in nest.reductions}
 
-    def _total(self, s: Reduce) -> Accumulator:
+    def _total(self, s: Reduce) -> CAccumulator:
         size = 0 if self.nest.is_along(s) or not self.nest.is_down(s) else _OWN_COLUMNS
-        return Accumulator(self.w, f"total{s.buffer}", s.op, s.value.dtype, size)
+        return CAccumulator(self.w, f"total{s.buffer}", s.op, s.value.dtype, size)
 
-    def _those(self, down: bool, along: bool) -> list[tuple[Reduce, Accumulator]]:
+    def _those(self, down: bool, along: bool) -> list[tuple[Reduce, CAccumulator]]:
         nest, pairs = self.nest, self.totals.items()
         return [(s, t) for s, t in pairs if (nest.is_down(s), nest.is_along(s)) == (down, along)]
 
@@ -90,7 +91,7 @@ class Coalesced:
                 value = total.across(self._picked(total), "layer", "layers", "lanes")
                 self._give(s, value, "layer == 0 && column < right")
 
-    def _picked(self, total: Accumulator) -> str:
+    def _picked(self, total: CAccumulator) -> str:
         """The total of column ``own``. A computed subscript would take them out of registers."""
         cases = [f"own == {i} ? {total.value(str(i))} : " for i in range(_OWN_COLUMNS - 1)]
         return "".join(cases) + total.value(str(_OWN_COLUMNS - 1))

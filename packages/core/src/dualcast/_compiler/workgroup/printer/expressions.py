@@ -128,7 +128,7 @@ def literal(w: CWriter, number: np.generic) -> str:
 
 
 def _integer(value: int, dtype: DType) -> str:
-    if value < 0:  # the lowest has no positive twin to negate
+    if value < 0:  # the lowest integer has no positive literal to negate
         text = f"{value + 1} - 1" if value == np.iinfo(dtype).min else str(value)
         return f"({text})"
     return f"{value}u" if dtype.kind == "u" and dtype.itemsize >= 4 else str(value)

@@ -12,7 +12,7 @@ from dualcast._ir.graph import Atom, Var
 
 #: The bits of ``flag[0]``. ``flag[1]`` holds the iteration limit.
 FAILED, OVER_LIMIT = 1, 2
-#: A loop looks this often whether another work-item has set the flag.
+#: A loop checks this often whether another work-item has set the flag.
 _TRIPS_BETWEEN_POLLS = 1024
 
 

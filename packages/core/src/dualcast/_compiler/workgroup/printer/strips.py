@@ -1,6 +1,6 @@
 """The geometry for CPUs: one work-item runs a tile, a strip of a row at a time.
 
-Compilers vectorise only innermost loops without calls. So each straight run of statements is a loop
+Compilers vectorise only innermost loops without calls. So each basic block of statements is a loop
 of its own over the strip's lanes, and branches and ``while`` loops go around those.
 """
 
@@ -9,7 +9,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Sequence
 
-from dualcast._compiler.workgroup.printer.accumulator import Accumulator
+from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.statements import StatementPrinter
 from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import (
@@ -56,12 +56,12 @@ class Strips:
         self.strip = _STRIP if nest.shape[-1] >= _STRIP else _SHORT_STRIP
         self.along = [s for s in nest.reductions if nest.is_along(s)]
         self.down = [s for s in nest.reductions if nest.is_down(s) and not nest.is_along(s)]
-        self.runs: dict[ir.Reduce, Accumulator] = {}
-        self.totals: dict[ir.Reduce, Accumulator] = {}
+        self.runs: dict[ir.Reduce, CAccumulator] = {}
+        self.totals: dict[ir.Reduce, CAccumulator] = {}
         for s in self.along + self.down:
             sizes = (self.strip, 0) if s in self.along else (_MOST_COLUMNS, _MOST_COLUMNS)
-            self.runs[s] = Accumulator(w, f"run{s.buffer}", s.op, s.value.dtype, sizes[0], False)
-            self.totals[s] = Accumulator(w, f"total{s.buffer}", s.op, s.value.dtype, sizes[1])
+            self.runs[s] = CAccumulator(w, f"run{s.buffer}", s.op, s.value.dtype, sizes[0], False)
+            self.totals[s] = CAccumulator(w, f"total{s.buffer}", s.op, s.value.dtype, sizes[1])
 
     def write(self) -> None:
         w = self.w
@@ -157,7 +157,7 @@ class _StripPrinter(StatementPrinter):
         self.lane_loop, self.fresh = None, set()
 
     def array(self, name: str, kind: str) -> str:
-        # A skipped region leaves its arrays as they are, so they start as numbers.
+        # A skipped region leaves its arrays as they are, so they must be initialised.
         self.w.declare(f"{kind} {name}[{self.strip}] = {{0}};")
         return f"{name}[lane]"
 
@@ -187,7 +187,7 @@ class _StripPrinter(StatementPrinter):
             super().simple(s)
 
     def call(self, s: ir.Compute) -> None:
-        """A call is slow and stops vectorisation, so it is alone, and only for lanes in need."""
+        """A call is slow and stops vectorisation, so it gets its own loop, on active lanes."""
         self.leave_lanes()
         with self.w.loop("lane", 0, "lanes"):
             call = self.compute(s, [self.value(atom) for atom in s.args])

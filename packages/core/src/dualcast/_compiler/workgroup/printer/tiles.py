@@ -26,7 +26,7 @@ class Partials(NamedTuple):
 
 
 class Nest:
-    """A kernel's loops: at least two, of which the last two may have changed places."""
+    """A kernel's loop nest: at least two deep. If ``turned``, the last two are interchanged."""
 
     def __init__(self, kernel: Kernel, turned: bool = False) -> None:
         self.kernel, self._turned = kernel, turned
@@ -38,7 +38,7 @@ class Nest:
         self.has_columns = any(self.is_down(s) and not self.is_along(s) for s in self.reductions)
         accesses = [s for s in ir.walk(self.body) if isinstance(s, (ir.Load, ir.Store))]
         planes = [self.strides(s.at)[-2:] for s in accesses]
-        #: Some array runs along memory from row to row, and not from column to column.
+        #: Some array is transposed: contiguous from row to row, and not from column to column.
         self.is_crossed = any(abs(down) == 1 < abs(along) for down, along in planes)
 
     def _arranged(self, items: Shape, filler: int) -> Shape:
@@ -58,7 +58,7 @@ class Nest:
 
 
 def _split(kernel: Kernel) -> tuple[ir.Block, ir.Block]:
-    """The prologue and the body, with the guards that are the same along a row in the first."""
+    """The prologue and the body, with row-invariant conditions hoisted into the prologue."""
     prologue = list(kernel.prologue)
     steady = {var for statement in prologue for var in ir.defined(statement)}
 

@@ -120,7 +120,7 @@ class CWriter:
         return name
 
     def rebase(self, array: str, offset: int) -> int:
-        """Move an array's pointer to the first offset that is asked for. Gives what is left."""
+        """Move an array's pointer to the first offset asked for, and give ``offset`` from there."""
         return offset - self._starts.setdefault(array, offset)
 
     def number(self, name: str, value: int) -> str:
@@ -157,7 +157,7 @@ class CWriter:
         return name
 
     def adopt(self, function: CFunction) -> str:
-        """Take a function that was written for a loop as a helper, and give its name."""
+        """Add a function that was printed ``in_loop`` as a helper, and give its name."""
         name = f"step_{hashlib.sha256(function.text.encode()).hexdigest()[:16]}"
         self._helpers.update({text: text for text in function.helpers})
         self._helpers[name] = function.text.replace(_NAME, name)
@@ -212,7 +212,7 @@ class CWriter:
         return f"(idx){name}({a}, {b})"
 
     def split(self, number: str, digits: Sequence[tuple[str, int]]) -> None:
-        """Define each named digit of a number, given its base. The last varies the quickest."""
+        """Unravel a flat index into these named indices and extents. The last is the fastest."""
         self.line(f"idx {digits[0][0]} = {number};")
         for name, base in reversed(digits[1:]):
             count = self.number(f"{name}_count", base)
