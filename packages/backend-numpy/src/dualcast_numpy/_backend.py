@@ -61,7 +61,7 @@ class NumpyBackend(EagerBackend, KernelBackend):
     def _scatter(
         self, eager: Callable[..., Array], x: Array, *indices: Array, shape: Shape, combine: str
     ) -> Array:
-        """NumPy's ``add.at`` is slow. It is kept for small arrays, and for sparse scalar entries."""
+        """NumPy's ``add.at`` is slow. It is kept for small arrays and for sparse scalar entries."""
         rest, is_float = shape[len(indices) :], x.dtype.char in "fd" and x.dtype.isnative
         is_sparse = math.prod(rest) == 1 and x.size < math.prod(shape)
         if x.size < _WORTH_FUSING or not is_float or is_sparse or 0 in shape:

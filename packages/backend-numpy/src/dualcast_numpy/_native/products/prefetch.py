@@ -50,7 +50,7 @@ def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Valu
 
 @functools.cache
 def fetch(registers: Registers) -> Subroutine:
-    """``fetch(prefetches, out, stride, columns, rows)``: a block of the result, and the next rows."""
+    """``fetch(prefetches, out, stride, columns, rows)``: the result's block, and queued rows."""
     b = Coder(registers, VOID, PTR, PTR, I64, I64, I64)
     prefetches, *block = b.parameters
     _fetch_rows(b, *block)
