@@ -28,7 +28,8 @@ class MethodName:
 
 @pytest.mark.parametrize("kind", typing.get_args(routine.Step))
 def test_every_target_has_a_method_for_the_kind(kind):
-    method = kind(*[None] * len(kind._fields)).accept(MethodName())
+    method = kind(*[None] * len(kind._fields))._accept(MethodName())
+    assert method == kind.__name__.lower(), "the CPU's backend finds the method by this name"
     targets = LEAF_TARGETS if issubclass(kind, routine.Leaf) else CONTROL_TARGETS
     assert [target for target in targets if not hasattr(target, method)] == []
 

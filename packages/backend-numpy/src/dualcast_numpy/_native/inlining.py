@@ -12,7 +12,16 @@ from collections.abc import Sequence
 from dualcast.extend import Var, routine
 from dualcast_numpy._native.builder import I64, PTR, Builder, Value, int64
 from dualcast_numpy._native.runtime import Status, TableWord, data, stop_if_cancelled, word
-from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, tasks_in, work_of
+from dualcast_numpy._native.steps import (
+    Control,
+    Step,
+    Task,
+    bodies,
+    poll_mask,
+    tasks_in,
+    visit,
+    work_of,
+)
 
 #: Fewer trips would not repay compiling code that serves only one loop.
 _FEWEST_TRIPS = 1 << 12
@@ -38,7 +47,7 @@ def inlined(step: Control, repeats: int) -> Control | Task:
     ):
         return step
     inliner = _Inliner(step, tasks)
-    step.accept(inliner)
+    visit(step, inliner)
     inliner.b.ret(int(Status.DONE))
     return Task(inliner.b.finish(), inliner.numbers, 1, work, inliner.buffers)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Hashable
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,13 +14,13 @@ from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.inlining import inlined
 from dualcast_numpy._native.jit import CpuTarget
-from dualcast_numpy._native.steps import Control, Step, Task, temporary, with_bodies
+from dualcast_numpy._native.steps import Control, Step, Task, bodies, temporary, visit, with_bodies
 from dualcast_numpy._pool import LINE
 
 #: The work that is assumed for a kernel with a ``While``, whose number of trips is unknown.
 _ENDLESS = 1 << 40
 
-_Leaf: TypeAlias = routine.Call | routine.Product
+_Leaf = routine.Call | routine.Product
 
 
 class _LoopScope(NamedTuple):
@@ -48,7 +48,7 @@ class Lowering:
         lowered: list[Step] = []
         for step in steps:
             if isinstance(step, _Leaf):
-                lowered += step.accept(self)
+                lowered += visit(step, self)
             else:
                 control = self.control(step, lowered)
                 lowered.append(inlined(control, self.repeats()))
@@ -69,9 +69,9 @@ class Lowering:
             self.roots[cursor.array] = self.root(cursor.start.array)
         changing = {self.root(at.array) for each in inside for at in routine.written(each)}
         self.scopes.append(_LoopScope(changing | {c.array for c in cursors}, ahead, step.trips))
-        bodies = [self.steps(body) for body in step.bodies]
+        lowered = [self.steps(body) for body in bodies(step)]
         self.scopes.pop()
-        return with_bodies(step, bodies)
+        return with_bodies(step, *lowered)
 
     def call(self, step: routine.Call) -> list[Step]:
         program, buffers = step.kernel, list(step.buffers)

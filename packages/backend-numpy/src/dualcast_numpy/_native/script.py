@@ -10,7 +10,7 @@ from dualcast_numpy._native import jit
 from dualcast_numpy._native.arena import Arena
 from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.driver import Opcode
-from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, work_of
+from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, visit, work_of
 
 
 def _instruction(op: Opcode, *operands: int) -> list[int]:
@@ -81,7 +81,7 @@ class ScriptWriter:
         inner = free + 1 + len(step.cursors)
         self.registers = max(self.registers, inner)
         words = [points + self.body(*pair, base, inner) for pair in zip(bodies(step), arenas)]
-        return step.accept(_ControlInstruction(self, words, start, size, free))
+        return visit(step, _ControlInstruction(self, words, start, size, free))
 
 
 class _ControlInstruction(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, TypeAlias, cast
+from typing import Any, NamedTuple, TypeAlias
 
 from dualcast.extend import ArrayType, Var, routine
 from dualcast_numpy._native.builder import IRFunction
@@ -31,12 +31,17 @@ Control: TypeAlias = routine.Loop
 Step: TypeAlias = Task | Control
 
 
-def bodies(step: Control) -> Sequence[Sequence[Step]]:
-    return cast("Sequence[Sequence[Step]]", step.bodies)
+def visit(step: routine.Step, visitor: Any) -> Any:
+    """Gives a step to the visitor's method for its kind: ``call``, ``product`` or ``loop``."""
+    return getattr(visitor, type(step).__name__.lower())(step)
 
 
-def with_bodies(step: Control, lowered: Sequence[Sequence[Step]]) -> Control:
-    return step.with_bodies(*[cast("routine.Steps", tuple(body)) for body in lowered])
+def bodies(step: Control) -> list[Any]:
+    return [body for body in (step.body, step.last) if body is not None]
+
+
+def with_bodies(step: Control, body: Any, last: Any = None) -> Control:
+    return step._replace(body=body, last=last)
 
 
 def work_of(step: Step) -> int:

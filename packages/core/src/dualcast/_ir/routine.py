@@ -4,7 +4,7 @@
 
 A *leaf* step does arithmetic, and a *control* step holds other steps. Each kind of step states its
 own facts here, so analyses need not know the kinds. Code generators are visitors, with one method
-for each kind, and mypy reports any that lacks one.
+for each kind, and a test reports any that lacks one. Plugins see only the steps' fields.
 """
 
 from __future__ import annotations
@@ -34,8 +34,7 @@ class Call(NamedTuple):
     kernel: Kernel
     buffers: tuple[Address, ...]
 
-    def accept(self, visitor: LeafVisitor[T]) -> T:
-        """Returns ``visitor.call(self)``."""
+    def _accept(self, visitor: LeafVisitor[T]) -> T:
         return visitor.call(self)
 
     def _addresses(self) -> tuple[Address, ...]:
@@ -60,8 +59,7 @@ class Product(NamedTuple):
     b_strides: Shape
     out: Address
 
-    def accept(self, visitor: LeafVisitor[T]) -> T:
-        """Returns ``visitor.product(self)``."""
+    def _accept(self, visitor: LeafVisitor[T]) -> T:
         return visitor.product(self)
 
     def _addresses(self) -> tuple[Address, ...]:
@@ -96,28 +94,21 @@ class Loop(NamedTuple):
     #: What the last trip of a parallel loop runs, if that is not ``body``.
     last: Steps | None = None
 
-    def accept(self, visitor: ControlVisitor[T]) -> T:
-        """Returns ``visitor.loop(self)``."""
+    def _accept(self, visitor: ControlVisitor[T]) -> T:
         return visitor.loop(self)
 
-    @property
-    def bodies(self) -> tuple[Steps, ...]:
-        """``body``, and then ``last`` if there is one."""
+    def _bodies(self) -> tuple[Steps, ...]:
         return (self.body,) if self.last is None else (self.body, self.last)
-
-    def with_bodies(self, body: Steps, last: Steps | None = None) -> Loop:
-        """The same loop around other :attr:`bodies`."""
-        return self._replace(body=body, last=last)
 
     def _addresses(self) -> tuple[Address, ...]:
         return tuple(cursor.start for cursor in self.cursors)
 
 
-#: Each has ``accept``, ``_addresses``, ``_written`` and ``_work``.
+#: Each has ``_accept``, ``_addresses``, ``_written`` and ``_work``.
 Leaf: TypeAlias = Call | Product
-#: Each has ``accept``, ``_addresses``, ``bodies``, ``with_bodies``, ``cursors``, ``parallel`` and
-#: ``trips``, and writes only through its bodies. Cost estimates assume that the first body runs
-#: ``trips`` times. Bodies share only the temporaries in ``_addresses``, and those used outside.
+#: Each has ``_accept``, ``_addresses``, ``_bodies``, ``cursors``, ``parallel`` and ``trips``, and
+#: writes only through its bodies. Cost estimates assume that the first body runs ``trips`` times.
+#: Bodies share only the temporaries in ``_addresses``, and those used outside.
 Control: TypeAlias = Loop
 Step: TypeAlias = Leaf | Control
 Steps: TypeAlias = tuple[Step, ...]
@@ -151,7 +142,7 @@ class Executor(ControlVisitor[T_co], Protocol[T_co]):
 
 def visit(steps: Sequence[Step], executor: Executor[T]) -> list[T]:
     """Gives each step in turn to the executor's method for it, which visits any bodies."""
-    return [executor.leaf(s) if isinstance(s, Leaf) else s.accept(executor) for s in steps]
+    return [executor.leaf(s) if isinstance(s, Leaf) else s._accept(executor) for s in steps]
 
 
 def walk(steps: Steps) -> Iterator[Step]:
@@ -159,7 +150,7 @@ def walk(steps: Steps) -> Iterator[Step]:
     for step in steps:
         yield step
         if not isinstance(step, Leaf):
-            for body in step.bodies:
+            for body in step._bodies():
                 yield from walk(body)
 
 
@@ -205,4 +196,4 @@ def leaf_costs(steps: Steps, times: int = 1) -> Iterator[tuple[Leaf, int, int]]:
         if isinstance(step, Leaf):
             yield step, step._work(), times
         else:
-            yield from leaf_costs(step.bodies[0], times * step.trips)
+            yield from leaf_costs(step._bodies()[0], times * step.trips)

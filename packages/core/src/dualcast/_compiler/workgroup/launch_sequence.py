@@ -67,7 +67,7 @@ class LaunchSequence:
             (self._slot(array), self._slot(start.array), start.offset, step, alternates)
             for array, start, step, alternates in loop.cursors
         ]
-        bodies = [routine.visit(body, self) for body in loop.bodies]
+        bodies = [routine.visit(body, self) for body in loop._bodies()]
         body, last, trips = bodies[0], bodies[-1], loop.trips
 
         def run(slots: list[Any]) -> bool:

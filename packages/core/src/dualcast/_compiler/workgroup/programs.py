@@ -178,7 +178,7 @@ class Programs:
 
 def _placed(step: ir.Leaf, target: DeviceTarget) -> Recipe:
     """The recipe of a routine's step, which starts at the step's offsets in its arrays."""
-    recipe = step.accept(LeafRecipes(target))
+    recipe = step._accept(LeafRecipes(target))
     recipe.shift([at.offset for at in ir.addresses(step)])
     return recipe
 

@@ -151,7 +151,7 @@ class _SingleKernel:
     def leaf(self, step: routine.Leaf) -> None:
         if isinstance(step, Product) and self._is_worth_transposing(step):
             step = self._with_b_transposed(step)
-        recipe = step.accept(LeafRecipes(_one_group(self.w.target)))
+        recipe = step._accept(LeafRecipes(_one_group(self.w.target)))
         pointers = [(self._pointer(at.array), at.offset) for at in routine.addresses(step)]
         pointers += [(self._temporary(x.size, x.dtype), 0) for x in recipe.scratch]
         pointers.append(("flag", 0))
