@@ -18,7 +18,7 @@ from dualcast._compiler.views import strides_of
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.scalar import multiply
-from dualcast._engine.ops.structure import move_axis, reshape, reshape_to, slice_, sum_
+from dualcast._engine.ops.structure import move_axis, reshape, reshape_to, slice_, sum_, swapped
 from dualcast._ir.graph import Graph, Node, Var
 
 #: How often each element of the windows may be used, and the most terms that are written out.
@@ -72,7 +72,7 @@ def _direct(product: Node, side: int, makers: Makers) -> list[Node] | None:
 
     def direct(w: Value, source: Value) -> Value:
         x = patches.arranged(source, [*range(rank - 2), own, shared], (*lead, 1, *places, *terms))
-        w = w if side else move_axis(w, len(w.shape) - 1, len(w.shape) - 2)
+        w = w if side else swapped(w)
         w = reshape_to(w, (*w.shape[:-1], *(1,) * len(places), *terms))
         total = _computed(_written_out(w, x, terms) if is_short else _summed(w, x, len(terms)))
         total = reshape(total, shape=(*total.shape[: rank - 1], math.prod(places)))

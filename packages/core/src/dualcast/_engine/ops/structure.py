@@ -21,6 +21,8 @@ from dualcast._ir.primitive import Params, Pullback
 
 #: One item for each axis: an int takes that position and drops the axis, a range keeps it.
 Key: TypeAlias = tuple[int | range, ...]
+Types: TypeAlias = Sequence[ArrayType]
+Indices: TypeAlias = Sequence[Value]
 Batched: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
 
 
@@ -38,9 +40,7 @@ class LinearOp(ArrayOp):
 
     tests_selection_zeros = False
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         """The cotangents of the floating-point operands, which come first."""
         raise NotImplementedError
 
@@ -94,7 +94,7 @@ class Reshape(ShapeOp, ViewOp):
     creates = True
     any_axis_order = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         if types[0].size != math.prod(params["shape"]):
             raise ShapeError(
                 f"cannot reshape an array of shape {types[0].shape} into {params['shape']}",
@@ -114,9 +114,7 @@ class Reshape(ShapeOp, ViewOp):
             found[old[-1]] = Coordinate(new, weights)
         return found
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [reshape_to(ct, types[0].shape)]
 
 
@@ -125,7 +123,7 @@ class Transpose(ViewOp):
 
     any_axis_order = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         return [ArrayType(tuple(types[0].shape[a] for a in params["axes"]), types[0].dtype)]
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
@@ -137,9 +135,7 @@ class Transpose(ViewOp):
     def index_map(self, shape: Shape, params: Params) -> list[Coordinate]:
         return [Coordinate([i], [1]) for i in inverse(params["axes"])]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [self(ct, axes=inverse(params["axes"]))]
 
 
@@ -150,7 +146,7 @@ class Broadcast(ShapeOp, ViewOp):
     creates = True
     any_axis_order = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         source, shape = types[0].shape, params["shape"]
         if broadcast_shapes([source, shape], "broadcast_to") != shape:
             raise ShapeError(
@@ -168,9 +164,7 @@ class Broadcast(ShapeOp, ViewOp):
             Coordinate() if n == 1 else Coordinate([i], [1]) for i, n in enumerate(shape, first)
         ]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [unbroadcast(ct, types[0].shape)]
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
@@ -181,7 +175,7 @@ class Broadcast(ShapeOp, ViewOp):
 class Slice(_KeyOp, ViewOp):
     """``slice(x, key=)``: basic indexing by a :data:`Key` that is in range."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         return [ArrayType(key_shape(params["key"]), types[0].dtype)]
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
@@ -196,9 +190,7 @@ class Slice(_KeyOp, ViewOp):
             for item in params["key"]
         ]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [update(zeros(types[0]), ct, **params)]
 
 
@@ -208,15 +200,13 @@ class Update(_KeyOp, LinearOp):
     keeps_operands = False
     copies_elements = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         return [types[0]]
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
         return [SharedAxis(pair, pair[0]) for pair in _whole_axes(params["key"], result)]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [self(ct, zeros(types[1]), **params), slice_(ct, **params)]
 
 
@@ -226,7 +216,7 @@ class Concat(AxisOp, LinearOp):
     keeps_operands = False
     copies_elements = any_axis_order = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         axis, shapes = params["axis"], [t.shape for t in types]
         if len({(len(s), s[:axis], s[axis + 1 :]) for s in shapes}) > 1:
             raise ShapeError(
@@ -245,9 +235,7 @@ class Concat(AxisOp, LinearOp):
             ]
         return super().jvp(primals, tangents, params)
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         axis, start, parts = params["axis"], 0, []
         for part in types:
             parts.append(slice_axis(ct, axis, range(start, start + part.shape[axis])))
@@ -265,7 +253,7 @@ class Gather(LinearOp):
     first_index = 1
     copies_elements = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         shape = broadcast_shapes([t.shape for t in types[1:]], "indexing")
         return [ArrayType(shape + types[0].shape[len(types) - 1 :], types[0].dtype)]
 
@@ -279,9 +267,7 @@ class Gather(LinearOp):
     def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
         return params
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [scatter(ct, *indices, shape=types[0].shape, combine="add")]
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
@@ -299,7 +285,7 @@ class Scatter(ShapeOp, LinearOp):
     first_index = 1
     adds_elements = allocates = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         return [ArrayType(params["shape"], types[0].dtype)]
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
@@ -307,9 +293,7 @@ class Scatter(ShapeOp, LinearOp):
         trailing = broadcast_axes(shapes[:1], len(result))[: len(result) - len(unused)]
         return [SharedAxis(x.operands + unused, x.result) for x in trailing]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [gather(ct, *indices)]
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
@@ -333,7 +317,7 @@ def _batched_indices(
 class Windows(AxisOp, ViewOp):
     """``windows(x, axis=, size=)``: every run of ``size`` along an axis, on a new last axis."""
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         shape, axis, size = types[0].shape, params["axis"], params["size"]
         return [ArrayType((*replaced(shape, axis, shape[axis] - size + 1), size), types[0].dtype)]
 
@@ -342,9 +326,7 @@ class Windows(AxisOp, ViewOp):
         found[axis] = Coordinate([axis, len(shape)], [1, 1])
         return found
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [fold(ct, axis=params["axis"])]
 
 
@@ -354,13 +336,11 @@ class Fold(AxisOp, LinearOp):
     keeps_operands = False
     adds_elements = allocates = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         shape, axis = types[0].shape, params["axis"]
         return [ArrayType(replaced(shape[:-1], axis, shape[axis] + shape[-1] - 1), types[0].dtype)]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         return [windows(ct, axis=params["axis"], size=types[0].shape[-1])]
 
 
@@ -370,9 +350,7 @@ class Sum(ReductionOp, LinearOp):
     keeps_operands = False
     adds_elements = True
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         shape = types[0].shape
         return [broadcast_to(reshape_to(ct, kept(shape, params["axes"])), shape)]
 
@@ -394,12 +372,10 @@ class Cumsum(AxisOp, LinearOp):
     keeps_operands = False
     allocates = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         return [types[0]]
 
-    def transposed(
-        self, ct: Value, types: Sequence[ArrayType], indices: Sequence[Value], params: Params
-    ) -> list[Value]:
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
         axis = params["axis"]
         return [flipped(self(flipped(ct, axis), axis=axis), axis)]
 
@@ -409,7 +385,7 @@ class Iota(Op):
 
     lazy = creates = True
 
-    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
         return [ArrayType((params["size"],), INDEX)]
 
 

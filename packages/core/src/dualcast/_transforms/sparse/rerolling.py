@@ -65,10 +65,7 @@ class _RerollPlan:
         self._literals: dict[DType, tuple[int, list[Any]]] = {}
         self._groups: dict[Hashable, _OperationGroup] = {}
         self._addresses = {var: _span(i, 0, var.shape) for i, var in enumerate(graph.inputs)}
-        self._readers = collections.Counter(
-            atom for node in graph.nodes for atom in node.inputs if type(atom) is Var
-        )
-        self._readers.update(atom for atom in graph.outputs if type(atom) is Var)
+        self._readers = graph.uses()
         self._sums = _running_sums(graph, self._readers)
         for node in graph.nodes:
             self._add(node)
