@@ -84,6 +84,13 @@ class Structure(NamedTuple):
         """The outermost container alone, with its children as leaves."""
         return self._replace(children=(LEAF,) * len(self.children))
 
+    def spread(self, prefix: Any, is_whole: Callable[[Any], bool], what: str) -> list[Any]:
+        """As :meth:`leaves_of`, where a part that ``is_whole`` stands for every leaf below it."""
+        if self.kind is None or is_whole(prefix):
+            return [prefix] * len(self.paths())
+        pairs = zip(self.children, self.top().leaves_of(prefix, what))
+        return [leaf for child, part in pairs for leaf in child.spread(part, is_whole, what)]
+
     def paths(self, prefix: str = "") -> list[str]:
         """A readable path for each leaf, such as ``[0]['w']``."""
         if self.kind is None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import math
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -97,16 +98,6 @@ class Flat:
     def size(self) -> int:
         return sum(math.prod(value.shape) for value in self.values)
 
-    def require_floats(self) -> None:
-        for position, index in enumerate(self.indices):
-            dtype = self.values[index].dtype
-            if dtype.kind != "f":
-                raise DTypeError(
-                    f"cannot differentiate with respect to an integer or boolean input: "
-                    f"{self.what}{self.derivative_structure.paths()[position]} is {dtype}",
-                    "make it a float (3.0, or x.astype(float)), or leave it out with argnums",
-                )
-
     def rebuild(self, values: Sequence[Value], wrap: Callable[[Value, bool], Any]) -> Any:
         """The tree with other values. Cells and modules stand as they are."""
         return self.with_leaves(lambda i: wrap(self.whole(values, i), self.weak[i]))
@@ -176,6 +167,26 @@ class Flat:
                 part = as_seed(cast(part, like.dtype))
                 seeds[i] = part if seeds[i] is None else add(seeds[i], part)
         return seeds
+
+
+def flat_inputs(tree: Any, what: str) -> Flat:
+    """A tree to differentiate with respect to, all of whose values must be floats."""
+    flat = Flat(tree, what)
+    for position, index in enumerate(flat.indices):
+        dtype = flat.values[index].dtype
+        if dtype.kind != "f":
+            raise DTypeError(
+                f"cannot differentiate with respect to an integer or boolean input: "
+                f"{what}{flat.derivative_structure.paths()[position]} is {dtype}",
+                "make it a float (3.0, or x.astype(float)), or leave it out with argnums",
+            )
+    return flat
+
+
+def spans(values: Iterable[Value]) -> list[range]:
+    """Where each value's elements lie, if all are joined into one vector."""
+    ends = itertools.accumulate((math.prod(x.shape) for x in values), initial=0)
+    return [range(*pair) for pair in itertools.pairwise(ends)]
 
 
 def complex_for_real(derivative: str, owner: str) -> DTypeError:

@@ -11,10 +11,8 @@ from dualcast._control.calls import bind_call
 from dualcast._engine.guards.reach import Reach
 from dualcast._engine.levels import innermost
 from dualcast._engine.placement import placing, portable
-from dualcast._engine.snapshots import private
-from dualcast._engine.state.cells import store
 from dualcast._engine.state.interrupts import recovering
-from dualcast._transforms.staging import Template, is_traced_argument, stage_function
+from dualcast._transforms.staging import Template, committed, is_traced_argument, stage_function
 
 
 class _Checkpointed(Liftable):
@@ -35,13 +33,8 @@ class _Checkpointed(Liftable):
             is_traced=is_traced_argument,
             surviving=lambda result: Reach([self._function, *flatten((args, result))[0]]).cells,
         )
-        results, writes = staged.outcome(
-            bind_call(staged.graph, staged.operands(values), "checkpoint")
-        )
-        store(
-            {cell: staged.writes[cell].stored([*map(private, xs)]) for cell, xs in writes.items()}
-        )
-        return staged.result.build(results)
+        outs = bind_call(staged.graph, staged.operands(values), "checkpoint")
+        return committed(staged.result, staged.writes, outs)
 
 
 @liftable

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,8 +27,9 @@ from dualcast._engine.boundary import (
 )
 from dualcast._engine.complex_pairs import flat_parts, regrouped
 from dualcast._engine.handles import handle
+from dualcast._engine.snapshots import private
 from dualcast._engine.stage import StageLevel
-from dualcast._engine.state.cells import Frame, State, peek, stored_leaf
+from dualcast._engine.state.cells import Frame, State, peek, store, stored_leaf
 from dualcast._ir.graph import Graph
 from dualcast._numpy.labels.trees import as_results
 
@@ -142,6 +143,15 @@ class Staged:
         remaining = iter(outs)
         results = regrouped(remaining, self.result.signatures)
         return results, {c: regrouped(remaining, t.signatures) for c, t in self.writes.items()}
+
+
+def committed(result: Template, cells: Mapping[State, TreeType], outs: Iterable[Value]) -> Any:
+    """The result from some flat outputs. Those that follow it are written to the cells."""
+    remaining = iter(outs)
+    values = regrouped(remaining, result.signatures)
+    contents = {c: [*map(private, regrouped(remaining, t.signatures))] for c, t in cells.items()}
+    store({cell: kind.stored(contents[cell]) for cell, kind in cells.items()})
+    return result.build(values)
 
 
 def stage_function(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -34,8 +32,8 @@ from dualcast._modules.members import hides_derivatives
 from dualcast._modules.module import Module, trainable
 from dualcast._modules.tied_names import dict_keys, repeats
 from dualcast._modules.unused_parameters import with_marks_of
-from dualcast._numpy.promotion import value_of
-from dualcast._transforms.arguments import Flat
+from dualcast._numpy.promotion import flattened, value_of
+from dualcast._transforms.arguments import flat_inputs, spans
 
 
 @recovering
@@ -102,16 +100,14 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     among them stay real, and ``rebuild`` raises if ``v`` has an imaginary part there. If all were
     real, a complex ``v`` makes them all complex.
     """
-    flat = Flat(tree, "the tree")
-    flat.require_floats()
+    flat = flat_inputs(tree, "the tree")
     same = {flat.indices[i]: flat.indices[j] for i, j in repeats(flat.derivative_structure).items()}
     leaves = {i: value for i, value in flat.leaf_values().items() if same.get(i, i) == i}
     strong = {value.dtype for i, value in leaves.items() if not flat.weak[i]}
     dtype = np.result_type(*(strong or [np.float64]), 0j if flat.complex else 0.0)
     with at(place_for(flat.values)):
-        pieces = [reshape_to(cast(x, dtype), (math.prod(x.shape),)) for x in leaves.values()]
-    ends = list(itertools.accumulate([piece.shape[0] for piece in pieces], initial=0))
-    spans, size = dict(zip(leaves, itertools.pairwise(ends))), ends[-1]
+        pieces = [flattened(cast(x, dtype)) for x in leaves.values()]
+    places, size = dict(zip(leaves, spans(pieces))), sum(piece.shape[0] for piece in pieces)
 
     @recovering
     def rebuild(v: Any) -> Any:
@@ -125,9 +121,7 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
             raise DTypeError(f"rebuild needs floats, not {vector.dtype}", "use v.astype(float)")
 
         def value(i: int) -> Value:
-            x = reshape_to(
-                slice_axis(vector, 0, range(*spans[same.get(i, i)])), flat.values[i].shape
-            )
+            x = reshape_to(slice_axis(vector, 0, places[same.get(i, i)]), flat.values[i].shape)
             if i in flat.complex:
                 return cast(x, complex_dtype(x.dtype))
             return _real_leaf(x) if flat.complex and is_complex(x) else x

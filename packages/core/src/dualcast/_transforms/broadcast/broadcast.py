@@ -28,10 +28,12 @@ from dualcast._engine.levels import Tracer, known
 from dualcast._engine.placement import portable
 from dualcast._engine.stage import trace_closed
 from dualcast._engine.state.interrupts import recovering
+from dualcast._numpy.labels.calls import call_elementwise
+from dualcast._numpy.labels.libraries import library_of
 from dualcast._python import BoundKernel, CannotLift, KernelLimitError, lift
 from dualcast._python.values.failures import NoResultError, take_failure, with_index
 from dualcast._transforms.broadcast import sequential
-from dualcast._transforms.broadcast.elements import Arguments, keeping_labels
+from dualcast._transforms.broadcast.elements import Arguments
 
 Strategy: TypeAlias = Literal["auto", "fused", "sequential"]
 
@@ -52,7 +54,7 @@ def broadcast(f: Callable[..., Any], *args: Any, strategy: Strategy = "auto") ->
             ``"sequential"`` calls ``f`` in Python. ``"auto"`` fuses where it can.
     """
     try:
-        return _run(f, args, {}, _checked(strategy))
+        return _run_by_label(f, args, {}, _checked(strategy))
     except Exception as error:
         shorten(error)
         raise
@@ -72,7 +74,7 @@ class Elementwise(Liftable):
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         try:
-            return _run(self._function, args, kwargs, self._strategy)
+            return _run_by_label(self._function, args, kwargs, self._strategy)
         except Exception as error:
             shorten(error)
             raise
@@ -177,7 +179,13 @@ def _lifted(arguments: Arguments) -> BoundKernel | CannotLift:
     return lift(arguments.function, arguments.given, arguments.dtypes, arguments.names)
 
 
-@keeping_labels
+def _run_by_label(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], how: Strategy) -> Any:
+    """:func:`_run`, with pandas and xarray objects aligned by label."""
+    if not any(map(library_of, map(type, (*args, *kwargs.values())))):
+        return _run(f, args, kwargs, how)
+    return call_elementwise(lambda *xs, **named: _run(f, xs, named, how), args, kwargs)
+
+
 @portable
 def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strategy) -> Any:
     function, strategy = _unwrapped(f, strategy)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -14,8 +13,6 @@ from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, DType, Shape, Value, b
 from dualcast._engine.boundary import is_array, is_weak, lower
 from dualcast._engine.handles import Traced
 from dualcast._engine.state.cells import State
-from dualcast._numpy.labels.calls import call_elementwise
-from dualcast._numpy.labels.libraries import library_of
 from dualcast._numpy.promotion import holds_traced, value_of
 from dualcast._python.interpreter.results import float_dtype
 
@@ -46,18 +43,6 @@ def _as_elements(given: Any) -> Value:
     if x.dtype.kind not in NUMERIC:
         return x
     return placed(lower(x)) if type(given) in (list, tuple, range) else lower(x)
-
-
-def keeping_labels(run: Callable[..., Any]) -> Callable[..., Any]:
-    """Decorator: ``run(f, args, kwargs, strategy)`` aligns pandas and xarray objects by label."""
-
-    @functools.wraps(run)
-    def wrapper(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: str) -> Any:
-        if not any(map(library_of, map(type, (*args, *kwargs.values())))):
-            return run(f, args, kwargs, strategy)
-        return call_elementwise(lambda *xs, **named: run(f, xs, named, strategy), args, kwargs)
-
-    return wrapper
 
 
 class Arguments:

@@ -17,9 +17,8 @@ from dualcast._engine.guards.host_effects import Effects
 from dualcast._engine.handles import handle
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.chain import cast
-from dualcast._engine.snapshots import private
 from dualcast._engine.stage import trace
-from dualcast._engine.state.cells import State, peek, store
+from dualcast._engine.state.cells import State, peek
 from dualcast._ir.graph import Atom, Graph, Var
 from dualcast._numpy.labels.trees import as_results, labels_in, same_labels
 from dualcast._numpy.promotion import result_dtype
@@ -218,9 +217,3 @@ class TracedLoop:
             conformed(carry + [v for cell in self.cells for v in writes[cell]], self._signatures)
             + ys
         )
-
-    def finish(self, flat: Sequence[Value]) -> Any:
-        """Write the cells, and give the last carry."""
-        carry, cells = self.unpack(flat)
-        store({cell: self.cells[cell].stored([*map(private, xs)]) for cell, xs in cells.items()})
-        return self.carry.build(carry)

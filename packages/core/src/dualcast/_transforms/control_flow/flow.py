@@ -36,7 +36,7 @@ from dualcast._engine.ops.structure import broadcast_to, concat, flipped, reshap
 from dualcast._engine.placement import portable
 from dualcast._engine.snapshots import private
 from dualcast._engine.stage import trace
-from dualcast._engine.state.cells import peek, store, transaction
+from dualcast._engine.state.cells import peek, transaction
 from dualcast._ir.graph import Graph
 from dualcast._numpy.labels.trees import as_results
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
@@ -53,6 +53,7 @@ from dualcast._transforms.staging import (
     Template,
     TreeType,
     cell_values,
+    committed,
     is_traced_argument,
     stage_function,
     with_cells_read,
@@ -133,14 +134,9 @@ def cond(p: Any, f: Callable[..., Any], g: Callable[..., Any], *args: Any) -> An
 
     graphs, captured = sharing_captures([trace(lambda b=b: run(b), [], "cond") for b in branches])
     if isinstance(p, Traced) and p._equality:
-        outs = iter(marked_cond(p._equality, graphs, captured))
-    else:
-        note_condition(flag)
-        outs = iter(bind_cond(flag, graphs, captured))
-    results = regrouped(outs, result.signatures)
-    contents = [regrouped(outs, kind.signatures) for kind in written.values()]
-    store({c: kind.stored([*map(private, xs)]) for (c, kind), xs in zip(written.items(), contents)})
-    return result.build(results)
+        return committed(result, written, marked_cond(p._equality, graphs, captured))
+    note_condition(flag)
+    return committed(result, written, bind_cond(flag, graphs, captured))
 
 
 @portable
@@ -231,7 +227,7 @@ def _staged_while(
     carries = range(len(captured), len(body_graph.inputs))
     test_graph, body_graph = marked_test(test_graph, body_graph), marked_body(body_graph, carries)
     outs = bind_while(test_graph, body_graph, captured + loop.start)
-    return loop.finish(regrouped(outs, loop.types))
+    return committed(loop.carry, loop.cells, outs)
 
 
 @portable
@@ -332,8 +328,8 @@ class _ScanCall:
         xs = [slice_axis(x, 0, range(start, self.length)) for x in self.xs] if start else self.xs
         bind = _checkpointed_scan if self.checkpoint else bind_scan
         outs = iter(bind(body, captured, loop.start, flat_parts(xs), self.length - start))
-        carries, ys = regrouped(outs, loop.types), regrouped(outs, loop.ys.signatures)
-        return loop.finish(carries), loop.ys.build(ys, lambda value, weak: value)
+        carry, ys = committed(loop.carry, loop.cells, outs), regrouped(outs, loop.ys.signatures)
+        return carry, loop.ys.build(ys, lambda value, weak: value)
 
 
 def _as_row(leaf: Any) -> Traced:

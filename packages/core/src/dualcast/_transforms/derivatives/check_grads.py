@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,15 +10,17 @@ import numpy as np
 from dualcast._backend.places import Place, at, moved_to, on_host
 from dualcast._base.errors import ArgumentError
 from dualcast._base.tracebacks import on_purpose
-from dualcast._base.types import DType, Value
+from dualcast._base.types import DType, Value, is_float
 from dualcast._engine.boundary import as_result, lower
 from dualcast._engine.ops.chain import cast
-from dualcast._engine.ops.structure import concat, reshape_to, slice_axis
+from dualcast._engine.ops.structure import concat
 from dualcast._engine.placement import place_for, portable
 from dualcast._engine.state.cells import Frame
 from dualcast._engine.state.interrupts import recovering
-from dualcast._transforms.arguments import Flat, flat_outputs
+from dualcast._numpy.promotion import flattened
+from dualcast._transforms.arguments import flat_inputs, flat_outputs
 from dualcast._transforms.derivatives.grad import jvp, vjp
+from dualcast._transforms.derivatives.jacobians import blocks_of
 
 Vector = np.ndarray[Any, Any]
 VectorFunction = Callable[[Any], Any]
@@ -52,28 +53,20 @@ def check_grads(
             f"check_grads cannot check modes {modes} to order {order}",
             "give an order of 1 or more, and modes from 'forward' and 'reverse'",
         )
-    inputs = Flat(tuple(args), "the argument")
-    inputs.require_floats()
+    inputs = flat_inputs(tuple(args), "the argument")
     place = place_for(inputs.values, f)
     wide = np.dtype(float if place is None or np.dtype(float) in place.dtypes(None) else "f")
     dtypes: set[Any] = {wide, *[value.dtype for value in inputs.values]}
 
     @portable
     def on_vector(vector: Any) -> Any:
-        values, start = [], 0
-        for like in inputs.values:
-            part = slice_axis(
-                lower(vector), 0, range(start, start := start + math.prod(like.shape))
-            )
-            values.append(cast(reshape_to(part, like.shape), like.dtype))
+        parts = blocks_of(lower(vector), inputs.values)
+        values = [cast(part, like.dtype) for part, like in zip(parts, inputs.values)]
         with Frame() as frame:
             for cell, index in inputs.cells.items():
                 frame.shadow(cell, as_result(inputs.whole(values, index), inputs.weak[index]))
-            outs = [
-                v
-                for v in flat_outputs(f(*inputs.rebuild(values, as_result))).values
-                if v.dtype.kind == "f"
-            ]
+            results = flat_outputs(f(*inputs.rebuild(values, as_result)))
+        outs = [*filter(is_float, results.values)]
         dtypes.update(out.dtype for out in outs)
         return _joined(outs, wide)
 
@@ -86,7 +79,7 @@ def check_grads(
 
 
 def _joined(values: Sequence[Value], dtype: DType) -> Any:
-    rows = [reshape_to(cast(value, dtype), (math.prod(value.shape),)) for value in values]
+    rows = [flattened(cast(value, dtype)) for value in values]
     return as_result(concat(np.zeros(0, dtype), *rows, axis=0), fresh=True)
 
 

@@ -24,7 +24,7 @@ from dualcast._engine.placement import lent, place_for
 from dualcast._engine.state.cells import State
 from dualcast._engine.state.interrupts import recovering
 from dualcast._modules.unused_parameters import may_be_zero
-from dualcast._transforms.arguments import Flat
+from dualcast._transforms.arguments import Flat, flat_inputs
 from dualcast._transforms.derivatives import jacobians, passes
 
 Argnums = int | Sequence[int]
@@ -43,12 +43,6 @@ def _with_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
             "return (result, aux)",
         )
     return result[0], result[1]
-
-
-def _inputs(tree: Any, what: str) -> Flat:
-    inputs = Flat(tree, what)
-    inputs.require_floats()
-    return inputs
 
 
 def _from_forward_mode(
@@ -131,7 +125,7 @@ class Derivative(Wrapper):
             return self._checked(result), aux
 
         chosen = tuple(args[i] for i in positions)
-        return chosen_only, _inputs(chosen[0] if self._single else chosen, "the argument")
+        return chosen_only, flat_inputs(chosen[0] if self._single else chosen, "the argument")
 
 
 class _Gradient(Derivative, LiftableGradient):
@@ -362,7 +356,7 @@ def jvp(
         raise ArgumentError(
             "jvp takes a tuple of primals and a tuple of tangents", "write jvp(f, (x,), (v,))"
         )
-    inputs = _inputs(tuple(primals), "the primal")
+    inputs = flat_inputs(tuple(primals), "the primal")
     seeds = inputs.seeds(tangents, "the tangent")
     with at(place_for(inputs.values, f)):
         run, results = passes.forward_pass(lambda xs: _with_aux(f(*xs), has_aux), inputs, seeds)
@@ -379,7 +373,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     may be called any number of times.
     """
     require_callable(f, "vjp")
-    inputs = _inputs(primals, "the primal")
+    inputs = flat_inputs(primals, "the primal")
     place = place_for(inputs.values, f)
     with at(place):
         run, pull = passes.reverse_pass(lambda args: _with_aux(f(*args), has_aux), inputs)

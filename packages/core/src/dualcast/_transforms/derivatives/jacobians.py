@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -13,7 +11,7 @@ from dualcast._backend.places import on_host
 from dualcast._base.errors import NoRuleError, StateError, TracingError
 from dualcast._base.lists import split
 from dualcast._base.trees import flatten
-from dualcast._base.types import INDEX, ArrayType, Value, type_of
+from dualcast._base.types import INDEX, ArrayType, Value, is_float, type_of
 from dualcast._control.derived import filled
 from dualcast._control.loops.scan import bind_scan
 from dualcast._engine.batch import BatchLevel
@@ -28,11 +26,13 @@ from dualcast._engine.ops.scalar import equal
 from dualcast._engine.ops.structure import iota, reshape_to, slice_axis
 from dualcast._engine.stage import trace
 from dualcast._ir.graph import Graph
-from dualcast._transforms.arguments import Flat
+from dualcast._transforms.arguments import Flat, spans
 from dualcast._transforms.derivatives.passes import Function, Pass, forward_pass
 
 #: For each output value, its derivative in each input value, of shape output + input.
 Blocks: TypeAlias = list[list[Value]]
+#: A linear map, from one seed for each of some values.
+Push: TypeAlias = Callable[[list[Value | None]], Sequence[Value]]
 
 _REPLAYABLE = (
     "keep state in a dc.State and draw from dc.random, or use mode='reverse', which runs the "
@@ -40,28 +40,15 @@ _REPLAYABLE = (
 )
 
 
-def _offsets(values: Sequence[Value]) -> list[int]:
-    return [0, *itertools.accumulate(math.prod(value.shape) for value in values)]
-
-
-def _seeded(
-    values: Sequence[Value],
-    start: Value,
-    width: int,
-    push: Callable[[list[Value | None]], Sequence[Value]],
-) -> list[Value]:
+def _seeded(values: Sequence[Value], start: Value, width: int, push: Push) -> list[Value]:
     """``push`` applied to ``width`` unit vectors from number ``start``, stacked on a first axis."""
 
     def units(position: Value) -> list[Value | None]:
         seeds: list[Value | None] = []
-        for value, offset in zip(values, _offsets(values)):
-            places = (
-                reshape_to(iota(size=math.prod(value.shape)), value.shape) if value.shape else 0
-            )
-            hit = equal(position - offset, places)
-            seeds.append(
-                select(hit, value.dtype.type(1), -0.0) if value.dtype.kind == "f" else None
-            )
+        for value, span in zip(values, spans(values)):
+            places = reshape_to(iota(size=len(span)), value.shape) if value.shape else 0
+            hit = equal(position - span.start, places)
+            seeds.append(select(hit, value.dtype.type(1), -0.0) if is_float(value) else None)
         return seeds
 
     if width == 1:  # needs no batching, so it also serves rules that cannot be batched
@@ -71,15 +58,15 @@ def _seeded(
         return [level.stacked(result) for result in push(units(position))]
 
 
-def equal_chunks(total: int, chunk: int) -> tuple[int, int]:
+def _equal_chunks(total: int, chunk: int) -> tuple[int, int]:
     """The number of passes and their width: all equal, so that they share compiled code."""
     count = max(-(-total // chunk), 1)
     return count, max(-(-total // count), 1)
 
 
-def _parts(stack: Value, values: Sequence[Value]) -> list[Value]:
+def blocks_of(stack: Value, values: Sequence[Value]) -> list[Value]:
     """Cut a stack with a row for each element of ``values`` into one block for each value."""
-    rows = [slice_axis(stack, 0, range(*pair)) for pair in itertools.pairwise(_offsets(values))]
+    rows = [slice_axis(stack, 0, span) for span in spans(values)]
     return [reshape_to(part, value.shape + stack.shape[1:]) for part, value in zip(rows, values)]
 
 
@@ -87,8 +74,8 @@ def _joined(chunks: Sequence[Sequence[Value]]) -> list[Value]:
     return [structure.concat(*parts, axis=0) if parts[1:] else parts[0] for parts in zip(*chunks)]
 
 
-def scan_chunks(
-    step: Callable[[Value], Sequence[Value]], count: int, width: int, name: str = "jit"
+def _scan_chunks(
+    step: Callable[[Value], Sequence[Value]], count: int, width: int, name: str
 ) -> list[Value]:
     """``step`` at the start of each chunk, staged once. Its results are stacked."""
     graph, captured = trace(step, [ArrayType((), INDEX)], name)
@@ -96,36 +83,49 @@ def scan_chunks(
     return bind_scan(graph, captured, [], [iota(size=count) * width], count)
 
 
-def merged_chunks(stack: Value) -> Value:
-    """A result of :func:`scan_chunks`, with one axis for the rows of all chunks."""
+def _merged_chunks(stack: Value) -> Value:
+    """A result of :func:`_scan_chunks`, with one axis for the rows of all chunks."""
     return reshape_to(stack, (stack.shape[0] * stack.shape[1], *stack.shape[2:]))
+
+
+def on_unit_vectors(
+    values: Sequence[Value], push: Push, chunk: int, loop: str | None
+) -> list[Value]:
+    """``push`` of each unit vector, stacked. The last chunk may add rows that mean nothing.
+
+    Args:
+        loop: the transform in whose name the chunks are staged as one scan. None unrolls them.
+    """
+    count, width = _equal_chunks(sum(map(len, spans(values))), chunk)
+
+    def sweep(start: Value) -> list[Value]:
+        return _seeded(values, start, width, push)
+
+    if count > 1 and loop is not None:
+        return [_merged_chunks(stack) for stack in _scan_chunks(sweep, count, width, loop)]
+    return _joined([sweep(np.int64(i * width)) for i in range(count)])
 
 
 def reverse_blocks(
     run: Pass, pullback: Callable[..., list[Value | None]], inputs: Flat, chunk: int
 ) -> Blocks:
     """The Jacobian by rows, ``chunk`` of them to a sweep of the tape."""
-    count, width = equal_chunks(run.outputs.size, chunk)
-
-    def sweep(start: Value) -> list[Value]:
-        return _seeded(run.values, start, width, lambda cts: filled(pullback(cts), inputs.values))
-
+    loop = None if staging.get() is None else "jit"
     try:
-        if count > 1 and staging.get() is not None:
-            stacks = [merged_chunks(stack) for stack in scan_chunks(sweep, count, width)]
-        else:
-            stacks = _joined([sweep(np.int64(i * width)) for i in range(count)])
+        stacks = on_unit_vectors(
+            run.values, lambda cts: filled(pullback(cts), inputs.values), chunk, loop
+        )
     except (TracingError, NoRuleError):  # a custom rule that needs plain arrays
-        if width == 1 or staging.get() is not None:
+        if min(chunk, run.outputs.size) <= 1 or loop is not None:
             raise
         return reverse_blocks(run, pullback, inputs, 1)
-    by_input = [_parts(stack, run.values) for stack in stacks]
+    by_input = [blocks_of(stack, run.values) for stack in stacks]
     return [[blocks[o] for blocks in by_input] for o in range(len(run.values))]
 
 
 def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, Blocks]:
     """The Jacobian by columns, ``chunk`` of them to a run of the function."""
-    count, width = equal_chunks(inputs.size, chunk)
+    count, width = _equal_chunks(inputs.size, chunk)
     runs: list[Pass] = []
 
     def push(tangents: Sequence[Value | None]) -> list[Value]:
@@ -148,7 +148,7 @@ def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, 
     blocks = [
         [
             _outputs_first(cast(block, x.dtype), len(x.shape))
-            for block, x in zip(_parts(stack, inputs.values), inputs.values)
+            for block, x in zip(blocks_of(stack, inputs.values), inputs.values)
         ]
         for stack in stacks
     ]
@@ -189,12 +189,12 @@ def _staged_sweeps(
         )
         return [*stacks, *runs[0].values, *[x._now for x in handles]]
 
-    results = scan_chunks(step, count, width)
+    results = _scan_chunks(step, count, width, "jit")
     stacks, values, others = split(results, len(runs[0].values), len(runs[0].values))
     runs[0].values = [slice_axis(value, 0, 0) for value in values]
     for x, value in zip(handles, regrouped(others, handles)):
         x._now = slice_axis(value, 0, 0)
-    return [merged_chunks(stack) for stack in stacks]
+    return [_merged_chunks(stack) for stack in stacks]
 
 
 def _outputs_first(block: Value, input_rank: int) -> Value:

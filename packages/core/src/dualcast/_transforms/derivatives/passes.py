@@ -33,14 +33,21 @@ Function: TypeAlias = Callable[[Any], tuple[Any, Any]]
 
 @dataclasses.dataclass
 class Pass:
-    """What one run of a function gave, without the transform's tracers. Not yet committed."""
+    """What one run of a function gave. Not yet committed."""
 
     outputs: Flat
-    values: list[Value]
     aux: Any
     frame: Frame
-    writes: dict[State, Any]
+    #: The outputs' values and the cells' new contents. :meth:`clear` sets them.
+    values: list[Value] = dataclasses.field(init=False)
+    writes: dict[State, Any] = dataclasses.field(init=False)
     communicated: bool = False
+
+    def clear(self, strip: Callable[[Value], Value]) -> None:
+        """Take the transform's tracers off, once its level has ended."""
+        self.values = [strip(value) for value in self.outputs.values]
+        self.aux = map_handles(lambda value, weak: handle(partwise(strip, value), weak), self.aux)
+        self.writes = stripped_writes(self.frame, strip)
 
     def commit(self) -> Any:
         """Write the cells, and give the function's result. From now on ``aux`` is for the user."""
@@ -55,7 +62,7 @@ def _unshared(leaf: Any) -> Any:
     return leaf.copy() if type(leaf) is np.ndarray else leaf
 
 
-def run_on(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[Flat, Any, Frame]:
+def run_on(function: Function, inputs: Flat, tracers: Sequence[Value]) -> Pass:
     with Frame() as frame, recording(tracers) as record:
         result, aux = call_user(function, inputs.enter(tracers, frame))
         outputs = flat_outputs(result)
@@ -64,18 +71,7 @@ def run_on(function: Function, inputs: Flat, tracers: Sequence[Value]) -> tuple[
             raise value.level.escaped()
     if record is not None:
         record.audit(outputs.values)
-    return outputs, aux, frame
-
-
-def cleared(outputs: Flat, aux: Any, frame: Frame, strip: Callable[[Value], Value]) -> Pass:
-    values = [strip(value) for value in outputs.values]
-    return Pass(
-        outputs,
-        values,
-        map_handles(lambda value, weak: handle(partwise(strip, value), weak), aux),
-        frame,
-        stripped_writes(frame, strip),
-    )
+    return Pass(outputs, aux, frame)
 
 
 def forward_pass(
@@ -84,12 +80,10 @@ def forward_pass(
     """Run on dual numbers. Gives the outputs' tangents too."""
     unit = functools.partial(unit_of, inputs.values, tangents)
     with DualLevel() as level, ForwardWatch(level, unit) as watch:
-        outputs, aux, frame = run_on(
-            function, inputs, list(map(level.join, inputs.values, tangents))
-        )
-    run = cleared(outputs, aux, frame, lambda value: level.split([value])[0][0])
+        run = run_on(function, inputs, list(map(level.join, inputs.values, tangents)))
+    run.clear(lambda value: level.split([value])[0][0])
     run.communicated = level.communicated
-    results = level.split(outputs.values)[1]
+    results = level.split(run.outputs.values)[1]
     watch.require_sound(results)
     if watch.signs:
         reruns(function, inputs).require_sound(watch.signs)
@@ -102,12 +96,12 @@ def reverse_pass(
     function: Function, inputs: Flat
 ) -> tuple[Pass, Callable[..., list[Value | None]]]:
     """Run on a tape. Gives the pullback too."""
-    watch, outputs, aux, frame = _on_tape(function, inputs, inputs.values)
-    run = cleared(outputs, aux, frame, watch.level.primal)
+    watch, run = _on_tape(function, inputs, inputs.values)
+    run.clear(watch.level.primal)
     if watch.signs:
         reruns(function, inputs).require_sound(moving_signs(watch))
     values = run.values
-    pull: Callable[..., Any] = functools.partial(watch.pull, outputs.values)
+    pull: Callable[..., Any] = functools.partial(watch.pull, run.outputs.values)
     if staged := _restaged(function, inputs, watch):
         pull = staged.checked(pull)
     return run, lambda cts: without_new_nan(pull(cts), values, cts)
@@ -123,14 +117,14 @@ def _restaged(function: Function, inputs: Flat, watch: Watch) -> Restaged | None
 
 def _on_tape(
     function: Function, inputs: Flat, values: Sequence[Value], most_comparisons: float = math.inf
-) -> tuple[ReverseWatch, Flat, Any, Frame]:
+) -> tuple[ReverseWatch, Pass]:
     with TapeLevel() as level, ReverseWatch(level, values, most_comparisons) as watch:
-        return watch, *run_on(function, inputs, watch.inputs)
+        return watch, run_on(function, inputs, watch.inputs)
 
 
 def reruns(function: Function, inputs: Flat) -> Reruns:
     def run(values: Sequence[Value], most_comparisons: float) -> tuple[ReverseWatch, list[Value]]:
-        watch, outputs, _, _ = _on_tape(function, inputs, values, most_comparisons)
-        return watch, outputs.values
+        watch, again = _on_tape(function, inputs, values, most_comparisons)
+        return watch, again.outputs.values
 
     return Reruns(run, function, inputs.values)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -40,6 +41,7 @@ from dualcast._transforms.staging import Staged, Template, TreeType
 STALE: Any = object()
 
 _fresh_result = functools.partial(as_result, fresh=True)
+_as_number, _as_scalar = operator.methodcaller("item"), operator.itemgetter(())
 
 
 class DrawsTakenError(Exception):
@@ -98,14 +100,6 @@ class _Unpacker:
         if versions:
             _commit({cell: build(leaves) for cell, build in self._contents}, versions)
         return result
-
-
-def _as_number(value: Value) -> Any:
-    return value.item()
-
-
-def _as_scalar(value: Value) -> Any:
-    return value[()]
 
 
 class Trace:

@@ -24,16 +24,15 @@ from dualcast._control.analysis.independence import followed_axis
 from dualcast._control.custom import Rule
 from dualcast._control.derived import Jvp, Vjp
 from dualcast._control.multi_tangent import multi_jvp
-from dualcast._engine.batch import BatchLevel
 from dualcast._engine.levels import bind
 from dualcast._engine.ops import structure as st
-from dualcast._engine.ops.chain import add, cast, scale, select
+from dualcast._engine.ops.chain import add, cast, scale
 from dualcast._engine.ops.higher_order import custom
-from dualcast._engine.ops.scalar import equal, stop_gradient
+from dualcast._engine.ops.scalar import stop_gradient
 from dualcast._engine.ops.structure import swapped
 from dualcast._ir.graph import Graph
 from dualcast._numpy.linalg.primitives.matrices import as_column, columns, product
-from dualcast._transforms.derivatives.jacobians import equal_chunks, merged_chunks, scan_chunks
+from dualcast._transforms.derivatives.jacobians import on_unit_vectors
 from dualcast._transforms.root.inverses import inverse_by_entries, inverse_or_nan
 
 #: Up to this many scalar unknowns are solved for entry by entry, which fits in a kernel.
@@ -190,15 +189,15 @@ def _dense(
             "are separate problems, call it on one of them, under dc.vmap or dc.elementwise."
         )
 
-    def column(position: Value) -> Value:
-        unit = select(equal(st.iota(size=size), position), dtype.type(1), -0.0)
-        seeds = unknowns.parted(st.broadcast_to(unit, (*unknowns.stack, size)))
+    def column(unit: Derivatives) -> list[Value]:
+        seeds = unknowns.parted(st.broadcast_to(unit[0], (*unknowns.stack, size)))
         tangents = [*seeds, *[None] * (len(point) - len(seeds))]
-        return equations.joined(
-            derived.jvp_flat(derived.replaying(residual), point, tangents)[1], dtype
-        )
+        misses = derived.jvp_flat(derived.replaying(residual), point, tangents)[1]
+        return [equations.joined(misses, dtype)]
 
-    factors = -inverse_or_nan(add(_by_columns(column, size), 0.0))
+    (stack,) = on_unit_vectors([ArrayType((size,), dtype)], column, _CHUNK, "root")
+    jacobians = columns(st.move_axis(stack, 0, len(stack.shape) - 1), range(size))
+    factors = -inverse_or_nan(add(jacobians, 0.0))
 
     def times(matrix: Value, given: _Layout, result: _Layout, vector: Derivatives) -> Derivatives:
         found = product(matrix, as_column(given.joined(vector, dtype)))
@@ -208,18 +207,3 @@ def _dense(
         functools.partial(times, factors, equations, unknowns),
         lambda cts: times(swapped(factors), unknowns, equations, cts),
     )
-
-
-def _by_columns(column: Callable[[Value], Value], size: int) -> Value:
-    """The matrices with these columns."""
-    count, width = equal_chunks(size, _CHUNK)
-
-    def chunk(start: Value) -> list[Value]:
-        with BatchLevel(width) as level:
-            return [level.stacked(column(*level.join([st.iota(size=width) + start], [True])))]
-
-    if count == 1:
-        (stack,) = chunk(np.int64(0))
-    else:
-        stack = merged_chunks(*scan_chunks(chunk, count, width, "root"))
-    return columns(st.move_axis(stack, 0, len(stack.shape) - 1), range(size))

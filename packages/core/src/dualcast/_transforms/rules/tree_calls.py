@@ -207,7 +207,7 @@ class TreeCall(RuleCall):
     ) -> list[Value]:
         """A rule's tangents or cotangents, checked against the types of what they belong to."""
         what, results = f"the {what} from the rule of {self.name}", []
-        for leaf, like in zip(_leaves_or_none(tree, structure, what), leaves):
+        for leaf, like in zip(structure.spread(tree, lambda part: part is None, what), leaves):
             if type(like) is not Signature or not is_inexact(like):
                 continue
             value = zeros(like.type) if leaf is None else lower_argument(leaf, what)
@@ -236,32 +236,15 @@ class TreeCall(RuleCall):
         )
 
 
-def _leaves_or_none(tree: Any, structure: Structure, what: str) -> list[Any]:
-    """As ``leaves_of``, where None may stand for a whole argument."""
-    if tree is None or not structure.children:
-        return [None] * len(structure.paths()) if tree is None else structure.leaves_of(tree, what)
-    parts = structure.top().leaves_of(tree, what)
-    return [
-        x
-        for part, child in zip(parts, structure.children)
-        for x in _leaves_or_none(part, child, what)
-    ]
-
-
 def with_floats(template: Template, floats: Sequence[Value]) -> Any:
     """A tree of derivatives: the given ones at the floats, and zero at any other number."""
     given = iter(regrouped(floats, filter(is_inexact, template.signatures)))
-    return template.structure.build(
-        (
-            shown(next(given))
-            if is_inexact(x)
-            else np.broadcast_to(0.0, x.shape)
-            if here.get()
-            else np.zeros(x.shape)
-        )
-        if type(x) is Signature
-        else 0.0
-        if type(x) in (int, bool)
-        else None
-        for x in template.leaves
-    )
+
+    def derivative(leaf: Any) -> Any:
+        if type(leaf) is not Signature:
+            return 0.0 if type(leaf) in (int, bool) else None
+        if is_inexact(leaf):
+            return shown(next(given))
+        return np.broadcast_to(0.0, leaf.shape) if here.get() else np.zeros(leaf.shape)
+
+    return template.structure.build(map(derivative, template.leaves))

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import math
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
@@ -19,6 +17,7 @@ from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.structure import reshape_to
 from dualcast._ir.graph import Graph
+from dualcast._transforms.arguments import spans
 from dualcast._transforms.sparse.colouring import Colouring, Mode, count
 from dualcast._transforms.sparse.patterns import Pattern
 
@@ -60,10 +59,10 @@ class Products:
 
     def _in_one_pass(self, vectors: Array) -> Array:
         width = len(vectors)
-        ends = itertools.accumulate(math.prod(x.shape) for x in self._sources)
+        ends = [span.stop for span in spans(self._sources)]
         seeds = [
             placed(part.reshape(width, *x.shape).astype(x.dtype)) if is_float(x) else None
-            for part, x in zip(np.split(vectors, list(ends), axis=1), self._sources)
+            for part, x in zip(np.split(vectors, ends, axis=1), self._sources)
         ]
         with BatchLevel(width) as level:
             join = _only_direction if width == 1 else lambda x: level.join([x], [True])[0]

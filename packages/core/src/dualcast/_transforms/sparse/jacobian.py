@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import importlib.util
-import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ from dualcast._engine.levels import Tracer, innermost
 from dualcast._engine.state.cells import no_commit
 from dualcast._engine.state.interrupts import recovering
 from dualcast._ir.graph import Graph
-from dualcast._transforms.arguments import Flat
+from dualcast._transforms.arguments import Flat, spans
 from dualcast._transforms.derivatives import passes
 from dualcast._transforms.derivatives.grad import DEFAULT_CHUNK, Argnums, Derivative
 from dualcast._transforms.sparse.recording import RecordedRun, Recorder
@@ -69,11 +68,11 @@ class _SparseJacobian(Derivative):
         with self._beside(inputs, args, kwargs):
             with Recorder() as level, Watch(level) as watch:
                 tracers = [level.input(value) for value in inputs.values]
-                outputs, aux, frame = passes.run_on(function, inputs, tracers)
-            run = passes.cleared(outputs, aux, frame, level.primal)
-            _require_real(inputs, outputs)
+                run = passes.run_on(function, inputs, tracers)
+            run.clear(level.primal)
+            _require_real(inputs, run.outputs)
             passes.reruns(function, inputs).require_sound(watch.signs)
-            results = [outputs.values[i] for i in outputs.indices]
+            results = [run.outputs.values[i] for i in run.outputs.indices]
             recording, operands = level.finish(tracers, results, self._recording)
             self._recording = recording
             with no_commit(), np.errstate(all="ignore"):
@@ -133,8 +132,8 @@ def _require_real(*sides: Flat) -> None:
 def _columns_of(matrix: Any, inputs: Flat, indices: Sequence[int]) -> Any:
     if list(indices) == list(range(len(inputs.values))):
         return matrix
-    starts = [0, *itertools.accumulate(math.prod(x.shape) for x in inputs.values)]
-    return matrix[:, [column for i in indices for column in range(starts[i], starts[i + 1])]]
+    columns = spans(inputs.values)
+    return matrix[:, [column for i in indices for column in columns[i]]]
 
 
 def sparse_jacobian(

@@ -9,7 +9,7 @@ import numpy as np
 
 from dualcast._backend.places import at
 from dualcast._base.errors import ArgumentError, DTypeError, ShapeError, StateError
-from dualcast._base.trees import LEAF, Structure, flatten
+from dualcast._base.trees import Structure, flatten
 from dualcast._base.types import INDEX, NUMERIC, Value
 from dualcast._base.wrapper import Recipe, Wrapper, call_user
 from dualcast._engine.batch import BatchLevel
@@ -42,18 +42,19 @@ from dualcast._transforms.vmap.array_likes import (
 )
 
 
-def _axis_per_leaf(axes: Any, structure: Structure, what: str) -> list[int | None]:
+def _is_axis(x: Any) -> bool:
+    return x is None or hasattr(x, "__index__")
+
+
+def _axis_per_leaf(tree: Any, structure: Structure, what: str) -> list[int | None]:
     """Spread a tree of axes, which may stop short of the leaves, over the leaves."""
-    if axes is None or hasattr(axes, "__index__"):
-        return [axes] * len(structure.paths())
-    if structure == LEAF:
-        raise ArgumentError(f"{what} has {axes!r} for a single array", "give an integer or None")
-    parts = structure.top().leaves_of(axes, what)
-    return [
-        a
-        for part, child in zip(parts, structure.children)
-        for a in _axis_per_leaf(part, child, what)
-    ]
+    axes = structure.spread(tree, _is_axis, what)
+    for axis in axes:
+        if not _is_axis(axis):
+            raise ArgumentError(
+                f"{what} has {axis!r} for a single array", "give an integer or None"
+            )
+    return axes
 
 
 def _mapped_value(leaf: Any, what: str, to_share: str) -> Value | None:
