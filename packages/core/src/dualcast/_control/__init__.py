@@ -11,7 +11,6 @@ from dualcast._control import (
     branches,
     calls,
     collectives,
-    constants,
     custom,
     deferred_errors,
     host,

@@ -11,13 +11,13 @@ import numpy as np
 from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import DualcastError, user_line
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops.higher_order import check
+from dualcast._engine.ops.op import WithoutDerivative
 from dualcast._engine.ops.reductions import any_
 from dualcast._engine.ops.scalar import bitwise_and
 from dualcast._engine.ops.structure import Batched, aligned
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Params
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,19 +45,11 @@ def require_none(failed: Value, failure: Failure, *details: Value) -> None:
         check.evaluate(operands, {"report": failure})
 
 
-class Outputless(Primitive):
+class Outputless(WithoutDerivative):
     """A primitive without outputs. Its first operand is a mask, and all broadcast together."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return []
-
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
-        return bind(self, primals, params), []
-
-    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
-        return bind(self, primals, params), [], lambda _: [None] * len(active)
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         return bind(self, aligned(args, batched), params), []

@@ -5,21 +5,18 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from dualcast._base.types import Value, type_of
-from dualcast._engine.levels import Level, Tracer
+from dualcast._engine.levels import Level, PrimalTracer
 from dualcast._engine.ops.higher_order import all_sum
 from dualcast._ir.graph import involves
 from dualcast._ir.primitive import Params, Primitive
 
 
-class DualValue(Tracer):
-    __slots__ = ("primal", "tangent")
+class DualValue(PrimalTracer):
+    __slots__ = ("tangent",)
 
     def __init__(self, level: Level, primal: Value, tangent: Value) -> None:
         self.level, self.shape, self.dtype = level, primal.shape, primal.dtype
         self.primal, self.tangent = primal, tangent
-
-    def inner(self) -> Value:
-        return self.primal
 
 
 class DualLevel(Level):

@@ -73,6 +73,10 @@ class Level:
     def owns(self, value: Value) -> bool:
         return isinstance(value, Tracer) and value.level is self
 
+    def primal(self, value: Value) -> Value:
+        """The value without this level's :class:`PrimalTracer`, if it has one."""
+        return value.primal if self.owns(value) else value
+
     def escaped(self) -> DualcastError:
         return EscapedTracerError(
             f"a traced value escaped from {self.name} and was used after it had returned",
@@ -111,6 +115,16 @@ class Tracer:
     if TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any: ...
+
+
+class PrimalTracer(Tracer):
+    """A differentiating level's tracer. It holds the value, and subclasses add what they follow."""
+
+    __slots__ = ("primal",)
+    primal: Value
+
+    def inner(self) -> Value:
+        return self.primal
 
 
 def bind(primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:

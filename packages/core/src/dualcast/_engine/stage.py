@@ -7,7 +7,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from dualcast._backend.places import at, on_host
+from dualcast._backend.places import at, on_host, placed
 from dualcast._base.errors import TracingError
 from dualcast._base.scopes import setting
 from dualcast._base.types import ArrayType, Value, is_complex, real_dtype, type_of
@@ -233,6 +233,15 @@ class Constant:
 
     def __repr__(self) -> str:
         return str(type_of(self.value))
+
+
+@constant.define
+class _ConstantRules(Primitive):
+    def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
+        return [type_of(params["array"].value)]
+
+    def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        return [placed(params["array"].value)]
 
 
 def close(graph: Graph, captured: Sequence[Value]) -> Graph:

@@ -14,7 +14,7 @@ import numpy as np
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.lists import compact
 from dualcast._base.types import ArrayType, Value, type_of
-from dualcast._engine.levels import Level, Tracer, bind, staging
+from dualcast._engine.levels import Level, PrimalTracer, bind, staging
 from dualcast._engine.ops.chain import ONE, Scalar, add, convert
 from dualcast._engine.ops.collective_rounds import NotTentatively, tentative
 from dualcast._engine.ops.scalar import absolute, hypot, square
@@ -27,16 +27,13 @@ _HOST = (np.ndarray, np.generic)
 MAGNITUDES = frozenset([absolute, hypot, square])
 
 
-class TapeValue(Tracer):
-    __slots__ = ("primal", "slot")
+class TapeValue(PrimalTracer):
+    __slots__ = ("slot",)
     level: TapeLevel
 
     def __init__(self, level: TapeLevel, primal: Value, slot: int) -> None:
         self.level, self.shape, self.dtype = level, primal.shape, primal.dtype
         self.primal, self.slot = primal, slot
-
-    def inner(self) -> Value:
-        return self.primal
 
 
 class _Borrowed(TapeValue):
@@ -77,9 +74,6 @@ class TapeLevel(Level):
         if isinstance(value, np.ndarray) and value.nbytes > SMALL_BYTES:
             return _Borrowed(self, value, self._record(value, None).slot)
         return self._record(private(value), None)
-
-    def primal(self, value: Value) -> Value:
-        return value.primal if self.owns(value) else value
 
     def _record(self, out: Value, entry: Any) -> TapeValue:
         if not isinstance(out, _HOST):

@@ -21,7 +21,7 @@ from dualcast._checks.signs import LARGEST_TOLERANCE, Kind
 from dualcast._control.deferred_errors import Failure
 from dualcast._control.unrolling import STEPS
 from dualcast._engine.interpreter import replay
-from dualcast._engine.levels import Level, Tracer, bind, concrete
+from dualcast._engine.levels import Level, PrimalTracer, bind, concrete
 from dualcast._engine.ops.chain import Scalar, add, convert
 from dualcast._engine.ops.higher_order import all_sum, custom
 from dualcast._engine.tape import TapeLevel, TapeValue
@@ -46,8 +46,8 @@ _NAN_SLOPE = (
 )
 
 
-class _Probed(Tracer):
-    __slots__ = ("primal", "size", "tangent")
+class _Probed(PrimalTracer):
+    __slots__ = ("size", "tangent")
 
     def __init__(self, level: Level, primal: Value, tangent: Array, size: Array) -> None:
         self.level, self.shape, self.dtype = level, primal.shape, primal.dtype
@@ -55,9 +55,6 @@ class _Probed(Tracer):
         self.tangent = np.broadcast_to(tangent, self.shape)
         #: What the tangent would be if none of its terms had cancelled.
         self.size = np.broadcast_to(size, self.shape)
-
-    def inner(self) -> Value:
-        return self.primal
 
 
 @dataclasses.dataclass
@@ -112,9 +109,6 @@ class _Probe(Level):
             return x
         tangent = self._weights(x) * np.where(np.isfinite(x) & (x != 0), abs(x), 1)
         return _Probed(self, x, tangent, tangent)
-
-    def primal(self, x: Value) -> Value:
-        return x.primal if self.owns(x) else x
 
     def _tangent(self, x: Value) -> Array:
         return x.tangent if self.owns(x) else x.dtype.type(-0.0)

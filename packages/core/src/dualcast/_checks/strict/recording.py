@@ -105,11 +105,8 @@ class Recording:
         if not self._level.owns(value):
             value = self._snapshots.take(value)
         if id(value) not in self._variables:
-            self._operands[self._variable(value)] = self._primal(value)
+            self._operands[self._variable(value)] = self._level.primal(value)
         return self._variables[id(value)][0]
-
-    def _primal(self, value: Value) -> Value:
-        return value.inner() if self._level.owns(value) else value
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         if self._busy:  # a part of a step that is being noted
@@ -129,7 +126,7 @@ class Recording:
             return
         atoms = tuple(map(self._atom, args))
         if primitive in (custom, all_sum):  # these are not run again: their outputs are handed in
-            atoms += tuple(self._atom(self._primal(out)) for out in outs)
+            atoms += tuple(self._atom(self._level.primal(out)) for out in outs)
             variables = [Var(type_of(atom)) for atom in atoms]
             body = Graph(variables, (), variables[len(args) :])
             primitive, params = custom, {"rule": None, "body": body}

@@ -110,4 +110,5 @@ all_sum = HigherOrder("all_sum", effect=True, keeps_operands=False)
 check = HigherOrder("check", effect=True, keeps_operands=False)
 
 #: ``constant(array=)``: a host array, ``array.value``, that a rule put into a derived graph.
+#: Its rules need no transform, so they are in ``_engine/stage.py``, which makes these nodes.
 constant = HigherOrder("constant")

@@ -11,7 +11,23 @@ from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, kept_axes, same_axes
 from dualcast._ir.primitive import Params, Primitive, Pullback
 
 
-class Op(Primitive):
+class WithoutDerivative(Primitive):
+    """Its outputs are constants under both modes of differentiation."""
+
+    def jvp(
+        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
+    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+        outs = bind(self, primals, params)
+        return outs, [None] * len(outs)
+
+    def vjp(
+        self, primals: Sequence[Value], active: Sequence[bool], params: Params
+    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+        outs = bind(self, primals, params)
+        return outs, [False] * len(outs), lambda _: [None] * len(active)
+
+
+class Op(WithoutDerivative):
     """A primitive with one output, applied by calling it. By default it has no derivative."""
 
     #: A hook for calls that involve a magnitude (see ``magnitudes.py``). The call then returns
@@ -30,16 +46,6 @@ class Op(Primitive):
                 hook: Any = self.afterwards
                 return hook(self, out, args, params) if isinstance(out, Tracer) else out
         return out
-
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
-        return bind(self, primals, params), [None]
-
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
-        return bind(self, primals, params), [False], lambda _: [None] * len(active)
 
 
 class AxisOp(Op):

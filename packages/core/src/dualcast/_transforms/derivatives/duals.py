@@ -55,10 +55,8 @@ class Dual(Traced):
         if not (isinstance(now, Tracer) and isinstance(now.level, _HandMade)):
             return now, zeros(type_of(now))
         owns = now.level.owns
-        return (
-            partwise(lambda x: x.primal if owns(x) else x, now),
-            partwise(lambda x: x.tangent if owns(x) else zeros(type_of(x)), now),
-        )
+        tangent = partwise(lambda x: x.tangent if owns(x) else zeros(type_of(x)), now)
+        return partwise(now.level.primal, now), tangent
 
     @property
     def value(self) -> Any:

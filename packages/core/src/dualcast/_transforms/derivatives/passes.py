@@ -81,7 +81,7 @@ def forward_pass(
     unit = functools.partial(unit_of, inputs.values, tangents)
     with DualLevel() as level, ForwardWatch(level, unit) as watch:
         run = run_on(function, inputs, list(map(level.join, inputs.values, tangents)))
-    run.clear(lambda value: level.split([value])[0][0])
+    run.clear(level.primal)
     run.communicated = level.communicated
     results = level.split(run.outputs.values)[1]
     watch.require_sound(results)

@@ -24,7 +24,7 @@ from dualcast._base.lists import split
 from dualcast._base.types import INDEX, Shape, Value, is_float, type_of
 from dualcast._control.unrolling import STEPS, scan_steps
 from dualcast._engine.interpreter import replay
-from dualcast._engine.levels import Level, Tracer, concrete, evaluate
+from dualcast._engine.levels import Level, PrimalTracer, concrete, evaluate
 from dualcast._engine.ops import higher_order, structure
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.reductions import matmul
@@ -39,15 +39,12 @@ Pattern: TypeAlias = Any
 Positions: TypeAlias = np.ndarray[Any, Any]
 
 
-class _Dependent(Tracer):
-    __slots__ = ("pattern", "primal")
+class _Dependent(PrimalTracer):
+    __slots__ = ("pattern",)
 
     def __init__(self, level: Level, primal: Value, pattern: Pattern) -> None:
         self.level, self.shape, self.dtype = level, primal.shape, primal.dtype
         self.primal, self.pattern = primal, pattern
-
-    def inner(self) -> Value:
-        return self.primal
 
 
 def pattern_of(graph: Graph, operands: Sequence[Value], count: int) -> Pattern:
@@ -88,7 +85,7 @@ class _Dependence(Level):
         ):
             return declared
         active = [self.owns(arg) for arg in args]
-        primals = [arg.primal if flag else arg for arg, flag in zip(args, active)]
+        primals = [*map(self.primal, args)]
         outs = outputs_of(primitive, primals, active, params)
         args = [a if flag else x for a, x, flag in zip(args, primals, passing(primitive, active))]
         if not any(map(self.owns, args)):
@@ -103,7 +100,7 @@ class _Dependence(Level):
 
     def _by_rule(self, args: Sequence[Value], params: Params) -> list[Value] | None:
         """A custom function's pattern is that of its derivative rule, not that of its body."""
-        primals = [arg.primal if self.owns(arg) else arg for arg in args]
+        primals = [*map(self.primal, args)]
         try:
             outs, tangents = params["rule"].jvp(
                 primals, [x if self.owns(x) else None for x in args]
