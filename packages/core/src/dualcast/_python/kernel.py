@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Mapping, Sequence
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, NamedTuple
@@ -136,10 +137,6 @@ def _captured(source: int | _Part | Value, found: list[Any]) -> Value:
     return lower(found[source]) if type(source) is int else source
 
 
-def _argument(root: tuple[Any, ...], position: int) -> Any:
-    return root[position]
-
-
 def _lift(
     root: tuple[Any, ...],
     dtypes: tuple[DType | None, ...],
@@ -178,7 +175,7 @@ def _build(
 ) -> LiftedKernel:
     elements = {i: level.input(ArrayType((), d)) for i, d in enumerate(dtypes, 1) if d is not None}
     function, *args = [
-        Number(elements[i]) if i in elements else cx.reads.read(cx.reads.root, _argument, i)
+        Number(elements[i]) if i in elements else cx.reads.read(cx.reads.root, operator.getitem, i)
         for i in range(len(dtypes) + 1)
     ]
     count = len(args) - len(names)

@@ -93,18 +93,14 @@ def as_plain(x: Any) -> Any:
 
 
 def _apply(function: Any, args: tuple[Any, ...]) -> Any:
-    dtype = np.dtype(np.float64)
-    if function in cmathlib.FUNCTIONS:
-        dtype = cmathlib.argument_dtype(function, dtype)
+    dtype = cmathlib.argument_dtype(function, np.dtype(np.float64))
     with np.errstate(all="ignore"):
         values = [as_dtype(x, dtype) for x in args]
         result = watch_formula(function.__name__, _FORMULAS[function].formula, *values)
     return map_leaves(lambda value: as_result(value, weak=True), result)
 
 
-@functools.cache
-def math_stand_in(function: Callable[..., Any]) -> _Function:
-    return _Function(function)
+math_stand_in = functools.cache(_Function)
 
 
 def _replacement(value: Any) -> StandIn | None:
@@ -115,9 +111,6 @@ def _replacement(value: Any) -> StandIn | None:
 
 
 class _Module(StandIn):
-    def __init__(self, original: types.ModuleType) -> None:
-        self.original = original
-
     def __getattr__(self, name: str) -> Any:
         value = getattr(self.original, name)
         return _replacement(value) or value
@@ -125,9 +118,6 @@ class _Module(StandIn):
 
 class _TypeQuery(StandIn):
     """``isinstance`` or ``hasattr``, which sees a traced scalar as the number it stands for."""
-
-    def __init__(self, original: Callable[[Any, Any], bool]) -> None:
-        self.original = original
 
     def __call__(self, x: Any, about: Any) -> bool:
         return self.original(as_plain(x) if isinstance(x, Traced) and not x.shape else x, about)

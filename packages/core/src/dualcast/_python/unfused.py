@@ -18,7 +18,7 @@ import numpy as np
 from dualcast._base.bytecode.decode import decode
 from dualcast._base.errors import DualcastError, TracingError
 from dualcast._base.libraries import is_users
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.swallowed_errors import SwallowedErrorCheck
 from dualcast._engine.handles import Traced
 from dualcast._engine.levels import known
@@ -40,17 +40,13 @@ _caller: ContextVar[FrameType | None] = scoped("caller", None)
 @contextlib.contextmanager
 def as_python(caller: FrameType | None) -> Iterator[None]:
     """Run calls on traced elements, and raise afterwards if one swallowed an error of tracing."""
-    tokens = python_operator.set(_operator), _caller.set(caller)
     try:
-        with SwallowedErrorCheck():
+        with setting(python_operator, _operator), setting(_caller, caller), SwallowedErrorCheck():
             yield
     except (TypeError, ValueError, AttributeError) as error:
         if not isinstance(error, DualcastError):
             _blame_tracing(error)
         raise
-    finally:
-        for token in tokens:
-            token.var.reset(token)  # type: ignore[arg-type]
 
 
 def _blame_tracing(error: Exception) -> None:

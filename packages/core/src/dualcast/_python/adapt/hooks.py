@@ -23,12 +23,13 @@ from dualcast._control.host import no_rule
 from dualcast._engine.handles import ArrayLike, Traced
 from dualcast._numpy.conversion_errors import library_refusal
 from dualcast._python.adapt import counterparts
-from dualcast._python.operations.arithmetic import OPERATORS
+from dualcast._python.operations.arithmetic import OPERATOR_NAMES
 from dualcast._python.standins import as_plain, is_followed
+from dualcast._python.values.attributes import class_attribute
+from dualcast._python.values.models import MISSING
 
 _ASYNC = inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
-_OPERATORS = {symbol: f.__name__.rstrip("_") for symbol, (f, _) in OPERATORS.items()}
-_OPERATORS |= {"@": "matmul", "[]": "getitem"}
+_OPERATORS = OPERATOR_NAMES | {"@": "matmul", "[]": "getitem"}
 _NAMES_KEPT = 4096
 #: Types that have no methods to adapt. Ours are added as they are met.
 _SIMPLE: set[type] = {bool, int, float, complex, list, tuple, dict, str, slice, np.float64}
@@ -91,7 +92,7 @@ def adapted(callee: Any) -> Any:
         return counterparts.vectorized(callee)
     if (counterpart := counterparts.of(callee, adapted)) is not None:
         return counterpart
-    call = _inherited(kind, "__call__")
+    call = class_attribute(kind, "__call__")
     if _is_users(call):
         return MethodType(_copy(call), callee)
     if call is vars(type)["__call__"] and any(_is_users(_maker(callee, n)) for n in _MAKERS):
@@ -136,18 +137,11 @@ def _reached_compiled_code(error: Exception) -> bool:
     return type(error) is TypeError and Traced.__name__ in str(error)
 
 
-def _inherited(kind: type, name: str) -> Any:
-    for base in kind.__mro__:
-        if name in base.__dict__:
-            return base.__dict__[name]
-    return None
-
-
 _MAKERS = ("__new__", "__init__")
 
 
 def _maker(kind: type, name: str) -> Any:
-    found = _inherited(kind, name)
+    found = class_attribute(kind, name)
     return found.__func__ if type(found) is staticmethod else found
 
 
@@ -166,7 +160,7 @@ def _attribute(name: str) -> Callable[[Any], Any]:
 
     def read(x: Any) -> Any:
         kind = type(x)
-        found = None if kind in _SIMPLE else _inherited(kind, name)
+        found = None if kind in _SIMPLE else class_attribute(kind, name)
         if isinstance(found, cached_property) and _is_users(found.func) and name not in vars(x):
             found = copy.copy(found)
             found.func = adapted(found.func)
@@ -174,13 +168,13 @@ def _attribute(name: str) -> Callable[[Any], Any]:
         if (
             type(found) is not property
             or not _is_users(found.fget)
-            or _is_users(_inherited(kind, "__getattribute__"))
+            or _is_users(class_attribute(kind, "__getattribute__"))
         ):
             return getattr(x, name)
         try:
             return adapted(found.fget)(x)
         except AttributeError:
-            if (fallback := _inherited(kind, "__getattr__")) is None:
+            if (fallback := class_attribute(kind, "__getattr__")) is MISSING:
                 raise
             return adapted(fallback)(x, name)
 
@@ -200,7 +194,7 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
             return plain(a, b)
         _SIMPLE.update(type(x) for x in pair if isinstance(x, ArrayLike) and is_ours(type(x)))
         if name == "getitem":
-            method = _inherited(type(a), "__getitem__")
+            method = class_attribute(type(a), "__getitem__")
             return _copy(method)(a, b) if _is_users(method) else counterparts.subscript(a, b)
         if name == "matmul":  # which pandas never leaves to the other operand
             a = counterparts.beside_traced(a, b)
@@ -215,18 +209,18 @@ def _by_methods(name: str, in_place: bool, a: Any, b: Any) -> Any:
     attempts = [(f"__{name}__", a, b)]
     reflected = f"__r{name}__"
     if type(a) is not type(b):
-        overrides = _inherited(type(b), reflected) is not _inherited(type(a), reflected)
+        overrides = class_attribute(type(b), reflected) is not class_attribute(type(a), reflected)
         attempts.insert(0 if issubclass(type(b), type(a)) and overrides else 1, (reflected, b, a))
     if in_place:
         attempts.insert(0, (f"__i{name}__", a, b))
-    methods = [(_inherited(type(x), key), x, y) for key, x, y in attempts]
+    methods = [(class_attribute(type(x), key), x, y) for key, x, y in attempts]
     if not any(_is_users(method) for method, _, _ in methods):
         return NotImplemented
     for method, x, y in methods:
         # Python's sequences, whose * and + come last, and other descriptors are left to Python.
         if _is_users(method):
             result = _copy(method)(x, y)
-        elif method is None or type(x) in (bool, int, float):
+        elif method is MISSING or type(x) in (bool, int, float):
             continue
         else:
             break
@@ -236,7 +230,7 @@ def _by_methods(name: str, in_place: bool, a: Any, b: Any) -> Any:
 
 
 def _users_method(x: Any, name: str) -> Callable[..., Any] | None:
-    method: Any = None if type(x) in _SIMPLE else _inherited(type(x), name)
+    method: Any = None if type(x) in _SIMPLE else class_attribute(type(x), name)
     return _copy(method) if _is_users(method) else None
 
 
@@ -244,7 +238,7 @@ def _users_method(x: Any, name: str) -> Callable[..., Any] | None:
 def _assignment(name: str) -> Callable[[tuple[Any, Any]], None]:
     def assign(pair: tuple[Any, Any]) -> None:
         value, x = pair
-        found = _inherited(type(x), name)
+        found = class_attribute(type(x), name)
         if (method := _users_method(x, "__setattr__")) is not None:
             method(x, name, value)
         elif type(found) is property and _is_users(found.fset):

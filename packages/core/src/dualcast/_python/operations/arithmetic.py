@@ -21,6 +21,7 @@ from dualcast._engine.handles import handle
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.complexes.mixed import is_mixed, mixed
+from dualcast._numpy.ndarray import operators
 from dualcast._numpy.ufuncs.table import UFUNC_RULES, apply_ufunc
 from dualcast._python.operations.mixed_floats import (
     as_pythons,
@@ -46,35 +47,26 @@ from dualcast._python.values.level import literal
 from dualcast._python.values.models import CannotLift, Item, Number, Outside
 
 FLOAT64 = np.dtype(np.float64)
+#: Python's function for an operator, and NumPy's.
+Operator = tuple[Callable[..., Any], np.ufunc]
 
-OPERATORS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
-    "+": (operator.add, np.add),
-    "-": (operator.sub, np.subtract),
-    "*": (operator.mul, np.multiply),
-    "/": (operator.truediv, np.true_divide),
-    "//": (operator.floordiv, np.floor_divide),
-    "%": (operator.mod, np.remainder),
-    "**": (operator.pow, np.power),
-    "&": (operator.and_, np.bitwise_and),
-    "|": (operator.or_, np.bitwise_or),
-    "^": (operator.xor, np.bitwise_xor),
-    "<<": (operator.lshift, np.left_shift),
-    ">>": (operator.rshift, np.right_shift),
+#: Python's name for each operator, by its symbol.
+OPERATOR_NAMES = {
+    **{"+": "add", "-": "sub", "*": "mul", "/": "truediv", "//": "floordiv", "%": "mod"},
+    **{"**": "pow", "&": "and", "|": "or", "^": "xor", "<<": "lshift", ">>": "rshift"},
 }
-COMPARISONS: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
-    "<": (operator.lt, np.less),
-    "<=": (operator.le, np.less_equal),
-    ">": (operator.gt, np.greater),
-    ">=": (operator.ge, np.greater_equal),
-    "==": (operator.eq, np.equal),
-    "!=": (operator.ne, np.not_equal),
-}
-UNARY: dict[str, tuple[Callable[..., Any], np.ufunc]] = {
-    "-": (operator.neg, np.negative),
-    "+": (operator.pos, np.positive),
-    "~": (operator.invert, np.invert),
-    "abs": (abs, np.absolute),
-}
+
+
+def _by_symbol(names: dict[str, str], ufuncs: dict[str, np.ufunc]) -> dict[str, Operator]:
+    return {key: (getattr(operator, f"__{name}__"), ufuncs[name]) for key, name in names.items()}
+
+
+OPERATORS = _by_symbol(OPERATOR_NAMES, operators.ARITHMETIC)
+COMPARISONS = _by_symbol(
+    {"<": "lt", "<=": "le", ">": "gt", ">=": "ge", "==": "eq", "!=": "ne"}, operators.COMPARISONS
+)
+UNARY = _by_symbol({"-": "neg", "+": "pos", "~": "invert"}, operators.UNARY)
+UNARY["abs"] = abs, np.absolute
 _LOGICAL = ("&", "|", "^")
 _COMPARING = {ufunc for _, ufunc in COMPARISONS.values()}
 #: Steps this small need no overflow check: from INT_LIMIT, no real loop could reach 2**63.
@@ -230,9 +222,8 @@ def require_finite_length(cx: LiftContext, z: Value, python: Value = np.True_) -
 
 def _refuse_ambiguous_booleans(cx: LiftContext, *operands: Item) -> None:
     kinds = [kind_of(cx, x) for x in operands]
-    if all(k.dtype == BOOL and k.python is not False for k in kinds) and not all(
-        k.python for k in kinds
-    ):
+    may_be_pythons = all(k.dtype == BOOL and k.python is not False for k in kinds)
+    if may_be_pythons and not all(k.python for k in kinds):
         raise CannotLift("it computes with a value that may be Python's bool or NumPy's")
 
 

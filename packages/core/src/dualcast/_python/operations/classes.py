@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Callable
+from typing import TypeVar
 
 import numpy as np
 
 from dualcast._python.values import sequences
-from dualcast._python.values.attributes import type_attribute
+from dualcast._python.values.attributes import class_attribute, type_attribute
 from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import kind_of, letter
 from dualcast._python.values.models import (
+    MISSING,
     CannotLift,
     Compound,
     Dict,
@@ -26,9 +28,10 @@ from dualcast._python.values.models import (
     describe,
 )
 
+T = TypeVar("T")
+
 _MODELLED: dict[type, type] = {List: list, Dict: dict, Range: range, Text: str}
 _PYTHON: dict[str, type] = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-_VARIES = "it asks for the type of a value whose type depends on the element"
 
 
 def _number_types(cx: LiftContext, x: Number) -> set[type]:
@@ -48,22 +51,22 @@ def _types(cx: LiftContext, item: Item) -> set[type]:
         return _number_types(cx, item)
     if isinstance(item, Record):
         return {item.kind}
+    if isinstance(item, Outside):
+        return {type(item.object)}
     if isinstance(item, Compound) and type(item) not in _MODELLED:
         raise CannotLift(f"it asks for the type of {describe(item)}")
-    return {
-        type(item.object) if isinstance(item, Outside) else _MODELLED.get(type(item), type(item))
-    }
+    return {_MODELLED.get(type(item), type(item))}
 
 
-def _answer(cx: LiftContext, item: Item, question: Callable[[type], bool]) -> bool:
+def _answer(cx: LiftContext, item: Item, question: Callable[[type], T]) -> T:
     answer, *others = set(map(question, _types(cx, item)))
     if others:
-        raise CannotLift(_VARIES)
+        raise CannotLift("it asks for the type of a value whose type depends on the element")
     return answer
 
 
 def number_has(cx: LiftContext, x: Item, name: str) -> bool:
-    return _answer(cx, x, lambda kind: any(name in vars(base) for base in kind.__mro__))
+    return _answer(cx, x, lambda kind: class_attribute(kind, name) is not MISSING)
 
 
 def is_scalar(cx: LiftContext, item: Item, /) -> bool:
@@ -71,10 +74,7 @@ def is_scalar(cx: LiftContext, item: Item, /) -> bool:
 
 
 def python_type(cx: LiftContext, item: Item, /) -> type:
-    kind, *others = _types(cx, item)
-    if others:
-        raise CannotLift(_VARIES)
-    return kind
+    return _answer(cx, item, lambda kind: kind)
 
 
 def _options(cx: LiftContext, classes: Item) -> list[type]:

@@ -98,7 +98,9 @@ def is_from_math(value: Any) -> bool:
 
 
 def argument_dtype(function: Any, precision: DType) -> DType:
-    return precision if function is cmath.rect else complex_dtype(precision)
+    """The dtype in which a function of ``math`` or ``cmath`` takes its arguments."""
+    takes_complex = function in FUNCTIONS and function is not cmath.rect
+    return complex_dtype(precision) if takes_complex else precision
 
 
 def call_cmath(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:

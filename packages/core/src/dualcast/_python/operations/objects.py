@@ -56,10 +56,6 @@ def _keys(mapping: Any, _: None) -> tuple[Any, ...]:
     return tuple(mapping)
 
 
-def _has(container: Any, key: Any) -> bool:
-    return key in container
-
-
 def keys_of(cx: LiftContext, item: Item) -> Item:
     """The keys of a dict or a set from outside, as a sequence. Anything else as it is."""
     item = item.contents if isinstance(item, DictView) else item
@@ -108,7 +104,9 @@ def subscript(cx: LiftContext, item: Item, key: Item) -> Item:
 
 def _dict_item(cx: LiftContext, mapping: Item, key: Item) -> Item:
     if not is_plain_key(key):
-        return PendingCall(prelude.look_up, (mapping, key)) if is_number(key) else _refuse_key(key)
+        if not is_number(key):
+            raise CannotLift(f"it uses {describe(key)} as the key of a dict")
+        return PendingCall(prelude.look_up, (mapping, key))
     if isinstance(mapping, Dict):
         if not all(map(is_plain_key, mapping.keys)):
             raise CannotLift("it uses a dict whose keys depend on the element")
@@ -118,14 +116,10 @@ def _dict_item(cx: LiftContext, mapping: Item, key: Item) -> Item:
     return cx.throw(KeyError, key) if found is MISSING else found
 
 
-def _refuse_key(key: Item) -> Item:
-    raise CannotLift(f"it uses {describe(key)} as the key of a dict")
-
-
 def contains(cx: LiftContext, container: Item, item: Item, negated: bool) -> Item:
     container = unboxed(cx, container.contents if isinstance(container, DictView) else container)
     if holds(container, _HASHING) and is_plain_key(item):
-        return cx.reads.read(container, _has, item) != negated
+        return cx.reads.read(container, operator.contains, item) != negated
     if isinstance(container, Dict) and is_plain_key((item, container.keys)):
         return (item in set(container.keys)) != negated
     if type(container) is type(item) is str:
@@ -220,9 +214,7 @@ def compare(cx: LiftContext, symbol: str, a: Item, b: Item) -> Item:
         return arithmetic.COMPARISONS[symbol][0](a, b)
     if symbol in ("==", "!="):
         if type(a) is type(b) is tuple:
-            return PendingCall(
-                prelude.tuples_equal if symbol == "==" else prelude.tuples_differ, (a, b)
-            )
+            return PendingCall(prelude.tuples_equal, (a, b, symbol == "!="))
         if _compares_by_identity(a) and _compares_by_identity(b):
             return identical(cx, a, b) == (symbol == "==")
         if any(x is None and (is_number(y) or type(y) is tuple) for x, y in ((a, b), (b, a))):

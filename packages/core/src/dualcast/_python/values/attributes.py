@@ -85,7 +85,7 @@ def _module_attribute(module: types.ModuleType, name: str) -> Any:
     return global_in(vars(module), name, MISSING)
 
 
-def _class_attribute(kind: type, name: str) -> Any:
+def class_attribute(kind: type, name: str) -> Any:
     for base in kind.__mro__:
         if name in base.__dict__:
             return base.__dict__[name]
@@ -99,7 +99,7 @@ def _inherited(instance: Any, key: tuple[type, str]) -> Any:
 
 
 def type_attribute(instance: Any, name: str) -> Any:
-    return _class_attribute(type(instance), name)
+    return class_attribute(type(instance), name)
 
 
 def own_attribute(instance: Any, name: str) -> Any:
@@ -136,7 +136,7 @@ def find_attribute(cx: LiftContext, item: Item, name: str) -> Item:
     if isinstance(item, type):
         if _is_intercepted(type(item), name):
             return MISSING
-        found = cx.reads.read(cx.reads.opened(item), _class_attribute, name)
+        found = cx.reads.read(cx.reads.opened(item), class_attribute, name)
         return _bound(cx, found, None, item)
     if isinstance(item, Dict) or holds(item, DICTS):
         return Method(_DICT_METHODS[name], item) if name in _DICT_METHODS else MISSING
@@ -162,7 +162,7 @@ def find_attribute(cx: LiftContext, item: Item, name: str) -> Item:
 def _is_intercepted(metaclass: type, name: str) -> bool:
     """Whether a metaclass takes precedence over the class in the lookup of an attribute."""
     plain = metaclass.__getattribute__ is type.__getattribute__  # type: ignore[comparison-overlap]
-    return not plain or _takes_precedence(_class_attribute(metaclass, name))
+    return not plain or _takes_precedence(class_attribute(metaclass, name))
 
 
 def _takes_precedence(descriptor: Any) -> bool:
@@ -176,7 +176,7 @@ def is_named_tuple(kind: Item) -> bool:
 
 
 def _record_attribute(cx: LiftContext, record: Record, name: str) -> Item:
-    found = cx.reads.read(cx.reads.opened(record.kind), _class_attribute, name)
+    found = cx.reads.read(cx.reads.opened(record.kind), class_attribute, name)
     if holds(found, _FIELD_TYPES) and name in record.kind._fields:
         return record.items[record.kind._fields.index(name)]
     if holds(found, property):
@@ -218,7 +218,7 @@ def _instance_attribute(cx: LiftContext, item: Outside, name: str) -> Item:
     if not _has_plain_lookup(kind):
         return MISSING
     if issubclass(kind, State) and name in ("value", "shape", "dtype", "ndim", "size"):
-        if _class_attribute(kind, name) is not _class_attribute(State, name):
+        if class_attribute(kind, name) is not class_attribute(State, name):
             return MISSING
         contents = read(item, cell_contents)
         return contents if name == "value" else find_attribute(cx, contents, name)

@@ -157,12 +157,9 @@ def in_range(item: Any, start: Any, stop: Any, step: Any, negated: bool) -> bool
     return (between and n % step == start % step) != negated
 
 
-def tuples_equal(a: Any, b: Any) -> bool:
-    return len(a) == len(b) and all(same_item(x, y) for x, y in zip(a, b))
-
-
-def tuples_differ(a: Any, b: Any) -> bool:
-    return not tuples_equal(a, b)
+def tuples_equal(a: Any, b: Any, negated: bool) -> bool:
+    equal = len(a) == len(b) and all(same_item(x, y) for x, y in zip(a, b))
+    return not equal if negated else equal
 
 
 def pick(items: Any, position: Any) -> Any:

@@ -35,7 +35,8 @@ Getter: TypeAlias = Callable[[Any, Any], Any]
 class StandIn:
     """Takes the place of ``original`` for a while. The lifter sees through it."""
 
-    original: Any
+    def __init__(self, original: Any) -> None:
+        self.original = original
 
 
 _BY_VALUE = (type(None), bool, int, str, range, Marker, type(...), BuiltinFunctionType)
@@ -63,10 +64,6 @@ def acting_type(value: Any) -> type:
     return type(value)
 
 
-def _function(value: FunctionType) -> Hashable:
-    return value.__code__
-
-
 def _array(value: Any) -> Hashable:
     return value.shape, value.dtype, False, not isinstance(value, np.generic)
 
@@ -75,8 +72,8 @@ def _native(value: Any) -> Hashable:
     return _array(lower(value))
 
 
-def _handle(value: Traced) -> Hashable:
-    return value.shape, value.dtype, value._weak, value._zero_dim_array
+_function = operator.attrgetter("__code__")
+_handle = operator.attrgetter("shape", "dtype", "_weak", "_zero_dim_array")
 
 
 def _fingerprinter(kind: type) -> Callable[[Any], Hashable]:
@@ -175,12 +172,14 @@ class Reads:
             value = self._outside.run(getter, parent.object, key)
             if isinstance(value, StandIn):
                 value = value.original
-            register = None
-            if parent.register is not None:
-                self.steps.append(LoggedRead(parent.register, getter, key, fingerprint(value)))
-                register = len(self.steps)
-            self._items[memo] = self._model(Outside(value, register)), key
+            self._items[memo] = self._model(self._logged(parent, getter, key, value)), key
         return self._items[memo][0]
+
+    def _logged(self, parent: Outside, getter: Getter, key: Any, value: Any) -> Outside:
+        if parent.register is None:
+            return Outside(value, None)
+        self.steps.append(LoggedRead(parent.register, getter, key, fingerprint(value)))
+        return Outside(value, len(self.steps))
 
     def pinned(self, thing: Any) -> Item:
         """The model of an object that an earlier read has fixed the identity of."""
@@ -190,11 +189,7 @@ class Reads:
         """A module or a class, as something to read from."""
         memo = "opened", id(constant)
         if memo not in self._items:
-            register = None
-            if self.root.register is not None:
-                self.steps.append(LoggedRead(0, _itself, constant, fingerprint(constant)))
-                register = len(self.steps)
-            self._items[memo] = Outside(constant, register), constant
+            self._items[memo] = self._logged(self.root, _itself, constant, constant), constant
         return self._items[memo][0]
 
     def fix(self, outside: Outside) -> Any:
