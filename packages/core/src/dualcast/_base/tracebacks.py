@@ -54,7 +54,7 @@ def shorten(error: BaseException) -> None:
 
 
 def _shorten(error: BaseException, seen: set[int]) -> None:
-    entries = _entries(error)
+    entries = entries_of(error)
     if id(error) in seen or not _is_expected(error, [entry.tb_frame for entry in entries]):
         return
     seen.add(id(error))
@@ -67,7 +67,7 @@ def _shorten(error: BaseException, seen: set[int]) -> None:
             _shorten(earlier, seen)
 
 
-def _entries(error: BaseException) -> list[TracebackType]:
+def entries_of(error: BaseException) -> list[TracebackType]:
     entries, entry = [], error.__traceback__
     while entry is not None:
         entries.append(entry)
@@ -141,7 +141,7 @@ def _context(error: BaseException) -> BaseException | None:
     """The context of ``error``, skipping the exceptions that dualcast caught internally."""
     earlier, seen = error.__context__, {id(error)}
     while earlier is not None and id(earlier) not in seen:
-        frames = [entry.tb_frame for entry in _entries(earlier)]
+        frames = [entry.tb_frame for entry in entries_of(earlier)]
         if not frames or not is_ours(frames[0]) or earlier is error.__cause__:
             return earlier
         seen.add(id(earlier))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._base.errors import describe_line, user_line
+from dualcast._base.lists import compact, pick
 from dualcast._base.trees import Structure
 from dualcast._base.types import ArrayType, DType, Value, is_complex, type_of
 from dualcast._checks.strict.operations import is_strict
@@ -21,9 +22,10 @@ from dualcast._engine.ops.higher_order import map_
 from dualcast._ir.caches import OwnedCache
 from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Graph, Var
-from dualcast._python.interpreter import calls, loops, nested_transforms, results
+from dualcast._python.interpreter import calls, loops, results
 from dualcast._python.interpreter.instructions import BlockRunner
 from dualcast._python.interpreter.machine import UNEXPECTED, Machine
+from dualcast._python.interpreter.nested_transforms import TransformBridge, precision_of
 from dualcast._python.values.context import LiftContext, MergedTooMuch
 from dualcast._python.values.failures import FailureReport
 from dualcast._python.values.kinds import value_of
@@ -146,9 +148,7 @@ def _lift(
     """A fresh lift, and whether it may be kept."""
     level = KernelLevel()
     reads = Reads(root, level)
-    cx = LiftContext(
-        level, reads, results.float_dtype([d for d in dtypes if d is not None]), careful
-    )
+    cx = LiftContext(level, reads, results.float_dtype(compact(dtypes)), careful)
     try:
         with level, np.errstate(all="ignore"):
             kernel = _build(cx, level, dtypes, names)
@@ -188,7 +188,7 @@ def _build(
     code = getattr(cx.reads.root.object[0], "__code__", None)
     cx.location = code and (code, code.co_firstlineno)
     for outcome in outcomes:
-        outcome.closure_cells = {}
+        outcome.nonlocals = {}
     states = merged(cx, results.promoted(cx, outcomes, cx.float_dtype))
     numbers, structure = results.result_leaves(states, cx.float_dtype)
     report = results.emit_check(cx, list(elements.values()))
@@ -201,13 +201,10 @@ def _build(
         for position, part in enumerate(flat_parts([value]))
     }
     sources.update(zip(graph.inputs[len(level.inputs) :], constants))
-    captured = [
-        var for var, used in zip(graph.inputs, graph.used_inputs()) if used and var in sources
-    ]
+    captured = [var for var in pick(graph.inputs, graph.used_inputs()) if var in sources]
     captured.sort(key=lambda var: not var.shape)
-    graph = Graph(
-        [*captured, *graph.inputs[: width(elements.values())]], graph.nodes, graph.outputs
-    )
+    inputs = [*captured, *graph.inputs[: width(elements.values())]]
+    graph = Graph(inputs, graph.nodes, graph.outputs)
     tables = sum(1 for var in captured if var.shape)
     origins = tuple([sources[var] for var in captured])
     return LiftedKernel(graph, tables, origins, structure, report, tuple(map(type_of, outs)))
@@ -223,17 +220,14 @@ def lift_call(
     Args:
         handled: the caller has a ``try`` or a ``with``, which cannot catch a kernel's exceptions.
     """
+    precision = precision_of(args, kwargs)
 
     def attempt(careful: bool) -> Any:
         level = KernelLevel()  # never entered: the call gets a level of its own
-        cx = LiftContext(
-            level, Reads(None, None), nested_transforms.precision_of(args, kwargs), careful
-        )
+        cx = LiftContext(level, Reads(None, None), precision, careful)
         cx.handled = handled
         with np.errstate(all="ignore"):
-            return nested_transforms.TransformBridge(_Lifter(cx), {}).call(
-                function, *args, **kwargs
-            )
+            return TransformBridge(_Lifter(cx), {}).call(function, *args, **kwargs)
 
     try:
         return attempt(careful=False)

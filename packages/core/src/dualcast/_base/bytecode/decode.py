@@ -70,13 +70,12 @@ _RENAMED = {
     "MATCH_CLASS": "match_class",
     "MATCH_SEQUENCE": "match_sequence",
 }
-_UNARY = {
-    "UNARY_NEGATIVE": "-",
-    "UNARY_POSITIVE": "+",
-    "UNARY_INVERT": "~",
-    "INTRINSIC_UNARY_POSITIVE": "+",
-}
 _FIXED: dict[str, list[tuple[str, Any]]] = {
+    "UNARY_NEGATIVE": [("unary", "-")],
+    "UNARY_POSITIVE": [("unary", "+")],
+    "UNARY_INVERT": [("unary", "~")],
+    "INTRINSIC_UNARY_POSITIVE": [("unary", "+")],
+    "TO_BOOL": [("truth", None)],
     "BINARY_SLICE": [("build_slice", 2), ("subscript", None)],
     "GET_LEN": [("null", None), ("constant", len), ("copy", 3), ("call", 1)],
     "INTRINSIC_LIST_TO_TUPLE": [("list_to_tuple", None)],
@@ -102,7 +101,7 @@ _PAIRS = {
 }
 _CONVERSIONS = {1: str, 2: repr, 3: ascii}
 #: By flag, in the order in which they leave the stack. Any other part is an annotation.
-_FUNCTION_PARTS = {8: "closure_cells", 4: None, 2: "keyword_defaults", 1: "defaults"}
+_FUNCTION_PARTS = {8: "closure", 4: None, 2: "keyword_defaults", 1: "defaults"}
 #: What to say of an instruction that has no translation.
 _UNSUPPORTED = {
     "STORE_ATTR": "assigns to an attribute",
@@ -144,13 +143,9 @@ def _translate(raw: Instruction, code: CodeType) -> list[tuple[Any, ...]]:
         return [(_RENAMED[name], arg)]
     if name in _FIXED:
         return list(_FIXED[name])
-    if name in _UNARY:
-        return [("unary", _UNARY[name])]
     if name in _PAIRS:
         return list(zip(_PAIRS[name], divmod(arg, 16)))
     match name:
-        case "TO_BOOL":
-            return [("truth",)]
         case "LOAD_CONST" | "LOAD_SMALL_INT":
             return [("constant", raw.value)]
         case "RETURN_CONST":
@@ -178,10 +173,8 @@ def _translate(raw: Instruction, code: CodeType) -> list[tuple[Any, ...]]:
         case "CALL_FUNCTION_EX":
             return [("null",), ("call_unpacked",)][VERSION >= (3, 14) or arg & 1 :]
         case "MAKE_FUNCTION":
-            parts = [
-                ("set_function_part", part) for flag, part in _FUNCTION_PARTS.items() if arg & flag
-            ]
-            return [("make_function",), *parts]
+            parts = [part for flag, part in _FUNCTION_PARTS.items() if arg & flag]
+            return [("make_function",), *[("set_function_part", part) for part in parts]]
         case "SET_FUNCTION_ATTRIBUTE":
             return [("set_function_part", _FUNCTION_PARTS.get(arg))]
         case "UNPACK_EX":

@@ -26,7 +26,7 @@ def _contents(array: Any) -> np.ndarray[Any, Any]:
     return np.asarray(on_host(lower(array)))
 
 
-def _same_items(old: tuple[Any, ...], container: Any) -> bool:
+def same_items(old: tuple[Any, ...], container: Any) -> bool:
     return len(old) == len(container) and all(map(same, old, container))
 
 
@@ -48,7 +48,7 @@ def _is_extended(container: Any, old: tuple[Any, ...]) -> bool:
         return False
     keys = tuple(container)
     new = [container[key] for key in keys[len(old) :]]
-    return _same_items(old, keys[: len(old)]) and _is_constant(new)
+    return same_items(old, keys[: len(old)]) and _is_constant(new)
 
 
 class Guard:
@@ -85,7 +85,7 @@ class Guard:
     def _is_log(self, name: str, container: Any, old: tuple[Any, ...]) -> bool:
         """A container that has changed, and that the code only appends to or counts in."""
         uses = self.reach.surplus[name]
-        if _same_items(old, container):
+        if same_items(old, container):
             return False
         if isinstance(container, Mapping):
             return uses <= 1 and all(type(container[k]) is int for k in container if k not in old)
@@ -135,7 +135,7 @@ class Guard:
             if value is not slot.value and not same(slot.value, value):
                 return slot.name
         for name, container, items in self._containers:
-            if not _same_items(items, container):
+            if not same_items(items, container):
                 return name
         return None
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.libraries import package_of
-from dualcast._engine.guards.guard import Guard
+from dualcast._engine.guards.guard import Guard, same_items
 from dualcast._engine.guards.host_generators import rewinder
 from dualcast._engine.guards.reach import same
 from dualcast._engine.guards.slots import MISSING
@@ -51,7 +51,7 @@ class Rollback(Guard):
         if self.holds():
             return True
         for _, container, items in self._containers:
-            if len(items) != len(container) or not all(map(same, items, container)):
+            if not same_items(items, container):
                 _refill(container, items)
         for slot in self._slots:
             is_pandas = type(slot.holder).__module__.startswith("pandas")

@@ -48,7 +48,10 @@ class Slot:
         return f"{namespace}[{name(self.key)}] is {name(self.value)}"
 
     def put(self, value: Any) -> None:
-        """Rebind the place, if it can be rebound."""
+        """Rebind the place, if it can be rebound.
+
+        A context variable or a traced array is left alone: only the code that owns it may set it.
+        """
         if isinstance(self.holder, dict):
             self.holder[self.key] = value
 
@@ -116,18 +119,12 @@ class ContextVariable(Slot):
         except LookupError:
             return MISSING
 
-    def put(self, value: Any) -> None:
-        """Do nothing: only the code that owns a context variable may set it."""
-
 
 class TracedContents(Slot):
     __slots__ = ()
 
     def get(self) -> Any:
         return self.holder._root()._now
-
-    def put(self, value: Any) -> None:
-        """Do nothing: only the user's own assignments may change a traced array."""
 
 
 def identity_test(

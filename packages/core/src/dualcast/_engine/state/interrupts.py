@@ -16,7 +16,7 @@ import numpy as np
 
 from dualcast._base.libraries import module_of
 from dualcast._base.scopes import SCOPED
-from dualcast._base.tracebacks import shorten
+from dualcast._base.tracebacks import entries_of, shorten
 from dualcast._engine.state.cells import release_abandoned
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -55,11 +55,9 @@ def recover(before: Context, error: BaseException) -> None:
 
 def _close_blocks(error: BaseException) -> None:
     """End the generators behind our ``with`` blocks now, and not when the traceback dies."""
-    entry = error.__traceback__
-    while entry is not None:
+    for entry in entries_of(error):
         if entry.tb_frame.f_globals is vars(contextlib):
             generator: Any = getattr(entry.tb_frame.f_locals.get("self"), "gen", None)
             frame = getattr(generator, "gi_frame", None)
             if frame and module_of(frame).startswith("dualcast."):
                 generator.close()
-        entry = entry.tb_next

@@ -35,10 +35,8 @@ _DEPTH = 4
 
 def mark_branch(machine: Machine, frame: CallFrame, index: int, condition: Value) -> None:
     if not _is_exempt(frame):
-        location = machine.cx.location
-        _mark(
-            machine, index, condition, set(Kind), location is not None and tests_a_loop(*location)
-        )
+        ends_loop = machine.cx.location is not None and tests_a_loop(*machine.cx.location)
+        _mark(machine, index, condition, set(Kind), ends_loop)
 
 
 def _is_exempt(frame: CallFrame) -> bool:
@@ -75,7 +73,7 @@ def mark_steering(
     if called is np.where:
         _mark(machine, index, x.value, {Kind.SEARCH}, False)
     elif is_float(x.value) and isinstance(result := after[0].stack[-1], Number):
-        site = Site(Kind.SEARCH, machine.cx.where() or "an unknown line", index * 64)
+        site = Site(Kind.SEARCH, machine.cx.line(), index * 64)
         mask = machine.cx.scope.paths.mask(after[0].path)
         bind(branched, [mask, result.value, x.value, x.dtype.type(0)], {"site": site})
 
@@ -85,14 +83,12 @@ def _mark(
 ) -> None:
     cx = machine.cx
     for number, comparison in enumerate(dict.fromkeys(_comparisons(condition, _DEPTH))):
+        primitive, args = origin(comparison)
         for kind, a, b in _signs(machine, comparison, ends_loop):
             if kind in kinds:
                 # Python compiles the test of a while loop twice, and a solver's is one site.
-                side = int(a is not origin(comparison).args[0])
-                place = index * 64 + number if kind is Kind.SEARCH else side
-                where = cx.where() or "an unknown line"
-                site = Site(kind, where, place, ends_loop, is_magnitude(a, origin))
-                primitive, args = origin(comparison)
+                place = index * 64 + number if kind is Kind.SEARCH else int(a is not args[0])
+                site = Site(kind, cx.line(), place, ends_loop, is_magnitude(a, origin))
                 # The paths know a != b only as the negation of a == b.
                 decides = s.equal(*args) if primitive is s.not_equal else comparison
                 bind(branched, [cx.scope.paths.mask(cx.path), decides, a, b], {"site": site})
@@ -156,9 +152,7 @@ def _may_be_tolerance(small: Value, bound: Value, ends_loop: bool) -> bool:
 def _is_relative_bound(x: Value) -> bool:
     """Whether it has the form ``rtol * abs(y)``, with or without an absolute part."""
     primitive, args = origin(x)
-    if primitive in (add, s.maximum):
-        return any(_is_scaled_magnitude(arg) for arg in args)
-    return _is_scaled_magnitude(x)
+    return any(map(_is_scaled_magnitude, args if primitive in (add, s.maximum) else [x]))
 
 
 def _is_scaled_magnitude(x: Value) -> bool:

@@ -83,9 +83,7 @@ def _call_function(machine: Machine, state: PathState, call: PendingCall) -> Ite
     if how == "unwrapped":
         return call._replace(function=cx.reads.read(function, getattr, "__wrapped__"))
     if package in ("numpy", "scipy"):
-        return pure_functions.call_builtin(
-            machine, state, call._replace(function=cx.reads.fix(function))
-        )
+        return pure_functions.call_builtin(machine, state, call)
     code = function.object.__code__
     cells = tuple([OuterClosureCell(function, name) for name in code.co_freevars])
     return _inline(machine, state, Closure(code, function, cells, MISSING, MISSING), call)
@@ -113,9 +111,7 @@ def _call_object(machine: Machine, state: PathState, call: PendingCall) -> Item:
     if method is not None:
         return PendingCall(method, args, kwargs)
     if package_of(kind) == "numpy":
-        return pure_functions.call_builtin(
-            machine, state, call._replace(function=cx.reads.fix(function))
-        )
+        return pure_functions.call_builtin(machine, state, call)
     raise CannotLift(f"it calls {describe(function)}")
 
 
@@ -133,12 +129,11 @@ def _broadcast(machine: Machine, state: PathState, call: PendingCall) -> list[Pa
 
 def _fold(machine: Machine, state: PathState, call: PendingCall) -> Item:
     step, total, iterable = call.args
-    source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
+    source = objects.iterable(machine.cx, iterable)
     if isinstance(source, Generator):
         return machine.enter(state, source.code, source.owner, [*source.variables, total], step)
-    return machine.enter(
-        state, prelude.fold.__code__, call.function, [step, total, source, UNBOUND]
-    )
+    variables = [step, total, source, UNBOUND]
+    return machine.enter(state, prelude.fold.__code__, call.function, variables)
 
 
 def _inline(machine: Machine, state: PathState, function: Closure, call: PendingCall) -> Item:
@@ -146,8 +141,8 @@ def _inline(machine: Machine, state: PathState, function: Closure, call: Pending
     if code.co_flags & _ASYNC:
         raise CannotLift("it calls an async function")
     variables = _bound_arguments(machine.cx, function, call.args, call.kwargs)
-    count = len(decode(code).names) - len(variables) - len(function.closure_cells)
-    variables += [UNBOUND] * count + list(function.closure_cells)
+    count = len(decode(code).names) - len(variables) - len(function.closure)
+    variables += [UNBOUND] * count + list(function.closure)
     if code.co_flags & inspect.CO_GENERATOR:
         return OneShotIterator(Generator(code, function.owner, tuple(variables)), UsedFlag())
     return machine.enter(state, code, function.owner, variables)

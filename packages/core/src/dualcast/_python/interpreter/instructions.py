@@ -111,7 +111,7 @@ class BlockRunner:
 
     def _resumed(self, outcome: PathState) -> PathState:
         state = self.state.moved(outcome.path, self.state.index)
-        state.closure_cells = dict(outcome.closure_cells)
+        state.nonlocals = dict(outcome.nonlocals)
         return state
 
     def _fork(self, jumps: Value) -> tuple[list[PathState], list[PathState]]:
@@ -152,7 +152,7 @@ class BlockRunner:
         self.stack[-1], self.stack[-depth] = self.stack[-depth], self.stack[-1]
 
     def _bound(self, item: Item, slot: int) -> Item:
-        if item is UNBOUND or item is MISSING:
+        if item is UNBOUND:
             name = self.frame.program.names[slot]
             message = f"cannot access variable {name!r} where it is not associated with a value"
             free = name in self.frame.program.code.co_freevars
@@ -160,8 +160,7 @@ class BlockRunner:
         return item
 
     def load(self, slot: int) -> None:
-        item = self.state.variables[slot]
-        self.stack.append(self._bound(item, slot) if item is UNBOUND else item)
+        self.stack.append(self._bound(self.state.variables[slot], slot))
 
     def load_and_clear(self, slot: int) -> None:
         self.stack.append(self.state.variables[slot])
@@ -177,20 +176,16 @@ class BlockRunner:
 
     def make_cell(self, slot: int) -> None:
         cell = LocalClosureCell()
-        self.state.closure_cells[cell], self.state.variables[slot] = (
-            self.state.variables[slot],
-            cell,
-        )
+        self.state.nonlocals[cell] = self.state.variables[slot]
+        self.state.variables[slot] = cell
 
     def load_cell(self, slot: int) -> None:
         cell = self.state.variables[slot]
         if isinstance(cell, OuterClosureCell):
-            item = self._bound(
-                self.cx.reads.read(cell.function, attributes.free_variable, cell.name), slot
-            )
+            item = self.cx.reads.read(cell.function, attributes.free_variable, cell.name)
         else:
-            item = self.state.closure_cells[cell]
-        self.stack.append(self._bound(item, slot) if item is UNBOUND else item)
+            item = self.state.nonlocals[cell]
+        self.stack.append(self._bound(item, slot))
 
     def store_cell(self, slot: int) -> None:
         cell = self.state.variables[slot]
@@ -198,7 +193,7 @@ class BlockRunner:
             raise CannotLift(f"it assigns to the nonlocal {cell.name!r}")
         if cell.frozen:
             raise CannotLift("it assigns to a variable that a running generator reads")
-        self.state.closure_cells[cell] = self.stack.pop()
+        self.state.nonlocals[cell] = self.stack.pop()
 
     def load_global(self, name: str) -> None:
         item = self.cx.reads.read(self.frame.owner, attributes.global_variable, name)
@@ -347,13 +342,9 @@ class BlockRunner:
         return stay + go
 
     def _returned(self, state: PathState, result: Item) -> PathState:
-        outer = self.frame.outer_closure_cells
-        kept = (
-            state.closure_cells_in([result, *outer])
-            if len(state.closure_cells) > len(outer)
-            else outer
-        )
-        cells = {cell: item for cell, item in state.closure_cells.items() if cell in kept}
+        outer = self.frame.outer_nonlocals
+        kept = state.closed_over([result, *outer]) if len(state.nonlocals) > len(outer) else outer
+        cells = {cell: item for cell, item in state.nonlocals.items() if cell in kept}
         return PathState(state.path, self.frame.program.end, [], [result], cells)
 
     def leave(self, _: None) -> Next:
@@ -401,10 +392,8 @@ class BlockRunner:
             raise CannotLift("it calls super() outside a method")
         self.load_cell(names.index("__class__"))
         first = self.state.variables[0]
-        return [
-            self.stack.pop(),
-            self.state.closure_cells[first] if isinstance(first, LocalClosureCell) else first,
-        ]
+        instance = self.state.nonlocals[first] if isinstance(first, LocalClosureCell) else first
+        return [self.stack.pop(), instance]
 
     def call(self, count: int) -> Next:
         return self._call(self.state.pop(count), {})

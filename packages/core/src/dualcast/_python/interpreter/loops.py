@@ -29,12 +29,11 @@ from dualcast._python.values.context import CODE, LiftContext, Scope
 from dualcast._python.values.kinds import (
     INT_LIMIT,
     NumberKind,
+    common_kind,
     double_of,
     doubled,
-    holds_exactly,
     identical,
     is_python,
-    joined,
     kind_of,
     letter,
     needs_double,
@@ -168,10 +167,8 @@ class _WhileBody:
     def carry_back(self, place: Hashable, carried: _Carried, path: Path, x: Item) -> None:
         kind = carried.kind
         if carried.double is _VARIES:
-            slot, double = (
-                self.slots[(place, "double"), doubled(kind.dtype)],
-                double_of(x, kind.dtype),
-            )
+            slot = self.slots[(place, "double"), doubled(kind.dtype)]
+            double = double_of(x, kind.dtype)
             slot.choices.append((path, slot.current if double is None else double))
         value = value_in(x, kind.dtype)
         self.slots[(place, "value"), kind.dtype].choices.append((path, value))
@@ -271,9 +268,7 @@ def _is_product(first: Item, carried: Number, back: Item) -> bool:
 
 
 def _is_natural(cx: LiftContext, x: Item) -> bool:
-    return letter(x) != "c" and bool(
-        cx.bounds(x.value)[0] >= 0 if isinstance(x, Number) else x >= 0
-    )
+    return letter(x) != "c" and bool((cx.bounds(x.value)[0] if isinstance(x, Number) else x) >= 0)
 
 
 def _widen(
@@ -288,8 +283,8 @@ def _widen(
     for place, x in back.numbers().items():
         if place in carried or not identical(first[place], x):
             old = carried.get(place) or _Carried(kind_of(cx, first[place]), place in naturals)
-            kind = joined(cx, old.kind, kind_of(cx, x))
-            if kind is None or not all(holds_exactly(kind.dtype, v) for v in (first[place], x)):
+            kind = common_kind(cx, first[place], x, old.kind)
+            if kind is None:
                 raise CannotLift("a variable changes its type on each trip of a loop")
             double = _steady_double(cx, kind, old.double, first[place], x)
             carried[place] = _Carried(kind, old.natural and _is_natural(cx, x), double)

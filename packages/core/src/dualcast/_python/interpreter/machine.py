@@ -62,11 +62,7 @@ class Machine(ABC):
                 call = self.dispatch(state, call)
         except PathEnded:
             return []
-        return (
-            call
-            if isinstance(call, list)
-            else [PathState(state.path, 0, [], [call], state.closure_cells)]
-        )
+        return call if isinstance(call, list) else [state.returning(call)]
 
     def result_of(self, state: PathState, call: Item) -> Item:
         """The one result of a call. Its path and closure cells are copied into the state."""
@@ -76,7 +72,7 @@ class Machine(ABC):
         if len(outcomes) > 1:
             raise CannotLift("it builds a sequence whose length or types depend on the element")
         self.cx.path = state.path = outcomes[0].path
-        state.closure_cells = outcomes[0].closure_cells
+        state.nonlocals = outcomes[0].nonlocals
         return outcomes[0].stack[0]
 
     def enter(
@@ -90,13 +86,12 @@ class Machine(ABC):
         """Run a code object, and give its outcomes."""
         module = module_of(owner.object)
         users = top_package(module) not in NOT_BLAMED_BY_LIFTER
-        frame = CallFrame(decode(code), owner, users, step, frozenset(caller.closure_cells))
+        frame = CallFrame(decode(code), owner, users, step, frozenset(caller.nonlocals))
+        start = PathState(caller.path, 0, list(variables), [], caller.nonlocals.copy())
         self.cx.callers.append(self.cx.location)
         self._depth += 1
         try:
-            return self._run_frame(
-                frame, PathState(caller.path, 0, list(variables), [], {**caller.closure_cells})
-            )
+            return self._run_frame(frame, start)
         except CannotLift as refusal:
             if refusal.where is None and users:
                 refusal.where = self.cx.where()

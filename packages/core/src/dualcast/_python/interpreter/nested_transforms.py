@@ -25,7 +25,7 @@ from dualcast._python.interpreter import results
 from dualcast._python.interpreter.machine import Machine
 from dualcast._python.operations.arithmetic import as_operand
 from dualcast._python.values import sequences
-from dualcast._python.values.attributes import is_named_tuple
+from dualcast._python.values.attributes import holds, is_named_tuple
 from dualcast._python.values.context import Scope
 from dualcast._python.values.kinds import identical, is_python, is_widened, number, value_of
 from dualcast._python.values.level import KernelLevel, literal
@@ -85,12 +85,11 @@ class TransformBridge:
     """Converts between models and real values, for one call to foreign code."""
 
     def __init__(self, machine: Machine, shared: dict[LocalClosureCell, Item]) -> None:
-        self.machine, self.cx, self.closure_cells = machine, machine.cx, shared
+        self.machine, self.cx, self.nonlocals = machine, machine.cx, shared
         #: The numbers that foreign code has got. Its results are as ``widened`` as they are.
         self.given: list[Item] = []
 
     def exported(self, item: Item, opaque: bool = False) -> Any:
-        export = functools.partial(self.exported, opaque=opaque)
         item = sequences.unboxed(self.cx, item)
         if isinstance(item, Number):
             self.given.append(item)
@@ -99,14 +98,10 @@ class TransformBridge:
             isinstance(item, Outside) and callable(item.object)
         ):
             return LiftedCallback(self, item)
-        if type(item) is tuple or (isinstance(item, Outside) and type(item.object) is tuple):
-            return tuple(map(export, sequences.items_of(self.cx, item)))
-        if isinstance(item, Record):
-            return item.kind._make(map(export, item.items))
-        if isinstance(item, List):
-            return list(map(export, item.items))
-        if isinstance(item, Dict):
-            return dict(zip(item.keys, map(export, item.values)))
+        if type(item) is tuple or holds(item, tuple):
+            item = sequences.items_of(self.cx, item)
+        if isinstance(item, (tuple, List, Dict)):
+            return results.as_container(item, functools.partial(self.exported, opaque=opaque))
         if isinstance(item, (Compound, Outside)):
             if opaque:
                 return OpaqueModel(item)
@@ -167,8 +162,8 @@ class TransformBridge:
         return structure.build([handle(out, is_python(x)) for out, x in zip(outs, numbers)])
 
     def _results(self, call: PendingCall) -> tuple[list[Item], Any]:
-        outcomes = self.machine.call(PathState(ALWAYS, 0, [], [], dict(self.closure_cells)), call)
-        if not all(_unchanged(self.closure_cells, outcome.closure_cells) for outcome in outcomes):
+        outcomes = self.machine.call(PathState(ALWAYS, 0, [], [], dict(self.nonlocals)), call)
+        if not all(_unchanged(self.nonlocals, outcome.nonlocals) for outcome in outcomes):
             raise CannotLift("a function under a transform assigns to a nonlocal")
         states = merged(self.cx, results.promoted(self.cx, outcomes, None))
         return results.result_leaves(states, self.cx.precision)
@@ -185,7 +180,7 @@ def _options(gradient: LiftableGradient, _: None) -> str:
 
 def call_hook(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """Call a custom rule or a gradient that was made before the lift."""
-    reads, bridge = machine.cx.reads, TransformBridge(machine, state.closure_cells)
+    reads, bridge = machine.cx.reads, TransformBridge(machine, state.nonlocals)
     if isinstance(call.function.object, LiftableGradient):
         # Read like any closure, so that a gradient made afresh for each call finds its kernel.
         reads.read(call.function, _options)
@@ -202,18 +197,16 @@ def call_hook(machine: Machine, state: PathState, call: PendingCall) -> Item:
 
 def call_transform(machine: Machine, state: PathState, call: PendingCall) -> Item:
     """Call ``grad``, ``jvp`` or the like, which gives a function or numbers."""
-    bridge = TransformBridge(machine, state.closure_cells)
+    bridge = TransformBridge(machine, state.nonlocals)
     result = bridge.run(machine.cx.reads.fix(call.function), call)
-    return (
-        TransformedFunction(result, bridge, call.args + tuple(call.kwargs.values()))
-        if callable(result)
-        else bridge.imported(result)
-    )
+    if callable(result):
+        return TransformedFunction(result, bridge, (*call.args, *call.kwargs.values()))
+    return bridge.imported(result)
 
 
 def call_transformed(machine: Machine, state: PathState, call: PendingCall) -> Item:
     bridge = call.function.bridge
-    bridge.closure_cells = state.closure_cells  # a closure sees its variables as they are now
+    bridge.nonlocals = state.nonlocals  # a closure sees its variables as they are now
     return bridge.imported(bridge.run(call.function.function, call))
 
 

@@ -78,7 +78,7 @@ _MOST_FACTORS = 10_000
 def all_items(machine: Machine, state: PathState, iterable: Item) -> tuple[Item, ...]:
     """The items of an iterable that Python also runs to its end at once."""
     objects.fail_on_none(machine.cx, "unpacking", iterable)
-    source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
+    source = objects.iterable(machine.cx, iterable)
     if isinstance(source, Generator):
         source = machine.result_of(state, PendingCall(prelude.tuple_, (source,)))
     return sequences.items_of(machine.cx, source)
@@ -86,10 +86,10 @@ def all_items(machine: Machine, state: PathState, iterable: Item) -> tuple[Item,
 
 def as_sequence(machine: Machine, state: PathState, iterable: Item) -> Item:
     """An iterable as a sequence. A generator is run at once, if that cannot be observed."""
-    source = sequences.iterable(machine.cx, objects.keys_of(machine.cx, iterable))
+    source = objects.iterable(machine.cx, iterable)
     if not isinstance(source, Generator):
         return source
-    for cell in state.closure_cells_in([source]):
+    for cell in state.closed_over([source]):
         cell.frozen = True
     sites = len(machine.cx.sites)
     try:
@@ -98,7 +98,7 @@ def as_sequence(machine: Machine, state: PathState, iterable: Item) -> Item:
         items = None
     if items is None or len(machine.cx.sites) > sites:
         raise CannotLift("it loops over a generator that may raise")
-    if not all(cell.frozen for cell in state.closure_cells_in(items)):
+    if not all(cell.frozen for cell in state.closed_over(items)):
         raise CannotLift("it loops over a generator of closures that share its variables")
     return items
 
@@ -151,11 +151,8 @@ def _super(cx: LiftContext, after: Item, instance: Item, /) -> Super:
 
 
 def _finfo(cx: LiftContext, kind: Item, /) -> Item:
-    return cx.reads.pinned(
-        np.finfo(
-            kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, as_number(cx, kind)).dtype
-        )
-    )
+    dtype = kind if isinstance(kind, (type, np.dtype)) else kind_of(cx, as_number(cx, kind)).dtype
+    return cx.reads.pinned(np.finfo(dtype))
 
 
 def _shape(cx: LiftContext, item: Item, /) -> Item:
@@ -302,6 +299,8 @@ _ITERATORS: dict[Any, Callable[..., Item]] = {
 
 def call_builtin(machine: Machine, state: PathState, call: PendingCall) -> Item:
     cx, (function, args, kwargs) = machine.cx, call
+    if isinstance(function, Outside):  # the tables know a library's function by its identity
+        function = cx.reads.fix(function)
     if not callable(function) and not isinstance(function, Builtin):
         raise CannotLift(f"it calls {describe(function)}")
     if cmathlib.is_from_math(function) and _are_small_constants(function, args) and not kwargs:
@@ -315,7 +314,7 @@ def call_builtin(machine: Machine, state: PathState, call: PendingCall) -> Item:
     if attributes.is_named_tuple(function):
         return PendingCall(attributes.attribute(cx, function, "__new__"), (function, *args), kwargs)
     if function in _ELEMENTWISE:
-        return _call_elementwise(cx, call)
+        return _call_elementwise(cx, PendingCall(function, args, kwargs))
     if not kwargs:
         result = _call_positional(cx, function, args)
         if result is not MISSING:

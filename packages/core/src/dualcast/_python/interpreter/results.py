@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops.higher_order import check
 from dualcast._python.operations import arithmetic
 from dualcast._python.values import sequences
+from dualcast._python.values.attributes import holds
 from dualcast._python.values.context import LiftContext, PathEnded
 from dualcast._python.values.failures import (
     UNKNOWN,
@@ -64,6 +65,8 @@ def is_numpy_number(item: Item) -> bool:
 
 def _plain(cx: LiftContext, item: Item) -> Item:
     item = sequences.unboxed(cx, item)
+    if holds(item, tuple):
+        item = sequences.items_of(cx, item)
     if type(item) is tuple:
         return tuple([_plain(cx, part) for part in item])
     if isinstance(item, Record):
@@ -72,8 +75,6 @@ def _plain(cx: LiftContext, item: Item) -> Item:
         return List(_plain(cx, item.items))
     if isinstance(item, Dict) and all(type(key) is str for key in item.keys):
         return Dict(item.keys, _plain(cx, item.values))
-    if isinstance(item, Outside) and type(item.object) is tuple:
-        return _plain(cx, sequences.items_of(cx, item))
     if not is_number(item):
         raise CannotLift(f"it can return {describe(item)}, not a number")
     return item
@@ -115,11 +116,7 @@ def promoted(
             numbers = [_converted(cx, x, *kind) for x, kind in zip(numbers_in(item), kinds)]
         except PathEnded:
             continue
-        states.append(
-            PathState(
-                outcome.path, 0, [], [with_numbers(item, iter(numbers))], outcome.closure_cells
-            )
-        )
+        states.append(outcome.returning(with_numbers(item, iter(numbers))))
     return states
 
 
@@ -145,20 +142,24 @@ def _converted(cx: LiftContext, x: Item, dtype: DType, python: bool) -> Item:
     return number(cx.folded(value_in, x, dtype), python, widened=getattr(x, "widened", False))
 
 
-def as_tree(item: Item) -> Any:
-    """A result as an ordinary tree, with models of numbers for leaves."""
+def as_container(item: Item, convert: Callable[[Item], Any]) -> Any:
+    """The tuple, named tuple, list or dict that a model stands for, with its items converted."""
     if type(item) is tuple:
-        return tuple(map(as_tree, item))
-    if isinstance(item, Record):
-        return item.kind._make(map(as_tree, item.items))
-    if isinstance(item, List):
-        return list(map(as_tree, item.items))
-    return dict(zip(item.keys, map(as_tree, item.values))) if isinstance(item, Dict) else item
+        return tuple(map(convert, item))
+    if isinstance(item, Dict):
+        return dict(zip(item.keys, map(convert, item.values)))
+    items = list(map(convert, item.items))
+    return item.kind._make(items) if isinstance(item, Record) else items
+
+
+def _as_tree(item: Item) -> Any:
+    """A result as an ordinary tree, with models of numbers for leaves."""
+    return item if is_number(item) else as_container(item, _as_tree)
 
 
 def result_leaves(states: Sequence[PathState], fallback: DType) -> tuple[list[Item], Any]:
     """The numbers of the one outcome, and their structure. A function may also always raise."""
-    return flatten(as_tree(states[0].stack[0]) if states else fallback.type(0))
+    return flatten(_as_tree(states[0].stack[0]) if states else fallback.type(0))
 
 
 def _pack(*parts: Any) -> tuple[Any, ...]:
@@ -174,9 +175,7 @@ def _template(item: Item, details: list[Value]) -> Any:
     if type(item) is tuple:
         item = Text(_pack, item)
     if isinstance(item, Text):
-        return MessageTemplate(
-            item.render, tuple([_template(part, details) for part in item.parts])
-        )
+        return MessageTemplate(item.render, tuple([_template(x, details) for x in item.parts]))
     return UNKNOWN if isinstance(item, (Compound, Outside)) else item
 
 

@@ -14,7 +14,7 @@ from dualcast._engine.complex_pairs import paired
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, add, select
 from dualcast._engine.ops.complexes import imag, real
-from dualcast._python.operations.arithmetic import all_constant, require_finite_length
+from dualcast._python.operations.arithmetic import require_finite_length
 from dualcast._python.operations.mathlib import (
     MathFunction,
     checked_arguments,
@@ -22,7 +22,6 @@ from dualcast._python.operations.mathlib import (
     python_result,
 )
 from dualcast._python.values.context import LiftContext
-from dualcast._python.values.kinds import letter, number, value_in
 from dualcast._python.values.models import Item
 
 #: Below this, exponentials are finite.
@@ -112,15 +111,6 @@ def call_cmath(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
         return python_result(result, args)
     require_finite_length(cx, values[0])
     return tuple([python_result(part, args) for part in result])
-
-
-def to_complex(cx: LiftContext, first: Item, second: Item | None) -> Item:
-    """``complex(first, second)``."""
-    args = [first] if second is None else [first, second]
-    if all_constant(args):
-        return cx.folded(complex, *args)
-    dtypes = [complex_dtype(cx.double) if letter(x) == "c" else cx.double for x in args]
-    return number(from_parts(*map(value_in, args, dtypes)), python=True)
 
 
 def from_parts(first: Value, second: Value | None = None) -> Value:

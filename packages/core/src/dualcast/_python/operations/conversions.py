@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.types import INDEX, NUMERIC
+from dualcast._base.types import INDEX, NUMERIC, complex_dtype
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.complexes import conj
@@ -50,9 +50,11 @@ def as_float(cx: LiftContext, x: Item = 0.0, /) -> Item:
 def as_complex(cx: LiftContext, real: Item = 0, imag: Item = MISSING) -> Item:
     if type(real) is str and imag is MISSING:
         return cx.folded(complex, real)
-    return cmathlib.to_complex(
-        cx, as_number(cx, real), None if imag is MISSING else as_number(cx, imag)
-    )
+    args = [as_number(cx, x) for x in (real, imag) if x is not MISSING]
+    if all_constant(args):
+        return cx.folded(complex, *args)
+    dtypes = [complex_dtype(cx.double) if letter(x) == "c" else cx.double for x in args]
+    return number(cmathlib.from_parts(*map(value_in, args, dtypes)), python=True)
 
 
 def conjugate(cx: LiftContext, x: Item, /) -> Item:
@@ -64,9 +66,7 @@ def conjugate(cx: LiftContext, x: Item, /) -> Item:
 def to_whole(function: Callable[..., int], rounding: Any) -> Callable[..., Item]:
     def handler(cx: LiftContext, x: Item, /) -> Item:
         x = as_number(cx, x)
-        return (
-            arithmetic.to_int(cx, x, rounding) if isinstance(x, Number) else cx.folded(function, x)
-        )
+        return cx.folded(function, x) if all_constant([x]) else arithmetic.to_int(cx, x, rounding)
 
     return handler
 

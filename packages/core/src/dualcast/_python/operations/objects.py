@@ -25,11 +25,14 @@ from dualcast._python.values.models import (
     Compound,
     Dict,
     DictView,
+    Generator,
     Item,
     List,
+    LoopCursor,
     Marker,
     Method,
     Number,
+    OneShotIterator,
     Outside,
     PendingCall,
     Range,
@@ -60,6 +63,21 @@ def keys_of(cx: LiftContext, item: Item) -> Item:
     """The keys of a dict or a set from outside, as a sequence. Anything else as it is."""
     item = item.contents if isinstance(item, DictView) else item
     return cx.reads.read(item, _keys) if holds(item, _HASHING) else item
+
+
+def iterable(cx: LiftContext, item: Item) -> Item:
+    """The sequence or the generator that iterating over an item runs through."""
+    item = unboxed(cx, keys_of(cx, item))
+    if isinstance(item, OneShotIterator):
+        if item.flag.used:
+            raise CannotLift("it uses one iterator twice")
+        item.flag.used = True
+        return item.contents
+    if isinstance(item, Dict):
+        return item.keys
+    if is_sequence(item) or isinstance(item, (Generator, LoopCursor)):
+        return item
+    raise CannotLift(f"it iterates over {describe(item)}")
 
 
 def as_dict(cx: LiftContext, item: Item) -> Dict:
@@ -161,7 +179,7 @@ def truth(cx: LiftContext, item: Item) -> Value:
             watch_truth(getattr(item, "value", None))
         return arithmetic.truth_of(item)
     if isinstance(item, (Dict, DictView)) or holds(item, _HASHING):
-        item = sequences.iterable(cx, keys_of(cx, item))
+        item = iterable(cx, item)
     if isinstance(item, (tuple, List, Range)) or sequences.is_outside_sequence(item):
         return arithmetic.truth_of(sequences.length(cx, item))
     if isinstance(item, Outside):

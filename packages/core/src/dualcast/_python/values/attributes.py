@@ -21,6 +21,7 @@ from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import kind_of, letter, mapped
 from dualcast._python.values.models import (
     MISSING,
+    UNBOUND,
     CannotLift,
     Dict,
     Item,
@@ -76,7 +77,7 @@ def free_variable(function: types.FunctionType, name: str) -> Any:
     try:
         return function.__closure__[function.__code__.co_freevars.index(name)].cell_contents  # type: ignore[index]
     except ValueError:
-        return MISSING
+        return UNBOUND
 
 
 def _module_attribute(module: types.ModuleType, name: str) -> Any:

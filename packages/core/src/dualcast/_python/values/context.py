@@ -124,6 +124,9 @@ class LiftContext:
     def where(self) -> str | None:
         return self.location and describe_line(self.location[0].co_filename, self.location[1])
 
+    def line(self) -> str:
+        return self.where() or "an unknown line"
+
     def _where_outside_layers(self) -> str | None:
         for code, line in filter(None, [self.location, *reversed(self.callers)]):
             if "dualcast_layers" not in PurePath(code.co_filename).parts:
@@ -148,7 +151,7 @@ class LiftContext:
             kind, args = TooLateError, (kind.__name__,)
         code = CODE(len(self.sites) + 1)
         if self.possible(condition) and self.scope.record(self.path, condition, code):
-            self.sites.append(RaiseSite(kind, args, self.where() or "an unknown line"))
+            self.sites.append(RaiseSite(kind, args, self.line()))
 
     def limit(self, condition: Value, what: str) -> None:
         """Give up where Python would go on with a value that a kernel cannot hold."""

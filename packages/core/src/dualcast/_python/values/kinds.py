@@ -128,7 +128,7 @@ def value_of(cx: LiftContext, x: Item) -> Value:
     return value_in(x, kind_of(cx, x).dtype)
 
 
-def joined(cx: LiftContext, a: NumberKind, b: NumberKind) -> NumberKind | None:
+def _joined(cx: LiftContext, a: NumberKind, b: NumberKind) -> NumberKind | None:
     """A kind that can stand for both, if later operations would not tell the difference."""
     dtype = _joined_dtype(cx, a, b)
     if dtype is None:
@@ -173,37 +173,37 @@ def identical(a: Item, b: Item) -> bool:
             a.double is not None and b.double is not None and same(a.double, b.double)
         )
         return alike and same(a.value, b.value) and python_flag(a) is python_flag(b)
-    return type(a) is type(b) and (
-        repr(a) == repr(b) if type(a) in (float, complex) else _equal(a, b)
-    )
-
-
-def _equal(a: Item, b: Item) -> bool:
+    if type(a) is not type(b):
+        return False
+    if type(a) in (float, complex):
+        return repr(a) == repr(b)
     return same(a, b) if isinstance(a, np.generic) else a == b
 
 
-def common_kind(cx: LiftContext, a: Item, b: Item) -> NumberKind | None:
-    kind = joined(cx, kind_of(cx, a), kind_of(cx, b))
-    if kind is None or not (holds_exactly(kind.dtype, a) and holds_exactly(kind.dtype, b)):
-        return None
-    return kind
+def common_kind(cx: LiftContext, a: Item, b: Item, held: NumberKind) -> NumberKind | None:
+    """A kind of variable that can hold both numbers, widened from ``held``, which holds ``a``."""
+    kind = _joined(cx, held, kind_of(cx, b))
+    return kind if kind and all(_holds_exactly(kind.dtype, x) for x in (a, b)) else None
 
 
-def holds_exactly(dtype: DType, x: Item) -> bool:
+def can_merge(cx: LiftContext, a: Item, b: Item) -> bool:
+    return identical(a, b) or common_kind(cx, a, b, kind_of(cx, a)) is not None
+
+
+def _holds_exactly(dtype: DType, x: Item) -> bool:
     """Whether a Python int keeps every digit in a variable of this dtype."""
     if letter(x) != "i" or not is_python(x) or (isinstance(x, Number) and dtype == INDEX):
         return True
     limit = 2 ** (np.finfo(dtype).nmant + 1) if dtype.kind == "f" else INT_LIMIT
-    return all(
-        abs(end) <= limit for end in (Bounds([]).of(x.value) if isinstance(x, Number) else [x])
-    )
+    ends = Bounds([]).of(x.value) if isinstance(x, Number) else [x]
+    return all(abs(end) <= limit for end in ends)
 
 
 def chosen(cx: LiftContext, condition: Value, a: Item, b: Item) -> Item:
-    """``a if condition else b``, for numbers that are identical or have a common kind."""
+    """``a if condition else b``, for numbers that :func:`can_merge`."""
     if identical(a, b):
         return a
-    kind = common_kind(cx, a, b)
+    kind = common_kind(cx, a, b, kind_of(cx, a))
     assert kind is not None
     value = select(condition, value_in(a, kind.dtype), value_in(b, kind.dtype))
     python = select(condition, python_flag(a), python_flag(b))

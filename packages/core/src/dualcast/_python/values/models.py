@@ -227,7 +227,7 @@ class Closure(Compound):
 
     code: CodeType
     owner: Outside
-    closure_cells: tuple[Item, ...] = ()
+    closure: tuple[Item, ...] = ()
     defaults: Item = None
     keyword_defaults: Item = None
 

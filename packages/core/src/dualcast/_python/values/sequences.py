@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,8 +15,8 @@ from dualcast._engine.ops.structure import gather
 from dualcast._engine.state.cells import State
 from dualcast._python.values.context import LiftContext
 from dualcast._python.values.kinds import (
+    can_merge,
     chosen,
-    common_kind,
     identical,
     is_python,
     letter,
@@ -25,13 +26,10 @@ from dualcast._python.values.kinds import (
 from dualcast._python.values.models import (
     MISSING,
     CannotLift,
-    Dict,
-    Generator,
     Item,
     List,
     LoopCursor,
     Number,
-    OneShotIterator,
     Outside,
     Range,
     Record,
@@ -76,21 +74,6 @@ def is_outside_sequence(item: Item) -> bool:
 
 def is_sequence(item: Item) -> bool:
     return isinstance(item, (tuple, List, Range, Row, Sliced, Zipped)) or is_outside_sequence(item)
-
-
-def iterable(cx: LiftContext, item: Item) -> Item:
-    """The sequence or the generator that iterating over an item runs through."""
-    item = unboxed(cx, item)
-    if isinstance(item, OneShotIterator):
-        if item.flag.used:
-            raise CannotLift("it uses one iterator twice")
-        item.flag.used = True
-        return item.contents
-    if isinstance(item, Dict):
-        return item.keys
-    if is_sequence(item) or isinstance(item, (Generator, LoopCursor)):
-        return item
-    raise CannotLift(f"it iterates over {describe(item)}")
 
 
 def _length(sequence: Any, _: None) -> int:
@@ -148,9 +131,7 @@ def length(cx: LiftContext, sequence: Item) -> Item:
             return _range_length(sequence.positions)
         case Zipped():
             lengths = [index_value(length(cx, part)) for part in sequence.parts] or [INDEX.type(0)]
-            for other in lengths[1:]:
-                lengths[0] = s.minimum(lengths[0], other)
-            return _position(lengths[0])
+            return _position(functools.reduce(s.minimum, lengths))
     return cx.reads.read(sequence, _length)
 
 
@@ -229,7 +210,7 @@ def _looked_up(cx: LiftContext, sequence: Item, position: Value) -> Item:
     numbers = numbers_in(items[-1])
     for index in reversed(range(count - 1)):
         pairs = list(zip(numbers_in(items[index]), numbers))
-        if not all(identical(a, b) or common_kind(cx, a, b) for a, b in pairs):
+        if not all(can_merge(cx, a, b) for a, b in pairs):
             raise MixedItems("it picks among numbers of different types by a computed position")
         numbers = [chosen(cx, s.equal(position, index), a, b) for a, b in pairs]
     return with_numbers(items[0], iter(numbers))

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from dualcast._base.bytecode.decode import Program
 from dualcast._python.values.context import LiftContext
-from dualcast._python.values.kinds import chosen, common_kind, identical
+from dualcast._python.values.kinds import can_merge, chosen
 from dualcast._python.values.models import (
     UNBOUND,
     CannotLift,
@@ -40,7 +40,7 @@ class CallFrame(NamedTuple):
     #: In a generator, what folds each value into the total, which is kept as the last variable.
     step: Item
     #: The closure cells that were there before the call.
-    outer_closure_cells: frozenset[LocalClosureCell]
+    outer_nonlocals: frozenset[LocalClosureCell]
 
 
 @dataclass
@@ -51,13 +51,17 @@ class PathState:
     index: int
     variables: list[Item]
     stack: list[Item]
-    #: The closure cells of this call and of all that enclose it.
-    closure_cells: dict[LocalClosureCell, Item]
+    #: The contents of the closure cells of this call and of all that enclose it.
+    nonlocals: dict[LocalClosureCell, Item]
 
     def moved(self, path: Path, index: int) -> PathState:
         return PathState(
-            path, index, self.variables.copy(), self.stack.copy(), self.closure_cells.copy()
+            path, index, self.variables.copy(), self.stack.copy(), self.nonlocals.copy()
         )
+
+    def returning(self, result: Item) -> PathState:
+        """The outcome of a call on this path: a state with only the result on its stack."""
+        return PathState(self.path, 0, [], [result], self.nonlocals)
 
     def pop(self, count: int) -> list[Item]:
         start = len(self.stack) - count
@@ -72,17 +76,12 @@ class PathState:
                 self.variables[slot] = UNBOUND
         if program.live_cells is not None:
             live = program.live_cells[self.index]
-            held = [
-                x
-                for i, x in enumerate(self.variables)
-                if live >> i & 1 or type(x) is not LocalClosureCell
-            ]
-            needed = self.closure_cells_in([*held, *self.stack, *frame.outer_closure_cells])
-            self.closure_cells = {
-                c: item if c in needed else UNBOUND for c, item in self.closure_cells.items()
-            }
+            variables = enumerate(self.variables)
+            held = [x for i, x in variables if live >> i & 1 or type(x) is not LocalClosureCell]
+            needed = self.closed_over([*held, *self.stack, *frame.outer_nonlocals])
+            self.nonlocals = {c: x if c in needed else UNBOUND for c, x in self.nonlocals.items()}
 
-    def closure_cells_in(self, items: Iterable[Item]) -> set[LocalClosureCell]:
+    def closed_over(self, items: Iterable[Item]) -> set[LocalClosureCell]:
         """The closure cells that some items refer to, directly or through other closure cells."""
         found: set[LocalClosureCell] = set()
         pending = list(items)
@@ -90,15 +89,13 @@ class PathState:
             for leaf in leaves(pending.pop()):
                 if isinstance(leaf, LocalClosureCell) and leaf not in found:
                     found.add(leaf)
-                    pending.append(self.closure_cells.get(leaf))
+                    pending.append(self.nonlocals.get(leaf))
         return found
 
     def _parts(self) -> dict[Hashable, Item]:
         parts: dict[Hashable, Item] = dict(enumerate(self.variables))
         parts.update({("stack", depth): item for depth, item in enumerate(self.stack)})
-        parts.update(
-            {cell: self.closure_cells[cell] for cell in sorted(self.closure_cells, key=_serial)}
-        )
+        parts.update({cell: self.nonlocals[cell] for cell in sorted(self.nonlocals, key=_serial)})
         return parts
 
     def skeleton(self) -> Hashable:
@@ -113,8 +110,8 @@ class PathState:
         remaining = iter(numbers)
         variables = [with_numbers(item, remaining) for item in self.variables]
         stack = [with_numbers(item, remaining) for item in self.stack]
-        order = sorted(self.closure_cells, key=_serial)
-        cells = {cell: with_numbers(self.closure_cells[cell], remaining) for cell in order}
+        order = sorted(self.nonlocals, key=_serial)
+        cells = {cell: with_numbers(self.nonlocals[cell], remaining) for cell in order}
         return PathState(path, self.index, variables, stack, cells)
 
 
@@ -165,7 +162,7 @@ def _siblings(cx: LiftContext, states: Sequence[PathState]) -> int:
 
 def _merged_pair(cx: LiftContext, a: PathState, b: PathState) -> PathState | None:
     pairs: list[tuple[Any, Any]] = list(zip(a.numbers().values(), b.numbers().values()))
-    if not all(identical(x, y) or common_kind(cx, x, y) for x, y in pairs):
+    if not all(can_merge(cx, x, y) for x, y in pairs):
         return None
     paths = cx.scope.paths
     condition = paths.separator(a.path, b.path)
