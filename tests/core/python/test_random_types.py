@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from dualcast._python import KernelLimitError
+from dualcast._python.values.failures import KernelLimitError
 
 SEEDS = range(*map(int, os.environ.get("DUALCAST_PROGRAMS", "60").split(":")))
 ARRAYS = {

@@ -8,21 +8,3 @@ effect before it happens. Whatever it does not model, it refuses with :class:`Ca
 ``values``, and ``operations`` has Python's operators and built-ins for those. ``unfused`` and
 ``standins`` serve a function that is not lifted, and runs as ordinary Python on traced elements.
 """
-
-from dualcast._python.kernel import BoundKernel, lift, lift_call
-from dualcast._python.standins import asks_for_types, differentiable_math, reaches_transform
-from dualcast._python.unfused import as_python
-from dualcast._python.values.failures import KernelLimitError
-from dualcast._python.values.models import CannotLift
-
-__all__ = [
-    "BoundKernel",
-    "CannotLift",
-    "KernelLimitError",
-    "as_python",
-    "asks_for_types",
-    "differentiable_math",
-    "lift",
-    "lift_call",
-    "reaches_transform",
-]

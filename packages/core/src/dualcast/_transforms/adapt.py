@@ -11,7 +11,7 @@ from dualcast._base.wrapper import Liftable, Recipe, call_user
 from dualcast._engine.levels import Level, innermost
 from dualcast._engine.placement import portable, returned
 from dualcast._engine.state.interrupts import recovering
-from dualcast._python.adapt import adapted, require_supported_python
+from dualcast._python.adapt.hooks import adapted, require_supported_python
 from dualcast._transforms.derivatives.duals import Dual
 
 

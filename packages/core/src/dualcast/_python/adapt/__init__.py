@@ -7,7 +7,3 @@ lands where it always did, and a helper is adapted when it is called, however it
 ``_base.bytecode.rewriting`` inserts the hooks, ``hooks`` implements them, and ``counterparts`` has
 the functions that are called in place of the libraries' own.
 """
-
-from dualcast._python.adapt.hooks import adapted, require_supported_python
-
-__all__ = ["adapted", "require_supported_python"]

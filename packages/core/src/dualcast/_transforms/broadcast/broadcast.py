@@ -30,8 +30,14 @@ from dualcast._engine.stage import trace_closed
 from dualcast._engine.state.interrupts import recovering
 from dualcast._numpy.labels.calls import call_elementwise
 from dualcast._numpy.labels.libraries import library_of
-from dualcast._python import BoundKernel, CannotLift, KernelLimitError, lift
-from dualcast._python.values.failures import NoResultError, take_failure, with_index
+from dualcast._python.kernel import BoundKernel, lift
+from dualcast._python.values.failures import (
+    KernelLimitError,
+    NoResultError,
+    take_failure,
+    with_index,
+)
+from dualcast._python.values.models import CannotLift
 from dualcast._transforms.broadcast import sequential
 from dualcast._transforms.broadcast.elements import Arguments
 

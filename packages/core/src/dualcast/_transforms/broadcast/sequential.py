@@ -26,14 +26,10 @@ from dualcast._engine.levels import Tracer, innermost
 from dualcast._engine.ops.structure import broadcast_to, reshape_to, slice_, stacked
 from dualcast._engine.state.cells import State
 from dualcast._numpy.promotion import as_dtype
-from dualcast._python import (
-    BoundKernel,
-    as_python,
-    asks_for_types,
-    differentiable_math,
-    reaches_transform,
-)
 from dualcast._python.interpreter.results import result_dtype
+from dualcast._python.kernel import BoundKernel
+from dualcast._python.standins import asks_for_types, differentiable_math, reaches_transform
+from dualcast._python.unfused import as_python
 from dualcast._python.values.failures import with_index
 from dualcast._transforms.broadcast.elements import Arguments
 
@@ -71,7 +67,7 @@ def _on_traced(
     reach = Reach([arguments.function, *whole], importing=True)
     if asks_for_types(reach):  # adapted code is told the type that an element stands for
         with fork_lock:
-            from dualcast._python.adapt import adapted, require_supported_python
+            from dualcast._python.adapt.hooks import adapted, require_supported_python
         require_supported_python()
         arguments = copy.copy(arguments)
         arguments.function = adapted(arguments.function)

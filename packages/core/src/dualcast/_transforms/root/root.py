@@ -21,8 +21,8 @@ from dualcast._engine.ops.higher_order import all_sum
 from dualcast._engine.placement import placing
 from dualcast._engine.state.cells import Frame
 from dualcast._ir.graph import Graph
-from dualcast._python import differentiable_math
 from dualcast._python.interpreter.nested_transforms import LiftedCallback
+from dualcast._python.standins import differentiable_math
 from dualcast._transforms.root.implicit import implicit
 from dualcast._transforms.staging import Template, stage_function, with_cells_read
 

@@ -31,7 +31,9 @@ from dualcast._engine.levels import known, staging, top_level
 from dualcast._engine.ops.chain import cast
 from dualcast._engine.ops.structure import broadcast_to, zeros
 from dualcast._engine.snapshots import private
-from dualcast._python import CannotLift, differentiable_math, lift_call
+from dualcast._python.kernel import lift_call
+from dualcast._python.standins import differentiable_math
+from dualcast._python.values.models import CannotLift
 from dualcast._transforms.arguments import complex_for_real
 from dualcast._transforms.rules.declared import OnElements, RuleCall, shown
 from dualcast._transforms.staging import Template, is_traced_argument, with_cells_read
