@@ -55,14 +55,12 @@ def _through_node(node: Node, axes: list[int | None]) -> Axes:
         return _through(next(node.subgraphs()), axes)
     if primitive is higher_order.cond:
         return [*map(_common, zip(*[_through(branch, axes[1:]) for branch in node.subgraphs()]))]
-    if primitive is higher_order.while_:
-        return _through_loop(params["body"], higher_order.while_.carries(params), axes)
-    if primitive is higher_order.scan:
-        invariants, carries, xs = higher_order.scan.groups(axes, params)
+    if primitive is higher_order.while_ or primitive is higher_order.scan:
+        invariants, carries, xs = primitive.groups(axes, params)
         if 0 in xs:
             raise _MixedError
         inputs = invariants + carries + _shifted(xs, -1)
-        outs = _through_loop(params["body"], higher_order.scan.carries(params), inputs)
+        outs = _through_loop(params["body"], primitive.carries(params), inputs)
         return [*outs[: len(carries)], *_shifted(outs[len(carries) :], 1)]
     followed = [(atom, axis) for atom, axis in zip(node.inputs, axes) if axis is not None]
     if primitive is higher_order.map_ and not compact(axes[: params["tables"]]):
