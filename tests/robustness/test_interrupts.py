@@ -21,7 +21,7 @@ LARGE = np.ones(20_000)
 
 def held_locks():
     """One that is left held stops every other thread."""
-    locks = fork_lock, commit_lock, registry._lock, standins._lock, jit._cache_lock
+    locks = fork_lock, commit_lock, registry.registry.lock, standins._lock, jit._cache_lock
     return [lock for lock in locks if lock._is_owned()]
 
 
