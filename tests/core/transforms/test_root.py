@@ -410,6 +410,25 @@ def test_a_large_dense_system_warns(monkeypatch):
         dc.jacobian(lambda b: dc.root(lambda x: M @ (x - b), A))(A)
 
 
+@pytest.mark.filterwarnings("error::dualcast.PerformanceWarning")
+@pytest.mark.parametrize(
+    "mix",
+    [
+        lambda x, axis: np.cumsum(x, axis),
+        lambda x, axis: np.fft.fft(x, axis=axis).real + 5 * x,
+        lambda x, axis: np.linalg.solve(M, np.moveaxis(x, axis, 1)[..., None])[..., 0],
+    ],
+    ids=["cumsum", "fft", "solve"],
+)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_systems_that_are_coupled_along_one_axis_are_solved_apart(mix, axis, monkeypatch):
+    monkeypatch.setattr("dualcast._transforms.root.implicit._SIZE_TO_WARN", M.size)
+    matrix = np.stack([mix(unit, axis).ravel() for unit in np.eye(9).reshape(9, 3, 3)], 1)
+    solution = np.linalg.solve(matrix, M.ravel()).reshape(3, 3)
+    found = dc.jacobian(lambda b: dc.root(lambda x: mix(x, axis) - b, solution))(M)
+    assert_close(found.reshape(9, 9), np.linalg.inv(matrix))
+
+
 def test_a_sum_over_processes_is_refused():
     total = lambda x: sum_over_processes([x], lambda arrays, order: [a + a for a in arrays])[0]
     with pytest.raises(dc.NoRuleError, match="sum over processes"):
