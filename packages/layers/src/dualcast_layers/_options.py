@@ -59,7 +59,7 @@ def _allowed(value: Any, holds: Callable[[Any], bool], who: str, name: str, want
     return value
 
 
-class _Range(NamedTuple):
+class _Allowed(NamedTuple):
     """The numbers that an option may be."""
 
     holds: Callable[[Any], bool]
@@ -79,12 +79,12 @@ class _Range(NamedTuple):
         return _allowed(dc.numpy.asarray(value, dtype), self.holds, who, name, self.wanted)
 
 
-real = _Range(lambda x: -math.inf <= x <= math.inf, "a number")
-number = _Range(lambda x: 0 <= x < math.inf, "a number of 0 or more")
-positive = _Range(lambda x: 0 < x < math.inf, "a number above 0")
-limit = _Range(lambda x: x >= 0, "a number of 0 or more, or math.inf")
-fraction = _Range(lambda x: 0 <= x <= 1, "a number from 0 to 1")
-decay = _Range(lambda x: 0 <= x < 1, "a number of 0 or more and less than 1")
+real = _Allowed(lambda x: -math.inf <= x <= math.inf, "a number")
+number = _Allowed(lambda x: 0 <= x < math.inf, "a number of 0 or more")
+positive = _Allowed(lambda x: 0 < x < math.inf, "a number above 0")
+limit = _Allowed(lambda x: x >= 0, "a number of 0 or more, or math.inf")
+fraction = _Allowed(lambda x: 0 <= x <= 1, "a number from 0 to 1")
+decay = _Allowed(lambda x: 0 <= x < 1, "a number of 0 or more and less than 1")
 
 
 def is_zero(option: Any) -> bool:

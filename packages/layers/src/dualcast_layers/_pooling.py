@@ -33,7 +33,7 @@ OutputSize: TypeAlias = int | tuple[int | None, ...] | None
 _LONGEST_UNROLLED = 8
 
 
-class _Windows(NamedTuple):
+class _Pools(NamedTuple):
     """The windows along one axis."""
 
     #: Where each element of each window is on the axis. Padding is outside it.
@@ -60,24 +60,24 @@ class _Windows(NamedTuple):
         return list(np.unstack(self.stacked(x, axis, fill), axis=-1))
 
 
-def _sliding(length: int, window: AxisWindow, padding: int, ceil_mode: bool) -> _Windows:
+def _sliding(length: int, window: AxisWindow, padding: int, ceil_mode: bool) -> _Pools:
     positions = window.positions(length + 2 * padding + (window.stride - 1 if ceil_mode else 0))
     if ceil_mode and (positions - 1) * window.stride >= length + padding:
         positions -= 1  # no window starts in the padding at the end
     starts = host.arange(max(positions, 0)) * window.stride - padding
     after = max((positions - 1) * window.stride + window.span - padding - length, 0)
     places = starts[:, None] + host.arange(window.size) * window.dilation
-    return _Windows(places, (padding, after), window)
+    return _Pools(places, (padding, after), window)
 
 
-def _adaptive(length: int, positions: int) -> _Windows:
+def _adaptive(length: int, positions: int) -> _Pools:
     """Window i reaches from i * length / positions to the next such point, rounded outwards."""
     if length % positions == 0:
         return _sliding(length, AxisWindow(length // positions, length // positions, 1), 0, False)
     edges = host.arange(positions + 1)[:, None] * length
     starts, stops = edges[:-1] // positions, -(-edges[1:] // positions)
     places = starts + host.arange((stops - starts).max())
-    return _Windows(host.where(places < stops, places, length), (0, 1), None)
+    return _Pools(host.where(places < stops, places, length), (0, 1), None)
 
 
 def _across(table: Table, x: Array, axis: int) -> Array:
@@ -85,7 +85,7 @@ def _across(table: Table, x: Array, axis: int) -> Array:
     return placed_like(x, table.reshape(-1, *(1,) * (x.ndim - axis - 1)))
 
 
-def _maxima(x: Array, all_windows: list[_Windows], return_indices: bool) -> Any:
+def _maxima(x: Array, all_windows: list[_Pools], return_indices: bool) -> Any:
     """Of tied elements the first is taken, and has the whole gradient. NaN beats every number."""
     kind, lengths = x.dtype.kind, x.shape[-len(all_windows) :]
     lowest = -math.inf if kind == "f" else host.iinfo(x.dtype).min if kind == "i" else False
@@ -99,7 +99,7 @@ def _maxima(x: Array, all_windows: list[_Windows], return_indices: bool) -> Any:
     return tuple(arrays) if return_indices else arrays[0]
 
 
-def _max_unrolled(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
+def _max_unrolled(filled: list[tuple[Array, Any]], axis: int, windows: _Pools) -> list[Array]:
     """Of pairs (array, padding value), each array at the window maxima of the first."""
     best, *rest = zip(*(windows.apart(array, axis, fill) for array, fill in filled))
     for inside, new in zip(windows.places.T >= 0, rest):
@@ -110,7 +110,7 @@ def _max_unrolled(filled: list[tuple[Array, Any]], axis: int, windows: _Windows)
     return list(best) if rest else [np.copy(view) for view in best]
 
 
-def _max_by_argmax(filled: list[tuple[Array, Any]], axis: int, windows: _Windows) -> list[Array]:
+def _max_by_argmax(filled: list[tuple[Array, Any]], axis: int, windows: _Pools) -> list[Array]:
     """The same, for long windows."""
     stacks = [windows.stacked(array, axis, fill) for array, fill in filled]
     best = np.argmax(stacks[0], -1)
@@ -120,7 +120,7 @@ def _max_by_argmax(filled: list[tuple[Array, Any]], axis: int, windows: _Windows
 
 
 def _averages(
-    x: Array, all_windows: list[_Windows], margins: Shape, divisor: int | None = None
+    x: Array, all_windows: list[_Pools], margins: Shape, divisor: int | None = None
 ) -> Array:
     """Padding counts in the divisor as far as ``margins`` from the ends of each axis."""
     sums, sizes = widened(x), host.ones((), int)
@@ -141,9 +141,9 @@ class _Pool(Layer, abc.ABC):
     _axes: ClassVar[tuple[str, ...]]
 
     @abc.abstractmethod
-    def _windows(self, lengths: Shape) -> list[_Windows]: ...
+    def _windows(self, lengths: Shape) -> list[_Pools]: ...
 
-    def _checked(self, input: Array) -> tuple[Array, list[_Windows]]:
+    def _checked(self, input: Array) -> tuple[Array, list[_Pools]]:
         who, rank, axes = type(self).__name__, len(self._axes), ", ".join(self._axes)
         x = as_array(input, who)
         if x.ndim not in (rank + 1, rank + 2) or 0 in x.shape[-rank:]:
@@ -178,7 +178,7 @@ class _SlidingPool(_Pool):
     def _dilation(self) -> Shape:
         return (1,) * len(self._axes)
 
-    def _windows(self, lengths: Shape) -> list[_Windows]:
+    def _windows(self, lengths: Shape) -> list[_Pools]:
         windows = map(AxisWindow, self.kernel_size, self.stride, self._dilation())
         return [_sliding(*axis, self.ceil_mode) for axis in zip(lengths, windows, self.padding)]
 
@@ -280,7 +280,7 @@ class _AdaptivePool(_Pool):
         counts([1 if n is None else n for n in sizes], rank, type(self).__name__, "output_size")
         self.output_size = tuple(sizes)
 
-    def _windows(self, lengths: Shape) -> list[_Windows]:
+    def _windows(self, lengths: Shape) -> list[_Pools]:
         return [_adaptive(length, n or length) for length, n in zip(lengths, self.output_size)]
 
 

@@ -15,7 +15,7 @@ hookimpl = pluggy.HookimplMarker("dualcast")
 _hookspec = pluggy.HookspecMarker("dualcast")
 
 
-class _Hooks:
+class _HookSpecs:
     @_hookspec
     def dualcast_backend(self) -> Backend | None:
         """Return the plugin's backend."""
@@ -51,7 +51,7 @@ def require_valid(backend: Any) -> None:
 def _backend_of(entry: EntryPoint) -> Backend:
     # A manager for each plugin, so that a fault in one cannot affect another.
     manager = pluggy.PluginManager("dualcast")
-    manager.add_hookspecs(_Hooks)
+    manager.add_hookspecs(_HookSpecs)
     manager.register(entry.load(), entry.name)
     manager.check_pending()
     found = manager.hook.dualcast_backend()

@@ -58,7 +58,7 @@ class _Probed(PrimalTracer):
 
 
 @dataclasses.dataclass
-class _Fault:
+class _Finding:
     failure: Failure
     details: tuple[Any, ...] = ()
     #: For a fault that counts only where the result depends on it: a zero that was added to the
@@ -95,11 +95,11 @@ class _Probe(Level):
     def __init__(self, tape: TapeLevel, where: str) -> None:
         super().__init__()
         self._tape, self._where, self._random = tape, where, np.random.default_rng(0)
-        self.faults: list[_Fault] = []
+        self.faults: list[_Finding] = []
         #: The operands of custom rules. The result is taken to depend on all of them.
         self.lost: list[Value] = []
         #: The faults of the current operation. Its name and line come with its ``finished`` mark.
-        self._unplaced: list[_Fault] = []
+        self._unplaced: list[_Finding] = []
 
     def _weights(self, like: Value) -> Array:
         return np.asarray(self._random.uniform(1, 2, like.shape), like.dtype)
@@ -158,7 +158,7 @@ class _Probe(Level):
 
     def _suspected(self, x: Value, at: Array, failure: Failure) -> Value:
         source = self._tape.input(np.full(x.shape, -0.0, x.dtype))
-        self.faults.append(_Fault(failure, (), source, at))
+        self.faults.append(_Finding(failure, (), source, at))
         return add(x, source)
 
     def _kink(self, x: Value, at: Value, source: Value, *, failure: Failure) -> Value:
@@ -217,7 +217,7 @@ class _Probe(Level):
             at, *values = np.broadcast_arrays(at, concrete(a), concrete(b))
             details = tuple(x.flat[np.argmax(at)] for x in values)
             failure = _failure(text, params["name"], params["where"])
-            self.faults.append(_Fault(failure, details, is_tolerance=text is _UNSETTLED))
+            self.faults.append(_Finding(failure, details, is_tolerance=text is _UNSETTLED))
 
 
 def _failure(text: tuple[str, str], name: str, where: str) -> Failure:

@@ -28,7 +28,7 @@ from dualcast._ir.primitive import Params, Primitive
 
 
 @dataclasses.dataclass(frozen=True)
-class _Record:
+class _MarkedGraph:
     """Wraps a graph, so that the compiler does not simplify it and remove its marks."""
 
     graph: Graph
@@ -40,7 +40,7 @@ class _Record:
         return "record"
 
 
-class _Audit(Remark):
+class _StrictAudit(Remark):
     """``audit(*operands, record=)``: raises if a derivative there is only a convention."""
 
     transparent = False
@@ -58,7 +58,7 @@ class _Audit(Remark):
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
         graph, active, where = vars(params["record"]).values()
-        record = _Record(_only_if(graph), (False, *active), where)
+        record = _MarkedGraph(_only_if(graph), (False, *active), where)
         return bind(self, [mask, *args], {"record": record})
 
 
@@ -71,7 +71,7 @@ def _only_if(graph: Graph) -> Graph:
     return derived.derive(function, [derived.MASK, *graph.input_types])
 
 
-_audit = _Audit("audit")
+_audit = _StrictAudit("audit")
 
 
 class Recording:
@@ -138,7 +138,7 @@ class Recording:
         outputs = [self._atom(x) for x in results if self._level.owns(x)]
         graph = Graph([*self._operands], self._nodes, outputs).pruned()
         active = tuple(i < self._inputs for i in range(len(self._operands)))
-        params: dict[str, Any] = {"record": _Record(graph, active, user_line())}
+        params: dict[str, Any] = {"record": _MarkedGraph(graph, active, user_line())}
         bind(_audit, [*self._operands.values()], params)
 
 

@@ -54,7 +54,7 @@ def implicit(residual: Graph, unknowns: Sequence[Value], args: Sequence[Value]) 
     return solutions
 
 
-class _Layout(NamedTuple):
+class _Systems(NamedTuple):
     """Some arrays as a stack of vectors, one for each independent system of equations."""
 
     types: Sequence[ArrayType]
@@ -95,12 +95,12 @@ class _Layout(NamedTuple):
 
 
 @derived.cached
-def _layouts(residual: Graph, count: int) -> tuple[_Layout, _Layout]:
+def _layouts(residual: Graph, count: int) -> tuple[_Systems, _Systems]:
     """The layouts of unknowns and equations, with every batch axis that can be proved."""
     unknowns, equations = residual.input_types[:count], residual.output_types
     found = [_system_axis(residual, count, k) for k in range(min(len(t.shape) for t in unknowns))]
     by_array = [tuple(axes[i] for axes in found if axes) for i in range(count + len(equations))]
-    return _Layout(unknowns, by_array[:count]), _Layout(equations, by_array[count:])
+    return _Systems(unknowns, by_array[:count]), _Systems(equations, by_array[count:])
 
 
 def _system_axis(residual: Graph, count: int, axis: int) -> list[int] | None:
@@ -151,7 +151,7 @@ class _Implicit(Rule):
 
 
 def _entrywise(
-    residual: Graph, point: Sequence[Value], unknowns: _Layout, equations: _Layout, dtype: DType
+    residual: Graph, point: Sequence[Value], unknowns: _Systems, equations: _Systems, dtype: DType
 ) -> tuple[Linear, Linear]:
     seeds = [
         [st.broadcast_to(t.dtype.type(1), t.shape) if i == k else None for i in range(len(point))]
@@ -162,7 +162,7 @@ def _entrywise(
     factors = [[add(-x, 0.0) for x in row] for row in inverse_by_entries(jacobian)]
 
     def times(
-        matrix: Sequence[Sequence[Value]], result: _Layout, vector: Derivatives
+        matrix: Sequence[Sequence[Value]], result: _Systems, vector: Derivatives
     ) -> Derivatives:
         terms = [
             [scale(cast(t, dtype), x) for t, x in zip(vector, row) if t is not None]
@@ -180,7 +180,7 @@ def _entrywise(
 
 
 def _dense(
-    residual: Graph, point: Sequence[Value], unknowns: _Layout, equations: _Layout, dtype: DType
+    residual: Graph, point: Sequence[Value], unknowns: _Systems, equations: _Systems, dtype: DType
 ) -> tuple[Linear, Linear]:
     size = sum(unknowns.sizes)
     if size >= _SIZE_TO_WARN:
@@ -199,7 +199,7 @@ def _dense(
     jacobians = columns(st.move_axis(stack, 0, len(stack.shape) - 1), range(size))
     factors = -inverse_or_nan(add(jacobians, 0.0))
 
-    def times(matrix: Value, given: _Layout, result: _Layout, vector: Derivatives) -> Derivatives:
+    def times(matrix: Value, given: _Systems, result: _Systems, vector: Derivatives) -> Derivatives:
         found = product(matrix, as_column(given.joined(vector, dtype)))
         return result.parted(add(columns(found, 0), 0.0))
 

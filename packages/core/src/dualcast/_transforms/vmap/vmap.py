@@ -165,8 +165,8 @@ def _result(level: BatchLevel, leaf: Any, value: Value | None, axis: int | None)
     if value is None:
         return leaf
     if axis is not None:
-        lanes = partwise(level.stacked, value)
-        return as_result(move_axis(lanes, 0, axis_index(axis, len(lanes.shape))))
+        stack = partwise(level.stacked, value)
+        return as_result(move_axis(stack, 0, axis_index(axis, len(stack.shape))))
     if level.owns(value):
         raise ShapeError(
             "out_axes is None for a result that differs between lanes", "give it an axis"
