@@ -416,7 +416,9 @@ def test_a_large_dense_system_warns(monkeypatch):
     [
         lambda x, axis: np.cumsum(x, axis),
         lambda x, axis: np.fft.fft(x, axis=axis).real + 5 * x,
-        lambda x, axis: np.linalg.solve(M, np.moveaxis(x, axis, 1)[..., None])[..., 0],
+        lambda x, axis: np.linalg.solve([M, 2 * M, M.T], np.moveaxis(x, axis, 1)[..., None])[
+            ..., 0
+        ],
     ],
     ids=["cumsum", "fft", "solve"],
 )
