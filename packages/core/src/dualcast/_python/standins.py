@@ -30,13 +30,12 @@ from dualcast._engine.levels import Tracer
 from dualcast._engine.state.cells import State
 from dualcast._numpy.promotion import as_dtype, operand
 from dualcast._python.interpreter import pure_functions
-from dualcast._python.operations import cmathlib, mathlib
+from dualcast._python.operations import math_calls
 from dualcast._python.unfused import known_number, lifted
 from dualcast._python.values.reads import StandIn
 
 #: A longer container holds data, such as a log that grows with each call, and not functions.
 _LONGEST_SEARCHED = 64
-_FORMULAS = mathlib.FUNCTIONS | cmathlib.FUNCTIONS
 _PLAIN = frozenset({int, float, complex, np.float32, np.float64, np.complex64, np.complex128})
 
 
@@ -64,7 +63,7 @@ class _Function(StandIn):
             lifted(function, args, kwargs) if is_strict.get() else isclose(*args, **kwargs)
         if isinstance(result, int) or not any(map(is_followed, leaves)):
             return result
-        if function in _FORMULAS:
+        if function in math_calls.FUNCTIONS:
             return _apply(function, args)
         return lifted(function, args, kwargs)
 
@@ -93,10 +92,10 @@ def as_plain(x: Any) -> Any:
 
 
 def _apply(function: Any, args: tuple[Any, ...]) -> Any:
-    dtype = cmathlib.argument_dtype(function, np.dtype(np.float64))
+    dtype = math_calls.argument_dtype(function, np.dtype(np.float64))
     with np.errstate(all="ignore"):
         values = [as_dtype(x, dtype) for x in args]
-        result = watch_formula(function.__name__, _FORMULAS[function].formula, *values)
+        result = watch_formula(function.__name__, math_calls.FUNCTIONS[function].formula, *values)
     return map_leaves(lambda value: as_result(value, weak=True), result)
 
 
@@ -106,7 +105,7 @@ math_stand_in = functools.cache(_Function)
 def _replacement(value: Any) -> StandIn | None:
     if value is math or value is cmath:
         return _MODULES[value]
-    in_math = cmathlib.is_from_math(value)
+    in_math = math_calls.is_from_math(value)
     return math_stand_in(value) if in_math else value if isinstance(value, StandIn) else None
 
 

@@ -25,7 +25,8 @@ from dualcast._numpy.labels.pandas_objects import METHODS, as_traced_pandas, is_
 from dualcast._numpy.namespace import create
 from dualcast._numpy.promotion import as_dtype, holds_traced, operand
 from dualcast._numpy.scipy import linalg
-from dualcast._python.operations.cmathlib import from_parts, is_from_math
+from dualcast._python.operations.cmathlib import from_parts
+from dualcast._python.operations.math_calls import is_from_math
 from dualcast._python.standins import as_plain, is_followed, math_stand_in
 
 Function: TypeAlias = Callable[..., Any]

@@ -20,6 +20,7 @@ from dualcast._python.operations import objects
 from dualcast._python.values import attributes, prelude, sequences
 from dualcast._python.values.attributes import holds
 from dualcast._python.values.context import LiftContext
+from dualcast._python.values.kinds import is_python
 from dualcast._python.values.models import (
     MISSING,
     UNBOUND,
@@ -35,6 +36,7 @@ from dualcast._python.values.models import (
     PendingCall,
     UsedFlag,
     describe,
+    is_number,
 )
 from dualcast._python.values.states import PathState, merged
 
@@ -121,10 +123,9 @@ def _broadcast(machine: Machine, state: PathState, call: PendingCall) -> list[Pa
     given = [sequences.unboxed(cx, arg) for arg in (*call.args, *call.kwargs.values())]
     if any(sequences.is_sequence(arg) for arg in given):
         raise CannotLift("it broadcasts over a whole array")
-    dtype = results.float_dtype([x.dtype for x in given if results.is_numpy_number(x)])
-    outcomes = machine.call(state, call)
-    numpy_inputs = any(map(results.is_numpy_number, given))
-    return merged(cx, results.promoted(cx, outcomes, dtype if numpy_inputs else cx.float_dtype))
+    dtypes = [x.dtype for x in given if is_number(x) and not is_python(x)]
+    floats = results.float_dtype(dtypes) if dtypes else cx.float_dtype
+    return merged(cx, results.promoted(cx, machine.call(state, call), floats))
 
 
 def _fold(machine: Machine, state: PathState, call: PendingCall) -> Item:

@@ -20,14 +20,7 @@ from dualcast._engine.boundary import lower
 from dualcast._engine.ops import scalar as s
 from dualcast._numpy.dispatch import call_numpy
 from dualcast._python.interpreter.machine import Machine
-from dualcast._python.operations import (
-    arithmetic,
-    classes,
-    cmathlib,
-    compensated_sums,
-    mathlib,
-    objects,
-)
+from dualcast._python.operations import arithmetic, classes, compensated_sums, math_calls, objects
 from dualcast._python.operations.arithmetic import all_constant
 from dualcast._python.operations.conversions import (
     as_complex,
@@ -303,7 +296,7 @@ def call_builtin(machine: Machine, state: PathState, call: PendingCall) -> Item:
         function = cx.reads.fix(function)
     if not callable(function) and not isinstance(function, Builtin):
         raise CannotLift(f"it calls {describe(function)}")
-    if cmathlib.is_from_math(function) and _are_small_constants(function, args) and not kwargs:
+    if math_calls.is_from_math(function) and _are_small_constants(function, args) and not kwargs:
         return cx.folded(function, *args)
     if function in _HANDLERS:
         return _HANDLERS[function](cx, *args, **kwargs)
@@ -340,10 +333,9 @@ def _call_positional(cx: LiftContext, function: Any, args: tuple[Item, ...]) -> 
         if len(args) == 1 and function is not np.logical_not:
             objects.fail_on_none(cx, function.__name__, *args)
         return arithmetic.call_ufunc(cx, function, [as_number(cx, arg) for arg in args])
-    if function in mathlib.FUNCTIONS or function in cmathlib.FUNCTIONS:
+    if function in math_calls.FUNCTIONS:
         objects.fail_on_none(cx, function.__name__, *args)
-        call = mathlib.call_math if function in mathlib.FUNCTIONS else cmathlib.call_cmath
-        return call(cx, function, [as_number(cx, arg) for arg in args])
+        return math_calls.call_math(cx, function, [as_number(cx, arg) for arg in args])
     return MISSING
 
 

@@ -59,10 +59,6 @@ def result_dtype(strong: Sequence[DType], weak: Iterable[str], floats: DType) ->
     return floats if dtype.kind == "f" else complex_dtype(floats)
 
 
-def is_numpy_number(item: Item) -> bool:
-    return is_number(item) and not is_python(item)
-
-
 def _plain(cx: LiftContext, item: Item) -> Item:
     item = sequences.unboxed(cx, item)
     if holds(item, tuple):

@@ -4,25 +4,14 @@ from __future__ import annotations
 
 import cmath
 import math
-from collections.abc import Sequence
-from types import BuiltinFunctionType, ModuleType
 from typing import Any
 
-from dualcast._base.bytecode.versions import MATH_MODULES
-from dualcast._base.types import DType, Value, complex_dtype, is_complex
+from dualcast._base.types import Value, is_complex
 from dualcast._engine.complex_pairs import paired
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, add, select
 from dualcast._engine.ops.complexes import imag, real
-from dualcast._python.operations.arithmetic import require_finite_length
-from dualcast._python.operations.mathlib import (
-    MathFunction,
-    checked_arguments,
-    log_to_base,
-    python_result,
-)
-from dualcast._python.values.context import LiftContext
-from dualcast._python.values.models import Item
+from dualcast._python.operations.mathlib import MathFunction, log_to_base
 
 #: Below this, exponentials are finite.
 _EXP_LIMIT = 709
@@ -88,29 +77,6 @@ FUNCTIONS: dict[Any, MathFunction] = {
         _rect, lambda r, phi: s.less(0, s.absolute(r)) & s.isinf(phi), arities=(2,)
     ),
 }
-
-
-def is_from_math(value: Any) -> bool:
-    """Whether it is a function of ``math`` or ``cmath``."""
-    owner = value.__self__ if isinstance(value, BuiltinFunctionType) else None
-    return type(owner) is ModuleType and owner in MATH_MODULES
-
-
-def argument_dtype(function: Any, precision: DType) -> DType:
-    """The dtype in which a function of ``math`` or ``cmath`` takes its arguments."""
-    takes_complex = function in FUNCTIONS and function is not cmath.rect
-    return complex_dtype(precision) if takes_complex else precision
-
-
-def call_cmath(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
-    """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
-    entry, dtype = FUNCTIONS[function], argument_dtype(function, cx.double)
-    values = checked_arguments(cx, f"cmath.{function.__name__}", entry, args, dtype)
-    result = entry.formula(*values)
-    if function is not cmath.polar:
-        return python_result(result, args)
-    require_finite_length(cx, values[0])
-    return tuple([python_result(part, args) for part in result])
 
 
 def from_parts(first: Value, second: Value | None = None) -> Value:

@@ -7,14 +7,10 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from dualcast._base.types import DType, Value
-from dualcast._checks.strict.operations import watch_formula
+from dualcast._base.types import Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.special.gamma import is_pole
 from dualcast._python.operations.arithmetic import power_faults
-from dualcast._python.values.context import LiftContext
-from dualcast._python.values.kinds import is_widened, number, value_in
-from dualcast._python.values.models import CannotLift, Item
 
 Formula = Callable[..., Value]
 
@@ -110,32 +106,3 @@ FUNCTIONS: dict[Any, MathFunction] = {
     math.isinf: MathFunction(s.isinf),
     math.isfinite: MathFunction(s.isfinite),
 }
-
-
-def checked_arguments(
-    cx: LiftContext, name: str, function: MathFunction, args: Sequence[Item], dtype: DType
-) -> list[Value]:
-    """The arguments as values of ``dtype``, with checks for the errors that Python would raise."""
-    if len(args) not in function.arities:
-        raise CannotLift(f"it calls {name} with {len(args)} arguments")
-    values = [value_in(x, dtype) for x in args]
-    if function.undefined is not None:
-        cx.fail(function.undefined(*values), ValueError, "math domain error")
-    if function.overflows is not None:
-        cx.fail(function.overflows(*values), OverflowError, "math range error")
-    return values
-
-
-def call_math(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
-    """One of :data:`FUNCTIONS`, on numbers that are not all constants."""
-    name, entry = function.__name__, FUNCTIONS[function]
-    values = checked_arguments(cx, f"math.{name}", entry, args, cx.double)
-    if function is math.log and len(values) == 2:
-        cx.fail(s.equal(values[1], 1), ZeroDivisionError, "division by zero")
-    with cx.masking():
-        return python_result(watch_formula(name, entry.formula, *values), args)
-
-
-def python_result(value: Value, args: Sequence[Item]) -> Item:
-    """What a function of ``math`` or ``cmath`` gives, which is Python's whatever it was given."""
-    return number(value, python=True, widened=any(is_widened([x]) for x in args))

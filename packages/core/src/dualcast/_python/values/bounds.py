@@ -22,7 +22,7 @@ _DEPTH = 8
 
 _RANGES: dict[str, Interval] = {
     **dict.fromkeys(["sin", "cos", "tanh", "erf", "sign"], (-1, 1)),
-    **dict.fromkeys(["exp", "exp2", "sqrt", "hypot", "arccosh"], (0, math.inf)),
+    **dict.fromkeys(["exp2", "hypot", "arccosh"], (0, math.inf)),
     **dict.fromkeys(["arctan", "arctan2", "arcsin", "arccos"], (-4, 4)),
     "cosh": (1, math.inf),
     "erfc": (0, 2),
