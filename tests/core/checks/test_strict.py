@@ -1,5 +1,6 @@
 """``strict``: each NaN and convention trips it at its own line on every path, and nothing else."""
 
+import cmath
 import contextlib
 import inspect
 import math
@@ -50,6 +51,10 @@ def from_math(a, b):
 
 def length(a, b):
     return math.hypot(a, b, a)  # here
+
+
+def radius(a, b):
+    return cmath.polar(complex(a, b))[0]  # here
 
 
 def maximum(a, b):
@@ -109,6 +114,7 @@ SCALAR = [
     (newton, (2, math.sqrt(2)), (2, 1), "starts converged"),
     (close, (2, 2), (2, 1), "tie"),
     (first_of_two, (0, 0), (1, 0), "absolute"),
+    (radius, (0, 0), (0, 1), "polar has no derivative at 0"),
 ]
 
 

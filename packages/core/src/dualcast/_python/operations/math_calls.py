@@ -49,11 +49,8 @@ def call_math(cx: LiftContext, function: Any, args: Sequence[Item]) -> Item:
         cx.fail(entry.overflows(*values), OverflowError, "math range error")
     if function is math.log and len(values) == 2:
         cx.fail(equal(values[1], 1), ZeroDivisionError, "division by zero")
-    if function in cmathlib.FUNCTIONS:
-        result = entry.formula(*values)
-    else:
-        with cx.masking():
-            result = watch_formula(name, entry.formula, *values)
+    with cx.masking():
+        result = watch_formula(name, entry.formula, *values)
     if function is cmath.polar:
         require_finite_length(cx, values[0])
     widened = any(is_widened([x]) for x in args)
