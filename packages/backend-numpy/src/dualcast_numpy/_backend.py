@@ -81,10 +81,8 @@ class NumpyBackend(EagerBackend, KernelBackend):
         return super()._by_formula(primitive, *args)
 
     def empty(self, shape: tuple[int, ...], dtype: np.dtype[Any], device: str) -> Array:
-        if (
-            math.prod(shape) * dtype.itemsize < _pool.SMALLEST_BYTES
-        ):  # spares a small array one call
-            return np.empty(shape, dtype)
+        if math.prod(shape) * dtype.itemsize < _pool.SMALLEST_BYTES:
+            return np.empty(shape, dtype)  # which spares a small array one call
         return _pool.empty(shape, dtype)
 
     def addressable(self, array: Array, device: str) -> tuple[Array, tuple[int, ...] | None]:

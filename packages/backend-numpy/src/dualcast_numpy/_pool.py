@@ -35,12 +35,11 @@ class _Lease:
 
     def __init__(self, block: _Allocation, shape: tuple[int, ...], dtype: Any) -> None:
         self.block = block
-        data = (block.address, False)
         self.__array_interface__ = {
             "version": 3,
             "shape": shape,
             "typestr": dtype.str,
-            "data": data,
+            "data": (block.address, False),
         }
 
 

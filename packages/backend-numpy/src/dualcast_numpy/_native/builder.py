@@ -143,6 +143,18 @@ class Builder:
     def binary(self, op: str, a: Value, b: Value | int) -> Value:
         return self.emit(a.type, f"{op} {a}, {_like(a, b).name}")
 
+    def add(self, a: Value, b: Value | int) -> Value:
+        return self.binary("add", a, b)
+
+    def sub(self, a: Value, b: Value | int) -> Value:
+        return self.binary("sub", a, b)
+
+    def mul(self, a: Value, b: Value | int) -> Value:
+        return self.binary("mul", a, b)
+
+    def least(self, a: Value, b: Value | int) -> Value:
+        return self.intrinsic("smin", a, b)
+
     def compare(self, predicate: str, a: Value, b: Value | int) -> Value:
         op = "fcmp" if a.type.element in ("float", "double") else "icmp"
         return self.emit(a.type.of("i1"), f"{op} {predicate} {a}, {_like(a, b).name}")
@@ -156,6 +168,10 @@ class Builder:
     def call(self, name: str, returns: Type, *args: Value, attributes: str = "") -> Value:
         kinds = ", ".join(str(arg.type) for arg in args)
         self._declarations.add(f"declare {returns} @{name}({kinds})")
+        return self.call_own(name, returns, *args, attributes=attributes)
+
+    def call_own(self, name: str, returns: Type, *args: Value, attributes: str = "") -> Value:
+        """Call a function that the module already defines or declares."""
         return self.call_pointer(Value(PTR, f"@{name}"), returns, *args, attributes=attributes)
 
     def call_pointer(
@@ -169,12 +185,12 @@ class Builder:
 
     def inline(self, function: IRFunction, *args: Value) -> Value:
         """Call a function, whose code LLVM will copy to here. It may use all the scratch."""
-        callee = Value(PTR, f"@inlined{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}")
-        definition = f"define internal {function.returns} {callee.name}{function.rest}"
+        name = f"inlined{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}"
+        definition = f"define internal {function.returns} @{name}{function.rest}"
         definition = definition.replace("nounwind", "nounwind alwaysinline", 1)
         self._declarations.update((*function.declarations, definition))
         self.scratch = max(self.scratch, function.scratch)
-        return self.call_pointer(callee, Type(function.returns), *args)
+        return self.call_own(name, Type(function.returns), *args)
 
     def intrinsic(self, name: str, first: Value, *rest: Value | int) -> Value:
         """Call an intrinsic that is overloaded on the type of its first operand and result."""
@@ -202,20 +218,33 @@ class Builder:
         step = int64(count) if isinstance(count, int) else count
         return self.emit(step.type.of("ptr"), f"getelementptr {element}, {pointer}, {step}")
 
-    def load(self, kind: Type, pointer: Value) -> Value:
-        return self.emit(kind, f"load {kind}, {pointer}, align 1")
-
-    def store(self, value: Value, pointer: Value) -> None:
-        self.do(f"store {value}, {pointer}, align 1")
-
-    def masked_load(self, kind: Type, pointer: Value, mask: Value) -> Value:
-        """The other lanes are zero, and their memory is not touched."""
+    def load(self, kind: Type, pointer: Value, mask: Value | None = None) -> Value:
+        """Lanes outside the mask are zero, and their memory is not touched."""
+        if mask is None:
+            return self.emit(kind, f"load {kind}, {pointer}, align 1")
         name = f"llvm.masked.load.{kind.suffix}.p0"
         return self.call(name, kind, pointer, UNALIGNED, mask, zero(kind))
 
-    def masked_store(self, value: Value, pointer: Value, mask: Value) -> None:
-        name = f"llvm.masked.store.{value.type.suffix}.p0"
-        self.call(name, VOID, value, pointer, UNALIGNED, mask)
+    def store(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
+        if mask is None:
+            self.do(f"store {value}, {pointer}, align 1")
+        else:
+            name = f"llvm.masked.store.{value.type.suffix}.p0"
+            self.call(name, VOID, value, pointer, UNALIGNED, mask)
+
+    def word(self, words: Value, index: int) -> Value:
+        """The address of a field in a record of 64-bit words, which hold integers or pointers."""
+        return self.offset(words, "i64", index)
+
+    def load_word(self, words: Value, index: int) -> Value:
+        return self.load(I64, self.word(words, index))
+
+    def load_pointer(self, words: Value, index: int) -> Value:
+        return self.load(PTR, self.word(words, index))
+
+    def store_words(self, words: Value, values: Sequence[Value], start: int = 0) -> None:
+        for index, value in enumerate(values, start):
+            self.store(value, self.word(words, index))
 
     def stream(self, value: Value, pointer: Value, alignment: int) -> None:
         """A non-temporal store, which bypasses the caches."""
@@ -228,6 +257,11 @@ class Builder:
     def stack(self, kind: Type, count: int = 1) -> Value:
         with self.at_entry():
             return self.emit(PTR, f"alloca {kind}, i32 {count}")
+
+    def stack_words(self, values: Sequence[Value]) -> Value:
+        words = self.stack(I64, len(values))
+        self.store_words(words, values)
+        return words
 
     def variable(self, initial: Value) -> Variable:
         variable = Variable(initial.type, self.stack(initial.type))

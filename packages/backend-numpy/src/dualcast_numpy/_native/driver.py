@@ -14,14 +14,13 @@ import enum
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, IRFunction, Value, int64
 from dualcast_numpy._native.runtime import (
-    CrewWord,
     JobWord,
     Status,
     TableWord,
     ThreadWord,
     new_thread,
-    stop_if_cancelled,
-    word,
+    polling_loop,
+    stop_unless_done,
 )
 
 #: NumPy's C interface fixes ``data`` as the first field after the object header.
@@ -74,12 +73,7 @@ def _pointer(b: Builder, registers: Value, number: Value, offset: Value) -> Valu
 
 
 def _words(b: Builder, start: Value, count: int) -> list[Value]:
-    return [b.load(I64, word(b, start, i)) for i in range(count)]
-
-
-def _stop_unless_done(b: Builder, function: str, *args: Value) -> None:
-    status = b.call_pointer(Value(PTR, f"@{function}"), I64, *args)
-    b.return_if(b.compare("ne", status, 0), status)
+    return [b.load_word(start, i) for i in range(count)]
 
 
 def _follow() -> IRFunction:
@@ -89,59 +83,53 @@ def _follow() -> IRFunction:
     position = b.variable(start)
     with b.forever() as end:
         instruction = b.get(position)
-        (length, op), operands = _words(b, instruction, 2), word(b, instruction, 2)
-        b.leave_unless(b.compare("ne", op, int(Opcode.END)), end)
+        (length, op), operands = _words(b, instruction, 2), b.word(instruction, 2)
+        b.leave_unless(b.compare("ne", op, Opcode.END), end)
         b.set(position, b.offset(instruction, "i64", length))
-        with b.when(b.compare("eq", op, int(Opcode.POINT))):
+        with b.when(b.compare("eq", op, Opcode.POINT)):
             target, source, offset, step, mask = _words(b, operands, 5)
-            offset = b.binary("add", offset, b.binary("mul", b.binary("and", trip, mask), step))
+            offset = b.add(offset, b.mul(b.binary("and", trip, mask), step))
             b.store(_pointer(b, registers, source, offset), _register(b, registers, target))
-        with b.when(b.compare("eq", op, int(Opcode.CALL))):
+        with b.when(b.compare("eq", op, Opcode.CALL)):
             _call(b, operands, registers, thread, crew)
-        with b.when(b.compare("eq", op, int(Opcode.LOOP))):
-            _loop(b, operands, registers, thread, crew)
-        with b.when(b.compare("eq", op, int(Opcode.PARALLEL))):
-            _stop_unless_done(b, "launch", operands, registers, thread, crew)
-    b.ret(int(Status.DONE))
+        with b.when(b.compare("eq", op, Opcode.LOOP)):
+            (trips, mask), body = _words(b, operands, 2), b.word(operands, 2)
+            with polling_loop(b, thread, trips, mask) as inner:
+                stop_unless_done(b, b.call_own("follow", I64, body, registers, thread, crew, inner))
+        with b.when(b.compare("eq", op, Opcode.PARALLEL)):
+            stop_unless_done(b, b.call_own("launch", I64, operands, registers, thread, crew))
+    b.ret(Status.DONE)
     return b.finish()
 
 
 def _call(b: Builder, operands: Value, registers: Value, thread: Value, crew: Value) -> None:
-    (first, count), pairs = _words(b, operands, 2), word(b, operands, 2)
+    (first, count), pairs = _words(b, operands, 2), b.word(operands, 2)
     buffers = _register(b, registers, first)
     with b.when(b.compare("ne", count, 0)), b.count(0, count) as i:
         pointer = _pointer(b, registers, *_words(b, b.offset(pairs, "[2 x i64]", i), 2))
         b.store(pointer, _register(b, buffers, i))
-    _stop_unless_done(b, "launch", b.offset(pairs, "[2 x i64]", count), buffers, thread, crew)
-
-
-def _loop(b: Builder, operands: Value, registers: Value, thread: Value, crew: Value) -> None:
-    (trips, mask), body = _words(b, operands, 2), word(b, operands, 2)
-    with b.count(0, trips) as trip:
-        _stop_unless_done(b, "follow", body, registers, thread, crew, trip)
-        with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
-            stop_if_cancelled(b, thread)
+    table = b.offset(pairs, "[2 x i64]", count)
+    stop_unless_done(b, b.call_own("launch", I64, table, buffers, thread, crew))
 
 
 def _block() -> IRFunction:
     """One trip of a parallel loop, as a kernel whose buffers are the caller's registers."""
     b = Builder(I64, PTR, PTR, PTR, I64)
     table, outer, thread, trip = b.parameters
-    field = dict(zip(ParallelWord, _words(b, word(b, table, len(TableWord)), len(ParallelWord))))
+    field = dict(zip(ParallelWord, _words(b, b.word(table, len(TableWord)), len(ParallelWord))))
     registers = b.stack_of(PTR, field[ParallelWord.REGISTERS])
     with b.count(0, field[ParallelWord.TARGET]) as i:
         b.store(b.load(PTR, _register(b, outer, i)), _register(b, registers, i))
-    own = b.binary("mul", b.load(I64, word(b, thread, ThreadWord.SHARE)), field[ParallelWord.SIZE])
-    offset = b.binary("add", field[ParallelWord.OFFSET], own)
+    own = b.mul(b.load_word(thread, ThreadWord.SHARE), field[ParallelWord.SIZE])
+    offset = b.add(field[ParallelWord.OFFSET], own)
     scratch = _pointer(b, registers, field[ParallelWord.SOURCE], offset)
     b.store(scratch, _register(b, registers, field[ParallelWord.TARGET]))
-    alone = b.stack(I64, len(CrewWord))
-    b.store(int64(0), word(b, alone, CrewWord.SIZE))
-    following = b.binary("add", trip, 1)
-    is_last = b.compare("eq", following, b.load(I64, word(b, table, TableWord.TILES)))
-    bodies = word(b, table, len(TableWord) + len(ParallelWord))
+    alone = b.stack_words([int64(0)])  # a crew of no helpers
+    following = b.add(trip, 1)
+    is_last = b.compare("eq", following, b.load_word(table, TableWord.TILES))
+    bodies = b.word(table, len(TableWord) + len(ParallelWord))
     body = b.offset(bodies, "i64", b.select(is_last, field[ParallelWord.LAST], 0))
-    b.ret(b.call_pointer(Value(PTR, "@follow"), I64, body, registers, thread, alone, trip))
+    b.ret(b.call_own("follow", I64, body, registers, thread, alone, trip))
     return b.finish()
 
 
@@ -157,16 +145,16 @@ def _run() -> IRFunction:
     arguments, count, releases_gil = _words(b, script, len(HeaderWord))
     registers = b.stack_of(PTR, count)
     with b.count(0, arguments) as i:
-        b.store(data(b.binary("add", i, 3)), _register(b, registers, i))
+        b.store(data(b.add(i, 3)), _register(b, registers, i))
     job = b.stack(I64, len(JobWord))
-    b.store(zero, word(b, job, JobWord.STOP))
+    b.store(zero, b.word(job, JobWord.STOP))
     thread = new_thread(b, job, zero, "poll_signals", data(int64(2)))
     releases = b.compare("ne", releases_gil, 0)
     python = b.variable(Value(PTR, "null"))
     with b.when(releases):
         b.set(python, b.call("PyEval_SaveThread", PTR))
-    first = word(b, script, len(HeaderWord))
-    status = b.call_pointer(Value(PTR, "@follow"), I64, first, registers, thread, crew, zero)
+    first = b.word(script, len(HeaderWord))
+    status = b.call_own("follow", I64, first, registers, thread, crew, zero)
     with b.when(releases):
         b.call("PyEval_RestoreThread", VOID, b.get(python))
     b.ret(status)

@@ -9,7 +9,7 @@ from dualcast.extend import Atom, Kernel, Var, kernel
 from dualcast_numpy._native import operations, vector_access
 from dualcast_numpy._native.builder import I64, PTR, Builder, IRFunction, Type, Value, int64, zero
 from dualcast_numpy._native.reductions import VECTORS_IN_A_RUN, Totals
-from dualcast_numpy._native.runtime import Status, ThreadWord, stop_if_cancelled, word
+from dualcast_numpy._native.runtime import Status, ThreadWord, stop_if_cancelled
 from dualcast_numpy._native.tile import LaneSpan, Tile, stored
 from dualcast_numpy._native.tiling import KernelTiling
 from dualcast_numpy._native.transposing import transposed_copy
@@ -42,7 +42,7 @@ class _Emitter:
         reductions = [s for s in program.body if isinstance(s, kernel.Reduce)]
         self.totals = {s.buffer: Totals(tile, s) for s in reductions}
         self.turned = {load.out: transposed_copy(tile, load) for load in tile.tiling.turned}
-        self.trips = self.b.variable(self.b.load(I64, word(self.b, tile.thread, ThreadWord.TRIPS)))
+        self.trips = self.b.variable(self.b.load_word(tile.thread, ThreadWord.TRIPS))
 
     def tile_loops(self) -> None:
         b, tile = self.b, self.tile
@@ -61,8 +61,8 @@ class _Emitter:
             totals.end_tile()
         if tile.tiling.streamed is not None:  # non-temporal stores are weakly ordered
             b.do("fence seq_cst")
-        b.store(b.get(self.trips), word(b, tile.thread, ThreadWord.TRIPS))
-        b.ret(int(Status.DONE))
+        b.store(b.get(self.trips), b.word(tile.thread, ThreadWord.TRIPS))
+        b.ret(Status.DONE)
 
     def one_row(self) -> None:
         b, tile, prologue = self.b, self.tile, self.program.prologue
@@ -72,20 +72,20 @@ class _Emitter:
             self.peeled_row()
         else:
             with b.count(0, tile.columns, self.lanes) as tile.column:
-                self.vector(tile.up_to(b.binary("sub", tile.columns, tile.column), self.lanes))
+                self.vector(tile.up_to(b.sub(tile.columns, tile.column), self.lanes))
         tile.column = int64(0)
 
     def peeled_row(self) -> None:
         b, tile, run = self.b, self.tile, VECTORS_IN_A_RUN * self.lanes
         first = self.first_whole_vector()
-        rest = b.binary("and", b.binary("sub", tile.columns, first), -self.lanes)
-        last = b.binary("add", first, rest)
+        rest = b.binary("and", b.sub(tile.columns, first), -self.lanes)
+        last = b.add(first, rest)
         with b.when(b.compare("ne", rest, 0)), b.count(first, last, run) as start:
-            stop = b.intrinsic("smin", b.binary("add", start, run), last)
+            stop = b.least(b.add(start, run), last)
             with b.count(start, stop, self.lanes) as tile.column:
                 self.vector(tile.all_lanes())
             self.end_run()
-        left = b.binary("sub", tile.columns, last)
+        left = b.sub(tile.columns, last)
         if tile.tiling.ragged:
             with b.count(0, int64(2)) as edge:  # a loop, so that the body is built once
                 is_end = b.compare("ne", edge, 0)
@@ -98,8 +98,8 @@ class _Emitter:
         if tile.tiling.streamed is None or not tile.tiling.ragged:
             return int64(0)
         start = tile.row_position(tile.place(tile.tiling.streamed))
-        ahead = b.binary("and", b.binary("sub", int64(0), start), self.lanes - 1)
-        return b.intrinsic("smin", ahead, tile.columns)
+        ahead = b.binary("and", b.sub(int64(0), start), self.lanes - 1)
+        return b.least(ahead, tile.columns)
 
     def part_of_a_vector(self, column: Value, count: Value) -> None:
         with self.b.when(self.b.compare("ne", count, 0)):
@@ -117,7 +117,7 @@ class _Emitter:
 
     def packed_rows(self) -> None:
         b, tile, length = self.b, self.tile, self.program.length
-        left = b.binary("mul", b.binary("sub", tile.rows, tile.row), length)
+        left = b.mul(b.sub(tile.rows, tile.row), length)
         tile.span = tile.up_to(left, tile.tiling.pack * length)
         self.active = tile.span.mask
         self.block(self.program.prologue + self.program.body)
@@ -154,7 +154,7 @@ class _Emitter:
                 case kernel.Reduce():
                     self.totals[s.buffer].add(self.value(s.value))
                 case kernel.Check():
-                    b.return_if(b.any(self.where(s.failed)), int(Status.FAILED))
+                    b.return_if(b.any(self.where(s.failed)), Status.FAILED)
                 case kernel.When():
                     self.region(s)
                 case kernel.While():
@@ -205,12 +205,12 @@ class _Emitter:
         for index, extent, stride in s.subscripts:
             value, last, step = self.value(index), tile.number(extent - 1), tile.number(stride)
             if not isinstance(index, Var) or index in self.uniform:
-                clamped = b.intrinsic("smax", b.intrinsic("smin", b.first(value), last), 0)
-                address = b.offset(address, stored(dtype), b.binary("mul", clamped, step))
+                clamped = b.intrinsic("smax", b.least(b.first(value), last), 0)
+                address = b.offset(address, stored(dtype), b.mul(clamped, step))
                 continue
-            clamped = b.intrinsic("smax", b.intrinsic("smin", value, b.splat(last, self.lanes)), 0)
-            shift = b.binary("mul", clamped, b.splat(step, self.lanes))
-            shifts = shift if shifts is None else b.binary("add", shifts, shift)
+            clamped = b.intrinsic("smax", b.least(value, b.splat(last, self.lanes)), 0)
+            shift = b.mul(clamped, b.splat(step, self.lanes))
+            shifts = shift if shifts is None else b.add(shifts, shift)
         return vector_access.read(tile, address, dtype, place, shifts)
 
     def region(self, s: kernel.When) -> None:
@@ -242,7 +242,7 @@ class _Emitter:
 
     def poll(self) -> None:
         b = self.b
-        trips = b.binary("add", b.get(self.trips), 1)
+        trips = b.add(b.get(self.trips), 1)
         b.set(self.trips, trips)
         is_due = b.compare("eq", b.binary("and", trips, _TRIPS_BETWEEN_POLLS - 1), 0)
         with b.when(is_due, rare=True):

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from dualcast.extend import Var, routine
 from dualcast_numpy._native.builder import I64, PTR, Builder, Value, int64
-from dualcast_numpy._native.runtime import Status, TableWord, data, stop_if_cancelled, word
+from dualcast_numpy._native.runtime import Status, data, number, polling_loop, stop_unless_done
 from dualcast_numpy._native.steps import (
     Control,
     Step,
@@ -48,7 +48,7 @@ def inlined(step: Control, repeats: int) -> Control | Task:
         return step
     inliner = _Inliner(step, tasks)
     visit(step, inliner)
-    inliner.b.ret(int(Status.DONE))
+    inliner.b.ret(Status.DONE)
     return Task(inliner.b.finish(), inliner.numbers, 1, work, inliner.buffers)
 
 
@@ -68,19 +68,17 @@ class _Inliner:
         b, cursors = self.b, loop.cursors
         numbers = [loop.trips, poll_mask(loop), *(cursor.step for cursor in cursors)]
         (trips, mask, *steps), starts = self.begin(numbers)
-        with b.count(0, trips) as trip:
+        with polling_loop(b, self.thread, trips, mask) as trip:
             for cursor, start, step in zip(cursors, starts, steps):
                 moves = b.binary("and", trip, 1) if cursor.alternates else trip
-                distance = b.binary("mul", moves, step)
+                distance = b.mul(moves, step)
                 self.places[cursor.array] = _advanced(b, start, cursor.array, distance)
             self.body(bodies(loop)[0])
-            with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
-                stop_if_cancelled(b, self.thread)
 
     def begin(self, numbers: list[int]) -> tuple[list[Value], list[Value]]:
         """Loads these numbers, as run-time arguments, and pointers to the step's own addresses."""
         b, self.numbers = self.b, numbers
-        values = [b.load(I64, word(b, self.table, len(TableWord) + i)) for i in range(len(numbers))]
+        values = [number(b, self.table, i) for i in range(len(numbers))]
         pointers = [data(b, self.pointers, i) for i in range(len(self.buffers))]
         self.places.update(zip(self.fixed, pointers))
         return values, pointers[len(self.fixed) :]
@@ -88,18 +86,11 @@ class _Inliner:
     def body(self, steps: Sequence[Step]) -> None:
         b = self.b
         for task in tasks_in(steps):
-            table = _on_the_stack(b, [int64(n) for n in (0, task.tiles, 1, *task.numbers)])
+            table = b.stack_words([int64(n) for n in (0, task.tiles, 1, *task.numbers)])
             own = [_advanced(b, self.places[at.array], at.array, at.offset) for at in task.buffers]
-            status = b.inline(task.function, table, _on_the_stack(b, own), self.thread, int64(0))
-            b.return_if(b.compare("ne", status, 0), status)
+            status = b.inline(task.function, table, b.stack_words(own), self.thread, int64(0))
+            stop_unless_done(b, status)
 
 
 def _advanced(b: Builder, pointer: Value, array: Var, count: Value | int) -> Value:
     return b.offset(pointer, f"[{array.dtype.itemsize} x i8]", count)
-
-
-def _on_the_stack(b: Builder, values: list[Value]) -> Value:
-    words = b.stack(I64, len(values))
-    for index, value in enumerate(values):
-        b.store(value, word(b, words, index))
-    return words

@@ -168,7 +168,7 @@ def load(functions: Sequence[IRFunction], target: CpuTarget) -> list[LoadedCode]
     """The code of each function. Those that are not loaded yet are built together."""
     with fork_lock:
         keys = [(function, target) for function in functions]
-        new = [function for function, _ in dict.fromkeys(keys) if (function, target) not in _loaded]
+        new = [f for f in dict.fromkeys(functions) if (f, target) not in _loaded]
         if new:
             names = {function: f"kernel{i}" for i, function in enumerate(new)}
             groups = shares(new, min(_threads.count(), _MOST_MODULES))

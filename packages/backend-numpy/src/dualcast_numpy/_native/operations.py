@@ -91,7 +91,7 @@ def _shift_in_signs(b: Builder, x: Value, count: Value) -> Value:
 
 def _divisor(b: Builder, y: Value) -> Value:
     """1 in place of the signed divisors that can trap: 0 and -1."""
-    return b.select(b.compare("ugt", b.binary("add", y, 1), 1), y, 1)
+    return b.select(b.compare("ugt", b.add(y, 1), 1), y, 1)
 
 
 def _rounds_up(b: Builder, rest: Value, y: Value) -> Value:
@@ -103,14 +103,14 @@ def _rounds_up(b: Builder, rest: Value, y: Value) -> Value:
 def _floor_divide(b: Builder, x: Value, y: Value) -> Value:
     safe = _divisor(b, y)
     quotient = b.binary("sdiv", x, safe)
-    rest = b.binary("sub", x, b.binary("mul", quotient, safe))
-    floor = b.binary("sub", quotient, b.cast("zext", _rounds_up(b, rest, y), x.type))
-    return b.select(b.compare("eq", safe, y), floor, b.binary("mul", x, y))
+    rest = b.sub(x, b.mul(quotient, safe))
+    floor = b.sub(quotient, b.cast("zext", _rounds_up(b, rest, y), x.type))
+    return b.select(b.compare("eq", safe, y), floor, b.mul(x, y))
 
 
 def _remainder(b: Builder, x: Value, y: Value) -> Value:
     rest = b.binary("srem", x, _divisor(b, y))
-    return b.select(_rounds_up(b, rest, y), b.binary("add", rest, y), rest)
+    return b.select(_rounds_up(b, rest, y), b.add(rest, y), rest)
 
 
 def _unsigned_remainder(b: Builder, x: Value, y: Value) -> Value:
@@ -149,7 +149,7 @@ _UNSIGNED: dict[str, Rule] = {
     "add": _instruction("add"),
     "subtract": _instruction("sub"),
     "multiply": _instruction("mul"),
-    "negative": lambda b, x: b.binary("sub", constant(x.type, 0), x),
+    "negative": lambda b, x: b.sub(constant(x.type, 0), x),
     "absolute": lambda b, x: x,
     "sign": lambda b, x: b.intrinsic("umin", x, 1),
     "maximum": _intrinsic("umax"),
@@ -172,7 +172,7 @@ _UNSIGNED: dict[str, Rule] = {
 _SIGNED: dict[str, Rule] = {
     **_UNSIGNED,
     "absolute": lambda b, x: b.intrinsic("abs", x, constant(Type("i1"), 0)),
-    "sign": lambda b, x: b.intrinsic("smax", b.intrinsic("smin", x, 1), -1),
+    "sign": lambda b, x: b.intrinsic("smax", b.least(x, 1), -1),
     "maximum": _intrinsic("smax"),
     "minimum": _intrinsic("smin"),
     "less": _comparison("slt"),

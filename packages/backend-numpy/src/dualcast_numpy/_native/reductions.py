@@ -27,10 +27,9 @@ def _neutral(op: str, dtype: DType) -> np.generic:
         return dtype.type(-0.0)
     if dtype.kind == "b":
         return dtype.type(op == "min")
-    low, high = (
-        (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-    )
-    return dtype.type(high if op == "min" else low)
+    if dtype.kind == "f":
+        return dtype.type(np.inf if op == "min" else -np.inf)
+    return dtype.type(np.iinfo(dtype).max if op == "min" else np.iinfo(dtype).min)
 
 
 class Totals:
@@ -60,7 +59,7 @@ class Totals:
         if self.down and not self.along and not tile.packed:
             self.columns = tile.scratch(self.start.type, MOST_COLUMNS // tile.lanes)
             with self.b.count(0, tile.columns, tile.lanes) as column:
-                self._set_column(column, self.start)
+                self.b.store(self.start, self._slot(column))
 
     def add(self, value: Value) -> None:
         b, tile = self.b, self.tile
@@ -85,7 +84,7 @@ class Totals:
         if self.columns is None:
             b.set(self.total, self._combine(b.get(self.total), value))
         else:
-            self._set_column(tile.column, self._combine(self._column(tile.column), value))
+            b.store(self._combine(self._column(tile.column), value), self._slot(tile.column))
 
     def end_row(self) -> None:
         b, tile = self.b, self.tile
@@ -109,12 +108,11 @@ class Totals:
         elif tile.packed:
             length = tile.tiling.shape[-1]
             totals = self._folded(range(0, length * tile.tiling.pack, length), 1, length)
-            vector_access.write_line(
-                tile, self.origin, totals, self.place.along, LaneSpan(tile.first_lanes(length))
-            )
+            span = LaneSpan(tile.first_lanes(length))
+            vector_access.write_line(tile, self.origin, totals, self.place.along, span)
         else:
             with b.count(0, tile.columns, tile.lanes) as tile.column:
-                span = tile.up_to(b.binary("sub", tile.columns, tile.column), tile.lanes)
+                span = tile.up_to(b.sub(tile.columns, tile.column), tile.lanes)
                 totals = self._narrowed(self._column(tile.column))
                 vector_access.write_line(tile, self._address(), totals, self.place.along, span)
             tile.column = int64(0)
@@ -129,9 +127,6 @@ class Totals:
 
     def _column(self, column: Value) -> Value:
         return self.b.load(self.start.type, self._slot(column))
-
-    def _set_column(self, column: Value, value: Value) -> None:
-        self.b.store(value, self._slot(column))
 
     def _combine(self, x: Value, y: Value) -> Value:
         return operations.apply(self.b, _COMBINERS[self.op], self.wide, x, y)

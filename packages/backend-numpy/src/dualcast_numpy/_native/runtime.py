@@ -14,7 +14,9 @@ the others. A core thus meets the same memory on every call, and may still have 
 
 from __future__ import annotations
 
+import contextlib
 import enum
+from collections.abc import Iterator
 
 from dualcast_numpy._native.builder import (
     I1,
@@ -115,8 +117,9 @@ class ThreadWord(enum.IntEnum):
     SCRATCH = 4
 
 
-def word(b: Builder, words: Value, index: int) -> Value:
-    return b.offset(words, "i64", int(index))
+def number(b: Builder, table: Value, index: int) -> Value:
+    """One of a kernel's own words in its table."""
+    return b.load_word(table, len(TableWord) + index)
 
 
 def data(b: Builder, buffers: Value, index: int) -> Value:
@@ -129,7 +132,7 @@ def scratch(b: Builder, thread: Value, kind: Type, count: int) -> Value:
     if b.scratch + size > SCRATCH_BYTES:
         return b.stack(kind, count)
     start, b.scratch = b.scratch, b.scratch + size
-    return b.offset(b.load(PTR, word(b, thread, ThreadWord.SCRATCH)), "i8", start)
+    return b.offset(b.load_pointer(thread, ThreadWord.SCRATCH), "i8", start)
 
 
 def _read(b: Builder, address: Value) -> Value:
@@ -148,13 +151,13 @@ def _swapped(b: Builder, address: Value, old: Value, new: Value) -> Value:
 
 def _sleep(b: Builder, mailbox: Value, lock: MailboxWord, microseconds: int = -1) -> Value:
     """Wait for :func:`_wake`, by default for ever. Gives 0 if the time ran out."""
-    handle = b.load(PTR, word(b, mailbox, lock))
+    handle = b.load_pointer(mailbox, lock)
     return b.call("PyThread_acquire_lock_timed", I32, handle, int64(microseconds), constant(I32, 0))
 
 
 def _wake(b: Builder, mailbox: Value, lock: MailboxWord) -> None:
     """Call this once for each sleep, since to release a lock that is not held is an error."""
-    b.call("PyThread_release_lock", VOID, b.load(PTR, word(b, mailbox, lock)))
+    b.call("PyThread_release_lock", VOID, b.load_pointer(mailbox, lock))
 
 
 def _spin_while(b: Builder, address: Value, value: Value, triple: str) -> None:
@@ -166,19 +169,19 @@ def _spin_while(b: Builder, address: Value, value: Value, triple: str) -> None:
             b.call("llvm.x86.sse2.pause", VOID)
         elif triple.startswith(("aarch64", "arm64")):
             b.call("llvm.aarch64.isb", VOID, constant(I32, 15))
-        b.set(left, b.binary("sub", b.get(left), 1))
+        b.set(left, b.sub(b.get(left), 1))
         b.leave_unless(b.compare("ne", b.get(left), 0), end)
 
 
 def _poll_job() -> IRFunction:
     b = Builder(I64, PTR)
-    b.ret(_read(b, word(b, b.parameters[0], JobWord.STOP)))
+    b.ret(_read(b, b.word(b.parameters[0], JobWord.STOP)))
     return b.finish()
 
 
 def _poll_signals() -> IRFunction:
     b = Builder(I64, PTR)
-    stop = word(b, b.parameters[0], JobWord.STOP)
+    stop = b.word(b.parameters[0], JobWord.STOP)
     with b.when(b.compare("eq", _read(b, stop), 0)):
         # Python's handlers run here. An exception stays set, and is raised when we return.
         state = b.call("PyGILState_Ensure", I32)
@@ -191,40 +194,46 @@ def _poll_signals() -> IRFunction:
 
 
 def _claimed(b: Builder, counts: Value, share: Value) -> Value:
-    return b.offset(counts, "i64", b.binary("mul", share, _WORDS_IN_A_LINE))
+    return b.offset(counts, "i64", b.mul(share, _WORDS_IN_A_LINE))
 
 
 def new_thread(b: Builder, job: Value, share: Value, poll: str, memory: Value) -> Value:
-    thread = b.stack(I64, len(ThreadWord))
-    for index, value in zip(ThreadWord, (job, Value(PTR, f"@{poll}"), int64(0), share, memory)):
-        b.store(value, word(b, thread, index))
-    return thread
+    return b.stack_words([job, Value(PTR, f"@{poll}"), int64(0), share, memory])
+
+
+def stop_unless_done(b: Builder, status: Value) -> None:
+    b.return_if(b.compare("ne", status, 0), status)
 
 
 def stop_if_cancelled(b: Builder, thread: Value) -> None:
-    poll, job = (b.load(PTR, word(b, thread, index)) for index in (ThreadWord.POLL, ThreadWord.JOB))
-    status = b.call_pointer(poll, I64, job, attributes="cold")
-    b.return_if(b.compare("ne", status, 0), status)
+    poll, job = (b.load_pointer(thread, index) for index in (ThreadWord.POLL, ThreadWord.JOB))
+    stop_unless_done(b, b.call_pointer(poll, I64, job, attributes="cold"))
+
+
+@contextlib.contextmanager
+def polling_loop(b: Builder, thread: Value, trips: Value, mask: Value) -> Iterator[Value]:
+    """A loop that checks for a cancellation after each trip whose number has the mask's bits."""
+    with b.count(0, trips) as trip:
+        yield trip
+        with b.when(b.compare("eq", b.binary("and", trip, mask), mask)):
+            stop_if_cancelled(b, thread)
 
 
 def _work(b: Builder, job: Value, own_share: Value, poll: str, memory: Value) -> None:
     """Claim tiles and run them, until none is left or one has stopped the launch."""
-    thread, stop = new_thread(b, job, own_share, poll, memory), word(b, job, JobWord.STOP)
-    table, buffers = (b.load(PTR, word(b, job, i)) for i in (JobWord.TABLE, JobWord.BUFFERS))
-    code = b.load(PTR, word(b, table, TableWord.CODE))
-    tiles = b.load(I64, word(b, table, TableWord.TILES))
-    shares = b.load(I64, word(b, job, JobWord.SHARES))
-    counts = b.load(PTR, word(b, job, JobWord.CLAIMED))
+    thread, stop = new_thread(b, job, own_share, poll, memory), b.word(job, JobWord.STOP)
+    table, buffers = (b.load_pointer(job, i) for i in (JobWord.TABLE, JobWord.BUFFERS))
+    code = b.load_pointer(table, TableWord.CODE)
+    tiles = b.load_word(table, TableWord.TILES)
+    shares = b.load_word(job, JobWord.SHARES)
+    counts = b.load_pointer(job, JobWord.CLAIMED)
     with b.count(0, shares) as turn:
-        share = b.binary("urem", b.binary("add", own_share, turn), shares)
-        first, last = (
-            b.binary("udiv", b.binary("mul", b.binary("add", share, k), tiles), shares)
-            for k in (0, 1)
-        )
+        share = b.binary("urem", b.add(own_share, turn), shares)
+        first, last = (b.binary("udiv", b.mul(b.add(share, k), tiles), shares) for k in (0, 1))
         with b.forever() as end:
             b.leave_unless(b.compare("eq", _read(b, stop), 0), end)
             taken = _update(b, "add", _claimed(b, counts, share), int64(1))
-            index = b.binary("add", first, taken)
+            index = b.add(first, taken)
             b.leave_unless(b.compare("slt", index, last), end)
             status = b.call_pointer(code, I64, table, buffers, thread, index)
             with b.when(b.compare("ne", status, 0)):
@@ -235,16 +244,16 @@ def _serve(triple: str) -> IRFunction:
     """``serve(mailbox)``: the endless main loop of a helper."""
     b = Builder(I64, PTR)
     (mailbox,) = b.parameters
-    state, awake = word(b, mailbox, MailboxWord.STATE), int64(_AWAKE)
+    state, awake = b.word(mailbox, MailboxWord.STATE), int64(_AWAKE)
     with b.forever():
         _spin_while(b, state, awake, triple)
         with b.when(_swapped(b, state, awake, int64(_ASLEEP))):
             _sleep(b, mailbox, MailboxWord.BELL)
         post = _read(b, state)
-        working, awaited = (b.binary("add", post, mark) for mark in (_WORKING, _AWAITED))
+        working, awaited = (b.add(post, mark) for mark in (_WORKING, _AWAITED))
         with b.when(b.compare("ugt", post, _ASLEEP)), b.when(_swapped(b, state, post, working)):
-            share = b.load(I64, word(b, mailbox, MailboxWord.SHARE))
-            memory = b.load(PTR, word(b, mailbox, MailboxWord.SCRATCH))
+            share = b.load_word(mailbox, MailboxWord.SHARE)
+            memory = b.load_pointer(mailbox, MailboxWord.SCRATCH)
             _work(b, b.cast("inttoptr", post, PTR), share, "poll_job", memory)
             with b.when(b.compare("eq", _swapped(b, state, working, awake), 0)):
                 # The caller frees the mailbox when it wakes, so no other caller takes this wake-up.
@@ -256,7 +265,7 @@ def _serve(triple: str) -> IRFunction:
 
 
 def _post(b: Builder, mailbox: Value, post: Value) -> None:
-    state = word(b, mailbox, MailboxWord.STATE)
+    state = b.word(mailbox, MailboxWord.STATE)
     _swapped(b, state, int64(_AWAKE), post)
     with b.when(_swapped(b, state, int64(_ASLEEP), post)):
         _wake(b, mailbox, MailboxWord.BELL)
@@ -267,15 +276,15 @@ def _collect(b: Builder, mailbox: Value, job: Value, triple: str) -> None:
 
     The helper wakes the caller, since Windows rounds a short nap up to as much as 16 ms.
     """
-    state, post = word(b, mailbox, MailboxWord.STATE), b.cast("ptrtoint", job, I64)
+    state, post = b.word(mailbox, MailboxWord.STATE), b.cast("ptrtoint", job, I64)
     _swapped(b, state, post, int64(_AWAKE))
-    working, awaited = (b.binary("add", post, mark) for mark in (_WORKING, _AWAITED))
+    working, awaited = (b.add(post, mark) for mark in (_WORKING, _AWAITED))
     _spin_while(b, state, working, triple)
     with b.when(_swapped(b, state, working, awaited)):
         with b.forever() as end:
             woken = _sleep(b, mailbox, MailboxWord.DONE, _POLL_MICROSECONDS)
             b.leave_unless(b.compare("eq", woken, 0), end)
-            b.call_pointer(Value(PTR, "@poll_signals"), I64, job)
+            b.call_own("poll_signals", I64, job)
         _update(b, "xchg", state, int64(_AWAKE))
         _wake(b, mailbox, MailboxWord.BELL)
 
@@ -284,28 +293,26 @@ def _launch(triple: str) -> IRFunction:
     """``status launch(table, buffers, thread, crew)``: all tiles of a kernel."""
     b = Builder(I64, PTR, PTR, PTR, PTR)
     table, buffers, thread, crew = b.parameters
-    wanted = b.binary("sub", b.load(I64, word(b, table, TableWord.THREADS)), 1)
-    size = b.intrinsic("smin", b.load(I64, word(b, crew, CrewWord.SIZE)), wanted)
+    wanted = b.sub(b.load_word(table, TableWord.THREADS), 1)
+    size = b.least(b.load_word(crew, CrewWord.SIZE), wanted)
     with b.when(b.compare("eq", size, 0)):
-        code = b.load(PTR, word(b, table, TableWord.CODE))
-        with b.count(0, b.load(I64, word(b, table, TableWord.TILES))) as index:
-            status = b.call_pointer(code, I64, table, buffers, thread, index)
-            b.return_if(b.compare("ne", status, 0), status)
-        b.return_if(constant(I1, 1), int(Status.DONE))
+        code = b.load_pointer(table, TableWord.CODE)
+        with b.count(0, b.load_word(table, TableWord.TILES)) as index:
+            stop_unless_done(b, b.call_pointer(code, I64, table, buffers, thread, index))
+        b.return_if(constant(I1, 1), Status.DONE)
 
-    job, mailboxes = b.stack(I64, len(JobWord)), word(b, crew, len(CrewWord))
-    shares = b.intrinsic("smin", b.binary("add", size, 1), _MOST_SHARES)
+    job, mailboxes = b.stack(I64, len(JobWord)), b.word(crew, len(CrewWord))
+    shares = b.least(b.add(size, 1), _MOST_SHARES)
     counts = b.stack(I64, _MOST_SHARES * _WORDS_IN_A_LINE)
     with b.count(0, shares) as share:
         b.store(int64(0), _claimed(b, counts, share))
-    for field, value in zip(JobWord, (table, buffers, shares, counts, int64(0))):
-        b.store(value, word(b, job, field))
+    b.store_words(job, [table, buffers, shares, counts, int64(0)])
     with b.count(0, size) as i:
         _post(b, b.load(PTR, b.offset(mailboxes, "i64", i)), b.cast("ptrtoint", job, I64))
-    _work(b, job, int64(0), "poll_signals", b.load(PTR, word(b, thread, ThreadWord.SCRATCH)))
+    _work(b, job, int64(0), "poll_signals", b.load_pointer(thread, ThreadWord.SCRATCH))
     with b.count(0, size) as i:
         _collect(b, b.load(PTR, b.offset(mailboxes, "i64", i)), job, triple)
-    b.ret(_read(b, word(b, job, JobWord.STOP)))
+    b.ret(_read(b, b.word(job, JobWord.STOP)))
     return b.finish()
 
 

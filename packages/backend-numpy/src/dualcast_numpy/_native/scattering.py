@@ -20,6 +20,7 @@ from dualcast_numpy._native.launch import launches
 from dualcast_numpy._native.operations import DType
 from dualcast_numpy._native.products.coder import Registers
 from dualcast_numpy._native.products.lowering import Numbers
+from dualcast_numpy._native.products.plan import rounded
 from dualcast_numpy._native.products.tasks import TaskTemplate, TileCoder
 from dualcast_numpy._native.steps import temporary
 
@@ -93,7 +94,7 @@ def _sum(registers: Registers) -> TaskTemplate:
         target = t.step(t.step(t.buffer(out), column), row, t["columns"])
         with t.blocks(columns, lanes) as (j, count):
             value = t.cast("fptrunc", t.load(wide, t.offset(totals, "double", j)), registers.vector)
-            t.write(value, t.step(target, j), t.first_lanes(count))
+            t.store(value, t.step(target, j), t.first_lanes(count))
     return t.template()
 
 
@@ -106,8 +107,8 @@ def _arguments(*dtypes: DType) -> tuple[list[Var], list[routine.Address]]:
 def _by_lists(entries: int, rows: int, columns: int, dtype: DType, cpu: jit.CpuTarget) -> Launch:
     arguments, (targets, starts, x, out) = _arguments(_INDEX, _INDEX, dtype, dtype)
     lists = temporary(rows, _INDEX), temporary(entries, _INDEX)
-    registers, linking, summing = Registers.of(cpu, dtype.itemsize), Numbers(), Numbers()
-    linking.update(rows=rows, entries=entries)
+    registers = Registers.of(cpu, dtype.itemsize)
+    linking, summing = Numbers(rows=rows, entries=entries), Numbers()
     summing.cut("columns", columns, _COLUMNS)
     summing.cut("rows", rows, _TILE_ELEMENTS // min(columns, _COLUMNS))
     steps = [
@@ -124,8 +125,8 @@ def _by_table(
     """The launch, and the length of the table's rows."""
     registers, (arguments, buffers) = Registers.of(cpu, 8), _arguments(_INDEX, dtype, _WIDE)
     lanes = min(registers.lanes, 1 << (columns - 1).bit_length())
-    numbers, pitch = Numbers(), -(-columns // lanes) * lanes
-    numbers.update(entries=entries, rows=rows, columns=columns, pitch=pitch)
+    pitch = rounded(columns, lanes)
+    numbers = Numbers(entries=entries, rows=rows, columns=columns, pitch=pitch)
     template = _one_by_one(registers._replace(itemsize=dtype.itemsize, lanes=lanes))
     return launches([arguments], [[numbers.task(template, entries, *buffers)]], cpu)[0], pitch
 

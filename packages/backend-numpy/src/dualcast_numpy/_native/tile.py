@@ -9,7 +9,6 @@ from dualcast_numpy._native import operations, runtime
 from dualcast_numpy._native.builder import (
     I1,
     I32,
-    I64,
     Builder,
     Type,
     Value,
@@ -70,10 +69,10 @@ class Tile:
         with b.at_entry():
             self.coordinates = self._coordinates(index)
             steps = [self.number(step) for step in tiling.tile[-2:]]
-            starts = [b.binary("mul", c, step) for c, step in zip(self.coordinates[-2:], steps)]
+            starts = [b.mul(c, step) for c, step in zip(self.coordinates[-2:], steps)]
             self._corner = [*self.coordinates[:-2], *starts]
             self.rows, self.columns = (
-                b.intrinsic("smin", b.binary("sub", self.number(n), start), step)
+                b.least(b.sub(self.number(n), start), step)
                 for n, start, step in zip(tiling.shape[-2:], starts, steps)
             )
         self.row = self.column = int64(0)
@@ -95,20 +94,16 @@ class Tile:
         """A number that is read from the table, so that the code does not depend on it."""
         self.table.append(value)
         with self.b.at_entry():
-            slot = len(runtime.TableWord) + len(self.table) - 1
-            return self.b.load(I64, runtime.word(self.b, self._table, slot))
-
-    def _times(self, index: Value, number: int) -> Value:
-        return self.b.binary("mul", index, self.number(number))
+            return runtime.number(self.b, self._table, len(self.table) - 1)
 
     def _stride(self, number: int) -> Stride:
         return Stride(number, int64(number) if number in (0, 1) else self.number(number))
 
+    def _times(self, index: Value, stride: Stride) -> Value:
+        return index if stride.number == 1 else self.b.mul(index, stride.value)
+
     def _plus(self, total: Value, index: Value, stride: Stride) -> Value:
-        if stride.number == 0:
-            return total
-        term = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
-        return self.b.binary("add", total, term)
+        return self.b.add(total, self._times(index, stride)) if stride.number else total
 
     def place(self, at: kernel.Affine, *, reduced: bool = False) -> TileAffine:
         """The form in this tile. If ``reduced``, in the tile's own partial result."""
@@ -120,7 +115,7 @@ class Tile:
             steps = self.tiling.partials(at)[2] if reduced else ()
             for index, step in zip(self.coordinates, steps):
                 if step:
-                    corner = self.b.binary("add", corner, self._times(index, step))
+                    corner = self.b.add(corner, self.b.mul(index, self.number(step)))
         return TileAffine(corner, *strides[-2:])
 
     def origin(self, buffer: int, dtype: DType, place: TileAffine) -> Value:
@@ -138,15 +133,14 @@ class Tile:
     def _advanced(self, pointer: Value, dtype: DType, index: Value, stride: Stride) -> Value:
         if stride.number == 0:
             return pointer
-        step = index if stride.number == 1 else self.b.binary("mul", index, stride.value)
-        return self.b.offset(pointer, stored(dtype), step)
+        return self.b.offset(pointer, stored(dtype), self._times(index, stride))
 
     def row_position(self, place: TileAffine) -> Value:
         return self._plus(place.corner, self.row, place.down)
 
     def position(self, place: TileAffine) -> Value:
         first = self._plus(self.row_position(place), self.column, place.along)
-        return self.b.binary("add", self.b.splat(first, self.lanes), self.spread(place))
+        return self.b.add(self.b.splat(first, self.lanes), self.spread(place))
 
     def spread(self, place: TileAffine) -> Value:
         """How far each lane is from the first."""
@@ -154,27 +148,25 @@ class Tile:
         with b.at_entry():
             for steps, stride in ((self.lane_rows, place.down), (self.lane_columns, place.along)):
                 if stride.number and any(steps):
-                    term = b.binary("mul", vector("i64", steps), b.splat(stride.value, self.lanes))
-                    total = b.binary("add", total, term)
+                    term = b.mul(vector("i64", steps), b.splat(stride.value, self.lanes))
+                    total = b.add(total, term)
         return total
 
     def first_lanes(self, count: Value | int) -> Value:
         """The mask of the lanes below ``count``."""
         if isinstance(count, int):
             return vector("i1", [int(lane < count) for lane in range(self.lanes)])
-        limit = self.b.cast("trunc", count, I32)  # tiles are small
-        return self.b.compare(
-            "slt", vector("i32", range(self.lanes)), self.b.splat(limit, self.lanes)
-        )
+        limit = self.b.splat(self.b.cast("trunc", count, I32), self.lanes)  # tiles are small
+        return self.b.compare("slt", vector("i32", range(self.lanes)), limit)
 
     def all_lanes(self) -> LaneSpan:
         return LaneSpan(constant(Type("i1", self.lanes), 1), constant(I1, 1))
 
     def up_to(self, left: Value, most: int) -> LaneSpan:
         """The first ``most`` lanes, or as many as there are elements ``left`` in the tile."""
-        count = left if most == self.lanes else self.b.intrinsic("smin", left, most)
+        count = left if most == self.lanes else self.b.least(left, most)
         return LaneSpan(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
 
     def rows_left(self) -> LaneSpan:
         """A lane for each row that the current vector holds."""
-        return self.up_to(self.b.binary("sub", self.rows, self.row), self.tiling.pack)
+        return self.up_to(self.b.sub(self.rows, self.row), self.tiling.pack)

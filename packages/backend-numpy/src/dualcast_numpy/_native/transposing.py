@@ -19,20 +19,17 @@ def transposed_copy(tile: Tile, load: kernel.Load) -> tuple[Value, TileAffine]:
     kind, source = Type(stored(dtype), lanes), tile.place(load.at)
     origin = tile.origin(load.buffer, dtype, source)
     copy = tile.scratch(kind, TRANSPOSED_SIDE**2 // lanes)
-    last = b.binary("sub", tile.columns, 1)
+    last = b.sub(tile.columns, 1)
     with b.count(0, tile.columns, lanes) as column, b.count(0, tile.rows, lanes) as row:
-        span, vectors = tile.up_to(b.binary("sub", tile.rows, row), lanes), []
+        span, vectors = tile.up_to(b.sub(tile.rows, row), lanes), []
         for lane in range(lanes):
-            within = b.intrinsic("smin", b.binary("add", column, lane), last)
-            offset = b.binary("add", b.binary("mul", within, source.along.value), row)
-            vectors.append(
-                vector_access.read_run(tile, b.offset(origin, kind.element, offset), kind, span)
-            )
-        corner = b.binary("add", b.binary("mul", row, TRANSPOSED_SIDE), column)
+            within = b.least(b.add(column, lane), last)
+            offset = b.add(b.mul(within, source.along.value), row)
+            address = b.offset(origin, kind.element, offset)
+            vectors.append(vector_access.read_run(tile, address, kind, span))
+        corner = b.add(b.mul(row, TRANSPOSED_SIDE), column)
         for lane, line in enumerate(transposed(b, vectors)):
-            b.store(
-                line, b.offset(copy, kind.element, b.binary("add", corner, lane * TRANSPOSED_SIDE))
-            )
+            b.store(line, b.offset(copy, kind.element, b.add(corner, lane * TRANSPOSED_SIDE)))
     down, along = (Stride(number, int64(number)) for number in (TRANSPOSED_SIDE, 1))
     return copy, TileAffine(int64(0), down, along)
 

@@ -48,7 +48,7 @@ def read(
     b, kind = tile.b, Type(stored(dtype), tile.lanes)
     strides = place.down.number if tile.packed else 0, place.along.number
     if shifts is not None:
-        value = _gather(tile, address, kind, b.binary("add", shifts, tile.spread(place)))
+        value = _gather(tile, address, kind, b.add(shifts, tile.spread(place)))
     elif strides == (0, 0):
         value = b.splat(b.load(Type(kind.element), address), tile.lanes)
     elif _is_contiguous(tile, place):
@@ -85,7 +85,7 @@ def write_line(tile: Tile, address: Value, value: Value, stride: Stride, span: L
         write_run(tile, address, value, span)
         return
     strides = tile.b.splat(stride.value, tile.lanes)
-    offsets = tile.b.binary("mul", vector("i64", range(tile.lanes)), strides)
+    offsets = tile.b.mul(vector("i64", range(tile.lanes)), strides)
     _scatter(tile, address, value, offsets, span.mask)
 
 
@@ -96,12 +96,12 @@ def write_first(tile: Tile, address: Value, value: Value) -> None:
 def read_run(tile: Tile, address: Value, kind: Type, span: LaneSpan) -> Value:
     b = tile.b
     if tile.has_masks or span.roomy is None:
-        return b.masked_load(kind, address, span.mask)
+        return b.load(kind, address, span.mask)
     result = b.variable(zero(kind))
     b.either(
         span.roomy,
         lambda: b.set(result, b.load(kind, address)),
-        lambda: b.set(result, b.masked_load(kind, address, span.mask)),
+        lambda: b.set(result, b.load(kind, address, span.mask)),
     )
     return b.get(result)
 
@@ -109,12 +109,10 @@ def read_run(tile: Tile, address: Value, kind: Type, span: LaneSpan) -> Value:
 def write_run(tile: Tile, address: Value, value: Value, span: LaneSpan) -> None:
     b, value = tile.b, _storable(tile, value)
     if tile.has_masks or span.roomy is None:
-        b.masked_store(value, address, span.mask)
+        b.store(value, address, span.mask)
     else:
         b.either(
-            span.roomy,
-            lambda: b.store(value, address),
-            lambda: b.masked_store(value, address, span.mask),
+            span.roomy, lambda: b.store(value, address), lambda: b.store(value, address, span.mask)
         )
 
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from dualcast_numpy._native import jit
 from dualcast_numpy._native.builder import (
     I32,
-    PTR,
     VOID,
     Builder,
     IRFunction,
@@ -74,19 +73,7 @@ class Coder(Builder):
         self._declarations.update(function.declarations)
         self._declarations.add(f"define internal void @{name}{function.rest}")
         values = [int64(arg) if isinstance(arg, int) else arg for arg in args]
-        self.call_pointer(Value(PTR, f"@{name}"), VOID, *values)
-
-    def add(self, a: Value, b: Value | int) -> Value:
-        return self.binary("add", a, b)
-
-    def sub(self, a: Value, b: Value | int) -> Value:
-        return self.binary("sub", a, b)
-
-    def mul(self, a: Value, b: Value | int) -> Value:
-        return self.binary("mul", a, b)
-
-    def least(self, a: Value, b: Value | int) -> Value:
-        return self.intrinsic("smin", a, b)
+        self.call_own(name, VOID, *values)
 
     def step(self, pointer: Value, count: Value | int, stride: Value | None = None) -> Value:
         """The pointer, ``count`` elements or strides further."""
@@ -116,14 +103,7 @@ class Coder(Builder):
         return self.cast("bitcast", bits, Type("i1", lanes))
 
     def read(self, pointer: Value, mask: Value | None = None) -> Value:
-        kind = self.registers.vector
-        return self.load(kind, pointer) if mask is None else self.masked_load(kind, pointer, mask)
-
-    def write(self, value: Value, pointer: Value, mask: Value | None = None) -> None:
-        if mask is None:
-            self.store(value, pointer)
-        else:
-            self.masked_store(value, pointer, mask)
+        return self.load(self.registers.vector, pointer, mask)
 
     def prefetch(self, pointer: Value, level: int = 1) -> None:
         """Ask for a cache line. It never faults, wherever it points."""

@@ -90,7 +90,7 @@ def _write_vectors(
             row = b.step(out, i, s.out_row)
             for j, total in enumerate(totals):
                 value = b.binary("fadd", total, earlier(i, j)) if earlier else total
-                b.write(value, b.step(row, j * lanes), masks[j])
+                b.store(value, b.step(row, j * lanes), masks[j])
         b.jump(end)
         b.start(end)
 

@@ -10,7 +10,6 @@ import functools
 
 from dualcast_numpy._native.builder import I64, PTR, VOID, Value, int64
 from dualcast_numpy._native.products.coder import Coder, Registers, Subroutine
-from dualcast_numpy._native.runtime import word
 from dualcast_numpy._pool import LINE
 
 
@@ -30,14 +29,14 @@ class PrefetchQueue:
     def __init__(self, b: Coder) -> None:
         self._b, self.address = b, b.stack(I64, 2 * len(_Request))
         for operand in (0, 1):
-            b.store(int64(0), word(b, self.address, operand * len(_Request) + _Request.LEFT))
+            b.store(int64(0), b.word(self.address, operand * len(_Request) + _Request.LEFT))
 
     def set(
         self, operand: int, first: Value, stride: Value, length: Value, rows: Value, each: Value
     ) -> None:
         """Ask for some rows, if ``rows`` is positive, and for ``each`` of them at a time."""
-        for index, value in zip(_Request, (first, stride, length, rows, each)):
-            self._b.store(value, word(self._b, self.address, operand * len(_Request) + index))
+        start = operand * len(_Request)
+        self._b.store_words(self.address, [first, stride, length, rows, each], start)
 
 
 def _fetch_rows(b: Coder, first: Value, stride: Value, length: Value, rows: Value) -> None:
@@ -56,14 +55,14 @@ def fetch(registers: Registers) -> Subroutine:
     _fetch_rows(b, *block)
     with b.count(0, int64(2 * len(_Request)), len(_Request)) as start:
         request = b.offset(prefetches, "i64", start)
-        left = b.load(I64, word(b, request, _Request.LEFT))
+        left = b.load_word(request, _Request.LEFT)
         with b.when(b.compare("sgt", left, 0)):
-            first = b.load(PTR, word(b, request, _Request.NEXT))
+            first = b.load_pointer(request, _Request.NEXT)
             stride, length, each = (
-                b.load(I64, word(b, request, i))
+                b.load_word(request, i)
                 for i in (_Request.STRIDE, _Request.LENGTH, _Request.AT_A_TIME)
             )
             _fetch_rows(b, first, stride, length, b.least(left, each))
-            b.store(b.step(first, each, stride), word(b, request, _Request.NEXT))
-            b.store(b.sub(left, each), word(b, request, _Request.LEFT))
+            b.store(b.step(first, each, stride), b.word(request, _Request.NEXT))
+            b.store(b.sub(left, each), b.word(request, _Request.LEFT))
     return b.subroutine("fetch")

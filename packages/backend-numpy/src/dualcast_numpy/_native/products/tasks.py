@@ -54,8 +54,7 @@ class TileCoder(Coder):
         """A number from the table. It is read where it is used, which spares registers."""
         if name not in self._names:
             self._names.append(name)
-        slot = len(runtime.TableWord) + self._names.index(name)
-        return self.load(I64, runtime.word(self, self._table, slot))
+        return runtime.number(self, self._table, self._names.index(name))
 
     def buffer(self, index: int) -> Value:
         return runtime.data(self, self._buffers, index)
@@ -88,7 +87,7 @@ class TileCoder(Coder):
         return runtime.scratch(self, self._thread, vector, elements // vector.lanes)
 
     def template(self) -> TaskTemplate:
-        self.ret(int(runtime.Status.DONE))
+        self.ret(runtime.Status.DONE)
         return TaskTemplate(self.finish(), tuple(self._names))
 
 
@@ -158,10 +157,8 @@ def _strips(
                 out = t.moved(block.out, "out", row=row, column=part.first)
                 strides = *a_strides, part.term, part.across, t["out_row"], t["out_column"]
                 sizes = rows, part.number, block.depth
-                t.run(
-                    subroutine,
-                    *microkernels.Strip(a, part.b, out, prefetches, *sizes, *strides, block.adds),
-                )
+                strip = microkernels.Strip(a, part.b, out, prefetches, *sizes, *strides, block.adds)
+                t.run(subroutine, *strip)
 
 
 def _block(t: TileCoder, v: Variant, block: _CacheBlock) -> None:
@@ -176,10 +173,8 @@ def _block(t: TileCoder, v: Variant, block: _CacheBlock) -> None:
     if not v.packs_a:
         _strips(t, v, block, (t["a_row"], t["a_term"]), parts)
         return
-    panel, subroutine = (
-        t.room(PACKED_ROWS * PACKED_TERMS),
-        packing.pack(v.registers, "rows", PACKED_ROWS),
-    )
+    panel = t.room(PACKED_ROWS * PACKED_TERMS)
+    subroutine = packing.pack(v.registers, "rows", PACKED_ROWS)
     with t.blocks(block.rows, PACKED_ROWS) as (row, rows):
         t.run(subroutine, t.step(block.a, row), panel, block.depth, rows, t["a_term"], 1, 0)
         if block.prefetches:
@@ -242,5 +237,5 @@ def combine(registers: Registers) -> TaskTemplate:
             part = t.read(t.moved(t.step(parts, index), "part", chunk=chunk))
             t.set(total, t.binary("fadd", t.get(total), t.cast("fpext", part, wide)))
         value = t.cast("fptrunc", t.get(total), registers.vector)
-        t.write(value, t.step(out, index), t.first_lanes(count))
+        t.store(value, t.step(out, index), t.first_lanes(count))
     return t.template()
