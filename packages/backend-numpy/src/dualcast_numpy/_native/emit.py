@@ -48,8 +48,6 @@ class _Emitter:
         b, tile = self.b, self.tile
         with b.count(0, tile.rows, tile.tiling.pack) as tile.row:
             tile.row_start = b.bookmark()
-            tile.span = tile.all_lanes()
-            self.active = tile.span.mask
             if tile.packed:
                 self.packed_rows()
             else:
@@ -67,12 +65,12 @@ class _Emitter:
     def one_row(self) -> None:
         b, tile, prologue = self.b, self.tile, self.program.prologue
         self.uniform = {var for s in kernel.walk(prologue) for var in kernel.defined(s)}
-        self.block(prologue)
+        self.vector(tile.all_lanes(), prologue)
         if tile.tiling.peeled:
             self.peeled_row()
         else:
             with b.count(0, tile.columns, self.lanes) as tile.column:
-                self.vector(tile.up_to(b.sub(tile.columns, tile.column), self.lanes))
+                self.vector(tile.columns_left(), self.program.body)
         tile.column = int64(0)
 
     def peeled_row(self) -> None:
@@ -83,7 +81,7 @@ class _Emitter:
         with b.when(b.compare("ne", rest, 0)), b.count(first, last, run) as start:
             stop = b.least(b.add(start, run), last)
             with b.count(start, stop, self.lanes) as tile.column:
-                self.vector(tile.all_lanes())
+                self.vector(tile.all_lanes(), self.program.body)
             self.end_run()
         left = b.sub(tile.columns, last)
         if tile.tiling.ragged:
@@ -104,12 +102,12 @@ class _Emitter:
     def part_of_a_vector(self, column: Value, count: Value) -> None:
         with self.b.when(self.b.compare("ne", count, 0)):
             self.tile.column = column
-            self.vector(LaneSpan(self.tile.first_lanes(count)))
+            self.vector(LaneSpan(self.tile.first_lanes(count)), self.program.body)
             self.end_run()
 
-    def vector(self, span: LaneSpan) -> None:
+    def vector(self, span: LaneSpan, block: kernel.Block) -> None:
         self.tile.span, self.active = span, span.mask
-        self.block(self.program.body)
+        self.block(block)
 
     def end_run(self) -> None:
         for totals in self.totals.values():
@@ -118,9 +116,8 @@ class _Emitter:
     def packed_rows(self) -> None:
         b, tile, length = self.b, self.tile, self.program.length
         left = b.mul(b.sub(tile.rows, tile.row), length)
-        tile.span = tile.up_to(left, tile.tiling.pack * length)
-        self.active = tile.span.mask
-        self.block(self.program.prologue + self.program.body)
+        span = tile.up_to(left, tile.tiling.pack * length)
+        self.vector(span, self.program.prologue + self.program.body)
 
     def value(self, atom: Atom) -> Value:
         if isinstance(atom, Var):

@@ -112,7 +112,7 @@ class Totals:
             vector_access.write_line(tile, self.origin, totals, self.place.along, span)
         else:
             with b.count(0, tile.columns, tile.lanes) as tile.column:
-                span = tile.up_to(b.sub(tile.columns, tile.column), tile.lanes)
+                span = tile.columns_left()
                 totals = self._narrowed(self._column(tile.column))
                 vector_access.write_line(tile, self._address(), totals, self.place.along, span)
             tile.column = int64(0)

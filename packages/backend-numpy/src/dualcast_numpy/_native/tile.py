@@ -167,6 +167,10 @@ class Tile:
         count = left if most == self.lanes else self.b.least(left, most)
         return LaneSpan(self.first_lanes(count), self.b.compare("sge", left, self.lanes))
 
+    def columns_left(self) -> LaneSpan:
+        """The lanes of the current vector that are inside its row."""
+        return self.up_to(self.b.sub(self.columns, self.column), self.lanes)
+
     def rows_left(self) -> LaneSpan:
         """A lane for each row that the current vector holds."""
         return self.up_to(self.b.sub(self.rows, self.row), self.tiling.pack)
