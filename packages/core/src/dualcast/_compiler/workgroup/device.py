@@ -70,7 +70,7 @@ class Strided:
     ) -> None:
         self.memory, self.device, self.shape, self.dtype = memory, device, shape, dtype
         #: None if the array is dense in C order.
-        self.strides = None if strides is None or _is_dense(shape, strides) else strides
+        self.strides = None if strides is None or is_dense(shape, strides) else strides
         self.offset = offset
 
     @property
@@ -103,7 +103,7 @@ class DeviceDriver(Protocol):
     def multiply(self, a: Strided, b: Strided, out: Strided) -> bool: ...
 
 
-def _is_dense(shape: Shape, strides: Shape) -> bool:
+def is_dense(shape: Shape, strides: Shape) -> bool:
     expected = 1
     for extent, stride in zip(reversed(shape), reversed(strides)):
         if extent > 1 and stride != expected:

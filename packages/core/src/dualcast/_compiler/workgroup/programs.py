@@ -6,7 +6,7 @@ import functools
 import hashlib
 import math
 from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -66,15 +66,15 @@ class Programs:
         return [LaunchSequence(whole, built, self.backend, self.device) for whole in routines]
 
     def loop(self, whole: ir.Routine) -> Launch | None:
-        return self._fitted(functools.partial(self._loop, whole))
+        def build(target: DeviceTarget) -> Launch | None:
+            if (found := in_one_launch(whole, target)) is None:
+                return None
+            recipe, numbers = found
+            (launch,) = self._launches([recipe])
+            table = self.backend.from_numpy(np.array(numbers, np.int64), self.device)
+            return lambda buffers: launch([*buffers, table])
 
-    def _loop(self, whole: ir.Routine, target: DeviceTarget) -> Launch | None:
-        if (found := in_one_launch(whole, target)) is None:
-            return None
-        recipe, numbers = found
-        (launch,) = self._launches([recipe])
-        table = self.backend.from_numpy(np.array(numbers, np.int64), self.device)
-        return lambda buffers: launch([*buffers, table])
+        return self._fitted(build)
 
     def library(self, name: str, result: ArrayType, *arrays: Strided, **params: Any) -> Strided:
         """One of the library's operations, whose result has this type."""
@@ -129,10 +129,9 @@ class Programs:
         ]
 
     def source(self, kernel: Kernel) -> str:
-        functions = dict.fromkeys(
-            call.function for call, _ in kernel_recipe(kernel, self.target).calls
-        )
-        return program_text(self.target.dialect, _named(list(functions)))
+        calls = kernel_recipe(kernel, self.target).calls
+        functions = dict.fromkeys(call.function for call, _ in calls)
+        return program_text(self.target.dialect, _named(functions))
 
     def _functions_of(self, calls: Sequence[KernelCall]) -> list[Any]:
         """The loaded function of each call. Those that are not cached are built together."""
@@ -183,5 +182,5 @@ def _placed(step: ir.Leaf, target: DeviceTarget) -> Recipe:
     return recipe
 
 
-def _named(functions: Sequence[CFunction]) -> dict[str, CFunction]:
+def _named(functions: Iterable[CFunction]) -> dict[str, CFunction]:
     return {f"kernel{i}": function for i, function in enumerate(functions)}

@@ -12,11 +12,12 @@ import numpy as np
 from dualcast._base.types import INDEX, ArrayType, DType, Shape
 from dualcast._compiler.fusion.loop_order import arranged
 from dualcast._compiler.views import dense_strides
+from dualcast._compiler.workgroup.device import is_dense
 from dualcast._compiler.workgroup.packed_arguments import merged_inputs
 from dualcast._compiler.workgroup.printer.coalesced import Coalesced
 from dualcast._compiler.workgroup.printer.statements import FAILED, needs_flag
 from dualcast._compiler.workgroup.printer.strips import Strips, is_better_turned
-from dualcast._compiler.workgroup.printer.tiles import Nest, Partials
+from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import CWriter, DeviceTarget, KernelCall
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Atom, Var
@@ -39,9 +40,8 @@ class ArrayRef(NamedTuple):
         return math.prod(self.shape)
 
     def viewed(self, shape: Shape, strides: Shape | None = None) -> ArrayRef:
-        return self._replace(
-            shape=shape, strides=dense_strides(shape) if strides is None else strides
-        )
+        strides = dense_strides(shape) if strides is None else strides
+        return self._replace(shape=shape, strides=strides)
 
     def broadcast(self, shape: Shape) -> ArrayRef:
         own = [stride * (n != 1) for n, stride in zip(self.shape, self.strides)]
@@ -57,9 +57,8 @@ class ArrayRef(NamedTuple):
     def with_last(self, axis: int) -> ArrayRef:
         """The same, with an axis moved to the end."""
         order = sorted(range(len(self.shape)), key=lambda a: a == axis)
-        return self.viewed(
-            *(tuple(items[a] for a in order) for items in (self.shape, self.strides))
-        )
+        shape, strides = (tuple(items[a] for a in order) for items in (self.shape, self.strides))
+        return self.viewed(shape, strides)
 
 
 class ElementCode:
@@ -103,8 +102,7 @@ class Recipe:
 
     def dense(self, x: ArrayRef) -> ArrayRef:
         """``x`` in C order, copied if it must be."""
-        pairs = zip(x.shape, x.strides, dense_strides(x.shape))
-        if all(n == 1 or own == wanted for n, own, wanted in pairs):
+        if is_dense(x.shape, x.strides):
             return x.viewed(x.shape)
         copy = self.new(x.shape, x.dtype)
         self.map(copy, [x])
@@ -140,9 +138,10 @@ class Recipe:
         arrays = list(arrays)
         if 8 * (len(arrays) + 2) > self.target.limits.argument_bytes:
             kernel, arrays = self._with_fewer_buffers(kernel, arrays)
-        call, partials = _call(kernel, self.target)
+        call, tile = _call(kernel, self.target)
         alike = defaultdict(list)
-        for reduce, parts, size in partials:
+        for reduce in tile.nest.reductions:
+            parts, size = tile.partials(reduce)
             if parts > 1:
                 final = arrays[reduce.buffer]
                 arrays[reduce.buffer] = self.reserve((parts, size), reduce.value.dtype)
@@ -178,7 +177,7 @@ def _arrays(operands: Sequence[ArrayRef]) -> list[int]:
     return [x.array for x in operands if x.array is not None]
 
 
-def _call(kernel: Kernel, target: DeviceTarget) -> tuple[KernelCall, list[Partials]]:
+def _call(kernel: Kernel, target: DeviceTarget) -> tuple[KernelCall, GroupTile]:
     w = CWriter(target)
     nest = Nest(kernel, turned=target.is_cpu and is_better_turned(kernel))
     geometry = Strips(w, nest) if target.is_cpu else Coalesced(w, nest)
@@ -188,8 +187,7 @@ def _call(kernel: Kernel, target: DeviceTarget) -> tuple[KernelCall, list[Partia
     geometry.write()
     if needs_flag(kernel):
         w.line(f"if (stopped) {w.dialect.atomic_or}(flag, {FAILED}u);")
-    tile = geometry.tile
-    return w.finish(tile.groups), [tile.partials(s) for s in nest.reductions]
+    return w.finish(geometry.tile.groups), geometry.tile
 
 
 def _combining(reductions: Sequence[ir.Reduce], parts: int, size: int) -> Kernel:

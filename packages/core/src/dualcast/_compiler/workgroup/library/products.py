@@ -108,11 +108,9 @@ class _ProductKernel:
 
     def element(self, name: str, row: str, column: str) -> str:
         down, along = self.operands[name].strides[-2:]
-        terms = (
-            self.w.scaled(row, f"{name}_down", down),
-            self.w.scaled(column, f"{name}_along", along),
-        )
-        return f"{name}[{added(*terms)}]"
+        row = self.w.scaled(row, f"{name}_down", down)
+        column = self.w.scaled(column, f"{name}_along", along)
+        return f"{name}[{added(row, column)}]"
 
     def end(self) -> None:
         out, call = self.out, self.w.finish(self._groups)
@@ -184,9 +182,8 @@ def _copy_slab(p: _ProductKernel, name: str, extent: int, depth: int) -> None:
         w.let("i", f"e / {depth}" if k_is_inner else f"e % {extent}")
         place = f"({first} + i)", "(slab + k)"
         value = p.element(name, *(place if is_first else place[::-1]))
-        w.line(
-            f"{slab}[k * {extent + 1} + i] = {first} + i < {end} && slab + k < stop ? {value} : 0;"
-        )
+        is_inside = f"{first} + i < {end} && slab + k < stop"
+        w.line(f"{slab}[k * {extent + 1} + i] = {is_inside} ? {value} : 0;")
 
 
 def _in_registers(p: _ProductKernel) -> None:

@@ -183,9 +183,8 @@ def convert(w: CWriter, x: str, source: DType, target: DType) -> str:
     through = np.dtype(np.int32 if np.can_cast(target, np.int32) else np.int64)
     limit = literal(w, source.type(2.0 ** (8 * through.itemsize - 1)))
     lowest = _integer(-(1 << 8 * through.itemsize - 1), through)
-    body = [
-        f"return {apply(w, 'absolute', source, 'a')} < {limit} ? ({c_type(through)})a : {lowest};"
-    ]
+    size = apply(w, "absolute", source, "a")
+    body = [f"return {size} < {limit} ? ({c_type(through)})a : {lowest};"]
     if target == np.uint64:
         body.insert(0, f"if (a >= {limit} && a < 2 * {limit}) return (u64)a;")
     name = f"{c_type(target)}_from_{c_type(source)}"

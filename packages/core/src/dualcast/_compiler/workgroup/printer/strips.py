@@ -191,9 +191,9 @@ class _StripPrinter(StatementPrinter):
         self.leave_lanes()
         with self.w.loop("lane", 0, "lanes"):
             call = self.compute(s, [self.value(atom) for atom in s.args])
-            self.define(
-                s.out, call if self.needed is None else f"{self.value(self.needed)} ? {call} : 0"
-            )
+            if self.needed is not None:
+                call = f"{self.value(self.needed)} ? {call} : 0"
+            self.define(s.out, call)
         self.leave_lanes()
 
     def check(self, failed: str) -> None:

@@ -8,21 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 from dualcast._base.types import BOOL, Shape
 from dualcast._compiler.workgroup.printer.writer import CWriter, added, ceil_div
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Affine, Kernel
-
-
-class Partials(NamedTuple):
-    """A number of partial results, each of a buffer's ``size``, one after another."""
-
-    reduce: ir.Reduce
-    parts: int
-    size: int
 
 
 class Nest:
@@ -100,9 +91,8 @@ class GroupTile:
         w.let("right", w.least("left + width", w.number("columns", columns)))
 
     def _named(self, role: str, value: int) -> str:
-        return self.w.number(
-            self._names.setdefault((role, value), f"{role}{len(self._names)}"), value
-        )
+        name = self._names.setdefault((role, value), f"{role}{len(self._names)}")
+        return self.w.number(name, value)
 
     def _terms(self, at: Affine, offset: int, beyond: int = 0) -> list[str]:
         """The products of indices and strides. ``beyond`` bounds what else will be added."""
@@ -133,32 +123,26 @@ class GroupTile:
         terms += self._terms(at, offset, beyond)
         for axis, (subscript, value) in enumerate(zip(subscripts, values)):
             last = self._named(f"{name}_{axis}_last", subscript.extent - 1)
-            index = f"(idx){clamped(self.w)}({value}, {last})"
+            index = self.w.clamped(value, last)
             step = self._named(f"{name}_{axis}_step", subscript.stride)
             terms.append(f"{index} * {step}")
         return f"{name}[{added(*terms)}]"
 
-    def partials(self, reduce: ir.Reduce) -> Partials:
+    def partials(self, reduce: ir.Reduce) -> tuple[int, int]:
+        """How many partial results there are, one after another, and the size of each."""
         strides = self.nest.strides(reduce.at)
         count = math.prod(n for (_, n), stride in zip(self._digits, strides) if not stride)
         size = math.prod(n for n, stride in zip(self.nest.shape, strides) if stride)
-        return Partials(reduce, count, size)
+        return count, size
 
     def result(self, reduce: ir.Reduce) -> str:
         """Where this tile's total goes, for the current row and column."""
         assert reduce.at.offset == 0
-        name, (_, count, step) = self.buffers[reduce.buffer], self.partials(reduce)
+        name, (count, step) = self.buffers[reduce.buffer], self.partials(reduce)
         terms = self._terms(reduce.at, 0, count * step)
-        for (digit, base), stride in reversed(
-            list(zip(self._digits, self.nest.strides(reduce.at)))
-        ):
+        strides = self.nest.strides(reduce.at)
+        for (digit, base), stride in zip(self._digits[::-1], strides[::-1]):
             if not stride:
                 terms.insert(0, f"{digit} * {self.w.number(f'{name}_{digit}', step)}")
                 step *= base
         return f"{name}[{added(*terms)}]"
-
-
-def clamped(w: CWriter) -> str:
-    """The function that brings an index into the range from 0 to ``last``."""
-    body = "const i64 capped = index < last ? index : last;", "return capped > 0 ? capped : 0;"
-    return w.helper("i64", "clamped", "i64 index, i64 last", *body)

@@ -174,7 +174,7 @@ class CWriter:
         self.line(self.dialect.barrier)
 
     def open(self, head: str) -> None:
-        self.line(f"{head} {{".lstrip())
+        self.line(f"{head} {{")
         self._depth += 1
 
     def close(self) -> None:
@@ -182,7 +182,7 @@ class CWriter:
         self.line("}")
 
     @contextlib.contextmanager
-    def block(self, head: str = "") -> Iterator[None]:
+    def block(self, head: str) -> Iterator[None]:
         self.open(head)
         yield
         self.close()
@@ -210,6 +210,12 @@ class CWriter:
         """The smaller of two indices."""
         name = self.helper("i64", "least", "i64 a, i64 b", "return a < b ? a : b;")
         return f"(idx){name}({a}, {b})"
+
+    def clamped(self, index: str, last: str) -> str:
+        """An index, brought into the range from 0 to ``last``."""
+        body = "const i64 capped = index < last ? index : last;", "return capped > 0 ? capped : 0;"
+        name = self.helper("i64", "clamped", "i64 index, i64 last", *body)
+        return f"(idx){name}({index}, {last})"
 
     def split(self, number: str, digits: Sequence[tuple[str, int]]) -> None:
         """Unravel a flat index into these named indices and extents. The last is the fastest."""
