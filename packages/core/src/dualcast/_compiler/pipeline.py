@@ -17,6 +17,7 @@ from dualcast._compiler.matmul.merge_batches import with_batches_merged
 from dualcast._compiler.matmul.sum_operands import with_plain_sums, with_sums_ahead
 from dualcast._compiler.matmul.tile_matmul import with_products_in_tiles
 from dualcast._compiler.simplify.rewrite import simplify
+from dualcast._engine.ops.reductions import matmul
 from dualcast._ir.dead_code import without_dead_code
 from dualcast._ir.graph import Graph
 
@@ -31,7 +32,8 @@ def simplified(graph: Graph, dtypes: Collection[DType], held: Collection[DType])
     graph = without_dead_code(simplify(graph, dtypes, keep_unordered=True))
     sums_ahead = functools.partial(with_sums_ahead, dtypes=held)
     for rewrite in (sums_ahead, with_direct_products, with_batches_merged):
-        graph = _tidied(rewrite(graph), graph, dtypes)
+        if matmul in graph.primitives:
+            graph = _tidied(rewrite(graph).pruned(), graph, dtypes)
     return with_plain_sums(graph)
 
 

@@ -24,7 +24,7 @@ from dualcast._engine.ops.collective_rounds import rewindable
 from dualcast._engine.ops.higher_order import all_sum
 from dualcast._engine.snapshots import private
 from dualcast._ir.caches import GraphRunner, cached_by_graph
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var, variables_read
 from dualcast._ir.primitive import Params, Primitive
 
 #: Takes untraced values of the graph's input types, in any layout, and leaves them unchanged.
@@ -189,8 +189,7 @@ class _OnDevice(GraphRunner):
         graph = simplified(self._graph, dtypes, self._place.backend.dtypes(self._place.device))
         first, rest = host_split.split(graph, on_host, self._place.name)
         rest = with_assemblies(rest, dtypes)
-        read = [atom for node in rest.nodes if node.primitive.on_backend for atom in node.inputs]
-        variables = {atom for atom in read if isinstance(atom, Var)}
-        raw = {i for i, var in enumerate(rest.inputs) if var not in variables}
+        read = variables_read(node for node in rest.nodes if node.primitive.on_backend)
+        raw = {i for i, var in enumerate(rest.inputs) if var not in read}
         self._halves[on_host] = first, Compiled(rest, self._place, prepared=True, raw=raw)
         return self._halves[on_host]

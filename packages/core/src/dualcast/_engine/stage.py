@@ -25,7 +25,7 @@ from dualcast._engine.levels import (
 from dualcast._engine.ops.higher_order import constant
 from dualcast._engine.ops.structure import broadcast
 from dualcast._engine.snapshots import Snapshots, private, same_bits, unrepeated
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables_read
 from dualcast._ir.primitive import Params, Primitive
 
 
@@ -170,8 +170,7 @@ class StageLevel(Level):
         """The graph, whose inputs are the declared ones and then the captured, and the captured."""
         atoms = [self.atom(out) for out in flat_parts(outs)]
         body = Graph((), self.nodes, atoms).pruned()
-        read = [*atoms, *(atom for node in body.nodes for atom in node.inputs)]
-        used = {atom for atom in read if isinstance(atom, Var)}
+        used = variables_read(body.nodes, atoms)
         captured = [pair for pair in self._captured.values() if pair[0] in used]
         graph = Graph([*self.inputs, *(var for var, _ in captured)], body.nodes, atoms)
         return graph, [value for _, value in captured]

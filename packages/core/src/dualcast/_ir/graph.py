@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple, TypeAlias
 
@@ -46,6 +46,12 @@ class Node(NamedTuple):
     @property
     def effect(self) -> bool:
         return self.primitive.effect or any(graph.effect for graph in self.subgraphs())
+
+
+def variables_read(nodes: Iterable[Node], outputs: Iterable[Atom] = ()) -> dict[Var, None]:
+    """The variables among some nodes' operands and some outputs, in order of first use."""
+    atoms = [*(atom for node in nodes for atom in node.inputs), *outputs]
+    return {atom: None for atom in atoms if isinstance(atom, Var)}
 
 
 class Graph:
@@ -104,6 +110,11 @@ class Graph:
         nodes = [node._replace(inputs=new(node.inputs)) for node in self.nodes]
         return Graph([var for var in self.inputs if var not in atoms], nodes, new(self.outputs))
 
+    def rewritten(self, replace: Callable[[Node], Sequence[Node] | None]) -> Graph:
+        """The graph with ``replace(node)`` in place of each node for which that gives any."""
+        nodes = [new for node in self.nodes for new in replace(node) or [node]]
+        return Graph(self.inputs, nodes, self.outputs)
+
     def pruned(self, outputs: Sequence[Atom] | None = None, *, effects: bool = True) -> Graph:
         """Dead-code elimination: the same inputs, and the nodes that outputs and effects need."""
         outputs = self.outputs if outputs is None else outputs
@@ -154,11 +165,14 @@ def involves(primitive: Primitive, params: Params, wanted: Primitive) -> bool:
     return primitive is wanted or any(wanted in graph.primitives for graph in graphs)
 
 
+def shown(atom: Atom, names: dict[Var, str]) -> str:
+    """An atom as text. ``names`` has the variables so far, which are numbered as they appear."""
+    return names.setdefault(atom, f"v{len(names)}") if isinstance(atom, Var) else str(atom)
+
+
 def _lines(graph: Graph, title: str, names: dict[Var, str]) -> Iterator[str]:
     def show(atoms: Sequence[Atom]) -> list[str]:
-        return [
-            names.setdefault(a, f"v{len(names)}") if isinstance(a, Var) else str(a) for a in atoms
-        ]
+        return [shown(atom, names) for atom in atoms]
 
     def declare(variables: Sequence[Var]) -> str:
         return ", ".join(f"{n}: {type_of(v)}" for n, v in zip(show(variables), variables))

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from dualcast._base.types import DType, Shape
-from dualcast._ir.graph import Atom, Var
+from dualcast._ir.graph import Atom, Var, shown
 
 
 class Affine(NamedTuple):
@@ -206,10 +206,7 @@ class _Printer:
         yield from self.block(kernel.body, depth + 1)
 
     def show(self, *atoms: Atom) -> str:
-        names = self.names
-        return ", ".join(
-            names.setdefault(a, f"v{len(names)}") if isinstance(a, Var) else str(a) for a in atoms
-        )
+        return ", ".join(shown(atom, self.names) for atom in atoms)
 
     def place(self, at: Affine, subscripts: Sequence[Subscript] = ()) -> str:
         terms = [(stride, axis) for stride, axis in zip(at.strides, self.axes) if stride]

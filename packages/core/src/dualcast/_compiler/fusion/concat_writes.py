@@ -10,7 +10,7 @@ from dualcast._compiler.kernel_ops import assemble, holds
 from dualcast._compiler.views import disjoint
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.structure import Key, concat, key_shape, update
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables_read
 
 #: The most parts that are compared with each other for overlap.
 _WAVE = 64
@@ -22,26 +22,22 @@ def with_assemblies(graph: Graph, dtypes: Collection[DType]) -> Graph:
     """The graph with ``assemble`` nodes. Their ``waves`` order the parts that may overlap."""
     uses = graph.uses()
     parts: dict[Var, list[Part]] = {}
-    absorbed: set[Var] = set()
     for node in graph.nodes:
         if node.primitive is concat and holds(dtypes, node):
             parts[node.outputs[0]] = _side_by_side(node)
         elif node.primitive is update and holds(dtypes, node):
             base, part = node.inputs
             if isinstance(base, Var) and base in parts and uses[base] == 1:
-                absorbed.add(base)  # nothing else sees it, so it is updated in place
-                earlier = parts.pop(base)
+                earlier = parts.pop(base)  # nothing else sees it, so it is updated in place
             else:
                 earlier = [(base, tuple(map(range, base.shape)))]
             earlier.append((part, node.params["key"]))
             parts[node.outputs[0]] = earlier
-    nodes = []
-    for node in graph.nodes:
-        if node.outputs and node.outputs[0] in parts:
-            nodes.append(_assembly(node.outputs[0], parts[node.outputs[0]]))
-        elif absorbed.isdisjoint(node.outputs):
-            nodes.append(node)
-    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+
+    def assembled(node: Node) -> list[Node]:
+        return [_assembly(out, parts[out]) for out in node.outputs if out in parts]
+
+    return graph.rewritten(assembled).pruned()  # drops the nodes that an assembly has absorbed
 
 
 def with_outputs_stored(graph: Graph, strides: Sequence[Shape | None]) -> Graph:
@@ -53,7 +49,7 @@ def with_outputs_stored(graph: Graph, strides: Sequence[Shape | None]) -> Graph:
     # A scan writes its rows wherever they belong. Kernels would read them as dense, though.
     scans = [node for node in graph.nodes if node.primitive is scan]
     stacks = {var for node in scans for var in node.outputs[node.params["carries"] :]}
-    stacks -= {atom for node in graph.nodes for atom in node.inputs if isinstance(atom, Var)}
+    stacks.difference_update(variables_read(graph.nodes))
     nodes, outputs = list(graph.nodes), []
     for atom, steps in zip(graph.outputs, strides):
         if isinstance(atom, Var) and atom in free and (steps is None or atom in stacks):

@@ -13,14 +13,14 @@ import numpy as np
 
 from dualcast._base.lists import split
 from dualcast._base.types import Value
-from dualcast._compiler.graph_utils import bytes_of, variables
+from dualcast._compiler.graph_utils import bytes_of
 from dualcast._compiler.kernel_ops import fail_if, kernel_while
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.higher_order import constant
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import broadcast, iota
-from dualcast._ir.graph import Graph, Node, Var, atom_key
+from dualcast._ir.graph import Graph, Node, Var, atom_key, variables_read
 from dualcast._ir.loops import invariant_values
 
 #: Moving work out of a scan may take at most this many times the memory of its ``xs`` and ``ys``.
@@ -60,8 +60,7 @@ def _cut(graph: Graph, taken: set[Var]) -> tuple[list[Node], list[Var]]:
     """The nodes that remain if the values ``taken`` become inputs, and which of those they read."""
     nodes = [node for node in graph.nodes if not node.outputs or node.outputs[0] not in taken]
     nodes = list(Graph((), nodes, graph.outputs).pruned().nodes)
-    read = variables([*(atom for node in nodes for atom in node.inputs), *graph.outputs])
-    return nodes, [var for var in dict.fromkeys(read) if var in taken]
+    return nodes, [var for var in variables_read(nodes, graph.outputs) if var in taken]
 
 
 def with_literals_inlined(graph: Graph, invariants: Sequence[Value]) -> tuple[Graph, list[Value]]:

@@ -10,7 +10,7 @@ from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import FUNCTION_COST, cost_of, is_scalar_code, kernel_while
 from dualcast._compiler.loops.hoisting import with_literals_inlined
-from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key
+from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key, variables_read
 from dualcast._ir.primitive import Params
 
 Simplify = Callable[[Graph], Graph]
@@ -53,8 +53,7 @@ def with_next_values_carried(params: Params) -> tuple[Params, Graph] | None:
     test, body = params["test"], params["body"]
     ahead, work = _next_values(body, kernel_while.groups(body.inputs, params)[0])
     others = [node for node in body.nodes if not node.outputs or node.outputs[0] not in work]
-    read = [*body.outputs, *(atom for node in others for atom in node.inputs)]
-    needed = set(variables(read))
+    needed = variables_read(others, body.outputs)
     carried = [var for var in work if var in needed and work[var] >= FUNCTION_COST]
     if not carried:
         return None

@@ -11,7 +11,7 @@ from collections.abc import Collection, Sequence
 
 from dualcast._base.types import ArrayType, DType
 from dualcast._compiler.axis_families import Axis, Families, shortened
-from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
+from dualcast._compiler.graph_utils import bytes_of, makers_of
 from dualcast._compiler.kernel_ops import (
     REDUCTIONS,
     blocks,
@@ -23,7 +23,7 @@ from dualcast._compiler.kernel_ops import (
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import concat, iota, slice_, update
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var, variables_read
 
 #: The work, in the units of ``Kernel.cost``, that pays for a block of a scan.
 _WORTH_A_BLOCK = 1 << 21
@@ -58,12 +58,13 @@ def work_of(node: Node) -> int:
 
 def with_scans_in_blocks(graph: Graph, dtypes: Collection[DType], workers: int) -> Graph:
     """The graph with ``blocks`` nodes, for a device that can work on that many at once."""
-    nodes = []
-    for node in graph.nodes:
-        splits = node.primitive is scan and is_native(node, dtypes)
-        count = min(workers, work_of(node) // _WORTH_A_BLOCK) if splits else 0
-        nodes += scan_in_blocks(node, count) if splits else [node]
-    return Graph(graph.inputs, nodes, graph.outputs)
+
+    def in_blocks(node: Node) -> list[Node] | None:
+        if node.primitive is not scan or not is_native(node, dtypes):
+            return None
+        return scan_in_blocks(node, min(workers, work_of(node) // _WORTH_A_BLOCK))
+
+    return graph.rewritten(in_blocks)
 
 
 def scan_in_blocks(node: Node, count: int, workers: int = 1) -> list[Node]:
@@ -101,8 +102,7 @@ def blocked(
 ) -> list[Node]:
     """The nodes that give these outputs of a region, by blocks of ``size`` along a family."""
     makers = makers_of(nodes)
-    read = variables(atom for node in nodes for atom in node.inputs)
-    inputs = [var for var in dict.fromkeys(read) if var not in makers]
+    inputs = [var for var in variables_read(nodes) if var not in makers]
     inputs.sort(key=lambda var: families.axis_in(var, family) is not None)  # invariants go first
     region, length = Graph(inputs, nodes, outputs), families.length(family)
     count = -(-length // size)

@@ -28,17 +28,16 @@ _SHORTEST_RUN, _SHORTEST_SUM = 4, 12
 
 
 def with_direct_products(graph: Graph) -> Graph:
-    if matmul not in graph.primitives:
-        return graph
-    makers, nodes = makers_of(graph.nodes), []
-    for node in graph.nodes:
+    makers = makers_of(graph.nodes)
+
+    def elementwise(node: Node) -> list[Node] | None:
         if node.primitive is not matmul or node.outputs[0].dtype.char not in "fd":
-            nodes.append(node)
-        elif node.inputs[0].shape[-1] == 1:
-            nodes += nodes_for(node.outputs[0], _outer, *node.inputs)
-        else:
-            nodes += _direct(node, 1, makers) or _direct(node, 0, makers) or [node]
-    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+            return None
+        if node.inputs[0].shape[-1] == 1:
+            return nodes_for(node.outputs[0], _outer, *node.inputs)
+        return _direct(node, 1, makers) or _direct(node, 0, makers)
+
+    return graph.rewritten(elementwise)
 
 
 def _computed(total: Value) -> Value:

@@ -32,19 +32,17 @@ _SMALL_MATRIX = 1 << 12
 
 
 def with_batches_merged(graph: Graph) -> Graph:
-    if matmul not in graph.primitives:
-        return graph
-    makers, nodes = makers_of(graph.nodes), []
-    uses = graph.uses()
-    for node in graph.nodes:
-        merged = None
+    makers, uses = makers_of(graph.nodes), graph.uses()
+
+    def merged(node: Node) -> list[Node] | None:
         if _is_batched_product(node):
-            merged = _as_columns(node, makers)
-        elif node.primitive is unordered_sum and (product := makers.get(node.inputs[0])):
-            is_own = _is_batched_product(product) and uses[product.outputs[0]] == 1
-            merged = _as_terms(product, node, makers) if is_own else None
-        nodes += merged or [node]
-    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+            return _as_columns(node, makers)
+        product = makers.get(node.inputs[0]) if node.primitive is unordered_sum else None
+        if product and _is_batched_product(product) and uses[product.outputs[0]] == 1:
+            return _as_terms(product, node, makers)
+        return None
+
+    return graph.rewritten(merged)
 
 
 def _is_batched_product(node: Node) -> bool:
@@ -74,9 +72,8 @@ def _merged(operand: ProductOperand, source: Value, batch: Sequence[int], into: 
 
 
 def _operands(product: Node, makers: Makers) -> list[ProductOperand]:
-    return [
-        ProductOperand.of(atom, len(product.outputs[0].shape), makers) for atom in product.inputs
-    ]
+    rank = len(product.outputs[0].shape)
+    return [ProductOperand.of(atom, rank, makers) for atom in product.inputs]
 
 
 def _as_columns(product: Node, makers: Makers) -> list[Node] | None:

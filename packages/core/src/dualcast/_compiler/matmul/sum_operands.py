@@ -32,17 +32,16 @@ def with_plain_sums(graph: Graph) -> Graph:
 
 
 def with_sums_ahead(graph: Graph, dtypes: Collection[DType]) -> Graph:
-    if matmul not in graph.primitives or _WIDE not in dtypes:
+    if _WIDE not in dtypes:
         return graph
     uses = graph.uses()
     makers = makers_of(node for node in graph.nodes if all(uses[var] == 1 for var in node.outputs))
-    nodes = []
-    for node in graph.nodes:
-        nodes += (node.primitive is unordered_sum and _summed_first(node, makers)) or [node]
-    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+    return graph.rewritten(lambda node: _summed_first(node, makers))
 
 
 def _summed_first(total: Node, makers: Makers) -> list[Node] | None:
+    if total.primitive is not unordered_sum:
+        return None
     product, is_negated = makers.get(total.inputs[0]), False
     if product and product.primitive is scale and is_literal(product.inputs[1], -1):
         product, is_negated = makers.get(product.inputs[0]), True

@@ -50,8 +50,7 @@ def with_products_in_tiles(graph: Graph, dtypes: Collection[DType], workers: int
         if best := min(tilings, key=lambda tiling: tiling.footprint, default=None):
             search.taken.update(map(id, best.region))
             replacements[id(best.region[-1])] = _in_tiles(best, dtypes)
-    nodes = [new for node in graph.nodes for new in replacements.get(id(node), [node])]
-    return Graph(graph.inputs, nodes, graph.outputs).pruned()
+    return graph.rewritten(lambda node: replacements.get(id(node))).pruned()
 
 
 def _in_tiles(tiling: _Tiling, dtypes: Collection[DType]) -> list[Node]:

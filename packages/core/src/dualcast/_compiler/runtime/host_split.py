@@ -15,7 +15,7 @@ from dualcast._base.types import Value, type_of
 from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import assemble, fail_if, kernel_while, times
 from dualcast._engine.placement import home_of
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables_read
 from dualcast._ir.primitive import Primitive
 
 T = TypeVar("T")
@@ -80,8 +80,7 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
         if any(isinstance(x, Var) and x in hosted and not fits_any_device(x) for x in bound):
             raise mixed_devices(device, "numpy")
         rest.append(node)
-    read = [*(atom for node in rest for atom in node.inputs), *graph.outputs]
-    passed = list(dict.fromkeys(a for a in read if isinstance(a, Var) and a in hosted))
+    passed = [var for var in variables_read(rest, graph.outputs) if var in hosted]
     return (
         Graph([var for var in graph.inputs if var in hosted], first, [*passed, *flags]),
         Graph([*(var for var in graph.inputs if var not in hosted), *passed], rest, graph.outputs),
