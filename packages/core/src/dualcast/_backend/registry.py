@@ -133,14 +133,12 @@ def _device_error(backend: Backend) -> Exception | None:
         return error
 
 
-def _problem(backend: Backend) -> str | None:
-    error = _device_error(backend)
-    return None if error is None else plugins.reason(error)
-
-
 def survey() -> list[Plugin]:
     """Every plugin. This loads their libraries, to ask for devices."""
-    loaded = [Plugin(name, b, _problem(b)) for name, b in registry.all().items()]
+    loaded = []
+    for name, backend in registry.all().items():
+        error = _device_error(backend)
+        loaded.append(Plugin(name, backend, None if error is None else plugins.reason(error)))
     return sorted(loaded, key=lambda plugin: plugin.name != HOST) + registry.failures
 
 

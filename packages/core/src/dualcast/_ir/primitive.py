@@ -14,6 +14,12 @@ Params: TypeAlias = Mapping[str, Any]
 #: Maps the outputs' cotangents to the inputs'. None stands for zero on both sides.
 Pullback: TypeAlias = Callable[[Sequence[Value | None]], Sequence[Value | None]]
 
+#: A tangent for each operand or output. None stands for zero.
+Tangents: TypeAlias = Sequence[Value | None]
+#: What :meth:`Primitive.jvp` and :meth:`Primitive.vjp` give.
+Jvp: TypeAlias = tuple[Sequence[Value], Tangents]
+Vjp: TypeAlias = tuple[Sequence[Value], Sequence[bool], Pullback]
+
 
 class Primitive:
     """An operation that the transforms and the backends know by name.
@@ -93,15 +99,11 @@ class Primitive:
         """The outputs for operands that are not traced."""
         raise NotImplementedError(self.name)
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         """The outputs and their tangents. None stands for zero."""
         raise NotImplementedError(self.name)
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         """The outputs, which of them depend on the active operands, and the pullback."""
         raise NotImplementedError(self.name)
 

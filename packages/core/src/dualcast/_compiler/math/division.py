@@ -6,7 +6,8 @@ from dualcast._base.types import Value
 from dualcast._compiler.math.floats import fraction_bits
 from dualcast._compiler.math.primitives import fma, libm
 from dualcast._engine.ops.chain import select
-from dualcast._engine.ops.scalar import absolute, copysign, equal, floor, isinf, less, not_equal
+from dualcast._engine.ops.decompositions.arithmetic import crosses_zero, floored_quotient
+from dualcast._engine.ops.scalar import absolute, copysign, floor, isinf, less
 
 
 def fmod(a: Value, b: Value) -> Value:
@@ -19,20 +20,10 @@ def fmod(a: Value, b: Value) -> Value:
     return select(beyond, libm(a, b, function="fmod"), rest)
 
 
-def _wraps(rest: Value, b: Value) -> Value:
-    """Whether flooring the quotient differs from truncating it."""
-    return not_equal(rest, 0) & (less(rest, 0) ^ less(b, 0))
-
-
 def remainder(a: Value, b: Value) -> Value:
     rest = fmod(a, b)
-    return copysign(select(_wraps(rest, b), rest + b, rest), b)
+    return copysign(select(crosses_zero(rest, rest, b), rest + b, rest), b)
 
 
 def floor_divide(a: Value, b: Value) -> Value:
-    rest, plain = fmod(a, b), a / b
-    nearly = (a - rest) / b
-    nearly = select(_wraps(rest, b), nearly - 1, nearly)
-    whole = floor(nearly)
-    whole = select(less(0.5, nearly - whole), whole + 1, whole)
-    return select(equal(b, 0), plain, copysign(whole, plain))
+    return floored_quotient(a, b, fmod(a, b))

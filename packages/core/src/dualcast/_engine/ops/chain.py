@@ -31,7 +31,7 @@ from dualcast._engine.levels import bind, lowered
 from dualcast._engine.ops.op import Op
 from dualcast._engine.ops.structure import Batched, aligned, broadcast_to
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes
-from dualcast._ir.primitive import Params, Pullback
+from dualcast._ir.primitive import Jvp, Params, Tangents, Vjp
 
 
 class Slope:
@@ -138,9 +138,7 @@ class Scalar(Op):
     def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
         return params
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         (out,) = bind(self, primals, params)
         total = None
         with np.errstate(all="ignore"):
@@ -173,16 +171,12 @@ class Convert(Scalar):
     def result_dtype(self, types: Sequence[ArrayType], params: Params) -> DType:
         return params["dtype"]
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         outs, smooth = bind(self, primals, params), params["dtype"].kind == "f"
         with np.errstate(all="ignore"):
             return outs, bind(self, tangents, params) if smooth else [None]
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         source, smooth = primals[0].dtype, params["dtype"].kind == "f"
         return bind(self, primals, params), [smooth], lambda cts: [self(cts[0], dtype=source)]
 

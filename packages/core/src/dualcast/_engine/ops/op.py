@@ -8,21 +8,17 @@ from typing import Any
 from dualcast._base.types import ArrayType, Shape, Value
 from dualcast._engine.levels import Tracer, bind
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, kept_axes, same_axes
-from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ir.primitive import Jvp, Params, Primitive, Tangents, Vjp
 
 
 class WithoutDerivative(Primitive):
     """Its outputs are constants under both modes of differentiation."""
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         outs = bind(self, primals, params)
         return outs, [None] * len(outs)
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         outs = bind(self, primals, params)
         return outs, [False] * len(outs), lambda _: [None] * len(active)
 

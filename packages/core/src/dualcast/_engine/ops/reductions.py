@@ -24,7 +24,7 @@ from dualcast._engine.ops.structure import (
     without,
 )
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes, kept_axes
-from dualcast._ir.primitive import Params, Pullback
+from dualcast._ir.primitive import Jvp, Params, Tangents, Vjp
 
 
 def _require_elements(name: str, shape: Sequence[int], axes: Sequence[int]) -> None:
@@ -48,17 +48,13 @@ class Extreme(ReductionOp, ArrayOp):
         count = reshape_to(sum_(cast(chosen, x.dtype), axes=axes), shape)
         return select(chosen, 1 / maximum(count, 1), -0.0)
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         out = self(primals[0], **params)
         weights = self._weights(primals[0], out, params["axes"])
         with np.errstate(all="ignore"):
             return [out], [sum_(scale(tangents[0], weights), **params)]
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         x, axes = primals[0], params["axes"]
         out = self(x, axes=axes)
 
@@ -110,18 +106,14 @@ class Matmul(Op):
     def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
         return params
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         (a, b), (da, db) = primals, tangents
         out = self(a, b)
         with np.errstate(all="ignore"):
             terms = [self(x, y) for x, y in ((da, b), (a, db)) if x is not None and y is not None]
             return [out], [add(*terms) if len(terms) == 2 else terms[0]]
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         a, b = primals
 
         def pullback(cts: Sequence[Value]) -> list[Value | None]:

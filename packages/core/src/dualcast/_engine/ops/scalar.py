@@ -122,11 +122,7 @@ maximum = Scalar(
     Selecting(lambda y, a, b: _share(less(a, b), equal(a, b), y)),
     Selecting(lambda y, a, b: _share(less(b, a), equal(a, b), y)),
 )
-minimum = Scalar(
-    "minimum",
-    Selecting(lambda y, a, b: _share(less(b, a), equal(a, b), y)),
-    Selecting(lambda y, a, b: _share(less(a, b), equal(a, b), y)),
-)
+minimum = Scalar("minimum", *reversed(maximum.slopes))
 
 sqrt = Scalar("sqrt", lambda y, x: 0.5 / (y + 0.0))  # sqrt(-0.0) is -0.0; its slope is +inf
 cbrt = Scalar("cbrt", lambda y, x: 1 / (3 * y * y))

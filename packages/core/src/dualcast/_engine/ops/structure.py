@@ -17,7 +17,7 @@ from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shape
 from dualcast._engine.levels import bind, staging
 from dualcast._engine.ops.op import AxisOp, Op, ReductionOp, ShapeOp
 from dualcast._ir.axes import AxisMove, Coordinate, Shapes, SharedAxis, broadcast_axes, runs_of_axes
-from dualcast._ir.primitive import Params, Pullback
+from dualcast._ir.primitive import Jvp, Params, Tangents, Vjp
 
 #: One item for each axis: an int takes that position and drops the axis, a range keeps it.
 Key: TypeAlias = tuple[int | range, ...]
@@ -44,9 +44,7 @@ class LinearOp(ArrayOp):
         """The cotangents of the floating-point operands, which come first."""
         raise NotImplementedError
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         filled = [
             t if t is not None else zeros(type_of(x)) if x.dtype.kind == "f" else x
             for x, t in zip(primals, tangents)
@@ -55,9 +53,7 @@ class LinearOp(ArrayOp):
         with np.errstate(all="ignore"):
             return outs, bind(self, filled, params)
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         types = [type_of(x) for x in primals]
         indices = [x for x in primals if x.dtype.kind != "f"]
 
@@ -225,9 +221,7 @@ class Concat(AxisOp, LinearOp):
             )
         return [ArrayType(replaced(shapes[0], axis, sum(s[axis] for s in shapes)), types[0].dtype)]
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
         if staging.get() is not None:
             # Joined now, known tangents would be a host array in a graph that may run on a device.
             tangents = [

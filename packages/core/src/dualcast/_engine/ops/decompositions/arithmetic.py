@@ -75,7 +75,7 @@ def _float_fmod(a: Value, b: Value) -> Value:
     return s.copysign(s.remainder(s.absolute(a), s.absolute(b)), a)
 
 
-def _crosses_zero(rest: Value, a: Value, b: Value) -> Value:
+def crosses_zero(rest: Value, a: Value, b: Value) -> Value:
     """Where rounding a quotient down and towards zero differ."""
     return s.bitwise_and(s.not_equal(rest, 0), s.bitwise_xor(s.less(a, 0), s.less(b, 0)))
 
@@ -83,18 +83,20 @@ def _crosses_zero(rest: Value, a: Value, b: Value) -> Value:
 @composes(s.fmod, "iu")
 def _integer_fmod(a: Value, b: Value) -> Value:
     rest = s.remainder(a, b)
-    return select(_crosses_zero(rest, a, b), s.subtract(rest, b), rest)
+    return select(crosses_zero(rest, a, b), s.subtract(rest, b), rest)
 
 
-@composes(s.floor_divide, "f")
-def _floor_divide(a: Value, b: Value) -> Value:
-    """Python's: ``1 // 0.1`` is 9, though ``1 / 0.1`` rounds to 10."""
-    rest, plain = s.fmod(a, b), s.divide(a, b)
+def floored_quotient(a: Value, b: Value, rest: Value) -> Value:
+    """Python's ``a // b``, given ``fmod(a, b)``: ``1 // 0.1`` is 9, though ``1 / 0.1`` is 10.0."""
+    plain = s.divide(a, b)
     near = s.divide(s.subtract(a, rest), b)
-    near = select(_crosses_zero(rest, rest, b), s.subtract(near, 1), near)
+    near = select(crosses_zero(rest, rest, b), s.subtract(near, 1), near)
     whole = s.floor(near)
     whole = select(s.less(0.5, s.subtract(near, whole)), add(whole, 1), whole)
     return select(s.equal(b, 0), plain, s.copysign(whole, plain))
+
+
+composes(s.floor_divide, "f")(lambda a, b: floored_quotient(a, b, s.fmod(a, b)))
 
 
 @composes(s.power, "iu")
