@@ -12,7 +12,7 @@ import pytest
 import dualcast as dc
 import dualcast.numpy as dnp
 from core.compiler.workgroup.support import fresh, in_both_geometries, opencl, put
-from dualcast._compiler.fusion.copy_kernels import copy_kernel
+from dualcast._compiler.fusion.lower import copy_kernel
 from dualcast._compiler.workgroup.printer.writer import CWriter
 from robustness.programs import python
 

@@ -14,7 +14,7 @@ from dualcast._backend.registry import no_operation, op_for, registry
 from dualcast._base.errors import BackendError
 from dualcast._base.types import ArrayType, DType, Shape, Value, type_of
 from dualcast._compiler import views
-from dualcast._compiler.fusion.copy_kernels import copy_kernel
+from dualcast._compiler.fusion.lower import copy_kernel
 from dualcast._compiler.program import Compiled, one_node
 from dualcast._compiler.runtime.host_split import bound_operands
 from dualcast._engine.levels import outside_transforms

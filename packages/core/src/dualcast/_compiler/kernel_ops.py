@@ -148,17 +148,6 @@ def is_elementwise(node: Node) -> bool:
     return is_basic(primitive.name, dtype) or definition(primitive.name, dtype) is not None
 
 
-def is_scalar_code(graph: Graph, dtypes: Collection[DType]) -> bool:
-    """Whether a graph can be the test or the body of a loop inside a kernel."""
-
-    def fits(node: Node) -> bool:
-        if any(var.shape for var in node.outputs) or not holds(dtypes, node):
-            return False
-        return is_elementwise(node) or (node.primitive is fail_if and not node.inputs[0].shape)
-
-    return all(map(fits, graph.nodes))
-
-
 def table_flags(node: Node) -> list[bool]:
     """For each operand of an elementwise node, whether it is read whole, by ``gather``."""
     if node.primitive is kernel_while:

@@ -7,6 +7,7 @@ with one demand become a *region*, which a vector of elements skips when none of
 
 from __future__ import annotations
 
+import functools
 import heapq
 from collections import ChainMap, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -34,6 +35,8 @@ from dualcast._ir.kernel import (
 Literal: TypeAlias = tuple[int, Var, bool]
 #: An OR of ANDs.
 Demand: TypeAlias = frozenset[frozenset[Literal]]
+#: The registers that guards have computed, by operation and operands. A region has its own scope.
+_Guards: TypeAlias = ChainMap[tuple[object, ...], Var]
 
 
 class DemandRun(NamedTuple):
@@ -57,6 +60,10 @@ def reads(statement: Statement) -> list[Var]:
     own = {var for inner in inside for var in defined(inner)}
     atoms = [atom for inner in inside for atom in operands(inner)]
     return list(dict.fromkeys(a for a in atoms if isinstance(a, Var) and a not in own))
+
+
+def all_reads(statements: Sequence[Statement]) -> list[Var]:
+    return [var for statement in statements for var in reads(statement)]
 
 
 def is_pure(statement: Statement) -> bool:
@@ -118,7 +125,7 @@ def with_regions(
     wanted = variables(results)
     order = _in_order_of_need(statements, wanted)
     runs = _runs(order, _demands(order, wanted, invariant))
-    return _Nesting(runs, wanted, invariant).block(range(len(runs)), _ALWAYS, _Guards())
+    return _Nesting(runs, wanted, invariant).block(range(len(runs)), _ALWAYS, ChainMap())
 
 
 class _Nesting:
@@ -130,8 +137,7 @@ class _Nesting:
         self.runs, self.invariant = runs, invariant
         self.last_read: dict[Var, int] = {}
         for i, (demand, run) in enumerate(runs):
-            used = [*_conditions(demand), *(var for statement in run for var in reads(statement))]
-            self.last_read.update(dict.fromkeys(used, i))
+            self.last_read.update(dict.fromkeys([*_conditions(demand), *all_reads(run)], i))
         self.last_read.update(dict.fromkeys(wanted, len(runs)))
 
     def block(self, span: range, given: Demand, guards: _Guards) -> Block:
@@ -144,8 +150,8 @@ class _Nesting:
                 start += 1
             else:
                 demand, stop = region
-                needed = guards.build(demand, block)
-                body = self.block(range(start, stop), demand, guards.inner())
+                needed = _guard(demand, block, guards)
+                body = self.block(range(start, stop), demand, guards.new_child())
                 body = tuple(_guarded(statement, needed) for statement in body)
                 outs = [v for s in body for v in defined(s) if self.last_read.get(v, -1) >= stop]
                 block.append(When(needed, body, tuple(outs)))
@@ -162,10 +168,7 @@ class _Nesting:
             stop = start + 1
             while stop < limit and _implies(self.runs[stop].demand, demand):
                 stop += 1
-            if (
-                sum(_saving(s) for i in range(start, stop) for s in self.runs[i].statements)
-                >= least
-            ):
+            if sum(_saving(s) for run in self.runs[start:stop] for s in run.statements) >= least:
                 return demand, stop
         return None
 
@@ -310,37 +313,24 @@ def _runs(order: Sequence[Statement], demands: Sequence[Demand]) -> list[DemandR
     return runs
 
 
-class _Guards:
-    """Computes demands, sharing the parts that they have in common."""
+def _guard(demand: Demand, block: list[Statement], known: _Guards) -> Var:
+    """Computes a demand at the end of a block, reusing the parts that earlier guards have."""
 
-    def __init__(self) -> None:
-        self._known: ChainMap[tuple[object, ...], Var] = ChainMap()
+    def apply(op: str, *args: Var) -> Var:
+        if (op, *args) not in known:
+            out = known[op, *args] = Var(ArrayType((), BOOL))
+            block.append(Compute(out, op, args))
+        return known[op, *args]
 
-    def inner(self) -> _Guards:
-        """The guards for a region, whose registers are not to be seen outside it."""
-        guards = _Guards()
-        guards._known = self._known.new_child()
-        return guards
+    def joined(op: str, parts: list[Var]) -> Var:
+        return functools.reduce(functools.partial(apply, op), parts)
 
-    def build(self, demand: Demand, block: list[Statement]) -> Var:
-        def apply(op: str, *args: Var) -> Var:
-            if (op, *args) not in self._known:
-                out = self._known[op, *args] = Var(ArrayType((), BOOL))
-                block.append(Compute(out, op, args))
-            return self._known[op, *args]
-
-        def joined(op: str, parts: list[Var]) -> Var:
-            result = parts[0]
-            for part in parts[1:]:
-                result = apply(op, result, part)
-            return result
-
-        terms = sorted(([*term] for term in demand), key=lambda term: sorted(map(_rank, term)))
-        factors = [
-            [var if value else apply("invert", var) for _, var, value in sorted(term, key=_rank)]
-            for term in terms
-        ]
-        return joined("bitwise_or", [joined("bitwise_and", term) for term in factors])
+    terms = sorted(([*term] for term in demand), key=lambda term: sorted(map(_rank, term)))
+    factors = [
+        [var if value else apply("invert", var) for _, var, value in sorted(term, key=_rank)]
+        for term in terms
+    ]
+    return joined("bitwise_or", [joined("bitwise_and", term) for term in factors])
 
 
 def _rank(literal: Literal) -> tuple[int, bool]:

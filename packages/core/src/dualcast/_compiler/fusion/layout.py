@@ -24,12 +24,7 @@ from dualcast._compiler.matmul.operands import has_windows, nodes_for
 from dualcast._compiler.views import strides_of
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.reductions import matmul
-from dualcast._engine.ops.structure import (
-    move_axis,
-    reshape_to,
-    swapped,
-    without,
-)
+from dualcast._engine.ops.structure import move_axis, reshape_to, swapped, without
 from dualcast._ir.axes import AxisMove
 from dualcast._ir.graph import Atom, Graph, Node, Var
 
@@ -72,10 +67,10 @@ def _elements(node: Node) -> int:
 
 def _row(node: Node) -> int:
     """The length of the rows that a product's or a reduction's vectors run along, or 0."""
-    if node.primitive is not matmul and node.primitive not in REDUCTIONS:
-        return 0
     if node.primitive is matmul:
         return node.outputs[0].shape[-1] if min(node.outputs[0].shape[-2:]) > 1 else 0
+    if node.primitive not in REDUCTIONS:
+        return 0
     axes = [(n, i in node.params["axes"]) for i, n in enumerate(node.inputs[0].shape) if n > 1]
     return math.prod(n for n, _ in itertools.takewhile(lambda a: a[1] == axes[-1][1], axes[::-1]))
 
@@ -129,9 +124,8 @@ class _LayoutSearch:
     def candidates(self, position: int) -> list[Split]:
         if position not in self.untried:
             node = self.nodes[position]
-            unfolds = node.primitive is matmul and any(
-                has_windows(a, self.makers) for a in node.inputs
-            )
+            factors = node.inputs if node.primitive is matmul else ()
+            unfolds = any(has_windows(atom, self.makers) for atom in factors)
             stays = unfolds or not is_native(node, self.dtypes)  # windows are made in tiles instead
             self.untried[position] = [] if stays else _candidates(node)
         return self.untried[position]

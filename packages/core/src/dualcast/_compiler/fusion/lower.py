@@ -1,4 +1,4 @@
-"""Lowers one fused group of nodes to a kernel: the row program of ``_ir/kernel.py``."""
+"""Lowers a fused group of nodes, or a copy, to a kernel: the row program of ``_ir/kernel.py``."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import numpy as np
 from dualcast._base.lists import pick
 from dualcast._base.types import INDEX, ArrayType, DType, Shape, Value
 from dualcast._compiler import views, zeros
-from dualcast._compiler.fusion import branch_regions
+from dualcast._compiler.fusion.branch_regions import all_reads, cost, is_pure, reads, with_regions
 from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup
 from dualcast._compiler.fusion.loop_order import arranged
-from dualcast._compiler.kernel_ops import fail_if, kernel_while, table_flags
+from dualcast._compiler.kernel_ops import LOAD_COST, fail_if, kernel_while, table_flags
 from dualcast._compiler.simplify.rewrite import Rewriter
 from dualcast._compiler.views import Index
 from dualcast._engine.ops.structure import gather, iota
@@ -63,13 +63,10 @@ def lower(
         graph = without_dead_code(level.close(values))
 
     writes = [write for write in writes if write.buffer is not None]
-    places = dict(zip(graph.inputs, elements.places))
     read = graph.uses()
-    places = {var: place for var, place in places.items() if var in read}
-    reads = [place.at for place in places.values()]
-    shape, rearranged = arranged(
-        group.shape, reads, [write.at for write in writes], in_order=plan.in_order
-    )
+    places = {var: place for var, place in zip(graph.inputs, elements.places) if var in read}
+    loads, stores = [place.at for place in places.values()], [write.at for write in writes]
+    shape, rearranged = arranged(group.shape, loads, stores, in_order=plan.in_order)
     places = {var: place._replace(at=rearranged[place.at]) for var, place in places.items()}
 
     lowering = _StatementBuilder(places, dtypes)
@@ -94,23 +91,14 @@ def _row_program(buffers: tuple[Buffer, ...], shape: Shape, code: list[Statement
     prologue, body = [], []
     for statement in code:
         moves = isinstance(statement, (Load, Position)) and statement.at.strides[-1] != 0
-        if (
-            branch_regions.is_pure(statement)
-            and not moves
-            and invariant.issuperset(branch_regions.reads(statement))
-        ):
+        if is_pure(statement) and not moves and invariant.issuperset(reads(statement)):
             invariant.update(defined(statement))
             prologue.append(statement)
         else:
             body.append(statement)
-    shared = [
-        var for statement in body for var in branch_regions.reads(statement) if var in invariant
-    ]
-    loop = branch_regions.with_regions(body, [], invariant)
-    cost = sum(map(branch_regions.cost, loop))
-    return Kernel(
-        buffers, shape[:-1], shape[-1], branch_regions.with_regions(prologue, shared), loop, cost
-    )
+    row = with_regions(prologue, [var for var in all_reads(body) if var in invariant])
+    loop = with_regions(body, [], invariant)
+    return Kernel(buffers, shape[:-1], shape[-1], row, loop, sum(map(cost, loop)))
 
 
 class _ElementStager:
@@ -251,15 +239,29 @@ class _StatementBuilder:
         head = self.block([inner for inner in step.nodes if id(inner) in testing])
         body = self.block([inner for inner in step.nodes if id(inner) not in testing])
         test, *following = self.atoms(step.outputs)
-        later = [
-            *following,
-            *(var for statement in body for var in branch_regions.reads(statement)),
-        ]
         return While(
             carries=node.outputs,
             initial=args[invariants:],
-            head=branch_regions.with_regions(head, [test, *later]),
+            head=with_regions(head, [test, *following, *all_reads(body)]),
             test=test,
-            body=branch_regions.with_regions(body, following),
+            body=with_regions(body, following),
             following=tuple(following),
         )
+
+
+def copy_kernel(shape: Shape, dtype: DType, strides: Shape, offset: int) -> Kernel:
+    """Its buffers are the source and the copy. The shape must not be empty."""
+    axes = [axis for axis, n in enumerate(shape) if n != 1]
+    source = Affine(offset, tuple(strides[axis] for axis in axes))
+    target = Affine(0, tuple(views.dense_strides(shape)[axis] for axis in axes))
+    nest, forms = arranged(tuple(shape[axis] for axis in axes), [source], [target])
+    value = Var(ArrayType((), dtype))
+    body = Load(value, 0, forms[source]), Store(1, forms[target], value)
+    buffers = Buffer(dtype, written=False), Buffer(dtype, written=True)
+    return Kernel(buffers, nest[:-1], nest[-1], (), body, 2 * LOAD_COST)
+
+
+def fill_kernel(value: np.generic) -> Kernel:
+    """Stores one number."""
+    body = (Store(0, Affine(0, (0,)), value),)
+    return Kernel((Buffer(value.dtype, written=True),), (), 1, (), body, 1)

@@ -141,10 +141,7 @@ class _Regions:
     def joined(self, size: int) -> Graph:
         needs, nodes = _Needs(self.graph), []
         for _, (before, region) in sorted(self.phases.items(), reverse=True):
-            if _has_passes(region):
-                nodes += self.region(region, needs, size)
-            else:
-                nodes += needs.kept(region)
+            nodes += self.region(region, needs, size) if _has_passes(region) else needs.kept(region)
             nodes += needs.kept(before)
         return Graph(self.graph.inputs, nodes[::-1], self.graph.outputs)
 

@@ -8,7 +8,14 @@ import numpy as np
 
 from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.graph_utils import variables
-from dualcast._compiler.kernel_ops import FUNCTION_COST, cost_of, is_scalar_code, kernel_while
+from dualcast._compiler.kernel_ops import (
+    FUNCTION_COST,
+    cost_of,
+    fail_if,
+    holds,
+    is_elementwise,
+    kernel_while,
+)
 from dualcast._compiler.loops.hoisting import with_literals_inlined
 from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key, variables_read
 from dualcast._ir.primitive import Params
@@ -16,19 +23,20 @@ from dualcast._ir.primitive import Params
 Simplify = Callable[[Graph], Graph]
 
 
-def from_while(params: Params, simplify: Simplify) -> Params | None:
-    """The parameters of a ``while`` as a ``kernel_while``, if all its carries are scalars."""
+def from_while(params: Params, simplify: Simplify, dtypes: Collection[DType]) -> Params | None:
+    """The parameters of a ``while`` as a ``kernel_while``, if a kernel can run it."""
+
+    def is_scalar_code(node: Node) -> bool:
+        if any(var.shape for var in node.outputs) or not holds(dtypes, node):
+            return False
+        return is_elementwise(node) or (node.primitive is fail_if and not node.inputs[0].shape)
+
     if {atom.shape for atom in params["body"].outputs} != {()}:
         return None
-    return {"test": simplify(params["test"]), "body": simplify(params["body"])}
-
-
-def fits(params: Params, dtypes: Collection[DType]) -> bool:
-    """Whether a kernel can run the loop."""
-    graphs = params["test"], params["body"]
-    return all(var.dtype in dtypes for var in graphs[1].inputs) and all(
-        is_scalar_code(graph, dtypes) for graph in graphs
-    )
+    test, body = simplify(params["test"]), simplify(params["body"])
+    held = all(var.dtype in dtypes for var in body.inputs)
+    fits = held and all(map(is_scalar_code, (*test.nodes, *body.nodes)))
+    return {"test": test, "body": body} if fits else None
 
 
 def with_literals(

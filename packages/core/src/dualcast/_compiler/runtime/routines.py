@@ -9,9 +9,8 @@ from dualcast._base.lists import split
 from dualcast._base.types import ArrayType, DType, Shape, type_of
 from dualcast._compiler import views
 from dualcast._compiler.fusion.concat_writes import with_assemblies, with_outputs_stored
-from dualcast._compiler.fusion.copy_kernels import copy_kernel, fill_kernel
 from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup, fuse
-from dualcast._compiler.fusion.lower import lower
+from dualcast._compiler.fusion.lower import copy_kernel, fill_kernel, lower
 from dualcast._compiler.kernel_ops import blocks, copy, holds
 from dualcast._compiler.views import Layout, dense, dense_strides
 from dualcast._engine.ops.higher_order import constant, scan

@@ -39,7 +39,7 @@ class DataMovementRules(RewriteRules):
     def _view(
         self, primitive: Primitive, x: Value, params: Params, result: ArrayType
     ) -> Value | None:
-        core = (self._operands(x, st.broadcast) or [x])[0]
+        core = self._before_broadcast(x)
         if not core.shape:
             return st.broadcast_to(core, result.shape)
         source = self._source(x)
@@ -87,7 +87,7 @@ class DataMovementRules(RewriteRules):
         return bool(floats) and all(map(self._is_unselected, floats))
 
     def _is_unselected(self, x: Value) -> bool:
-        return is_literal((self._operands(x, st.broadcast) or [x])[0], -0.0)
+        return is_literal(self._before_broadcast(x), -0.0)
 
     def _under(self, x: Value, key: st.Key) -> Value:
         """An array that equals ``x`` at ``key``: ``x`` before its latest updates elsewhere."""

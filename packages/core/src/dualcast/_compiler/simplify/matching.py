@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from dualcast._base.types import Value
+from dualcast._engine.ops.structure import broadcast
 from dualcast._ir.primitive import Params, Primitive
 
 #: How far a rule looks into nested selects or updates. It keeps the pass linear and shallow.
@@ -33,3 +34,6 @@ class RewriteRules:
     def _operands(self, value: Value, primitive: Primitive) -> list[Value] | None:
         source = self._source(value)
         return source.args if source and source.primitive is primitive else None
+
+    def _before_broadcast(self, value: Value) -> Value:
+        return (self._operands(value, broadcast) or [value])[0]

@@ -32,7 +32,7 @@ from dualcast._engine.ops.structure import (
     unordered_sum,
 )
 from dualcast._engine.stage import StageLevel, StageValue, close
-from dualcast._ir.graph import Graph, Node, Var, atom_key
+from dualcast._ir.graph import Graph, Node, Var, atom_key, involves
 from dualcast._ir.primitive import Params, Primitive
 
 _COMMUTATIVE = {"add", "multiply", "scale", "equal", "not_equal", "bitwise_and", "bitwise_or"}
@@ -90,19 +90,18 @@ class Rewriter(StageLevel):
             return self._scan(args, params)
         if primitive is fold and args[0].dtype in self.dtypes:
             return [FoldLowering(self._source, self._made_by).folded(args[0], params["axis"])]
-        if primitive is unordered_sum and self._keep_unordered:
-            return self._unordered_sum(args, params)
-        expanded = primitive.expand(args, params)
-        if expanded is not None:
+        is_kept = primitive is unordered_sum and self._keep_unordered
+        if not is_kept and (expanded := primitive.expand(args, params)) is not None:
             return list(expanded)
         types = primitive.infer([type_of(arg) for arg in args], params)
         outs = None
         if primitive is map_:
             outs = self._inline_map(args, params, types)
-        elif primitive is while_ and (loop := kernel_loops.from_while(params, self._simplify)):
-            outs = self._kernel_while(args, loop) if kernel_loops.fits(loop, self.dtypes) else None
-        elif primitive.on_backend:
-            out = self._movement.simpler(primitive, args, params, types[0])
+        elif primitive is while_:
+            loop = kernel_loops.from_while(params, self._simplify, self.dtypes)
+            outs = None if loop is None else self._kernel_while(args, loop)
+        elif is_kept or primitive.on_backend:
+            out = self._movement.simpler(sum_ if is_kept else primitive, args, params, types[0])
             outs = None if out is None else [out]
         return self._stage(primitive, args, params, types) if outs is None else outs
 
@@ -165,11 +164,6 @@ class Rewriter(StageLevel):
             (out,) = self._stage(row, args, params, [ArrayType(shape, result.dtype)])
         return broadcast_to(out, result.shape)
 
-    def _unordered_sum(self, args: list[Value], params: Params) -> list[Value]:
-        types = sum_.infer([type_of(args[0])], params)
-        out = self._movement.simpler(sum_, args, params, types[0])
-        return self._stage(unordered_sum, args, params, types) if out is None else [out]
-
     def _check(self, args: list[Value]) -> list[Value]:
         failed = self._before_broadcast(args[0])
         if any(0 in arg.shape for arg in args) or is_literal(failed, False):
@@ -200,9 +194,8 @@ class Rewriter(StageLevel):
             return self._stage(scan, operands, staged, scan.infer([], staged))
 
         invariants, carries, xs = scan.groups(args, params)
-        loop = hoisting.StagedScan(
-            self._simplify(params["body"]), invariants, carries, xs, params["length"]
-        )
+        body = self._simplify(params["body"])
+        loop = hoisting.StagedScan(body, invariants, carries, xs, params["length"])
         loop = hoisting.with_invariants_hoisted(hoisting.with_inputs_merged(loop))
         loop = hoisting.with_products_hoisted(loop._replace(body=self._simplify(loop.body)))
         run = functools.partial(hoisting.run_without_repeats, run=stage)
@@ -225,8 +218,7 @@ class Rewriter(StageLevel):
 
 
 def _calls_host(node: Node) -> bool:
-    inside = [graph.primitives for graph in node.subgraphs()]
-    return any(host in found or all_sum in found for found in ({node.primitive}, *inside))
+    return any(involves(node.primitive, node.params, call) for call in (host, all_sum))
 
 
 def _acts_on_elements(node: Node) -> bool:

@@ -49,7 +49,7 @@ class FoldLowering(RewriteRules):
         if primitive is st.reshape and args[0].shape:
             return self._reshaped(self._relaid(args[0], depth - 1), x.shape)
         if primitive is st.update and len(args[1].shape) == len(x.shape) > 0:
-            (fill,) = self._operands(args[0], st.broadcast) or args[:1]
+            fill = self._before_broadcast(args[0])
             if not fill.shape:
                 return self._padded(self._relaid(args[1], depth - 1), fill, x.shape, params["key"])
         return x
