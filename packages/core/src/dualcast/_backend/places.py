@@ -77,6 +77,11 @@ def is_uniform(array: Value) -> bool:
     return 0 in array.shape or not any(n > 1 and s for n, s in zip(array.shape, array.strides))
 
 
+def is_filled(value: Value) -> bool:
+    """Whether it is a constant-filled host array, as from ``np.zeros``. Any device may take one."""
+    return type(value) is np.ndarray and value.size > 1 and is_uniform(value)
+
+
 def host_complex(real: Value, imag: Value) -> Value:
     """A new complex array or scalar. Unlike ``real + 1j * imag``, it keeps infinities and -0.0."""
     if real.size > 1 and is_uniform(real) and is_uniform(imag):

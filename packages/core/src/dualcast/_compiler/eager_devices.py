@@ -188,9 +188,8 @@ def _composition(primitive: Primitive, types: Sequence[ArrayType], params: Param
 
 
 def _new_place(backend: Backend, device: Any, name: str, *, native: bool) -> Place:
-    if isinstance(backend, KernelBackend):
-        return KernelPlace(backend, device, name, native=native)
-    return LibraryPlace(backend, device, name, native=native)
+    kind: type[Place] = KernelPlace if isinstance(backend, KernelBackend) else LibraryPlace
+    return kind(backend, device, name, native=native)
 
 
 registry.new_place = _new_place

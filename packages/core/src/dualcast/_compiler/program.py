@@ -6,9 +6,7 @@ import functools
 from collections.abc import Callable, Container, Sequence
 from typing import Any
 
-import numpy as np
-
-from dualcast._backend.places import Place, Resident, at, here, is_uniform
+from dualcast._backend.places import Place, Resident, at, here, is_filled
 from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
 from dualcast._base.lists import pick, split
 from dualcast._base.types import ArrayType, Shape, Value, type_of
@@ -81,10 +79,7 @@ def _attempt_of(graph: Graph, backend: Backend) -> Attempt:
 
 
 def _checked(
-    attempt: Attempt,
-    graph: Graph,
-    backend: Backend,
-    args: Sequence[Value],
+    attempt: Attempt, graph: Graph, backend: Backend, args: Sequence[Value]
 ) -> list[Value]:
     """After a failed check, the interpreter finds the element and raises its exception."""
     if all_sum not in graph.primitives:
@@ -169,10 +164,7 @@ class _OnDevice(GraphRunner):
 
     def attempt(self, args: Sequence[Value]) -> list[Value] | None:
         place = self._place
-        args = [
-            place.put(x) if type(x) is np.ndarray and x.size > 1 and is_uniform(x) else x
-            for x in args
-        ]
+        args = [place.put(x) if is_filled(x) else x for x in args]
         on_host = tuple([type(x) is not Resident for x in args])
         first, rest = self._halves.get(on_host) or self._split(on_host)
         with at(None):

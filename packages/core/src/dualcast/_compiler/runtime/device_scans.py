@@ -7,9 +7,7 @@ import operator
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from dualcast._backend.places import Resident, fits_any_device, is_uniform
+from dualcast._backend.places import Resident, fits_any_device, is_filled
 from dualcast._backend.protocol import Launch, runs_routines
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fusion.fuse import fuse
@@ -49,7 +47,7 @@ class DeviceScan:
 
     def __call__(self, args: Sequence[Value]) -> list[Value] | None:
         place = self._place
-        on_host = tuple([type(x) is not Resident and not _is_filled(x) for x in args])
+        on_host = tuple([type(x) is not Resident and not is_filled(x) for x in args])
         movable = all(fits_any_device(x) for x, hosted in zip(args, on_host) if hosted)
         if not self._is_native or not movable or all(on_host):
             return self._stepped(args)
@@ -61,9 +59,8 @@ class DeviceScan:
         if loop.launch([values[var] for var in loop.arguments]):
             return None
         for view in loop.views:
-            (values[view.outputs[0]],) = evaluate(
-                view.primitive, [values[view.inputs[0]]], view.params
-            )
+            (source,), (out,) = view.inputs, view.outputs
+            (values[out],) = evaluate(view.primitive, [values[source]], view.params)
         outs = [values[var] for var in self._node.outputs]
         # A counter or the random state goes back to the host, where stepping would leave it.
         for i, hosted in enumerate(self._hosted(on_host)):
@@ -93,11 +90,6 @@ class DeviceScan:
         if others or not isinstance(whole, Routine) or tuple(plan.outputs) != loop.outputs:
             return None
         return whole
-
-
-def _is_filled(x: Value) -> bool:
-    """Whether it is a constant-filled array, as from ``np.zeros``, which any device may take."""
-    return type(x) is np.ndarray and x.size > 1 and is_uniform(x)
 
 
 def _hosted_carries(node: Node, on_host: Sequence[bool]) -> list[bool]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import NamedTuple
 
 from dualcast._base.lists import split
 from dualcast._base.types import ArrayType, DType, Shape, type_of
@@ -11,6 +10,7 @@ from dualcast._compiler import views
 from dualcast._compiler.fusion.concat_writes import with_assemblies, with_outputs_stored
 from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup, fuse
 from dualcast._compiler.fusion.lower import copy_kernel, fill_kernel, lower
+from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import blocks, copy, holds
 from dualcast._compiler.views import Layout, dense, dense_strides
 from dualcast._engine.ops.higher_order import constant, scan
@@ -185,13 +185,6 @@ class _Cursors:
         return self.add(Layout(stack.buffer, first, stack.strides[1:]), -step if reverse else step)
 
 
-class _NativeSteps(NamedTuple):
-    """Native steps with no Python between them."""
-
-    steps: Steps
-    arrays: dict[Var, None]
-
-
 def joined(
     inputs: Sequence[Var],
     strides: Sequence[Shape | None],
@@ -206,13 +199,13 @@ def joined(
     """
     places = {v: Layout(v, 0, s) if s else dense(v) for v, s in zip(inputs, strides)}
     builder = _RoutineBuilder(plan, places, dtypes, private=False)
-    parts: list[Node | _NativeSteps] = []
+    parts: list[Node | Routine] = []
     made: set[Var] = set()
 
     def close(needed: Sequence[Atom]) -> None:
         if builder.steps:
             steps = tuple(builder.steps)
-            parts.append(_NativeSteps(steps, routine.arrays_used(steps)))
+            parts.append(Routine(tuple(routine.arrays_used(steps)), steps))
             builder.steps.clear()
         parts.extend(_view_steps(needed, builder.views, made))
 
@@ -233,7 +226,7 @@ def joined(
             close(step.inputs)
             parts.append(step)
     close(plan.outputs)
-    return _with_arguments(parts, {*inputs, *(a for a in plan.outputs if isinstance(a, Var))})
+    return _without_temporaries(parts, {*inputs, *variables(plan.outputs)})
 
 
 def _view_steps(atoms: Sequence[Atom], pending: dict[Var, Node], made: set[Var]) -> Iterator[Node]:
@@ -247,18 +240,18 @@ def _view_steps(atoms: Sequence[Atom], pending: dict[Var, Node], made: set[Var])
         yield from reversed(chain)
 
 
-def _with_arguments(parts: list[Node | _NativeSteps], outside: set[Var]) -> list[Node | Routine]:
-    """An array that only one routine uses is its temporary. The others are arguments."""
+def _without_temporaries(parts: list[Node | Routine], outside: set[Var]) -> list[Node | Routine]:
+    """An array that only one routine uses is its temporary. The others stay arguments."""
     seen: set[Var] = set()
     for part in parts:
         if isinstance(part, Node):
-            outside.update(a for a in (*part.inputs, *part.outputs) if isinstance(a, Var))
+            outside.update(variables(part.inputs), part.outputs)
         else:
-            outside.update(seen.intersection(part.arrays))
-            seen.update(part.arrays)
+            outside.update(seen.intersection(part.arguments))
+            seen.update(part.arguments)
     return [
         part
         if isinstance(part, Node)
-        else Routine(tuple(var for var in part.arrays if var in outside), part.steps)
+        else Routine(tuple(var for var in part.arguments if var in outside), part.body)
         for part in parts
     ]
