@@ -33,6 +33,10 @@ def _same(a: Value, b: Value) -> bool:
     return isinstance(b, np.generic) and a.tobytes() == b.tobytes()
 
 
+def _is_constant(x: Value) -> bool:
+    return isinstance(x, np.generic)
+
+
 def _additive_identity(x: Value) -> bool:
     return is_literal(x, -0.0)
 
@@ -74,7 +78,8 @@ class Algebra(RewriteRules):
         if self._in_kernel or row is select or args[0].dtype != np.float64:
             return None
         is_array = any(x.shape for x in args)
-        if not all(self._picks_single(x, is_array, _MOST_CHOICES) for x in args):
+        is_single = (lambda x: not x.shape) if is_array else _is_constant
+        if not all(self._selects_among(x, is_single, _MOST_CHOICES) for x in args):
             return None
         for i, x in enumerate(args):
             if (x.shape or not is_array) and (branches := self._operands(x, select)):
@@ -82,13 +87,13 @@ class Algebra(RewriteRules):
                 return select(branches[0], *sides)
         return None
 
-    def _picks_single(self, x: Value, is_array: bool, depth: int) -> bool:
-        """Whether ``x`` selects among literals or, if ``is_array``, among any scalars."""
-        if isinstance(x, np.generic) or (is_array and not x.shape):
+    def _selects_among(self, x: Value, fits: Callable[[Value], bool], depth: int) -> bool:
+        """Whether ``x`` fits, or is a nest of selects among values that do."""
+        if fits(x):
             return True
         branches = self._operands(x, select) if depth else None
         return branches is not None and all(
-            self._picks_single(side, is_array, depth - 1) for side in branches[1:]
+            self._selects_among(side, fits, depth - 1) for side in branches[1:]
         )
 
     def _convert(self, row: Scalar, x: Value, params: Params) -> Value | None:
@@ -96,7 +101,7 @@ class Algebra(RewriteRules):
             return x
         branches = self._operands(x, select)
         among_floats = x.dtype.kind == params["dtype"].kind == "f"
-        if branches and among_floats and self._picks_single(x, False, DEPTH // 2):
+        if branches and among_floats and self._selects_among(x, _is_constant, DEPTH // 2):
             return select(branches[0], *[row(side, **params) for side in branches[1:]])
         inner = self._operands(x, row) if row.name == "bitcast" else None
         return row(inner[0], **params) if inner else None
@@ -169,7 +174,7 @@ class Algebra(RewriteRules):
         if a.dtype.kind != "f":
             return None
         left, right = self._operands(a, select), self._operands(b, select)
-        if left and is_literal(b, 0.0) and self._is_settled_by_literals(a, DEPTH // 2):
+        if left and is_literal(b, 0.0) and self._selects_among(a, self._is_settled, DEPTH // 2):
             return self._in_branches(left[0], add, (left[1], b), (left[2], b))
         for x, other in ((a, b), (b, a)):
             if (merged := self._movement.padded_sum(x, other)) is not None:
@@ -180,15 +185,9 @@ class Algebra(RewriteRules):
             return None
         return self._in_branches(left[0], add, *zip(left[1:], right[1:]))
 
-    def _is_settled_by_literals(self, x: Value, depth: int) -> bool:
-        """Whether ``x`` is a select whose only selection zeros are literals."""
-        branches = self._operands(x, select) if depth else None
-        return branches is not None and all(
-            isinstance(side, np.generic)
-            or self._computed(side) is not None
-            or self._is_settled_by_literals(side, depth - 1)
-            for side in branches[1:]
-        )
+    def _is_settled(self, x: Value) -> bool:
+        """Whether it is known now if ``x`` is a selection zero."""
+        return _is_constant(x) or self._computed(x) is not None
 
     def _in_branches(
         self, condition: Value, row: Scalar, if_true: Sequence[Value], if_false: Sequence[Value]

@@ -1,6 +1,6 @@
 """The primitives on complex values, each in terms of real primitives on their parts."""
 
-from dualcast._engine.ops.complexes import componentwise, ordering
+from dualcast._engine.ops.complexes import ordering
 from dualcast._engine.ops.complexes.arithmetic import (
     conj,
     imag,
@@ -10,13 +10,4 @@ from dualcast._engine.ops.complexes.arithmetic import (
     whole_derivatives,
 )
 
-__all__ = [
-    "componentwise",
-    "conj",
-    "imag",
-    "ordering",
-    "real",
-    "reciprocal",
-    "scaled",
-    "whole_derivatives",
-]
+__all__ = ["conj", "imag", "ordering", "real", "reciprocal", "scaled", "whole_derivatives"]

@@ -1,4 +1,4 @@
-"""Complex arithmetic.
+"""Complex arithmetic, and the linear primitives on complex values.
 
 These formulas are themselves differentiated. So each side of a ``select`` here must be right in a
 neighbourhood, and not only at a point such as ``y == 0``.
@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import warnings
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,9 @@ from dualcast._base.types import BOOL, DType, Value, is_complex, real_dtype, typ
 from dualcast._engine.complex_pairs import paired, parts, partwise
 from dualcast._engine.levels import on_complex
 from dualcast._engine.ops import scalar as s
+from dualcast._engine.ops import structure
 from dualcast._engine.ops.chain import add, cast, convert, scale, select
+from dualcast._engine.ops.op import Op
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import broadcast_to, zeros
 
@@ -70,6 +73,21 @@ def _convert(z: Value, dtype: DType) -> Value:
     message = "casting complex values to real discards the imaginary part"
     warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=user_frame()[1] + 1)
     return cast(real(z), dtype)
+
+
+# The primitives that act on the real and the imaginary part separately.
+_LINEAR = [x for x in vars(structure).values() if isinstance(x, structure.LinearOp)]
+_SCALAR = [add, select, s.subtract, s.negative, s.stop_gradient, s.rint]
+
+
+def _each_part(primitive: Op, *args: Value, **params: Any) -> Value:
+    """Operands that are not complex are indices or conditions, and serve both parts."""
+    both = [parts(x) if is_complex(x) else (x, x) for x in args]
+    return paired(*[primitive(*operands, **params) for operands in zip(*both)])
+
+
+for _primitive in (*_LINEAR, *_SCALAR):
+    on_complex(_primitive)(functools.partial(_each_part, _primitive))
 
 
 def _bilinear(product: Callable[[Value, Value], Value], z: Value, w: Value) -> Value:
