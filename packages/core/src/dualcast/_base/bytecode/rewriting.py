@@ -136,23 +136,20 @@ class _Rewriter:
         hook = self._applying(self._hooks.callee)
         return hook if depth == 1 else [_swap(depth), *hook, _swap(depth)]
 
-    def in_place_of(self, row: Instruction) -> list[Instruction]:
-        if row.name in ("LOAD_ATTR", "LOAD_METHOD"):
-            read = self._applying(self._hooks.attribute(row.value), row)
-            return read + _empty_slot() if row.loads_method else read
-        if row.name == "LOAD_SUPER_ATTR" and row.arg & 1:
-            return [Instruction(row.name, row.arg & ~1), *_empty_slot()]
-        if row.name in ("BINARY_OP", "BINARY_SUBSCR"):
-            return self._on_tuple(2, self._hooks.operator(row.text or "[]"))
-        return self._in_place_of_other(row)
-
     def _on_tuple(
         self, count: int, function: Callable[[Any], Any], row: Instruction | None = None
     ) -> list[Instruction]:
         return [Instruction("BUILD_TUPLE", count), *self._applying(function, row)]
 
-    def _in_place_of_other(self, row: Instruction) -> list[Instruction]:
+    def in_place_of(self, row: Instruction) -> list[Instruction]:
         hooks, name = self._hooks, row.name
+        if name in ("LOAD_ATTR", "LOAD_METHOD"):
+            read = self._applying(hooks.attribute(row.value), row)
+            return read + _empty_slot() if row.loads_method else read
+        if name == "LOAD_SUPER_ATTR" and row.arg & 1:
+            return [Instruction(name, row.arg & ~1), *_empty_slot()]
+        if name in ("BINARY_OP", "BINARY_SUBSCR"):
+            return self._on_tuple(2, hooks.operator(row.text or "[]"))
         if name == "STORE_ATTR":
             return [*self._on_tuple(2, hooks.assignment(row.value), row), Instruction("POP_TOP")]
         if name == "STORE_SUBSCR":

@@ -10,7 +10,7 @@ import importlib
 import itertools
 import sys
 from collections.abc import Callable
-from types import BuiltinFunctionType, MethodType
+from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -38,6 +38,8 @@ _SERIES_MODULES = {
     f"numpy.polynomial.{name}"
     for name in ("polynomial", "chebyshev", "legendre", "laguerre", "hermite", "hermite_e")
 }
+#: Their instances can be hashed and asked for their module without running user code.
+_LIBRARY_KINDS = type, FunctionType, BuiltinFunctionType, type(np.sum)
 #: Higher-order functions, whose callbacks must be adapted too.
 _HIGHER_ORDER: set[Any] = {
     *(map, filter, sorted, min, max, functools.reduce, itertools.accumulate, itertools.starmap),
@@ -60,7 +62,7 @@ def of(callee: Any, adapt: Adapt) -> Function | None:
         return math_stand_in(callee)
     if kind is np.ufunc:
         return functools.partial(_call_ufunc, callee)
-    module = getattr(callee, "__module__", None) if _is_library_kind(kind) else None
+    module = getattr(callee, "__module__", None) if kind in _LIBRARY_KINDS else None
     if type(module) is not str:
         return None
     if module.startswith("dualcast"):
@@ -69,11 +71,6 @@ def of(callee: Any, adapt: Adapt) -> Function | None:
     if callee in _HIGHER_ORDER:
         return functools.partial(_with_callbacks, adapt, found or callee)
     return found
-
-
-def _is_library_kind(kind: type) -> bool:
-    """Whether its instances can be hashed and asked for their module without running user code."""
-    return kind in (type, type(of), BuiltinFunctionType, type(np.sum))
 
 
 def _type(*args: Any, **kwargs: Any) -> Any:

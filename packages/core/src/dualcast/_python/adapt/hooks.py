@@ -194,8 +194,7 @@ def _operator(symbol: str) -> Callable[[tuple[Any, Any]], Any]:
             return plain(a, b)
         _SIMPLE.update(type(x) for x in pair if isinstance(x, ArrayLike) and is_ours(type(x)))
         if name == "getitem":
-            method = class_attribute(type(a), "__getitem__")
-            return _copy(method)(a, b) if _is_users(method) else counterparts.subscript(a, b)
+            return (_users_method(a, "__getitem__") or counterparts.subscript)(a, b)
         if name == "matmul":  # which pandas never leaves to the other operand
             a = counterparts.beside_traced(a, b)
         result = _by_methods(name, in_place, a, b)
