@@ -139,8 +139,8 @@ class _CarrySlot(NamedTuple):
 class _WhileBody:
     """One attempt at the graph of a loop's body."""
 
-    def __init__(self, cx: LiftContext, level: KernelLevel) -> None:
-        self.cx, self.level = cx, level
+    def __init__(self, scope: Scope) -> None:
+        self.scope, self.level = scope, scope.level
         self.slots: dict[Hashable, _CarrySlot] = {}
 
     def slot(self, key: Hashable, initial: Value) -> _CarrySlot:
@@ -183,8 +183,26 @@ class _WhileBody:
     def set(self, key: Hashable, initial: Value, value: Value) -> None:
         self.slot(key, initial).choices.append((ALWAYS, value))
 
+    def fill_slots(
+        self, carried: dict[Hashable, _Carried], back: PathState, exits: list[PathState]
+    ) -> None:
+        paths, numbers = self.scope.paths, back.numbers()
+        for place in carried:
+            self.carry_back(place, carried[place], back.path, numbers[place])
+        for position, state in enumerate(exits):
+            for place, x in state.numbers().items():
+                if isinstance(x, Number):
+                    self.carry_out((place, "value"), state.path, x.value)
+                    self.carry_out((place, "python"), state.path, python_flag(x))
+                    self.carry_out((place, "double"), state.path, x.double)
+            later = functools.reduce(paths.either, [s.path for s in exits[position + 1 :]], NEVER)
+            if later is not NEVER:
+                self.set(("exit", position), np.False_, paths.separator(state.path, later))
+        if self.scope.failed() is not np.False_:
+            self.set("code", CODE(0), self.scope.code())
+
     def next_value(self, slot: _CarrySlot) -> Value:
-        paths = self.cx.scope.paths
+        paths = self.scope.paths
         covered, value = slot.choices[-1]
         for path, other in reversed(slot.choices[:-1]):
             value = select(paths.separator(path, covered), other, value)
@@ -227,7 +245,7 @@ def _attempt(
     few = trips is not None and trips * machine.copies <= _SHORT_WITH_PRODUCT
     enters, facts = cx.scope.alive(entry.path), cx.facts()
     with KernelLevel() as level, cx.inside(Scope(level, facts)):
-        body = _WhileBody(cx, level)
+        body = _WhileBody(cx.scope)
         start = {p: body.carried_in(p, c, *initial[p]) for p, c in carried.items()}
         moved = machine.run(frame, entry.with_numbers(ALWAYS, [*(first | start).values()]), loop)
         back = machine.met(frame, [state for state in moved if state.index == loop.head])
@@ -240,16 +258,11 @@ def _attempt(
         leaving = [state for state in moved if state.index != loop.head]
         exits = _exits(machine, frame, leaving)
         body.set("running", enters, cx.scope.alive(back[0].path))
-        _fill_slots(cx, body, carried, back[0], exits)
+        body.fill_slots(carried, back[0], exits)
         graph, captured = level.finish([body.next_value(slot) for slot in body.slots.values()])
     if few and machine.nesting == len(leaving) == 1 and _is_small_with_lookup(graph, trips or 0):
         raise CannotLift("it is quicker unrolled")
-    initials = [slot.initial for slot in body.slots.values()]
-    outs = _emit(body, graph, captured, flat_parts(initials))
-    for value, final in zip(flat_parts(initials), outs):
-        cx.scope.level.origins[final.var] = Origin(while_, (enters, value))
-    finals = dict(zip(body.slots, regrouped(outs, initials)))
-    return _states_after(cx, entry, exits, level, finals)
+    return _states_after(cx, entry, exits, level, _emit(cx, body, graph, captured))
 
 
 def _is_small_with_lookup(body: Graph, copies: int) -> bool:
@@ -315,41 +328,20 @@ def _exits(machine: Machine, frame: CallFrame, states: Sequence[PathState]) -> l
     return [state for group in groups for state in machine.met(frame, group)]
 
 
-def _fill_slots(
-    cx: LiftContext,
-    body: _WhileBody,
-    carried: dict[Hashable, _Carried],
-    back: PathState,
-    exits: list[PathState],
-) -> None:
-    paths, numbers = cx.scope.paths, back.numbers()
-    for place in carried:
-        body.carry_back(place, carried[place], back.path, numbers[place])
-    for position, state in enumerate(exits):
-        for place, x in state.numbers().items():
-            if isinstance(x, Number):
-                body.carry_out((place, "value"), state.path, x.value)
-                body.carry_out((place, "python"), state.path, python_flag(x))
-                body.carry_out((place, "double"), state.path, x.double)
-        later = functools.reduce(paths.either, [s.path for s in exits[position + 1 :]], NEVER)
-        if later is not NEVER:
-            body.set(("exit", position), np.False_, paths.separator(state.path, later))
-    if cx.scope.failed() is not np.False_:
-        body.set("code", CODE(0), cx.scope.code())
-
-
 def _emit(
-    body: _WhileBody, graph: Graph, captured: Sequence[Value], initials: list[Value]
-) -> list[Value]:
-    count = len(initials)
-    inputs = [*graph.inputs[count:], *graph.inputs[:count]]
+    cx: LiftContext, body: _WhileBody, graph: Graph, captured: Sequence[Value]
+) -> dict[Hashable, Value]:
+    """Bind the ``while`` node, and give the final value of each slot."""
+    initials, running = [slot.initial for slot in body.slots.values()], body.slots["running", BOOL]
+    carries = flat_parts(initials)
+    inputs = [*graph.inputs[len(carries) :], *graph.inputs[: len(carries)]]
     tested = [Var(type_of(var)) for var in inputs]
-    running = tested[inputs.index(body.slots["running", BOOL].current.var)]
-    params = {
-        "test": Graph(tested, (), [running]),
-        "body": Graph(inputs, graph.nodes, graph.outputs),
-    }
-    return bind(while_, [*captured, *initials], params)
+    test = Graph(tested, (), [tested[inputs.index(running.current.var)]])
+    params = {"test": test, "body": Graph(inputs, graph.nodes, graph.outputs)}
+    outs = bind(while_, [*captured, *carries], params)
+    for value, final in zip(carries, outs):
+        cx.scope.level.origins[final.var] = Origin(while_, (running.initial, value))
+    return dict(zip(body.slots, regrouped(outs, initials)))
 
 
 def _states_after(
