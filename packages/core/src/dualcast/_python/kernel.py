@@ -12,10 +12,10 @@ import numpy as np
 
 from dualcast._base.errors import describe_line, user_line
 from dualcast._base.lists import compact, pick
-from dualcast._base.trees import Structure
-from dualcast._base.types import ArrayType, DType, Value, is_complex, type_of
+from dualcast._base.trees import Structure, flatten
+from dualcast._base.types import ArrayType, DType, Value, is_complex, is_inexact, type_of
 from dualcast._checks.strict.operations import is_strict
-from dualcast._engine.boundary import lower
+from dualcast._engine.boundary import is_array, is_weak, lower
 from dualcast._engine.complex_pairs import flat_parts, parts, regrouped, width
 from dualcast._engine.levels import Tracer, bind
 from dualcast._engine.ops.higher_order import map_
@@ -25,7 +25,7 @@ from dualcast._ir.graph import Graph, Var
 from dualcast._python.interpreter import calls, loops, results
 from dualcast._python.interpreter.instructions import BlockRunner
 from dualcast._python.interpreter.machine import UNEXPECTED, Machine
-from dualcast._python.interpreter.nested_transforms import TransformBridge, precision_of
+from dualcast._python.interpreter.nested_transforms import TransformBridge
 from dualcast._python.values.context import LiftContext, MergedTooMuch
 from dualcast._python.values.failures import FailureReport
 from dualcast._python.values.kinds import value_of
@@ -220,7 +220,9 @@ def lift_call(
     Args:
         handled: the caller has a ``try`` or a ``with``, which cannot catch a kernel's exceptions.
     """
-    precision = precision_of(args, kwargs)
+    arrays = [leaf for leaf in flatten((args, dict(kwargs)))[0] if is_array(leaf)]
+    strong = [leaf for leaf in arrays if not is_weak(leaf) and is_inexact(leaf)]
+    precision = results.float_dtype([leaf.dtype for leaf in strong or arrays])
 
     def attempt(careful: bool) -> Any:
         level = KernelLevel()  # never entered: the call gets a level of its own

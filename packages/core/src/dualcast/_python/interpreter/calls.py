@@ -101,8 +101,7 @@ def _call_object(machine: Machine, state: PathState, call: PendingCall) -> Item:
     if kind is types.MethodType:
         return PendingCall(part("__func__"), (part("__self__"), *args), kwargs)
     if kind is functools.partial:
-        named = objects.as_dict(cx, part("keywords"))
-        keywords = {**dict(zip(named.keys, named.values)), **kwargs}
+        keywords = {**objects.as_dict(cx, part("keywords")), **kwargs}
         return PendingCall(part("func"), (*sequences.items_of(cx, part("args")), *args), keywords)
     if issubclass(kind, Liftable):
         if kind._lift_as == "hook":
@@ -181,8 +180,6 @@ def _default(cx: LiftContext, function: Closure, position: int) -> Item:
         index = position - code.co_argcount + sequences.length(cx, defaults)
         if index >= 0:
             return sequences.item_at(cx, defaults, index)
-    elif defaults is not None:
-        named = objects.as_dict(cx, defaults)
-        if name in named.keys:
-            return named.values[named.keys.index(name)]
+    elif defaults is not None and name in (named := objects.as_dict(cx, defaults)):
+        return named[name]
     raise CannotLift(f"{code.co_qualname} is not given its argument {name!r}")

@@ -280,7 +280,7 @@ class BlockRunner:
 
     def dict_merge(self, _: int) -> Next:
         first, second = [objects.as_dict(self.cx, item) for item in self.state.pop(2)]
-        return self._dict(first.keys + second.keys, first.values + second.values)
+        return self._dict([*first, *second], [*first.values(), *second.values()])
 
     def list_append(self, depth: int) -> None:
         item = self.stack.pop()
@@ -405,5 +405,5 @@ class BlockRunner:
 
     def call_unpacked(self, _: None) -> Next:
         args, kwargs = self.state.pop(2)
-        named = Dict((), ()) if kwargs is NULL else objects.as_dict(self.cx, kwargs)
-        return self._call(self._items(args), dict(zip(named.keys, named.values)))
+        named = {} if kwargs is NULL else objects.as_dict(self.cx, kwargs)
+        return self._call(self._items(args), named)

@@ -37,7 +37,7 @@ class Machine(ABC):
         self.copies = 1
         #: How many loops the current code is in.
         self.nesting = 0
-        self._depth = self._blocks = 0
+        self._blocks = 0
 
     @abstractmethod
     def dispatch(self, state: PathState, call: PendingCall, /) -> Item: ...
@@ -89,7 +89,6 @@ class Machine(ABC):
         frame = CallFrame(decode(code), owner, users, step, frozenset(caller.nonlocals))
         start = PathState(caller.path, 0, list(variables), [], caller.nonlocals.copy())
         self.cx.callers.append(self.cx.location)
-        self._depth += 1
         try:
             return self._run_frame(frame, start)
         except CannotLift as refusal:
@@ -101,7 +100,7 @@ class Machine(ABC):
                     refusal.reason += f": {refusal.__cause__.cause}"
             raise
         finally:
-            self.cx.location, self._depth = self.cx.callers.pop(), self._depth - 1
+            self.cx.location = self.cx.callers.pop()
 
     def _run_frame(self, frame: CallFrame, start: PathState) -> list[PathState]:
         program = frame.program
@@ -109,7 +108,7 @@ class Machine(ABC):
             self.cx.location = program.code, program.handler_line or program.code.co_firstlineno
         if program.handler_line is not None:
             raise CannotLift("it has a try or with statement")
-        if self._depth > _DEEPEST_CALL:
+        if len(self.cx.callers) > _DEEPEST_CALL:
             raise CannotLift("it recurses too deeply, or to a depth that depends on the element")
         try:
             return merged(self.cx, self.run(frame, start, LoopSpan(-1, program.end - 1)))

@@ -7,12 +7,10 @@ handles of the kernel's numbers. :class:`Liftable` is their side of the interfac
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from dualcast._base.trees import flatten
-from dualcast._base.types import PYTHON_NUMBERS, DType
 from dualcast._base.wrapper import Liftable, LiftableGradient
 from dualcast._checks.marks import branched
 from dualcast._control.calls import bind_call
@@ -111,7 +109,7 @@ class TransformBridge:
     def imported(self, thing: Any) -> Item:
         if isinstance(thing, (LiftedCallback, OpaqueModel)):
             return thing.model
-        if type(thing) in PYTHON_NUMBERS or is_constant_number(thing):
+        if is_constant_number(thing):
             return thing
         if is_array(thing):
             value = lower(thing)
@@ -208,10 +206,3 @@ def call_transformed(machine: Machine, state: PathState, call: PendingCall) -> I
     bridge = call.function.bridge
     bridge.nonlocals = state.nonlocals  # a closure sees its variables as they are now
     return bridge.imported(bridge.run(call.function.function, call))
-
-
-def precision_of(args: Sequence[Any], kwargs: Mapping[str, Any]) -> DType:
-    """The float dtype of the arrays among some arguments."""
-    arrays = [leaf for leaf in flatten((args, dict(kwargs)))[0] if is_array(leaf)]
-    strong = [leaf for leaf in arrays if not is_weak(leaf) and leaf.dtype.kind in "fc"]
-    return results.float_dtype([leaf.dtype for leaf in strong or arrays])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -65,10 +66,8 @@ def _plain(cx: LiftContext, item: Item) -> Item:
         item = sequences.items_of(cx, item)
     if type(item) is tuple:
         return tuple([_plain(cx, part) for part in item])
-    if isinstance(item, Record):
-        return Record(_plain(cx, item.items), item.kind)
     if isinstance(item, List):
-        return List(_plain(cx, item.items))
+        return replace(item, items=_plain(cx, item.items))
     if isinstance(item, Dict) and all(type(key) is str for key in item.keys):
         return Dict(item.keys, _plain(cx, item.values))
     if not is_number(item):

@@ -68,7 +68,8 @@ COMPARISONS = _by_symbol(
 UNARY = _by_symbol({"-": "neg", "+": "pos", "~": "invert"}, operators.UNARY)
 UNARY["abs"] = abs, np.absolute
 _LOGICAL = ("&", "|", "^")
-_COMPARING = {ufunc for _, ufunc in COMPARISONS.values()}
+#: These do not convert a Python int to the dtype of a NumPy integer beside it.
+_TAKE_ANY_INT = {np.true_divide, *(ufunc for _, ufunc in COMPARISONS.values())}
 #: Steps this small need no overflow check: from INT_LIMIT, no real loop could reach 2**63.
 _SMALL_STEP = 1024
 #: The largest int to fold. Folding happens during the lift, even on a path that no element takes.
@@ -118,7 +119,7 @@ def _tells_ints_apart(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]
     ``np.uint8(0) - (x if c else 2)`` wraps around on one side only.
     """
     kinds = [kind_of(cx, x) for x in operands]
-    if ufunc in _COMPARING or ufunc is np.true_divide:
+    if ufunc in _TAKE_ANY_INT:
         return False
     like_floats = ufunc in (np.add, np.subtract, np.multiply, np.maximum, np.minimum)
     return any(
@@ -141,7 +142,7 @@ def _integer_power(cx: LiftContext, base: Item, exponent: Item) -> Value:
 
 def _require_fits(cx: LiftContext, ufunc: np.ufunc, operands: Sequence[Item]) -> None:
     strong = [x.dtype for x in operands if not is_python(x)]
-    if strong and ufunc not in _COMPARING and ufunc is not np.true_divide:
+    if strong and ufunc not in _TAKE_ANY_INT:
         for x in operands:
             if isinstance(x, Number) and is_python(x):
                 require_fit(cx, x, np.result_type(*strong))
@@ -243,8 +244,8 @@ def binary(cx: LiftContext, symbol: str, a: Item, b: Item) -> Item:
         if is_mixed(ufunc, [letter(a), letter(b)]):
             return _real_beside_complex(cx, symbol, a, b, dtype, exact)
         a, b = _stored_as(a, dtype), _stored_as(b, dtype)
-    elif symbol == "**" and python is not np.False_ and not {letter(a), letter(b)} & {"f", "c"}:
-        _refuse_negative_exponent(cx, b)
+    elif symbol == "**" and python is not np.False_ and _is_negative_power(cx, a, b):
+        raise CannotLift("it takes a power of a value that may be Python's int or NumPy's")
     (value,) = ufunc_values(cx, ufunc, [a, b])
     double = None
     if python is not np.False_ and value.dtype != BOOL:
@@ -271,20 +272,16 @@ def _real_beside_complex(
     return number(value, True, exact, widened=is_widened([a, b]))
 
 
-def _may_be_negative(cx: LiftContext, x: Item) -> bool:
-    return cx.possible(s.less(value_in(x, INDEX), 0))
-
-
-def _refuse_negative_exponent(cx: LiftContext, exponent: Item) -> None:
-    if _may_be_negative(cx, exponent):
-        raise CannotLift("it takes a power of a value that may be Python's int or NumPy's")
+def _is_negative_power(cx: LiftContext, a: Item, b: Item) -> bool:
+    """Whether ``a ** b`` is of integers, and its exponent may be negative."""
+    return _python_dtype(cx, a, b) == INDEX and cx.possible(s.less(value_in(b, INDEX), 0))
 
 
 def _python_operand_dtype(cx: LiftContext, symbol: str, a: Item, b: Item) -> DType:
     if symbol in _LOGICAL and letter(a) == letter(b) == "b":
         return BOOL
     dtype = _python_dtype(cx, a, b)
-    if dtype == INDEX and (symbol == "/" or (symbol == "**" and _may_be_negative(cx, b))):
+    if (symbol == "/" and dtype == INDEX) or (symbol == "**" and _is_negative_power(cx, a, b)):
         return cx.double
     return dtype
 

@@ -80,13 +80,13 @@ def iterable(cx: LiftContext, item: Item) -> Item:
     raise CannotLift(f"it iterates over {describe(item)}")
 
 
-def as_dict(cx: LiftContext, item: Item) -> Dict:
+def as_dict(cx: LiftContext, item: Item) -> dict[Item, Item]:
     if isinstance(item, Dict):
-        return item
+        return dict(zip(item.keys, item.values))
     if not holds(item, DICTS):
         raise CannotLift(f"it uses {describe(item)} as a dict")
     keys = sequences.items_of(cx, keys_of(cx, item))
-    return Dict(keys, tuple([subscript(cx, item, key) for key in keys]))
+    return {key: subscript(cx, item, key) for key in keys}
 
 
 def is_plain_key(key: Item) -> bool:
@@ -128,7 +128,7 @@ def _dict_item(cx: LiftContext, mapping: Item, key: Item) -> Item:
     if isinstance(mapping, Dict):
         if not all(map(is_plain_key, mapping.keys)):
             raise CannotLift("it uses a dict whose keys depend on the element")
-        found = dict(zip(mapping.keys, mapping.values)).get(key, MISSING)
+        found = as_dict(cx, mapping).get(key, MISSING)
     else:
         found = cx.reads.read(mapping, _entry, key)
     return cx.throw(KeyError, key) if found is MISSING else found

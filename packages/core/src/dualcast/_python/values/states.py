@@ -95,8 +95,11 @@ class PathState:
     def _parts(self) -> dict[Hashable, Item]:
         parts: dict[Hashable, Item] = dict(enumerate(self.variables))
         parts.update({("stack", depth): item for depth, item in enumerate(self.stack)})
-        parts.update({cell: self.nonlocals[cell] for cell in sorted(self.nonlocals, key=_serial)})
+        parts.update(self._cells())
         return parts
+
+    def _cells(self) -> list[tuple[LocalClosureCell, Item]]:
+        return sorted(self.nonlocals.items(), key=lambda entry: entry[0].serial)
 
     def skeleton(self) -> Hashable:
         return tuple([(place, skeleton(item)) for place, item in self._parts().items()])
@@ -110,13 +113,8 @@ class PathState:
         remaining = iter(numbers)
         variables = [with_numbers(item, remaining) for item in self.variables]
         stack = [with_numbers(item, remaining) for item in self.stack]
-        order = sorted(self.nonlocals, key=_serial)
-        cells = {cell: with_numbers(self.nonlocals[cell], remaining) for cell in order}
+        cells = {cell: with_numbers(item, remaining) for cell, item in self._cells()}
         return PathState(path, self.index, variables, stack, cells)
-
-
-def _serial(cell: LocalClosureCell) -> int:
-    return cell.serial
 
 
 def merged(cx: LiftContext, states: Sequence[PathState]) -> list[PathState]:
