@@ -11,11 +11,10 @@ from typing import NamedTuple
 from dualcast._base.types import ArrayType, Value, broadcast_shapes
 from dualcast._checks.signs import Kind
 from dualcast._control.deferred_errors import Outputless
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.levels import bind
-from dualcast._engine.ops.structure import Batched, aligned, broadcast_to, unbroadcast
+from dualcast._engine.ops.structure import aligned, broadcast_to, unbroadcast
 from dualcast._ir.graph import Graph, mapped_graphs
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 class Site(NamedTuple):
@@ -43,9 +42,7 @@ class _Kink(Primitive):
 
     expand = evaluate
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs, tangent = bind(self, primals, params), tangents[0]
         return outs, [None if tangent is None else broadcast_to(tangent, outs[0].shape)]
 

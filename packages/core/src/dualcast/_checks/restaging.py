@@ -22,6 +22,7 @@ from dualcast._engine.ops.higher_order import all_sum
 from dualcast._engine.stage import StageLevel
 from dualcast._engine.tape import TapeLevel
 from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Derivatives
 
 
 class Restaged(NamedTuple):
@@ -34,7 +35,7 @@ class Restaged(NamedTuple):
     def _call(self, tracers: Sequence[Value]) -> list[Value]:
         return bind_call(self.graph, [*tracers, *self.captured], "checkpoint")
 
-    def require_sound_tangents(self, tangents: Sequence[Value | None]) -> None:
+    def require_sound_tangents(self, tangents: Derivatives) -> None:
         with DualLevel() as level, ForwardWatch(level) as watch:
             outs = self._call([*map(level.join, self.inputs, constants(tangents))])
         watch.require_sound(level.split(outs)[1])
@@ -44,7 +45,7 @@ class Restaged(NamedTuple):
         with TapeLevel() as level, ReverseWatch(level, self.inputs) as watch:
             outs = self._call(watch.inputs)
 
-        def pullback(cts: Sequence[Value | None]) -> Any:
+        def pullback(cts: Derivatives) -> Any:
             watch.pull(outs, constants(cts))
             return pull(cts)
 

@@ -36,7 +36,6 @@ from dualcast._checks.staged.staged_verdicts import (
 )
 from dualcast._checks.strict.operations import is_strict
 from dualcast._control import derived
-from dualcast._control.derived import Vjp
 from dualcast._engine.dual import DualLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import Level, known, staging, storage_of
@@ -47,11 +46,11 @@ from dualcast._engine.ops.reductions import any_, matmul
 from dualcast._engine.stage import StageLevel
 from dualcast._engine.tape import MAGNITUDES, TapeLevel
 from dualcast._ir.graph import Graph, involves
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Derivatives, Params, Primitive, Vjp
 
 _SITE = ArrayType((), np.dtype(np.int32))
 #: During a pullback: the cotangents of the outputs of each operation that showed a sign.
-_tapped: ContextVar[dict[Any, Sequence[Value | None]] | None] = scoped("tapped", None)
+_tapped: ContextVar[dict[Any, Derivatives] | None] = scoped("tapped", None)
 
 
 class Watch:
@@ -174,7 +173,7 @@ class ForwardWatch(_Auditing):
         ]
         return list(map(self.level.join, values, results))
 
-    def require_sound(self, tangents: Sequence[Value | None]) -> None:
+    def require_sound(self, tangents: Derivatives) -> None:
         """Raise, now or when the graph runs, if a tangent that was made NaN has reached these."""
         for audit, site in self._spoilt:
             reached = any_of([s.isnan(t) for t in compact(tangents)])
@@ -188,7 +187,7 @@ def _if_moving(unit: Callable[[], float], sign: Sign) -> Sign | None:
     return sign._replace(gaps=[]) if sign.kind.moves(sign.limit, *speeds) else None
 
 
-def unit_of(inputs: Sequence[Value], tangents: Sequence[Value | None]) -> float:
+def unit_of(inputs: Sequence[Value], tangents: Derivatives) -> float:
     """The ``unit`` of a forward watch. It may be too large, since a rerun on a tape decides."""
     return 100 * max(_largest(inputs), 1) / (_largest(compact(tangents)) or 1)
 
@@ -217,7 +216,7 @@ class _Tap(Primitive):
     on_backend, keeps_operands = False, False
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
-        def pullback(cts: Sequence[Value | None]) -> Sequence[Value | None]:
+        def pullback(cts: Derivatives) -> Derivatives:
             if (tapped := _tapped.get()) is not None:
                 tapped[params["number"]] = cts
             return cts
@@ -255,11 +254,11 @@ class ReverseWatch(_Auditing):
         self._flags.append((audit, args, flag))
         return self.level.process(_tap, outs, {"number": len(self._flags) - 1})
 
-    def pull(self, outs: Sequence[Value], cts: Sequence[Value | None]) -> list[Value | None]:
+    def pull(self, outs: Sequence[Value], cts: Derivatives) -> list[Value | None]:
         """The inputs' cotangents. It raises, now or when the graph runs, if they are wrong."""
         if not self._flags:
             return self.level.pull(outs, cts, self.inputs)
-        tapped: dict[Any, Sequence[Value | None]] = {}
+        tapped: dict[Any, Derivatives] = {}
         with setting(_tapped, tapped):
             results = self.level.pull(outs, cts, self.inputs)
         with setting(_tapped, None):
@@ -270,9 +269,7 @@ class ReverseWatch(_Auditing):
                 audit.require_none(_nonzero(site), site)
         return results
 
-    def _verdict(
-        self, audit: Audit, args: Sequence[Value], cts: Sequence[Value | None]
-    ) -> list[Value]:
+    def _verdict(self, audit: Audit, args: Sequence[Value], cts: Derivatives) -> list[Value]:
         operands = constants([*map(self.level.primal, args)])
         active = [*map(self.level.owns, args)]
         cts = constants(cts)

@@ -8,16 +8,16 @@ from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, either, pick, present, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
-from dualcast._control.derived import Jvp, Vjp, with_tangents
+from dualcast._control.derived import with_tangents
 from dualcast._engine.batch import batch_call
 from dualcast._engine.interpreter import replay_masked
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.higher_order import cond
 from dualcast._engine.ops.scalar import invert
-from dualcast._engine.ops.structure import Batched, batch_size
+from dualcast._engine.ops.structure import batch_size
 from dualcast._ir.graph import Graph
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 def bind_cond(flag: Value, branches: Sequence[Graph], args: Sequence[Value]) -> list[Value]:
@@ -45,9 +45,7 @@ class _CondRules(Primitive):
         branch = params["if_true" if args[0] else "if_false"]
         return derived.runner(branch, backend_for_graph(args))(args[1:])
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         active = present(tangents[1:])
         live = either(*[derived.jvp_graph(branch, active)[1] for branch in _branches(params)])
         branches = [derived.jvp_graph(branch, active, live)[0] for branch in _branches(params)]
@@ -58,7 +56,7 @@ class _CondRules(Primitive):
         inner = tuple(active[1:])
         live = either(*[derived.live_outputs(branch, inner) for branch in _branches(params)])
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             # The taken branch is run again: the two branches would keep different residuals.
             seeded = present(cts)
             branches = [derived.pullback_graph(b, inner, seeded) for b in _branches(params)]

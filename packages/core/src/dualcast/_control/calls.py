@@ -11,13 +11,13 @@ from dualcast._base.lists import compact, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
-from dualcast._control.derived import Jvp, Vjp, with_tangents
+from dualcast._control.derived import with_tangents
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind, evaluate, staging
 from dualcast._engine.ops.higher_order import call
-from dualcast._engine.ops.structure import Batched, batch_size
+from dualcast._engine.ops.structure import batch_size
 from dualcast._ir.graph import Graph
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 def bind_call(graph: Graph, args: Sequence[Value], kind: str = "jit") -> list[Value]:
@@ -39,9 +39,7 @@ class _CallRules(Primitive):
         finally:
             interpreting.reset(outer)
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         graph, live = derived.jvp_graph(params["graph"], present(tangents))
         return with_tangents(bind_call(graph, [*primals, *compact(tangents)], params["kind"]), live)
 
@@ -50,7 +48,7 @@ class _CallRules(Primitive):
         live = derived.live_outputs(graph, active)
         if params["kind"] != "jit":
 
-            def recompute(cts: Sequence[Value | None]) -> list[Value | None]:
+            def recompute(cts: Derivatives) -> list[Value | None]:
                 backward = derived.pullback_graph(graph, active, present(cts))
                 kind = "checkpoint" if staging.get() is None else "recompute"
                 terms = bind_call(backward, [*primals, *compact(cts)], kind)
@@ -60,7 +58,7 @@ class _CallRules(Primitive):
         halves = derived.vjp_graphs(graph, active, live)
         outs, residuals = split(bind_call(halves.forward, primals), len(live))
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             operands = residuals + derived.filled(cts, outs, live)
             terms = bind_call(halves.backward, operands)
             return only_reached(call, params, cts, spread(terms, active))

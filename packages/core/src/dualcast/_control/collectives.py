@@ -10,14 +10,13 @@ import numpy as np
 from dualcast._backend.places import moved_to, on_host, place_of
 from dualcast._base.lists import spread
 from dualcast._base.types import ArrayType, Value, is_float
-from dualcast._control.derived import Jvp, Vjp, filled
+from dualcast._control.derived import filled
 from dualcast._engine.boundary import as_result, is_weak, lower_argument
 from dualcast._engine.complex_pairs import flat_parts, regrouped
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.collective_rounds import once
 from dualcast._engine.ops.higher_order import all_sum
-from dualcast._engine.ops.structure import Batched
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 HostArrays: TypeAlias = Sequence[np.ndarray[Any, Any]]
 Exchange: TypeAlias = Callable[[HostArrays, int], HostArrays]
@@ -42,7 +41,7 @@ def sum_over_processes(arrays: Sequence[Any], exchange: Exchange) -> list[Any]:
 
 
 def _derivatives(
-    terms: Sequence[Value | None], primals: Sequence[Value], params: Params
+    terms: Derivatives, primals: Sequence[Value], params: Params
 ) -> list[Value | None]:
     """Zeros are sent too, since the same term may be non-zero in another process."""
     floats = [is_float(x) for x in primals]
@@ -60,9 +59,7 @@ class _AllSumRules(Primitive):
         sums = once(lambda: params["exchange"](arrays, params["order"]))
         return [moved_to(total[()], place_of([arg])) for total, arg in zip(sums, args, strict=True)]
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         return bind(all_sum, primals, params), _derivatives(tangents, primals, params)
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:

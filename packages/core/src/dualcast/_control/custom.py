@@ -12,22 +12,22 @@ from dualcast._base.lists import compact, pick, present, split, spread
 from dualcast._base.types import ArrayType, Value
 from dualcast._compiler.program import one_node
 from dualcast._control import derived
-from dualcast._control.derived import Jvp, Vjp, with_tangents
+from dualcast._control.derived import with_tangents
 from dualcast._engine.batch import BatchLevel, batch_call
 from dualcast._engine.interpreter import replay, replay_masked
 from dualcast._engine.levels import bind, evaluate
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.higher_order import custom
-from dualcast._engine.ops.structure import Batched, batch_size, repeated, sum_
+from dualcast._engine.ops.structure import batch_size, repeated, sum_
 from dualcast._ir.graph import Graph
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 class Rule(ABC):
     """The derivative of one call, on flat values, as for :class:`Primitive`."""
 
     @abstractmethod
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp: ...
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp: ...
 
     @abstractmethod
     def vjp(self, primals: Sequence[Value], active: Sequence[bool]) -> Vjp: ...
@@ -53,7 +53,7 @@ class _BatchedRule(Rule):
         with BatchLevel(self.size) as level:
             return [level.stacked(out) for out in replay(graph, level.join(args, batched))]
 
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         graph, live = derived.jvp_graph(self.graph, present(tangents))
         batched = self.batched + pick(self.batched, present(tangents))
         return with_tangents(self._on_batch(graph, [*primals, *compact(tangents)], batched), live)
@@ -64,7 +64,7 @@ class _BatchedRule(Rule):
         results, flags = batch_call(derived.replaying(forward), primals, self.batched, self.size)
         outs = [x if flag else repeated(x, self.size) for x, flag, _ in zip(results, flags, live)]
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             operands = results[len(live) :] + derived.filled(cts, outs, live)
             terms = self._on_batch(backward, operands, flags[len(live) :] + [True] * sum(live))
             pairs = zip(terms, pick(self.batched, active))
@@ -79,7 +79,7 @@ class _MaskedRule(Rule):
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         mask, *args = primals
         graph, live = derived.jvp_graph(self.graph, present(tangents[1:]))
         outs, results = split(replay_masked(graph, mask, args + compact(tangents)), len(live))
@@ -91,7 +91,7 @@ class _MaskedRule(Rule):
         forward, backward = derived.vjp_graphs(self.graph, tuple(active[1:]), live)
         outs, residuals = split(replay_masked(forward, mask, args), len(live))
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             results = replay_masked(backward, mask, residuals + derived.filled(cts, outs, live))
             return spread([select(mask, ct, -0.0) for ct in results], active)
 
@@ -108,9 +108,7 @@ class _CustomRules(Primitive):
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         return replay(params["body"], args, evaluate)
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         return params["rule"].jvp(primals, tangents)
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:

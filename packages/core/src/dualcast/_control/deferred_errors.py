@@ -16,8 +16,8 @@ from dualcast._engine.ops.higher_order import check
 from dualcast._engine.ops.op import WithoutDerivative
 from dualcast._engine.ops.reductions import any_
 from dualcast._engine.ops.scalar import bitwise_and
-from dualcast._engine.ops.structure import Batched, aligned
-from dualcast._ir.primitive import Params
+from dualcast._engine.ops.structure import aligned
+from dualcast._ir.primitive import Batched, Params
 
 
 @dataclasses.dataclass(frozen=True)

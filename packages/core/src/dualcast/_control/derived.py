@@ -26,12 +26,10 @@ from dualcast._engine.state.cells import Frame, State
 from dualcast._engine.tape import TapeLevel
 from dualcast._ir.caches import cached_by_graph
 from dualcast._ir.graph import Graph, Node, mapped_graphs
-from dualcast._ir.primitive import Pullback
+from dualcast._ir.primitive import Derivatives, Jvp, Vjp
 
 Flags: TypeAlias = tuple[bool, ...]
-Flat: TypeAlias = Callable[..., Sequence[Value]]
-Jvp: TypeAlias = tuple[Sequence[Value], Sequence[Value | None]]
-Vjp: TypeAlias = tuple[Sequence[Value], Sequence[bool], Pullback]
+FlatFunction: TypeAlias = Callable[..., Sequence[Value]]
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -101,7 +99,7 @@ def _uses_cell() -> TracingError:
     )
 
 
-def derive(function: Flat, types: Sequence[ArrayType]) -> Graph:
+def derive(function: FlatFunction, types: Sequence[ArrayType]) -> Graph:
     """The closed graph of a function. It will be cached, so it may depend on no cell."""
     with Frame(load=_refuse_cell) as frame:
         graph = stage.trace_closed(function, types)
@@ -110,12 +108,12 @@ def derive(function: Flat, types: Sequence[ArrayType]) -> Graph:
     return graph
 
 
-def replaying(graph: Graph) -> Flat:
+def replaying(graph: Graph) -> FlatFunction:
     return lambda *args: replay(graph, args)
 
 
 def filled(
-    values: Sequence[Value | None], like: Sequence[Value], wanted: Iterable[bool] = _ALL
+    values: Derivatives, like: Sequence[Value], wanted: Iterable[bool] = _ALL
 ) -> list[Value]:
     """The wanted values, by default all, with selection zeros in place of None."""
     return [zeros(type_of(x)) if v is None else v for v, x in pick(zip(values, like), wanted)]
@@ -134,17 +132,17 @@ def with_tangents(results: Sequence[Value], live: Sequence[bool]) -> Jvp:
     return outs, spread(tangents, live)
 
 
-def jvp_flat(function: Flat, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+def jvp_flat(function: FlatFunction, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
     with DualLevel() as level:
         return level.split(function(*map(level.join, primals, tangents)))
 
 
-def vjp_flat(function: Flat, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
+def vjp_flat(function: FlatFunction, primals: Sequence[Value], active: Sequence[bool]) -> Vjp:
     with TapeLevel() as level:
         args = [level.input(x) if flag else x for x, flag in zip(primals, active)]
         outs = function(*args)
 
-    def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+    def pullback(cts: Derivatives) -> list[Value | None]:
         return spread(level.pull(outs, cts, pick(args, active)), active)
 
     return [level.primal(out) for out in outs], [level.owns(out) for out in outs], pullback

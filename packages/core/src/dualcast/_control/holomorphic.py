@@ -15,16 +15,15 @@ import numpy as np
 from dualcast._backend.places import place_of
 from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes, type_of
 from dualcast._control import derived
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.complex_pairs import flat_parts, paired, parts
 from dualcast._engine.levels import bind, on_complex, outside_transforms
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, add
 from dualcast._engine.ops.complexes import conj, formulas, scaled, whole_derivatives
-from dualcast._engine.ops.structure import Batched, aligned, all_batched, unbroadcast
+from dualcast._engine.ops.structure import aligned, all_batched, unbroadcast
 from dualcast._ir.axes import Shapes, SharedAxis, broadcast_axes
 from dualcast._ir.graph import Graph
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 Formula = Callable[..., Value]
 
@@ -72,9 +71,7 @@ class Holomorphic(Primitive):
         with np.errstate(all="ignore"):
             return list(self.formula(*args))
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs = bind(self, primals, params)
         values = _whole([*outs, *primals])
         with np.errstate(all="ignore"):
@@ -88,7 +85,7 @@ class Holomorphic(Primitive):
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         outs = bind(self, primals, params)
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             values = _whole([*outs, *primals])
             (ct,) = whole_derivatives(cts, values[:1])
             results: list[Value | None] = []

@@ -20,13 +20,12 @@ from dualcast._base.types import (
     real_dtype,
     type_of,
 )
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.complex_pairs import flat_parts, regrouped, width
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.higher_order import host
 from dualcast._engine.ops.scalar import bitwise_and
-from dualcast._engine.ops.structure import Batched, aligned, all_batched, batch_size
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._engine.ops.structure import aligned, all_batched, batch_size
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 @dataclasses.dataclass(frozen=True)
@@ -163,9 +162,7 @@ class _HostRules(Primitive):
         with at(None):
             return [place.put(out) for out in _on_host([*map(on_host, args)], params)]
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs = _outputs(primals, params)
         return outs, [None] * len(outs)
 

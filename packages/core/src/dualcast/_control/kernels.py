@@ -18,7 +18,7 @@ from dualcast._control import derived
 from dualcast._control.analysis.linearity import NotLinearError
 from dualcast._control.branches import both_branches
 from dualcast._control.calls import bind_call
-from dualcast._control.derived import Flags, Jvp, Vjp, cached, derive
+from dualcast._control.derived import Flags, cached, derive
 from dualcast._control.holomorphic import Holomorphic
 from dualcast._control.loops.while_loop import bind_while
 from dualcast._control.multi_tangent import multi_jvp
@@ -28,7 +28,6 @@ from dualcast._engine.levels import bind, staging
 from dualcast._engine.ops.chain import Scalar, add, cast, scale
 from dualcast._engine.ops.higher_order import check, cond, custom, map_, while_
 from dualcast._engine.ops.structure import (
-    Batched,
     aligned,
     batch_size,
     broadcast_to,
@@ -37,7 +36,7 @@ from dualcast._engine.ops.structure import (
     unbroadcast,
 )
 from dualcast._ir.graph import Graph
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 #: An eager pullback on fewer elements than this is quicker by plain array operations.
 _WORTH_FUSING = 1 << 14
@@ -136,7 +135,7 @@ def _total(terms: Sequence[Value]) -> Value | None:
 
 
 def _pulled(
-    cts: Sequence[Value | None],
+    cts: Derivatives,
     partials: Sequence[Value],
     pattern: Pattern,
     types: Sequence[ArrayType],
@@ -173,7 +172,7 @@ def _vjp_by_partials(primals: Sequence[Value], active: Flags, params: Params) ->
     outs, partials, pattern = _linearized(primals, active, params)
     types, shape = tuple(map(type_of, primals)), _shape(primals, params)
 
-    def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+    def pullback(cts: Derivatives) -> list[Value | None]:
         if staging.get() is not None or math.prod(shape) < _WORTH_FUSING:
             return _pulled(cts, partials, pattern, types)
         seeded, operands = present(cts), compact(cts) + partials
@@ -196,9 +195,7 @@ class _MapRules(Primitive):
         graph = _one_node(params["kernel"], params["tables"], tuple(map(type_of, args)))
         return compile_graph(graph, backend_for_graph(args))(args)
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         active = present(tangents)
         if any(active[: params["tables"]]):
             return derived.jvp_flat(lambda *xs: as_array_operations(xs, params), primals, tangents)

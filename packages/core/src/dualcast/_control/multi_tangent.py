@@ -18,9 +18,9 @@ from dualcast._engine.levels import bind
 from dualcast._engine.ops.higher_order import while_
 from dualcast._ir.graph import Atom, Graph, Var
 from dualcast._ir.loops import LoopPrimitive, propagate
-from dualcast._ir.primitive import Params
+from dualcast._ir.primitive import Derivatives, Params
 
-Directions: TypeAlias = Sequence[Sequence[Value | None]]
+Directions: TypeAlias = Sequence[Derivatives]
 
 
 def multi_jvp(

@@ -20,7 +20,7 @@ from dualcast._engine.ops.collective_rounds import NotTentatively, tentative
 from dualcast._engine.ops.scalar import absolute, hypot, square
 from dualcast._engine.ops.structure import as_index, slice_, unbroadcast
 from dualcast._engine.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
-from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ir.primitive import Derivatives, Params, Primitive, Pullback
 
 _HOST = (np.ndarray, np.generic)
 #: The operations that even the fast paths report to the level's watch.
@@ -145,7 +145,7 @@ class TapeLevel(Level):
         return TapeValue(self, out, len(entries) - 1)
 
     def pull(
-        self, outs: Sequence[Value], cts: Sequence[Value | None], inputs: Sequence[TapeValue]
+        self, outs: Sequence[Value], cts: Derivatives, inputs: Sequence[TapeValue]
     ) -> list[Value | None]:
         """The cotangents of ``inputs``, given those of ``outs``. It may be called again."""
         seeds = [(o.slot, ct) for o, ct in zip(outs, cts) if ct is not None and self.owns(o)]

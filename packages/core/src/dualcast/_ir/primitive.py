@@ -11,14 +11,15 @@ from dualcast._ir.axes import AxisMove, Coordinate, Shapes, SharedAxis
 #: A primitive's static arguments. Their values are hashable.
 Params: TypeAlias = Mapping[str, Any]
 
-#: Maps the outputs' cotangents to the inputs'. None stands for zero on both sides.
-Pullback: TypeAlias = Callable[[Sequence[Value | None]], Sequence[Value | None]]
+#: A tangent or a cotangent for each operand or output. None stands for zero.
+Derivatives: TypeAlias = Sequence[Value | None]
+#: Maps the outputs' cotangents to the inputs'.
+Pullback: TypeAlias = Callable[[Derivatives], Derivatives]
 
-#: A tangent for each operand or output. None stands for zero.
-Tangents: TypeAlias = Sequence[Value | None]
-#: What :meth:`Primitive.jvp` and :meth:`Primitive.vjp` give.
-Jvp: TypeAlias = tuple[Sequence[Value], Tangents]
+#: What a primitive's ``jvp``, ``vjp`` and ``batch`` give.
+Jvp: TypeAlias = tuple[Sequence[Value], Derivatives]
 Vjp: TypeAlias = tuple[Sequence[Value], Sequence[bool], Pullback]
+Batched: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
 
 
 class Primitive:
@@ -99,7 +100,7 @@ class Primitive:
         """The outputs for operands that are not traced."""
         raise NotImplementedError(self.name)
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         """The outputs and their tangents. None stands for zero."""
         raise NotImplementedError(self.name)
 
@@ -107,9 +108,7 @@ class Primitive:
         """The outputs, which of them depend on the active operands, and the pullback."""
         raise NotImplementedError(self.name)
 
-    def batch(
-        self, args: Sequence[Value], batched: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool]]:
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         """The outputs when the flagged operands have an extra first axis, and their flags."""
         raise NotImplementedError(self.name)
 

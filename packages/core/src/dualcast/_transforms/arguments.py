@@ -28,6 +28,7 @@ from dualcast._engine.snapshots import private
 from dualcast._engine.state.cells import Frame, Parameter, State, peek, stored_leaf
 from dualcast._engine.transfers import placed_like
 from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Derivatives
 from dualcast._modules.module import Module, trainable
 from dualcast._modules.parameter_views import ParameterView
 from dualcast._modules.tied_names import mark_ties, without_repeats
@@ -119,7 +120,7 @@ class Flat:
         starts = {cell: i for cell, i in self.cells.items() if isinstance(cell, Parameter)}
         return {cell: slice(i, i + 1 + (i in self.complex)) for cell, i in starts.items()}
 
-    def gradient(self, values: Sequence[Value | None], always: Sequence[bool] | None = None) -> Any:
+    def gradient(self, values: Derivatives, always: Sequence[bool] | None = None) -> Any:
         """:meth:`derivative`, in which a parameter that has None is marked as unused.
 
         Args:
@@ -134,7 +135,7 @@ class Flat:
                     parameter._was_unused = True
         return self.derivative(values, unused)
 
-    def derivative(self, values: Sequence[Value | None], unused: Collection[int] = ()) -> Any:
+    def derivative(self, values: Derivatives, unused: Collection[int] = ()) -> Any:
         """The derivative as the user gets it. None stands for zero."""
 
         def leaf(index: int) -> Any:

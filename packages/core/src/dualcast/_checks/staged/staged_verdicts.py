@@ -39,10 +39,10 @@ from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.higher_order import check, map_, while_
 from dualcast._engine.ops.reductions import any_, max_
-from dualcast._engine.ops.structure import Batched, broadcast_to, sum_
+from dualcast._engine.ops.structure import broadcast_to, sum_
 from dualcast._engine.stage import trace
 from dualcast._ir.graph import Graph, mapped_graphs
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Params, Primitive
 
 #: A loop that is tried at a nearby point may have no solution there.
 _MOST_TRIPS = 2_000_000
@@ -159,7 +159,7 @@ class Audit:
         site, _, gap = split(self._probed.outputs, len(self._graph.outputs), 3)[1]
         return bind_call(self._probed.pruned([site, gap]), [*args, *self._direction(args)])
 
-    def total_gap(self, args: Sequence[Value], cts: Sequence[Value | None]) -> list[Value]:
+    def total_gap(self, args: Sequence[Value], cts: Derivatives) -> list[Value]:
         """The sum of the gaps that belong to outputs with a cotangent other than 0."""
         return bind_call(self._total_gap(tuple(map(type_of, compact(cts)))), [*args, *compact(cts)])
 

@@ -32,7 +32,7 @@ from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.chain import cast as converted
 from dualcast._engine.ops.higher_order import check
 from dualcast._engine.ops.reductions import any_
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Derivatives, Params, Primitive
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -179,7 +179,7 @@ def _require_no_new_nan(
 
 
 def without_new_nan(
-    derivatives: list[Value | None], results: Sequence[Value], seeds: Sequence[Value | None]
+    derivatives: list[Value | None], results: Sequence[Value], seeds: Derivatives
 ) -> list[Value | None]:
     """Checks for a NaN that no one operation makes: a custom rule's, or a sum of infinities."""
     if not is_strict.get():

@@ -21,10 +21,10 @@ from dualcast._engine.interpreter import replay_masked
 from dualcast._engine.levels import Level, bind, innermost, observer, outside_transforms
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.higher_order import all_sum, custom
-from dualcast._engine.ops.structure import Batched, batch_size
+from dualcast._engine.ops.structure import batch_size
 from dualcast._engine.snapshots import Snapshots
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Params, Primitive
 
 
 @dataclasses.dataclass(frozen=True)

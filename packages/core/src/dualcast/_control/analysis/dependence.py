@@ -7,7 +7,6 @@ parameter that has no gradient.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 from dualcast._base.lists import compact, pick, present, split
@@ -18,11 +17,11 @@ from dualcast._engine.ops.scalar import stop_gradient
 from dualcast._engine.tape import TapeValue
 from dualcast._ir.graph import Graph, Var
 from dualcast._ir.loops import carry_fixpoint
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Derivatives, Params, Primitive
 
 
 def only_reached(
-    primitive: Primitive, params: Params, cts: Sequence[Value | None], terms: Sequence[Value | None]
+    primitive: Primitive, params: Params, cts: Derivatives, terms: Derivatives
 ) -> list[Value | None]:
     """The operands' cotangents ``terms``, with None for those that ``cts`` cannot reach."""
     reached = _operands(primitive, params, present(cts), len(terms))

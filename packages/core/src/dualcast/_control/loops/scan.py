@@ -13,17 +13,17 @@ from dualcast._compiler.program import one_node
 from dualcast._compiler.runtime.python_scans import stepped
 from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
-from dualcast._control.derived import Flags, Jvp, Vjp, cached
+from dualcast._control.derived import Flags, cached
 from dualcast._control.loops.residuals import worth_keeping
 from dualcast._control.multi_tangent import loop_jvp
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.higher_order import scan
-from dualcast._engine.ops.structure import Batched, batch_size, move_axis, zeros
+from dualcast._engine.ops.structure import batch_size, move_axis, zeros
 from dualcast._ir.graph import Graph
 from dualcast._ir.loops import invariant_values, propagate
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 def bind_scan(
@@ -109,9 +109,7 @@ class _ScanRules(Primitive):
             return carries + [zeros(y) for y in self.infer([], params)[len(carries) :]]
         return stepped(derived.runner(params["body"], backend), backend, args, params) or []
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs, (out_tangents,) = loop_jvp(scan, primals, [tangents], params)
         return outs, out_tangents
 
@@ -126,7 +124,7 @@ class _ScanRules(Primitive):
         results = bind_scan(plan.forward, invariants, carries, xs, *_steps(params))
         outs, stacked = split(results, len(live))
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             carry_cts, y_cts = split(derived.filled(cts, outs, live), sum(live[:count]))
             totals = [zeros(type_of(x)) for x in pick(invariants, active)]
             rows = [xs[i] for i in plan.rows] + stacked + y_cts

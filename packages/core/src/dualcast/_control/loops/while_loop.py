@@ -18,7 +18,7 @@ from dualcast._base.lists import compact, present, spread
 from dualcast._base.types import INDEX, ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond
-from dualcast._control.derived import MASK, Jvp, Vjp, cached, derive, with_tangents
+from dualcast._control.derived import MASK, cached, derive, with_tangents
 from dualcast._control.loops.scan import bind_scan
 from dualcast._control.multi_tangent import loop_jvp
 from dualcast._engine.interpreter import replay, replay_masked
@@ -27,10 +27,10 @@ from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.higher_order import bounded, while_
 from dualcast._engine.ops.reductions import any_, max_
 from dualcast._engine.ops.scalar import bitwise_and, less
-from dualcast._engine.ops.structure import Batched, batch_size
+from dualcast._engine.ops.structure import batch_size
 from dualcast._ir.graph import Graph, Var
 from dualcast._ir.loops import propagate
-from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
 def bind_while(test: Graph, body: Graph, args: Sequence[Value]) -> list[Value]:
@@ -103,7 +103,7 @@ def _reverse(
 ) -> Any:
     """Which outputs of a family are live, and their pullback."""
 
-    def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+    def pullback(cts: Derivatives) -> list[Value | None]:
         backward = family.then(derived.pullback_graph, tuple(active), present(cts))
         return spread(bind(bounded, [count, *primals, *compact(cts)], {"family": backward}), active)
 
@@ -124,9 +124,7 @@ class _WhileRules(Primitive):
             carries = body(invariants + carries)
         return carries
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs, (out_tangents,) = loop_jvp(while_, primals, [tangents], params)
         return outs, out_tangents
 
@@ -174,9 +172,7 @@ class _BoundedRules(Primitive):
         with np.errstate(all="ignore"):
             return replay(params["family"](count), args[1:], evaluate)
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         family, active = params["family"], present(tangents[1:])
         _, live = derived.jvp_graph(family(1), active)
         dual = family.then(derived.jvp_graph, active, live)

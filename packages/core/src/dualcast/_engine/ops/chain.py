@@ -29,9 +29,9 @@ from dualcast._base.types import (
 )
 from dualcast._engine.levels import bind, lowered
 from dualcast._engine.ops.op import Op
-from dualcast._engine.ops.structure import Batched, aligned, broadcast_to
+from dualcast._engine.ops.structure import aligned, broadcast_to
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes
-from dualcast._ir.primitive import Jvp, Params, Tangents, Vjp
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Vjp
 
 
 class Slope:
@@ -138,7 +138,7 @@ class Scalar(Op):
     def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
         return params
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         (out,) = bind(self, primals, params)
         total = None
         with np.errstate(all="ignore"):
@@ -171,7 +171,7 @@ class Convert(Scalar):
     def result_dtype(self, types: Sequence[ArrayType], params: Params) -> DType:
         return params["dtype"]
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs, smooth = bind(self, primals, params), params["dtype"].kind == "f"
         with np.errstate(all="ignore"):
             return outs, bind(self, tangents, params) if smooth else [None]

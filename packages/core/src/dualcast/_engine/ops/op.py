@@ -8,13 +8,13 @@ from typing import Any
 from dualcast._base.types import ArrayType, Shape, Value
 from dualcast._engine.levels import Tracer, bind
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, kept_axes, same_axes
-from dualcast._ir.primitive import Jvp, Params, Primitive, Tangents, Vjp
+from dualcast._ir.primitive import Derivatives, Jvp, Params, Primitive, Vjp
 
 
 class WithoutDerivative(Primitive):
     """Its outputs are constants under both modes of differentiation."""
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         outs = bind(self, primals, params)
         return outs, [None] * len(outs)
 

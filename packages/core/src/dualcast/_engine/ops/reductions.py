@@ -14,7 +14,6 @@ from dualcast._engine.ops.op import AxisOp, Op, ReductionOp
 from dualcast._engine.ops.scalar import equal, isnan, maximum
 from dualcast._engine.ops.structure import (
     ArrayOp,
-    Batched,
     aligned,
     kept,
     reshape_to,
@@ -24,7 +23,7 @@ from dualcast._engine.ops.structure import (
     without,
 )
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes, kept_axes
-from dualcast._ir.primitive import Jvp, Params, Tangents, Vjp
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Vjp
 
 
 def _require_elements(name: str, shape: Sequence[int], axes: Sequence[int]) -> None:
@@ -48,7 +47,7 @@ class Extreme(ReductionOp, ArrayOp):
         count = reshape_to(sum_(cast(chosen, x.dtype), axes=axes), shape)
         return select(chosen, 1 / maximum(count, 1), -0.0)
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         out = self(primals[0], **params)
         weights = self._weights(primals[0], out, params["axes"])
         with np.errstate(all="ignore"):
@@ -106,7 +105,7 @@ class Matmul(Op):
     def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
         return params
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         (a, b), (da, db) = primals, tangents
         out = self(a, b)
         with np.errstate(all="ignore"):

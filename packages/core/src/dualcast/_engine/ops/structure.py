@@ -17,13 +17,12 @@ from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shape
 from dualcast._engine.levels import bind, staging
 from dualcast._engine.ops.op import AxisOp, Op, ReductionOp, ShapeOp
 from dualcast._ir.axes import AxisMove, Coordinate, Shapes, SharedAxis, broadcast_axes, runs_of_axes
-from dualcast._ir.primitive import Jvp, Params, Tangents, Vjp
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Vjp
 
 #: One item for each axis: an int takes that position and drops the axis, a range keeps it.
 Key: TypeAlias = tuple[int | range, ...]
 Types: TypeAlias = Sequence[ArrayType]
 Indices: TypeAlias = Sequence[Value]
-Batched: TypeAlias = tuple[Sequence[Value], Sequence[bool]]
 
 
 class ArrayOp(Op):
@@ -44,7 +43,7 @@ class LinearOp(ArrayOp):
         """The cotangents of the floating-point operands, which come first."""
         raise NotImplementedError
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         filled = [
             t if t is not None else zeros(type_of(x)) if x.dtype.kind == "f" else x
             for x, t in zip(primals, tangents)
@@ -221,7 +220,7 @@ class Concat(AxisOp, LinearOp):
             )
         return [ArrayType(replaced(shapes[0], axis, sum(s[axis] for s in shapes)), types[0].dtype)]
 
-    def jvp(self, primals: Sequence[Value], tangents: Tangents, params: Params) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         if staging.get() is not None:
             # Joined now, known tangents would be a host array in a graph that may run on a device.
             tangents = [

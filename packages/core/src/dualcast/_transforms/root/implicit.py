@@ -22,7 +22,6 @@ from dualcast._checks.strict.operations import mark_solved
 from dualcast._control import derived
 from dualcast._control.analysis.independence import followed_axis
 from dualcast._control.custom import Rule
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._control.multi_tangent import multi_jvp
 from dualcast._engine.levels import bind
 from dualcast._engine.ops import structure as st
@@ -31,6 +30,7 @@ from dualcast._engine.ops.higher_order import custom
 from dualcast._engine.ops.scalar import stop_gradient
 from dualcast._engine.ops.structure import swapped
 from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Derivatives, Jvp, Vjp
 from dualcast._numpy.linalg.primitives.matrices import as_column, columns, product
 from dualcast._transforms.derivatives.jacobians import on_unit_vectors
 from dualcast._transforms.root.inverses import inverse_by_entries, inverse_or_nan
@@ -41,7 +41,6 @@ _MOST_ENTRYWISE = 8
 _CHUNK = 128
 _SIZE_TO_WARN = 10_000
 
-Derivatives: TypeAlias = Sequence[Value | None]
 Linear: TypeAlias = Callable[[Derivatives], Derivatives]
 
 

@@ -9,19 +9,14 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import Resident, on_host
-from dualcast._base.errors import (
-    ArgumentError,
-    NoRuleError,
-    ShapeError,
-    TracingError,
-)
+from dualcast._base.errors import ArgumentError, NoRuleError, ShapeError, TracingError
 from dualcast._base.lists import pick, spread
 from dualcast._base.trees import flatten
 from dualcast._base.types import ArrayType, Value, is_float, type_of
 from dualcast._base.wrapper import Liftable, Recipe
 from dualcast._control import derived
 from dualcast._control.analysis.linearity import Degree, degrees
-from dualcast._control.derived import Flat, Jvp, Vjp
+from dualcast._control.derived import FlatFunction
 from dualcast._engine.boundary import as_result, lower
 from dualcast._engine.complex_pairs import width
 from dualcast._engine.handles import Traced
@@ -36,6 +31,7 @@ from dualcast._engine.snapshots import private
 from dualcast._engine.stage import StageLevel
 from dualcast._engine.state.cells import Frame, State
 from dualcast._engine.state.interrupts import recovering
+from dualcast._ir.primitive import Derivatives, Jvp, Vjp
 from dualcast._modules.module import Module
 from dualcast._transforms.rules.declared import shown
 from dualcast._transforms.rules.tree_calls import TreeCall, built, run_part, with_floats
@@ -44,8 +40,8 @@ from dualcast._transforms.tree_tools import tree_map
 
 
 def _linear_map(
-    function: Flat, types: Sequence[ArrayType], fixed: Callable[[], int]
-) -> Flat | None:
+    function: FlatFunction, types: Sequence[ArrayType], fixed: Callable[[], int]
+) -> FlatFunction | None:
     """``function``, staged and replayed. None unless the outputs after ``fixed()`` are linear."""
     try:
         # Values from outside stay visible to Python. Only the arguments are unknown.
@@ -71,7 +67,7 @@ def _linear_map(
 
 
 class _JvpCall(TreeCall):
-    def _rule(self, primals: Sequence[Value]) -> Flat:
+    def _rule(self, primals: Sequence[Value]) -> FlatFunction:
         """The rule, from the floats' tangents to the outputs followed by their tangents."""
 
         def function(*tangents: Value) -> list[Value]:
@@ -87,18 +83,18 @@ class _JvpCall(TreeCall):
 
         return function
 
-    def _linear(self, primals: Sequence[Value]) -> Flat | None:
+    def _linear(self, primals: Sequence[Value]) -> FlatFunction | None:
         types = [type_of(x) for x in primals if is_float(x)]
         return _linear_map(self._rule(primals), types, lambda: width(self.result.signatures))
 
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         floats = [is_float(x) for x in primals]
         linear = self._linear(primals)
         if linear is None:
             results = self._rule(primals)(
                 *[add(t, 0.0) for t in derived.filled(tangents, primals, floats)]
             )
-            dots: Sequence[Value | None] = results
+            dots: Derivatives = results
         else:  # as its own derivative, a linear map keeps the selection zeros
             results, dots = derived.jvp_flat(linear, _origin(primals), pick(tangents, floats))
         count = width(self.result.signatures)
@@ -130,7 +126,7 @@ def _pair(result: Any, what: str) -> tuple[Any, Any]:
 
 
 class _VjpCall(TreeCall):
-    def _forward(self, primals: Sequence[Value]) -> tuple[list[Value], Flat]:
+    def _forward(self, primals: Sequence[Value]) -> tuple[list[Value], FlatFunction]:
         """The outputs, and the map from their floats' cotangents to those of the float operands."""
         args = built(self.arguments, primals)
         out, residuals = _pair(run_part(self.parts[0], *args), f"the fwd rule of {self.name}")
@@ -161,7 +157,7 @@ class _VjpCall(TreeCall):
         outs, backward = self._forward(primals)
         live, floats = [is_float(out) for out in outs], [is_float(x) for x in primals]
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             given = derived.filled(cts, outs, live)
             if any(isinstance(ct, Tracer) or any_(is_selection_zero(ct)) for ct in given):
                 linear = _linear_map(backward, [*map(type_of, given)], lambda: 0)
@@ -173,7 +169,7 @@ class _VjpCall(TreeCall):
 
         return outs, live, pullback
 
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         outs, backward = self._forward(primals)
         linear = _linear_map(backward, [type_of(out) for out in outs if is_float(out)], lambda: 0)
         if linear is None:

@@ -12,7 +12,6 @@ from dualcast._backend.places import Resident
 from dualcast._base.errors import TracingError
 from dualcast._base.types import Value, type_of
 from dualcast._control.custom import Rule
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import Level, Tracer, bind, staging, top_level
@@ -20,6 +19,7 @@ from dualcast._engine.ops.higher_order import custom
 from dualcast._engine.snapshots import private
 from dualcast._engine.stage import trace
 from dualcast._engine.state.cells import Frame
+from dualcast._ir.primitive import Derivatives, Jvp, Vjp
 
 
 def shown(value: Value, weak: bool = False) -> Any:
@@ -95,7 +95,7 @@ class _Checked(Rule):
         if found is not None and self.level is not None and found.number >= self.level:
             raise _closure_error(self.call.name)
 
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         args = self._arguments(primals, [t is not None for t in tangents])
         outs, out_tangents = self.call.jvp(args, tangents[: len(args)])
         self._require_outer(outs)

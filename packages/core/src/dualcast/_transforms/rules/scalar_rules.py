@@ -22,7 +22,6 @@ from dualcast._base.types import (
     type_of,
 )
 from dualcast._base.wrapper import Liftable, Recipe, require_callable
-from dualcast._control.derived import Jvp, Vjp
 from dualcast._control.host import HostFunction, call_host, no_rule
 from dualcast._engine.boundary import as_result, lower
 from dualcast._engine.complex_pairs import flat_parts, paired, regrouped, width
@@ -32,6 +31,7 @@ from dualcast._engine.ops.chain import add, cast
 from dualcast._engine.ops.complexes import conj, real, scaled, whole_derivatives
 from dualcast._engine.ops.structure import broadcast_to, unbroadcast
 from dualcast._engine.state.interrupts import recovering
+from dualcast._ir.primitive import Derivatives, Jvp, Vjp
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype
 from dualcast._numpy.ufuncs import table
 from dualcast._transforms.arguments import complex_for_real
@@ -97,7 +97,7 @@ class _ScalarCall(RuleCall):
             raise complex_for_real(name, "the function")
         return slope
 
-    def jvp(self, primals: Sequence[Value], tangents: Sequence[Value | None]) -> Jvp:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         out = self.output(primals)
         values = [out, *regrouped(primals, self.types)]
         with np.errstate(all="ignore"):
@@ -117,7 +117,7 @@ class _ScalarCall(RuleCall):
         with np.errstate(all="ignore"):
             slopes = {k: self._slope(k, values) for k in wanted if self.partials[k] is not None}
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             (ct,) = whole_derivatives(cts, [out])
             results: list[Value | None] = []
             for k, x in enumerate(values[1:]):

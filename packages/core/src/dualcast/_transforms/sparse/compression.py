@@ -17,6 +17,7 @@ from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.structure import reshape_to
 from dualcast._ir.graph import Graph
+from dualcast._ir.primitive import Derivatives
 from dualcast._transforms.arguments import spans
 from dualcast._transforms.sparse.colouring import Colouring, Mode, count
 from dualcast._transforms.sparse.patterns import Pattern
@@ -42,7 +43,7 @@ class Products:
         def function(*args: Value) -> list[Value]:
             return replay(graph, [*args, *constants])
 
-        self._push: Callable[[Sequence[Value | None]], Sequence[Value | None]]
+        self._push: Callable[[Derivatives], Derivatives]
         if mode == "forward":
             self._push = lambda seeds: derived.jvp_flat(function, variables, seeds)[1]
         else:

@@ -23,13 +23,13 @@ from dualcast._engine.complex_pairs import flat_parts, paired, regrouped, width
 from dualcast._engine.levels import bind, innermost, outside_transforms
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.complexes import whole_derivatives
-from dualcast._engine.ops.structure import Batched, all_batched, zeros
+from dualcast._engine.ops.structure import all_batched, zeros
 from dualcast._engine.tape import TapeLevel
-from dualcast._ir.primitive import Params, Primitive, Pullback
+from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Pullback, Vjp
 from dualcast._numpy.linalg.primitives.library import library
 
 #: Maps the operands' tangents to the outputs', linearly. None stands for zero on both sides.
-Push: TypeAlias = Callable[..., Sequence[Value | None]]
+Push: TypeAlias = Callable[..., Derivatives]
 Linearized: TypeAlias = tuple[Sequence[Value], Push]
 Reversed: TypeAlias = tuple[Sequence[Value], Pullback]
 Values: TypeAlias = Sequence[Value]
@@ -77,7 +77,7 @@ class LibraryCall(Primitive):
         outs, push = self.linearize(*args, **options)
         types = pick(map(type_of, args), active)
 
-        def pullback(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pullback(cts: Derivatives) -> list[Value | None]:
             with TapeLevel() as tape:
                 inputs = [tape.input(zeros(t)) for t in _flat_types(types)]
                 tangents = _flat(push(*spread(regrouped(inputs, types), active)), outs)
@@ -119,24 +119,20 @@ class LibraryCall(Primitive):
                 f"report this to the backend's authors: python -m dualcast check {place.name}",
             )
 
-    def jvp(
-        self, primals: Sequence[Value], tangents: Sequence[Value | None], params: Params
-    ) -> tuple[Sequence[Value], Sequence[Value | None]]:
+    def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         args = _operands(primals, params)
         outs, push = self.linearize(*args, **_options(params))
         with np.errstate(all="ignore"):
             pushed = push(*whole_derivatives(tangents, args))
             return flat_parts(outs), _computed(_flat(pushed, outs))
 
-    def vjp(
-        self, primals: Sequence[Value], active: Sequence[bool], params: Params
-    ) -> tuple[Sequence[Value], Sequence[bool], Pullback]:
+    def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         args, wanted = _operands(primals, params), [*map(any, _groups(active, params["pairs"]))]
         outs, pullback = self.reverse(args, wanted, **_options(params))
         live = [flag for out, flag in zip(outs, self.smooth(outs)) for _ in flat_parts([out])]
         types = [*map(type_of, args)]
 
-        def pull(cts: Sequence[Value | None]) -> list[Value | None]:
+        def pull(cts: Derivatives) -> list[Value | None]:
             return _computed(_flat(pullback(whole_derivatives(cts, outs)), types))
 
         return flat_parts(outs), live, pull
