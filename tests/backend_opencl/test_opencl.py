@@ -303,3 +303,15 @@ def test_a_forked_child_is_refused_and_the_parent_goes_on():
         print(os.wait()[1], dc.to_numpy(y + x))
     """
     assert python(script) == "True\n0 [3. 3. 3.]\n"
+
+
+@pytest.mark.parametrize("p", [1.5, -1.5])
+def test_control_flow_on_a_host_scalar_and_a_device_array(p):
+    def f(p, x):
+        x = dc.cond(p > 0, np.sin, np.cos, x)
+        return dc.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, 2 * c[1]), (p, x))[1]
+
+    x = np.arange(3, dtype=np.float32)
+    found = dc.jit(f)(p, dc.to_device(x, "opencl"))
+    assert found.device.startswith("opencl")
+    assert np.allclose(dc.to_numpy(found), 2 * np.sin(x) if p > 0 else 16 * np.cos(x))

@@ -49,7 +49,8 @@ class Library(Backend):
         return self.kind(array.data.copy(), array.device)
 
     def op(self, primitive):
-        function = CPU.op(primitive)
+        if (function := CPU.op(primitive)) is None:
+            return None
         return lambda *xs, **params: self.kind(
             function(*[x.data for x in xs], **params), xs[0].device
         )

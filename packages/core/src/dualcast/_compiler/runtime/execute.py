@@ -14,7 +14,7 @@ from dualcast._backend.registry import op_for
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup
 from dualcast._compiler.fusion.lower import lower
-from dualcast._compiler.kernel_ops import copy
+from dualcast._compiler.kernel_ops import blocks, copy
 from dualcast._compiler.runtime.device_scans import DeviceScan
 from dualcast._compiler.runtime.python_scans import Attempt, stepped
 from dualcast._compiler.runtime.routines import joined
@@ -78,7 +78,7 @@ def _maybe_hosted(inputs: Sequence[Var], plan: FusionPlan) -> set[Atom]:
 def _may_be_on_host(hosted: set[Atom], node: Node) -> bool:
     """Whether a step of a device's program may be given host values, and must leave them there."""
     if node.primitive is not copy:
-        return node.primitive is scan
+        return node.primitive is not blocks and any(node.subgraphs())  # as a loop or a branch does
     (source,) = node.inputs
     return not isinstance(source, Var) or source in hosted or fits_any_device(source)
 
