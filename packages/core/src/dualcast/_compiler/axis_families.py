@@ -13,11 +13,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import ArrayType
-from dualcast._compiler.graph_utils import variables
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.structure import replaced
 from dualcast._ir.axes import AxisMove
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables
 
 Axis: TypeAlias = tuple[Var, int]
 

@@ -9,10 +9,9 @@ from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import Shape
-from dualcast._compiler.graph_utils import Makers
 from dualcast._engine.ops.structure import Key, reshape
 from dualcast._ir.axes import Coordinate, runs_of_axes
-from dualcast._ir.graph import Atom, Node, Var
+from dualcast._ir.graph import Atom, Makers, Node, Var
 from dualcast._ir.kernel import Affine
 
 #: The size of the caches. A program has few shapes, and asks about each many times.

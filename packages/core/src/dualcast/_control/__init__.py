@@ -7,14 +7,6 @@ same primitive on the results.
 
 # ruff: noqa: F401  (importing each registers rules, or devices' operations, with a lower layer)
 from dualcast._compiler import eager_devices
-from dualcast._control import (
-    branches,
-    calls,
-    collectives,
-    custom,
-    deferred_errors,
-    host,
-    kernels,
-)
+from dualcast._control import branches, calls, collectives, custom, deferred_errors, host, kernels
 from dualcast._control.loops import scan, while_loop
 from dualcast._engine.ops import decompositions

@@ -25,16 +25,9 @@ from dualcast._control.multi_tangent import multi_jvp
 from dualcast._engine.batch import BatchLevel, batch_call
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind, staging
+from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import Scalar, add, cast, scale
 from dualcast._engine.ops.higher_order import check, cond, custom, map_, while_
-from dualcast._engine.ops.structure import (
-    aligned,
-    batch_size,
-    broadcast_to,
-    gather,
-    reshape_to,
-    unbroadcast,
-)
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
@@ -54,7 +47,7 @@ def as_array_operations(args: Sequence[Value], params: Params) -> list[Value]:
     kernel, shape = params["kernel"], _shape(args, params)
     tables, elements = split(args, params["tables"])
     if custom in kernel.primitives:  # a rule must see each element's own cotangent, not their sum
-        elements = [broadcast_to(x, shape) for x in elements]
+        elements = [st.broadcast_to(x, shape) for x in elements]
 
     def over(axes: Shape, values: Sequence[Value]) -> list[Value]:
         if not axes:
@@ -62,7 +55,8 @@ def as_array_operations(args: Sequence[Value], params: Params) -> list[Value]:
         full = [len(x.shape) == len(axes) for x in values]
         along = [flag and x.shape[0] == axes[0] for x, flag in zip(values, full)]
         values = [
-            reshape_to(x, x.shape[1:]) if f and not a else x for x, f, a in zip(values, full, along)
+            st.reshape_to(x, x.shape[1:]) if f and not a else x
+            for x, f, a in zip(values, full, along)
         ]
         with BatchLevel(axes[0]) as level:
             return [level.stacked(out) for out in over(axes[1:], level.join(values, along))]
@@ -94,7 +88,7 @@ def _flattened(kernel: Graph) -> Graph:
 
 def _is_native(kernel: Graph) -> bool:
     return all(
-        (isinstance(node.primitive, Scalar) or node.primitive in (gather, check, while_))
+        (isinstance(node.primitive, Scalar) or node.primitive in (st.gather, check, while_))
         and all(var.shape == () for var in node.outputs)
         and (node.primitive is not check or all(atom.shape == () for atom in node.inputs))
         and all(map(_is_native, node.subgraphs()))
@@ -135,16 +129,13 @@ def _total(terms: Sequence[Value]) -> Value | None:
 
 
 def _pulled(
-    cts: Derivatives,
-    partials: Sequence[Value],
-    pattern: Pattern,
-    types: Sequence[ArrayType],
+    cts: Derivatives, partials: Sequence[Value], pattern: Pattern, types: Sequence[ArrayType]
 ) -> list[Value | None]:
     terms: list[list[Value]] = [[] for _ in types]
     for (o, k), partial in zip(pattern, partials):
         if cts[o] is not None:
             terms[k].append(
-                cast(unbroadcast(scale(cts[o], partial), types[k].shape), types[k].dtype)
+                cast(st.unbroadcast(scale(cts[o], partial), types[k].shape), types[k].dtype)
             )
     return [_total(operand_terms) for operand_terms in terms]
 
@@ -215,10 +206,10 @@ class _MapRules(Primitive):
         return derived.vjp_flat(lambda *xs: as_array_operations(xs, params), primals, active)
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        count, size = params["tables"], batch_size(args, batched)
+        count, size = params["tables"], st.batch_size(args, batched)
         if any(batched[:count]):
             return batch_call(lambda *xs: as_array_operations(xs, params), args, batched, size)
-        outs = bind(map_, [*args[:count], *aligned(args[count:], batched[count:])], params)
+        outs = bind(map_, [*args[:count], *st.aligned(args[count:], batched[count:])], params)
         return outs, [True] * len(outs)
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:

@@ -162,8 +162,7 @@ def on_complex(primitive: Primitive) -> Callable[[F], F]:
 def lowered(primitive: Primitive, args: Sequence[Value], params: Params) -> Value:
     if primitive not in _ON_COMPLEX:
         raise DTypeError(
-            f"{primitive} is not defined for complex values",
-            "apply it to z.real, z.imag or abs(z)",
+            f"{primitive} is not defined for complex values", "apply it to z.real, z.imag or abs(z)"
         )
     return _ON_COMPLEX[primitive](*args, **params)
 

@@ -174,8 +174,8 @@ def _lines(graph: Graph, title: str, names: dict[Var, str]) -> Iterator[str]:
     def show(atoms: Sequence[Atom]) -> list[str]:
         return [shown(atom, names) for atom in atoms]
 
-    def declare(variables: Sequence[Var]) -> str:
-        return ", ".join(f"{n}: {type_of(v)}" for n, v in zip(show(variables), variables))
+    def declare(defined: Sequence[Var]) -> str:
+        return ", ".join(f"{n}: {type_of(v)}" for n, v in zip(show(defined), defined))
 
     yield f"{title}({declare(graph.inputs)}):"
     for node in graph.nodes:
@@ -186,3 +186,19 @@ def _lines(graph: Graph, title: str, names: dict[Var, str]) -> Iterator[str]:
             if isinstance(value, Graph):
                 yield from ("    " + line for line in _lines(value, key, names))
     yield f"  return {', '.join(show(graph.outputs))}"
+
+
+#: The node that defines each variable. Inputs and literals have none, but may be looked up.
+Makers: TypeAlias = dict[Atom, Node]
+
+
+def makers_of(nodes: Iterable[Node]) -> Makers:
+    return {var: node for node in nodes for var in node.outputs}
+
+
+def variables(atoms: Iterable[Atom]) -> list[Var]:
+    return [atom for atom in atoms if isinstance(atom, Var)]
+
+
+def bytes_of(atoms: Iterable[Atom]) -> int:
+    return sum(type_of(atom).size * atom.dtype.itemsize for atom in atoms)

@@ -19,21 +19,8 @@ from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import Traced, View
 from dualcast._engine.levels import Tracer, concrete, known
 from dualcast._engine.ops import scalar
+from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, cast, select
-from dualcast._engine.ops.structure import (
-    Key,
-    broadcast_to,
-    cumsum,
-    gather,
-    iota,
-    key_shape,
-    reshape_to,
-    scatter,
-    slice_,
-    sum_,
-    transpose,
-    update,
-)
 from dualcast._engine.placement import placing
 from dualcast._engine.snapshots import private
 from dualcast._numpy.promotion import as_dtype, as_integer, holds_traced, operand, value_of
@@ -44,7 +31,7 @@ _INTEGERS = frozenset({int, np.int32, np.int64})
 class _Selection(NamedTuple):
     """A parsed index: first a slice, then a reshape for new axes, then a gather."""
 
-    key: Key
+    key: st.Key
     shape: Shape
     #: The index arrays, in range, by the axis of ``shape`` that they index.
     arrays: dict[int, Value]
@@ -53,11 +40,11 @@ class _Selection(NamedTuple):
 
     def read(self, x: Value) -> Value:
         whole = self.key == tuple(map(range, x.shape))
-        x = reshape_to(x if whole else slice_(x, key=self.key), self.shape)
+        x = st.reshape_to(x if whole else st.slice_(x, key=self.key), self.shape)
         if not self.arrays:
             return x
         others = [axis for axis in range(len(self.shape)) if axis not in self.arrays]
-        picked = gather(_permuted(x, (*self.arrays, *others)), *self.arrays.values())
+        picked = st.gather(_permuted(x, (*self.arrays, *others)), *self.arrays.values())
         axes = range(len(picked.shape))
         count = len(axes) - len(others)
         middle = count + self.position
@@ -65,31 +52,33 @@ class _Selection(NamedTuple):
 
     def places(self, shape: Shape) -> Value:
         """For each selected element, its position in the flattened array."""
-        return self.read(reshape_to(iota(size=math.prod(shape)), shape))
+        return self.read(st.reshape_to(st.iota(size=math.prod(shape)), shape))
 
     @placing  # a view is written to long after it was made
     def write(self, x: Value, part: Value) -> Value:
         if not self.arrays:
-            part = reshape_to(fitted(part, self.shape), key_shape(self.key))
-            return part if self.key == tuple(map(range, x.shape)) else update(x, part, key=self.key)
+            part = st.reshape_to(fitted(part, self.shape), st.key_shape(self.key))
+            return (
+                part if self.key == tuple(map(range, x.shape)) else st.update(x, part, key=self.key)
+            )
         return overwritten(x, self.places(x.shape), part)
 
 
 def overwritten(x: Value, places: Value, part: Value) -> Value:
     """``x`` with ``part`` at some positions of the flattened array."""
     count = math.prod(places.shape)
-    part = reshape_to(fitted(part, places.shape), (count,))
+    part = st.reshape_to(fitted(part, places.shape), (count,))
     if not count:
         return x
     # Where an index repeats, the last write wins, and only it gets a derivative.
-    places = reshape_to(places, (count,))
-    winners = scatter(iota(size=count), places, shape=(math.prod(x.shape),), combine="max")
-    winners = reshape_to(winners, x.shape)
-    return select(scalar.less(winners, 0), x, gather(part, winners))
+    places = st.reshape_to(places, (count,))
+    winners = st.scatter(st.iota(size=count), places, shape=(math.prod(x.shape),), combine="max")
+    winners = st.reshape_to(winners, x.shape)
+    return select(scalar.less(winners, 0), x, st.gather(part, winners))
 
 
 def _permuted(x: Value, axes: tuple[int, ...]) -> Value:
-    return x if axes == tuple(range(len(axes))) else transpose(x, axes=axes)
+    return x if axes == tuple(range(len(axes))) else st.transpose(x, axes=axes)
 
 
 def fitted(part: Value, shape: Shape) -> Value:
@@ -101,7 +90,7 @@ def fitted(part: Value, shape: Shape) -> Value:
             f"cannot assign values of shape {part.shape} to a selection of shape {shape}",
             "give the values the selection's shape, or one that broadcasts to it",
         )
-    return broadcast_to(reshape_to(part, source), shape)
+    return st.broadcast_to(st.reshape_to(part, source), shape)
 
 
 def _item(item: Any) -> Any:
@@ -230,7 +219,7 @@ def _position(index: int, axis: int, length: int) -> int:
     return index % length
 
 
-def _element_key(index: Any, shape: Shape) -> Key | None:
+def _element_key(index: Any, shape: Shape) -> st.Key | None:
     """The key, if an index picks one element by integers: the commonest case in loops."""
     if type(index) is int:
         return (_position(index, 0, shape[0]),) if len(shape) == 1 else None
@@ -244,7 +233,7 @@ def getitem(x: Traced, index: Any) -> Any:
     value = x._now
     try:
         if (key := _element_key(index, value.shape)) is not None:
-            return as_result(slice_(value, key=key))
+            return as_result(st.slice_(value, key=key))
         return _get_selection(x, index)
     except Exception as error:
         shorten(error)
@@ -274,7 +263,7 @@ def setitem(x: Traced, index: Any, new: Any) -> None:
         _refuse_shuffle(sys._getframe(2))
     value, part = x._now, private(as_dtype(operand(new), x.dtype))
     if not part.shape and (key := _element_key(index, value.shape)) is not None:
-        x._assign(update(value, part, key=key))
+        x._assign(st.update(value, part, key=key))
         return
     written = _write_through_mask(value, index if isinstance(index, tuple) else (index,), part)
     x._assign(_parse(index, value.shape).write(value, part) if written is None else written)
@@ -306,29 +295,29 @@ def _write_through_mask(x: Value, items: tuple[Any, ...], part: Value) -> Value 
     if start < 0 or mask.shape != x.shape[start : start + rank]:
         return None
     rest = x.shape[start + rank :]
-    chosen = reshape_to(mask, mask.shape + (1,) * len(rest))
+    chosen = st.reshape_to(mask, mask.shape + (1,) * len(rest))
     if len(items) > 1:
         if math.prod(part.shape) != 1:
             return None
         whole = _parse((*before, *[slice(None)] * rank, *after), x.shape)
-        return select(chosen, whole.write(x, reshape_to(part, ())), x)
+        return select(chosen, whole.write(x, st.reshape_to(part, ())), x)
     if math.prod(part.shape[: max(len(part.shape) - len(rest), 0)]) == 1:
         # The same values go to every selected place, so their number need not be known.
         return select(chosen, fitted(part, rest), x)
     if known(mask) is not None:
         return None
     count, ranks = part.shape[-len(rest) - 1], selected_before(mask)
-    selected = sum_(cast(mask, INDEX), axes=tuple(range(rank)))
+    selected = st.sum_(cast(mask, INDEX), axes=tuple(range(rank)))
     cause = f"cannot assign {count} values to the {{}} places that a mask selects"
     failure = Failure(ShapeError, cause, "give one value, or one for each place")
     require_none(scalar.not_equal(selected, count), failure, selected)
-    return select(chosen, gather(fitted(part, (count, *rest)), ranks), x) if count else x
+    return select(chosen, st.gather(fitted(part, (count, *rest)), ranks), x) if count else x
 
 
 def selected_before(mask: Value) -> Value:
     """For each element that a mask selects, how many it has selected before, in C order."""
-    counts = cumsum(reshape_to(cast(mask, INDEX), (math.prod(mask.shape),)), axis=0)
-    return reshape_to(scalar.subtract(counts, 1), mask.shape)
+    counts = st.cumsum(st.reshape_to(cast(mask, INDEX), (math.prod(mask.shape),)), axis=0)
+    return st.reshape_to(scalar.subtract(counts, 1), mask.shape)
 
 
 def index_value(x: Value, index: Any) -> Value:

@@ -68,9 +68,7 @@ def _packed(plan: MatmulPlan, b: routine.Address) -> tuple[Task, routine.Address
             size, axes = size * axis.size, axes + 1
     template = tasks.pack(registers, p.b_layout, width, axes)
     packed = p._replace(
-        lead=tuple(lead),
-        columns=p.columns._replace(b=height),
-        terms=p.terms._replace(b=width),
+        lead=tuple(lead), columns=p.columns._replace(b=height), terms=p.terms._replace(b=width)
     )
     panels = temporary(size, b.array.dtype)
     return table.task(template, size / 2, b, panels), panels, packed

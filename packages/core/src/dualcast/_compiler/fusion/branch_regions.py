@@ -14,9 +14,8 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import BOOL, ArrayType
-from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import GATHER_COST, LOAD_COST, basic_cost
-from dualcast._ir.graph import Atom, Var
+from dualcast._ir.graph import Atom, Var, variables
 from dualcast._ir.kernel import (
     Block,
     Check,

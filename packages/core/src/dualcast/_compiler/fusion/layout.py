@@ -17,7 +17,6 @@ from collections.abc import Collection
 
 from dualcast._base.types import DType, Value, type_of
 from dualcast._compiler.axis_families import Axis, Split, splits_of
-from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.kernel_ops import REDUCTIONS, copy
 from dualcast._compiler.loops.row_blocks import is_native
 from dualcast._compiler.matmul.operands import has_windows, nodes_for
@@ -26,7 +25,7 @@ from dualcast._engine.levels import bind
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import move_axis, reshape_to, swapped, without
 from dualcast._ir.axes import AxisMove
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, bytes_of, makers_of, variables
 
 #: A short axis has at most this many positions, and a long one has more.
 _SHORT = 64

@@ -12,7 +12,6 @@ from collections.abc import Collection, Sequence
 from dualcast._base.types import DType
 from dualcast._compiler.axis_families import Axis, Families, Split
 from dualcast._compiler.fusion.fuse import CHEAP
-from dualcast._compiler.graph_utils import bytes_of, variables
 from dualcast._compiler.kernel_ops import (
     LOAD_COST,
     REDUCTIONS,
@@ -24,7 +23,7 @@ from dualcast._compiler.kernel_ops import (
 from dualcast._compiler.loops.row_blocks import blocked, is_native
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._engine.ops.reductions import matmul
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var, bytes_of, variables
 
 #: Smaller arrays stay in the cache from one pass to the next as they are.
 _LARGE_BYTES = 1 << 19

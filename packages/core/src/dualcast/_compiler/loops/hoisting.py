@@ -13,14 +13,13 @@ import numpy as np
 
 from dualcast._base.lists import split
 from dualcast._base.types import Value
-from dualcast._compiler.graph_utils import bytes_of
 from dualcast._compiler.kernel_ops import fail_if, kernel_while
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
 from dualcast._engine.ops.higher_order import constant
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import broadcast, iota
-from dualcast._ir.graph import Graph, Node, Var, atom_key, variables_read
+from dualcast._ir.graph import Graph, Node, Var, atom_key, bytes_of, variables_read
 from dualcast._ir.loops import invariant_values
 
 #: Moving work out of a scan may take at most this many times the memory of its ``xs`` and ``ys``.

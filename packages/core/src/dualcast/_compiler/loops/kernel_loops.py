@@ -7,7 +7,6 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 import numpy as np
 
 from dualcast._base.types import DType, Value, type_of
-from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import (
     FUNCTION_COST,
     cost_of,
@@ -17,7 +16,7 @@ from dualcast._compiler.kernel_ops import (
     kernel_while,
 )
 from dualcast._compiler.loops.hoisting import with_literals_inlined
-from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key, variables_read
+from dualcast._ir.graph import Atom, Graph, Node, Var, atom_key, variables, variables_read
 from dualcast._ir.primitive import Params
 
 Simplify = Callable[[Graph], Graph]

@@ -11,7 +11,6 @@ from collections.abc import Collection, Sequence
 
 from dualcast._base.types import ArrayType, DType
 from dualcast._compiler.axis_families import Axis, Families, shortened
-from dualcast._compiler.graph_utils import bytes_of, makers_of
 from dualcast._compiler.kernel_ops import (
     REDUCTIONS,
     blocks,
@@ -23,7 +22,7 @@ from dualcast._compiler.kernel_ops import (
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import concat, iota, slice_, update
-from dualcast._ir.graph import Graph, Node, Var, variables_read
+from dualcast._ir.graph import Graph, Node, Var, bytes_of, makers_of, variables_read
 
 #: The work, in the units of ``Kernel.cost``, that pays for a block of a scan.
 _WORTH_A_BLOCK = 1 << 21

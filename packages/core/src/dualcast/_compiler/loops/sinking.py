@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from dualcast._base.lists import pick, split
 from dualcast._base.types import Value, type_of
-from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.loops.hoisting import MOST_GROWTH, Run, StagedScan
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
@@ -27,7 +26,7 @@ from dualcast._engine.ops.structure import (
     transpose,
     zeros,
 )
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, bytes_of, makers_of, variables
 from dualcast._ir.primitive import Primitive
 
 

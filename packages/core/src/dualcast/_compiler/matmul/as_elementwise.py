@@ -12,14 +12,13 @@ import itertools
 import math
 
 from dualcast._base.types import Value
-from dualcast._compiler.graph_utils import Makers, makers_of
 from dualcast._compiler.matmul.operands import ProductOperand, has_windows, nodes_for
 from dualcast._compiler.views import strides_of
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.scalar import multiply
 from dualcast._engine.ops.structure import move_axis, reshape, reshape_to, slice_, sum_, swapped
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Makers, Node, Var, makers_of
 
 #: How often each element of the windows may be used, and the most terms that are written out.
 _FEW_USES, _FEW_TERMS = 3, 32

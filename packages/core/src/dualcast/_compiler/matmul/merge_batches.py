@@ -11,19 +11,10 @@ import math
 from collections.abc import Sequence
 
 from dualcast._base.types import Shape, Value
-from dualcast._compiler.graph_utils import Makers, makers_of
 from dualcast._compiler.matmul.operands import ProductOperand, has_windows, nodes_for
+from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.reductions import matmul
-from dualcast._engine.ops.structure import (
-    inverse,
-    kept,
-    move_axis,
-    reshape,
-    transpose,
-    unordered_sum,
-    without,
-)
-from dualcast._ir.graph import Graph, Node
+from dualcast._ir.graph import Graph, Makers, Node, makers_of
 
 #: A product with this many columns keeps the registers busy as it is.
 _ENOUGH_COLUMNS = 96
@@ -37,7 +28,7 @@ def with_batches_merged(graph: Graph) -> Graph:
     def merged(node: Node) -> list[Node] | None:
         if _is_batched_product(node):
             return _as_columns(node, makers)
-        product = makers.get(node.inputs[0]) if node.primitive is unordered_sum else None
+        product = makers.get(node.inputs[0]) if node.primitive is st.unordered_sum else None
         if product and _is_batched_product(product) and uses[product.outputs[0]] == 1:
             return _as_terms(product, node, makers)
         return None
@@ -66,9 +57,9 @@ def _merged(operand: ProductOperand, source: Value, batch: Sequence[int], into: 
     pair = sorted((rank - 2, rank - 1), key=operand.groups.__getitem__)
     order = [axis for axis in range(rank - 2) if axis not in batch]
     order += [each for axis in pair for each in ([*batch, axis] if axis == into else [axis])]
-    lead = kept(tuple(shape[:-2]), batch)
+    lead = st.kept(tuple(shape[:-2]), batch)
     copy = operand.arranged(source, order, (*lead, *(shape[axis] for axis in pair)))
-    return move_axis(copy, pair[1], rank - 1)
+    return st.move_axis(copy, pair[1], rank - 1)
 
 
 def _operands(product: Node, makers: Makers) -> list[ProductOperand]:
@@ -85,12 +76,12 @@ def _as_columns(product: Node, makers: Makers) -> list[Node] | None:
     if not batch or columns >= _ENOUGH_COLUMNS or shared < max(2 * copied, _SMALL_MATRIX):
         return None
     rank = len(out.shape)
-    order = (*without(tuple(range(rank - 1)), batch), *batch, rank - 1)
+    order = (*st.without(tuple(range(rank - 1)), batch), *batch, rank - 1)
 
     def wide(left: Value, source: Value) -> Value:
         result = matmul(left, _merged(b, source, batch, rank - 1))
         shape: Shape = tuple(out.shape[axis] for axis in order)
-        return transpose(reshape(result, shape=shape), axes=inverse(order))
+        return st.transpose(st.reshape(result, shape=shape), axes=st.inverse(order))
 
     return nodes_for(out, wide, product.inputs[0], b.source)
 
@@ -106,6 +97,6 @@ def _as_terms(product: Node, total: Node, makers: Makers) -> list[Node] | None:
 
     def deep(left: Value, right: Value) -> Value:
         result = matmul(_merged(a, left, batch, rank - 1), _merged(b, right, batch, rank - 2))
-        return reshape(result, shape=out.shape)
+        return st.reshape(result, shape=out.shape)
 
     return nodes_for(out, deep, a.source, b.source)

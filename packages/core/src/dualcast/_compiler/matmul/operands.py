@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from dualcast._base.types import Shape, Value, type_of
-from dualcast._compiler.graph_utils import Makers
 from dualcast._compiler.views import views_behind
 from dualcast._engine.ops.structure import reshape, reshape_to, transpose, windows
 from dualcast._engine.stage import trace_closed
 from dualcast._ir.axes import runs_of_axes
-from dualcast._ir.graph import Atom, Node, Var
+from dualcast._ir.graph import Atom, Makers, Node, Var
 
 
 def has_windows(atom: Atom, makers: Makers) -> bool:

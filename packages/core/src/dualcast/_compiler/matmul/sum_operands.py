@@ -14,13 +14,12 @@ from collections.abc import Collection
 import numpy as np
 
 from dualcast._base.types import DType, Value
-from dualcast._compiler.graph_utils import Makers, makers_of
 from dualcast._compiler.kernel_ops import is_literal
 from dualcast._compiler.matmul.operands import nodes_for
 from dualcast._engine.ops.chain import cast, scale
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import kept, reshape_to, sum_, unordered_sum
-from dualcast._ir.graph import Graph, Node
+from dualcast._ir.graph import Graph, Makers, Node, makers_of
 
 _WIDE = np.dtype(np.float64)
 

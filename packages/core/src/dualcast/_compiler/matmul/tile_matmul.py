@@ -15,14 +15,13 @@ from typing import NamedTuple
 
 from dualcast._base.types import DType
 from dualcast._compiler.axis_families import Axis, Families, Split, splits_of
-from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.kernel_ops import fail_if, kernel_while
 from dualcast._compiler.loops.row_blocks import blocked, is_native
 from dualcast._compiler.matmul.operands import has_windows
 from dualcast._compiler.views import views_behind
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.reductions import matmul
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var, bytes_of, makers_of, variables
 
 #: Smaller temporaries are not tiled. It is also the target size of one tile's temporaries.
 _BLOCK_BYTES = 1 << 19

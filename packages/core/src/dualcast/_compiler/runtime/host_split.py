@@ -12,10 +12,9 @@ from typing import TypeVar
 from dualcast._backend.places import fits_any_device, mixed_devices, needs_device
 from dualcast._backend.registry import HOST
 from dualcast._base.types import Value, type_of
-from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import assemble, fail_if, kernel_while, times
 from dualcast._engine.placement import home_of
-from dualcast._ir.graph import Atom, Graph, Node, Var, variables_read
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables, variables_read
 from dualcast._ir.primitive import Primitive
 
 T = TypeVar("T")

@@ -10,13 +10,12 @@ from dualcast._compiler import views
 from dualcast._compiler.fusion.concat_writes import with_assemblies, with_outputs_stored
 from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup, fuse
 from dualcast._compiler.fusion.lower import copy_kernel, fill_kernel, lower
-from dualcast._compiler.graph_utils import variables
 from dualcast._compiler.kernel_ops import blocks, copy, holds
 from dualcast._compiler.views import Layout, dense, dense_strides
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._engine.ops.reductions import matmul
 from dualcast._ir import routine
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables
 from dualcast._ir.routine import Address, Call, Cursor, Loop, Product, Routine, Steps
 
 

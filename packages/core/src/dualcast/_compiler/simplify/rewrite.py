@@ -12,7 +12,6 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
-from dualcast._compiler.graph_utils import Makers
 from dualcast._compiler.kernel_ops import fail_if, is_basic, is_literal, kernel_while
 from dualcast._compiler.loops import hoisting, kernel_loops, sinking
 from dualcast._compiler.math import definition
@@ -32,7 +31,7 @@ from dualcast._engine.ops.structure import (
     unordered_sum,
 )
 from dualcast._engine.stage import StageLevel, StageValue, close
-from dualcast._ir.graph import Graph, Node, Var, atom_key, involves
+from dualcast._ir.graph import Graph, Makers, Node, Var, atom_key, involves
 from dualcast._ir.primitive import Params, Primitive
 
 _COMMUTATIVE = {"add", "multiply", "scale", "equal", "not_equal", "bitwise_and", "bitwise_or"}

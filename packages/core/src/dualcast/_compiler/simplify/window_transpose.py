@@ -13,11 +13,11 @@ from collections.abc import Callable, Sequence
 
 from dualcast._backend.places import COMPOSED
 from dualcast._base.types import Shape, Value
-from dualcast._compiler.graph_utils import Makers
 from dualcast._compiler.simplify.matching import DEPTH, Producer, RewriteRules
 from dualcast._compiler.views import strides_of
 from dualcast._engine.ops import structure as st
 from dualcast._ir.axes import runs_of_axes
+from dualcast._ir.graph import Makers
 
 
 class FoldLowering(RewriteRules):

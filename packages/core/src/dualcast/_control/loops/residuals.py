@@ -10,13 +10,12 @@ import math
 from collections import defaultdict, deque
 from collections.abc import Collection, Hashable, Sequence
 
-from dualcast._compiler.graph_utils import bytes_of, makers_of, variables
 from dualcast._compiler.kernel_ops import cost_of, is_basic
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.higher_order import call, check, cond, custom, map_
 from dualcast._engine.ops.magnitudes import CONSTANTS
 from dualcast._engine.ops.structure import gather
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var, bytes_of, makers_of, variables
 
 #: The search takes quadratic time, so a body with more cheap nodes stores all of its residuals.
 _MOST_NODES = 2000

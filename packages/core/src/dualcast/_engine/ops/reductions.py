@@ -9,19 +9,10 @@ import numpy as np
 from dualcast._base.errors import ShapeError
 from dualcast._base.types import INDEX, ArrayType, Shape, Value, broadcast_shapes
 from dualcast._engine.levels import bind
+from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, cast, scale, select
 from dualcast._engine.ops.op import AxisOp, Op, ReductionOp
 from dualcast._engine.ops.scalar import equal, isnan, maximum
-from dualcast._engine.ops.structure import (
-    ArrayOp,
-    aligned,
-    kept,
-    reshape_to,
-    sum_,
-    swapped,
-    unbroadcast,
-    without,
-)
 from dualcast._ir.axes import AxisMove, Shapes, SharedAxis, broadcast_axes, kept_axes
 from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Vjp
 
@@ -34,7 +25,7 @@ def _require_elements(name: str, shape: Sequence[int], axes: Sequence[int]) -> N
         )
 
 
-class Extreme(ReductionOp, ArrayOp):
+class Extreme(ReductionOp, st.ArrayOp):
     """``max(x, axes=)`` or ``min``: drops the sorted ``axes``. NaN wins; ties share equally."""
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -42,28 +33,30 @@ class Extreme(ReductionOp, ArrayOp):
         return super().infer(types, params)
 
     def _weights(self, x: Value, out: Value, axes: tuple[int, ...]) -> Value:
-        shape = kept(x.shape, axes)
-        chosen = equal(x, reshape_to(out, shape)) | isnan(x)
-        count = reshape_to(sum_(cast(chosen, x.dtype), axes=axes), shape)
+        shape = st.kept(x.shape, axes)
+        chosen = equal(x, st.reshape_to(out, shape)) | isnan(x)
+        count = st.reshape_to(st.sum_(cast(chosen, x.dtype), axes=axes), shape)
         return select(chosen, 1 / maximum(count, 1), -0.0)
 
     def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         out = self(primals[0], **params)
         weights = self._weights(primals[0], out, params["axes"])
         with np.errstate(all="ignore"):
-            return [out], [sum_(scale(tangents[0], weights), **params)]
+            return [out], [st.sum_(scale(tangents[0], weights), **params)]
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         x, axes = primals[0], params["axes"]
         out = self(x, axes=axes)
 
         def pullback(cts: Sequence[Value]) -> list[Value]:
-            return [scale(reshape_to(cts[0], kept(x.shape, axes)), self._weights(x, out, axes))]
+            return [
+                scale(st.reshape_to(cts[0], st.kept(x.shape, axes)), self._weights(x, out, axes))
+            ]
 
         return [out], [True], pullback
 
 
-class ArgOp(AxisOp, ArrayOp):
+class ArgOp(AxisOp, st.ArrayOp):
     """``argmax(x, axis=)`` and ``argmin`` drop the axis; the stable ``argsort`` keeps it."""
 
     keeps_operands = False
@@ -74,7 +67,7 @@ class ArgOp(AxisOp, ArrayOp):
         if self is argsort:
             return [ArrayType(shape, INDEX)]
         _require_elements(self.name, shape, axes)
-        return [ArrayType(without(shape, axes), INDEX)]
+        return [ArrayType(st.without(shape, axes), INDEX)]
 
     def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
         if self is argsort:
@@ -86,7 +79,7 @@ class Matmul(Op):
     """``matmul(a, b)`` of one dtype. Both have two axes or more; the leading ones broadcast."""
 
     allocates = True
-    combined_by = sum_
+    combined_by = st.sum_
     tests_selection_zeros = False
 
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
@@ -117,8 +110,8 @@ class Matmul(Op):
 
         def pullback(cts: Sequence[Value]) -> list[Value | None]:
             return [
-                unbroadcast(self(cts[0], swapped(b)), a.shape) if active[0] else None,
-                unbroadcast(self(swapped(a), cts[0]), b.shape) if active[1] else None,
+                st.unbroadcast(self(cts[0], st.swapped(b)), a.shape) if active[0] else None,
+                st.unbroadcast(self(st.swapped(a), cts[0]), b.shape) if active[1] else None,
             ]
 
         return bind(self, primals, params), [True], pullback
@@ -127,12 +120,12 @@ class Matmul(Op):
         a, b = args
         if not batched[1] and len(b.shape) == 2 and len(a.shape) == 3:
             # One tall product, so that the cotangent of b is not first made for each batch element.
-            rows = self(reshape_to(a, (a.shape[0] * a.shape[1], a.shape[2])), b)
-            return [reshape_to(rows, (*a.shape[:2], b.shape[1]))], [True]
+            rows = self(st.reshape_to(a, (a.shape[0] * a.shape[1], a.shape[2])), b)
+            return [st.reshape_to(rows, (*a.shape[:2], b.shape[1]))], [True]
         if not batched[0] and len(a.shape) == 2 and b.shape[2:] == (1,):
-            rows = self(reshape_to(b, b.shape[:2]), swapped(a))
-            return [reshape_to(rows, (*rows.shape, 1))], [True]
-        return [self(*aligned(args, batched))], [True]
+            rows = self(st.reshape_to(b, b.shape[:2]), st.swapped(a))
+            return [st.reshape_to(rows, (*rows.shape, 1))], [True]
+        return [self(*st.aligned(args, batched))], [True]
 
 
 def matmul_mismatch(a: Sequence[int], b: Sequence[int]) -> ShapeError:

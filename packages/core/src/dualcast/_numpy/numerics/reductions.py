@@ -15,15 +15,8 @@ from dualcast._checks.eager.comparisons import note_choice, note_truth
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import handle
 from dualcast._engine.ops import reductions, scalar, structure
+from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, cast, select
-from dualcast._engine.ops.structure import (
-    broadcast_to,
-    concat,
-    kept,
-    reshape_to,
-    slice_axis,
-    without,
-)
 from dualcast._numpy.arrays.manipulation import flat_or_axis
 from dualcast._numpy.dispatch import implements, unsupported_argument
 from dualcast._numpy.indexing import axis_index, axis_indices, unless_scalar
@@ -38,7 +31,7 @@ BinaryOp = Callable[[Value, Value], Value]
 def reduced(x: Value, axis: Any, keepdims: bool, reduce: Reduction) -> Any:
     axes = tuple(sorted(axis_indices(unless_scalar(axis, len(x.shape)), len(x.shape))))
     result = reduce(x, axes)
-    return as_result(reshape_to(result, kept(x.shape, axes)) if keepdims else result)
+    return as_result(st.reshape_to(result, st.kept(x.shape, axes)) if keepdims else result)
 
 
 def count_of(x: Value, axes: Axes) -> int:
@@ -66,15 +59,15 @@ def pairwise_reduction(combine: BinaryOp, identity: Any) -> Reduction:
 
     def reduce(x: Value, axes: Axes) -> Value:
         if not count_of(x, axes):
-            return broadcast_to(x.dtype.type(identity), without(x.shape, axes))
+            return st.broadcast_to(x.dtype.type(identity), st.without(x.shape, axes))
         for axis in reversed(axes):
             while (length := x.shape[axis]) > 1:
                 half = length // 2
                 first, second = range(half), range(half, 2 * half)
-                pairs = combine(slice_axis(x, axis, first), slice_axis(x, axis, second))
-                odd = slice_axis(x, axis, range(2 * half, length))
-                x = concat(pairs, odd, axis=axis) if length % 2 else pairs
-            x = slice_axis(x, axis, 0)
+                pairs = combine(st.slice_axis(x, axis, first), st.slice_axis(x, axis, second))
+                odd = st.slice_axis(x, axis, range(2 * half, length))
+                x = st.concat(pairs, odd, axis=axis) if length % 2 else pairs
+            x = st.slice_axis(x, axis, 0)
         return x
 
     return reduce
@@ -92,13 +85,13 @@ def prefix_scan(combine: BinaryOp, x: Value, axis: int) -> Value:
 
     # The results at the odd places are those of the pairs. Each even place adds one element.
     odd, even = places[1::2], places[2::2]
-    pairs = combine(slice_axis(x, axis, places[:-1:2]), slice_axis(x, axis, odd))
+    pairs = combine(st.slice_axis(x, axis, places[:-1:2]), st.slice_axis(x, axis, odd))
     partial = prefix_scan(combine, pairs, axis)
     result = written(x, partial, odd)
     if not even:
         return result
-    before = slice_axis(partial, axis, range(len(even)))
-    return written(result, combine(before, slice_axis(x, axis, even)), even)
+    before = st.slice_axis(partial, axis, range(len(even)))
+    return written(result, combine(before, st.slice_axis(x, axis, even)), even)
 
 
 def _extreme(primitive: reductions.Extreme) -> Reduction:
@@ -107,14 +100,14 @@ def _extreme(primitive: reductions.Extreme) -> Reduction:
 
 def _any(x: Value, axes: Axes) -> Value:
     if not count_of(x, axes):
-        return broadcast_to(np.False_, without(x.shape, axes))
+        return st.broadcast_to(np.False_, st.without(x.shape, axes))
     return _extreme(reductions.max_)(x, axes)
 
 
 def masked(x: Value, where: Any, fill: Any) -> Value:
     if where is True:
         return x
-    return select(broadcast_to(mask_of(where), x.shape), x, as_dtype(operand(fill), x.dtype))
+    return select(st.broadcast_to(mask_of(where), x.shape), x, as_dtype(operand(fill), x.dtype))
 
 
 def with_initial(reduce: Reduction, combine: BinaryOp, initial: Any) -> Reduction:
@@ -123,7 +116,7 @@ def with_initial(reduce: Reduction, combine: BinaryOp, initial: Any) -> Reductio
     def reduce_from(x: Value, axes: Axes) -> Value:
         start = as_dtype(operand(initial), x.dtype)
         if not count_of(x, axes):
-            return broadcast_to(start, without(x.shape, axes))
+            return st.broadcast_to(start, st.without(x.shape, axes))
         return combine(reduce(x, axes), start)
 
     return reduce if initial is None else reduce_from
@@ -223,7 +216,7 @@ def _arg_extreme(primitive: reductions.ArgOp) -> Callable[..., Any]:
         result, shape = primitive(x, axis=along), value_of(a).shape
         note_choice(x, along)
         if keepdims and shape:
-            result = reshape_to(result, kept(shape, axis_indices(axis, len(shape))))
+            result = st.reshape_to(result, st.kept(shape, axis_indices(axis, len(shape))))
         return as_result(result)
 
     return position
@@ -255,8 +248,8 @@ def _cumulative(accumulate: Callable[..., Any], identity: int) -> Callable[..., 
         along = axis_index(axis or 0, array.ndim)
         result = value_of(accumulate(array, along, dtype))
         if include_initial:
-            start = broadcast_to(result.dtype.type(identity), kept(result.shape, [along]))
-            result = concat(start, result, axis=along)
+            start = st.broadcast_to(result.dtype.type(identity), st.kept(result.shape, [along]))
+            result = st.concat(start, result, axis=along)
         return as_result(result, fresh=True)
 
     return function

@@ -17,19 +17,9 @@ from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import known
 from dualcast._engine.ops import scalar
+from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.reductions import argsort
-from dualcast._engine.ops.structure import (
-    broadcast_to,
-    concat,
-    gather,
-    move_axis,
-    reshape_to,
-    scatter,
-    slice_axis,
-    stacked,
-    without,
-)
 from dualcast._numpy.arrays.creation import new_array
 from dualcast._numpy.dispatch import known_argument
 from dualcast._numpy.indexing import axis_index, fitted, flat_places, overwritten
@@ -71,7 +61,7 @@ def _in_loop_dtype(ufunc: np.ufunc, array: Any, dtype: Any) -> Value:
 
 
 def _rows(x: Value, axis: int) -> Iterator[Value]:
-    return (slice_axis(x, axis, i) for i in range(x.shape[axis]))
+    return (st.slice_axis(x, axis, i) for i in range(x.shape[axis]))
 
 
 def reduce(
@@ -86,7 +76,7 @@ def reduce(
     x, combine = _in_loop_dtype(ufunc, array, dtype), _on_values(ufunc)
     identity: Any = None if ufunc.identity is None else np.array(ufunc.identity).astype(x.dtype)[()]
     start = identity if initial is None else as_dtype(operand(initial), x.dtype)
-    mask = None if where is True else broadcast_to(mask_of(where), x.shape)
+    mask = None if where is True else st.broadcast_to(mask_of(where), x.shape)
 
     def over(x: Value, axes: Axes) -> Value:
         if start is None and (mask is not None or not count_of(x, axes)):
@@ -98,7 +88,7 @@ def reduce(
         # A maximum has no identity, but may take in its initial value any number of times.
         x = x if mask is None else select(mask, x, start if identity is None else identity)
         if not count_of(x, axes):
-            return broadcast_to(start, without(x.shape, axes))
+            return st.broadcast_to(start, st.without(x.shape, axes))
         result = reductions.pairwise_reduction(combine, identity)(x, axes)
         return result if start is None else combine(start, result)
 
@@ -112,7 +102,7 @@ def _left_to_right(ufunc: np.ufunc, x: Value, axes: Axes, start: Value, mask: Va
         )
     combine = _on_values(ufunc)
     rows = _rows(x, axes[0]) if axes else iter([x])
-    result = next(rows) if start is None else broadcast_to(start, without(x.shape, axes))
+    result = next(rows) if start is None else st.broadcast_to(start, st.without(x.shape, axes))
     if mask is None:
         return functools.reduce(combine, rows, result)
     for row, taken in zip(rows, _rows(mask, axes[0]) if axes else [mask]):
@@ -126,13 +116,13 @@ def accumulate(ufunc: np.ufunc, array: Any, axis: int = 0, dtype: Any = None) ->
     if ufunc in _ASSOCIATIVE or not x.shape[along]:
         return as_result(reductions.prefix_scan(combine, x, along))
     steps = list(itertools.accumulate(_rows(x, along), combine))
-    return as_result(move_axis(stacked(steps), 0, along))
+    return as_result(st.move_axis(st.stacked(steps), 0, along))
 
 
 def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: Any = None) -> Any:
     x = _in_loop_dtype(ufunc, array, dtype)
     along = axis_index(axis, len(x.shape))
-    x, starts = move_axis(x, along, 0), np.array(known_argument(indices), int)
+    x, starts = st.move_axis(x, along, 0), np.array(known_argument(indices), int)
     if starts.ndim != 1 or ((starts < 0) | (starts >= x.shape[0])).any():
         raise IndexingError(
             f"reduceat got the indices {starts} for an axis of length {x.shape[0]}",
@@ -140,30 +130,32 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
         )
     counts = np.maximum(np.diff(starts, append=x.shape[0]), 1)  # an empty range takes one
     runs, ends = np.repeat(np.arange(len(starts)), counts), np.cumsum(counts)
-    elements = gather(x, placed(np.arange(len(runs)) + (starts - ends + counts)[runs]))
+    elements = st.gather(x, placed(np.arange(len(runs)) + (starts - ends + counts)[runs]))
     if not len(starts):
         result = elements
     elif ufunc is np.add and x.dtype.kind != "b":
-        result = scatter(elements, placed(runs), shape=(len(starts), *x.shape[1:]), combine="add")
+        result = st.scatter(
+            elements, placed(runs), shape=(len(starts), *x.shape[1:]), combine="add"
+        )
     elif ufunc in _ASSOCIATIVE:
         partial = _segmented_scan(_on_values(ufunc), elements, placed(runs), int(counts.max()))
-        result = gather(partial, placed(ends - 1))
+        result = st.gather(partial, placed(ends - 1))
     else:
-        parts = [slice_axis(x, 0, range(i, i + n)) for i, n in zip(starts.tolist(), counts)]
-        result = stacked([_left_to_right(ufunc, part, (0,), None, None) for part in parts])
-    return as_result(move_axis(result, 0, along))
+        parts = [st.slice_axis(x, 0, range(i, i + n)) for i, n in zip(starts.tolist(), counts)]
+        result = st.stacked([_left_to_right(ufunc, part, (0,), None, None) for part in parts])
+    return as_result(st.move_axis(result, 0, along))
 
 
 def _segmented_scan(combine: BinaryOp, x: Value, runs: Value, longest: int) -> Value:
     """Every partial reduction along the first axis, starting afresh wherever ``runs`` changes."""
     length, step = x.shape[0], 1
-    runs = reshape_to(runs, (length,) + (1,) * (len(x.shape) - 1))
+    runs = st.reshape_to(runs, (length,) + (1,) * (len(x.shape) - 1))
     while step < longest:
         early, late = range(length - step), range(step, length)
-        same = scalar.equal(slice_axis(runs, 0, early), slice_axis(runs, 0, late))
-        rest = slice_axis(x, 0, late)
-        merged = select(same, combine(slice_axis(x, 0, early), rest), rest)
-        x, step = concat(slice_axis(x, 0, range(step)), merged, axis=0), 2 * step
+        same = scalar.equal(st.slice_axis(runs, 0, early), st.slice_axis(runs, 0, late))
+        rest = st.slice_axis(x, 0, late)
+        merged = select(same, combine(st.slice_axis(x, 0, early), rest), rest)
+        x, step = st.concat(st.slice_axis(x, 0, range(step)), merged, axis=0), 2 * step
     return x
 
 
@@ -175,7 +167,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     places = flattened(found)
     dtype = result_dtype([handle(x), *map(operand, b)])
     amounts = [
-        reshape_to(fitted(as_dtype(operand(y), dtype), found.shape), places.shape) for y in b
+        st.reshape_to(fitted(as_dtype(operand(y), dtype), found.shape), places.shape) for y in b
     ]
     applied = _on_values(ufunc)
     if not places.shape[0]:
@@ -185,21 +177,23 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         return
     if ufunc in _ASSOCIATIVE and dtype.kind == x.dtype.kind:
         order = argsort(places, axis=0)
-        places, ordered = gather(places, order), gather(amounts[0], order)
+        places, ordered = st.gather(places, order), st.gather(amounts[0], order)
         # The last element of each run of equal indices holds its total, and the last write wins.
         seen = known(places)
         longest = np.bincount(seen).max() if isinstance(seen, np.ndarray) else places.shape[0]
         partial = _segmented_scan(applied, ordered, places, longest)
-        x = overwritten(x, places, applied(gather(x, places), partial))
+        x = overwritten(x, places, applied(st.gather(x, places), partial))
     else:
         for turn in map(placed, _conflict_free_rounds(places, indices, a.shape)):
-            now = gather(places, turn)
-            x = overwritten(x, now, applied(gather(x, now), *[gather(y, turn) for y in amounts]))
-    store_into(a, new_array(reshape_to(x, a.shape)), f"{ufunc.__name__}.at")
+            now = st.gather(places, turn)
+            x = overwritten(
+                x, now, applied(st.gather(x, now), *[st.gather(y, turn) for y in amounts])
+            )
+    store_into(a, new_array(st.reshape_to(x, a.shape)), f"{ufunc.__name__}.at")
 
 
 def _total_at(ufunc: np.ufunc, x: Value, places: Value, amounts: Value) -> Any:
-    totals = scatter(amounts, places, shape=x.shape, combine="add")
+    totals = st.scatter(amounts, places, shape=x.shape, combine="add")
     return apply_ufunc(ufunc, new_array(x), new_array(totals))
 
 

@@ -12,12 +12,7 @@ import numpy as np
 
 from dualcast._backend.places import placed
 from dualcast._backend.registry import backend_of
-from dualcast._base.errors import (
-    ArgumentError,
-    DTypeError,
-    TracingError,
-    warn_slow,
-)
+from dualcast._base.errors import ArgumentError, DTypeError, TracingError, warn_slow
 from dualcast._base.tracebacks import shorten
 from dualcast._base.types import NUMERIC, Value, type_of
 from dualcast._base.wrapper import Liftable, Recipe, liftable

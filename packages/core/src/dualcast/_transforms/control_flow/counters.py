@@ -8,12 +8,11 @@ import numpy as np
 
 from dualcast._base.errors import IntOverflowError
 from dualcast._base.types import DType, Value
-from dualcast._compiler.graph_utils import makers_of
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.chain import Scalar, add
 from dualcast._engine.ops.higher_order import check
 from dualcast._engine.ops.scalar import less, subtract
-from dualcast._ir.graph import Graph, Node, Var
+from dualcast._ir.graph import Graph, Node, Var, makers_of
 
 _LARGEST_STEP, _LARGEST_START, _UNREACHABLE = 1 << 10, 1 << 48, 1 << 62
 

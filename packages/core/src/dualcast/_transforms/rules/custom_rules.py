@@ -45,10 +45,7 @@ def _linear_map(
     """``function``, staged and replayed. None unless the outputs after ``fixed()`` are linear."""
     try:
         # Values from outside stay visible to Python. Only the arguments are unknown.
-        with (
-            StageLevel("a rule's test for linearity", one_off=True) as level,
-            Frame() as frame,
-        ):
+        with StageLevel("a rule's test for linearity", one_off=True) as level, Frame() as frame:
             graph, captured = level.finish(function(*[level.input(t) for t in types]))
     except (TracingError, NoRuleError):
         return None
