@@ -12,7 +12,7 @@ from dualcast._backend.places import Resident, on_host
 from dualcast._base.errors import ArgumentError, NoRuleError, ShapeError, TracingError
 from dualcast._base.lists import pick, spread
 from dualcast._base.trees import flatten
-from dualcast._base.types import ArrayType, Value, is_float, type_of
+from dualcast._base.types import Value, is_float, type_of
 from dualcast._base.wrapper import Liftable, Recipe
 from dualcast._control import derived
 from dualcast._control.analysis.linearity import Degree, degrees
@@ -40,9 +40,10 @@ from dualcast._transforms.tree_tools import tree_map
 
 
 def _linear_map(
-    function: FlatFunction, types: Sequence[ArrayType], fixed: Callable[[], int]
+    function: FlatFunction, primals: Sequence[Value], fixed: Callable[[], int] = lambda: 0
 ) -> FlatFunction | None:
     """``function``, staged and replayed. None unless the outputs after ``fixed()`` are linear."""
+    types = [type_of(x) for x in primals if is_float(x)]
     try:
         # Values from outside stay visible to Python. Only the arguments are unknown.
         with StageLevel("a rule's test for linearity", one_off=True) as level, Frame() as frame:
@@ -74,15 +75,12 @@ class _JvpCall(TreeCall):
                 run_part(self.parts[0], *fixed, args, dots), f"the jvp rule of {self.name}"
             )
             outs = self.take_result(out)
-            return outs + self.derivatives(
-                out_dot, self.result.structure, self.result.leaves, "tangent"
-            )
+            return outs + self.derivatives(out_dot, self.result, "tangent")
 
         return function
 
     def _linear(self, primals: Sequence[Value]) -> FlatFunction | None:
-        types = [type_of(x) for x in primals if is_float(x)]
-        return _linear_map(self._rule(primals), types, lambda: width(self.result.signatures))
+        return _linear_map(self._rule(primals), primals, lambda: width(self.result.signatures))
 
     def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         floats = [is_float(x) for x in primals]
@@ -144,9 +142,7 @@ class _VjpCall(TreeCall):
                     "return one cotangent for each argument: (g,) for a single one",
                 )
             whole = tuple(spread(found, [i not in self.nondiff for i in range(len(args))]))
-            return self.derivatives(
-                whole, self.arguments.structure, self.arguments.leaves, "cotangent"
-            )
+            return self.derivatives(whole, self.arguments, "cotangent")
 
         return outs, backward
 
@@ -157,22 +153,20 @@ class _VjpCall(TreeCall):
         def pullback(cts: Derivatives) -> list[Value | None]:
             given = derived.filled(cts, outs, live)
             if any(isinstance(ct, Tracer) or any_(is_selection_zero(ct)) for ct in given):
-                linear = _linear_map(backward, [*map(type_of, given)], lambda: 0)
+                linear = _linear_map(backward, given)
                 if linear is not None:  # as its own derivative, it keeps the selection zeros
-                    return spread(
-                        derived.jvp_flat(linear, _origin(outs), pick(cts, live))[1], floats
-                    )
+                    found = derived.jvp_flat(linear, _origin(outs), pick(cts, live))[1]
+                    return spread(found, floats)
             return spread(backward(*[add(ct, 0.0) for ct in given]), floats)
 
         return outs, live, pullback
 
     def jvp(self, primals: Sequence[Value], tangents: Derivatives) -> Jvp:
         outs, backward = self._forward(primals)
-        linear = _linear_map(backward, [type_of(out) for out in outs if is_float(out)], lambda: 0)
+        linear, origin = _linear_map(backward, outs), _origin(outs)
         if linear is None:
-            backward(*_origin(outs))  # any error of the rule's own comes first
+            backward(*origin)  # any error of the rule's own comes first
             raise self.not_linear("bwd", "forward")
-        origin = _origin(outs)
         pull = derived.vjp_flat(linear, origin, [True] * len(origin))[2]
         return outs, spread(pull(pick(tangents, map(is_float, primals))), map(is_float, outs))
 

@@ -12,7 +12,6 @@ from dualcast._backend.places import Resident
 from dualcast._base.errors import TracingError
 from dualcast._base.types import Value, type_of
 from dualcast._control.custom import Rule
-from dualcast._engine.batch import BatchLevel
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import Level, Tracer, bind, staging, top_level
 from dualcast._engine.ops.higher_order import custom
@@ -59,7 +58,7 @@ class RuleCall(Rule):
                 raise _closure_error(self.name)
             return bind(custom, values, {"rule": _Checked(self, level.number), "body": None})
         with Frame() as frame:
-            body, captured = trace(self.body, [*map(type_of, values)], _name_of(stage or level))
+            body, captured = trace(self.body, [*map(type_of, values)], (stage or level).name)
         if frame.writes().keys() - frame.born:
             raise TracingError(
                 f"{self.name} has a custom rule, and writes to a cell or draws random numbers",
@@ -67,10 +66,6 @@ class RuleCall(Rule):
             )
         rule = _Checked(self, None, len(captured))
         return bind(custom, [*values, *captured], {"rule": rule, "body": body})
-
-
-def _name_of(level: Level) -> str:
-    return "vmap" if isinstance(level, BatchLevel) else level.name
 
 
 @dataclasses.dataclass(eq=False, repr=False)

@@ -18,7 +18,7 @@ from dualcast._base.errors import (
     user_line,
 )
 from dualcast._base.lists import pick
-from dualcast._base.trees import Structure, flatten, map_leaves
+from dualcast._base.trees import flatten, map_leaves
 from dualcast._base.types import Value, is_complex, is_float, is_inexact
 from dualcast._base.wrapper import call_user
 from dualcast._control.analysis.linearity import NotLinearError
@@ -180,13 +180,11 @@ class TreeCall(RuleCall):
 
     def _on_host(self, values: Sequence[Value], error: Exception) -> Sequence[Value]:
         """Stage an opaque body as a host call. Unless it is scalar, a trial gives its types."""
-        run = _OpaqueBody(self.function, self.arguments)
+        run, line = _OpaqueBody(self.function, self.arguments), user_line()
         if run.is_scalar:
             dtype = np.result_type(*[v.dtype for v in values if is_float(v)] or [float])
             self.result = Template.of(dtype.type(0))[0]
-            return call_host(
-                HostFunction(run, self.name, (dtype,), None, user_line(), run.owners), values
-            )
+            return call_host(HostFunction(run, self.name, (dtype,), None, line, run.owners), values)
         rng = np.random.default_rng(0)
         samples = [
             rng.uniform(0.25, 0.75, v.shape).astype(v.dtype)
@@ -200,16 +198,13 @@ class TreeCall(RuleCall):
         except Exception:
             raise error from None
         dtypes, shapes = tuple(out.dtype for out in outs), tuple(out.shape for out in outs)
-        return call_host(
-            HostFunction(run, self.name, dtypes, shapes, user_line(), run.owners), values
-        )
+        return call_host(HostFunction(run, self.name, dtypes, shapes, line, run.owners), values)
 
-    def derivatives(
-        self, tree: Any, structure: Structure, leaves: Sequence[Any], what: str
-    ) -> list[Value]:
+    def derivatives(self, tree: Any, owner: Template, what: str) -> list[Value]:
         """A rule's tangents or cotangents, checked against the types of what they belong to."""
         what, results = f"the {what} from the rule of {self.name}", []
-        for leaf, like in zip(structure.spread(tree, lambda part: part is None, what), leaves):
+        leaves = owner.structure.spread(tree, lambda part: part is None, what)
+        for leaf, like in zip(leaves, owner.leaves):
             if type(like) is not Signature or not is_inexact(like):
                 continue
             value = zeros(like.type) if leaf is None else lower_argument(leaf, what)
