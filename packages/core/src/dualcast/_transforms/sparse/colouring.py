@@ -14,10 +14,6 @@ Mode: TypeAlias = Literal["forward", "reverse"]
 Colours: TypeAlias = np.ndarray[Any, Any]
 
 
-def count(colours: Colours) -> int:
-    return int(colours.max(initial=-1)) + 1
-
-
 def _greedy(lines: Pattern) -> Colours:
     """For each row of a CSR array, the lowest colour that no earlier row that meets it has.
 
@@ -60,13 +56,20 @@ class Colouring:
             self._colours[mode] = _greedy(lines)
         return self._colours[mode]
 
+    def count(self, mode: Mode) -> int:
+        return int(self.colours(mode).max(initial=-1)) + 1
+
+    def sides(self, mode: Mode) -> tuple[np.ndarray[Any, Any], np.ndarray[Any, Any]]:
+        """For each entry, its place in a seed and its place in a product."""
+        return (self.columns, self.rows) if mode == "forward" else (self.rows, self.columns)
+
     @functools.cached_property
     def best(self) -> Mode:
         """The mode that needs fewer colours, or forward mode if they need as many."""
         # The entries of one row all need different colours, so one colouring often settles it.
         in_a_row, in_a_column = (np.bincount(x).max(initial=0) for x in (self.rows, self.columns))
-        if in_a_column < in_a_row and count(self.colours("reverse")) < in_a_row:
+        if in_a_column < in_a_row and self.count("reverse") < in_a_row:
             return "reverse"
-        forward = count(self.colours("forward"))
-        fewer = in_a_column < forward and count(self.colours("reverse")) < forward
+        forward = self.count("forward")
+        fewer = in_a_column < forward and self.count("reverse") < forward
         return "reverse" if fewer else "forward"

@@ -19,7 +19,7 @@ from dualcast._engine.ops.structure import reshape_to
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Derivatives
 from dualcast._transforms.arguments import spans
-from dualcast._transforms.sparse.colouring import Colouring, Mode, count
+from dualcast._transforms.sparse.colouring import Colouring, Mode
 from dualcast._transforms.sparse.patterns import Pattern
 
 Array: TypeAlias = np.ndarray[Any, Any]
@@ -79,28 +79,22 @@ def _only_direction(x: Value) -> Value:
 
 def entries(colouring: Colouring, products: Products, chunk: int, dtype: DType) -> Array:
     """The Jacobian at the places of the pattern, with ``chunk`` colours to a pass."""
-    colours = colouring.colours(products.mode)
-    seeded, read = _sides(colouring, products.mode)
+    colours, count = colouring.colours(products.mode), colouring.count(products.mode)
+    seeded, read = colouring.sides(products.mode)
     own, values = colours[seeded], np.empty(len(seeded), dtype)
     order = np.argsort(own, kind="stable")
-    starts = range(0, count(colours), chunk)
+    starts = range(0, count, chunk)
     for start, places in zip(starts, np.split(order, np.searchsorted(own[order], starts[1:]))):
-        directions = np.arange(start, min(start + chunk, count(colours)))
+        directions = np.arange(start, min(start + chunk, count))
         compressed = products(np.where(colours == directions[:, None], 1.0, -0.0))
         values[places] = compressed[own[places] - start, read[places]]
     return values + 0.0
 
 
-def _sides(colouring: Colouring, mode: Mode) -> tuple[Array, Array]:
-    """For each entry, its place in a seed and its place in a product."""
-    pair = colouring.columns, colouring.rows
-    return pair if mode == "forward" else (pair[1], pair[0])
-
-
 def require_complete(colouring: Colouring, products: Products, values: Array) -> None:
     """One more product, with a vector of random weights, reveals entries that the pattern lacks."""
     forward = products.mode == "forward"
-    seeded, read = _sides(colouring, products.mode)
+    seeded, read = colouring.sides(products.mode)
     length, size = colouring.pattern.shape[:: -1 if forward else 1]
     if not length * size:
         return

@@ -85,7 +85,7 @@ class _SparseJacobian(Derivative):
         return tuple(_columns_of(matrix, inputs, flatten(group)[0]) for group in groups)
 
     def _matrix(self, graph: Graph, operands: Sequence[Value], inputs: Flat) -> Any:
-        from dualcast._transforms.sparse import colouring, compression
+        from dualcast._transforms.sparse import compression
 
         plan = self._plan(graph, operands, inputs)
         dtype = np.result_type(*[x.dtype for x in inputs.values], np.float32)
@@ -95,7 +95,7 @@ class _SparseJacobian(Derivative):
             values = compression.entries(plan, products, DEFAULT_CHUNK, dtype)
             if self._given:
                 compression.require_complete(plan, products, values)
-            self.mode, self.colours = mode, colouring.count(plan.colours(mode))
+            self.mode, self.colours = mode, plan.count(mode)
             return compression.matrix(plan.pattern, values)
 
         try:

@@ -111,8 +111,12 @@ class Recorder(TapeLevel):
         if primitive is call:
             with np.errstate(all="ignore"):
                 return replay(_rolled_once(params["graph"], active), args)
-        if not primitive.on_backend:
-            _refuse_sums_over_processes(primitive, params)
+        if not primitive.on_backend and involves(primitive, params, all_sum):
+            raise NoRuleError(
+                "sparse_jacobian cannot follow a sum over processes, each of which would make its "
+                "own number of passes",
+                "use dc.jacobian",
+            )
         outs = outputs_of(primitive, [self.primal(arg) for arg in args], active, params)
         if not any(passing(primitive, active)) or not any(map(is_float, outs)):
             return list(outs)
@@ -191,12 +195,3 @@ def _rolled_once(graph: Graph, active: tuple[bool, ...]) -> Graph:
         result = rolled(graph, active)
         graph.memo[rolled, active] = None if result is graph else result  # which would be a cycle
     return graph.memo[rolled, active] or graph
-
-
-def _refuse_sums_over_processes(primitive: Primitive, params: Params) -> None:
-    if involves(primitive, params, all_sum):
-        raise NoRuleError(
-            "sparse_jacobian cannot follow a sum over processes, each of which would make its own "
-            "number of passes",
-            "use dc.jacobian",
-        )

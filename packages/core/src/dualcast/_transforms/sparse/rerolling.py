@@ -24,7 +24,6 @@ from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.structure import as_index, reshape_to, slice_, sum_
 from dualcast._engine.stage import trace_closed
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ir.primitive import Primitive
 
 #: An int for a value without axes, and else an array of the value's shape.
 Addresses: TypeAlias = Any
@@ -168,14 +167,12 @@ def _moved(node: Node, operands: Sequence[Addresses]) -> Addresses:
 
 
 def _applied(node: Node, operands: Sequence[Value], count: int) -> Sequence[Value]:
-    def apply(*args: Value, primitive: Primitive = node.primitive) -> list[Value]:
-        return bind(primitive, args, node.params)
+    def apply(*args: Value) -> list[Value]:
+        return bind(node.primitive, args, node.params)
 
-    return (
-        apply(*operands)
-        if count == 1
-        else batch_call(apply, operands, [True] * len(operands), count)[0]
-    )
+    if count == 1:
+        return apply(*operands)
+    return batch_call(apply, operands, [True] * len(operands), count)[0]
 
 
 def _fetched(blocks: dict[int, Value], addresses: Addresses, like: Atom) -> Value:
