@@ -91,10 +91,6 @@ class Flat:
         """A leaf's value, from a list that matches :attr:`values`."""
         return paired(*values[index : index + 2]) if index in self.complex else values[index]
 
-    def leaf_values(self) -> dict[int, Value]:
-        """Each distinct leaf's value, by its index."""
-        return {i: self.whole(self.values, i) for i in sorted(set(self.indices))}
-
     @property
     def size(self) -> int:
         return sum(math.prod(value.shape) for value in self.values)

@@ -102,7 +102,7 @@ def destructure(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """
     flat = flat_inputs(tree, "the tree")
     same = {flat.indices[i]: flat.indices[j] for i, j in repeats(flat.derivative_structure).items()}
-    leaves = {i: value for i, value in flat.leaf_values().items() if same.get(i, i) == i}
+    leaves = {i: flat.whole(flat.values, i) for i in sorted(flat.indices) if same.get(i, i) == i}
     strong = {value.dtype for i, value in leaves.items() if not flat.weak[i]}
     dtype = np.result_type(*(strong or [np.float64]), 0j if flat.complex else 0.0)
     with at(place_for(flat.values)):

@@ -211,10 +211,9 @@ def _run(f: Any, args: Sequence[Any], kwargs: Mapping[str, Any], strategy: Strat
             raise python_error from None
         if strategy == "fused" or not all(known(x) is not None for x in arguments.arrays.values()):
             raise
-        reason = CannotLift("one element needs more range than a kernel has")
     else:
         return lifted.kernel.structure.build([as_result(out, fresh=True) for out in outs])
-    _warn_once(arguments, reason)
+    _warn_once(arguments, CannotLift("one element needs more range than a kernel has"))
     return sequential.over_elements(arguments, lifted)
 
 

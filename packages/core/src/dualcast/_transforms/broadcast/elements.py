@@ -14,7 +14,6 @@ from dualcast._engine.boundary import is_array, is_weak, lower
 from dualcast._engine.handles import Traced
 from dualcast._engine.state.cells import State
 from dualcast._numpy.promotion import holds_traced, value_of
-from dualcast._python.interpreter.results import float_dtype
 
 
 def _holds_only_numbers(x: Any) -> bool:
@@ -71,10 +70,6 @@ class Arguments:
     def dtypes(self) -> tuple[DType | None, ...]:
         arrays = self.arrays
         return tuple([arrays[i].dtype if i in arrays else None for i in range(len(self.given))])
-
-    @property
-    def float_dtype(self) -> DType:
-        return float_dtype([x.dtype for x in self.arrays.values()])
 
     def call(self, elements: Mapping[int, Any]) -> Any:
         """Call the function with these in place of the arguments at their positions."""

@@ -26,7 +26,7 @@ from dualcast._engine.levels import Tracer, innermost
 from dualcast._engine.ops.structure import broadcast_to, reshape_to, slice_, stacked
 from dualcast._engine.state.cells import State
 from dualcast._numpy.promotion import as_dtype
-from dualcast._python.interpreter.results import result_dtype
+from dualcast._python.interpreter.results import float_dtype, result_dtype
 from dualcast._python.kernel import BoundKernel
 from dualcast._python.standins import asks_for_types, differentiable_math, reaches_transform
 from dualcast._python.unfused import as_python
@@ -119,7 +119,7 @@ def over_elements(arguments: Arguments, lifted: BoundKernel | None) -> Any:
     if lifted and not any(_outgrows(row, lifted.kernel.types) for row in rows):
         dtypes = [out.dtype for out in lifted.kernel.types]
     else:
-        floats = arguments.float_dtype
+        floats = float_dtype([x.dtype for x in arguments.arrays.values()])
         dtypes = [_dtype_seen(column, floats) for column in zip(*rows)] if rows else [floats]
     columns = zip(*rows) if rows else itertools.repeat(())
     return (structure or LEAF).build([_joined(c, d, shape) for d, c in zip(dtypes, columns)])

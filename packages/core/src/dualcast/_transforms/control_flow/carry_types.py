@@ -181,9 +181,7 @@ class TracedLoop:
         self._require_no_early_wrap(carry.signatures)
         assumed = {cell: self.cells.get(cell) or TreeType.of(peek(cell)) for cell in staged.writes}
         cells = joined_cells(assumed, staged.writes)
-        stable = carry.signatures == self.carry.signatures and list(cells.values()) == list(
-            assumed.values()
-        )
+        stable = carry.signatures == self.carry.signatures and cells == assumed
         self.carry, self.cells = carry, cells
         return stable
 
@@ -213,7 +211,5 @@ class TracedLoop:
         staged = self._staged
         results, writes = staged.outcome(replay(staged.graph, staged.operands(*self.unpack(flat))))
         carry, ys = split(results, len(self._init))
-        return (
-            conformed(carry + [v for cell in self.cells for v in writes[cell]], self._signatures)
-            + ys
-        )
+        carried = carry + [v for cell in self.cells for v in writes[cell]]
+        return conformed(carried, self._signatures) + ys

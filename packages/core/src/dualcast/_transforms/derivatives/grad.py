@@ -165,7 +165,8 @@ class _Gradient(Derivative, LiftableGradient):
         function, inputs = self._problem(self._function, args, kwargs)
         with self._beside(inputs, args, kwargs):
             if self._mode == "forward":
-                return self._forward(function, inputs, self._chunk)
+                run, (row,) = jacobians.forward_blocks(function, inputs, self._chunk)
+                return self._finish(run, _from_forward_mode(row, run, function, inputs))
             return self._reverse(function, inputs)
 
     def _call_in_kernel(self, call: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -195,10 +196,6 @@ class _Gradient(Derivative, LiftableGradient):
         pairs = zip(runs, inputs.values)
         slopes = [None if t is None else cast(t, x.dtype) for (_, (t,)), x in pairs]
         return self._finish(runs[0][0], inputs.derivative(slopes))
-
-    def _forward(self, function: passes.Function, inputs: Flat, chunk: int) -> Any:
-        run, (row,) = jacobians.forward_blocks(function, inputs, chunk)
-        return self._finish(run, _from_forward_mode(row, run, function, inputs))
 
     def _reverse(self, function: passes.Function, inputs: Flat) -> Any:
         run, pullback = passes.reverse_pass(function, inputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
@@ -40,7 +41,7 @@ _REPLAYABLE = (
 )
 
 
-def _seeded(values: Sequence[Value], start: Value, width: int, push: Push) -> list[Value]:
+def _seeded(values: Sequence[Value], push: Push, width: int, start: Value) -> list[Value]:
     """``push`` applied to ``width`` unit vectors from number ``start``, stacked on a first axis."""
 
     def units(position: Value) -> list[Value | None]:
@@ -97,10 +98,7 @@ def on_unit_vectors(
         loop: the transform in whose name the chunks are staged as one scan. None unrolls them.
     """
     count, width = _equal_chunks(sum(map(len, spans(values))), chunk)
-
-    def sweep(start: Value) -> list[Value]:
-        return _seeded(values, start, width, push)
-
+    sweep = functools.partial(_seeded, values, push, width)
     if count > 1 and loop is not None:
         return [_merged_chunks(stack) for stack in _scan_chunks(sweep, count, width, loop)]
     return _joined([sweep(np.int64(i * width)) for i in range(count)])
@@ -138,9 +136,7 @@ def forward_blocks(function: Function, inputs: Flat, chunk: int) -> tuple[Pass, 
             runs.append(run)
         return filled(out_tangents, run.values)
 
-    def sweep(start: Value) -> list[Value]:
-        return _seeded(inputs.values, start, width, push)
-
+    sweep = functools.partial(_seeded, inputs.values, push, width)
     if count > 1 and staging.get() is not None:
         stacks = _staged_sweeps(sweep, runs, count, width)
     else:
@@ -204,14 +200,20 @@ def _outputs_first(block: Value, input_rank: int) -> Value:
 
 def require_same(first: Pass, other: Pass) -> None:
     """Runs that see the same state and draws must agree, or their derivatives cannot be joined."""
-    if list(map(type_of, first.values)) != list(map(type_of, other.values)):
-        raise _differing()
-    for pair in zip(map(known, first.values), map(known, other.values)):
-        if pair[0] is not None and pair[1] is not None:
-            a, b = map(on_host, pair)
-            rounding = 8 * np.finfo(a.dtype).eps if a.dtype.kind == "f" else 0
-            if not np.allclose(a, b, rtol=rounding, atol=0, equal_nan=True):
-                raise _differing()
+    same_types = list(map(type_of, first.values)) == list(map(type_of, other.values))
+    if not same_types or any(map(_differ, map(known, first.values), map(known, other.values))):
+        raise StateError(
+            "the function gave different values on two passes over the same input, so it has state "
+            "or randomness that dualcast cannot replay",
+            _REPLAYABLE,
+        )
+
+
+def _differ(a: Value | None, b: Value | None) -> bool:
+    if a is None or b is None:
+        return False
+    rounding = 8 * np.finfo(a.dtype).eps if is_float(a) else 0
+    return not np.allclose(on_host(a), on_host(b), rtol=rounding, atol=0, equal_nan=True)
 
 
 def _own_arguments() -> StateError:
@@ -219,12 +221,4 @@ def _own_arguments() -> StateError:
         "forward mode moves an argument on all processes at once, so through a sum over processes "
         "it gives no gradient in an array of which each has its own",
         "use mode='reverse'; or, if all processes hold the same array, pass it as a dc.Parameter",
-    )
-
-
-def _differing() -> StateError:
-    return StateError(
-        "the function gave different values on two passes over the same input, so it has state "
-        "or randomness that dualcast cannot replay",
-        _REPLAYABLE,
     )

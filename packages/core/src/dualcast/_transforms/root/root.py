@@ -20,7 +20,6 @@ from dualcast._engine.levels import innermost, top_level
 from dualcast._engine.ops.higher_order import all_sum
 from dualcast._engine.placement import placing
 from dualcast._engine.state.cells import Frame
-from dualcast._ir.graph import Graph
 from dualcast._python.interpreter.nested_transforms import LiftedCallback
 from dualcast._python.standins import differentiable_math
 from dualcast._transforms.root.implicit import implicit
@@ -76,7 +75,11 @@ def _solution(
             is_traced=lambda leaf: True,
         )
     _require_system(template, staged.result, bool(staged.writes))
-    _require_one_process(staged.graph)
+    if all_sum in staged.graph.primitives:
+        raise NoRuleError(
+            "the residual of a root takes a sum over processes, so no process has its Jacobian",
+            "take the sums before root, and pass them in",
+        )
     unknowns = flat_parts(values)
     if _count(template.signatures):
         unknowns = implicit(staged.graph, unknowns, staged.operands(values)[len(unknowns) :])
@@ -118,12 +121,4 @@ def _require_system(unknowns: Template, result: Template, writes: bool) -> None:
             f"returned {found}, and x is {wanted}",
             "return one number for each in x, without summing them; if x is the same for all "
             "elements of the arguments, pass np.broadcast_to(x, shape)",
-        )
-
-
-def _require_one_process(residual: Graph) -> None:
-    if all_sum in residual.primitives:
-        raise NoRuleError(
-            "the residual of a root takes a sum over processes, so no process has its Jacobian",
-            "take the sums before root, and pass them in",
         )
