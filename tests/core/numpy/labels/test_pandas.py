@@ -71,6 +71,7 @@ np.where(a * s > 0, a * s, v), np.where(s > 0, a, s[::-1])
 (a * s).clip(v, v + 1), (a * df).clip(upper=s, axis=0)
 np.clip(s, -a, a), np.clip(a * df, 0, 4)
 np.clip(v, s, None), v.clip(0, s), np.clip(s, a_min=v, a_max=9)
+np.clip(a=v, a_min=s, a_max=None)
 np.fix(a * s), np.flip(a * s), np.isposinf(a * s), np.squeeze(a * df[["x"]]), np.transpose(a * df)
 """
 INDEXING = """

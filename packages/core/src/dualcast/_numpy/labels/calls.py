@@ -119,7 +119,8 @@ def _is_series_value(function: Any) -> bool:
 
 def call_function(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     """One of NumPy's functions, on arguments that may be traced or have labels."""
-    if not args and library_of(type(kwargs.get("a"))):  # np.sum(a=x)
+    # np.sum(a=x), or np.clip(a=x, ...), where only the bounds may have labels.
+    if not args and "a" in kwargs and (function is np.clip or library_of(type(kwargs["a"]))):
         args, kwargs = [kwargs["a"]], {key: x for key, x in kwargs.items() if key != "a"}
     if not _is_label_aware(function, args, kwargs):
         return dispatch.call_numpy(function, args, kwargs)
