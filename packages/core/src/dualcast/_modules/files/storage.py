@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import errno
 import json
 import os
 import re
-import stat
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from dualcast._base.errors import ArgumentError, DTypeError
 from dualcast._modules.files import checksums
-from dualcast._modules.files.atomic_writes import new_draft
+from dualcast._modules.files.atomic_writes import regular_file, replacing
 
 Tensors: TypeAlias = dict[str, np.ndarray[Any, Any]]
 Metadata: TypeAlias = dict[str, str]
@@ -35,7 +32,7 @@ def write(path: str, tensors: Tensors, metadata: Metadata) -> None:
     from safetensors import SafetensorError
     from safetensors.numpy import save_file
 
-    with _replacing(path) as draft:
+    with replacing(path) as draft:
         try:
             save_file(tensors, draft, metadata | {checksums.KEY: checksums.BLANK})
         except SafetensorError as error:
@@ -50,66 +47,6 @@ def write(path: str, tensors: Tensors, metadata: Metadata) -> None:
             checksums.fill_in(file, *_header(file))
 
 
-@contextlib.contextmanager
-def _replacing(path: str) -> Iterator[str]:
-    """The name of a temporary file, which is renamed to ``path`` if the block succeeds."""
-    target = os.path.realpath(path)  # a link stays a link
-    folder = os.path.dirname(target)
-    if not os.path.isdir(folder):
-        raise FileNotFoundError(errno.ENOENT, f"cannot save {path!r}: no such folder", folder)
-    old = _writable_file(path)
-    with new_draft(folder) as draft:
-        like = old or os.stat(draft)  # which has the permissions of a new file here
-        yield draft
-        with open(draft, "rb+") as file:
-            os.fsync(file.fileno())
-        _copy_access(like, draft)
-        os.replace(draft, target)
-    _sync_folder(folder)
-
-
-def _writable_file(path: str) -> os.stat_result | None:
-    """The file that is about to be replaced, if any. A rename would ignore its permissions."""
-    if not os.path.basename(path):
-        raise IsADirectoryError(errno.EISDIR, "give the name of a file, not of a folder", path)
-    try:
-        old = _regular_file(path)
-    except FileNotFoundError:
-        return None
-    if not os.access(path, os.W_OK):
-        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), path)
-    return old
-
-
-def _regular_file(path: str) -> os.stat_result:
-    found = os.stat(path)
-    if stat.S_ISDIR(found.st_mode):
-        raise IsADirectoryError(errno.EISDIR, "give the name of a file, not of a folder", path)
-    if not stat.S_ISREG(found.st_mode):
-        raise ArgumentError(f"{path!r} is a pipe or a device", "give the name of a regular file")
-    return found
-
-
-def _copy_access(like: os.stat_result, path: str) -> None:
-    """Copy the owner and the permissions, as far as the user and the file system allow."""
-    if hasattr(os, "chown"):
-        for owner, group in ((-1, like.st_gid), (like.st_uid, -1)):
-            with contextlib.suppress(OSError):
-                os.chown(path, owner, group)
-    with contextlib.suppress(OSError):
-        os.chmod(path, stat.S_IMODE(like.st_mode))
-
-
-def _sync_folder(folder: str) -> None:
-    """Make the rename outlast a power cut, on the systems that can sync a folder."""
-    with contextlib.suppress(OSError):
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-
-
 def read(path: str, has_checksum: Callable[[str, Metadata], bool]) -> tuple[Tensors, Metadata]:
     """New, writable arrays and the metadata.
 
@@ -118,7 +55,7 @@ def read(path: str, has_checksum: Callable[[str, Metadata], bool]) -> tuple[Tens
     """
     from safetensors import SafetensorError, safe_open
 
-    _regular_file(path)
+    regular_file(path)
     # safetensors checks the header against the file. It cannot give NumPy bfloat16, so the arrays
     # are read here, all through one handle, in case another process is saving to the same name.
     with open(path, "rb") as file:
