@@ -115,7 +115,7 @@ class Module(Opaque):
 
     def modules(self) -> list[Module]:
         """This module and all those in it, each once, the outer ones first."""
-        return list({id(m): m for _, m in members(self) if isinstance(m, Module)}.values())
+        return list({id(m): m for _, m in modules_among(members(self))}.values())
 
     def apply(self, fn: Callable[[Module], object]) -> Self:
         """Call ``fn`` once on each module in this one, and then on this one."""

@@ -19,7 +19,7 @@ from dualcast._backend.places import Resident, here
 from dualcast._base.trees import flatten
 from dualcast._base.types import Value, is_inexact
 from dualcast._engine.boundary import as_result, is_weak, lower
-from dualcast._engine.complex_pairs import flat_parts, paired
+from dualcast._engine.complex_pairs import flat_parts, partwise
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.levels import known
 from dualcast._engine.ops.chain import add, cast, select
@@ -87,5 +87,5 @@ def with_marks_of(given: Sequence[Any], result: Any) -> Any:
     if any(x.shape != result.shape for x in given) or not may_be_zero(value := lower(result)):
         return result
     unused = _marked([lower(x) for x in given])
-    parts = [select(unused, as_seed(x), add(x, 0.0)) for x in flat_parts([value])]
-    return as_result(paired(*parts) if parts[1:] else parts[0], is_weak(result), fresh=True)
+    marked = partwise(lambda x: select(unused, as_seed(x), add(x, 0.0)), value)
+    return as_result(marked, is_weak(result), fresh=True)

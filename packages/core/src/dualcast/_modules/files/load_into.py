@@ -99,7 +99,8 @@ class _TreeLoader:
 
     def _as_saved(self, node: Any, found: Any, place: TreePath, cell: State | None) -> Any:
         """Take the file's structure where it or the live tree has None or an empty container."""
-        if cell is None and node is not None and not _alike(node, found):
+        kind = dict if isinstance(node, ANY_DICT) else tuple | list
+        if cell is None and node is not None and not isinstance(found, kind):
             raise self._wrong_kind(place, found, node)
         for where, _ in walk(found, place):
             self._unused.pop(self._key(where), None)
@@ -190,10 +191,6 @@ class _TreeLoader:
 def _on_device_of(array: np.ndarray[Any, Any], like: Any) -> Any:
     """Place an array as ``load_state_dict`` does, but with no copy: nobody else holds it."""
     return stored_leaf(placed_like(array, like), weak=False)
-
-
-def _alike(blank: Any, found: Any) -> bool:
-    return isinstance(found, dict if isinstance(blank, ANY_DICT) else tuple | list)
 
 
 def _same(a: Any, b: Any) -> bool:

@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.trees import WRAPPERS, Wrapping
+from dualcast._base.trees import WRAPPERS, Wrapping, map_leaves
 from dualcast._engine.boundary import lower
 from dualcast._engine.handles import ArrayLike, Labelled, Traced, handle
 from dualcast._engine.snapshots import private
@@ -90,15 +90,10 @@ def _shapes(data: Any) -> Any:
     return data.shape if isinstance(data, (Traced, np.ndarray, np.generic)) else None
 
 
-def _blank(data: Any) -> Any:
-    if isinstance(data, dict):
-        return {name: _blank(x) for name, x in data.items()}
-    return np.broadcast_to(False, data.shape)
-
-
 class _XarrayLabels(Wrapping):
     def __init__(self, like: Any, data: Any) -> None:
-        self.like, self.shapes = _with_data(like, _blank(data)), _shapes(data)
+        blank = map_leaves(lambda x: np.broadcast_to(False, x.shape), data)
+        self.like, self.shapes = _with_data(like, blank), _shapes(data)
 
     def around(self, child: Any) -> Any:
         return _with_data(self.like, child) if _shapes(child) == self.shapes else child

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.types import DType, Value, broadcast_shapes
+from dualcast._base.types import Value, broadcast_shapes
 from dualcast._checks.strict.operations import as_operation
 from dualcast._engine.boundary import as_result
 from dualcast._engine.ops import scalar as s
@@ -18,13 +18,6 @@ from dualcast._engine.placement import placing
 from dualcast._numpy.indexing import axis_indices
 from dualcast._numpy.numerics.reductions import Axes, count_of, total
 from dualcast._numpy.scipy.special import real_operands
-
-
-def _floats(who: str, *arrays: Any) -> tuple[list[Value], DType]:
-    """The values in one shape and dtype to work in, and the dtype of the result."""
-    values, dtype = real_operands(who, arrays)
-    shape = broadcast_shapes([x.shape for x in values], who)
-    return [broadcast_to(x, shape) for x in values], dtype
 
 
 def _axes(axis: Any, x: Value) -> Axes:
@@ -90,8 +83,9 @@ def logsumexp(
     A sum of nothing, or of elements that are all -inf, gives -inf with a gradient of 0. A negative
     sum gives NaN, unless ``return_sign`` asks for the pair (logarithm of its size, its sign).
     """
-    values, dtype = _floats("logsumexp", *([a] if b is None else [a, b]))
-    x, *weights = [reshape_to(value, value.shape or (1,)) for value in values]
+    values, dtype = real_operands("logsumexp", [a] if b is None else [a, b])
+    common = broadcast_shapes([value.shape for value in values], "logsumexp")
+    x, *weights = [reshape_to(broadcast_to(value, common), common or (1,)) for value in values]
     axes = _axes(axis, x)
 
     def finished(value: Value) -> Any:
@@ -111,7 +105,7 @@ def logsumexp(
 @as_operation
 def softmax(x: Any, axis: Any = None) -> Any:
     """``exp(x)`` over its sum along ``axis``, which by default is all axes. -inf gives 0."""
-    (x,), dtype = _floats("softmax", x)
+    (x,), dtype = real_operands("softmax", [x])
     axes = _axes(axis, x)
     with np.errstate(all="ignore"):
         powers = s.exp(s.subtract(x, _peak(x, axes)))
@@ -122,7 +116,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 @as_operation
 def log_softmax(x: Any, axis: Any = None) -> Any:
     """The logarithm of :func:`softmax`, finite even where that rounds to 0."""
-    (x,), dtype = _floats("log_softmax", x)
+    (x,), dtype = real_operands("log_softmax", [x])
     axes = _axes(axis, x)
     with np.errstate(all="ignore"):
         peak = _peak(x, axes)

@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from dualcast._backend.places import Place, at, here, place_of
+from dualcast._backend.places import at, here, place_of
 from dualcast._base.errors import BackendError
 from dualcast._base.lists import pick, split, spread
 from dualcast._base.types import (
@@ -107,17 +107,16 @@ class LibraryCall(Primitive):
             return flat_parts(self.compute(*operands, **options))
         with outside_transforms(), at(place):
             outs = flat_parts(self.compute(*operands, **options))
-        if place is not None:  # kernels will trust these types
-            self._require(outs, self.infer([*map(type_of, args)], params), place)
-        return outs
-
-    def _require(self, outs: Sequence[Value], types: list[ArrayType], place: Place) -> None:
-        if (found := [*map(type_of, outs)]) != types:
+        if place is None:
+            return outs
+        found, types = [*map(type_of, outs)], self.infer([*map(type_of, args)], params)
+        if found != types:  # kernels will trust these types
             raise BackendError(
                 f"{self} on {place.name} gave {', '.join(map(str, found))}, "
                 f"not {', '.join(map(str, types))}",
                 f"report this to the backend's authors: python -m dualcast check {place.name}",
             )
+        return outs
 
     def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         args = _operands(primals, params)

@@ -96,12 +96,8 @@ def _of_solution(a: Value, inverse: Value, x: Value, b: Value, da: Value) -> Val
 
 
 def _tangent(a: Value, x: Value, kept: Value, da: Value) -> Value:
-    if a.shape[-2] >= a.shape[-1]:
-        return _of_tall(a, x, kept, da)
-    return adjoint(_of_tall(adjoint(a), adjoint(x), kept, adjoint(da)))
-
-
-def _of_tall(a: Value, x: Value, kept: Value, da: Value) -> Value:
+    if a.shape[-2] < a.shape[-1]:
+        return adjoint(_tangent(adjoint(a), adjoint(x), kept, adjoint(da)))
     dx = -product(x, da, x)
     if a.shape[-2] > a.shape[-1]:
         outside = adjoint(da) - product(adjoint(da), a, x)
