@@ -1,13 +1,14 @@
-"""NumPy's elementwise functions that are not ufuncs."""
+"""NumPy's elementwise functions that are not ufuncs, and its comparisons of whole arrays."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import ArgumentError
+from dualcast._base.errors import ArgumentError, ShapeError
 from dualcast._base.types import is_complex
 from dualcast._engine.boundary import as_result
 from dualcast._engine.complex_pairs import partwise
@@ -21,11 +22,12 @@ from dualcast._numpy.promotion import (
     inexact_handle,
     mask_of,
     operand,
+    refuse_where,
     result_dtype,
     truth,
     value_of,
 )
-from dualcast._numpy.views import as_handle
+from dualcast._numpy.views import as_handle, as_lengths, as_order, broadcast_arrays
 
 #: Bounds of these types leave a float array's dtype as it is.
 _KEEP_FLOATS = frozenset({int, float, type(None)})
@@ -124,6 +126,25 @@ def nan_to_num(
     return result if x.shape else result[()]
 
 
+@implements(np.unravel_index)
+def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
+    order = as_order(order, ("C", "F"))
+    places, lengths = as_handle(indices), as_lengths(shape)
+    cause = f"the index {{}} is out of bounds for shape {lengths}"
+    outside = (places < 0) | (places >= math.prod(lengths))
+    refuse_where(outside, cause, "pass positions in the flattened array", places._now)
+    places = places.astype(np.intp, casting="same_kind")
+    faster = [lengths[i + 1 :] if order == "C" else lengths[:i] for i in range(len(lengths))]
+    return tuple(places // math.prod(rest) % n for rest, n in zip(faster, lengths))
+
+
+implements(np.fix)(lambda x: np.trunc(x))
+implements(np.isposinf)(lambda x: np.isinf(x) & ~np.signbit(x))
+implements(np.isneginf)(lambda x: np.isinf(x) & np.signbit(x))
+implements(np.isreal)(lambda x: np.imag(as_handle(x)) == 0)
+implements(np.iscomplex)(lambda x: np.imag(as_handle(x)) != 0)
+
+
 @implements(np.isclose)
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     a, b = operand(a), operand(b) * 1.0
@@ -135,3 +156,20 @@ def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool 
 @implements(np.allclose)
 def allclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8, equal_nan: bool = False) -> Any:
     return as_result(value_of(np.all(isclose(a, b, rtol, atol, equal_nan))), weak=True)
+
+
+@implements(np.array_equal)
+def array_equal(a1: Any, a2: Any, equal_nan: bool = False) -> Any:
+    a, b = as_handle(a1), as_handle(a2)
+    if a.shape != b.shape:
+        return False
+    equal = np.all((a == b) | ((a != a) & (b != b)) if equal_nan else a == b)
+    return as_result(value_of(equal), weak=True)
+
+
+@implements(np.array_equiv)
+def array_equiv(a1: Any, a2: Any) -> Any:
+    try:
+        return array_equal(*broadcast_arrays(a1, a2))
+    except ShapeError:
+        return False

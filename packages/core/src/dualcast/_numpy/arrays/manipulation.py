@@ -288,3 +288,13 @@ def diag(v: Any, k: int = 0) -> Any:
 @implements(np.diagflat)
 def diagflat(v: Any, k: int = 0) -> Any:
     return diag(views.reshape(v, -1), k)
+
+
+def _indices_from(function: Any, arr: Any, *offset: int) -> tuple[Any, ...]:
+    found = function(np.broadcast_to(0, as_handle(arr).shape), *offset)
+    return tuple(as_result(views.constant(x)._now) for x in found)
+
+
+implements(np.diag_indices_from)(lambda arr: _indices_from(np.diag_indices_from, arr))
+implements(np.tril_indices_from)(lambda arr, k=0: _indices_from(np.tril_indices_from, arr, k))
+implements(np.triu_indices_from)(lambda arr, k=0: _indices_from(np.triu_indices_from, arr, k))
