@@ -6,6 +6,7 @@ NumPy asks in the same way whatever it is doing, so the advice comes from the Py
 from __future__ import annotations
 
 import sys
+import traceback
 from types import FrameType
 
 from dualcast._base.bytecode.frames import is_applying, is_assigning_item
@@ -55,7 +56,8 @@ def library_refusal() -> TracingError | None:
         return labelled_refusal()
     module, _, function = name.rpartition(".")
     if module != "scipy.special":
-        fix = next(_INSTEAD[key] for key in _outwards(name) if key in _INSTEAD)
+        enclosing = [key for key in _INSTEAD if f"{name}.".startswith(f"{key}.")]
+        fix = _INSTEAD[max(enclosing, key=len)]
     elif hasattr(sys.modules["dualcast.special"], function):
         fix = f"use dualcast.special.{function}"
     else:
@@ -66,10 +68,10 @@ def library_refusal() -> TracingError | None:
 def labelled_refusal() -> TracingError | None:
     """The error to raise if it is pandas or xarray that wants the plain value."""
     outermost = None
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None and not is_users(frame) and frame.f_code.co_name != "call_user":
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if is_users(frame) or frame.f_code.co_name == "call_user":
+            break
         outermost = frame if package_of(frame) in ("pandas", "xarray") else outermost
-        frame = frame.f_back
     if outermost is None:
         return None
     return TracingError(
@@ -81,16 +83,10 @@ def labelled_refusal() -> TracingError | None:
     )
 
 
-def _outwards(name: str) -> list[str]:
-    parts = name.split(".")
-    return [".".join(parts[:count]) for count in range(len(parts), 0, -1)]
-
-
 def _library_call() -> str | None:
     """The public name of the outermost function of SciPy between here and the user's code."""
     name = None
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
         module = module_of(frame)
         if module.startswith(("scipy.", "numpy.polynomial.")):
             name = _public_name(frame) or name
@@ -98,7 +94,6 @@ def _library_call() -> str | None:
             break
         if frame.f_code.co_name == "call_user":  # further out, SciPy is calling a transform
             break
-        frame = frame.f_back
     return name
 
 
