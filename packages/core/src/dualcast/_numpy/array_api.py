@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import Resident, here, on_host
+from dualcast._backend.places import here, on_host
 from dualcast._backend.registry import HOST, find_place, survey
 from dualcast._base.errors import ArgumentError
 from dualcast._base.libraries import module_of
@@ -112,4 +112,4 @@ def _dlpack(self: ArrayLike, /, *, dl_device: Any = None, copy: Any = None, **op
             "this array is exported only as a copy on the host: pass device='cpu', and not "
             "copy=False, or use dc.to_numpy(x)"
         )
-    return np.array(on_host(value) if type(value) is Resident else value).__dlpack__(**options)
+    return np.array(on_host(value)).__dlpack__(**options)

@@ -22,7 +22,7 @@ from dualcast._base.errors import (
     UnknownValueError,
 )
 from dualcast._base.trees import flatten, map_leaves
-from dualcast._base.types import Value
+from dualcast._base.types import NUMERIC, Value
 from dualcast._checks.strict.operations import watched
 from dualcast._control.host import no_rule
 from dualcast._engine.boundary import as_result
@@ -268,7 +268,7 @@ def call_on_plain_arrays(function: Any, args: Sequence[Any], kwargs: Mapping[str
     if place := place_of(concrete(x._now) for x in handles):
         warn_via_host(name_of(function), place)
         return map_leaves(lambda y: as_result(place.put(y)) if np.ndim(y) else y, result)
-    if type(result) is not np.ndarray or result.dtype.kind not in "biufc":
+    if type(result) is not np.ndarray or result.dtype.kind not in NUMERIC:
         return result
     for x in handles:
         if np.may_share_memory(result, frozen[id(x)]):

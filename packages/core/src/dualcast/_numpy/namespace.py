@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._backend.places import Resident, at, here, moved_to
 from dualcast._backend.registry import devices_may_appear, find_place, owner_of
 from dualcast._base.trees import DEEPEST, too_deep
-from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._base.types import NUMERIC, PYTHON_NUMBERS
 from dualcast._engine.boundary import as_result, is_array, lower, public
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.levels import Tracer, innermost
@@ -121,8 +121,8 @@ def create(
     arguments = (*args, *kwargs.values())
     if function in FUNCTIONS and holds_traced(arguments):
         result = call_numpy(function, args, kwargs)
-        outside = innermost.get() is None and isinstance(result, Traced)
-        return public(result._now) if outside and _is_native(result._now) else result
+        value = result._now if innermost.get() is None and isinstance(result, Traced) else None
+        return public(value) if type(value) is Resident and value.place.native else result
     result = function(*args, **kwargs)
     place = here.get()
     # A list is converted whatever it holds, as it would be where it met a device's array.
@@ -137,20 +137,16 @@ def create(
 
 
 def _is_from_scalars(result: Any, arguments: Sequence[Any]) -> bool:
-    if type(result) is not np.ndarray or result.dtype.kind not in "biufc":
+    if type(result) is not np.ndarray or result.dtype.kind not in NUMERIC:
         return False
     return not _holds(arguments, lambda x: isinstance(x, np.ndarray) and x.ndim > 0)
-
-
-def _is_native(value: Value) -> bool:
-    return type(value) is Resident and value.place.native
 
 
 def _is_new_array(function: Any, result: Any, arguments: tuple[Any, ...]) -> bool:
     if type(result) is not np.ndarray or not result.dtype.isnative:
         return False
     if function not in (np.arange, np.array, np.asarray):
-        return result.dtype.kind in "biufc"
+        return result.dtype.kind in NUMERIC
     # Integer ranges and lists are nearly always indices, which plain ndarrays must accept.
     if result.dtype.kind not in "fc":
         return False

@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import ArgumentError
-from dualcast._base.types import BOOL, DType, Value
+from dualcast._base.types import BOOL, INDEX, DType, Value
 from dualcast._checks.eager.comparisons import note_choice, note_truth
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import handle
-from dualcast._engine.ops import reductions, scalar, structure
+from dualcast._engine.ops import reductions, scalar
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, cast, select
 from dualcast._numpy.arrays.manipulation import flat_or_axis
@@ -26,6 +26,7 @@ from dualcast._numpy.views import at_least, diagonal
 Axes = tuple[int, ...]
 Reduction = Callable[[Value, Axes], Value]
 BinaryOp = Callable[[Value, Value], Value]
+_WIDEST: dict[str, DType] = {"b": INDEX, "i": INDEX, "u": np.dtype(np.uint64)}
 
 
 def reduced(x: Value, axis: Any, keepdims: bool, reduce: Reduction) -> Any:
@@ -44,14 +45,11 @@ def _for_totals(x: Value, dtype: Any) -> Value:
         if checked_dtype(dtype) == BOOL:
             raise unsupported_argument(np.sum, "dtype=bool; use np.any or np.all")
         return cast(x, checked_dtype(dtype))
-    wide: DType = np.dtype(
-        {"b": np.int64, "i": np.int64, "u": np.uint64}.get(x.dtype.kind, x.dtype)
-    )
-    return cast(x, wide)
+    return cast(x, _WIDEST.get(x.dtype.kind, x.dtype))
 
 
 def total(x: Value, axes: Axes) -> Value:
-    return structure.sum_(x, axes=axes) if axes else x
+    return st.sum_(x, axes=axes) if axes else x
 
 
 def pairwise_reduction(combine: BinaryOp, identity: Any) -> Reduction:
@@ -81,7 +79,7 @@ def prefix_scan(combine: BinaryOp, x: Value, axis: int) -> Value:
 
     def written(x: Value, part: Value, where: range) -> Value:
         key = tuple(where if i == axis else range(n) for i, n in enumerate(x.shape))
-        return structure.update(x, part, key=key)
+        return st.update(x, part, key=key)
 
     # The results at the odd places are those of the pairs. Each even place adds one element.
     odd, even = places[1::2], places[2::2]
@@ -229,7 +227,7 @@ implements(np.argmin)(_arg_extreme(reductions.argmin))
 @implements(np.cumsum)
 def cumsum(a: Any, axis: int | None = None, dtype: Any = None) -> Any:
     x, along = flat_or_axis(a, axis, scalars=True)
-    return as_result(structure.cumsum(_for_totals(x, dtype), axis=along), fresh=True)
+    return as_result(st.cumsum(_for_totals(x, dtype), axis=along), fresh=True)
 
 
 @implements(np.cumprod)

@@ -173,7 +173,9 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     if not places.shape[0]:
         return
     if ufunc in (np.add, np.subtract) and dtype.kind != "b":
-        store_into(a, _total_at(ufunc, x, places, amounts[0]).reshape(a.shape), "add.at")
+        totals = st.scatter(amounts[0], places, shape=x.shape, combine="add")
+        updated = apply_ufunc(ufunc, new_array(x), new_array(totals))
+        store_into(a, updated.reshape(a.shape), "add.at")
         return
     if ufunc in _ASSOCIATIVE and dtype.kind == x.dtype.kind:
         order = argsort(places, axis=0)
@@ -190,11 +192,6 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
                 x, now, applied(st.gather(x, now), *[st.gather(y, turn) for y in amounts])
             )
     store_into(a, new_array(st.reshape_to(x, a.shape)), f"{ufunc.__name__}.at")
-
-
-def _total_at(ufunc: np.ufunc, x: Value, places: Value, amounts: Value) -> Any:
-    totals = st.scatter(amounts, places, shape=x.shape, combine="add")
-    return apply_ufunc(ufunc, new_array(x), new_array(totals))
 
 
 def _conflict_free_rounds(places: Value, index: Any, shape: tuple[int, ...]) -> list[Any]:
