@@ -55,12 +55,11 @@ class _CallRules(Primitive):
                 return only_reached(call, params, cts, spread(terms, active))
 
             return bind(call, primals, params), live, recompute
-        halves = derived.vjp_graphs(graph, active, live)
-        outs, residuals = split(bind_call(halves.forward, primals), len(live))
+        forward, backward = derived.vjp_graphs(graph, active, live)
+        outs, residuals = split(bind_call(forward, primals), len(live))
 
         def pullback(cts: Derivatives) -> list[Value | None]:
-            operands = residuals + derived.filled(cts, outs, live)
-            terms = bind_call(halves.backward, operands)
+            terms = bind_call(backward, residuals + derived.filled(cts, outs, live))
             return only_reached(call, params, cts, spread(terms, active))
 
         return outs, live, pullback

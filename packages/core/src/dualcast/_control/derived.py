@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar, cast
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import TracingError
@@ -176,17 +176,13 @@ def live_outputs(graph: Graph, active: Flags) -> Flags:
     return tuple(live)
 
 
-class Halves(NamedTuple):
-    """The forward and backward passes of a graph in reverse mode."""
-
-    #: Inputs to (outputs, residuals).
-    forward: Graph
-    #: (residuals, seeded cotangents) to the cotangents of the active inputs.
-    backward: Graph
-
-
 @cached
-def vjp_graphs(graph: Graph, active: Flags, seeded: Flags) -> Halves:
+def vjp_graphs(graph: Graph, active: Flags, seeded: Flags) -> tuple[Graph, Graph]:
+    """The forward and backward passes of a graph in reverse mode.
+
+    The first maps inputs to (outputs, residuals). The second maps (residuals, seeded cotangents)
+    to the cotangents of the active inputs.
+    """
     backward: list[Graph] = []
 
     def forward(*args: Value) -> list[Value]:
@@ -200,7 +196,7 @@ def vjp_graphs(graph: Graph, active: Flags, seeded: Flags) -> Halves:
         backward.append(Graph(kept + cts, inner.nodes, inner.outputs))
         return [*outs, *residuals]
 
-    return Halves(derive(forward, graph.input_types), backward[0])
+    return derive(forward, graph.input_types), backward[0]
 
 
 @cached

@@ -41,13 +41,15 @@ class Holomorphic(Primitive):
 
     Args:
         slopes: one for each argument, as a function of the complex (output, *arguments).
+            If none are given, those of the real function hold for complex values too.
     """
 
     on_backend = False
 
-    def __init__(self, row: Scalar, formula: Formula, slopes: Sequence[Formula]) -> None:
+    def __init__(self, row: Scalar, formula: Formula, *slopes: Formula) -> None:
         super().__init__(f"complex_{row.name}")
-        self.ufunc, self.formula, self.slopes = getattr(np, row.name), formula, slopes
+        self.ufunc, self.formula = getattr(np, row.name), formula
+        self.slopes = slopes or [slope.formula for slope in row.slopes if slope]
 
     def __call__(self, *args: Value) -> Value:
         return paired(*bind(self, flat_parts(args), {}))
@@ -127,12 +129,7 @@ def _arccosh_slope(w: Value, z: Value) -> Value:
     return 1 / s.sqrt(paired(x - 1, y)) / s.sqrt(paired(x + 1, y))
 
 
-def _function(row: Scalar, formula: Formula, *slopes: Formula) -> Holomorphic:
-    """Unless slopes are given, those of the real function hold for complex values too."""
-    return Holomorphic(row, formula, slopes or [slope.formula for slope in row.slopes if slope])
-
-
-_power = _function(s.power, formulas.power)
+_power = Holomorphic(s.power, formulas.power)
 for _row, *_rest in (
     (s.sqrt, formulas.sqrt),
     (s.exp, formulas.exp),
@@ -155,7 +152,7 @@ for _row, *_rest in (
     (s.arccosh, formulas.arccosh, _arccosh_slope),
     (s.arctanh, formulas.arctanh),
 ):
-    on_complex(_row)(_function(_row, *_rest))
+    on_complex(_row)(Holomorphic(_row, *_rest))
 
 
 def _multiplied(z: Value, count: int) -> Value:

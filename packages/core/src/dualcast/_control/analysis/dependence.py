@@ -15,7 +15,7 @@ from dualcast._control.derived import Flags, cached
 from dualcast._engine.ops.higher_order import call, cond, scan
 from dualcast._engine.ops.scalar import stop_gradient
 from dualcast._engine.tape import TapeValue
-from dualcast._ir.graph import Graph, Var
+from dualcast._ir.graph import Graph, Var, involves
 from dualcast._ir.loops import carry_fixpoint
 from dualcast._ir.primitive import Derivatives, Params, Primitive
 
@@ -53,9 +53,7 @@ def reached_on_every_path(result: Value) -> list[bool] | None:
 
 
 def _branches(entry: Any) -> bool:
-    if entry.primitive is call or entry.primitive is scan:
-        return cond in entry.params["graph" if entry.primitive is call else "body"].primitives
-    return entry.primitive is cond
+    return entry.primitive in (call, scan, cond) and involves(entry.primitive, entry.params, cond)
 
 
 def _operands(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import TypeAlias
 
@@ -39,7 +40,7 @@ def _through(graph: Graph, inputs: Axes) -> list[int | None]:
     return read(graph.outputs)
 
 
-def _common(axes: Axes) -> int | None:
+def _common(*axes: int | None) -> int | None:
     if len(distinct := set(compact(axes))) > 1:
         raise _MixedError
     return distinct.pop() if distinct else None
@@ -54,23 +55,20 @@ def _through_node(node: Node, axes: list[int | None]) -> Axes:
     if primitive is higher_order.call or primitive is higher_order.custom:
         return _through(next(node.subgraphs()), axes)
     if primitive is higher_order.cond:
-        return [*map(_common, zip(*[_through(branch, axes[1:]) for branch in node.subgraphs()]))]
+        return [*map(_common, *[_through(branch, axes[1:]) for branch in node.subgraphs()])]
     if primitive is higher_order.while_ or primitive is higher_order.scan:
         invariants, carries, xs = primitive.groups(axes, params)
         if 0 in xs:
             raise _MixedError
         inputs = invariants + carries + _shifted(xs, -1)
-        outs = _through_loop(params["body"], primitive.carries(params), inputs)
+        trip = functools.partial(_through, params["body"])
+        _, outs = propagate(inputs, primitive.carries(params), trip, _common)
         return [*outs[: len(carries)], *_shifted(outs[len(carries) :], 1)]
     followed = [(atom, axis) for atom, axis in zip(node.inputs, axes) if axis is not None]
     if primitive is higher_order.map_ and not compact(axes[: params["tables"]]):
         rank = len(node.outputs[0].shape)
-        return [_common([axis + rank - len(x.shape) for x, axis in followed])] * len(node.outputs)
+        return [_common(*[axis + rank - len(x.shape) for x, axis in followed])] * len(node.outputs)
     splits = [s for s in splits_of(node) if any(axis in s.axes for axis in followed)]
     if len(splits) != 1 or splits[0].reduced or not set(followed) <= set(splits[0].axes):
         raise _MixedError
     return [dict(splits[0].axes)[out] for out in node.outputs]
-
-
-def _through_loop(body: Graph, carries: range, inputs: Axes) -> Axes:
-    return propagate(inputs, carries, lambda xs: _through(body, xs), lambda *pair: _common(pair))[1]

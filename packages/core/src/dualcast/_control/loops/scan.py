@@ -72,11 +72,8 @@ def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: F
     stacked = [r for r in kept if r not in invariant and r not in xs]
     restoring = Graph(fixed + rows + stacked, again, residuals)
 
-    active_types = [
-        pick(*pair)
-        for pair in zip(*(split(s, invariants, carries) for s in (body.input_types, active)))
-    ]
-    total_types, carry_types, _ = active_types
+    total_types = pick(body.input_types[:invariants], active)
+    carry_types = pick(body.input_types[invariants:], active[invariants : invariants + carries])
     sizes = len(fixed), len(carry_types), len(total_types), len(rows) + len(stacked)
 
     def step(*args: Value) -> list[Value]:
