@@ -16,13 +16,12 @@ from dualcast._base.bytecode.frames import is_comparing
 from dualcast._base.errors import UnknownValueError, user_frame
 from dualcast._base.libraries import is_ours, module_of
 from dualcast._base.types import Value, is_complex, is_inexact
-from dualcast._checks.eager.batched import is_batched, note_batched
-from dualcast._checks.eager.eager_signs import EagerSigns
+from dualcast._checks.eager.eager_signs import Comparison, EagerSigns
 from dualcast._checks.eager.unseen import note_decision, staged_under
 from dualcast._checks.signs import LARGEST_TOLERANCE, is_within_tolerance
 from dualcast._engine.boundary import is_numeric, lower
 from dualcast._engine.handles import Traced, handle
-from dualcast._engine.levels import Tracer, concrete, known
+from dualcast._engine.levels import Tracer, concrete, known, storage_of
 from dualcast._engine.stage import StageValue
 
 _EQUALITIES, _LESS = (np.equal, np.not_equal), (np.less, np.less_equal)
@@ -85,8 +84,8 @@ def note_comparison(
         decision = note_decision(staged, asker, ufunc is np.heaviside)
         for signs in watching:
             signs.unseen.add(decision)
-    elif watching and (is_batched(a) or is_batched(b)):
-        note_batched(watching, asker, ufunc not in _EQUALITIES, a, b)
+    elif watching and (_is_batched(a) or _is_batched(b)):
+        _note_batched(watching, asker, ufunc not in _EQUALITIES, a, b)
         return
     if watching and (x := _value(a, asker)) is not None and (y := _value(b, asker)) is not None:
         _note_values(watching, asker, ufunc, (a, b), x, y)
@@ -192,3 +191,36 @@ def _note_tolerance(
             signs.meet(signs.comparison(frame, side), operands[side], residual, bound, ends_loop)
         elif abs(residual) > bound:
             signs.miss(signs.comparison(frame, side), operands[side], abs(residual))
+
+
+def _is_batched(x: Any) -> bool:
+    return isinstance(x, Traced) and known(x._now) is None and storage_of(x._now) is not None
+
+
+def _note_batched(
+    watching: list[EagerSigns], frame: FrameType, is_order: bool, a: Any, b: Any
+) -> None:
+    """Look at a comparison under ``vmap``. It only decides whether to stage and check a graph."""
+    if not (is_numeric(a) and is_numeric(b)):
+        return
+    for signs in watching:
+        signs.tick()
+        if is_order:
+            comparison = signs.comparison(frame)
+            signs.follow_batched(comparison, _sample(a, comparison) - _sample(b, comparison))
+    # An inequality can be a shortcut only if it tests a magnitude, as in abs(x) < 1e-8.
+    may_tie = [signs for signs in watching if signs.is_measuring() or not is_order]
+    if may_tie and branch_of(frame) is not Use.OTHER:
+        with np.errstate(all="ignore"):
+            gaps = storage_of(lower(a - b))
+        if gaps is not None and (abs(on_host(gaps)) <= is_order * LARGEST_TOLERANCE).any():
+            for signs in may_tie:
+                signs.tie_in_batch(frame)
+
+
+def _sample(x: Any, comparison: Comparison) -> float:
+    """The one element that is followed at this comparison. Broadcast operands agree on it."""
+    values = storage_of(x._now) if isinstance(x, Traced) else np.asarray(x)
+    if values is None or type(values) is Resident or values.dtype.kind not in "fiub":
+        return np.nan
+    return float(values[comparison.element(values.shape)]) if values.size else np.nan

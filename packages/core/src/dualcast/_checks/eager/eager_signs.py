@@ -160,8 +160,9 @@ class EagerSigns:
             )
         return self._comparisons[key]
 
-    def _note(self, sign: Sign | None, start: int, size: int, key: Any = None) -> None:
-        """A later sign with the same key replaces the earlier one."""
+    def _note(self, sign: Sign | None, start: int, size: int) -> None:
+        """A later sign of the same search replaces the earlier one."""
+        key = (sign.comparison, start) if sign and sign.kind is Kind.SEARCH else None
         kept = self.sift(sign) if sign and sign.gaps else None
         if kept or (self._events and not (sign and sign.kind is Kind.TIE)):
             self._events.pop(key, None)
@@ -241,9 +242,7 @@ class EagerSigns:
             gaps = a - b
             limit = trend.limit(_choose, gaps.dtype)
             sign = Sign(Kind.SEARCH, comparison, self._gaps(gaps), limit)
-            self._note(
-                sign, comparison.trend_start, gaps.size, (comparison, comparison.trend_start)
-            )
+            self._note(sign, comparison.trend_start, gaps.size)
 
     def follow_choice(self, frame: FrameType, scores: Any, row: Any, spread: float) -> None:
         """One choice among many scores is worth several comparisons, so fewer make a search."""
@@ -251,8 +250,7 @@ class EagerSigns:
         trend = comparison.follow(spread, self.clock)
         if trend.length >= 3 and 0 < 1000 * spread * trend.total**2 < trend.start * trend.length**2:
             gaps = self._gaps(np.diff(scores[row]))
-            sign = Sign(Kind.SEARCH, comparison, gaps, spread)
-            self._note(sign, comparison.trend_start, 1, (comparison, comparison.trend_start))
+            self._note(Sign(Kind.SEARCH, comparison, gaps, spread), comparison.trend_start, 1)
 
     def miss(self, comparison: Comparison, small: Any, residual: float) -> None:
         """A residual is outside its tolerance."""

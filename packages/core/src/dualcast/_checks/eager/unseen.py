@@ -8,9 +8,9 @@ wrong slope get a mark: those of a search that Python has unrolled, and those th
 from __future__ import annotations
 
 import collections
-from collections.abc import Iterator, Mapping, Sequence
+import functools
+from collections.abc import Iterator, Sequence
 from types import FrameType
-from typing import Any
 
 import numpy as np
 
@@ -18,14 +18,14 @@ from dualcast._base.errors import user_line
 from dualcast._base.types import BOOL, Value, is_float
 from dualcast._checks.marks import Site
 from dualcast._checks.signs import LARGEST_TOLERANCE, SHORTEST_SEARCH, Kind
-from dualcast._checks.staged.flow_marks import Mark, is_magnitude, with_marks
+from dualcast._checks.staged.flow_marks import Mark, is_magnitude, origin_in, with_marks
 from dualcast._checks.staged.searches import narrows, search_sides, upstream
 from dualcast._engine.levels import Tracer
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import add, convert
 from dualcast._engine.ops.structure import broadcast
 from dualcast._engine.stage import StageLevel, StageValue
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Makers, Node, Var, makers_of
 
 _SCALINGS = (add, s.multiply, s.maximum, convert, broadcast)
 
@@ -61,7 +61,7 @@ def marks_for(nodes: Sequence[Node], level: StageLevel) -> list[Mark]:
     """The marks that some of a stage's nodes need."""
     if not (level.decisions or level.conditions):
         return []
-    makers: dict[Atom, Node] = {x: node for node in nodes for x in node.outputs}
+    makers = makers_of(nodes)
     sites: dict[Site, list[Node]] = collections.defaultdict(list)
     for var, node in makers.items():
         if var in level.decisions and search_sides(node):
@@ -80,7 +80,7 @@ def marks_for(nodes: Sequence[Node], level: StageLevel) -> list[Mark]:
     return marks
 
 
-def _comparisons_behind(flag: Atom, makers: Mapping[Atom, Node], seen: set[Atom]) -> Iterator[Node]:
+def _comparisons_behind(flag: Atom, makers: Makers, seen: set[Atom]) -> Iterator[Node]:
     pending = [flag]
     while pending:
         if (x := pending.pop()) not in seen and (node := makers.get(x)):
@@ -91,11 +91,9 @@ def _comparisons_behind(flag: Atom, makers: Mapping[Atom, Node], seen: set[Atom]
                 pending += [arg for arg in node.inputs if arg.dtype == BOOL]
 
 
-def _shortcuts(node: Node, tie: Site, makers: Mapping[Atom, Node]) -> Iterator[Mark]:
+def _shortcuts(node: Node, tie: Site, makers: Makers) -> Iterator[Mark]:
     """The marks for an equality, for ``norm > 0``, or for a magnitude against a small bound."""
-
-    def origin(x: Atom) -> tuple[Any, Sequence[Atom]]:
-        return (makers[x].primitive, makers[x].inputs) if x in makers else (None, ())
+    origin = functools.partial(origin_in, makers)
 
     def is_small(x: Atom, depth: int = 4) -> bool:
         if isinstance(x, np.generic):

@@ -20,7 +20,7 @@ from dualcast._engine.ops.chain import add, convert, select
 from dualcast._engine.ops.reductions import matmul, max_
 from dualcast._engine.ops.structure import reshape, sum_
 from dualcast._engine.stage import trace
-from dualcast._ir.graph import Atom, Graph, Node
+from dualcast._ir.graph import Atom, Graph, Makers, Node, makers_of
 
 _MAGNITUDES = (s.absolute, s.square, s.hypot, s.sqrt, matmul)
 _KEEP_SIZES = (add, s.multiply, s.divide, s.maximum, select, convert, max_, sum_, reshape)
@@ -29,16 +29,17 @@ _KEEP_SIZES = (add, s.multiply, s.divide, s.maximum, select, convert, max_, sum_
 Mark: TypeAlias = tuple[Node, Sequence[Atom], Site]
 
 
-def _comparisons(graph: Graph) -> list[Node]:
-    return [n for n in graph.nodes if n.primitive in s.ORDERS and is_float(n.inputs[0])]
-
-
 def with_marks(graph: Graph, marks: Sequence[Mark]) -> Graph:
     nodes = [
         Node(branched, (np.True_, node.outputs[0], *sides), (), {"site": site})
         for node, sides, site in marks
     ]
     return Graph(graph.inputs, [*graph.nodes, *nodes], graph.outputs) if nodes else graph
+
+
+def origin_in(makers: Makers, x: Atom) -> tuple[Any, Sequence[Atom]]:
+    """The operation and the operands behind a value of a graph, as :func:`is_magnitude` needs."""
+    return (makers[x].primitive, makers[x].inputs) if x in makers else (None, ())
 
 
 def is_magnitude(
@@ -54,20 +55,16 @@ def is_magnitude(
 
 def marked_test(test: Graph, body: Graph) -> Graph:
     """The test of a ``while_loop``, with a mark wherever it may compare with a tolerance."""
-    origins: dict[Atom, Any] = {
-        x: (node.primitive, node.inputs)
-        for node in (*test.nodes, *body.nodes)
-        for x in node.outputs
-    }
+    makers = makers_of([*test.nodes, *body.nodes])
     for carry, update in zip(test.inputs[::-1], body.outputs[::-1]):
-        origins[carry] = origins.get(update, (None, ()))
-    sides = [
-        (node, pair) for node in _comparisons(test) for pair in (node.inputs, node.inputs[::-1])
-    ]
+        if update in makers:
+            makers[carry] = makers[update]
+    orders = [x for x in test.nodes if x.primitive in s.ORDERS and is_float(x.inputs[0])]
+    sides = [(node, pair) for node in orders for pair in (node.inputs, node.inputs[::-1])]
     marks = [
         (node, pair, Site(Kind.TOLERANCE, user_line(), number, True, True))
         for number, (node, pair) in enumerate(sides)
-        if is_magnitude(pair[0], lambda x: origins.get(x, (None, ())))
+        if is_magnitude(pair[0], lambda x: origin_in(makers, x))
     ]
     return with_marks(test, marks)
 

@@ -16,7 +16,7 @@ from dualcast._checks.signs import SHORTEST_SEARCH, Kind
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import Scalar, select
 from dualcast._engine.ops.higher_order import custom
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables
 from dualcast._ir.loops import propagate
 
 #: For how many trips an unrolled search may read the ends that it started from, or an old score.
@@ -47,7 +47,7 @@ def _sloped(graph: Graph, sources: Iterable[Var]) -> set[Var]:
 
 def _deciding(node: Node) -> list[Var]:
     """The operands whose values or slopes can reach the slopes of the outputs."""
-    inputs = [x for x in node.inputs if isinstance(x, Var)]
+    inputs = variables(node.inputs)
     if node.primitive is custom:  # its mask has no part in its slope
         return [x for x in inputs if is_float(x)]
     return [] if node.primitive is s.stop_gradient else inputs
@@ -57,7 +57,7 @@ def upstream(
     graph: Graph, atoms: Iterable[Atom], through: Callable[[Node], list[Var]] = _deciding
 ) -> set[Var]:
     """The variables that can affect the slopes of ``atoms``."""
-    found = {x for x in atoms if isinstance(x, Var)}
+    found = set(variables(atoms))
     for node in reversed(graph.nodes):
         if not found.isdisjoint(node.outputs):
             found.update(through(node))
@@ -103,7 +103,7 @@ def narrows(nodes: Sequence[Node], decisions: Iterable[Atom]) -> bool:
     from_bracket: set[Var] = set()
     now = -1
     for node in nodes:
-        inputs = [x for x in node.inputs if isinstance(x, Var)]
+        inputs = variables(node.inputs)
         ages = [now - steered[x] for x in inputs if x in steered and is_float(x)]
         reads = max(ages, default=0) >= SHORTEST_SEARCH - 2 or not from_bracket.isdisjoint(inputs)
         if node.outputs and node.outputs[0] in visits:

@@ -92,7 +92,11 @@ class _Operation(NamedTuple):
         return x
 
     def _tied(self, x: Value, extreme: Value, axes: tuple[int, ...]) -> Value:
-        return self.kinked(x, _ties(x, extreme, axes) & s.isfinite(x), [x], _SHARES)
+        shape = structure.kept(x.shape, axes)
+        chosen = s.equal(x, structure.reshape_to(extreme, shape))
+        count = structure.sum_(converted(chosen, np.dtype(np.int32)), axes=axes)
+        ties = chosen & s.less(1, structure.reshape_to(count, shape))
+        return self.kinked(x, ties & s.isfinite(x), [x], _SHARES)
 
     def _compared(self, mask: Value, a: Value, b: Value, ordered: bool = False) -> None:
         params = {"name": self.name, "where": self.where, "ordered": ordered}
@@ -125,13 +129,6 @@ class _Operation(NamedTuple):
 
 _SHARES = "has a tie, where there is no derivative and the ties would share equally"
 _AT_ZERO = "has no derivative at 0, where its slope would be taken as 0"
-
-
-def _ties(x: Value, extreme: Value, axes: tuple[int, ...]) -> Value:
-    shape = structure.kept(x.shape, axes)
-    chosen = s.equal(x, structure.reshape_to(extreme, shape))
-    count = structure.sum_(converted(chosen, np.dtype(np.int32)), axes=axes)
-    return chosen & s.less(1, structure.reshape_to(count, shape))
 
 
 def _kinks(primitive: Primitive, args: Sequence[Value]) -> list[tuple[str, Value, Sequence[Value]]]:
