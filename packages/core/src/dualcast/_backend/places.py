@@ -21,7 +21,7 @@ import numpy as np
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError, DTypeError, HostOnlyError, warn_slow
-from dualcast._base.scopes import scoped
+from dualcast._base.scopes import scoped, setting
 from dualcast._base.types import ArrayType, DType, Shape, Value, complex_dtype, real_dtype
 from dualcast._ir.primitive import Primitive
 
@@ -125,17 +125,11 @@ def place_of(values: Iterable[Value]) -> Place | None:
     return found
 
 
-class at:  # a class, since this is entered for single operations
-    """Context manager that sets the current device, :data:`here`."""
+class at(setting):
+    """A block in which this is the current device, :data:`here`."""
 
     def __init__(self, place: Place | None) -> None:
-        self._place = place
-
-    def __enter__(self) -> None:
-        self._outer = here.set(self._place)
-
-    def __exit__(self, *exception: object) -> None:
-        here.reset(self._outer)
+        self._variable, self._value = here, place
 
 
 def moved_to(value: Value, place: Place | None) -> Value:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -16,6 +16,10 @@ DType: TypeAlias = np.dtype[Any]
 #: What primitives take and give: a backend's array, a NumPy scalar, or a tracer. Values are
 #: never changed in place, and are never Python numbers.
 Value: TypeAlias = Any
+#: A function that computes one value from others, by binding primitives.
+Formula: TypeAlias = Callable[..., Value]
+#: What a decorator takes and gives.
+F = TypeVar("F", bound=Callable[..., Any])
 
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)

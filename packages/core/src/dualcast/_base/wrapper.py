@@ -6,13 +6,13 @@ import functools
 import sys
 import types
 from collections.abc import Callable
-from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Literal, TypeAlias
 
 from dualcast._base.errors import ArgumentError, DualcastError
 from dualcast._base.float_warnings import blaming_callers
 from dualcast._base.swallowed_errors import SwallowedErrorCheck
+from dualcast._base.types import F
 
-F = TypeVar("F", bound=Callable[..., Any])
 #: A callable and its arguments, and then any state, as ``__reduce__`` gives them.
 Recipe: TypeAlias = tuple[Any, ...]
 #: How the lifter treats a call of a :class:`Liftable`, or of a function marked by :func:`liftable`.

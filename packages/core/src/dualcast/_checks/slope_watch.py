@@ -26,14 +26,7 @@ from dualcast._checks.marks import branched
 from dualcast._checks.signs import SETTLED, Kind
 from dualcast._checks.staged.probes import constants, direction
 from dualcast._checks.staged.staged_signs import has_marks
-from dualcast._checks.staged.staged_verdicts import (
-    Audit,
-    any_of,
-    audit_of,
-    is_off,
-    largest,
-    only_if,
-)
+from dualcast._checks.staged.staged_verdicts import Audit, any_of, audit_of, is_off, only_if
 from dualcast._checks.strict.operations import is_strict
 from dualcast._control import derived
 from dualcast._engine.dual import DualLevel
@@ -42,7 +35,7 @@ from dualcast._engine.levels import Level, known, staging, storage_of
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.higher_order import all_sum
-from dualcast._engine.ops.reductions import any_, matmul
+from dualcast._engine.ops.reductions import any_, largest, matmul
 from dualcast._engine.stage import StageLevel
 from dualcast._engine.tape import MAGNITUDES, TapeLevel
 from dualcast._ir.graph import Graph, involves

@@ -8,6 +8,7 @@ import numpy as np
 
 from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, present, split, spread
+from dualcast._base.scopes import setting
 from dualcast._base.types import ArrayType, Value
 from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
@@ -33,11 +34,8 @@ class _CallRules(Primitive):
         if params["kind"] == "checkpoint":  # eager code, whose graph is not worth compiling
             with np.errstate(all="ignore"):
                 return replay(params["graph"], args, evaluate)
-        outer = interpreting.set(interpreting.get() and params["kind"] != "compiled")
-        try:
+        with setting(interpreting, interpreting.get() and params["kind"] != "compiled"):
             return derived.runner(params["graph"], backend_for_graph(args))(args)
-        finally:
-            interpreting.reset(outer)
 
     def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         graph, live = derived.jvp_graph(params["graph"], present(tangents))

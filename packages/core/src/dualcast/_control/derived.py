@@ -9,12 +9,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, cast
 
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import TracingError
 from dualcast._base.lists import either, pick, present, split, spread
-from dualcast._base.types import BOOL, ArrayType, Value, type_of
+from dualcast._base.types import BOOL, ArrayType, F, Value, type_of
 from dualcast._compiler.program import Program, compile_graph
 from dualcast._engine import stage
 from dualcast._engine.batch import BatchLevel
@@ -31,7 +31,6 @@ from dualcast._ir.primitive import Derivatives, Jvp, Vjp
 Flags: TypeAlias = tuple[bool, ...]
 FlatFunction: TypeAlias = Callable[..., Sequence[Value]]
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 MASK = ArrayType((), BOOL)
 _UNKNOWN = object()

@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from dualcast._backend.places import place_of
-from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes, type_of
+from dualcast._base.types import ArrayType, Formula, Shape, Value, broadcast_shapes, type_of
 from dualcast._control import derived
 from dualcast._engine.complex_pairs import flat_parts, paired, parts
 from dualcast._engine.levels import bind, on_complex, outside_transforms
@@ -24,8 +24,6 @@ from dualcast._engine.ops.structure import aligned, all_batched, unbroadcast
 from dualcast._ir.axes import Shapes, SharedAxis, broadcast_axes
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
-
-Formula = Callable[..., Value]
 
 
 def _pairs(values: Sequence[Value]) -> list[tuple[Value, Value]]:

@@ -13,13 +13,13 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from dualcast._backend.places import here, needs_device, place_of
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.errors import DTypeError, DualcastError, EscapedTracerError, UnknownValueError
 from dualcast._base.scopes import scoped
-from dualcast._base.types import DType, Shape, Value, type_of
+from dualcast._base.types import DType, F, Shape, Value, type_of
 from dualcast._ir.primitive import Params, Primitive
 
 # The gaps leave room for the levels of hand-made dual numbers, just inside each transform.
@@ -32,7 +32,6 @@ staging: ContextVar[Level | None] = scoped("staging", None)
 #: Set while ``strict`` checks one of the user's operations. It is called in place of ``bind``.
 observer: ContextVar[Callable[..., list[Value]] | None] = scoped("observer", None)
 
-F = TypeVar("F", bound=Callable[..., Any])
 
 #: For a primitive with a complex operand: the same in real primitives. Higher layers fill it.
 _ON_COMPLEX: dict[Primitive, Callable[..., Value]] = {}

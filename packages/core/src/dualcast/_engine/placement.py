@@ -7,7 +7,7 @@ import functools
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from contextvars import copy_context
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from dualcast._backend.places import Place, Resident, at, fits_any_device, here,
 from dualcast._backend.registry import HOST, devices_may_appear, owner_of, registry
 from dualcast._base.tracebacks import shorten
 from dualcast._base.trees import DEEPEST, Opaque, flatten, map_leaves
-from dualcast._base.types import PYTHON_NUMBERS, Value
+from dualcast._base.types import PYTHON_NUMBERS, F, Value
 from dualcast._engine.boundary import as_input, as_result, lower
 from dualcast._engine.guards.reach import Reach
 from dualcast._engine.handles import Traced
@@ -23,8 +23,6 @@ from dualcast._engine.levels import Level, Tracer, innermost, known, storage_of
 from dualcast._engine.snapshots import private
 from dualcast._engine.state.cells import State, current_frame, transaction
 from dualcast._engine.state.interrupts import recover
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 #: A longer container holds data, and is not searched for a function's arrays.
 _LONGEST_SEARCHED = 256

@@ -17,6 +17,7 @@ from collections.abc import Callable, Hashable, Set
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from dualcast._base.reachability import held_only_by
+from dualcast._base.types import F
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Primitive
 
@@ -28,7 +29,6 @@ class Entry(Protocol):
 
 
 E = TypeVar("E", bound=Entry)
-F = TypeVar("F", bound=Callable[..., Any])
 
 #: The caches that have had an entry with owners.
 _caches: weakref.WeakValueDictionary[int, OwnedCache[Any]] = weakref.WeakValueDictionary()

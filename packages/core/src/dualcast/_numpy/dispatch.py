@@ -22,7 +22,7 @@ from dualcast._base.errors import (
     UnknownValueError,
 )
 from dualcast._base.trees import flatten, map_leaves
-from dualcast._base.types import NUMERIC, Value
+from dualcast._base.types import NUMERIC, F, Value
 from dualcast._checks.strict.operations import watched
 from dualcast._control.host import no_rule
 from dualcast._engine.boundary import as_result
@@ -36,7 +36,6 @@ from dualcast._numpy.conversion_errors import library_refusal, staying_traced
 from dualcast._numpy.outputs import WIDENED_BY_OUT, returned_in, widened_for
 from dualcast._numpy.promotion import holds_traced
 
-F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T")
 
 FUNCTIONS: dict[Any, Callable[..., Any]] = {}

@@ -38,7 +38,7 @@ from dualcast._engine.levels import bind, known
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import cast, select
 from dualcast._engine.ops.higher_order import check, map_, while_
-from dualcast._engine.ops.reductions import any_, max_
+from dualcast._engine.ops.reductions import any_, largest
 from dualcast._engine.ops.structure import broadcast_to, sum_
 from dualcast._engine.stage import trace
 from dualcast._ir.graph import Graph, mapped_graphs
@@ -242,12 +242,6 @@ class Audit:
 
     def require_none(self, failed: Value, site: Value) -> None:
         bind(check, [failed, site], {"report": _SiteError(self._sites)})
-
-
-def largest(x: Value) -> Value:
-    if 0 in x.shape:
-        return x.dtype.type(0)
-    return max_(x, axes=tuple(range(len(x.shape)))) if x.shape else x
 
 
 def audit_of(

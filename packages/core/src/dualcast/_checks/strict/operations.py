@@ -12,14 +12,14 @@ import math
 from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from types import FrameType
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
 from dualcast._base.errors import StrictError, user_frame, user_line
 from dualcast._base.scopes import scoped, setting
 from dualcast._base.trees import flatten
-from dualcast._base.types import Value, is_complex, is_inexact
+from dualcast._base.types import F, Value, is_complex, is_inexact
 from dualcast._checks import marks
 from dualcast._control.deferred_errors import Failure
 from dualcast._engine.boundary import is_numeric, lower
@@ -33,8 +33,6 @@ from dualcast._engine.ops.chain import cast as converted
 from dualcast._engine.ops.higher_order import check
 from dualcast._engine.ops.reductions import any_
 from dualcast._ir.primitive import Derivatives, Params, Primitive
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 #: True inside ``strict()``. False by default, where only a slope that is known to be wrong raises.
 #: None inside ``strict(False)``, where nothing does.

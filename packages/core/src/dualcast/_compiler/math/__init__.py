@@ -8,11 +8,10 @@ zeros. They count on IEEE arithmetic as written: no reassociation and no contrac
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import numpy as np
 
-from dualcast._base.types import ArrayType, DType, Value
+from dualcast._base.types import ArrayType, DType, Formula, Value
 from dualcast._compiler.math import (
     division,
     error_function,
@@ -36,37 +35,20 @@ def _lgamma(x: Value) -> Value:
     return select(scalar.less(0, x), log_gamma_of_positive(x), libm(x, function="lgamma"))
 
 
-_DEFINITIONS: dict[str, Callable[..., Value]] = {
-    "exp": exponential.exp,
-    "exp2": exponential.exp2,
-    "expm1": exponential.expm1,
-    "logistic": exponential.logistic,
-    "sinh": exponential.sinh,
-    "cosh": exponential.cosh,
-    "tanh": exponential.tanh,
-    "log": logarithm.log,
-    "log2": logarithm.log2,
-    "log10": logarithm.log10,
-    "log1p": logarithm.log1p,
-    "logaddexp": logarithm.logaddexp,
-    "arcsinh": logarithm.arcsinh,
-    "arccosh": logarithm.arccosh,
-    "arctanh": logarithm.arctanh,
-    "power": powers.power,
-    "cbrt": powers.cbrt,
-    "hypot": powers.hypot,
-    "sin": trigonometric.sin,
-    "cos": trigonometric.cos,
-    "tan": trigonometric.tan,
-    "arcsin": trigonometric.arcsin,
-    "arccos": trigonometric.arccos,
-    "arctan": trigonometric.arctan,
-    "arctan2": trigonometric.arctan2,
-    "erf": error_function.erf,
-    "erfc": error_function.erfc,
-    "fmod": division.fmod,
-    "remainder": division.remainder,
-    "floor_divide": division.floor_divide,
+#: Each has the name of the primitive that it defines.
+_NAMESAKES: list[Formula] = [
+    *(exponential.exp, exponential.exp2, exponential.expm1, exponential.logistic),
+    *(exponential.sinh, exponential.cosh, exponential.tanh),
+    *(logarithm.log, logarithm.log2, logarithm.log10, logarithm.log1p, logarithm.logaddexp),
+    *(logarithm.arcsinh, logarithm.arccosh, logarithm.arctanh),
+    *(powers.power, powers.cbrt, powers.hypot),
+    *(trigonometric.sin, trigonometric.cos, trigonometric.tan),
+    *(trigonometric.arcsin, trigonometric.arccos, trigonometric.arctan, trigonometric.arctan2),
+    *(error_function.erf, error_function.erfc),
+    *(division.fmod, division.remainder, division.floor_divide),
+]
+_DEFINITIONS: dict[str, Formula] = {
+    **{formula.__name__: formula for formula in _NAMESAKES},
     "lgamma": _lgamma,
     "gamma": functools.partial(libm, function="tgamma"),
     # The composites that a kernel can do better than by their formulas.

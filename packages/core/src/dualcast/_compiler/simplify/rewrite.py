@@ -19,6 +19,7 @@ from dualcast._compiler.simplify.algebra import Algebra
 from dualcast._compiler.simplify.data_movement import DataMovementRules
 from dualcast._compiler.simplify.matching import Producer
 from dualcast._compiler.simplify.window_transpose import FoldLowering
+from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.chain import Scalar
 from dualcast._engine.ops.higher_order import all_sum, check, host, map_, scan, while_
@@ -71,11 +72,7 @@ class Rewriter(StageLevel):
 
     def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
         """Stage a graph's nodes here. Given arrays, a scalar graph acts on each element."""
-        values = dict(zip(graph.inputs, args, strict=True))
-        for node in graph.nodes:
-            operands = [values[a] if isinstance(a, Var) else a for a in node.inputs]
-            values.update(zip(node.outputs, self.process(node.primitive, operands, node.params)))
-        return [values[a] if isinstance(a, Var) else a for a in graph.outputs]
+        return replay(graph, args, self.process)
 
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         args = [self._own(arg) for arg in args]

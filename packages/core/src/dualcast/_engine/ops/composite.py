@@ -11,11 +11,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from dualcast._backend.places import COMPOSED
-from dualcast._base.types import Value
+from dualcast._base.types import Formula, Value
 from dualcast._engine.ops.chain import Scalar, Slope, cast
 from dualcast._ir.primitive import Params
-
-Formula = Callable[..., Value]
 
 #: The composites by name, for the compiler.
 COMPOSITES: dict[str, Composite] = {}

@@ -18,13 +18,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualcast._base.types import Value, is_complex
+from dualcast._base.types import Formula, Value, is_complex
 from dualcast._engine.complex_pairs import flat_parts
 from dualcast._engine.levels import Tracer, observer
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import ONE, Scalar, Selecting, Slope, add, convert, scale, select
-from dualcast._engine.ops.composite import Composite, Formula
+from dualcast._engine.ops.composite import Composite
 from dualcast._engine.ops.op import Op
 from dualcast._engine.ops.reductions import matmul
 from dualcast._ir.primitive import Params

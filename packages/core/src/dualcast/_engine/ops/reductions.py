@@ -144,8 +144,12 @@ argsort = ArgOp("argsort")
 matmul = Matmul("matmul")
 
 
-def any_(flags: Value) -> Value:
-    """Whether any of the booleans is set, as a scalar."""
-    if 0 in flags.shape:
-        return flags.dtype.type(False)
-    return max_(flags, axes=tuple(range(len(flags.shape)))) if flags.shape else flags
+def largest(x: Value) -> Value:
+    """The largest element, as a scalar. 0 if there is none."""
+    if 0 in x.shape:
+        return x.dtype.type(0)
+    return max_(x, axes=tuple(range(len(x.shape)))) if x.shape else x
+
+
+#: Whether any of some booleans is set.
+any_ = largest

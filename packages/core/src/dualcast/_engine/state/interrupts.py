@@ -8,18 +8,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable
 from contextvars import Context, copy_context
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from dualcast._base.libraries import module_of
 from dualcast._base.scopes import SCOPED
 from dualcast._base.tracebacks import entries_of, shorten
+from dualcast._base.types import F
 from dualcast._engine.state.cells import release_abandoned
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def recovering(function: F) -> F:

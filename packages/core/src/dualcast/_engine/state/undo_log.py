@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numpy as np
 
 from dualcast._base.trees import flatten, map_leaves
+from dualcast._base.types import F
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.snapshots import private, same_bits
 from dualcast._engine.state.cells import (
@@ -20,8 +20,6 @@ from dualcast._engine.state.cells import (
     peek,
     store,
 )
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 
 def _kept(leaf: Any) -> Any:

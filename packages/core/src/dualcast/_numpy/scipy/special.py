@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import DTypeError
-from dualcast._base.types import DType, Value
+from dualcast._base.types import DType, F, Formula, Value
 from dualcast._base.wrapper import liftable
 from dualcast._checks.strict.operations import as_operation
 from dualcast._engine.boundary import as_result
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.chain import cast
-from dualcast._engine.ops.composite import Formula
 from dualcast._engine.ops.special import bessel, error_function, gamma, logarithmic
-from dualcast._engine.placement import F, placing
+from dualcast._engine.placement import placing
 from dualcast._numpy.dispatch import implements
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dualcast._base.errors import DTypeError, user_line
-from dualcast._base.types import BOOL, INDEX, DType, Value
+from dualcast._base.types import BOOL, INDEX, DType, Formula, Value
 from dualcast._checks.strict.operations import watched
 from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._control.host import HostFunction, call_host
@@ -25,8 +25,6 @@ from dualcast._numpy import dispatch
 from dualcast._numpy.promotion import as_dtype, operand, promotion_kinds, truth
 from dualcast._numpy.scipy.special import special_formula
 from dualcast._numpy.ufuncs.python_ints import require_convertible, require_unwrapped
-
-Formula = Callable[..., Value]
 
 #: Ufuncs that the user has given a rule, each with the function that applies it.
 UFUNC_RULES: dict[np.ufunc, Callable[..., Any]] = {}

@@ -16,15 +16,15 @@ from dualcast._base.types import DType, Value
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import handle
 from dualcast._engine.levels import known
-from dualcast._engine.ops import scalar
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import cast, select
+from dualcast._engine.ops.decompositions.data_movement import running
 from dualcast._engine.ops.reductions import argsort
 from dualcast._numpy.arrays.creation import new_array
 from dualcast._numpy.dispatch import known_argument
 from dualcast._numpy.indexing import axis_index, fitted, flat_places, overwritten
 from dualcast._numpy.numerics import reductions
-from dualcast._numpy.numerics.reductions import Axes, BinaryOp, count_of
+from dualcast._numpy.numerics.reductions import Axes, count_of
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import (
     as_dtype,
@@ -138,25 +138,12 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
             elements, placed(runs), shape=(len(starts), *x.shape[1:]), combine="add"
         )
     elif ufunc in _ASSOCIATIVE:
-        partial = _segmented_scan(_on_values(ufunc), elements, placed(runs), int(counts.max()))
+        partial = running(elements, 0, _on_values(ufunc), placed(runs), int(counts.max()))
         result = st.gather(partial, placed(ends - 1))
     else:
         parts = [st.slice_axis(x, 0, range(i, i + n)) for i, n in zip(starts.tolist(), counts)]
         result = st.stacked([_left_to_right(ufunc, part, (0,), None, None) for part in parts])
     return as_result(st.move_axis(result, 0, along))
-
-
-def _segmented_scan(combine: BinaryOp, x: Value, runs: Value, longest: int) -> Value:
-    """Every partial reduction along the first axis, starting afresh wherever ``runs`` changes."""
-    length, step = x.shape[0], 1
-    runs = st.reshape_to(runs, (length,) + (1,) * (len(x.shape) - 1))
-    while step < longest:
-        early, late = range(length - step), range(step, length)
-        same = scalar.equal(st.slice_axis(runs, 0, early), st.slice_axis(runs, 0, late))
-        rest = st.slice_axis(x, 0, late)
-        merged = select(same, combine(st.slice_axis(x, 0, early), rest), rest)
-        x, step = st.concat(st.slice_axis(x, 0, range(step)), merged, axis=0), 2 * step
-    return x
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
@@ -183,7 +170,7 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         # The last element of each run of equal indices holds its total, and the last write wins.
         seen = known(places)
         longest = np.bincount(seen).max() if isinstance(seen, np.ndarray) else places.shape[0]
-        partial = _segmented_scan(applied, ordered, places, longest)
+        partial = running(ordered, 0, applied, places, longest)
         x = overwritten(x, places, applied(st.gather(x, places), partial))
     else:
         for turn in map(placed, _conflict_free_rounds(places, indices, a.shape)):

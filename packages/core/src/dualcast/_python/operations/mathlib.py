@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dualcast._base.types import Value
+from dualcast._base.types import Formula, Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops.special.gamma import is_pole
 from dualcast._python.operations.arithmetic import power_faults
-
-Formula = Callable[..., Value]
 
 
 class MathFunction(NamedTuple):

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._base.types import ArrayType, Shape, Value, broadcast_shapes
+from dualcast._base.types import ArrayType, Formula, Shape, Value, broadcast_shapes
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, select
@@ -93,15 +93,18 @@ def _fold_by_shearing(x: Value, axis: int) -> Value:
     return st.sum_(st.reshape_to(line, (*lead, size, length, *rest)), axes=(axis,))
 
 
-def _running(
-    x: Value, axis: int, combine: Callable[[Value, Value], Value], groups: Value | None = None
+def running(
+    x: Value, axis: int, combine: Formula, groups: Value | None = None, longest: int | None = None
 ) -> Value:
     """Running totals by doubling, so that rounding errors grow as they do in a pairwise sum.
 
-    With ``groups``, the total starts again wherever that changes.
+    With ``groups``, a vector along the first axis, the total starts again wherever that changes.
+    ``longest`` bounds the length of a group.
     """
     length, reach = x.shape[axis], 1
-    while reach < length:
+    if groups is not None:
+        groups = st.padded(groups, len(x.shape) - 1)
+    while reach < (longest or length):
         early, late = range(length - reach), range(reach, length)
         own = st.slice_axis(x, axis, late)
         total = combine(st.slice_axis(x, axis, early), own)
@@ -114,7 +117,7 @@ def _running(
 
 @composes(st.cumsum)
 def _cumsum(x: Value, axis: int) -> Value:
-    return _running(x, axis, add) if x.shape[axis] > 1 else st.concat(x, axis=axis)
+    return running(x, axis, add) if x.shape[axis] > 1 else st.concat(x, axis=axis)
 
 
 def _flat_places(indices: Sequence[Value], lengths: Shape) -> Value:
@@ -147,7 +150,7 @@ def _scatter(x: Value, *indices: Value, shape: Shape, combine: str) -> Value:
     if count > 1:
         order = argsort(places, axis=0)
         places, values = st.gather(places, order), st.gather(values, order)
-    totals = _running(values, 0, merge, st.reshape_to(places, (count, 1)))
+    totals = running(values, 0, merge, places)
     targets = st.iota(size=math.prod(lead))
     last = _last_at_most(places, targets)
     hit = st.reshape_to(s.equal(st.gather(places, last), targets), (*targets.shape, 1))

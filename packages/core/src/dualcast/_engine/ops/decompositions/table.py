@@ -8,11 +8,9 @@ from typing import Any
 import numpy as np
 
 from dualcast._backend.places import COMPOSED
-from dualcast._base.types import DType, Value
+from dualcast._base.types import DType, Formula, Value
 from dualcast._engine.ops.chain import Scalar, cast
 from dualcast._ir.primitive import Primitive
-
-Formula = Callable[..., Value]
 
 _HALF, _SINGLE = np.dtype(np.float16), np.dtype(np.float32)
 _formulas: dict[tuple[Primitive, str], Formula] = {}

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import TypeVar
 
-from dualcast._base.types import Value
+from dualcast._base.types import Formula, Value
 from dualcast._engine.ops.chain import ONE, select
-from dualcast._engine.ops.composite import Formula, composite
+from dualcast._engine.ops.composite import composite
 from dualcast._engine.ops.scalar import less
 
 T = TypeVar("T")
