@@ -312,6 +312,6 @@ def test_control_flow_on_a_host_scalar_and_a_device_array(p):
         return dc.while_loop(lambda c: c[0] < 2, lambda c: (c[0] + 1, 2 * c[1]), (p, x))[1]
 
     x = np.arange(3, dtype=np.float32)
-    found = dc.jit(f)(p, dc.to_device(x, "opencl"))
+    found = dc.jit(f)(p, dc.to_device(x, opencl().name))
     assert found.device.startswith("opencl")
     assert np.allclose(dc.to_numpy(found), 2 * np.sin(x) if p > 0 else 16 * np.cos(x))
