@@ -6,7 +6,6 @@ import contextlib
 import errno
 import os
 import shutil
-import socket
 import stat
 import sys
 import tempfile
@@ -97,6 +96,8 @@ def _sync_folder(folder: str) -> None:
 
 
 def _local_prefix() -> str:
+    import socket  # not at the top, where it would add 3% to the time of importing dualcast
+
     return f"{_PREFIX}{zlib.crc32(os.fsencode(socket.gethostname())):08x}-"
 
 
