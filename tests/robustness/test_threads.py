@@ -12,6 +12,7 @@ import pytest
 import dualcast as dc
 import dualcast_layers as nn
 from core.numpy.oracle import assert_same
+from dualcast._transforms.jit import traces
 from robustness.training import X, loss, network
 
 THREADS = 8
@@ -115,3 +116,23 @@ def test_a_shared_cell_counts_exactly_the_calls_that_returned(transform):
 
     total = sum(together(lambda _: sum(returns() for _ in range(30))))
     assert counts[0].value == total > 0 and counts[1].value.tolist() == [total, total]
+
+
+@pytest.mark.parametrize("first", [0, np.zeros(()), np.zeros(2), np.zeros(3)], ids=repr)
+def test_a_jitted_call_that_loses_one_cell_to_another_thread_says_so(first, monkeypatch):
+    cell, store = dc.State(first), traces.store
+
+    @dc.jit
+    def count():
+        cell.value = cell + 1
+
+    def overtaken(writes, versions):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(setattr, cell, "value", first + 10).result()
+        store(writes, versions)
+
+    count()
+    monkeypatch.setattr(traces, "store", overtaken)
+    with pytest.raises(dc.StateError, match="another thread wrote"):
+        count()
+    assert np.array_equal(cell.value, first + 10)

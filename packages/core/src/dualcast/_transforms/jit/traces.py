@@ -52,7 +52,8 @@ def _commit(writes: dict[State, Any], versions: dict[State, int]) -> None:
     try:
         store(writes, versions)
     except StateError:
-        if [cell for cell in writes if cell._version != versions[cell]] == [streams.state]:
+        # Sets compare cells by identity. Lists would compare their contents.
+        if {cell for cell in writes if cell._version != versions[cell]} == {streams.state}:
             raise DrawsTakenError from None
         raise
 
