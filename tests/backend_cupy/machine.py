@@ -83,6 +83,8 @@ class Machine:
         self.log = collections.deque(maxlen=1000)
         #: Sources that g++ has built. Whoever gives them to NVRTC takes them out.
         self.built = []
+        #: The nodes so far of each stream that is being captured, and the kernels by their handles.
+        self.captures, self.functions = {}, weakref.WeakValueDictionary()
         self._streams, self._starts, self._blocks, self._sources = {}, [], {}, {}
         self._stream_numbers, self._lock = itertools.count(100), threading.RLock()
 
@@ -120,6 +122,7 @@ class Machine:
         self.current.card = device
 
     def deviceSynchronize(self):
+        require(not self.captures, "a wait for the card would spoil a capture")
         for (card, *_), stream in list(self._streams.items()):
             if card == self.current.card:
                 stream.synchronize()
@@ -131,7 +134,18 @@ class Machine:
         return self._streams.setdefault((card, pointer, thread), Stream(pointer))
 
     def _new_stream(self, non_blocking=False):
-        return self.using(stream=next(self._stream_numbers))
+        block = self.using(stream=(number := next(self._stream_numbers)))
+        block.ptr = number
+        return block
+
+    def queue(self, stream, name, work):
+        """Do some work now, or make it a node if its stream is being captured."""
+        if stream in self.captures:
+            self.captures[stream].append(work)
+            return
+        require(stream == self.current.stream, f"a {name} is not on the current stream")
+        self.note(name)
+        work()
 
     @contextlib.contextmanager
     def using(self, **settings):
@@ -165,11 +179,15 @@ class Machine:
             self.used[card] -= size
             del self._starts[bisect.bisect_left(self._starts, start)], self._blocks[start]
 
-    def use(self, address, size, writes):
-        """The block that holds some bytes, which work on the current stream is about to use."""
+    def block_at(self, address):
         with self._lock:
             place = bisect.bisect_right(self._starts, address)
             block = self._blocks[self._starts[place - 1]]() if place else None
+        return block if block and address < block.start + block.size else None
+
+    def use(self, address, size, writes):
+        """The block that holds some bytes, which work on the current stream is about to use."""
+        block = self.block_at(address)
         require(block and address + size <= block.start + block.size, "no allocation holds this")
         require(block.card == self.current.card, "the memory is not on the current device")
         stream = self.get_current_stream()
@@ -230,26 +248,36 @@ class Function:
         self.module, self.kernel = module, shim.Kernel(module.program, funcname)
         room = sum(-(-max(size, 8) // 8) * 8 for size in self.kernel.parameters)
         require(room <= 4096, f"{room} bytes of arguments")
+        self.ptr = id(self)
+        module.machine.functions[self.ptr] = self
 
     def __call__(self, grid, block, args):
-        machine, kernel = self.module.machine, self.kernel
+        """A launch by CuPy."""
+        machine, parameters = self.module.machine, self.kernel.parameters
         require(type(grid) is type(block) is tuple, "CuPy takes only tuples")
-        (blocks,), (threads,) = grid, block
-        require(self.module.card == machine.current.card, "the kernel is another device's")
-        # CuPy would quietly make 1 of a 0.
-        require(0 < blocks < 2**31 and 0 < threads <= kernel.most_threads, f"{grid}, {block}")
-        require(len(args) == len(kernel.parameters), f"{len(args)} arguments")
-        values, kinds = [], {}
-        for arg, parameter in zip(args, kernel.parameters):
+        require(len(args) == len(parameters), f"{len(args)} arguments")
+        values = []
+        for arg, parameter in zip(args, parameters):
             if parameter > 0:
                 require(type(arg) is np.ndarray and arg.size == 1, f"CuPy cannot pass {arg!r}")
                 require(arg.nbytes == parameter, f"{arg.nbytes} bytes for {parameter}")
-                values.append(arg.tobytes())
-                continue
-            require(isinstance(arg, cupy.cuda.MemoryPointer), f"{arg!r} is not a pointer")
-            memory = machine.use(arg.mem.ptr, arg.mem.size, parameter == shim.WRITES)
-            kind = shim.GLOBAL if parameter == shim.WRITES else shim.CONSTANT
-            kinds[memory] = max(kind, kinds.get(memory, kind))
-            values.append(bytes(ctypes.c_void_p(arg.ptr)))
-        machine.note("kernel")
+            else:
+                require(isinstance(arg, cupy.cuda.MemoryPointer), f"{arg!r} is not a pointer")
+            values.append(arg.tobytes() if parameter > 0 else bytes(ctypes.c_void_p(arg.ptr)))
+        machine.queue(machine.current.stream, "kernel", lambda: self.run(*grid, *block, values))
+
+    def run(self, blocks, threads, values):
+        """On the bytes of each argument."""
+        machine, kernel, kinds = self.module.machine, self.kernel, {}
+        require(self.module.card == machine.current.card, "the kernel is another device's")
+        # CuPy would quietly make 1 of a 0.
+        require(0 < blocks < 2**31 and 0 < threads <= kernel.most_threads, f"{blocks}, {threads}")
+        for value, parameter in zip(values, kernel.parameters):
+            addresses = np.frombuffer(value, np.uint64).tolist()
+            if parameter > 0:  # only the staging kernel has pointers in its struct
+                addresses = [x for x in addresses if x] if kernel.name == "stage" else []
+            for address in addresses:
+                memory = machine.use(address, 1, parameter != shim.READS)
+                kind = shim.CONSTANT if parameter == shim.READS else shim.GLOBAL
+                kinds[memory] = max(kind, kinds.get(memory, kind))
         kernel(blocks, threads, values, [(x.start, x.size, kind) for x, kind in kinds.items()])

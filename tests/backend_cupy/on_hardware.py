@@ -6,6 +6,7 @@ tools/gpu_check.py runs this.
 import os
 import sys
 import traceback
+from concurrent.futures import ThreadPoolExecutor
 
 os.environ["CUPY_TF32"] = "1"  # this must not reach our products
 
@@ -69,6 +70,31 @@ def every_card():
         assert_allclose(dc.to_numpy(found), X.T @ X + 1, atol=1e-3)
 
 
+def replays_follow_new_arrays():
+    def slopes(w, x):
+        return dc.grad(lambda w, x: np.sum(np.tanh(x @ w).var(0) @ w.T), (0, 1))(w, x)
+
+    jitted, rng = dc.jit(slopes), np.random.default_rng(0)
+    for rows in (5, 300, 20_000):  # a graph, with more or less staged; and launches one by one
+        calls = [(rng.random((96, 7)) / 50, rng.random((rows, 96))) for _ in range(4)]
+        found = [jitted(*dc.to_device(args, "cupy")) for args in calls]
+        for args, results in zip(calls, dc.to_numpy(found)):
+            for ours, theirs in zip(results, slopes(*args)):
+                assert_allclose(ours, theirs, rtol=1e-8, atol=1e-13)
+
+
+def replays_from_new_threads():
+    centred = dc.jit(lambda x: (x - x.mean(0)) @ x.T / x.std())
+
+    def work(scale):
+        with cupy.cuda.Stream(non_blocking=True):
+            return dc.to_numpy(dc.synchronize(centred(dc.to_device(X * scale, "cupy"))))
+
+    with ThreadPoolExecutor(4) as pool:
+        for scale, found in enumerate(pool.map(work, range(1, 13)), 1):
+            assert_allclose(found / scale, (X - X.mean(0)) @ X.T / X.std(), atol=1e-3)
+
+
 def running_out_of_memory():
     x = dc.to_device(X, "cupy")
     with np.testing.assert_raises_regex(dc.BackendError, "out of memory"):
@@ -83,6 +109,8 @@ CHECKS = [
     in_order_with_cupys_work_on_a_stream,
     cupys_arrays_and_ufuncs_meet_traced_ones,
     every_card,
+    replays_follow_new_arrays,
+    replays_from_new_threads,
     running_out_of_memory,
     a_misaligned_array,  # last, since a misaligned load would fail all that follows
 ]

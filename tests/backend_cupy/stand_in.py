@@ -9,12 +9,14 @@ import numpy as np
 
 from backend_cupy import solvers
 from backend_cupy.blas import Blas
+from backend_cupy.graphs import Graphs
 from backend_cupy.machine import NVRTC, Machine, at
 from dualcast._backend import registry as known
+from dualcast_cupy import _cublas_api, _driver
 from dualcast_cupy._backend import CuPyBackend
 
 MACHINE = Machine()
-BLAS = Blas(MACHINE)
+BLAS, GRAPHS = Blas(MACHINE), Graphs(MACHINE)
 #: One for the process, so that each kernel is built once.
 BACKEND = CuPyBackend()
 
@@ -23,7 +25,12 @@ BACKEND = CuPyBackend()
 def simulated():
     """The machine alone. Whoever installed the plugin finds GPUs inside this."""
     with contextlib.ExitStack() as stack:
-        libraries = (cupy.cuda, {"cublas": BLAS}), (cupy, _FUNCTIONS)
+        libraries = [
+            (_cublas_api, {"library": lambda: BLAS}),
+            (_driver, {"library": lambda: GRAPHS}),
+            (cupy.cuda.runtime, GRAPHS.of_the_runtime()),
+            (cupy, _FUNCTIONS),
+        ]
         functions = solvers.replacements(MACHINE, on_gpu, memory_of)
         for module, names in [*MACHINE.replacements(), *libraries, *functions]:
             stack.enter_context(mock.patch.dict(vars(module), names))

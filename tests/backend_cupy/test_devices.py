@@ -129,7 +129,7 @@ def test_running_out_of_memory_loses_nothing(gpu, monkeypatch):
     ],
 )
 def test_an_error_of_cuda_is_explained(gpu, monkeypatch, error, complaint):
-    monkeypatch.setattr(machine.Function, "__call__", raising(error))
+    monkeypatch.setattr(machine.Function, "run", raising(error))
     with pytest.raises(dc.BackendError, match=complaint):
         dc.jit(np.negative)(dc.to_device(X, "cupy:1"))
     assert runtime.getDevice() == 0

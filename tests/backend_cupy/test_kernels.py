@@ -30,7 +30,7 @@ def ptx_of(gpu, monkeypatch):
     """The PTX of the programs that a call launches, which need not be run."""
 
     def record(call, run=False):
-        sources, launch = {}, machine.Function.__call__
+        sources, launch = {}, machine.Function.run
 
         def noting(function, *args):
             sources[function.kernel.program.source] = None
@@ -38,7 +38,7 @@ def ptx_of(gpu, monkeypatch):
                 launch(function, *args)
 
         with monkeypatch.context() as patch:
-            patch.setattr(machine.Function, "__call__", noting)
+            patch.setattr(machine.Function, "run", noting)
             if not run:  # a flag that no kernel has written must not steer the program
                 patch.setattr(machine.Block, "FILL", 0)
             call()

@@ -12,6 +12,7 @@ import cupy
 
 from backend_cupy.stand_in import BACKEND, BLAS, on_gpu, registered
 from dualcast._engine.ops.reductions import matmul
+from dualcast_cupy import _cublas_api
 from dualcast_cupy._backend import CuPyBackend
 
 
@@ -89,14 +90,13 @@ def test_the_rest_is_left_to_kernels(gpu, a, b, dtype):
     [(70, 600, 45, np.float32), (33, 20, 9, np.float64), (1537, 3, 1409, np.float32)],
 )
 def test_without_cublas_a_kernel_does_it_and_warns(gpu, monkeypatch, rows, inner, columns, dtype):
-    def absent(name):
+    def absent():
         raise ImportError("no libcublas")
 
     rng, backend = np.random.default_rng(0), CuPyBackend()
     a, b = whole_numbers(rng, (rows, inner), dtype), whole_numbers(rng, (columns, inner), dtype).T
     with monkeypatch.context() as patch:
-        patch.delitem(vars(cupy.cuda), "cublas")
-        patch.setattr(cupy.cuda, "__getattr__", absent)
+        patch.setattr(_cublas_api, "library", absent)
         with pytest.warns(dc.PerformanceWarning, match=r"no libcublas.*\[ctk\]"):
             assert np.array_equal(product(a, b, backend), a.get() @ b.get())
 
@@ -105,9 +105,6 @@ def test_without_cublas_a_kernel_does_it_and_warns(gpu, monkeypatch, rows, inner
     ("status", "complaint"), [(3, "out of memory"), (13, "failed to multiply")]
 )
 def test_a_failure_of_cublas_is_explained(gpu, monkeypatch, status, complaint):
-    def fail():
-        raise BLAS.CUBLASError(status)
-
-    monkeypatch.setattr(BLAS, "create", fail)
+    monkeypatch.setattr(BLAS, "cublasCreate_v2", lambda handle: status)
     with registered(CuPyBackend()), pytest.raises(dc.BackendError, match=complaint):
         dc.jit(np.matmul)(*[on_gpu(np.ones((3, 3)))] * 2)

@@ -17,7 +17,7 @@ require_tools()
 import cupy
 
 from backend_cupy import machine
-from backend_cupy.blas import Blas
+from backend_cupy.graphs import Graphs
 from backend_cupy.shim import Fault
 from backend_cupy.stand_in import BACKEND, on_gpu, registered
 from dualcast_cupy._backend import CuPyBackend
@@ -134,7 +134,7 @@ def extension(module):
         (machine.Machine, "cupy_backends.cuda.api.runtime", 6),
         (machine.Machine, "cupy_backends.cuda.libs.nvrtc", 3),
         (machine.Machine, "cupy.cuda.stream", 1),
-        (Blas, "cupy_backends.cuda.libs.cublas", 5),
+        (Graphs, "cupy_backends.cuda.api.runtime", 6),
     ],
 )
 def test_functions_have_cupys_signatures(stand_in, module, count):

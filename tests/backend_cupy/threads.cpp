@@ -113,7 +113,7 @@ void check(char* address, size_t size, bool writes) {
   }
   if (!r.history) r.history = static_cast<History*>(calloc(r.size, sizeof(History)));
   const size_t offset = address - r.start, unit = size < 4 ? size : 4;
-  for (size_t i = offset / unit; i < (offset + size) / unit; i++) {
+  for (size_t i = offset; i < offset + size; i += unit) {
     History& past = r.history[i];
     const bool was_read = is_unordered(past.read, r.kind);
     if (is_unordered(past.write, r.kind) || (writes && was_read))

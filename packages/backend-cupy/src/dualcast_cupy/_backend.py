@@ -23,6 +23,7 @@ class CuPyBackend(workgroup.WorkGroupBackend):
 
     name = "cupy"
     dialect = workgroup.CUDA
+    replays = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -48,7 +49,7 @@ class CuPyBackend(workgroup.WorkGroupBackend):
 
     def unwrap(self, array: Any) -> workgroup.Strided:
         pointer, shape, dtype = array.data, array.shape, array.dtype
-        card, size = self.devices()[pointer.device_id], dtype.itemsize
+        card, size = (self._cards or self.devices())[pointer.device_id], dtype.itemsize
         if not array.nbytes:  # its pointer may be null
             return self.empty(shape, dtype, card)
         is_aligned = pointer.ptr % size == 0
@@ -73,6 +74,11 @@ class CuPyBackend(workgroup.WorkGroupBackend):
 
     def multiply(self, a: workgroup.Strided, b: workgroup.Strided, out: workgroup.Strided) -> bool:
         return product(self, a, b, out)
+
+    def compile_plan(self, plan: workgroup.Plan, device: Card) -> Callable[..., None] | None:
+        from dualcast_cupy._plans import compiled
+
+        return compiled(plan, device)
 
     def library(self, name: str) -> Callable[..., Any] | None:
         from dualcast_cupy import _library

@@ -6,6 +6,7 @@ since it shares constants between calls. So a change of stream first waits for t
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import warnings
@@ -19,7 +20,7 @@ from cupy.cuda import runtime
 
 from dualcast import PerformanceWarning
 from dualcast.extend import BackendError, new_lock, workgroup
-from dualcast_cupy import _nvrtc
+from dualcast_cupy import _cublas_api, _nvrtc
 from dualcast_cupy._cublas import Gemm
 
 T = TypeVar("T")
@@ -69,17 +70,21 @@ class Card:
         facts, compiler = runtime.getDeviceProperties(index), _nvrtc.version()
         self.index, self.name = index, facts["name"].decode(errors="replace")
         self._capability = 10 * facts["major"] + facts["minor"]
-        self._bytes = facts["totalGlobalMem"]
+        self.bytes = facts["totalGlobalMem"]
         self.description = (
-            f"{self.name} ({self._bytes / 2**30:.1f} GiB, compute capability "
+            f"{self.name} ({self.bytes / 2**30:.1f} GiB, compute capability "
             f"{self._capability / 10}, CuPy {cupy.__version__}, NVRTC {compiler})"
         )
         self.limits = workgroup.Limits(
             identity=f"{self.name} sm_{self._capability} NVRTC {compiler}",
             compute_units=facts["multiProcessorCount"],
         )
-        self._last_stream: tuple[int, int] | None = None
+        self._last_stream: Any = None
         self._lock = new_lock()
+        #: The stream that the holder of that lock is capturing, or 0.
+        self._capturing = 0
+        #: Held during a capture, which a wait for the whole card would spoil.
+        self._no_waiting = new_lock()
 
     def __repr__(self) -> str:
         return f"GPU {self.index}, {self.name}"
@@ -94,7 +99,8 @@ class Card:
         self._here("give an array back", self._in_order, self._download, memory.ptr + start, host)
 
     def finish(self) -> None:
-        self._here("finish its work", runtime.deviceSynchronize)
+        with self._no_waiting:
+            self._here("finish its work", runtime.deviceSynchronize)
 
     def build(self, source: str) -> bytes:
         return _nvrtc.built(source, _nvrtc.architecture(self._capability))
@@ -114,10 +120,10 @@ class Card:
         self._here("run a kernel", self._in_order, function, grid, block, packed)
 
     @functools.cached_property
-    def blas(self) -> Any:
-        """CuPy's binding of cuBLAS, or None if the library is missing."""
+    def blas(self) -> _cublas_api.Handle | None:
+        """None if cuBLAS is missing."""
         try:
-            return cuda.cublas
+            return self._here("multiply matrices", _cublas_api.Handle)
         except ImportError as error:
             warnings.warn(
                 f"cuBLAS cannot be loaded ({str(error).splitlines()[0]}), so matrix products use a "
@@ -127,14 +133,43 @@ class Card:
             )
             return None
 
-    @functools.cached_property
-    def _blas_handle(self) -> int:
-        # A handle of our own keeps the default math mode, so that no setting brings in TF32.
-        return self.blas.create()
+    def multiply(self, gemm: Gemm, dtype: np.dtype[Any], starts: Sequence[int], *abc: Any) -> None:
+        """Queue ``c = a @ b``, given their memory and the bytes at which they start in it."""
+        assert self.blas
+        addresses = [memory.ptr + start for memory, start in zip(abc, starts)]
+        self.queue("multiply matrices", self.blas.multiply, gemm, dtype, *addresses)
 
-    def multiply(self, gemm: Gemm, dtype: np.dtype[Any], a: int, b: int, out: int) -> None:
-        """Queue ``out = a @ b``, given their addresses."""
-        self._here("multiply matrices", self._in_order, self._multiply, gemm, dtype, a, b, out)
+    def queue(self, doing: str, action: Callable[..., T], *args: Any) -> T:
+        """Call ``action(stream, *args)``, for a library that must be told the stream's handle."""
+        return self._here(doing, self._in_order, self._with_stream, action, args)
+
+    def _with_stream(self, action: Callable[..., T], args: Sequence[Any]) -> T:
+        runtime.setDevice(self.index)  # a new thread has no context for the driver's functions
+        return action(self._capturing or self._last_stream[0], *args)
+
+    def captured(self, work: Callable[[int], None]) -> int:
+        """The CUDA graph of what ``work(stream)`` queues. The caller must destroy it."""
+        return self.queue("record a CUDA graph", self._capture, work)
+
+    def _capture(self, current: int, work: Callable[[int], None]) -> int:
+        stream = self._stream_for_capture.ptr
+        with self._no_waiting:
+            try:
+                self._capturing = stream
+                runtime.streamBeginCapture(stream, runtime.streamCaptureModeRelaxed)
+                work(stream)
+                return runtime.streamEndCapture(stream)
+            except BaseException:
+                with contextlib.suppress(*_CUDA_ERRORS):  # it fails if the capture is spoilt
+                    runtime.graphDestroy(runtime.streamEndCapture(stream))
+                raise
+            finally:
+                self._capturing = 0
+
+    @functools.cached_property
+    def _stream_for_capture(self) -> Any:
+        """The default stream cannot be captured, and the user's may be in use by other threads."""
+        return cuda.Stream(non_blocking=True)
 
     def run(self, what: str, function: Callable[[], T]) -> T:
         """Queue the work of CuPy's own functions."""
@@ -193,23 +228,9 @@ class Card:
         runtime.memcpyAsync(host.ctypes.data, address, host.nbytes, kind, stream.ptr)
         stream.synchronize()
 
-    def _multiply(self, gemm: Gemm, dtype: np.dtype[Any], a: int, b: int, out: int) -> None:
-        blas, (count, rows, inner, columns, left, right) = self.blas, gemm
-        one, zero = (number.ctypes.data for number in _one_and_zero(dtype))
-        # cuBLAS reads columns first, so it sees each matrix transposed: out.T = b.T @ a.T.
-        turns = [blas.CUBLAS_OP_T if x.turned else blas.CUBLAS_OP_N for x in (right, left)]
-        head = self._blas_handle, *turns, columns, rows, inner, one
-        if count == 1:
-            single = blas.sgemm if dtype.itemsize == 4 else blas.dgemm
-            single(*head, b, right.pitch, a, left.pitch, zero, out, columns)
-        else:
-            stacked = blas.sgemmStridedBatched if dtype.itemsize == 4 else blas.dgemmStridedBatched
-            operands = b, right.pitch, right.step, a, left.pitch, left.step
-            stacked(*head, *operands, zero, out, columns, rows * columns, count)
-
     def _out_of_memory(self, error: Exception) -> BackendError:
         return BackendError(
-            f"{self}, with {self._bytes / 2**30:.1f} GiB, is out of memory: {error}",
+            f"{self}, with {self.bytes / 2**30:.1f} GiB, is out of memory: {error}",
             "use a smaller batch or dtype, drop arrays that you no longer need, or use "
             "dc.checkpoint; nvidia-smi shows what other processes hold",
         )
@@ -232,8 +253,3 @@ def _stream_for_copies() -> Any:
 @functools.cache
 def _blob(size: int) -> np.dtype[Any]:
     return np.dtype((np.void, size))
-
-
-@functools.cache
-def _one_and_zero(dtype: np.dtype[Any]) -> tuple[np.ndarray[Any, Any], ...]:
-    return np.ones((), dtype), np.zeros((), dtype)

@@ -48,8 +48,9 @@ def product(
     if dtype.char not in "fd" or not 0 < min(sizes) <= max(sizes) <= _LARGEST or not card.blas:
         return False
     (a, left), (b, right) = _readable(backend, a, lead), _readable(backend, b, lead)
-    addresses = [x.memory.ptr + x.offset * dtype.itemsize for x in (a, b, out)]
-    card.multiply(_merged(Gemm(*sizes, left, right)), dtype, *addresses)
+    starts = [x.offset * dtype.itemsize for x in (a, b, out)]
+    work = functools.partial(card.multiply, _merged(Gemm(*sizes, left, right)), dtype, starts)
+    backend.enqueue(work, a.memory, b.memory, out.memory)
     return True
 
 

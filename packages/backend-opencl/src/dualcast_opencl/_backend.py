@@ -20,6 +20,7 @@ class OpenCLBackend(workgroup.WorkGroupBackend):
 
     name = "opencl"
     dialect = workgroup.OPENCL
+    replays = True
 
     def __init__(self, **masks: Any) -> None:
         super().__init__()

@@ -38,6 +38,8 @@ class _Registry:
         self.backends: dict[str, Backend] = {}
         self.failures: list[Plugin] = []
         self.places: dict[tuple[Backend, int], Place] = {}
+        #: The same by the ``id`` of the device object, which need not be hashable.
+        self.places_by_device: dict[tuple[Backend, int], Place] = {}
         self.host: Backend | None = None
         self.searched = False
         #: How many modules were loaded when the backends were last asked for their array types.
@@ -86,7 +88,8 @@ class _Registry:
                 device, types = backend.devices()[index], backend.array_types
                 # If another backend claims the same array type, their arrays cannot be told apart.
                 native = bool(types) and all(owner_of(kind) is backend for kind in types)
-                self.places[backend, index] = self.new_place(backend, device, name, native=native)
+                place = self.new_place(backend, device, name, native=native)
+                self.places[backend, index] = self.places_by_device[backend, id(device)] = place
             return self.places[backend, index]
 
     def has_native_place(self) -> bool:
@@ -198,8 +201,9 @@ def owner_of(kind: type) -> Backend | None:
 def adopted(array: Value, backend: Backend) -> Resident:
     """A backend's own array as the engine's value. They share memory."""
     own = backend.unwrap(array)
-    key = backend, list(backend.devices()).index(backend.device_of(own))
-    return (registry.places.get(key) or registry.place(*key)).box(own)
+    device = backend.device_of(own)
+    place = registry.places_by_device.get((backend, id(device)))
+    return (place or registry.place(backend, list(backend.devices()).index(device))).box(own)
 
 
 def host() -> Backend:

@@ -8,6 +8,7 @@ from typing import Any
 
 from dualcast._backend.places import Place, Resident, at, here, is_filled
 from dualcast._backend.protocol import Backend, KernelBackend, runs_routines
+from dualcast._backend.registry import host
 from dualcast._base.lists import pick, split
 from dualcast._base.types import ArrayType, Shape, Value, type_of
 from dualcast._compiler.fusion.concat_writes import with_assemblies
@@ -30,6 +31,8 @@ from dualcast._ir.primitive import Params, Primitive
 Program = Callable[[Sequence[Value]], list[Value]]
 
 _PROGRAMS, _LAYOUTS_PER_PROGRAM = 512, 8
+#: The fewest nodes in the host's half of a device's program for which that half is compiled.
+_WORTH_COMPILING = 24
 
 
 @cached_by_graph(_PROGRAMS)
@@ -157,31 +160,51 @@ class _OnDevice(GraphRunner):
 
     def __init__(self, graph: Graph, place: Any) -> None:
         self._graph, self._place = graph, place
-        self._halves: dict[tuple[bool, ...], tuple[Graph, Compiled]] = {}
+        self._variants: dict[tuple[bool, ...], _InHalves] = {}
 
     def __call__(self, args: Sequence[Value]) -> list[Value]:
         return _checked(self.attempt, self._graph, self._place, args)
 
     def attempt(self, args: Sequence[Value]) -> list[Value] | None:
         place = self._place
-        args = [place.put(x) if is_filled(x) else x for x in args]
+        args = [x if type(x) is Resident or not is_filled(x) else place.put(x) for x in args]
         on_host = tuple([type(x) is not Resident for x in args])
-        first, rest = self._halves.get(on_host) or self._split(on_host)
-        with at(None):
-            passed = interpret(first, pick(args, on_host)) if first.outputs else []
-        resident = [x for x in args if type(x) is Resident]
-        passed, flags = split(passed, rest.input_count - len(resident))
-        if any(flag.any() for flag in flags):
-            return None
-        with at(place):
-            return rest.attempt(resident + passed)
+        if (variant := self._variants.get(on_host)) is None:
+            variant = self._variants[on_host] = _InHalves(self._graph, on_host, place)
+        return variant.attempt(args)
 
-    def _split(self, on_host: tuple[bool, ...]) -> tuple[Graph, Compiled]:
-        dtypes = self._place.kernel_dtypes
-        graph = simplified(self._graph, dtypes, self._place.backend.dtypes(self._place.device))
-        first, rest = host_split.split(graph, on_host, self._place.name)
+
+class _InHalves:
+    """A device's program for one choice of the inputs that are on the host."""
+
+    def __init__(self, graph: Graph, on_host: Sequence[bool], place: Any) -> None:
+        dtypes = place.kernel_dtypes
+        graph = simplified(graph, dtypes, place.backend.dtypes(place.device))
+        first, rest, self._stays = host_split.split(graph, on_host, place.name)
         rest = with_assemblies(rest, dtypes)
         read = variables_read(node for node in rest.nodes if node.primitive.on_backend)
         raw = {i for i, var in enumerate(rest.inputs) if var not in read}
-        self._halves[on_host] = first, Compiled(rest, self._place, prepared=True, raw=raw)
-        return self._halves[on_host]
+        self._rest, self._place = Compiled(rest, place, prepared=True, raw=raw), place
+        self._on_host, self._first = on_host, first.outputs and _on_host(first)
+
+    def attempt(self, args: Sequence[Value]) -> list[Value] | None:
+        resident, staying = [x for x in args if type(x) is Resident], []
+        if self._first:
+            lengths = self._rest.input_count - len(resident), sum(self._stays)
+            passed, staying, flags = split(self._first(pick(args, self._on_host)), *lengths)
+            if any(flag.any() if flag.shape else flag for flag in flags):
+                return None
+            resident += passed
+        with at(self._place):
+            outs = self._rest.attempt(resident)
+        if outs is None or not staying:
+            return outs
+        sources = iter(outs), iter(staying)
+        return [next(sources[stays]) for stays in self._stays]
+
+
+def _on_host(graph: Graph) -> Program:
+    """An optimiser has some ten scalar operations for each parameter, which are worth compiling."""
+    if len(graph.nodes) < _WORTH_COMPILING:
+        return functools.partial(_interpreted, graph, host())
+    return compile_graph(graph, host())

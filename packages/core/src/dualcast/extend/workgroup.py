@@ -3,6 +3,7 @@
 from dualcast._compiler.workgroup.backend import WorkGroupBackend
 from dualcast._compiler.workgroup.device import Geometry, GroupSizeError, Limits, Strided
 from dualcast._compiler.workgroup.dialects import CUDA, OPENCL, Dialect
+from dualcast._compiler.workgroup.plans import KernelCommand, LibraryCommand, Plan, PlanBuffer
 
 __all__ = [
     "CUDA",
@@ -10,7 +11,11 @@ __all__ = [
     "Dialect",
     "Geometry",
     "GroupSizeError",
+    "KernelCommand",
+    "LibraryCommand",
     "Limits",
+    "Plan",
+    "PlanBuffer",
     "Strided",
     "WorkGroupBackend",
 ]

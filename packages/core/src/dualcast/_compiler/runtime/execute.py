@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,15 +18,13 @@ from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import blocks, copy
 from dualcast._compiler.runtime.device_scans import DeviceScan
 from dualcast._compiler.runtime.python_scans import Attempt, stepped
+from dualcast._compiler.runtime.replayed import Replayed, Step, only_launches, replays, run_steps
 from dualcast._compiler.runtime.routines import joined
 from dualcast._engine.interpreter import interpret
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.higher_order import map_, scan
-from dualcast._ir.graph import Atom, Graph, Node, Var
+from dualcast._ir.graph import Atom, Graph, Node, Var, variables
 from dualcast._ir.routine import Routine
-
-#: Updates the slots, and tells whether a check failed.
-Step: TypeAlias = Callable[[list[Value]], bool]
 
 
 class _BoundLaunch(NamedTuple):
@@ -103,35 +102,50 @@ class Executable:
         self._addressed = {var for launch in launches for var in launch.arrays}
         self._quiet = any(isinstance(p, Node) and not p.primitive.is_view for p in parts)
 
-        steps, last_use = [], {}
-        for position, part in enumerate(parts):
+        steps, used = [], []
+        for part in parts:
             if isinstance(part, _BoundLaunch):
-                used: Sequence[Atom] = part.arrays
+                atoms: Sequence[Atom] = part.arrays
                 steps.append(self._kernel_step(*part))
             else:
-                used = (*part.inputs, *part.outputs)
+                atoms = (*part.inputs, *part.outputs)
                 steps.append(self._plain_step(part))
-            last_use.update({self._numbers[a]: position for a in used if isinstance(a, Var)})
+            used.append([self._numbers[var] for var in variables(atoms)])
         self._outputs = self._slots(plan.outputs)
         self._steps: list[tuple[Step, list[int]]] = [(step, []) for step in steps]
+        last_use = {slot: position for position, slots in enumerate(used) for slot in slots}
         for slot in last_use.keys() - {*self._outputs, *range(len(inputs))}:
             self._steps[last_use[slot]][1].append(slot)
+        if replays(backend):
+            plain = [isinstance(p, _BoundLaunch) or only_launches(p, backend) for p in parts]
+            self._steps = [*self._with_replays(plain, used, len(inputs))]
         self._rest = self._start[len(inputs) :]
+
+    def _with_replays(
+        self, plain: Sequence[bool], used: Sequence[Sequence[int]], inputs: int
+    ) -> Iterator[tuple[Step, list[int]]]:
+        """The steps, with one that is replayed for each run of ``plain`` ones."""
+        filled = set(range(inputs))
+        for is_plain, group in itertools.groupby(range(len(plain)), plain.__getitem__):
+            positions = list(group)
+            steps = [self._steps[i] for i in positions]
+            touched = {slot for i in positions for slot in used[i]}
+            if is_plain:
+                dead = {slot for _, slots in steps for slot in slots}
+                reads, results = sorted(touched & filled), sorted(touched - filled - dead)
+                steps = [(Replayed(steps, reads, results, self._backend), sorted(dead & filled))]
+            yield from steps
+            filled |= touched
 
     def __call__(self, args: list[Value]) -> list[Value] | None:
         """The outputs for addressable arguments, or None if a check failed."""
-        if not self._quiet:
-            return self._run(args + self._rest)
-        with np.errstate(all="ignore"):  # both sides of a select are computed
-            return self._run(args + self._rest)
-
-    def _run(self, slots: list[Value]) -> list[Value] | None:
-        for step, dead in self._steps:
-            if step(slots):
-                return None
-            for slot in dead:
-                slots[slot] = None
-        return [slots[slot] for slot in self._outputs]
+        slots = args + self._rest
+        if self._quiet:
+            with np.errstate(all="ignore"):  # both sides of a select are computed
+                failed = run_steps(self._steps, slots)
+        else:
+            failed = run_steps(self._steps, slots)
+        return None if failed else [slots[slot] for slot in self._outputs]
 
     def _slots(self, atoms: Sequence[Atom]) -> list[int]:
         slots = []

@@ -7,10 +7,11 @@ or the random state costs no launch, and a Python float needs no float64 on the 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from dualcast._backend.places import fits_any_device, mixed_devices, needs_device
 from dualcast._backend.registry import HOST
+from dualcast._base.lists import pick
 from dualcast._base.types import Value, type_of
 from dualcast._compiler.kernel_ops import assemble, fail_if, kernel_while, times
 from dualcast._engine.placement import home_of
@@ -58,12 +59,19 @@ def can_stay(node: Node) -> bool:
     return not needs_device(node.inputs, type_of(node.outputs[0]))
 
 
-def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Graph]:
-    """The host's graph, and the device's.
+class Halves(NamedTuple):
+    """A graph in two: the host's part, which runs first, and the device's."""
 
-    The host's outputs are the device's last inputs, and then the flags of the checks that read
-    only the host's values. Those would otherwise cost a launch, and a wait for its answer.
-    """
+    #: Its outputs are the device's last inputs, then the results that stay on the host, and then
+    #: the flags of the checks that read only the host's values. Those would otherwise cost a
+    #: launch, and a wait for its answer.
+    host: Graph
+    device: Graph
+    #: For each of the whole graph's results, whether it stays on the host.
+    stays: Sequence[bool]
+
+
+def split(graph: Graph, on_host: Sequence[bool], device: str) -> Halves:
     hosted = {var for var, flag in zip(graph.inputs, on_host) if flag}
     first, rest = [], []
     flags: list[Atom] = []
@@ -79,8 +87,11 @@ def split(graph: Graph, on_host: Sequence[bool], device: str) -> tuple[Graph, Gr
         if any(isinstance(x, Var) and x in hosted and not fits_any_device(x) for x in bound):
             raise mixed_devices(device, "numpy")
         rest.append(node)
-    passed = [var for var in variables_read(rest, graph.outputs) if var in hosted]
-    return (
-        Graph([var for var in graph.inputs if var in hosted], first, [*passed, *flags]),
-        Graph([*(var for var in graph.inputs if var not in hosted), *passed], rest, graph.outputs),
+    passed = [var for var in variables_read(rest) if var in hosted]
+    stays = [not isinstance(atom, Var) or atom in hosted for atom in graph.outputs]
+    staying, leaving = pick(graph.outputs, stays), pick(graph.outputs, [not x for x in stays])
+    return Halves(
+        Graph([var for var in graph.inputs if var in hosted], first, [*passed, *staying, *flags]),
+        Graph([*(var for var in graph.inputs if var not in hosted), *passed], rest, leaving),
+        stays,
     )

@@ -14,6 +14,13 @@ from dualcast._base.scopes import fork_lock
 from dualcast._base.types import DType, Shape, type_of
 from dualcast._compiler.workgroup.device import Geometry, Limits, Strided
 from dualcast._compiler.workgroup.dialects import Dialect
+from dualcast._compiler.workgroup.plans import (
+    LibraryCommand,
+    NotRecordableError,
+    Placeholder,
+    Plan,
+    recorder,
+)
 from dualcast._engine.ops.reductions import argmax, argmin, argsort, matmul
 from dualcast._engine.ops.structure import cumsum, scatter
 from dualcast._ir.kernel import Kernel
@@ -37,6 +44,10 @@ class WorkGroupBackend(KernelBackend):
     """
 
     dialect: Dialect
+    #: Whether core may record a compiled call's launches as a :class:`Plan`, and replay that. It
+    #: records on placeholders for memory, so :meth:`multiply` and ``op`` must then touch memory
+    #: only through :meth:`enqueue`.
+    replays = False
 
     def __init__(self) -> None:
         self._programs: dict[Any, Programs] = {}
@@ -89,6 +100,23 @@ class WorkGroupBackend(KernelBackend):
         """
         return False
 
+    def enqueue(self, work: Callable[..., None], *memories: Any) -> None:
+        """Call ``work(*memories)``, which queues a library's work, or add it to the plan."""
+        if noted := recorder.get():
+            noted.note(LibraryCommand(work, memories))
+        else:
+            work(*memories)
+
+    def compile_plan(self, plan: Plan, device: Any) -> Callable[[list[Any]], None] | None:
+        """A function that queues a plan, given the memory of its first buffers.
+
+        It may be called from several threads at once. With None, core queues the commands itself.
+        """
+        return None
+
+    def _record(self, run: Callable[..., Any], arrays: Sequence[Strided], device: Any) -> Any:
+        return self._programs_of(device).recorded(run, arrays)
+
     def _programs_of(self, device: Any) -> Programs:
         if device not in self._programs:
             with fork_lock:
@@ -105,7 +133,8 @@ class WorkGroupBackend(KernelBackend):
         return array.shape, array.dtype
 
     def empty(self, shape: Shape, dtype: DType, device: Any) -> Strided:
-        memory = self.allocate((math.prod(shape) or 1) * dtype.itemsize, device)
+        size = (math.prod(shape) or 1) * dtype.itemsize
+        memory = Placeholder(size) if recorder.get() else self.allocate(size, device)
         return Strided(memory, device, shape, dtype)
 
     def from_numpy(self, array: np.ndarray[Any, Any], device: Any) -> Strided:
@@ -114,6 +143,8 @@ class WorkGroupBackend(KernelBackend):
         return Strided(self.upload(array, device), device, array.shape, array.dtype)
 
     def to_numpy(self, array: Strided) -> np.ndarray[Any, Any]:
+        if recorder.get():
+            raise NotRecordableError
         host = np.empty(array.shape, array.dtype)
         if host.size:
             dense = array if array.strides is None else self.copy(array)

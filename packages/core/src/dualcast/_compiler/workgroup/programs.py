@@ -29,6 +29,7 @@ from dualcast._compiler.workgroup.printer.writer import (
 )
 from dualcast._compiler.workgroup.recipe_launch import Flags, RecipeLaunch
 from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe, kernel_recipe
+from dualcast._compiler.workgroup.replays import PlanReplay, recorded
 from dualcast._compiler.workgroup.single_kernel import in_one_launch
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
@@ -75,6 +76,9 @@ class Programs:
             return lambda buffers: launch([*buffers, table])
 
         return self._fitted(build)
+
+    def recorded(self, run: Callable[..., Any], arrays: Sequence[Strided]) -> PlanReplay | None:
+        return recorded(run, arrays, self.backend, self.device, self._flags)
 
     def library(self, name: str, result: ArrayType, *arrays: Strided, **params: Any) -> Strided:
         """One of the library's operations, whose result has this type."""

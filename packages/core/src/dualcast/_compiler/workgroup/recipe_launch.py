@@ -11,6 +11,7 @@ import numpy as np
 
 from dualcast._base.errors import ArgumentError, BackendError
 from dualcast._compiler.workgroup.device import DeviceDriver, Strided
+from dualcast._compiler.workgroup.plans import Placeholder, recorder
 from dualcast._compiler.workgroup.printer.statements import OVER_LIMIT
 from dualcast._compiler.workgroup.printer.writer import KernelCall
 from dualcast._compiler.workgroup.recipes import FLAG, Recipe
@@ -98,16 +99,21 @@ class RecipeLaunch:
         if self._flags is None:
             self._queue(arrays)
             return False
+        if noted := recorder.get():  # a replay reads the flag once, at its end
+            noted.flag = noted.flag or Placeholder(2 * FLAG.itemsize)
+            self._queue([*arrays, Strided(noted.flag, self._device, (2,), FLAG)])
+            return False
         flag, limit = self._flags.take()
         self._queue([*arrays, flag])
         return self._flags.is_raised(flag, limit)
 
     def _queue(self, arrays: Sequence[Strided]) -> None:
         backend, device = self._backend, self._device
+        launch = (recorder.get() or backend).launch
         for built in self._calls:
             starts = built.pack(*[arrays[i].offset + start for i, start in built.starts])
             arguments = [arrays[i].memory for i in built.arrays]
             arguments.append(starts + built.numbers)
             if built.call.indirect:
                 arguments[-1] = backend.upload(np.frombuffer(arguments[-1], np.int64), device)
-            backend.launch(built.function, built.call.geometry, arguments, device)
+            launch(built.function, built.call.geometry, arguments, device)

@@ -10,18 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import Place, here
+from dualcast._backend.places import Place, Resident, here, place_of
 from dualcast._backend.protocol import Backend
-from dualcast._backend.registry import backend_for_graph, registry
+from dualcast._backend.registry import backend_for_graph, known_owners, registry
 from dualcast._base.errors import StateError
 from dualcast._base.trees import LEAF, flatten
 from dualcast._base.types import PYTHON_NUMBERS, Value, is_complex
 from dualcast._compiler.program import Program
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import runner
-from dualcast._engine.boundary import HOST_TYPES, Signature, as_result, is_weak, lower
+from dualcast._engine.boundary import HOST_TYPES, Signature, as_result, is_weak, lower, public
 from dualcast._engine.complex_pairs import flat_parts
 from dualcast._engine.guards.guard import Guard
+from dualcast._engine.handles import DeviceArray
 from dualcast._engine.levels import Tracer, innermost, staging
 from dualcast._engine.placement import place_for
 from dualcast._engine.state.cells import (
@@ -31,6 +32,7 @@ from dualcast._engine.state.cells import (
     peek,
     require_visible,
     store,
+    stored_leaf,
 )
 from dualcast._engine.transfers import kept_on
 from dualcast._modules.random import streams
@@ -40,6 +42,7 @@ from dualcast._transforms.staging import Staged, Template, TreeType
 #: Returned in place of a result if the cells' types or the device have changed since the trace.
 STALE: Any = object()
 
+_UNTRACED = HOST_TYPES | {Resident}
 _fresh_result = functools.partial(as_result, fresh=True)
 _as_number, _as_scalar = operator.methodcaller("item"), operator.itemgetter(())
 
@@ -73,7 +76,7 @@ def _read(cell: State, kind: TreeType, values: list[Value]) -> bool:
 
 
 class _Unpacker:
-    """Makes the result and the cells' contents from a host program's outputs, outside transforms.
+    """Makes the result and the cells' contents from a program's outputs, outside transforms.
 
     It gives what ``as_result`` and ``stored_leaf`` would, with their choices made beforehand.
     """
@@ -86,6 +89,7 @@ class _Unpacker:
             for i, s in enumerate(signatures)
             if not s.shape
         ]
+        self._signatures, self._results = signatures, len(results)
         self._static = staged.result.static
         traced, static = itertools.count(), itertools.count(len(signatures))
         self._result = staged.result.structure.builder(
@@ -97,6 +101,21 @@ class _Unpacker:
         leaves = outs + self._static
         for i, convert in self._scalars:
             leaves[i] = convert(leaves[i])
+        return self._built(leaves, versions)
+
+    def unpack_from(self, place: Place, outs: list[Value], versions: dict[State, int]) -> Any:
+        """The same for a device's program, which may leave some of its outputs on the host."""
+        leaves = outs + self._static
+        for i, (out, signature) in enumerate(zip(outs, self._signatures)):
+            if type(out) is Resident and not signature.weak:
+                leaves[i] = public(out)
+            elif i < self._results:
+                leaves[i] = _fresh_result(kept_on(place, [out], [signature])[0], signature.weak)
+            else:
+                leaves[i] = stored_leaf(out, signature.weak)
+        return self._built(leaves, versions)
+
+    def _built(self, leaves: list[Any], versions: dict[State, int]) -> Any:
         result = self._result(leaves)
         if versions:
             _commit({cell: build(leaves) for cell, build in self._contents}, versions)
@@ -111,7 +130,7 @@ class Trace:
         self._arguments = arguments  # keeps alive the objects whose ids are in the key
         self.owners = owners_among(arguments.static)
         self._programs: dict[Backend | None, Program] = {}
-        #: The host's program, for the fast path. None until it is compiled, or with complex values.
+        #: Its device's program, for the fast paths. None until compiled, or with complex values.
         self._direct: Program | None = None
         cells = [s for t in (*staged.reads.values(), *staged.writes.values()) for s in t.signatures]
         signatures = [*arguments.signatures, *staged.result.signatures, *cells]
@@ -143,15 +162,13 @@ class Trace:
         if self._reads and not self._read_cells(values := values.copy()):
             return STALE
         operands = values + self.staged.captured
-        # The fast path: host arrays, outside any other transform.
-        program = self._direct
-        if (
-            program is not None
-            and self._place is here.get() is None
-            and innermost.get() is staging.get() is None
-            and HOST_TYPES.issuperset(map(type, operands))
-        ):
-            return self._unpacker.unpack(program(operands), versions)
+        # The fast paths: untraced arrays, outside any other transform.
+        program, place = self._direct, self._place
+        if program is not None and innermost.get() is staging.get() is None:
+            if place is here.get() is None and HOST_TYPES.issuperset(map(type, operands)):
+                return self._unpacker.unpack(program(operands), versions)
+            if place and _UNTRACED.issuperset(map(type, operands)) and place_of(values) is place:
+                return self._unpacker.unpack_from(place, program(operands), versions)
         if self._has_complex:
             operands = flat_parts(operands)
         return self._run(operands, versions) if self._place is place_for(values) else STALE
@@ -177,6 +194,11 @@ class Trace:
                 ):
                     values.append(contents)
                     continue
+                elif type(contents) in known_owners or type(contents) is DeviceArray:
+                    value = lower(contents)
+                    if not weak and value.shape == shape and value.dtype == dtype:
+                        values.append(value)
+                        continue
             if not _read(cell, kind, values):
                 return False
         return True
@@ -187,7 +209,9 @@ class Trace:
         backend = backend_for_graph(operands)
         if backend not in self._programs:
             self._programs[backend] = runner(self.staged.graph, backend)
-            self._direct = None if self._has_complex else self._programs.get(registry.host)
+            self._direct = (
+                None if self._has_complex else self._programs.get(self._place or registry.host)
+            )
         return self._programs[backend](operands)
 
     def _run(self, operands: list[Value], versions: dict[State, int]) -> Any:

@@ -1,0 +1,99 @@
+"""Steps of a device's program that are recorded on their second run, and replayed from then on."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from dualcast._backend.places import Place, Resident
+from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._compiler.kernel_ops import copy, holds
+from dualcast._compiler.workgroup.backend import WorkGroupBackend
+from dualcast._engine.ops.higher_order import constant, scan
+from dualcast._ir.graph import Node
+
+#: Updates the slots, and tells whether a check failed.
+Step: TypeAlias = Callable[[list[Value]], bool]
+
+
+def replays(backend: object) -> bool:
+    own = backend.backend if isinstance(backend, Place) else None
+    return isinstance(own, WorkGroupBackend) and own.replays
+
+
+def only_launches(node: Node, place: Any) -> bool:
+    """Whether a node does nothing but queue work, so that a replay can stand for it."""
+    inner = (p for graph in node.subgraphs() for p in graph.primitives)
+    plain = all(p.on_backend or p in (scan, constant, copy) for p in (node.primitive, *inner))
+    return plain and holds(place.kernel_dtypes, node)
+
+
+def run_steps(steps: Sequence[tuple[Step, Sequence[int]]], slots: list[Value]) -> bool:
+    """Run each step, and drop the slots that die with it. True if a check failed."""
+    for step, dead in steps:
+        if step(slots):
+            return True
+        for slot in dead:
+            slots[slot] = None
+    return False
+
+
+class _OnHostError(Exception):
+    """A step has left a result or a failed check on the host, where a replay would not."""
+
+
+class Replayed:
+    """One step that stands for several.
+
+    Args:
+        reads, results: the slots that those steps take from earlier ones, and leave for later ones.
+    """
+
+    def __init__(
+        self,
+        steps: Sequence[tuple[Step, Sequence[int]]],
+        reads: Sequence[int],
+        results: Sequence[int],
+        place: Any,
+    ) -> None:
+        self._steps, self._reads, self._results, self._place = steps, reads, results, place
+        #: The first run builds the kernels, and a call that is made once is not worth recording.
+        self._has_run = self._has_tried = False
+        self._recording: tuple[Callable[[list[Any]], Any], list[Any]] | None = None
+
+    def __call__(self, slots: list[Value]) -> bool:
+        arrays = [x.array for slot in self._reads if type(x := slots[slot]) is Resident]
+        if len(arrays) == len(self._reads):
+            if self._has_run and not self._has_tried:
+                self._has_tried = True
+                self._recording = self._record(slots, arrays)
+            if self._recording and (outs := self._recording[0](arrays)) is not NotImplemented:
+                if outs is None:
+                    return True
+                place = self._place
+                for slot, out, (shape, dtype) in zip(self._results, outs, self._recording[1]):
+                    slots[slot] = Resident(place, out, shape, dtype)
+                return False
+        self._has_run = True
+        return run_steps(self._steps, slots)
+
+    def _record(self, slots: list[Value], arrays: list[Any]) -> Any:
+        place = self._place
+        types: list[ArrayType] = []
+
+        def run(stand_ins: list[Any]) -> list[Any]:
+            own = slots.copy()
+            for slot, array in zip(self._reads, stand_ins):
+                own[slot] = place.box(array)
+            failed = run_steps(self._steps, own)
+            outs = [own[slot] for slot in self._results]
+            if failed or any(type(out) is not Resident for out in outs):
+                raise _OnHostError
+            types.extend(map(type_of, outs))
+            return [out.array for out in outs]
+
+        try:
+            replay = place.backend._record(run, arrays, place.device)
+        except _OnHostError:
+            return None
+        return replay and (replay, types)
