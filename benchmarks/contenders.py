@@ -5,6 +5,7 @@ A call takes nothing, finishes its work, and returns ``(value, gradients)``. A s
 returns no gradients: the value at the next step shows what they were.
 """
 
+import functools
 import os
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from .workload import HOST
 OURS = "dualcast"
 #: How many candidates tinygrad keeps at each step of its search for kernels, in its second form.
 BEAM_VARIABLE = "DUALCAST_COMPARE_BEAM"
+_SGD = {"momentum": MOMENTUM}
 
 
 def _with_model(workload, args, argnums):
@@ -28,10 +30,10 @@ def _with_model(workload, args, argnums):
     ]
 
 
-def _training(value_and_grad, model):
+def _training(value_and_grad, model, name):
     import dualcast_layers as nn
 
-    optimiser = nn.SGD(model, RATE, MOMENTUM)
+    optimiser = getattr(nn, name)(model, RATE, **_SGD if name == "SGD" else {})
 
     def step(*args):
         value, (gradients,) = value_and_grad(*args)
@@ -57,13 +59,15 @@ def dualcast_forms(workload):
     if workload.model:
         args, argnums = _with_model(workload, args, argnums)
     function = dc.value_and_grad(workload.ours(), argnums, mode=workload.mode)
-    function = _training(function, args[0]) if workload.trains else function
+    function = _training(function, args[0], workload.trains) if workload.trains else function
     function = dc.jit(function) if workload.jit else function
     if workload.device == HOST:
         yield lambda: function(*args)
         return
     args = dc.to_device(args, workload.device)
-    yield lambda: dc.synchronize(function(*args))
+    call = lambda: dc.synchronize(function(*args))
+    call.without_waiting = lambda: function(*args)
+    yield call
 
 
 def _index(workload):
@@ -77,19 +81,34 @@ def _jax_forward(loss, argnums):
     return lambda *args: slopes(*args)[::-1]
 
 
-def _jax_training(value_and_grad, weights, batch):
+def _jax_sgd(weight, gradient, count, velocity, _):
+    velocity = MOMENTUM * velocity + gradient
+    return weight - RATE * velocity, velocity, None
+
+
+def _jax_adam(weight, gradient, count, mean, square):
+    mean, square = 0.9 * mean + 0.1 * gradient, 0.999 * square + 0.001 * gradient**2
+    size = (square / (1 - 0.999**count)) ** 0.5 + 1e-8
+    return weight - RATE / (1 - 0.9**count) * mean / size, mean, square
+
+
+def _jax_training(value_and_grad, weights, batch, optimiser):
     import jax
 
-    def step(weights, velocities, *batch):
-        value, gradients = value_and_grad(*weights, *batch)
-        velocities = [MOMENTUM * v + g for v, g in zip(velocities, gradients)]
-        return value, [w - RATE * v for w, v in zip(weights, velocities)], velocities
+    update, zeros = {"SGD": _jax_sgd, "Adam": _jax_adam}[optimiser], jax.numpy.zeros_like
+
+    def step(count, states, *batch):
+        value, gradients = value_and_grad(*[state[0] for state in states], *batch)
+        new = [update(w, g, count + 1, *rest) for (w, *rest), g in zip(states, gradients)]
+        return value, count + 1, new
 
     step = jax.jit(step, donate_argnums=(0, 1))
-    state = [[w.copy() for w in weights], [jax.numpy.zeros_like(w) for w in weights]]
+    states = [(w.copy(), zeros(w), zeros(w) if optimiser == "Adam" else None) for w in weights]
+    state = [zeros(weights[0], shape=()), states]
 
     def call():
-        value, *state[:] = jax.block_until_ready(step(*state, *batch))
+        value, *state[:] = step(*state, *batch)
+        state[0].block_until_ready()  # a program's results are all ready at once
         return value, ()
 
     return call
@@ -113,7 +132,7 @@ def _jax_call(workload, loss, args, argnums):
     transform = _jax_forward if workload.mode == "forward" else jax.value_and_grad
     function = transform(loss, argnums)
     if workload.trains:
-        return _jax_training(function, args[: len(argnums)], args[len(argnums) :])
+        return _jax_training(function, args[: len(argnums)], args[len(argnums) :], workload.trains)
     function = jax.jit(function) if workload.jit else function
 
     def call():
@@ -126,62 +145,100 @@ def _jax_call(workload, loss, args, argnums):
 
 
 def _tensors(workload):
-    """The arguments, the positions of the active ones, and a function that waits for a result."""
+    """The arguments, and the positions of the active ones."""
     import torch
 
     torch.backends.cudnn.allow_tf32 = False  # it would round away three digits
+    torch.backends.cudnn.benchmark = True
     arrays, argnums = workload.arguments()
-    device = f"cuda:{_index(workload)}" if workload.backend == "cupy" else "cpu"
-
-    def finished(result):
-        if device != "cpu":
-            torch.cuda.synchronize(device)
-        return result
-
-    return [torch.tensor(x, device=device) for x in arrays], argnums, finished
+    if workload.backend == "cupy":
+        torch.cuda.set_device(_index(workload))
+    device = "cuda" if workload.backend == "cupy" else "cpu"
+    return [torch.tensor(x, device=device) for x in arrays], argnums
 
 
 def _by_autograd(loss, workload):
+    """A function that queues a call's work, and one that undoes all training so far."""
     import torch
 
-    args, argnums, finished = _tensors(workload)
+    args, argnums = _tensors(workload)
     active = [args[i].requires_grad_() for i in argnums]
 
-    def call():
+    def work():
         value = loss(*args)
-        return finished((value.detach(), torch.autograd.grad(value, active)))
+        return value.detach(), torch.autograd.grad(value, active)
 
     if not workload.trains:
-        return call
-    optimiser = torch.optim.SGD(active, RATE, MOMENTUM, fused=True)
+        return work, lambda: None
+    settings = {"capturable": args[0].is_cuda} if workload.trains == "Adam" else _SGD
+    optimiser = getattr(torch.optim, workload.trains)(active, RATE, fused=True, **settings)
+    first = [x.detach().clone() for x in active]
 
     def step():
         optimiser.zero_grad()
         value = loss(*args)
         value.backward()
         optimiser.step()
-        return finished((value.detach(), ()))
+        return value.detach(), ()
 
-    return step
+    def undo():
+        for x, start in zip(active, first):
+            x.detach().copy_(start)
+            for statistic in optimiser.state[x].values():
+                statistic.zero_()
+
+    return step, undo
+
+
+def _as_graph(work, undo):
+    """The work as a CUDA graph on fixed tensors, which is the least that a call can cost."""
+    import torch
+
+    graph, side = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.cuda.stream(side):
+        for _ in range(3):
+            work()
+    with torch.cuda.graph(graph, stream=side):
+        result = work()
+    undo()
+    # The graph does not keep alive the tensors that it reads.
+    return lambda kept=work: graph.replay() or result
+
+
+def _torch_calls(make, workload):
+    """The calls for ``make()``, which gives what ``_by_autograd`` does."""
+    import torch
+
+    if workload.backend != "cupy":
+        yield make()[0]
+        return
+    for work in make()[0], _as_graph(*make()):
+        yield lambda work=work: (work(), torch.cuda.synchronize())[0]
 
 
 def torch_forms(workload):
     import torch
 
     for loss in workload.forms(torch):
-        yield _by_autograd(loss, workload)
+        yield from _torch_calls(functools.partial(_by_autograd, loss, workload), workload)
 
 
 def torch_compile_forms(workload):
     import torch
 
-    args, argnums, finished = _tensors(workload)
-    for loss in workload.forms(torch):
-        yield _by_autograd(torch.compile(loss, dynamic=False), workload)
+    def in_one(whole):
+        args = _tensors(workload)[0]
+        return lambda: whole(*args)[::-1], lambda: None
 
-        # Compiled as one graph, the two passes can fuse and need save nothing between them.
-        whole = torch.compile(torch.func.grad_and_value(loss, argnums), dynamic=False)
-        yield lambda whole=whole: finished(whole(*args)[::-1])
+    argnums = workload.arguments()[1]
+    for loss in workload.forms(torch):
+        compiled = torch.compile(loss, dynamic=False)
+        yield from _torch_calls(functools.partial(_by_autograd, compiled, workload), workload)
+        if not workload.trains:
+            # Compiled as one graph, the two passes can fuse and need save nothing between them.
+            whole = torch.compile(torch.func.grad_and_value(loss, argnums), dynamic=False)
+            yield from _torch_calls(functools.partial(in_one, whole), workload)
 
 
 def _point_tinygrad_at(index):

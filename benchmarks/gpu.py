@@ -1,7 +1,7 @@
 """Run dualcast beside JAX and torch.compile on one NVIDIA GPU, and print a Markdown table.
 
-The exit status is 1 if results differ or dualcast fails. tools/gpu_check.py runs this from a bare
-checkout, under a time limit.
+The exit status is 1 if results differ, dualcast fails, or no peer ran on some workload.
+tools/gpu_check.py runs this from a bare checkout, under a time limit.
 """
 
 import argparse
@@ -16,15 +16,19 @@ from .contenders import OURS
 from .measure import Outcome
 from .worker import Worker
 from .workload import HOST
-from .workloads import WORKLOADS
 
-#: The last takes torch.compile the longest by far.
-_NAMES = "hmlstm", "layernorm", "piecewise", "hmlstm_cols", "kepler"
-_PEERS = "jax", "torch.compile"
-#: At their own sizes, a GPU finishes the workloads in less time than it takes to call them.
-_LARGE = 16
-_ROUNDS, _TURN_SECONDS = 3, 0.1
-_CORES_PER_WORKLOAD = 4
+#: At their own sizes, a GPU finishes most workloads in less time than it takes to call them. Those
+#: that torch.compile runs come first, so that its workers compile side by side.
+_USUAL = """
+    hmlstm hmlstm:32768x1024 piecewise:134217728 layernorm layernorm:131072x512
+    batchnorm batchnorm:512x64x32x32 mlp_step
+    kepler lstm_small lstm_medium lstm_large lnlstm_small resnet18_step
+    catchments catchments:100000x365
+"""
+_PEERS = "jax", "torch", "torch.compile"
+_ROUNDS, _TURN_SECONDS = 3, 0.05
+#: What the workers of one workload need.
+_CORES_PER_WORKLOAD, _BYTES_PER_WORKLOAD = 2, 9 << 30
 #: The workers share the card and the cores.
 _ENVIRONMENT = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "TORCHINDUCTOR_COMPILE_THREADS": "1"}
 
@@ -37,9 +41,9 @@ def parse_options(argv):
         nargs="*",
         type=parse_workload,
         metavar="workload[:size]",
-        help=f"by default {', '.join(_NAMES)}, at {_LARGE} times their sizes and as they are",
+        help=f"by default {', '.join(_USUAL.split())}",
     )
-    add("--peers", nargs="+", choices=[*_PEERS, "torch"], default=_PEERS, help="run these peers")
+    add("--peers", nargs="+", choices=_PEERS, default=_PEERS, help="run only these peers")
     add("--peers-on-cpu", action="store_true", help="for peers that were built without CUDA")
     add("--patience", type=positive(float), default=200, help="seconds that each has to compile")
     add("--copy-mib", type=positive(int), default=512, help="the size of the copy that is timed")
@@ -61,10 +65,10 @@ def copy_bandwidth(size):
     return 2 * size * copies / min(times)
 
 
-def card_name():
+def card_facts():
     from cupy.cuda import runtime
 
-    return runtime.getDeviceProperties(0)["name"].decode()
+    return runtime.getDeviceProperties(0)
 
 
 def bytes_moved(workload):
@@ -83,9 +87,11 @@ def measure_together(workloads, options):
         with outcome.noting_failure(contender):
             return Worker(contender, workload, _ENVIRONMENT, options.patience)
 
-    contenders = [OURS, *options.peers]
-    with ThreadPoolExecutor(len(outcomes) * len(contenders)) as pool:
-        started = [{c: pool.submit(start, outcome, c) for c in contenders} for outcome in outcomes]
+    def entrants(outcome):
+        return [OURS, *(peer for peer in options.peers if peer in outcome.workload.peers)]
+
+    with ThreadPoolExecutor(len(outcomes) * (1 + len(options.peers))) as pool:
+        started = [{c: pool.submit(start, x, c) for c in entrants(x)} for x in outcomes]
     for outcome, futures in zip(outcomes, started):
         workers = {c: future.result() for c, future in futures.items() if future.result()}
         with contextlib.ExitStack() as stack:
@@ -97,6 +103,9 @@ def measure_together(workloads, options):
                 if contender not in outcome.failures:
                     with outcome.noting_failure(contender):
                         outcome.record(contender, worker.time(_TURN_SECONDS))
+            if OURS not in outcome.failures:
+                with outcome.noting_failure(OURS):
+                    outcome.queued = workers[OURS].time_queued()
         yield outcome
 
 
@@ -107,31 +116,40 @@ def line(*cells):
 def row(outcome, contenders, bandwidth):
     workload, (ratio, verdict) = outcome.workload, judge(outcome)
     times = [milliseconds_text(outcome, contender) for contender in contenders]
-    floor = f"{1000 * bytes_moved(workload) / bandwidth:#.3g}"
+    ours = ["-"] * 3
+    if outcome.queued:
+        python, total = outcome.queued
+        share = bytes_moved(workload) / bandwidth / total
+        ours = [f"{1e6 * python:.0f}", f"{1e6 * total:.0f}", f"{share:.0%}"]
     problems = [f"{who}: {what}" for who, what in (outcome.failures | outcome.differences).items()]
     results = "; ".join(["equal" if ratio != "-" else verdict, *problems])
-    return line(f"`{workload.name}`", size_text(workload), *times, floor, ratio, results)
+    return line(f"`{workload.name}`", size_text(workload), *times, ratio, *ours, results)
 
 
 def main(argv=None):
     options = parse_options(argv)
-    usual = [WORKLOADS[name].scaled(scale) for name in _NAMES for scale in (_LARGE, 1)]
-    workloads, contenders = options.workloads or usual, [OURS, *options.peers]
+    workloads = options.workloads or [*map(parse_workload, _USUAL.split())]
+    contenders, card = [OURS, *options.peers], card_facts()
     bandwidth = copy_bandwidth(options.copy_mib << 20)
     print(
-        f"{card_name()}, which copies {bandwidth / 1e9:,.0f} GB/s, counting reads and writes."
-        f"{' The peers ran on the CPU.' * options.peers_on_cpu}\n"
+        f"{card['name'].decode()}, which copies {bandwidth / 1e9:,.0f} GB/s, counting reads and "
+        f"writes.{' The peers ran on the CPU.' * options.peers_on_cpu}\n"
         "Value and all gradients, best median in ms, waiting for the device after each call.\n"
-        "The floor is the inputs and gradients at the copy's speed, and the ratio is the best "
-        "peer's time over ours.\n"
+        "The ratio is the best peer's time over ours. Then come our calls queued without a wait: "
+        "Python's time and the total, in us a call, and the share of the copy's speed at which "
+        "that moves the inputs and gradients.\n"
     )
-    header = ["workload", "size", *contenders, "floor", "ratio", "results"]
+    header = ["workload", "size", *contenders, "ratio", "Python", "queued", "of a copy", "results"]
     print(line(*header), line(*["---"] * len(header)), sep="\n", flush=True)
-    failed, together = False, max((os.cpu_count() or 1) // _CORES_PER_WORKLOAD, 1)
+    room = (
+        (os.cpu_count() or 1) // _CORES_PER_WORKLOAD,
+        card["totalGlobalMem"] // _BYTES_PER_WORKLOAD,
+    )
+    failed, together = False, max(min(room), 1)
     for first in range(0, len(workloads), together):
         for outcome in measure_together(workloads[first : first + together], options):
             print(row(outcome, contenders, bandwidth), flush=True)
-            failed |= bool(outcome.differences) or OURS in outcome.failures
+            failed |= outcome.ratio is None
     return int(failed)
 
 

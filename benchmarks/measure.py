@@ -35,6 +35,8 @@ class Outcome:
     failures: dict[str, str] = field(default_factory=dict)
     #: How a peer's results differ from ours.
     differences: dict[str, str] = field(default_factory=dict)
+    #: Of ours on a device, in calls that do not wait: Python's seconds a call, and the total.
+    queued: tuple[float, float] | None = None
     _ours: list | None = None
 
     @property

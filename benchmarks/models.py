@@ -11,7 +11,7 @@ import numpy as np
 
 from . import operations as ops
 
-#: Of the optimiser, SGD, in a training step.
+#: Of the optimiser in a training step. Adam's other settings are PyTorch's defaults.
 RATE, MOMENTUM = 1e-4, 0.9
 
 
@@ -175,6 +175,44 @@ def convbn_peer(xp):
     def loss(first, gain, shift, second, bias, x):
         x = ops.relu(xp, ops.batch_norm(xp, ops.convolve(xp, x, first, padding=1), gain, shift))
         return ops.convolve(xp, x, second, bias, stride=16).sum()
+
+    return loss
+
+
+def mlp_inputs(rng, batch, features, hidden):
+    """The README's network, and targets of which some are missing."""
+    first, last = _weights(rng, features, (hidden, features), hidden), (1, hidden)
+    weights = [*first, *_gain_and_bias(rng, hidden), *_weights(rng, hidden, last, 1)]
+    x = rng.standard_normal((batch, features), np.float32)
+    return weights, [x, np.where(x[:, :1] > 1, np.float32(np.nan), x[:, -1:] ** 2)]
+
+
+def mlp_model(batch, features, hidden):
+    import dualcast_layers as nn
+
+    first, last = nn.Linear(features, hidden), nn.Linear(hidden, 1)
+    return nn.Sequential(first, nn.BatchNorm1d(hidden), nn.ReLU(), last)
+
+
+def huber(p, y):
+    if math.isnan(y):
+        return 0
+    r = abs(p - y)
+    return r * r / 2 if r < 1 else r - 0.5
+
+
+def huber_loss():
+    import dualcast as dc
+
+    return lambda model, x, y: np.mean(dc.broadcast(huber, model(x), y))
+
+
+def mlp_peer(xp):
+    def loss(first, first_bias, gain, shift, last, bias, x, y):
+        x = ops.batch_norm(xp, (x @ first.T + first_bias)[:, :, None, None], gain, shift)
+        p, missing = ops.relu(xp, x[:, :, 0, 0]) @ last.T + bias, xp.isnan(y)
+        r = xp.abs(p - xp.where(missing, 0.0, y))
+        return xp.where(missing, 0.0, xp.where(r < 1, r * r / 2, r - 0.5)).mean()
 
     return loss
 

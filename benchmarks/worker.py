@@ -15,7 +15,7 @@ import numpy as np
 from .contenders import CONTENDERS, OURS, our_arrays
 from .workloads import WORKLOADS
 
-_FEWEST_CALLS = 3
+_FEWEST_CALLS, _QUEUED_CALLS = 3, 20
 
 
 class WorkerError(Exception):
@@ -51,6 +51,10 @@ class Worker:
         """The median time of the fastest form's calls, over about so many seconds a form."""
         return self._ask(str(seconds))
 
+    def time_queued(self):
+        """For ours on a device, in calls that do not wait: Python's time a call, and the total."""
+        return self._ask("queued")
+
     def close(self):
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.close()
@@ -82,6 +86,20 @@ def _median_time(call, seconds):
     return float(np.median(times))
 
 
+def _queued_times(call):
+    import dualcast as dc
+
+    def batch():
+        start = time.perf_counter()
+        for _ in range(_QUEUED_CALLS):
+            result = call.without_waiting()
+        queued = time.perf_counter()
+        dc.synchronize(result)
+        return queued - start, time.perf_counter() - start
+
+    return (np.median([batch() for _ in range(5)], 0) / _QUEUED_CALLS).tolist()
+
+
 def _on_host(contender, result):
     if contender == OURS:
         return our_arrays(result)
@@ -104,6 +122,8 @@ def _replies(contender, workload):
     for request in sys.stdin:
         if request.strip() == "results":
             yield [_on_host(contender, call()) for call in calls]
+        elif request.strip() == "queued":
+            yield _queued_times(*calls)
         else:
             yield min(_median_time(call, float(request)) for call in calls)
 

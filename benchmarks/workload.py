@@ -34,8 +34,8 @@ class Workload:
     model: Callable | None = None
     #: How the gradients are computed: "reverse" or "forward".
     mode: str = "reverse"
-    #: Whether a call is a step of training: it gives the gradients to SGD, and returns the loss.
-    trains: bool = False
+    #: For a step of training, which returns only the loss, its optimiser: "SGD" or "Adam".
+    trains: str | None = None
 
     def arguments(self):
         """All the loss's arguments, and the positions of those that get a gradient."""

@@ -201,7 +201,17 @@ _MODELS = [
         models.resnet_peer,
         ("jax", "torch"),
         model=models.resnet_model,
-        trains=True,
+        trains="SGD",
+    ),
+    Workload(
+        "mlp_step",
+        None,
+        (256, 8, 32),
+        models.mlp_inputs,
+        models.huber_loss,
+        models.mlp_peer,
+        model=models.mlp_model,
+        trains="Adam",
     ),
 ]
 _ALL = [

@@ -37,14 +37,17 @@ def test_workload_agrees_with_numpy_and_finite_differences(name):
         np.testing.assert_allclose(np.vdot(gradient, direction), (up - down) / (2 * step), 1e-4)
 
 
-def test_a_training_step_learns_as_pytorch_does():
+@pytest.mark.parametrize(
+    ("name", "size", "gain"), [("resnet18_step", (4, 33, 33), 0.98), ("mlp_step", (40, 3, 5), 1)]
+)
+def test_a_training_step_learns_as_pytorch_does(name, size, gain):
     pytest.importorskip("torch")
     # Compiling the whole network would take most of this file's time.
-    workload = replace(WORKLOADS["resnet18_step"], size=(4, 33, 33), jit=False)
+    workload = replace(WORKLOADS[name], size=size, jit=False)
     (ours,), (theirs,) = dualcast_forms(workload), torch_forms(workload)
     first, second = ours()[0], ours()[0]
     np.testing.assert_allclose([first, second], [theirs()[0], theirs()[0]], rtol=1e-3)
-    assert second < 0.98 * first
+    assert second < gain * first
 
 
 def test_first_calls_are_set_beside_those_of_jax():

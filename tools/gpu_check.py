@@ -2,7 +2,8 @@
 """Check the CUDA backend on this machine's GPU, and compare it with JAX and torch.compile.
 
 It runs from a bare checkout, installs nothing and uses no network. It needs Python 3.11, NumPy,
-pluggy and CuPy 14. A peer that is missing is left out. Any other arguments go to benchmarks/gpu.py.
+pluggy and CuPy 14. A peer that is missing is left out, but one must run on each workload.
+Any other arguments go to benchmarks/gpu.py.
 The exit status is 0 if all was right, 1 if not or if time ran out, and 2 if nothing could be run.
 """
 
@@ -50,12 +51,13 @@ class Runner:
     """Runs Python on the checkout's sources, and stops it, with its children, on time."""
 
     def __init__(self, folder):
-        # This stands in for an installation. It names only the CUDA plugin, so that neither
-        # llvmlite nor pyopencl matters.
+        # This stands in for an installation. The CPU's plugin compiles an optimiser's scalars.
+        plugins = ["cupy", "numpy"] if importlib.util.find_spec("llvmlite") else ["cupy"]
+        entries = "".join(f"{name} = dualcast_{name}\n" for name in plugins)
         record = folder / "dualcast_all-0.dist-info"
         record.mkdir()
         (record / "METADATA").write_text("Metadata-Version: 2.1\nName: dualcast-all\nVersion: 0\n")
-        (record / "entry_points.txt").write_text("[dualcast]\ncupy = dualcast_cupy\n")
+        (record / "entry_points.txt").write_text(f"[dualcast]\n{entries}")
         paths = [folder, *sorted(ROOT.glob("packages/*/src")), os.environ.get("PYTHONPATH")]
         self._environment = {
             "DUALCAST_CACHE_DIR": str(folder / "kernels"),

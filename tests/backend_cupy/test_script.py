@@ -46,13 +46,21 @@ def script(tmp_path):
 def test_it_checks_and_compares(script):
     small = ["layernorm:9x33", "--copy-mib=1", "--peers-on-cpu", "--peers", "torch"]
     status, printed = script("-k", "contract/", *small, start=SIMULATING)
-    assert status == 0, printed
+    has_peer = importlib.util.find_spec("torch") is not None
+    assert status == (0 if has_peer else 1), printed
     summary = printed.partition("== summary")[2]
     assert re.search(r"conformance: contract/ \| passed: \d+ passed, 0 failed", summary)
     assert re.search(r"streams and memory \| passed: \d+ passed, 0 failed", summary)
     assert re.search(r"Simulated GPU.*GB/s", summary)
-    results = r"[\d.]+x \| equal" if importlib.util.find_spec("torch") else "- | unchecked.*"
+    results = r"[\d.]+x \|.*% \| equal" if has_peer else r"- \|.*% \| unchecked.*"
     assert re.search(rf"\| `layernorm` \| 9x33 \| [\d.]+ \|.* \| {results} \|", summary)
+
+
+def test_a_comparison_without_a_peer_fails(script):
+    small = ["catchments:3x4", "--copy-mib=1", "--peers", "torch"]  # which has no such workload
+    status, printed = script("--only", "compare", *small, start=SIMULATING)
+    assert status == 1
+    assert "unchecked: no peer ran" in printed
 
 
 def test_it_reports_failures_and_stops_what_hangs(script):
