@@ -17,6 +17,7 @@ extern "C" {
 Index shim_thread();
 Index shim_block();
 void shim_barrier(int line);
+unsigned long long shim_shuffle(unsigned long long bits, int lane, int line);
 unsigned atomicOr(unsigned* address, unsigned bits);
 
 UNARY(fabs) UNARY(sqrt) UNARY(cbrt) UNARY(floor) UNARY(ceil) UNARY(trunc) UNARY(rint)
@@ -35,6 +36,14 @@ BITS(__float_as_uint, float, unsigned)
 BITS(__uint_as_float, unsigned, float)
 BITS(__double_as_longlong, double, long long)
 BITS(__longlong_as_double, long long, double)
+
+template <class T> UNCHECKED static inline T shuffled(T value, int lane, int line) {
+  union { unsigned long long bits; T value; } both{};
+  both.value = value;
+  both.bits = shim_shuffle(both.bits, lane, line);
+  return both.value;
+}
+#define __shfl_sync(all_lanes, value, lane) shuffled(value, lane, __LINE__)
 
 // A kernel's entry takes what cuLaunchKernel does: the address of each argument. Its list of
 // parameters, which ends with 0, has the size of each, or one of these for a pointer.

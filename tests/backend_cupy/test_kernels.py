@@ -18,11 +18,13 @@ from backend_cupy import machine
 from backend_cupy.stand_in import on_gpu, real_nvrtc
 from core.compiler.graphs import graph_of
 from core.compiler.test_scans import random_scan
+from core.compiler.workgroup.test_row_fusion import layer_norm, masked_attention
 from dualcast._backend.registry import find_place
 from dualcast._compiler.program import compile_graph
 from dualcast._compiler.runtime import device_scans
 from dualcast._engine.interpreter import interpret
 from dualcast_cupy import _nvrtc
+from dualcast_cupy._backend import CuPyBackend
 
 
 @pytest.fixture
@@ -82,3 +84,23 @@ def test_a_random_scan_runs_in_a_kernel(gpu, ptx_of, monkeypatch):
     for out, expected in zip(outs, interpret(graph, args), strict=True):
         np.testing.assert_array_equal(place.to_numpy(out), expected, strict=True)
     assert any("cursor" in source for source in gpu.built)
+
+
+@pytest.mark.parametrize("shape", [(70, 33), (9, 512), (3, 5, 700)])
+@pytest.mark.parametrize("f", [layer_norm, masked_attention])
+def test_passes_over_rows_read_and_write_the_matrix_once(gpu, monkeypatch, f, shape):
+    rng, sizes = np.random.default_rng(0), []
+    args = rng.standard_normal(shape, np.float32), rng.standard_normal(shape[-1], np.float32)
+    both, there = dc.value_and_grad(f, (0, 1)), dc.to_device(args, "cupy")
+    monkeypatch.setattr(CuPyBackend, "compile_plan", lambda *_: None)  # to see each launch
+    jitted = dc.jit(both)
+    for _ in range(2):
+        jitted(*there)
+    cupy.cuda.set_allocator(lambda size: sizes.append(size) or gpu.allocate(size))
+    gpu.log.clear()
+    value, slopes = jitted(*there)
+    assert sizes.count(args[0].nbytes) == 1  # the gradient
+    assert len(gpu.log) <= 5  # the others only finish the totals
+    np.testing.assert_allclose(value.get(), f(*args), rtol=1e-5)
+    for ours, theirs in zip(slopes, both(*args)[1]):
+        np.testing.assert_allclose(ours.get(), theirs, rtol=1e-3, atol=1e-6)

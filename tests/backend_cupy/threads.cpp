@@ -28,6 +28,10 @@ char stacks[MOST_THREADS][STACK] __attribute__((aligned(64)));
 jmp_buf scheduler, fibers[MOST_THREADS];
 bool alive[MOST_THREADS];
 int stopped_at[MOST_THREADS];
+// A shuffle stops all threads as a barrier does, but it orders no access to memory.
+bool is_shuffling;
+unsigned long long offered[2][MOST_THREADS];
+unsigned turn;
 
 void (*entry)(void**);
 void** arguments;
@@ -70,8 +74,9 @@ void resume() {
 
 bool run_block(unsigned threads) {
   first_phase = phase + 1;
+  is_shuffling = false;
   do {
-    phase++;
+    phase += !is_shuffling, turn ^= 1, is_shuffling = false;
     for (thread = 0; thread < threads; thread++) {
       resume();
       if (!*fault && stopped_at[thread] != stopped_at[0])
@@ -148,6 +153,12 @@ const char* shim_launch(void (*kernel)(void**), void** values, unsigned blocks, 
 Index shim_thread() { return {thread}; }
 Index shim_block() { return {block}; }
 void shim_barrier(int line) { stop(line); }
+
+unsigned long long shim_shuffle(unsigned long long bits, int lane, int line) {
+  offered[turn][thread] = bits, is_shuffling = true;
+  stop(line);
+  return offered[turn ^ 1][thread / 32 * 32 + lane % 32];
+}
 
 unsigned atomicOr(unsigned* address, unsigned bits) {
   region_of(reinterpret_cast<char*>(address), sizeof bits, "updates");

@@ -5,7 +5,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Literal, NamedTuple, TypeAlias
 
 from dualcast._base.types import DType, Shape
@@ -148,6 +148,20 @@ def walk(block: Sequence[Statement]) -> Iterator[Statement]:
             yield from walk(statement.body)
         elif isinstance(statement, While):
             yield from walk(statement.head + statement.body)
+
+
+def rewritten(kernel: Kernel, rewrite: Callable[[Statement], Iterable[Statement]]) -> Kernel:
+    """The kernel with ``rewrite(statement)`` for each statement that holds no block."""
+
+    def block(statements: Block) -> Block:
+        return tuple(new for statement in statements for new in replaced(statement))
+
+    def replaced(s: Statement) -> Iterable[Statement]:
+        if isinstance(s, While):
+            return [s._replace(head=block(s.head), body=block(s.body))]
+        return [s._replace(body=block(s.body))] if isinstance(s, When) else rewrite(s)
+
+    return kernel._replace(prologue=block(kernel.prologue), body=block(kernel.body))
 
 
 def defined(statement: Statement) -> tuple[Var, ...]:

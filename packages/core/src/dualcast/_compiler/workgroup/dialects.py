@@ -34,6 +34,8 @@ class Dialect(NamedTuple):
     #: For float32 and float64: a float's bits as an unsigned integer, and back.
     to_bits: tuple[str, str]
     from_bits: tuple[str, str]
+    #: Given a value and a work-item of the same 32: that one's value. Empty if there is no way.
+    shuffle: str = ""
 
 
 def _integer_types(long: str) -> str:
@@ -85,4 +87,5 @@ CUDA = Dialect(
     float32_suffix="f",
     to_bits=("__float_as_uint({})", "(u64)__double_as_longlong({})"),
     from_bits=("__uint_as_float({})", "__longlong_as_double((i64){})"),
+    shuffle="__shfl_sync(0xffffffffu, {}, {})",
 )

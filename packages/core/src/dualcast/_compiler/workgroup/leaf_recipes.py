@@ -8,6 +8,7 @@ from dualcast._compiler.views import dense_strides
 from dualcast._compiler.workgroup.library.products import matmul
 from dualcast._compiler.workgroup.printer.writer import DeviceTarget
 from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe, kernel_recipe
+from dualcast._compiler.workgroup.row_fusion import FusedCall
 from dualcast._ir.routine import Call, Product
 
 
@@ -17,7 +18,14 @@ class LeafRecipes(NamedTuple):
     target: DeviceTarget
 
     def call(self, step: Call) -> Recipe:
-        return kernel_recipe(step.kernel, self.target)
+        if not isinstance(step, FusedCall):
+            return kernel_recipe(step.kernel, self.target)
+        recipe, pairs = (
+            Recipe(self.target, len(step.buffers)),
+            zip(step.buffers, step.kernel.buffers),
+        )
+        recipe.run_passes(step.fused, {at.array: buffer.written for at, buffer in pairs})
+        return recipe
 
     def product(self, step: Product) -> Recipe:
         recipe = Recipe(self.target, 3)

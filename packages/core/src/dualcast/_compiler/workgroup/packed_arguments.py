@@ -34,8 +34,7 @@ def merged_inputs(kernel: Kernel) -> tuple[Kernel, list[ArrayType], list[PackedI
         if old.written:
             moves[buffer] = len(buffers), 0
             buffers.append(old)
-    prologue, body = _moved(kernel.prologue, moves), _moved(kernel.body, moves)
-    merged = kernel._replace(buffers=tuple(buffers), prologue=prologue, body=body)
+    merged = ir.rewritten(kernel, lambda s: [_moved(s, moves)])._replace(buffers=tuple(buffers))
     return merged, [ArrayType((size,), dtype) for size, dtype in zip(sizes, dtypes)], spans
 
 
@@ -54,13 +53,8 @@ def _reached(kernel: Kernel) -> dict[int, tuple[int, int]]:
     return reached
 
 
-def _moved(block: ir.Block, moves: dict[int, tuple[int, int]]) -> ir.Block:
-    def moved(s: ir.Statement) -> ir.Statement:
-        if isinstance(s, (ir.Load, ir.Store, ir.Reduce)):
-            buffer, shift = moves[s.buffer]
-            return s._replace(buffer=buffer, at=s.at._replace(offset=s.at.offset + shift))
-        if isinstance(s, ir.While):
-            return s._replace(head=_moved(s.head, moves), body=_moved(s.body, moves))
-        return s._replace(body=_moved(s.body, moves)) if isinstance(s, ir.When) else s
-
-    return tuple(map(moved, block))
+def _moved(s: ir.Statement, moves: dict[int, tuple[int, int]]) -> ir.Statement:
+    if not isinstance(s, (ir.Load, ir.Store, ir.Reduce)):
+        return s
+    buffer, shift = moves[s.buffer]
+    return s._replace(buffer=buffer, at=s.at._replace(offset=s.at.offset + shift))

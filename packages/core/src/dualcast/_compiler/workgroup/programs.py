@@ -30,7 +30,9 @@ from dualcast._compiler.workgroup.printer.writer import (
 from dualcast._compiler.workgroup.recipe_launch import Flags, RecipeLaunch
 from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe, kernel_recipe
 from dualcast._compiler.workgroup.replays import PlanReplay, recorded
+from dualcast._compiler.workgroup.row_fusion import with_rows_fused
 from dualcast._compiler.workgroup.single_kernel import in_one_launch
+from dualcast._compiler.workgroup.zero_signs import private_products, with_signs_cleared
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
 
@@ -56,15 +58,22 @@ class Programs:
 
     def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
         """A launch sequence for each routine. With ``by_library``, the backend may do products."""
-        built, ours = {}, []
-        for step in (step for whole in routines for step in ir.leaves(whole.body)):
-            if by_library and isinstance(step, ir.Product):
-                built[id(step)] = product_launch(step, self.multiply)
-            else:
-                ours.append(step)
-        launches = self._fitted(lambda target: self._launches([_placed(s, target) for s in ours]))
-        built.update(zip(map(id, ours), launches))
-        return [LaunchSequence(whole, built, self.backend, self.device) for whole in routines]
+        signed = {x for whole in routines if by_library for x in private_products(whole)}
+        cleared = [x._replace(body=with_signs_cleared(x.body, signed)) for x in routines]
+
+        def build(target: DeviceTarget) -> list[Launch]:
+            fused = cleared if target.is_cpu else [with_rows_fused(x, target) for x in cleared]
+            built, ours = {}, []
+            for step in (step for whole in fused for step in ir.leaves(whole.body)):
+                if by_library and isinstance(step, ir.Product):
+                    multiply = functools.partial(self.multiply, clear=step.out.array not in signed)
+                    built[id(step)] = product_launch(step, multiply)
+                else:
+                    ours.append(step)
+            built.update(zip(map(id, ours), self._launches([_placed(s, target) for s in ours])))
+            return [LaunchSequence(whole, built, self.backend, self.device) for whole in fused]
+
+        return self._fitted(build)
 
     def loop(self, whole: ir.Routine) -> Launch | None:
         def build(target: DeviceTarget) -> Launch | None:
@@ -90,10 +99,10 @@ class Programs:
                 self._fill(name, out, *arrays, **params)
         return out
 
-    def multiply(self, a: Strided, b: Strided, out: Strided) -> None:
+    def multiply(self, a: Strided, b: Strided, out: Strided, *, clear: bool = True) -> None:
         if not self.backend.multiply(a, b, out):
             self._fill("matmul", out, a, b)
-        elif out.dtype.kind == "f":
+        elif clear and out.dtype.kind == "f":
             self._fill("clear_negative_zeros", out.viewed((math.prod(out.shape),)))
 
     def _fill(self, name: str, *arrays: Strided, **params: Any) -> None:

@@ -14,7 +14,9 @@ from dualcast._compiler.fusion.loop_order import arranged
 from dualcast._compiler.views import dense_strides
 from dualcast._compiler.workgroup.device import is_dense
 from dualcast._compiler.workgroup.packed_arguments import merged_inputs
+from dualcast._compiler.workgroup.passes import RowPasses
 from dualcast._compiler.workgroup.printer.coalesced import Coalesced
+from dualcast._compiler.workgroup.printer.resident import Resident
 from dualcast._compiler.workgroup.printer.statements import FAILED, needs_flag
 from dualcast._compiler.workgroup.printer.strips import Strips, is_better_turned
 from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
@@ -139,15 +141,31 @@ class Recipe:
         if 8 * (len(arrays) + 2) > self.target.limits.argument_bytes:
             kernel, arrays = self._with_fewer_buffers(kernel, arrays)
         call, tile = _call(kernel, self.target)
+        self.has_flag |= needs_flag(kernel)
+        partials = [(s, *tile.partials(s)) for s in tile.nest.reductions]
+        self._call_and_combine(call, [*arrays, -1] if needs_flag(kernel) else arrays, partials)
+
+    def run_passes(self, fused: RowPasses, arrays: dict[Var, bool]) -> None:
+        """Fused passes on the given arrays, of which those marked are written."""
+        kernel, numbers = Resident(CWriter(self.target), fused, arrays), list(arrays)
+        kernel.write()
+        partials = [
+            (reduce._replace(buffer=numbers.index(array)), kernel.groups, size)
+            for reduce, array, size in kernel.partials
+        ]
+        self._call_and_combine(kernel.w.finish(kernel.groups), [*range(len(arrays))], partials)
+
+    def _call_and_combine(
+        self, call: KernelCall, arrays: list[int], partials: Sequence[tuple[ir.Reduce, int, int]]
+    ) -> None:
+        """``partials`` has each reduction, its number of partial results, and the size of one."""
         alike = defaultdict(list)
-        for reduce in tile.nest.reductions:
-            parts, size = tile.partials(reduce)
+        for reduce, parts, size in partials:
             if parts > 1:
                 final = arrays[reduce.buffer]
                 arrays[reduce.buffer] = self.reserve((parts, size), reduce.value.dtype)
                 alike[parts, size].append((reduce, arrays[reduce.buffer], final))
-        self.calls.append((call, [*arrays, -1] if needs_flag(kernel) else arrays))
-        self.has_flag |= needs_flag(kernel)
+        self.calls.append((call, arrays))
         for (parts, size), found in alike.items():
             reductions, sources, finals = zip(*found)
             self.run(_combining(reductions, parts, size), [*sources, *finals])

@@ -8,6 +8,8 @@ from dualcast._base.types import DType
 from dualcast._compiler.workgroup.printer.expressions import apply, literal
 from dualcast._compiler.workgroup.printer.writer import CWriter, c_type, stored_type
 
+#: This many neighbouring work-items of a GPU run as one, and read whole cache lines.
+WARP = 32
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 
@@ -75,23 +77,56 @@ class CAccumulator:
         body = f"return {size} > 0 ? total + lost : total;"
         return self.w.helper(kind, f"restored_{kind}", f"{kind} total, {kind} lost", body)
 
-    def across(self, value: str, place: str, count: str, step: str) -> str:
-        """Combines the values of ``count`` work-items, ``step`` apart, by halves in local memory.
+    def across(self, value: str, count: str, step: str) -> str:
+        """Combines the values of ``count`` work-items, ``step`` apart. Both are powers of two.
 
-        The whole group must get here. The result is that of the one whose ``place`` is 0.
+        The whole group must get here, and each of those work-items gets the same result.
         """
         w, kind = self.w, stored_type(self.dtype)
         shared = w.local_array(f"shared_{kind}", self.dtype, w.group_size)
+        can_shuffle = w.dialect.shuffle and w.group_size >= WARP
         name = w.helper(
             kind,
             f"{self.op}_across_{c_type(self.dtype)}",
-            f"{w.dialect.local_pointer}{kind}* own, {kind} value, int place, int count, int step",
-            "*own = value;",
-            w.dialect.barrier,
-            "for (int part = count / 2; part > 0; part /= 2) {",
-            f"  if (place < part) *own = {self.combined('*own', 'own[part * step]')};",
-            f"  {w.dialect.barrier}",
-            "}",
-            "return *own;",
+            f"{w.dialect.local_pointer}{kind}* all, {kind} value, int item, int span, int step",
+            *(self._by_shuffles() if can_shuffle else self._by_halves()),
         )
-        return f"{name}({shared} + item, {value}, {place}, {count}, {step})"
+        return f"{name}({shared}, {value}, item, {count} * {step}, {step})"
+
+    def _by_halves(self) -> list[str]:
+        barrier, pair = self.w.dialect.barrier, self.combined("all[item]", "all[item + part]")
+        return [
+            "all[item] = value;",
+            barrier,
+            "for (int part = span / 2; part >= step; part /= 2) {",
+            f"  if ((item & (span - 1)) < part) all[item] = {pair};",
+            f"  {barrier}",
+            "}",
+            "value = all[(item & -span) + (item & (step - 1))];",
+            barrier,
+            "return value;",
+        ]
+
+    def _by_shuffles(self) -> list[str]:
+        """Within a warp, as a butterfly in registers. Then the warps meet in local memory."""
+        dialect, pair = self.w.dialect, self.combined("value", "other")
+        if self.op != "sum":  # of 0.0 and -0.0, both sides must choose the same
+            pair = f"item & part ? ({self.combined('other', 'value')}) : ({pair})"
+        other = dialect.shuffle.format("value", "item ^ part")
+        return [
+            "int part = step;",
+            f"for (; part < {WARP} && part < span; part *= 2) {{",
+            f"  const {stored_type(self.dtype)} other = {other};",
+            f"  value = {pair};",
+            "}",
+            "if (part < span) {",
+            "  const int first = (item & -span) + (item & (step - 1));",
+            "  all[item] = value;",
+            f"  {dialect.barrier}",
+            "  value = all[first];",
+            "  for (int i = first + part; i < first + span; i += part)",
+            f"    value = {self.combined('value', 'all[i]')};",
+            f"  {dialect.barrier}",
+            "}",
+            "return value;",
+        ]

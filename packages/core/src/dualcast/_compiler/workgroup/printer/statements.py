@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from typing import Protocol
 
 from dualcast._compiler.workgroup.printer import expressions
-from dualcast._compiler.workgroup.printer.tiles import GroupTile
-from dualcast._compiler.workgroup.printer.writer import c_type
+from dualcast._compiler.workgroup.printer.writer import CWriter, c_type
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Atom, Var
 
@@ -20,10 +20,25 @@ def needs_flag(kernel: ir.Kernel) -> bool:
     return any(isinstance(s, (ir.Check, ir.While)) for s in ir.walk(kernel.body))
 
 
+class Elements(Protocol):
+    """Gives the C for the current element's position, and for its place in a buffer."""
+
+    w: CWriter
+
+    def position(self, statement: ir.Position) -> str: ...
+    def element(
+        self,
+        buffer: int,
+        at: ir.Affine,
+        subscripts: Sequence[ir.Subscript] = (),
+        values: Sequence[str] = (),
+    ) -> str: ...
+
+
 class StatementPrinter:
     """Prints blocks for the element at ``row`` and ``column``."""
 
-    def __init__(self, tile: GroupTile, reduce: Callable[[ir.Reduce, str], None]) -> None:
+    def __init__(self, tile: Elements, reduce: Callable[[ir.Reduce, str], None]) -> None:
         self.tile, self.w, self.reduce = tile, tile.w, reduce
         self.names: dict[Var, str] = {}
         self.loops = 0
