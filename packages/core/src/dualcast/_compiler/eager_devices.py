@@ -108,6 +108,11 @@ class KernelPlace(LibraryPlace, KernelBackend):
         launch = self.backend.compile_loop(routine, self.device)
         return launch and _unboxing(launch)
 
+    def compile_members(self, routine: Routine) -> Launch | None:
+        own: Any = self.backend
+        launch = own._compile_members(routine, self.device)
+        return launch and _unboxing(launch)
+
     def workers(self, device: Any) -> int:
         return self.backend.workers(self.device)
 

@@ -11,12 +11,15 @@ from dualcast._backend.places import Resident, fits_any_device, is_filled
 from dualcast._backend.protocol import Launch, runs_routines
 from dualcast._base.types import Shape, Value, type_of
 from dualcast._compiler.fusion.fuse import fuse
+from dualcast._compiler.kernel_ops import REDUCTIONS
 from dualcast._compiler.loops.row_blocks import is_native, scan_in_blocks, work_of
 from dualcast._compiler.runtime.host_split import can_stay
 from dualcast._compiler.runtime.python_scans import Attempt
 from dualcast._compiler.runtime.routines import joined
+from dualcast._compiler.workgroup.backend import WorkGroupBackend
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.higher_order import scan
+from dualcast._engine.ops.reductions import matmul
 from dualcast._ir.graph import Atom, Graph, Node, Var
 from dualcast._ir.loops import propagate
 from dualcast._ir.routine import Routine
@@ -70,6 +73,9 @@ class DeviceScan:
 
     def _new_loop(self, strides: Sequence[Shape | None]) -> _CompiledScan | None:
         node, place = self._node, self._place
+        whole = self._routine(node, strides) if _may_go_by_members(node, place) else None
+        if whole and (launch := place.compile_members(whole)):
+            return _CompiledScan(whole.arguments, launch, node.outputs, ())
         worth = _WORTH_A_BLOCK * node.params["length"]
         workers = place.workers(None)
         loop, *views = scan_in_blocks(node, min(workers, work_of(node) // worth), workers)
@@ -90,6 +96,13 @@ class DeviceScan:
         if others or not isinstance(whole, Routine) or tuple(plan.outputs) != loop.outputs:
             return None
         return whole
+
+
+def _may_go_by_members(node: Node, place: Any) -> bool:
+    """Whether it is a scan of elementwise steps on a GPU. A CPU does better with blocks of them."""
+    backend = place.backend
+    is_gpu = isinstance(backend, WorkGroupBackend) and not backend.limits(place.device).vector_lanes
+    return is_gpu and node.params["body"].primitives.isdisjoint({matmul, scan, *REDUCTIONS})
 
 
 def _hosted_carries(node: Node, on_host: Sequence[bool]) -> list[bool]:

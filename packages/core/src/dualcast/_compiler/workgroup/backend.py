@@ -184,6 +184,10 @@ class WorkGroupBackend(KernelBackend):
     def compile_loop(self, routine: Routine, device: Any) -> Launch | None:
         return self._programs_of(device).loop(routine)
 
+    def _compile_members(self, routine: Routine, device: Any) -> Launch | None:
+        """One launch for an uncut scan whose members are independent, on a GPU."""
+        return self._programs_of(device).members(routine)
+
     def workers(self, device: Any) -> int:
         limits = self.limits(device)
         return limits.compute_units * (1 if limits.vector_lanes else _GROUPS_PER_UNIT)

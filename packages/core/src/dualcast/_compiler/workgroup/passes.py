@@ -17,14 +17,11 @@ class Access(NamedTuple):
 
     array: Var | None
     offset: int
-    #: The extent and stride of each axis of the rows, merged where they can be.
+    #: The extent and stride of each axis of the rows, merged where they can be. Empty if all
+    #: rows have the same elements.
     rows: tuple[tuple[int, int], ...]
     #: The stride along a row.
     along: int
-
-    @property
-    def moves_down(self) -> bool:
-        return any(stride for _, stride in self.rows)
 
 
 class Pass(NamedTuple):
@@ -52,7 +49,7 @@ class Pass(NamedTuple):
     def total_of(self, reduce: ir.Reduce) -> Literal["row", "column", "all"] | None:
         """What a reduction has one result for."""
         access = self.access(reduce.buffer, reduce.at)
-        if access.moves_down:
+        if access.rows:
             is_own = self.length > 1 and not access.along and all(s for _, s in access.rows)
             return "row" if is_own else None
         if access.offset or access.along not in (0, 1):
@@ -82,7 +79,7 @@ def _merged(extents: Shape, strides: Shape) -> tuple[tuple[int, int], ...]:
             axes[-1] = axes[-1][0] * extent, stride
         elif extent > 1:
             axes.append((extent, stride))
-    return tuple(axes)
+    return tuple(axes) if any(stride for _, stride in axes) else ()
 
 
 class RowPasses(NamedTuple):
@@ -99,7 +96,7 @@ class RowPasses(NamedTuple):
         """The inputs that have an element for each of the matrix's, and are read only once."""
         own = set(self.own_results())
         loads = (access for each in self.passes for s, access in each.loads() if not s.subscripts)
-        return [*dict.fromkeys(x for x in loads if x.along and x.moves_down and x not in own)]
+        return [*dict.fromkeys(x for x in loads if x.along and x.rows and x not in own)]
 
     def words(self) -> int:
         """About how many 32-bit registers a work-item needs for each of its columns."""

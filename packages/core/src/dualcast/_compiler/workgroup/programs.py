@@ -20,6 +20,7 @@ from dualcast._compiler.workgroup.device import DeviceDriver, GroupSizeError, St
 from dualcast._compiler.workgroup.launch_sequence import LaunchSequence, product_launch
 from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
 from dualcast._compiler.workgroup.library import RECIPES
+from dualcast._compiler.workgroup.member_kernel import by_members
 from dualcast._compiler.workgroup.printer.writer import (
     CFunction,
     DeviceTarget,
@@ -83,6 +84,13 @@ class Programs:
             (launch,) = self._launches([recipe])
             table = self.backend.from_numpy(np.array(numbers, np.int64), self.device)
             return lambda buffers: launch([*buffers, table])
+
+        return self._fitted(build)
+
+    def members(self, whole: ir.Routine) -> Launch | None:
+        def build(target: DeviceTarget) -> Launch | None:
+            recipe = by_members(whole, target)
+            return None if recipe is None else self._launches([recipe])[0]
 
         return self._fitted(build)
 

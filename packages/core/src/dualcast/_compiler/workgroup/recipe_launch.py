@@ -12,9 +12,9 @@ import numpy as np
 from dualcast._base.errors import ArgumentError, BackendError
 from dualcast._compiler.workgroup.device import DeviceDriver, Strided
 from dualcast._compiler.workgroup.plans import Placeholder, recorder
-from dualcast._compiler.workgroup.printer.statements import OVER_LIMIT
+from dualcast._compiler.workgroup.printer.statements import FLAG, OVER_LIMIT
 from dualcast._compiler.workgroup.printer.writer import KernelCall
-from dualcast._compiler.workgroup.recipes import FLAG, Recipe
+from dualcast._compiler.workgroup.recipes import Recipe
 
 _LIMIT_VARIABLE, _DEFAULT_LIMIT, _HIGHEST_LIMIT = "DUALCAST_MAX_ITERATIONS", 10**7, 4 * 10**9
 

@@ -7,8 +7,6 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-import numpy as np
-
 from dualcast._base.types import INDEX, ArrayType, DType, Shape
 from dualcast._compiler.fusion.loop_order import arranged
 from dualcast._compiler.views import dense_strides
@@ -17,15 +15,13 @@ from dualcast._compiler.workgroup.packed_arguments import merged_inputs
 from dualcast._compiler.workgroup.passes import RowPasses
 from dualcast._compiler.workgroup.printer.coalesced import Coalesced
 from dualcast._compiler.workgroup.printer.resident import Resident
-from dualcast._compiler.workgroup.printer.statements import FAILED, needs_flag
+from dualcast._compiler.workgroup.printer.statements import flagging, needs_flag
 from dualcast._compiler.workgroup.printer.strips import Strips, is_better_turned
 from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import CWriter, DeviceTarget, KernelCall
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Atom, Var
 from dualcast._ir.kernel import Affine, Kernel
-
-FLAG = np.dtype(np.uint32)
 
 
 class ArrayRef(NamedTuple):
@@ -199,12 +195,8 @@ def _call(kernel: Kernel, target: DeviceTarget) -> tuple[KernelCall, GroupTile]:
     w = CWriter(target)
     nest = Nest(kernel, turned=target.is_cpu and is_better_turned(kernel))
     geometry = Strips(w, nest) if target.is_cpu else Coalesced(w, nest)
-    if needs_flag(kernel):
-        w.array("flag", FLAG, written=True, alone=False)
-        w.declare("int stopped = 0;")
-    geometry.write()
-    if needs_flag(kernel):
-        w.line(f"if (stopped) {w.dialect.atomic_or}(flag, {FAILED}u);")
+    with flagging(w, needs_flag(kernel)):
+        geometry.write()
     return w.finish(geometry.tile.groups), geometry.tile
 
 

@@ -18,6 +18,7 @@ from dualcast._base.types import INDEX, ArrayType, DType
 from dualcast._compiler.views import dense_strides
 from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
 from dualcast._compiler.workgroup.library.products import OWN_ROWS
+from dualcast._compiler.workgroup.printer.statements import FLAG
 from dualcast._compiler.workgroup.printer.writer import (
     CWriter,
     DeviceTarget,
@@ -25,7 +26,7 @@ from dualcast._compiler.workgroup.printer.writer import (
     ceil_div,
     stored_type,
 )
-from dualcast._compiler.workgroup.recipes import FLAG, ArrayRef, Recipe
+from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe
 from dualcast._ir import routine
 from dualcast._ir.graph import Var
 from dualcast._ir.routine import Address, Cursor, Loop, Product, Routine

@@ -11,13 +11,12 @@ import contextlib
 from collections.abc import Iterator, Sequence
 
 from dualcast._compiler.workgroup.passes import Access, Pass, RowPasses
+from dualcast._compiler.workgroup.printer.accesses import Accesses, PassElements
 from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.statements import StatementPrinter
 from dualcast._compiler.workgroup.printer.writer import (
     CWriter,
     DeviceTarget,
-    added,
-    c_type,
     ceil_div,
     power_of_two,
     stored_type,
@@ -58,13 +57,11 @@ class Resident:
     def __init__(self, w: CWriter, fused: RowPasses, arrays: dict[Var, bool]) -> None:
         self.w, self._fused, self._lanes = w, fused, _lanes(fused, w.target)
         self._own, self._layers = ceil_div(fused.length, self._lanes), w.group_size // self._lanes
-        self._buffers = {
+        pointers = {
             var: w.array(f"{'out' if written else 'in'}{i}", var.dtype, written)
             for i, (var, written) in enumerate(arrays.items())
         }
-        self._numbers: dict[object, str] = {}
-        #: The register, or the array of them, that holds each input and result of this row.
-        self._kept: dict[Access, str] = {}
+        self._accesses = Accesses(w, pointers, self._own)
         self.partials: list[tuple[ir.Reduce, Var, int]] = []
         self._totals: dict[tuple[int, int], CAccumulator] = {}
         for number, each in enumerate(fused.passes):
@@ -93,13 +90,12 @@ class Resident:
             with w.unrolled("own", self._own) if size > 1 else contextlib.nullcontext():
                 total.reset("own" * (size > 1))
         for access in streamed:
-            self._register(access)
-            w.declare(f"{self._kind(access)} next_{self._kept[access]}[{self._own}];")
+            self._accesses.keep(access, "next_")
         self._fetch(streamed, "top")
         # Every work-item makes every trip, since there may be barriers in it.
         with w.loop("first_row", "top", "bottom", self._layers):
             with w.unrolled("own", self._own):
-                w.line(*(f"{self._kept[x]}[own] = next_{self._kept[x]}[own];" for x in streamed))
+                w.line(*(f"{x} = next_{x};" for x in map(self._accesses.element, streamed)))
             with w.when(f"first_row + {self._layers} < bottom"):
                 self._fetch(streamed, f"first_row + {self._layers}")
             w.let("is_row", "first_row + layer < bottom", "bool")
@@ -113,7 +109,8 @@ class Resident:
         """Starts to load a row, which arrives while the one before it is worked on."""
         with self._columns():
             self.w.let("row", self.w.least(f"{first_row} + layer", "bottom - 1"))
-            self.w.line(*(f"next_{self._kept[x]}[own] = {self._in_memory(x)};" for x in streamed))
+            for x in streamed:
+                self.w.line(f"next_{self._accesses.element(x)} = {self._accesses.in_memory(x)};")
 
     @contextlib.contextmanager
     def _columns(self) -> Iterator[None]:
@@ -127,7 +124,7 @@ class Resident:
         w, kernel, is_wide = self.w, each.call.kernel, each.length > 1
         results = [*each.own_results()]
         for access in results:
-            self._register(access)
+            self._accesses.keep(access)
         # Those of rows, and a row's share of those of everything, so that no sum grows long.
         of_row = {
             s.buffer: CAccumulator(w, f"row{number}_{s.buffer}", s.op, s.value.dtype, 0, False)
@@ -143,7 +140,7 @@ class Resident:
                 with w.when("is_row"):
                     self._totals[number, s.buffer].add(value, "own")
 
-        statements = StatementPrinter(_PassTile(self, each), add)
+        statements = StatementPrinter(PassElements(self._accesses, each), add)
         for total in of_row.values():
             total.reset()
         statements.block(kernel.prologue)
@@ -154,7 +151,7 @@ class Resident:
             if each.total_of(s) == "row":
                 total = of_row[s.buffer]
                 whole = total.across(total.value(), str(self._lanes), "1")
-                w.line(f"{self._kept[each.access(s.buffer, s.at)]} = {whole};")
+                w.line(f"{self._accesses.kept[each.access(s.buffer, s.at)]} = {whole};")
             elif s.buffer in of_row:
                 with w.when("is_row"):
                     self._totals[number, s.buffer].add(of_row[s.buffer].value())
@@ -162,14 +159,14 @@ class Resident:
 
     def _store(self, results: Sequence[Access], condition: str) -> None:
         for access in results:
-            if access.array in self._buffers:
-                store = f"{self._in_memory(access)} = {self.element(access)};"
+            if access.array in self._accesses.pointers:
+                store = f"{self._accesses.in_memory(access)} = {self._accesses.element(access)};"
                 self.w.line(f"if (is_row && {condition}) {store}")
 
     def _give_totals(self) -> None:
         w = self.w
         for total, (s, array, size) in zip(self._totals.values(), self.partials):
-            kind, out = stored_type(s.value.dtype), self._buffers[array]
+            kind, out = stored_type(s.value.dtype), self._accesses.pointers[array]
             w.reaches(self.groups * size)
             with self._columns() if size > 1 else w.block(""):
                 if size > 1:
@@ -180,66 +177,3 @@ class Resident:
                 else:
                     w.let("whole", total.across(total.value(), str(w.group_size), "1"), kind)
                     w.line(f"if (item == 0) {out}[{w.group_id}] = whole;")
-
-    def _kind(self, access: Access) -> str:
-        assert access.array
-        return c_type(access.array.dtype)
-
-    def _register(self, access: Access) -> None:
-        name = self._kept[access] = f"kept{len(self._kept)}"
-        self.w.declare(f"{self._kind(access)} {name}{f'[{self._own}]' * bool(access.along)};")
-
-    def element(self, access: Access, *subscripts: str) -> str:
-        if access in self._kept and not subscripts:
-            return self._kept[access] + "[own]" * bool(access.along)
-        return self._in_memory(access, *subscripts)
-
-    def _in_memory(self, access: Access, *subscripts: str) -> str:
-        assert access.array
-        return f"{self._buffers[access.array]}[{added(self.index(access), *subscripts)}]"
-
-    def index(self, access: Access) -> str:
-        """The offset of the current row and column."""
-        spans = [abs(stride) * extent for extent, stride in access.rows]
-        reach = abs(access.offset) + sum(spans) + abs(access.along) * self._fused.length
-        self.w.reaches(2 * reach)  # subscripts may add as much again
-        terms, rest = [self.number(access.offset) if access.offset else ""], "row"
-        for axis, (extent, stride) in reversed([*enumerate(access.rows)]):
-            place = f"{rest} % {self.number(extent)}" if axis else rest
-            terms.append(self._scaled(place, stride))
-            rest = f"{rest} / {self.number(extent)}" if axis else ""
-        return added(*terms, self._scaled("column", access.along))
-
-    def _scaled(self, index: str, stride: int) -> str:
-        if stride in (0, 1):
-            return index * stride
-        return f"{index} * {self.number(stride)}"
-
-    def number(self, value: int) -> str:
-        return self.w.number(self._numbers.setdefault(value, f"number{len(self._numbers)}"), value)
-
-
-class _PassTile:
-    """Where the statements of one pass find their elements."""
-
-    def __init__(self, kernel: Resident, each: Pass) -> None:
-        self.w, self._kernel, self._pass = kernel.w, kernel, each
-
-    def position(self, statement: ir.Position) -> str:
-        return self._kernel.index(self._pass.access(None, statement.at))
-
-    def element(
-        self,
-        buffer: int,
-        at: ir.Affine,
-        subscripts: Sequence[ir.Subscript] = (),
-        values: Sequence[str] = (),
-    ) -> str:
-        number, access = self._kernel.number, self._pass.access(buffer, at)
-        beyond = sum(abs(s.stride) * s.extent for s in subscripts)
-        self.w.reaches(2 * beyond)
-        steps = [
-            f"{self.w.clamped(value, number(s.extent - 1))} * {number(s.stride)}"
-            for s, value in zip(subscripts, values)
-        ]
-        return self._kernel.element(access, *steps)

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
+
+import numpy as np
 
 from dualcast._compiler.workgroup.printer import expressions
 from dualcast._compiler.workgroup.printer.writer import CWriter, c_type
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Atom, Var
 
+FLAG = np.dtype(np.uint32)
 #: The bits of ``flag[0]``. ``flag[1]`` holds the iteration limit.
 FAILED, OVER_LIMIT = 1, 2
 #: A loop checks this often whether another work-item has set the flag.
@@ -18,6 +22,17 @@ _TRIPS_BETWEEN_POLLS = 1024
 
 def needs_flag(kernel: ir.Kernel) -> bool:
     return any(isinstance(s, (ir.Check, ir.While)) for s in ir.walk(kernel.body))
+
+
+@contextlib.contextmanager
+def flagging(w: CWriter, is_needed: bool) -> Iterator[None]:
+    """Around a kernel's code: takes the flag as its last array, and raises it on a failure."""
+    if is_needed:
+        w.array("flag", FLAG, written=True, alone=False)
+        w.declare("int stopped = 0;")
+    yield
+    if is_needed:
+        w.line(f"if (stopped) {w.dialect.atomic_or}(flag, {FAILED}u);")
 
 
 class Elements(Protocol):
