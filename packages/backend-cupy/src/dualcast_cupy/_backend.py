@@ -50,7 +50,7 @@ class CuPyBackend(workgroup.WorkGroupBackend):
     def unwrap(self, array: Any) -> workgroup.Strided:
         pointer, shape, dtype = array.data, array.shape, array.dtype
         card, size = (self._cards or self.devices())[pointer.device_id], dtype.itemsize
-        if not array.nbytes:  # its pointer may be null
+        if 0 in shape:  # its pointer may be null
             return self.empty(shape, dtype, card)
         is_aligned = pointer.ptr % size == 0
         if is_aligned and array.flags.c_contiguous:
@@ -64,11 +64,12 @@ class CuPyBackend(workgroup.WorkGroupBackend):
         return workgroup.Strided(self.copy(raw).memory, card, shape, dtype)
 
     def wrap(self, array: workgroup.Strided) -> Any:
-        size, pointer = array.dtype.itemsize, array.memory
+        dtype, pointer, strides = array.dtype, array.memory, array.strides
         if array.offset:
-            pointer = pointer + array.offset * size  # ``+=`` would move it for every owner
-        strides = array.strides and tuple([step * size for step in array.strides])
-        wrapped = sys.modules["cupy"].ndarray(array.shape, array.dtype, pointer, strides)
+            pointer = pointer + array.offset * dtype.itemsize  # ``+=`` would move it for all owners
+        if strides:
+            strides = tuple([step * dtype.itemsize for step in strides])
+        wrapped = sys.modules["cupy"].ndarray(array.shape, dtype, pointer, strides)
         # CuPy trusts an array without a ``base`` to be aligned, and hands it to cuFFT uncopied.
         return wrapped.view() if pointer.ptr % _ALLOCATION_ALIGNMENT else wrapped
 

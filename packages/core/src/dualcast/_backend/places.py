@@ -161,6 +161,8 @@ class Place(Backend):
         #: Whether users hold the backend's own arrays, which they can mutate, or a ``DeviceArray``.
         self.native = native
         self._dtypes = backend.dtypes(device)
+        #: The real ones, whose arrays are boxed as they are.
+        self.plain_dtypes = frozenset(x for x in self._dtypes if x.kind in "biuf")
         self._scalar = functools.lru_cache(_SCALARS_KEPT)(self._new_scalar)
 
     def box(self, array: Value) -> Resident:

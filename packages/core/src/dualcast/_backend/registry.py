@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend import plugins
-from dualcast._backend.places import COMPOSED, Place, Resident, here, is_uniform, place_of
+from dualcast._backend.places import COMPOSED, Place, here, is_uniform, place_of
 from dualcast._backend.protocol import Backend
 from dualcast._base.errors import BackendError
 from dualcast._base.scopes import lock_before_fork
@@ -198,12 +198,11 @@ def owner_of(kind: type) -> Backend | None:
     return known_owners.get(kind)
 
 
-def adopted(array: Value, backend: Backend) -> Resident:
-    """A backend's own array as the engine's value. They share memory."""
-    own = backend.unwrap(array)
-    device = backend.device_of(own)
+def place_holding(array: Value, backend: Backend) -> Place:
+    """The device of an array that the backend has unwrapped."""
+    device = backend.device_of(array)
     place = registry.places_by_device.get((backend, id(device)))
-    return (place or registry.place(backend, list(backend.devices()).index(device))).box(own)
+    return place or registry.place(backend, list(backend.devices()).index(device))
 
 
 def host() -> Backend:

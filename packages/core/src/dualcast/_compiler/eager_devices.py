@@ -85,7 +85,8 @@ class KernelPlace(LibraryPlace, KernelBackend):
         return Resident(self, self.backend.empty(shape, dtype, self.device), shape, dtype)
 
     def addressable(self, array: Value, device: Any) -> tuple[Resident, Shape | None]:
-        array = self.put(array)
+        if type(array) is not Resident or array.place is not self:
+            array = self.put(array)
         own, strides = self.backend.addressable(array.array, self.device)
         if own is not array.array:
             array = Resident(self, own, array.shape, array.dtype)

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dualcast._backend.places import Resident
-from dualcast._backend.registry import adopted, known_owners, owner_of
+from dualcast._backend.protocol import Backend
+from dualcast._backend.registry import known_owners, owner_of, place_holding
 from dualcast._base.errors import DTypeError
 from dualcast._base.types import NUMERIC, PYTHON_NUMBERS, ArrayType, DType, Shape, Value, is_inexact
 from dualcast._engine.handles import ArrayLike, Labelled, Traced, device_array, handle
@@ -71,7 +72,7 @@ def lower(x: Any) -> Value:
     if type(x) is int and -(1 << 63) <= x < 1 << 63:
         return np.int64(x)
     if type(x) in known_owners:
-        return _from_device(adopted(x, known_owners[type(x)]))
+        return adopted(x, known_owners[type(x)])
     if isinstance(x, ArrayLike):
         return lower(x._operand)
     if type(x) is not np.ndarray and not isinstance(x, np.generic):
@@ -92,7 +93,7 @@ def lower(x: Any) -> Value:
                 "write A @ x, A.dot(x) or x @ A for a product; for anything else use A.toarray()",
             )
         if not isinstance(x, (np.ndarray, *PYTHON_NUMBERS)) and (owner := owner_of(type(x))):
-            return _from_device(adopted(x, owner))
+            return adopted(x, owner)
         if type(x) is int and not -(1 << 63) <= x < 1 << 64:
             raise DTypeError(f"the integer {x} does not fit in 64 bits", "make it a float")
         x = np.asarray(x)[()] if isinstance(x, PYTHON_NUMBERS) else np.asarray(x)
@@ -107,9 +108,15 @@ def _has_own_arithmetic(kind: type) -> bool:
     return any(getattr(kind, name) is not getattr(np.ndarray, name) for name in _ARITHMETIC)
 
 
-def _from_device(value: Resident) -> Resident:
-    require_traceable(value.dtype)
-    value.place.require(value.dtype)
+def adopted(array: Value, backend: Backend) -> Resident:
+    """A backend's own array as the engine's value. They share memory."""
+    own = backend.unwrap(array)
+    place, (shape, dtype) = place_holding(own, backend), backend.type_of(own)
+    if dtype in place.plain_dtypes:
+        return Resident(place, own, shape, dtype)
+    value = place.box(own)
+    require_traceable(dtype)
+    place.require(dtype)
     return value
 
 

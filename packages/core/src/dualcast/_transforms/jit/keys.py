@@ -12,7 +12,7 @@ import numpy as np
 from dualcast._backend.registry import known_owners
 from dualcast._base.trees import DEEPEST, LEAF, Opaque, Structure, flatten, too_deep
 from dualcast._base.types import PYTHON_NUMBERS, Value
-from dualcast._engine.boundary import HOST_TYPES, PLAIN_DTYPES, Signature, lower
+from dualcast._engine.boundary import HOST_TYPES, PLAIN_DTYPES, Signature, adopted
 from dualcast._engine.guards.slots import attribute_values
 from dualcast._engine.transfers import homes
 from dualcast._transforms.staging import Template, is_traced_argument
@@ -140,7 +140,7 @@ def describe(trees: Iterable[Any], key: list[Any], values: list[Value], depth: i
         elif kind in _PLAIN_KEYS or kind is Static:
             key.append((kind, tree))
         elif kind in known_owners:
-            values.append(value := lower(tree))
+            values.append(value := adopted(tree, known_owners[kind]))
             key.append((value.shape, value.dtype, value.place))
         elif issubclass(kind, Opaque) and not hasattr(kind, "to_numpy"):
             key.append(id(tree))

@@ -19,10 +19,10 @@ from dualcast._base.types import PYTHON_NUMBERS, Value, is_complex
 from dualcast._compiler.program import Program
 from dualcast._control.calls import bind_call
 from dualcast._control.derived import runner
-from dualcast._engine.boundary import HOST_TYPES, Signature, as_result, is_weak, lower, public
+from dualcast._engine.boundary import HOST_TYPES, Signature, adopted, as_result, is_weak, lower
 from dualcast._engine.complex_pairs import flat_parts
 from dualcast._engine.guards.guard import Guard
-from dualcast._engine.handles import DeviceArray
+from dualcast._engine.handles import DeviceArray, device_array
 from dualcast._engine.levels import Tracer, innermost, staging
 from dualcast._engine.placement import place_for
 from dualcast._engine.state.cells import (
@@ -105,10 +105,10 @@ class _Unpacker:
 
     def unpack_from(self, place: Place, outs: list[Value], versions: dict[State, int]) -> Any:
         """The same for a device's program, which may leave some of its outputs on the host."""
-        leaves = outs + self._static
+        leaves, wrap = outs + self._static, place.backend.wrap
         for i, (out, signature) in enumerate(zip(outs, self._signatures)):
             if type(out) is Resident and not signature.weak:
-                leaves[i] = public(out)
+                leaves[i] = wrap(out.array) if place.native else device_array(out)
             elif i < self._results:
                 leaves[i] = _fresh_result(kept_on(place, [out], [signature])[0], signature.weak)
             else:
@@ -194,8 +194,8 @@ class Trace:
                 ):
                     values.append(contents)
                     continue
-                elif type(contents) in known_owners or type(contents) is DeviceArray:
-                    value = lower(contents)
+                elif (owner := known_owners.get(type(contents))) or type(contents) is DeviceArray:
+                    value = adopted(contents, owner) if owner else lower(contents)
                     if not weak and value.shape == shape and value.dtype == dtype:
                         values.append(value)
                         continue
