@@ -274,8 +274,8 @@ class Function:
         require(0 < blocks < 2**31 and 0 < threads <= kernel.most_threads, f"{blocks}, {threads}")
         for value, parameter in zip(values, kernel.parameters):
             addresses = np.frombuffer(value, np.uint64).tolist()
-            if parameter > 0:  # only the staging kernel has pointers in its struct
-                addresses = [x for x in addresses if x] if kernel.name == "stage" else []
+            if parameter > 0:  # only the copying kernel has pointers in its struct
+                addresses = [x for x in addresses if x] if kernel.name == "copy_all" else []
             for address in addresses:
                 memory = machine.use(address, 1, parameter != shim.READS)
                 kind = shim.CONSTANT if parameter == shim.READS else shim.GLOBAL

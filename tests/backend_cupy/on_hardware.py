@@ -75,7 +75,7 @@ def replays_follow_new_arrays():
         return dc.grad(lambda w, x: np.sum(np.tanh(x @ w).var(0) @ w.T), (0, 1))(w, x)
 
     jitted, rng = dc.jit(slopes), np.random.default_rng(0)
-    for rows in (5, 300, 20_000):  # a graph, with more or less staged; and launches one by one
+    for rows in (5, 300, 20_000):  # a graph, with more or less copied; and launches one by one
         calls = [(rng.random((96, 7)) / 50, rng.random((rows, 96))) for _ in range(4)]
         found = [jitted(*dc.to_device(args, "cupy")) for args in calls]
         for args, results in zip(calls, dc.to_numpy(found)):

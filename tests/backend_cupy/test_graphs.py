@@ -100,7 +100,7 @@ def test_each_way_of_replaying_follows_new_arrays(own_gpu, monkeypatch, settings
     assert set(queued(own_gpu, slopes, *map(on_gpu, arguments(9)))) == expected
 
 
-def test_large_arrays_are_not_staged_but_given_to_the_nodes(own_gpu, monkeypatch):
+def test_large_arrays_are_not_copied_but_given_to_the_nodes(own_gpu, monkeypatch):
     def centred(w, x):
         for _ in range(3):
             x, w = x - x.mean(0) * w.sum(), w - w.max()
@@ -113,7 +113,7 @@ def test_large_arrays_are_not_staged_but_given_to_the_nodes(own_gpu, monkeypatch
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int16, np.float32])
 @pytest.mark.parametrize("start", [0, 1, 16])
-def test_staging_copies_any_bytes_at_any_alignment(gpu, dtype, start):
+def test_a_graph_copies_any_bytes_at_any_alignment(gpu, dtype, start):
     def chain(x):
         for _ in range(4):
             x = np.maximum(x, x[::-1].min()) + x
@@ -134,7 +134,7 @@ def test_a_view_is_replayed_on_other_views(gpu, view):
         assert_allclose(slope(on_gpu(w), on_gpu(x)[view]).get(), dc.grad(network)(w, x[view]))
 
 
-def test_more_arrays_than_one_staging_kernel_takes(gpu):
+def test_more_arrays_than_one_copying_kernel_takes(gpu):
     def function(*xs):
         total = sum(xs[:8]).max()
         for _ in range(3):

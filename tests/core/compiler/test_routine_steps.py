@@ -8,6 +8,7 @@ import pytest
 from dualcast._compiler.workgroup.launch_sequence import LaunchSequence
 from dualcast._compiler.workgroup.leaf_recipes import LeafRecipes
 from dualcast._compiler.workgroup.single_kernel import _SingleKernel
+from dualcast._compiler.workgroup.zero_signs import SignClearing
 from dualcast._ir import routine
 from dualcast._ir.routine import Address, Cursor, Loop, Product
 from dualcast.extend import ArrayType, Var
@@ -15,8 +16,8 @@ from dualcast_numpy._native.inlining import _Inliner
 from dualcast_numpy._native.lowering import Lowering
 from dualcast_numpy._native.script import _ControlInstruction
 
-LEAF_TARGETS = [Lowering, LeafRecipes]
-CONTROL_TARGETS = [_ControlInstruction, _Inliner, _SingleKernel, LaunchSequence]
+LEAF_TARGETS = [Lowering, LeafRecipes, SignClearing]
+CONTROL_TARGETS = [_ControlInstruction, _Inliner, _SingleKernel, LaunchSequence, SignClearing]
 
 
 class MethodName:

@@ -1,8 +1,8 @@
 """Runs a plan on fixed temporaries: as one CUDA graph, or else as launches packed beforehand.
 
 The addresses of a call's inputs and results change, and a graph holds addresses. So each of those
-buffers is either *staged*, which is to say copied to or from a fixed place, or else the nodes that
-take it are updated. cuBLAS's nodes cannot be.
+buffers is either *copied* to or from a fixed place, or else the nodes that take it are updated.
+cuBLAS's nodes cannot be.
 """
 
 from __future__ import annotations
@@ -20,32 +20,32 @@ from cupy.cuda import runtime
 
 from dualcast.extend import BackendError, workgroup
 from dualcast_cupy._card import Card
+from dualcast_cupy._copy_kernel import Copied, copies
 from dualcast_cupy._driver import PackedLaunch
-from dualcast_cupy._staging import Staged, copies
 from dualcast_cupy._workspace import layout, workspace
 
 #: Fewer commands than this are queued as quickly one by one.
 _WORTH_A_GRAPH = 4
 #: The bytes that the card copies in the time that a launch, or the update of a node, takes.
 _BYTES_PER_LAUNCH = 1 << 20
-#: Staging adds two nodes, which must be updated too. It pays if it spares more than this many.
-_WORTH_STAGING = 4
+#: Copying adds two nodes, which must be updated too. It pays if it spares more than this many.
+_WORTH_COPYING = 4
 
 
-def compiled(plan: workgroup.Plan, card: Card) -> Callable[[list[Any]], None] | None:
+def compiled(plan: workgroup.LaunchPlan, card: Card) -> Callable[[list[Any]], None] | None:
     """None if there is no room to keep the plan's temporaries."""
-    staged = _to_stage(plan) if len(plan.commands) >= _WORTH_A_GRAPH else None
+    copied = _to_copy(plan) if len(plan.commands) >= _WORTH_A_GRAPH else None
     # Each way is only quicker than the next. If the card itself has failed, the last one says so.
-    if staged is not None:
+    if copied is not None:
         with contextlib.suppress(BackendError):
-            return _Graph(plan, card, staged)
+            return _Graph(plan, card, copied)
     with contextlib.suppress(BackendError):
         return _Launches(plan, card)
     return None
 
 
-def _to_stage(plan: workgroup.Plan) -> list[int] | None:
-    """The buffers to stage. None if copying them would cost more than a graph saves."""
+def _to_copy(plan: workgroup.LaunchPlan) -> list[int] | None:
+    """The buffers to copy. None if copying them would cost more than a graph saves."""
     movable = {n for n, x in enumerate(plan.buffers) if x.role in ("input", "result") and x.size}
     uses = Counter(n for command in plan.commands for n in movable.intersection(command.buffers))
     library = [x for x in plan.commands if isinstance(x, workgroup.LibraryCommand)]
@@ -57,26 +57,28 @@ def _to_stage(plan: workgroup.Plan) -> list[int] | None:
         not cheap.isdisjoint(command.buffers) and cheap >= movable.intersection(command.buffers)
         for command in plan.commands
     )
-    return sorted(needed | cheap) if needed or spared > _WORTH_STAGING else []
+    return sorted(needed | cheap) if needed or spared > _WORTH_COPYING else []
 
 
 class _Launches:
     """Queues the commands one by one."""
 
-    def __init__(self, plan: workgroup.Plan, card: Card, staged: Collection[int] = ()) -> None:
-        self._card, (offsets, size) = card, layout(plan, staged)
+    def __init__(
+        self, plan: workgroup.LaunchPlan, card: Card, copied: Collection[int] = ()
+    ) -> None:
+        self._card, (offsets, size) = card, layout(plan, copied)
         self._workspace = workspace(size, card)
         block = self._workspace.memory
         #: The memory of each buffer that stays where it is.
         self._fixed = {n: x.memory for n, x in enumerate(plan.buffers) if x.role == "constant"}
         self._fixed |= {number: block + offset for number, offset in offsets.items()}
 
-        def staging(role: str) -> list[PackedLaunch]:
-            those = [n for n in staged if plan.buffers[n].role == role]
-            places = [Staged(n, plan.buffers[n].size, offsets[n]) for n in those]
+        def copying(role: str) -> list[PackedLaunch]:
+            those = [n for n in copied if plan.buffers[n].role == role]
+            places = [Copied(n, plan.buffers[n].size, offsets[n]) for n in those]
             return [*copies(places, block, card, out=role == "result")]
 
-        self._steps = [*staging("input"), *map(self._packed, plan.commands), *staging("result")]
+        self._steps = [*copying("input"), *map(self._packed, plan.commands), *copying("result")]
 
     def _packed(self, command: Any) -> PackedLaunch | workgroup.LibraryCommand:
         if isinstance(command, workgroup.LibraryCommand):
@@ -104,8 +106,8 @@ class _Launches:
 class _Graph(_Launches):
     """Queues the commands as one graph."""
 
-    def __init__(self, plan: workgroup.Plan, card: Card, staged: Collection[int]) -> None:
-        super().__init__(plan, card, staged)
+    def __init__(self, plan: workgroup.LaunchPlan, card: Card, copied: Collection[int]) -> None:
+        super().__init__(plan, card, copied)
         graph = card.captured(functools.partial(self._capture, [0] * plan.given))
         # The nodes' handles belong to the graph, so it is kept for as long as its executable.
         weakref.finalize(self, runtime.graphDestroy, graph).atexit = False

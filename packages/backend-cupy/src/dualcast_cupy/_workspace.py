@@ -39,8 +39,8 @@ def workspace(size: int, card: Card) -> Workspace:
     return found
 
 
-def layout(plan: workgroup.Plan, staged: Collection[int]) -> tuple[dict[int, int], int]:
-    """The offsets of the temporaries and of the ``staged`` buffers, and the bytes that all take.
+def layout(plan: workgroup.LaunchPlan, copied: Collection[int]) -> tuple[dict[int, int], int]:
+    """The offsets of the temporaries and of the ``copied`` buffers, and the bytes that all take.
 
     A temporary goes in the first gap that fits it, among those that are alive with it.
     """
@@ -58,7 +58,7 @@ def layout(plan: workgroup.Plan, staged: Collection[int]) -> tuple[dict[int, int
         bisect.insort(alive, (start, start + size))
         offsets[number], total = start, max(total, start + size)
 
-    for number in staged:
+    for number in copied:
         place(number)
     if alive:
         alive = [(0, total)]

@@ -154,6 +154,8 @@ class Place(Backend):
 
     #: False until the process uses a device, so that host-only programs skip the search for one.
     in_use = False
+    #: Whether it is a GPU that runs core's own kernels, and whether its calls may be replayed.
+    is_gpu = replays = False
 
     def __init__(self, backend: Backend, device: Any, name: str, *, native: bool) -> None:
         Place.in_use = True

@@ -17,6 +17,7 @@ from dualcast._compiler import views
 from dualcast._compiler.fusion.lower import copy_kernel
 from dualcast._compiler.program import Compiled, one_node
 from dualcast._compiler.runtime.host_split import bound_operands
+from dualcast._compiler.workgroup.backend import WorkGroupBackend
 from dualcast._engine.levels import outside_transforms
 from dualcast._engine.ops.structure import broadcast, iota
 from dualcast._engine.stage import trace_closed
@@ -77,6 +78,8 @@ class KernelPlace(LibraryPlace, KernelBackend):
     def __init__(self, backend: KernelBackend, device: Any, name: str, *, native: bool) -> None:
         super().__init__(backend, device, name, native=native)
         self.kernel_dtypes = backend.kernel_dtypes
+        if isinstance(backend, WorkGroupBackend):
+            self.is_gpu, self.replays = not backend.limits(device).vector_lanes, backend.replays
         self._program = functools.lru_cache(_OPERATIONS_KEPT)(self._new_program)
         self._copier = functools.lru_cache(_OPERATIONS_KEPT)(self._new_copier)
 

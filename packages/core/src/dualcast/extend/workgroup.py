@@ -3,7 +3,7 @@
 from dualcast._compiler.workgroup.backend import WorkGroupBackend
 from dualcast._compiler.workgroup.device import Geometry, GroupSizeError, Limits, Strided
 from dualcast._compiler.workgroup.dialects import CUDA, OPENCL, Dialect
-from dualcast._compiler.workgroup.plans import KernelCommand, LibraryCommand, Plan, PlanBuffer
+from dualcast._compiler.workgroup.plans import KernelCommand, LaunchPlan, LibraryCommand, PlanBuffer
 
 __all__ = [
     "CUDA",
@@ -12,9 +12,9 @@ __all__ = [
     "Geometry",
     "GroupSizeError",
     "KernelCommand",
+    "LaunchPlan",
     "LibraryCommand",
     "Limits",
-    "Plan",
     "PlanBuffer",
     "Strided",
     "WorkGroupBackend",

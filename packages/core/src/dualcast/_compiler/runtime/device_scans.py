@@ -16,7 +16,6 @@ from dualcast._compiler.loops.row_blocks import is_native, scan_in_blocks, work_
 from dualcast._compiler.runtime.host_split import can_stay
 from dualcast._compiler.runtime.python_scans import Attempt
 from dualcast._compiler.runtime.routines import joined
-from dualcast._compiler.workgroup.backend import WorkGroupBackend
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.reductions import matmul
@@ -100,9 +99,7 @@ class DeviceScan:
 
 def _may_go_by_members(node: Node, place: Any) -> bool:
     """Whether it is a scan of elementwise steps on a GPU. A CPU does better with blocks of them."""
-    backend = place.backend
-    is_gpu = isinstance(backend, WorkGroupBackend) and not backend.limits(place.device).vector_lanes
-    return is_gpu and node.params["body"].primitives.isdisjoint({matmul, scan, *REDUCTIONS})
+    return place.is_gpu and node.params["body"].primitives.isdisjoint({matmul, scan, *REDUCTIONS})
 
 
 def _hosted_carries(node: Node, on_host: Sequence[bool]) -> list[bool]:

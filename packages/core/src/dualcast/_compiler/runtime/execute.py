@@ -18,7 +18,7 @@ from dualcast._compiler.fusion.lower import lower
 from dualcast._compiler.kernel_ops import blocks, copy
 from dualcast._compiler.runtime.device_scans import DeviceScan
 from dualcast._compiler.runtime.python_scans import Attempt, stepped
-from dualcast._compiler.runtime.replayed import Replayed, Step, only_launches, replays, run_steps
+from dualcast._compiler.runtime.replayed import Replayed, Step, only_launches, run_steps
 from dualcast._compiler.runtime.routines import joined
 from dualcast._engine.interpreter import interpret
 from dualcast._engine.levels import evaluate
@@ -116,7 +116,7 @@ class Executable:
         last_use = {slot: position for position, slots in enumerate(used) for slot in slots}
         for slot in last_use.keys() - {*self._outputs, *range(len(inputs))}:
             self._steps[last_use[slot]][1].append(slot)
-        if replays(backend):
+        if isinstance(backend, Place) and backend.replays:
             plain = [isinstance(p, _BoundLaunch) or only_launches(p, backend) for p in parts]
             self._steps = [*self._with_replays(plain, used, len(inputs))]
         self._rest = self._start[len(inputs) :]

@@ -5,20 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
-from dualcast._backend.places import Place, Resident
+from dualcast._backend.places import Resident
 from dualcast._base.types import ArrayType, Value, type_of
 from dualcast._compiler.kernel_ops import copy, holds
-from dualcast._compiler.workgroup.backend import WorkGroupBackend
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._ir.graph import Node
 
 #: Updates the slots, and tells whether a check failed.
 Step: TypeAlias = Callable[[list[Value]], bool]
-
-
-def replays(backend: object) -> bool:
-    own = backend.backend if isinstance(backend, Place) else None
-    return isinstance(own, WorkGroupBackend) and own.replays
 
 
 def only_launches(node: Node, place: Any) -> bool:

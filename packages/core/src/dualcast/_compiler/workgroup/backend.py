@@ -15,10 +15,10 @@ from dualcast._base.types import DType, Shape, type_of
 from dualcast._compiler.workgroup.device import Geometry, Limits, Strided
 from dualcast._compiler.workgroup.dialects import Dialect
 from dualcast._compiler.workgroup.plans import (
+    LaunchPlan,
     LibraryCommand,
     NotRecordableError,
     Placeholder,
-    Plan,
     recorder,
 )
 from dualcast._engine.ops.reductions import argmax, argmin, argsort, matmul
@@ -44,9 +44,9 @@ class WorkGroupBackend(KernelBackend):
     """
 
     dialect: Dialect
-    #: Whether core may record a compiled call's launches as a :class:`Plan`, and replay that. It
-    #: records on placeholders for memory, so :meth:`multiply` and ``op`` must then touch memory
-    #: only through :meth:`enqueue`.
+    #: Whether core may record a compiled call's launches as a :class:`LaunchPlan`, and replay
+    #: that. It records on placeholders for memory, so :meth:`multiply` and ``op`` must then touch
+    #: memory only through :meth:`enqueue`.
     replays = False
 
     def __init__(self) -> None:
@@ -107,7 +107,7 @@ class WorkGroupBackend(KernelBackend):
         else:
             work(*memories)
 
-    def compile_plan(self, plan: Plan, device: Any) -> Callable[[list[Any]], None] | None:
+    def compile_plan(self, plan: LaunchPlan, device: Any) -> Callable[[list[Any]], None] | None:
         """A function that queues a plan, given the memory of its first buffers.
 
         It may be called from several threads at once. With None, core queues the commands itself.

@@ -45,7 +45,7 @@ class PlanBuffer(NamedTuple):
     memory: Any = None
 
 
-class Plan(NamedTuple):
+class LaunchPlan(NamedTuple):
     """Commands that run in order. A replay is given the memory of the first ``given`` buffers."""
 
     commands: tuple[Command, ...]
@@ -96,7 +96,9 @@ class Recorder:
             raise NotRecordableError
         self._commands.append(command)
 
-    def plan(self, inputs: Sequence[Placeholder], outputs: Sequence[Any]) -> tuple[Plan, list[int]]:
+    def plan(
+        self, inputs: Sequence[Placeholder], outputs: Sequence[Any]
+    ) -> tuple[LaunchPlan, list[int]]:
         """The plan, and the number of each output's buffer.
 
         The buffers start with the inputs, the results and the flag, in that order.
@@ -120,7 +122,7 @@ class Recorder:
         given = len(buffers)
         commands = tuple(c._replace(buffers=tuple(map(number, c.buffers))) for c in self._commands)
         places = [*map(number, outputs)]
-        return Plan(commands, tuple(buffers), given), places
+        return LaunchPlan(commands, tuple(buffers), given), places
 
 
 #: Set in the context in which a plan is being recorded.

@@ -33,7 +33,7 @@ from dualcast._compiler.workgroup.recipes import ArrayRef, Recipe, kernel_recipe
 from dualcast._compiler.workgroup.replays import PlanReplay, recorded
 from dualcast._compiler.workgroup.row_fusion import with_rows_fused
 from dualcast._compiler.workgroup.single_kernel import in_one_launch
-from dualcast._compiler.workgroup.zero_signs import private_products, with_signs_cleared
+from dualcast._compiler.workgroup.zero_signs import SignClearing, private_products
 from dualcast._ir import routine as ir
 from dualcast._ir.kernel import Kernel
 
@@ -60,7 +60,7 @@ class Programs:
     def sequences(self, routines: Sequence[ir.Routine], *, by_library: bool) -> list[Launch]:
         """A launch sequence for each routine. With ``by_library``, the backend may do products."""
         signed = {x for whole in routines if by_library for x in private_products(whole)}
-        cleared = [x._replace(body=with_signs_cleared(x.body, signed)) for x in routines]
+        cleared = [x._replace(body=SignClearing(signed).steps(x.body)) for x in routines]
 
         def build(target: DeviceTarget) -> list[Launch]:
             fused = cleared if target.is_cpu else [with_rows_fused(x, target) for x in cleared]

@@ -14,7 +14,7 @@ from dualcast._compiler.workgroup.device import is_dense
 from dualcast._compiler.workgroup.packed_arguments import merged_inputs
 from dualcast._compiler.workgroup.passes import RowPasses
 from dualcast._compiler.workgroup.printer.coalesced import Coalesced
-from dualcast._compiler.workgroup.printer.resident import Resident
+from dualcast._compiler.workgroup.printer.fused_rows import FusedRows
 from dualcast._compiler.workgroup.printer.statements import flagging, needs_flag
 from dualcast._compiler.workgroup.printer.strips import Strips, is_better_turned
 from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
@@ -143,7 +143,7 @@ class Recipe:
 
     def run_passes(self, fused: RowPasses, arrays: dict[Var, bool]) -> None:
         """Fused passes on the given arrays, of which those marked are written."""
-        kernel, numbers = Resident(CWriter(self.target), fused, arrays), list(arrays)
+        kernel, numbers = FusedRows(CWriter(self.target), fused, arrays), list(arrays)
         kernel.write()
         partials = [
             (reduce._replace(buffer=numbers.index(array)), kernel.groups, size)

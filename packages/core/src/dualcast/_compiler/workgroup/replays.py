@@ -9,9 +9,9 @@ from typing import Any
 from dualcast._compiler.workgroup.device import DeviceDriver, Strided
 from dualcast._compiler.workgroup.plans import (
     KernelCommand,
+    LaunchPlan,
     NotRecordableError,
     Placeholder,
-    Plan,
     Recorder,
     recorder,
 )
@@ -52,7 +52,7 @@ class PlanReplay:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: LaunchPlan,
         inputs: Sequence[Strided],
         outputs: Sequence[tuple[int, Strided]],
         backend: DeviceDriver,
@@ -90,7 +90,7 @@ class PlanReplay:
 class _LaunchList:
     """Queues a plan's commands one by one. A temporary lives from its first use to its last."""
 
-    def __init__(self, plan: Plan, backend: DeviceDriver, device: Any) -> None:
+    def __init__(self, plan: LaunchPlan, backend: DeviceDriver, device: Any) -> None:
         self._backend, self._device = backend, device
         self._rest = [buffer.memory for buffer in plan.buffers[plan.given :]]
         self._steps = [

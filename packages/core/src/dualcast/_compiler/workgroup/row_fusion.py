@@ -1,7 +1,7 @@
 """Fuses the kernels of a routine that make several passes over the same rows, as a softmax does.
 
 On a GPU, the work-items that share a row then keep it in registers from the first pass to the last,
-so memory is read and written once. ``printer/resident.py`` prints the kernel.
+so memory is read and written once. ``printer/fused_rows.py`` prints the kernel.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Set
 
 from dualcast._compiler.workgroup.passes import Pass, RowPasses
-from dualcast._compiler.workgroup.printer.resident import fits
+from dualcast._compiler.workgroup.printer.fused_rows import fits
 from dualcast._compiler.workgroup.printer.statements import needs_flag
 from dualcast._compiler.workgroup.printer.writer import DeviceTarget
 from dualcast._ir import routine

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Set
+from typing import NamedTuple
 
 from dualcast._base.types import type_of
 from dualcast._ir import kernel as ir
 from dualcast._ir import routine
 from dualcast._ir.graph import Var
-from dualcast._ir.routine import Call, Loop, Product, Routine, Steps
+from dualcast._ir.routine import Call, Loop, Product, Routine, Step, Steps
 
 
 def private_products(whole: Routine) -> set[Var]:
@@ -26,18 +27,25 @@ def private_products(whole: Routine) -> set[Var]:
     return {array for array in results - shared if writers[array] == 1}
 
 
-def with_signs_cleared(steps: Steps, arrays: Set[Var]) -> Steps:
-    """The steps, whose kernels add 0.0 to what they load from these arrays."""
+class SignClearing(NamedTuple):
+    """A visitor that rewrites steps, so that kernels add 0.0 to their loads from ``arrays``."""
 
-    def rewritten(step: routine.Step) -> routine.Step:
-        if isinstance(step, Loop):
-            last = step.last and with_signs_cleared(step.last, arrays)
-            return step._replace(body=with_signs_cleared(step.body, arrays), last=last)
-        if isinstance(step, Call):
-            return _clearing(step, {i for i, at in enumerate(step.buffers) if at.array in arrays})
-        return step
+    arrays: Set[Var]
 
-    return tuple(map(rewritten, steps))
+    def steps(self, steps: Steps) -> Steps:
+        return tuple(routine.visit(steps, self))
+
+    def loop(self, loop: Loop) -> Step:
+        return loop._replace(body=self.steps(loop.body), last=loop.last and self.steps(loop.last))
+
+    def leaf(self, step: routine.Leaf) -> Step:
+        return step._accept(self)
+
+    def call(self, call: Call) -> Step:
+        return _clearing(call, {i for i, at in enumerate(call.buffers) if at.array in self.arrays})
+
+    def product(self, product: Product) -> Step:
+        return product
 
 
 def _clearing(call: Call, buffers: Set[int]) -> Call:

@@ -32,7 +32,7 @@ static __device__ inline void copy(T* __restrict__ to, const T* __restrict__ fro
 
 // A block's piece is five numbers: its array, its first byte there and in the workspace, its
 // length, and whether it leaves the workspace.
-extern "C" __global__ void __launch_bounds__(THREADS) stage(
+extern "C" __global__ void __launch_bounds__(THREADS) copy_all(
     const u64* pieces, char* workspace, const Addresses arrays) {
   const u64* piece = pieces + 5 * blockIdx.x;
   char *outer = arrays.of[piece[0]] + piece[1], *inner = workspace + piece[2];
@@ -47,7 +47,7 @@ extern "C" __global__ void __launch_bounds__(THREADS) stage(
 _kernels: weakref.WeakKeyDictionary[Card, dict[int, Any]] = weakref.WeakKeyDictionary()
 
 
-class Staged(NamedTuple):
+class Copied(NamedTuple):
     """One of a plan's given buffers, and the place of its copy in the workspace."""
 
     number: int
@@ -55,8 +55,8 @@ class Staged(NamedTuple):
     offset: int
 
 
-class StagingLaunch(PackedLaunch):
-    def __init__(self, some: Sequence[Staged], workspace: Any, card: Card, *, out: bool) -> None:
+class CopyLaunch(PackedLaunch):
+    def __init__(self, some: Sequence[Copied], workspace: Any, card: Card, *, out: bool) -> None:
         pieces = [
             (i, start, offset + start, min(size - start, _PIECE_BYTES), out)
             for i, (_, size, offset) in enumerate(some)
@@ -65,20 +65,20 @@ class StagingLaunch(PackedLaunch):
         self._pieces = card.upload(np.array(pieces, np.uint64))
         count = next(count for count in _COUNTS if count >= len(some))
         words = np.array([self._pieces.ptr, workspace.ptr, *[0] * count], np.uint64).tobytes()
-        changing = {2 + i: staged.number for i, staged in enumerate(some)}
+        changing = {2 + i: copied.number for i, copied in enumerate(some)}
         geometry = workgroup.Geometry(len(pieces), _THREADS)
         super().__init__(_kernel(count, card), geometry, words, 2, changing)
 
 
 def copies(
-    buffers: Sequence[Staged], workspace: Any, card: Card, *, out: bool
-) -> Iterator[StagingLaunch]:
+    buffers: Sequence[Copied], workspace: Any, card: Card, *, out: bool
+) -> Iterator[CopyLaunch]:
     for first in range(0, len(buffers), _COUNTS[-1]):
-        yield StagingLaunch(buffers[first : first + _COUNTS[-1]], workspace, card, out=out)
+        yield CopyLaunch(buffers[first : first + _COUNTS[-1]], workspace, card, out=out)
 
 
 def _kernel(count: int, card: Card) -> Any:
     known = _kernels.setdefault(card, {})
     if count not in known:
-        (known[count],) = card.load(card.build(_SOURCE.replace("COUNT", str(count))), ["stage"])
+        (known[count],) = card.load(card.build(_SOURCE.replace("COUNT", str(count))), ["copy_all"])
     return known[count]

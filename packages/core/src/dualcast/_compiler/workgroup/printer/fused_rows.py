@@ -48,7 +48,7 @@ def fits(fused: RowPasses, target: DeviceTarget) -> bool:
     return has_room and is_small and own <= _LONGEST_PLAIN_SUM
 
 
-class Resident:
+class FusedRows:
     """Prints the kernel, whose buffers are ``arrays``.
 
     ``partials`` then lists the reductions that have a result for each group, with its size.
