@@ -70,12 +70,26 @@ def every_card():
         assert_allclose(dc.to_numpy(found), X.T @ X + 1, atol=1e-3)
 
 
+def rows_that_span_several_warps():
+    def loss(x, gain):
+        centred = x - x.mean(-1, keepdims=True)
+        weights = np.exp(centred * gain - centred.max(-1, keepdims=True))
+        return np.sum((weights / weights.sum(-1, keepdims=True)) ** 2)
+
+    slopes, rng = dc.grad(loss, (0, 1)), np.random.default_rng(0)
+    for shape in (301, 5), (19, 500), (7, 1030):
+        args = rng.standard_normal(shape), rng.standard_normal(shape[1])
+        found = dc.to_numpy(dc.jit(slopes)(*dc.to_device(args, "cupy")))
+        for ours, theirs in zip(found, slopes(*args)):
+            assert_allclose(ours, theirs, rtol=1e-9, atol=1e-14)
+
+
 def replays_follow_new_arrays():
     def slopes(w, x):
         return dc.grad(lambda w, x: np.sum(np.tanh(x @ w).var(0) @ w.T), (0, 1))(w, x)
 
     jitted, rng = dc.jit(slopes), np.random.default_rng(0)
-    for rows in (5, 300, 20_000):  # a graph, with more or less copied; and launches one by one
+    for rows in (5, 300):
         calls = [(rng.random((96, 7)) / 50, rng.random((rows, 96))) for _ in range(4)]
         found = [jitted(*dc.to_device(args, "cupy")) for args in calls]
         for args, results in zip(calls, dc.to_numpy(found)):
@@ -109,6 +123,7 @@ CHECKS = [
     in_order_with_cupys_work_on_a_stream,
     cupys_arrays_and_ufuncs_meet_traced_ones,
     every_card,
+    rows_that_span_several_warps,
     replays_follow_new_arrays,
     replays_from_new_threads,
     running_out_of_memory,

@@ -116,7 +116,13 @@ def check_program(
             results += jvp(lambda *x: vjp(traced, *x)[1](ws), xs, ds)[1]
         return results
 
-    ways = {"compiled": jit(derivatives)}
+    def replayed(*same: Any) -> list[Any]:
+        compiled(*target.put((args, tuple(-d for d in directions), -weights)))  # which records it
+        return compiled(*same)
+
+    ways = {"compiled": (compiled := jit(derivatives))}
+    if target.place and target.place.replays:
+        ways["replayed"] = replayed
     if eager or target.eager_is_free:
         ways["eager"] = derivatives
     placed = target.put((args, directions, weights))

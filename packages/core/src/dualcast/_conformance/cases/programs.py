@@ -191,6 +191,15 @@ def normalisation(target: DeviceUnderTest) -> None:
 
 
 @_TRANSFORMS.case()
+def softmax(target: DeviceUnderTest) -> None:
+    def program(on: Any, x: Any, gain: Any) -> Any:
+        weights = np.exp(x * gain - x.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+    check_program(target, program, floats(2, 3, 75), floats(75, seed=1))
+
+
+@_TRANSFORMS.case()
 def convolution(target: DeviceUnderTest) -> None:
     def program(on: Any, image: Any, weight: Any) -> Any:
         patches = np.lib.stride_tricks.sliding_window_view(np.pad(image, 1), (3, 2))
@@ -245,6 +254,18 @@ def scan(target: DeviceUnderTest) -> None:
         return ys + last
 
     check_program(target, program, floats(2, 3), floats(4, 2, 3), floats(3, 3))
+
+
+@_TRANSFORMS.case()
+def ensemble(target: DeviceUnderTest) -> None:
+    def program(on: Any, start: Any, xs: Any) -> Any:
+        def step(carry: Any, x: Any) -> Any:
+            level = np.tanh(carry[0] * start + x) + carry[1] / 2
+            return (level, carry[0]), level
+
+        return on.scan(step, (start, start), xs)[1]
+
+    check_program(target, program, floats(37), floats(5, 37, seed=1))
 
 
 @_TRANSFORMS.case()
