@@ -128,6 +128,7 @@ def test_running_out_of_memory_loses_nothing(gpu, monkeypatch):
         (machine.driver_error(700, "an illegal memory access"), "run a kernel: an illegal"),
     ],
 )
+@pytest.mark.filterwarnings("ignore:.*launched one by one")
 def test_an_error_of_cuda_is_explained(gpu, monkeypatch, error, complaint):
     monkeypatch.setattr(machine.Function, "run", raising(error))
     with pytest.raises(dc.BackendError, match=complaint):

@@ -19,8 +19,7 @@ import cupy
 from cupy.cuda import runtime
 
 from backend_cupy.stand_in import GRAPHS, on_gpu, registered
-from dualcast._backend.registry import find_place
-from dualcast_cupy import _plans, _workspace
+from dualcast_cupy import _plans
 from dualcast_cupy._backend import CuPyBackend
 
 
@@ -91,6 +90,8 @@ def test_a_training_step_is_one_graph_and_allocates_only_its_results(gpu):
         ({}, {"graph"}),
         ({"_BYTES_PER_LAUNCH": 1}, {"gemm", "kernel"}),
         ({"_WORTH_A_GRAPH": 1000}, {"gemm", "kernel"}),
+        ({"_LARGEST_SHARE": 0}, {"gemm", "kernel"}),
+        ({"WORKSPACE_BYTES": 0}, {"graph"}),
     ],
 )
 def test_each_way_of_replaying_follows_new_arrays(own_gpu, monkeypatch, settings, expected):
@@ -176,52 +177,58 @@ def test_threads_and_streams_share_a_graph(gpu):
             assert_allclose(found, dc.grad(network)(*arguments(seed)))
 
 
-@pytest.mark.parametrize("step", ["graphInstantiate", "streamBeginCapture"])
-def test_a_failed_capture_gives_way_to_launches(own_gpu, monkeypatch, step):
+@pytest.mark.parametrize(
+    ("owner", "step"),
+    [
+        (runtime, "graphInstantiate"),
+        (runtime, "streamBeginCapture"),
+        (GRAPHS, "cuStreamGetCaptureInfo_v2"),
+        (GRAPHS, "cuGraphExecKernelNodeSetParams_v2"),
+    ],
+)
+def test_a_failed_graph_gives_way_to_launches(own_gpu, monkeypatch, owner, step):
     def fail(*args):
         raise runtime.CUDARuntimeError(901)
 
-    monkeypatch.setattr(runtime, step, fail)
-    slopes = assert_right_on_each_call(dc.grad(network, (0, 1)), arguments)
+    monkeypatch.setattr(owner, step, fail)
+    with pytest.warns(dc.PerformanceWarning, match="one by one") as caught:
+        slopes = assert_right_on_each_call(dc.grad(network, (0, 1)), arguments)
+    assert len(caught) == 1
     assert "graph" not in queued(own_gpu, slopes, *map(on_gpu, arguments(9)))
     assert not own_gpu.captures
 
 
-def test_large_temporaries_are_not_kept(own_gpu, monkeypatch):
-    monkeypatch.setattr(_workspace, "_LARGEST_SHARE", 1e-9)
-    slopes = assert_right_on_each_call(dc.grad(network, (0, 1)), arguments)
+def peaked(x):
+    """Its temporaries are dead before its results are made."""
+    total = np.cumsum(np.cumsum(x * 2)[::-1]).sum()
+    return x * total, x + total, x - total
+
+
+def test_a_call_keeps_no_large_workspace(own_gpu, monkeypatch):
+    monkeypatch.setattr(_plans, "WORKSPACE_BYTES", 1000)
+    before = own_gpu.used[0]
+    jitted = assert_right_on_each_call(peaked, lambda seed: [np.full(5000, seed + 1.0)])
+    assert queued(own_gpu, jitted, on_gpu(np.ones(5000))) == ["graph"]
+    gc.collect()
+    assert own_gpu.used[0] - before < 4000  # each array has 40,000 bytes
+
+
+def test_a_call_that_fits_once_fits_again(own_gpu, monkeypatch):
+    monkeypatch.setattr(_plans, "WORKSPACE_BYTES", 1000)
+    jitted, x, peaks = dc.jit(peaked), on_gpu(np.ones(5000)), []
+    gc.collect()
+    cupy.cuda.set_allocator(lambda n: peaks.append(own_gpu.used[0] + n) or own_gpu.allocate(n))
+    jitted(x)
+    monkeypatch.setattr(own_gpu, "room", max(peaks))
+    for _ in range(3):
+        assert_array_equal(jitted(x)[2].get(), peaked(np.ones(5000))[2])
+    assert max(peaks) > own_gpu.room  # a graph would have needed more
+
+
+def test_a_workspace_that_keeps_moving_gets_few_graphs(own_gpu, monkeypatch):
+    monkeypatch.setattr(_plans, "WORKSPACE_BYTES", 0)
+    kept, graphs = [], len(GRAPHS.executables)
+    cupy.cuda.set_allocator(lambda size: kept.append(own_gpu.allocate(size)) or kept[-1])
+    slopes = assert_right_on_each_call(dc.grad(network, (0, 1)), arguments, calls=13)
     assert "graph" not in queued(own_gpu, slopes, *map(on_gpu, arguments(9)))
-    assert not _workspace._newest.get(find_place("cupy").device)
-
-
-@pytest.mark.filterwarnings("ignore:.*keeps retracing")
-def test_plans_share_their_workspace(own_gpu):
-    slope = dc.jit(dc.grad(network))
-    slope(*map(on_gpu, arguments(0)))
-    gc.collect()
-    graphs, before = len(GRAPHS.executables), own_gpu.used[0]
-    for rows in range(100, 120):
-        for _ in range(2):
-            slope(*map(on_gpu, arguments(0, rows)))
-    assert len(GRAPHS.executables) == graphs + 20
-    assert own_gpu.used[0] - before < 100_000  # twenty would take 400,000
-
-
-def test_a_graph_and_its_workspace_are_freed_with_their_plan(own_gpu):
-    backend, x = find_place("cupy").backend, on_gpu(np.arange(100_000.0))
-    slices = [backend.unwrap(x)]
-
-    def copies(arrays):
-        for _ in range(6):
-            arrays = [backend.copy(arrays[0])]
-        return arrays
-
-    copies(slices)
-    gc.collect()
-    before = len(GRAPHS.graphs), len(GRAPHS.executables), own_gpu.used[0]
-    replay = backend._record(copies, slices, slices[0].device)
-    assert len(GRAPHS.executables) == before[1] + 1
-    assert own_gpu.used[0] == before[2] + 2 * x.nbytes  # two of the five temporaries at a time
-    del replay
-    gc.collect()
-    assert (len(GRAPHS.graphs), len(GRAPHS.executables), own_gpu.used[0]) == before
+    assert len(GRAPHS.executables) <= graphs + 4

@@ -76,7 +76,7 @@ class CuPyBackend(workgroup.WorkGroupBackend):
     def multiply(self, a: workgroup.Strided, b: workgroup.Strided, out: workgroup.Strided) -> bool:
         return product(self, a, b, out)
 
-    def compile_plan(self, plan: workgroup.LaunchPlan, device: Card) -> Callable[..., None] | None:
+    def compile_plan(self, plan: workgroup.LaunchPlan, device: Card) -> Callable[..., bool] | None:
         from dualcast_cupy._plans import compiled
 
         return compiled(plan, device)

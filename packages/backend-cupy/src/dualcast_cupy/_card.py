@@ -27,6 +27,8 @@ T = TypeVar("T")
 
 #: Up to this size, a copy to the card does not wait for the work before it.
 _SMALL_BYTES = 64 << 10
+#: The size of :attr:`Card.workspace`.
+WORKSPACE_BYTES = 16 << 20
 #: The runtime and the driver number their errors alike.
 _NO_MEMORY, _NOT_INITIALIZED, _NO_DRIVER, _NO_DEVICE = 2, 3, 35, 100
 #: What CuPy raises when one of NVIDIA's libraries fails, or the build of one of its own kernels.
@@ -91,6 +93,11 @@ class Card:
 
     def allocate(self, size: int) -> Any:
         return self._here("allocate memory", cuda.alloc, size)
+
+    @functools.cached_property
+    def workspace(self) -> Any:
+        """Small plans share this: work runs in order, and no temporary outlives its call."""
+        return self.allocate(WORKSPACE_BYTES)
 
     def upload(self, host: np.ndarray[Any, Any]) -> Any:
         return self._here("take an array", self._in_order, self._upload, host)

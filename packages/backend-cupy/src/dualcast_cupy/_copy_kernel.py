@@ -23,6 +23,11 @@ _SOURCE = """
 typedef unsigned long long u64;
 struct alignas(16) Wide { u64 low, high; };
 struct Addresses { char* of[COUNT]; };
+#if __CUDA_ARCH__ >= 700
+#define UNCOPIED __grid_constant__  // or each thread would copy the struct, to index it
+#else
+#define UNCOPIED
+#endif
 
 template <class T>
 static __device__ inline void copy(T* __restrict__ to, const T* __restrict__ from, u64 bytes) {
@@ -33,7 +38,7 @@ static __device__ inline void copy(T* __restrict__ to, const T* __restrict__ fro
 // A block's piece is five numbers: its array, its first byte there and in the workspace, its
 // length, and whether it leaves the workspace.
 extern "C" __global__ void __launch_bounds__(THREADS) copy_all(
-    const u64* pieces, char* workspace, const Addresses arrays) {
+    const u64* pieces, char* workspace, const UNCOPIED Addresses arrays) {
   const u64* piece = pieces + 5 * blockIdx.x;
   char *outer = arrays.of[piece[0]] + piece[1], *inner = workspace + piece[2];
   char *to = piece[4] ? outer : inner, *from = piece[4] ? inner : outer;
@@ -56,7 +61,7 @@ class Copied(NamedTuple):
 
 
 class CopyLaunch(PackedLaunch):
-    def __init__(self, some: Sequence[Copied], workspace: Any, card: Card, *, out: bool) -> None:
+    def __init__(self, some: Sequence[Copied], workspace: int, card: Card, *, out: bool) -> None:
         pieces = [
             (i, start, offset + start, min(size - start, _PIECE_BYTES), out)
             for i, (_, size, offset) in enumerate(some)
@@ -64,14 +69,14 @@ class CopyLaunch(PackedLaunch):
         ]
         self._pieces = card.upload(np.array(pieces, np.uint64))
         count = next(count for count in _COUNTS if count >= len(some))
-        words = np.array([self._pieces.ptr, workspace.ptr, *[0] * count], np.uint64).tobytes()
+        words = np.array([self._pieces.ptr, workspace, *[0] * count], np.uint64).tobytes()
         changing = {2 + i: copied.number for i, copied in enumerate(some)}
         geometry = workgroup.Geometry(len(pieces), _THREADS)
         super().__init__(_kernel(count, card), geometry, words, 2, changing)
 
 
 def copies(
-    buffers: Sequence[Copied], workspace: Any, card: Card, *, out: bool
+    buffers: Sequence[Copied], workspace: int, card: Card, *, out: bool
 ) -> Iterator[CopyLaunch]:
     for first in range(0, len(buffers), _COUNTS[-1]):
         yield CopyLaunch(buffers[first : first + _COUNTS[-1]], workspace, card, out=out)

@@ -107,10 +107,11 @@ class WorkGroupBackend(KernelBackend):
         else:
             work(*memories)
 
-    def compile_plan(self, plan: LaunchPlan, device: Any) -> Callable[[list[Any]], None] | None:
+    def compile_plan(self, plan: LaunchPlan, device: Any) -> Callable[[list[Any]], bool] | None:
         """A function that queues a plan, given the memory of its first buffers.
 
-        It may be called from several threads at once. With None, core queues the commands itself.
+        It may be called from several threads at once. Core queues the commands itself if there is
+        no function, and for any call in which it gives False or raises a ``BackendError``.
         """
         return None
 

@@ -52,13 +52,13 @@ class LaunchPlan(NamedTuple):
     buffers: tuple[PlanBuffer, ...]
     given: int
 
-    def lifetimes(self) -> list[tuple[list[int], list[int]]]:
-        """For each command, the temporaries that it is the first to use, and the last."""
+    def lifetimes(self, role: str = "temporary") -> list[tuple[list[int], list[int]]]:
+        """For each command, the buffers of this role that it is the first to use, and the last."""
         first: dict[int, int] = {}
         last: dict[int, int] = {}
         for position, command in enumerate(self.commands):
             for number in command.buffers:
-                if self.buffers[number].role == "temporary":
+                if self.buffers[number].role == role:
                     first.setdefault(number, position)
                     last[number] = position
         found: list[tuple[list[int], list[int]]] = [([], []) for _ in self.commands]

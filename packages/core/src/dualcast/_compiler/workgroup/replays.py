@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from contextvars import copy_context
 from typing import Any
 
+from dualcast._base.errors import BackendError
 from dualcast._compiler.workgroup.device import DeviceDriver, Strided
 from dualcast._compiler.workgroup.plans import (
     KernelCommand,
@@ -48,7 +49,7 @@ def _reach(x: Strided) -> int:
 
 
 class PlanReplay:
-    """Allocates the results, has the plan run, and reads its error flag, if it has one."""
+    """Has the plan run, reads its error flag if it has one, and gives its results."""
 
     def __init__(
         self,
@@ -60,7 +61,8 @@ class PlanReplay:
         flags: Flags,
     ) -> None:
         self._allocate, self._device = backend.allocate, device
-        self._launch = backend.compile_plan(plan, device) or _LaunchList(plan, backend, device)
+        self._compiled = backend.compile_plan(plan, device)
+        self._one_by_one = _LaunchList(plan, backend, device)
         self._layouts = [(x.strides, x.offset) for x in inputs]
         self._sizes = [buffer.size for buffer in plan.buffers if buffer.role == "result"]
         self._flags = flags if any(buffer.role == "flag" for buffer in plan.buffers) else None
@@ -70,15 +72,16 @@ class PlanReplay:
         ]
 
     def __call__(self, arrays: Sequence[Strided]) -> Any:
+        """The results; None if a check failed; or ``NotImplemented`` for other layouts."""
         if [(x.strides, x.offset) for x in arrays] != self._layouts or recorder.get():
             return NotImplemented
-        allocate, device = self._allocate, self._device
-        memories = [x.memory for x in arrays] + [allocate(size, device) for size in self._sizes]
+        inputs = [x.memory for x in arrays]
         if self._flags is None:
-            self._launch(memories)
+            memories = self._at_once(inputs, []) or self._one_by_one(inputs, [])
         else:
             flag, limit = self._flags.take()
-            self._launch([*memories, flag.memory])
+            last = [flag.memory]
+            memories = self._at_once(inputs, last) or self._one_by_one(inputs, last)
             if self._flags.is_raised(flag, limit):
                 return None
         return [
@@ -86,20 +89,41 @@ class PlanReplay:
             for number, constant, layout in self._outputs
         ]
 
+    def _at_once(self, inputs: list[Any], flag: list[Any]) -> list[Any] | None:
+        """By the backend, which needs all results from the start. If memory is short, None."""
+        if self._compiled is None:
+            return None
+        allocate, device = self._allocate, self._device
+        try:
+            memories = inputs + [allocate(size, device) for size in self._sizes] + flag
+            return memories if self._compiled(memories) else None
+        except BackendError:
+            return None
+
 
 class _LaunchList:
-    """Queues a plan's commands one by one. A temporary lives from its first use to its last."""
+    """Queues a plan's commands one by one, and gives the memory of its buffers.
+
+    Memory is allocated for its first use, and a temporary's is dropped after its last.
+    """
 
     def __init__(self, plan: LaunchPlan, backend: DeviceDriver, device: Any) -> None:
         self._backend, self._device = backend, device
         self._rest = [buffer.memory for buffer in plan.buffers[plan.given :]]
+        lifetimes = zip(plan.commands, plan.lifetimes(), plan.lifetimes("result"))
         self._steps = [
-            ([(number, plan.buffers[number].size) for number in new], command, dead)
-            for command, (new, dead) in zip(plan.commands, plan.lifetimes())
+            ([(number, plan.buffers[number].size) for number in new + filled], command, dead)
+            for command, (new, dead), (filled, _) in lifetimes
         ]
+        used = {number for command in plan.commands for number in command.buffers}
+        results = [(n, x.size) for n, x in enumerate(plan.buffers) if x.role == "result"]
+        #: No command fills a result without elements.
+        self._results = [0 if number in used else size for number, size in results]
 
-    def __call__(self, given: list[Any]) -> None:
-        memories, backend, device = given + self._rest, self._backend, self._device
+    def __call__(self, inputs: list[Any], flag: list[Any]) -> list[Any]:
+        backend, device = self._backend, self._device
+        results = [size and backend.allocate(size, device) for size in self._results]
+        memories = inputs + results + flag + self._rest
         for new, command, dead in self._steps:
             for number, size in new:
                 memories[number] = backend.allocate(size, device)
@@ -111,3 +135,4 @@ class _LaunchList:
                 command.work(*arguments)
             for number in dead:
                 memories[number] = None
+        return memories
