@@ -105,7 +105,7 @@ def measure_together(workloads, options):
                         outcome.record(contender, worker.time(_TURN_SECONDS))
             if OURS not in outcome.failures:
                 with outcome.noting_failure(OURS):
-                    outcome.queued = workers[OURS].time_queued()
+                    outcome.queued = workers[OURS].queued_times()
         yield outcome
 
 

@@ -51,7 +51,7 @@ class Worker:
         """The median time of the fastest form's calls, over about so many seconds a form."""
         return self._ask(str(seconds))
 
-    def time_queued(self):
+    def queued_times(self):
         """For ours on a device, in calls that do not wait: Python's time a call, and the total."""
         return self._ask("queued")
 
