@@ -82,6 +82,15 @@ def test_from_the_first_call(name):
     assert_same(found, [calls(alone, k) for k in range(THREADS)])
 
 
+@pytest.mark.filterwarnings("error")
+def test_threads_that_finish_tracing_together_are_not_told_that_they_retrace(monkeypatch):
+    barrier, doubled = threading.Barrier(THREADS, timeout=60), dc.jit(lambda x: x * 2)
+    module = sys.modules[type(doubled).__module__]
+    monkeypatch.setattr(module, "require_repeatable", lambda *_: barrier.wait())
+    monkeypatch.setattr(module, "RETRACES_TO_WARN", 2)
+    assert_same(together(lambda k: doubled(X + k)), [(X + k) * 2 for k in range(THREADS)])
+
+
 @pytest.mark.filterwarnings("ignore:.*keeps retracing")  # each copy is a key
 @pytest.mark.parametrize("transform", [lambda f: f, dc.jit], ids=["eager", "jit"])
 def test_each_trains_its_own_copy(transform):

@@ -73,6 +73,8 @@ class _Jitted(Liftable):
         self._static = static
         self._traces: OwnedCache[Trace] = OwnedCache()
         self._misses = 0.0
+        #: How many traces have been kept, which tells a thread that another got in first.
+        self._kept = 0
         self._warned: set[str] = set()
 
     def _recipe(self) -> Recipe:
@@ -92,7 +94,7 @@ class _Jitted(Liftable):
             describe((*args, *kwargs.values()) if kwargs else args, parts, values)
             key = tuple(parts)
             while True:
-                cause = _NEW_ARGUMENTS
+                cause, kept = _NEW_ARGUMENTS, self._kept
                 trace: Trace | None
                 try:
                     for trace in self._traces.get(key, ()):
@@ -106,7 +108,7 @@ class _Jitted(Liftable):
                     trace = None  # a stale one, which this frame must not keep alive
                     self._evict_dead_traces(key, arguments)
                     with at(place_for([*values, *arguments.static], self._function)):
-                        new = self._trace(arguments, values, key, cause)
+                        new = self._trace(arguments, values, key, cause, kept)
                     return new.first_run(values)
                 except DrawsTakenError:  # a graph is pure, so it can run again on the next draws
                     continue
@@ -118,9 +120,11 @@ class _Jitted(Liftable):
         args, kwargs = call
         return self._function(*map(_unwrapped, args), **{k: _unwrapped(kwargs[k]) for k in kwargs})
 
-    def _trace(self, arguments: Template, values: list[Value], key: Hashable, cause: str) -> Trace:
+    def _trace(
+        self, arguments: Template, values: list[Value], key: Hashable, cause: str, kept: int
+    ) -> Trace:
         roots = [self._function, UFUNC_RULES, *map(_unwrapped, arguments.static)]
-        guard, known = Guard(roots), self._traces.get(key)
+        guard = Guard(roots)
         draws = HostDraws(guard.reach)
         stage = functools.partial(
             stage_function,
@@ -136,11 +140,13 @@ class _Jitted(Liftable):
         guard.forget_effects()
         trace = Trace(staged, guard, arguments)
         obstacle = _obstacle_to_reuse(staged, guard)
-        self._misses += self._traces.get(key) is known  # threads that race count as one
         if obstacle is None:
             require_repeatable(staged, stage, guard.reach, "jit")
-            with _cache_lock:
+        with _cache_lock:
+            self._misses += self._kept == kept  # threads that race count as one
+            if obstacle is None:
                 self._traces.add(key, trace, MAX_TRACES, MAX_TRACES_A_KEY)
+                self._kept += 1
         if self._misses >= RETRACES_TO_WARN:
             why = obstacle or f"{cause} keeps changing"
             self._warn(
