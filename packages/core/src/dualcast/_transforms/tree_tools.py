@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dualcast._backend.places import Place, Resident, at
-from dualcast._backend.registry import find_place, known_owners, place_holding
+from dualcast._backend.places import Resident, at
+from dualcast._backend.registry import find_place
 from dualcast._base.errors import DTypeError, ShapeError, TracingError
-from dualcast._base.trees import DEEPEST, WRAPPERS, flatten, map_leaves
+from dualcast._base.trees import WRAPPERS, flatten, map_leaves
 from dualcast._base.types import Value, complex_dtype, is_complex, is_inexact
 from dualcast._base.wrapper import liftable
 from dualcast._checks.frozen_values import held
@@ -166,25 +166,13 @@ def to_numpy(tree: Any) -> Any:
     return to_device(tree, "numpy")
 
 
-def _places_in(trees: Iterable[Any], depth: int = 0) -> Iterator[Place]:
-    """A call on a device is timed with this, so the common trees are not flattened."""
-    for tree in trees:
-        if backend := known_owners.get(type(tree)):
-            yield place_holding(backend.unwrap(tree), backend)
-        elif type(tree) in (tuple, list, dict) and depth < DEEPEST:
-            yield from _places_in(tree.values() if type(tree) is dict else tree, depth + 1)
-        else:
-            leaves = flatten(tree)[0]
-            values = stored_values([*leaves, *cells_of(leaves)])
-            yield from (x.place for x in values if type(x) is Resident)
-
-
 def synchronize(tree: Any) -> Any:
     """Wait until the devices that hold a tree's arrays have computed them. Returns the tree.
 
     Given the name of a device in place of a tree, it waits for that device.
     """
-    places = set(_places_in([tree]))
+    leaves = flatten(tree)[0]
+    places = {x.place for x in stored_values([*leaves, *cells_of(leaves)]) if type(x) is Resident}
     if isinstance(tree, str) and (named := find_place(tree)):
         places.add(named)
     for place in places:
