@@ -6,8 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 from dualcast._backend.places import Resident
-from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._base.types import Value
 from dualcast._compiler.kernel_ops import copy, holds
+from dualcast._compiler.workgroup.plans import NotRecordableError
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._ir.graph import Node
 
@@ -32,10 +33,6 @@ def run_steps(steps: Sequence[tuple[Step, Sequence[int]]], slots: list[Value]) -
     return False
 
 
-class _OnHostError(Exception):
-    """A step has left a result or a failed check on the host, where a replay would not."""
-
-
 class Replayed:
     """One step that stands for several.
 
@@ -53,27 +50,25 @@ class Replayed:
         self._steps, self._reads, self._results, self._place = steps, reads, results, place
         #: The first run builds the kernels, and a call that is made once is not worth recording.
         self._has_run = self._has_tried = False
-        self._recording: tuple[Callable[[list[Any]], Any], list[Any]] | None = None
+        self._replay: Callable[[list[Any]], Any] | None = None
 
     def __call__(self, slots: list[Value]) -> bool:
         arrays = [x.array for slot in self._reads if type(x := slots[slot]) is Resident]
         if len(arrays) == len(self._reads):
             if self._has_run and not self._has_tried:
                 self._has_tried = True
-                self._recording = self._record(slots, arrays)
-            if self._recording and (outs := self._recording[0](arrays)) is not NotImplemented:
+                self._replay = self._record(slots, arrays)
+            if self._replay and (outs := self._replay(arrays)) is not NotImplemented:
                 if outs is None:
                     return True
-                place = self._place
-                for slot, out, (shape, dtype) in zip(self._results, outs, self._recording[1]):
-                    slots[slot] = Resident(place, out, shape, dtype)
+                for slot, out in zip(self._results, outs):
+                    slots[slot] = Resident(self._place, out, out.shape, out.dtype)
                 return False
         self._has_run = True
         return run_steps(self._steps, slots)
 
     def _record(self, slots: list[Value], arrays: list[Any]) -> Any:
         place = self._place
-        types: list[ArrayType] = []
 
         def run(stand_ins: list[Any]) -> list[Any]:
             own = slots.copy()
@@ -82,12 +77,7 @@ class Replayed:
             failed = run_steps(self._steps, own)
             outs = [own[slot] for slot in self._results]
             if failed or any(type(out) is not Resident for out in outs):
-                raise _OnHostError
-            types.extend(map(type_of, outs))
+                raise NotRecordableError
             return [out.array for out in outs]
 
-        try:
-            replay = place.backend._record(run, arrays, place.device)
-        except _OnHostError:
-            return None
-        return replay and (replay, types)
+        return place.backend._record(run, arrays, place.device)

@@ -12,9 +12,9 @@ from collections.abc import Sequence
 
 from dualcast._compiler.workgroup.passes import Access, Pass
 from dualcast._compiler.workgroup.printer.accesses import Accesses, PassElements
-from dualcast._compiler.workgroup.printer.accumulator import WARP
 from dualcast._compiler.workgroup.printer.statements import StatementPrinter, flagging, needs_flag
 from dualcast._compiler.workgroup.printer.writer import (
+    WARP,
     CWriter,
     DeviceTarget,
     c_type,

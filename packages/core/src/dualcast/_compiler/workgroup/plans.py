@@ -69,7 +69,7 @@ class LaunchPlan(NamedTuple):
 
 
 class NotRecordableError(Exception):
-    """The call needs values from the device, or makes too many launches."""
+    """The call reads from the device, leaves a result on the host, or makes too many launches."""
 
 
 class Placeholder:

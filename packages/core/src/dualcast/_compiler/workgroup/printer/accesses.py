@@ -47,10 +47,13 @@ class Accesses:
         return added(*terms, self._scaled("column", access.along))
 
     def _scaled(self, index: str, stride: int) -> str:
-        return index * stride if stride in (0, 1) else f"{index} * {self.number(stride)}"
+        return self.w.scaled(index, self._name(stride), stride)
 
     def number(self, value: int) -> str:
-        return self.w.number(self._numbers.setdefault(value, f"number{len(self._numbers)}"), value)
+        return self.w.number(self._name(value), value)
+
+    def _name(self, value: int) -> str:
+        return self._numbers.setdefault(value, f"number{len(self._numbers)}")
 
 
 class PassElements:

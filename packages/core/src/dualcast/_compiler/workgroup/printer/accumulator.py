@@ -6,10 +6,8 @@ import numpy as np
 
 from dualcast._base.types import DType
 from dualcast._compiler.workgroup.printer.expressions import apply, literal
-from dualcast._compiler.workgroup.printer.writer import CWriter, c_type, stored_type
+from dualcast._compiler.workgroup.printer.writer import WARP, CWriter, c_type, stored_type
 
-#: This many neighbouring work-items of a GPU run as one, and read whole cache lines.
-WARP = 32
 _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
 

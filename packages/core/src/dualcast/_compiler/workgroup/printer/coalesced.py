@@ -10,10 +10,12 @@ import contextlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from dualcast._compiler.workgroup.printer.accumulator import WARP, CAccumulator
+from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.statements import StatementPrinter
 from dualcast._compiler.workgroup.printer.tiles import GroupTile, Nest
 from dualcast._compiler.workgroup.printer.writer import (
+    FEWEST_LANES,
+    WARP,
     CWriter,
     DeviceTarget,
     ceil_div,
@@ -24,8 +26,6 @@ from dualcast._ir.kernel import Reduce
 
 #: Where columns have totals, a work-item keeps those of this many in registers.
 _OWN_COLUMNS = 4
-#: So many work-items side by side still read whole sectors of memory.
-_FEWEST_LANES = 8
 #: The groups that keep one compute unit busy.
 _GROUPS_PER_UNIT = 8
 #: The least and the most elements for a work-item, without reductions and with them. Few make many
@@ -72,7 +72,7 @@ def _whole_columns(nest: Nest, group: int) -> _Shape | None:
     *_, rows, columns = nest.shape
     if not nest.has_columns or not all(map(nest.is_down, nest.reductions)):
         return None
-    lanes = min(max(group // power_of_two(rows), _FEWEST_LANES), power_of_two(columns), group)
+    lanes = min(max(group // power_of_two(rows), FEWEST_LANES), power_of_two(columns), group)
     down = ceil_div(rows, group // lanes)
     return _Shape(lanes, down, 1) if down <= _ELEMENTS[1][1] else None
 

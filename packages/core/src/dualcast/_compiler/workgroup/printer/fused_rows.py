@@ -15,6 +15,7 @@ from dualcast._compiler.workgroup.printer.accesses import Accesses, PassElements
 from dualcast._compiler.workgroup.printer.accumulator import CAccumulator
 from dualcast._compiler.workgroup.printer.statements import StatementPrinter
 from dualcast._compiler.workgroup.printer.writer import (
+    FEWEST_LANES,
     CWriter,
     DeviceTarget,
     ceil_div,
@@ -24,8 +25,8 @@ from dualcast._compiler.workgroup.printer.writer import (
 from dualcast._ir import kernel as ir
 from dualcast._ir.graph import Var
 
-#: The columns that a work-item has if it can, and the fewest work-items that fill a memory sector.
-_OWN, _FEWEST_LANES = 8, 8
+#: The columns that a work-item has if it can.
+_OWN = 8
 #: Limits on a work-item's registers for rows, on the unrolled code, and on a kernel's arrays.
 _MOST_WORDS, _MOST_COST, _MOST_ARRAYS = 128, 6000, 48
 #: A work-item's sums are this short at most, so they need no compensation.
@@ -36,7 +37,7 @@ _GROUPS_PER_UNIT, _MOST_ROWS = 8, 4
 
 def _lanes(fused: RowPasses, target: DeviceTarget) -> int:
     own = max(min(_OWN, _MOST_WORDS // max(fused.words(), 1), _MOST_COST // fused.cost()), 1)
-    wanted = max(power_of_two(ceil_div(fused.length, own)), _FEWEST_LANES)
+    wanted = max(power_of_two(ceil_div(fused.length, own)), FEWEST_LANES)
     return min(wanted, power_of_two(fused.length), target.group_size)
 
 

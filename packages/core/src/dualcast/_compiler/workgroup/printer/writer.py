@@ -21,6 +21,10 @@ _NARROW = 2**31 - 2**24
 _NAME = "KERNEL"
 #: The work-items in a group on a GPU, where it allows as many.
 _GROUP_SIZE = 256
+#: This many neighbouring work-items of a GPU run as one, and read whole cache lines.
+WARP = 32
+#: So many side by side still read whole sectors of memory.
+FEWEST_LANES = 8
 
 
 class DeviceTarget(NamedTuple):
