@@ -94,4 +94,4 @@ def inputs(rng, catchments, days):
     return parameters, [rain, temperature, rng.gamma(2.0, 1.0, shape)]
 
 
-WORKLOADS = [Workload("catchments", 2, (1000, 3650), inputs, ours, peer, ("jax",))]
+WORKLOADS = [Workload("catchments", 2, (1000, 3650), inputs, ours, peer, ("jax",), peer_loops=True)]

@@ -9,6 +9,7 @@ import importlib.metadata
 import os
 import platform
 import re
+import statistics
 import subprocess
 import sys
 from dataclasses import replace
@@ -68,7 +69,7 @@ def parse_options(argv):
 def chosen_workloads(options):
     workloads = options.workloads or list(WORKLOADS.values())
     if options.device and not options.workloads:
-        workloads = [w for w in workloads if w.device == HOST and not w.cold]
+        workloads = [w for w in workloads if w.device == HOST and not (w.cold or w.cpu_only)]
     return [w.on(options.device or w.device).scaled(options.scale) for w in workloads]
 
 
@@ -155,6 +156,18 @@ def row(outcome):
     return line(workload.name, size_text(workload), times, ratio, target, verdict)
 
 
+def group_rows(outcomes):
+    """Each group's geometric mean. It is judged only if every member has a ratio."""
+    for group in dict.fromkeys(o.workload.group for o in outcomes if o.workload.group and o.ratio):
+        members = [o for o in outcomes if o.workload.group == group and o.ratio]
+        mean = statistics.geometric_mean(o.ratio for o in members)
+        count = len({o.workload.name for o in members})
+        total = sum(w.group == group for w in WORKLOADS.values())
+        verdict = "incomplete" if count < total else "met" if mean >= group.target else "missed"
+        figures = f"{mean:.2f}x, target {group.target:g}x: {verdict}"
+        yield f"\nThe geometric mean of {group.name} ({count} of {total}) is {figures}"
+
+
 def first_call_rows(outcomes):
     yield "\nThe first call with an empty cache, in seconds. The aim is to be no slower than JAX.\n"
     yield f"{'workload':18}" + "".join(f"{name:>10}" for name in (*FIRST_CALLERS, "ratio"))
@@ -181,7 +194,7 @@ def main(argv=None):
         peers = [peer for peer in workload.peers if peer in options.peers]
         outcomes.append(measure(workload, peers, options.rounds))
         print(row(outcomes[-1]), flush=True)
-    print(*first_call_rows(outcomes), sep="\n")
+    print(*group_rows(outcomes), *first_call_rows(outcomes), sep="\n")
     ratios = [(o.workload.name, o.ratio, o.workload.target) for o in outcomes if o.ratio]
     if options.chart and ratios:
         chart.draw(ratios, f"Value and gradients on {options.threads} threads", options.chart)

@@ -10,11 +10,16 @@ import numpy as np
 
 from .contenders import OURS
 from .worker import Worker, WorkerError
-from .workload import Workload
+from .workload import HOST, Workload
 
 #: Keeps glibc from returning large arrays to the system, which would cost page faults on every
 #: call. Peers run with and without it, and their better time counts. We never get it.
 KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(1 << 30), "MALLOC_TRIM_THRESHOLD_": str(1 << 32)}
+#: Has XLA compile a whole loop as one function, which makes small steps many times quicker and
+#: large ones slower. On the CPU, JAX runs with and without it, and its better time counts.
+WHOLE_LOOPS = {
+    "XLA_FLAGS": "--xla_backend_extra_options=xla_cpu_small_while_loop_byte_threshold=100000000"
+}
 #: Those whose first call is reported. They start with empty caches.
 FIRST_CALLERS = OURS, "jax"
 _TURN_SECONDS = 0.15
@@ -135,8 +140,16 @@ def _measure_warm(outcome, entrants, rounds):
                     outcome.record(contender, worker.time(_TURN_SECONDS))
 
 
+def environments(peer, workload):
+    """The settings that a peer is tried with, each in a worker of its own."""
+    settings = [{}, KEEP_MEMORY]
+    if peer == "jax" and workload.peer_loops and workload.device == HOST:
+        settings += [each | WHOLE_LOOPS for each in settings]
+    return settings
+
+
 def measure(workload, peers, rounds):
-    entrants = [(OURS, {}), *((peer, memory) for peer in peers for memory in ({}, KEEP_MEMORY))]
+    entrants = [(OURS, {}), *((p, each) for p in peers for each in environments(p, workload))]
     outcome = Outcome(workload)
     (_measure_cold if workload.cold else _measure_warm)(outcome, entrants, rounds)
     return outcome

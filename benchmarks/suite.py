@@ -20,6 +20,8 @@ def _warm_call(name, backend):
 
     if backend != HOST and backend not in dc.backends():
         raise NotImplementedError(f"{backend} is not usable here")  # which asv takes as a skip
+    if backend != HOST and WORKLOADS[name].cpu_only:
+        raise NotImplementedError(f"{name} is measured on the CPU alone")
     try:
         (call,) = dualcast_forms(WORKLOADS[name].on(backend))
         call()

@@ -136,7 +136,7 @@ def inputs(rng, options):
     return [price, *market], []
 
 
-_VOLATILITY = Workload("volatility", 2, (1_000_000,), inputs, ours, peer, ("jax",))
+_VOLATILITY = Workload("volatility", 2, (1_000_000,), inputs, ours, peer, ("jax",), peer_loops=True)
 WORKLOADS = [
     _VOLATILITY,
     replace(_VOLATILITY, name="volatility_torch", target=None, peers=("torch", "torch.compile")),

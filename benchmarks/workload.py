@@ -11,6 +11,14 @@ _RIVALS = {"opencl": (("tinygrad",), 1.5), "cupy": (("jax", "torch", "torch.comp
 
 
 @dataclass(frozen=True)
+class Group:
+    """Workloads whose aim is for the geometric mean of their ratios."""
+
+    name: str
+    target: float
+
+
+@dataclass(frozen=True)
 class Workload:
     name: str
     #: The best peer's time over ours that we aim for, if we have an aim.
@@ -36,6 +44,15 @@ class Workload:
     mode: str = "reverse"
     #: For a step of training, which returns only the loss, its optimiser: "SGD" or "Adam".
     trains: str | None = None
+    #: The loss in plain Python and NumPy, where ``peer`` cannot give that.
+    plain: Callable | None = None
+    #: ``hints(*arrays)`` gives keywords for ``peer``: what it cannot find out while it runs.
+    hints: Callable | None = None
+    #: Whether JAX's program has a loop, and so depends on how XLA compiles loops.
+    peer_loops: bool = False
+    #: Whether it runs on a device only if it is asked for by name, since the host takes each trip.
+    cpu_only: bool = False
+    group: Group | None = None
 
     def arguments(self):
         """All the loss's arguments, and the positions of those that get a gradient."""
@@ -44,7 +61,7 @@ class Workload:
 
     def forms(self, xp):
         """The peer's losses on ``xp``, as a list."""
-        losses = self.peer(xp)
+        losses = self.peer(xp, **self.hints(*self.arguments()[0]) if self.hints else {})
         return losses if isinstance(losses, list) else [losses]
 
     @property
@@ -58,7 +75,8 @@ class Workload:
             return moved
         peers, target = _RIVALS.get(moved.backend, ((), 1))
         shared = tuple(peer for peer in peers if peer in self.peers)
-        return replace(moved, peers=shared or peers, target=self.target and target)
+        peers = shared if shared or self.cpu_only else peers
+        return replace(moved, peers=peers, target=self.target and target, group=None)
 
     def scaled(self, factor):
         """The same with its first dimension multiplied."""

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import catchments, mixture, models, volatility
+from . import catchments, loops, mixture, models, volatility
 from .operations import sigmoid_of
 from .workload import Workload, summed
 
@@ -147,6 +147,7 @@ _LSTM = Workload(
     models.lstm_peer,
     ("jax", "torch"),  # torch.compile would unroll the steps, and take minutes
     model=models.recurrent_layer("LSTM"),
+    peer_loops=True,
 )
 _LNLSTM = replace(
     _LSTM,
@@ -221,6 +222,7 @@ _ALL = [
     *catchments.WORKLOADS,
     *mixture.WORKLOADS,
     *volatility.WORKLOADS,
+    *loops.WORKLOADS,
     Workload("jit_call", 0.5, (8,), normal_vector, sum_of_squares, sum_of_squares, ("jax",)),
     Workload("eager", 1.5, (16,), normal_vector, small_steps, small_steps, ("jax", "torch"), False),
     replace(_PIECEWISE, name="cold_start", target=3, peers=("jax",), cold=True),

@@ -6,15 +6,19 @@ import numpy as np
 import pytest
 
 import dualcast as dc
-from benchmarks import compare, suite
-from benchmarks.contenders import OURS, dualcast_forms, our_arrays, torch_forms
-from benchmarks.measure import Outcome, difference, measure
+from benchmarks import compare, loops, suite
+from benchmarks.contenders import OURS, dualcast_forms, jax_forms, our_arrays, torch_forms
+from benchmarks.measure import WHOLE_LOOPS, Outcome, difference, environments, measure
 from benchmarks.workloads import WORKLOADS
+
+#: For the nests of loops, whose trips multiply. The others' loops take 21 at most.
+TINY = {"heat": (9, 12), "thomas": (6,), "seidel": (5,), "softdtw": (7, 5)}
 
 
 def small(name):
     workload = WORKLOADS[name]
     limits = (3, 2, 5, 7) if len(workload.size) == 4 else (21, 21, 21)
+    limits = TINY.get(name, limits)
     return replace(workload, size=tuple(map(min, workload.size, limits)))
 
 
@@ -26,7 +30,7 @@ def test_workload_agrees_with_numpy_and_finite_differences(name):
     (call,) = dualcast_forms(workload)
     value, *gradients = our_arrays(call())
     args, argnums = workload.arguments()
-    loss, wide = workload.peer(np), [x.astype(np.float64) for x in args]
+    loss, wide = workload.plain or workload.peer(np), [x.astype(np.float64) for x in args]
     np.testing.assert_allclose(value, loss(*wide), rtol=1e-4)
 
     rng, step = np.random.default_rng(1), 1e-6
@@ -35,6 +39,43 @@ def test_workload_agrees_with_numpy_and_finite_differences(name):
         direction = rng.standard_normal(gradient.shape)
         up, down = (loss(*wide[:i], wide[i] + h * direction, *wide[i + 1 :]) for h in (step, -step))
         np.testing.assert_allclose(np.vdot(gradient, direction), (up - down) / (2 * step), 1e-4)
+
+
+@pytest.mark.parametrize("name", [n for n, w in WORKLOADS.items() if w.plain])
+def test_each_of_jaxs_loops_agrees_with_ours(name):
+    pytest.importorskip("jax")
+    (ours,) = dualcast_forms(small(name))
+    for call in jax_forms(small(name)):
+        value, gradients = call()
+        assert difference(our_arrays(ours()), [*map(np.asarray, (value, *gradients))]) is None
+
+
+def test_jax_is_told_the_sweeps_that_seidel_takes():
+    workload = WORKLOADS["seidel"]
+    assert workload.hints(*workload.arguments()[0]) == {"sweeps": 62}
+
+
+def test_jax_also_runs_with_whole_loops_compiled_on_the_cpu():
+    for name in ("lstm_small", "gru", "catchments", "volatility", "garch"):
+        assert WHOLE_LOOPS in environments("jax", WORKLOADS[name])
+        assert WHOLE_LOOPS not in environments("torch", WORKLOADS[name])
+        assert WHOLE_LOOPS not in environments("jax", WORKLOADS[name].on("cupy"))
+    assert WHOLE_LOOPS not in environments("jax", WORKLOADS["piecewise"])
+
+
+@pytest.mark.parametrize(
+    ("ratios", "ending"),
+    [
+        ([512] + [1] * 8, "(9 of 9) is 2.00x, target 1.5x: met"),
+        ([1] * 9, "(9 of 9) is 1.00x, target 1.5x: missed"),
+        ([2, 8], "(2 of 9) is 4.00x, target 1.5x: incomplete"),
+    ],
+)
+def test_a_group_is_judged_by_its_geometric_mean(ratios, ending):
+    outcomes = [Outcome(w, {OURS: 1, "jax": r}) for w, r in zip(loops.WORKLOADS, ratios)]
+    others = [Outcome(WORKLOADS["gru"], {OURS: 1, "jax": 99}), Outcome(WORKLOADS["rk4"])]
+    (row,) = compare.group_rows(outcomes + others)
+    assert row.endswith(ending)
 
 
 @pytest.mark.parametrize(
@@ -97,6 +138,9 @@ def test_a_device_changes_the_peers():
     assert (kepler.device, kepler.size, kepler.peers) == ("opencl:1", (9,), ("tinygrad",))
     assert (hmlstm.device, hmlstm.target) == ("opencl:1", 1.5)
     assert WORKLOADS["eager"].on("cupy").peers == ("jax", "torch")
+    assert WORKLOADS["garch"].on("opencl").peers == ()
+    everything = compare.chosen_workloads(compare.parse_options(["--device", "opencl"]))
+    assert "garch" not in [workload.name for workload in everything]
 
 
 def test_a_missing_device_is_reported_and_skipped():
