@@ -69,6 +69,8 @@ def random_calls(seed):
     length = int(rng.integers(1, 20))
     places = indices(length, *shape[: axis + 1])
     yield call(structure.scatter, x, places, shape=(length, *shape[axis + 1 :]), combine="add")
+    target = values(dtype, length, *shape[axis + 1 :], seed=1)
+    yield call(structure.put, target, x, places, unique=False)
 
 
 @pytest.mark.parametrize("seed", range(25))

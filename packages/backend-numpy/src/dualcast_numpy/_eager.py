@@ -110,6 +110,15 @@ def _scatter(x: Array, *indices: Array, shape: tuple[int, ...], combine: str) ->
     return result
 
 
+def _put(x: Array, part: Array, *indices: Array, unique: bool) -> Array:
+    result = np.array(x, order="C")
+    if result.size:
+        # NumPy writes in the order of the operands' memory, so they are made dense vectors.
+        rest, targets = x.shape[len(indices) :], flat_targets(indices, x.shape).ravel()
+        result.reshape(-1, *rest)[targets] = np.ascontiguousarray(part).reshape(-1, *rest)
+    return result
+
+
 def _fold(x: Array, axis: int) -> Array:
     count, size = x.shape[axis], x.shape[-1]
     result = np.full((*x.shape[:axis], count + size - 1, *x.shape[axis + 1 : -1]), -0.0, x.dtype)
@@ -147,6 +156,7 @@ _OPS: dict[str, Callable[..., Array]] = {
     "concat": lambda *parts, axis: np.concatenate(parts, axis),
     "gather": _gather,
     "scatter": _scatter,
+    "put": _put,
     "windows": lambda x, axis, size: np.lib.stride_tricks.sliding_window_view(x, size, axis),
     "fold": _fold,
     "iota": lambda size: np.arange(size, dtype=np.int64),

@@ -51,6 +51,13 @@ def _scatter(x: Array, *indices: Array, shape: tuple[int, ...], combine: str) ->
     return result
 
 
+def _put(x: Array, part: Array, *indices: Array, unique: bool) -> Array:
+    result, places = x.copy(), np.broadcast_arrays(*_clamped(indices, x.shape))
+    for turn in np.ndindex(*places[0].shape) if x.size else ():
+        result[tuple(place[turn] for place in places)] = part[turn]
+    return result
+
+
 def _fold(x: Array, axis: int) -> Array:
     runs = np.moveaxis(x, (axis, -1), (0, 1))
     result = np.full((len(runs) + x.shape[-1] - 1, *runs.shape[2:]), -0.0, x.dtype)
@@ -101,6 +108,7 @@ _MEANINGS: dict[str, Callable[..., Array]] = {
     "concat": lambda *parts, axis: np.concatenate(parts, axis),
     "gather": _gather,
     "scatter": _scatter,
+    "put": _put,
     "fold": _fold,
     "sum": _sum,
     "cumsum": lambda x, axis: np.cumsum(x, axis, x.dtype),

@@ -92,7 +92,9 @@ class TapeLevel(Level):
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         if self.watch and (taken := self.watch.intercept(primitive, args, params)) is not None:
             return taken
-        primals = [self._operand(arg, primitive.keeps_operands) for arg in args]
+        # A pullback keeps the indices, even if it needs none of the data.
+        keeps, first = primitive.keeps_operands, primitive.first_index or len(args)
+        primals = [self._operand(arg, keeps or i >= first) for i, arg in enumerate(args)]
         if isinstance(primitive, Scalar) and primitive is not convert:
             return [self._elementwise(primitive, args, primals)]
         sources = [(arg.slot, type_of(arg)) if self.owns(arg) else None for arg in args]

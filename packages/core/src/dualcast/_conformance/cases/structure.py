@@ -31,6 +31,7 @@ def _each_primitive(dtype: DType) -> Iterator[PrimitiveCall]:
     yield call(st.scatter, x, places, shape=(6, 7), combine="add")
     if dtype.kind == "i":
         yield call(st.scatter, x, places, shape=(6, 7), combine="max")
+    yield call(st.put, tied, x, places, unique=False)
     yield call(st.fold, values(dtype, 7, 2), axis=0)
     yield from (call(op, x if dtype.kind != "b" else tied, axes=(0,)) for op in _REDUCTIONS)
     yield call(st.cumsum, x, axis=1)
@@ -61,6 +62,8 @@ def _indexing() -> Iterator[PrimitiveCall]:
         yield call(st.gather, x, *places)
         shape = np.broadcast(*places).shape + x.shape[len(places) :]
         yield call(st.scatter, values(SINGLE, *shape), *places, shape=x.shape, combine="add")
+        yield call(st.put, x, values(SINGLE, *shape, seed=1), *places, unique=False)
+    yield call(st.put, x, values(SINGLE, 2, 3), np.array([3, 0]), np.array(1), unique=True)
     yield call(st.scatter, np.arange(40), indices(30, 40), shape=(30,), combine="max")
 
 
@@ -116,6 +119,8 @@ def _empty() -> Iterator[PrimitiveCall]:
     yield from (call(st.gather, *args) for args in [(full, none), (x, none), (x, some)])
     yield call(st.scatter, x, none, shape=(3, 3), combine="add")
     yield call(st.scatter, values(SINGLE, 2, 3), some, shape=(0, 3), combine="add")
+    yield call(st.put, full, x, none, unique=False)
+    yield call(st.put, x, values(SINGLE, 2, 3), some, unique=False)
     yield from (call(st.sum_, x, axes=axes) for axes in [(0,), (1,), (0, 1)])
     yield from (call(op, x, axes=(1,)) for op in (max_, min_))
     yield from (call(op, x, axis=1) for op in (argmax, argmin))
@@ -163,6 +168,7 @@ def _in_layout(x: PrimitiveCall) -> Iterator[PrimitiveCall]:
     yield call(st.concat, x, dense, axis=1)
     yield call(st.gather, x, places)
     yield call(st.scatter, x, places, shape=(6, 7), combine="add")
+    yield call(st.put, x, dense, places, unique=False)
     yield call(st.fold, call(st.slice_, x, key=(range(6), range(2))), axis=0)
     yield from (call(op, x, axes=(0,)) for op in (st.sum_, max_))
     yield from (call(op, x, axis=1) for op in (st.cumsum, argmax, argsort))
@@ -197,6 +203,7 @@ def _long_runs(lengths: tuple[int, ...]) -> Iterator[PrimitiveCall]:
     x, places = values(SINGLE, lengths[-1], 2), indices(301, lengths[-1])
     yield call(st.scatter, x, places, shape=(301, 2), combine="add")
     yield call(st.gather, x, places)
+    yield call(st.put, values(SINGLE, 301, 2, seed=1), x, places, unique=False)
 
 
 def _large_products(dtype: DType, sizes: list[tuple[int, int, int]]) -> Iterator[PrimitiveCall]:

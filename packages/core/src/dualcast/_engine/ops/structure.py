@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -264,7 +264,8 @@ class Gather(LinearOp):
         return [scatter(ct, *indices, shape=types[0].shape, combine="add")]
 
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
-        indices = _batched_indices(args, batched, with_batch=batched[0])
+        size = args[0].shape[0] if batched[0] else None
+        indices = _batched_indices(args[1:], batched[1:], size)
         return [self(args[0], *indices)], [True]
 
 
@@ -292,19 +293,54 @@ class Scatter(ShapeOp, LinearOp):
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         size = batch_size(args, batched)
         x = args[0] if batched[0] else repeated(args[0], size)
-        indices = _batched_indices(args, batched, with_batch=True)
+        indices = _batched_indices(args[1:], batched[1:], size)
         shape = (size, *params["shape"])
         return [self(x, *indices, shape=shape, combine=params["combine"])], [True]
 
 
-def _batched_indices(
-    args: Sequence[Value], batched: Sequence[bool], with_batch: bool
-) -> list[Value]:
-    rank = max(len(index.shape) - flag for index, flag in zip(args[1:], batched[1:]))
-    indices = [padded(i, rank) if flag else i for i, flag in zip(args[1:], batched[1:])]
-    if with_batch:
-        indices.insert(0, padded(iota(size=batch_size(args, batched)), rank))
-    return indices
+class Put(LinearOp):
+    """``put(x, part, *indices, unique=)``: ``x`` with ``x[indices]`` replaced by ``part``.
+
+    The indices are as for ``gather``, and ``part`` has the shape of its result. Where they repeat,
+    the last write in C order wins, and only it gets a derivative. ``unique`` promises that none do.
+    """
+
+    first_index = 2
+    keeps_operands = False
+    copies_elements = allocates = True
+    #: ``of_last_writes(ct, indices, lengths)`` puts selection zeros in the cotangent of the writes
+    #: that are overwritten. ``repeats.py`` sets it, as it needs primitives that build on this file.
+    of_last_writes: Callable[[Value, Indices, Shape], Value]
+
+    def infer(self, types: Types, params: Params) -> list[ArrayType]:
+        (picked,) = gather.infer([types[0], *types[2:]], {})
+        assert types[1] == picked, f"{self} got a part of {types[1]} for {picked}"
+        return [types[0]]
+
+    def shared_axes(self, shapes: Shapes, result: Shape, params: Params) -> list[SharedAxis]:
+        unused, shift = (None,) * (len(shapes) - 2), len(shapes[1]) - len(result)
+        return [SharedAxis((a, a + shift, *unused), a) for a in range(len(unused), len(result))]
+
+    def moved(self, params: Params, operand: AxisMove, result: AxisMove) -> Params:
+        return params
+
+    def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
+        part = gather(ct, *indices)  # first, so that the write below can reuse the memory of ct
+        if not params["unique"]:
+            part = self.of_last_writes(part, indices, types[0].shape)
+        return [self(ct, zeros(types[1]), *indices, **params), part]
+
+    def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
+        size = batch_size(args, batched)
+        data = [x if flag else repeated(x, size) for x, flag in zip(args[:2], batched)]
+        return [self(*data, *_batched_indices(args[2:], batched[2:], size), **params)], [True]
+
+
+def _batched_indices(indices: Indices, batched: Sequence[bool], size: int | None) -> list[Value]:
+    """Indices whose batch axes line up. With ``size``, one more in front picks the batch's row."""
+    rank = max(len(index.shape) - flag for index, flag in zip(indices, batched))
+    found = [padded(index, rank) if flag else index for index, flag in zip(indices, batched)]
+    return found if size is None else [padded(iota(size=size), rank), *found]
 
 
 class Windows(AxisOp, ViewOp):
@@ -390,6 +426,7 @@ update = Update("update")
 concat = Concat("concat")
 gather = Gather("gather")
 scatter = Scatter("scatter")
+put = Put("put")
 windows = Windows("windows")
 fold = Fold("fold")
 sum_ = Sum("sum")

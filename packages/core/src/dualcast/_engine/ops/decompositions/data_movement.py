@@ -8,15 +8,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dualcast._base.types import ArrayType, Formula, Shape, Value, broadcast_shapes
+from dualcast._base.types import ArrayType, Formula, Shape, Value
 from dualcast._engine.ops import scalar as s
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.decompositions.table import composes
 from dualcast._engine.ops.reductions import argsort
+from dualcast._engine.ops.repeats import clamped, index_shape, row_numbers
 
 #: Up to this many overlapping windows, a fold is written out term by term.
 _FEW_TERMS = 8
+#: Up to this many writes, a put is a select for each.
+_FEW_WRITES = 8
 
 
 def positions(shape: Shape, axis: int) -> Value:
@@ -120,13 +123,6 @@ def _cumsum(x: Value, axis: int) -> Value:
     return running(x, axis, add) if x.shape[axis] > 1 else st.concat(x, axis=axis)
 
 
-def _flat_places(indices: Sequence[Value], lengths: Shape) -> Value:
-    place = np.int64(0)
-    for index, length in zip(indices, lengths):
-        place = add(s.multiply(place, length), s.minimum(s.maximum(index, 0), length - 1))
-    return place
-
-
 def _last_at_most(ascending: Value, targets: Value) -> Value:
     """By bisection, the last position whose value is at most the target; 0 if there is none."""
     found = np.int64(0)
@@ -140,12 +136,12 @@ def _last_at_most(ascending: Value, targets: Value) -> Value:
 def _scatter(x: Value, *indices: Value, shape: Shape, combine: str) -> Value:
     """Sorts the values by place and totals each run. Every output then looks up its own run."""
     lead, rest = shape[: len(indices)], shape[len(indices) :]
-    given = broadcast_shapes([index.shape for index in indices], "scatter")
+    given = index_shape(indices)
     count, width = math.prod(given), math.prod(rest)
     start, merge = (-0.0, add) if combine == "add" else (-1, s.maximum)
     if not count or 0 in shape:
         return _filled(shape, x.dtype.type(start))
-    places = st.reshape_to(st.broadcast_to(_flat_places(indices, lead), given), (count,))
+    places = row_numbers(indices, lead)
     values = st.reshape_to(st.broadcast_to(x, given + rest), (count, width))
     if count > 1:
         order = argsort(places, axis=0)
@@ -157,3 +153,37 @@ def _scatter(x: Value, *indices: Value, shape: Shape, combine: str) -> Value:
     found = st.gather(totals, last)
     found = found if combine == "add" else s.maximum(found, start)
     return st.reshape_to(select(hit, found, start), shape)
+
+
+@composes(st.put)
+def put_by_selection(x: Value, part: Value, *indices: Value, unique: bool) -> Value:
+    """Each element of the result selects its own value. For a few writes that is elementwise."""
+    lead, rest = x.shape[: len(indices)], x.shape[len(indices) :]
+    given = index_shape(indices)
+    count = math.prod(given)
+    if not count or 0 in x.shape:
+        return select(np.True_, x, x)
+    if count <= _FEW_WRITES:
+        for turn in np.ndindex(*given):
+            x = select(_named(x.shape, [_item(i, turn) for i in indices]), _row(part, turn), x)
+        return x
+    turns, places = st.iota(size=count), row_numbers(indices, lead)
+    winners = st.scatter(turns, places, shape=(math.prod(lead),), combine="max")
+    is_kept = s.less(st.reshape_to(winners, lead + (1,) * len(rest)), 0)
+    rows = st.reshape_to(part, (count, *rest))
+    return select(is_kept, x, st.gather(rows, st.reshape_to(winners, lead)))
+
+
+def _named(shape: Shape, scalars: Sequence[Value]) -> Value:
+    """Which elements of an array are in the row that some scalar indices name."""
+    hits = [s.equal(positions(shape, a), clamped(i, shape[a])) for a, i in enumerate(scalars)]
+    return functools.reduce(s.bitwise_and, hits)
+
+
+def _row(x: Value, position: Shape) -> Value:
+    """``x[position]``. A gather clamps, and so also reads along an axis that is broadcast."""
+    return st.gather(x, *map(np.int64, position)) if position else x
+
+
+def _item(index: Value, turn: Shape) -> Value:
+    return _row(index, turn[len(turn) - len(index.shape) :])
