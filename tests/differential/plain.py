@@ -135,10 +135,19 @@ class Dualcast:
         return copied(carry)
 
     def scan(self, f, carry, xs=None, *, reverse=False, checkpoint=False, length=None):
-        ys = [None] * (length or len(xs[0] if isinstance(xs, tuple) else xs))
+        ys = [None] * (length if xs is None else len(xs[0] if isinstance(xs, tuple) else xs))
+        if not ys:
+            return copied(carry), self.no_rows(f, carry, xs)
         for i in range(len(ys))[:: -1 if reverse else 1]:
             carry, ys[i] = f(carry, mapped(lambda x, i=i: x[i], xs))
         return copied(carry), mapped(lambda *rows: np.stack(rows), *ys)
+
+    def no_rows(self, f, carry, xs):
+        """The ``ys`` of a scan with no steps. A body that may raise must have none."""
+        with self.no_commit(), contextlib.suppress(IndexError, np.linalg.LinAlgError):
+            _, y = f(carry, mapped(lambda x: np.zeros(x.shape[1:], x.dtype)[()], xs))
+            return mapped(lambda y: np.zeros((0, *y.shape), y.dtype), y)
+        return ()
 
     def vmap(self, f, in_axes, out_axes):
         def lane(args, i):
@@ -186,7 +195,7 @@ class Slopes:
     def by_grad(self, f, **options):
         return lambda *args: (self.slope(total_of(f), *args), *copied(f(*args)))
 
-    by_jvp = by_vjp = by_jacobian = by_grad
+    by_jvp = by_vjp = by_jacobian = by_jitted_grad = by_grad
 
     def by_parameter(self, f, model, **options):
         def moved(args, step):

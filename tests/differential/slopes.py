@@ -37,16 +37,29 @@ def along(gradients, args, results):
     return (inner(np, gradients, directions(np, args)), *results)
 
 
-def by_grad(f, **options):
+def gradients_and_results(f, **options):
     def loss(*args):
         results = f(*args)
         return total(results), results
 
+    return lambda *args: dc.grad(loss, tuple(range(len(args))), has_aux=True, **options)(*args)
+
+
+def slope_from(differentiated):
     def slope(*args):
-        gradients, results = dc.grad(loss, tuple(range(len(args))), has_aux=True, **options)(*args)
+        gradients, results = differentiated(*args)
         return along(gradients, args, results)
 
     return slope
+
+
+def by_grad(f, **options):
+    return slope_from(gradients_and_results(f, **options))
+
+
+def by_jitted_grad(f):
+    """The gradients leave compiled code whole, so their memory is checked too."""
+    return slope_from(dc.jit(gradients_and_results(f)))
 
 
 def by_parameter(f, model, **options):
