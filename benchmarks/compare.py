@@ -183,7 +183,8 @@ def main(argv=None):
     options = parse_options(argv)
     prepare_environment(options)
     print(f"{hardware()}, {options.threads} threads\n{', '.join(versions())}")
-    print("Value and all gradients, best median in ms. The ratio is the best peer's over ours.\n")
+    print("Value and all gradients (a decoder has none), best median in ms.")
+    print("The ratio is the best peer's time over ours.\n")
     print(line("workload", "size", CONTENDERS, "ratio", "target", ""), flush=True)
     outcomes, workloads = [], chosen_workloads(options)
     troubles = {device: trouble_with(device) for device in {w.device for w in workloads}}

@@ -20,6 +20,10 @@ BEAM_VARIABLE = "DUALCAST_COMPARE_BEAM"
 _SGD = {"momentum": MOMENTUM}
 
 
+def _value_alone(loss, argnums):
+    return lambda *args: (loss(*args), ())
+
+
 def _with_model(workload, args, argnums):
     """Our arguments and the active ones' positions, with the weights put into the module."""
     model = workload.model(*workload.size).to(dtype=args[0].dtype)
@@ -58,7 +62,9 @@ def dualcast_forms(workload):
     args, argnums = workload.arguments()
     if workload.model:
         args, argnums = _with_model(workload, args, argnums)
-    function = dc.value_and_grad(workload.ours(), argnums, mode=workload.mode)
+    differentiate = functools.partial(dc.value_and_grad, mode=workload.mode)
+    transform = _value_alone if workload.mode == "value" else differentiate
+    function = transform(workload.ours(), argnums)
     function = _training(function, args[0], workload.trains) if workload.trains else function
     function = dc.jit(function) if workload.jit else function
     if workload.device == HOST:
@@ -129,8 +135,8 @@ def jax_forms(workload):
 def _jax_call(workload, loss, args, argnums):
     import jax
 
-    transform = _jax_forward if workload.mode == "forward" else jax.value_and_grad
-    function = transform(loss, argnums)
+    transforms = {"reverse": jax.value_and_grad, "forward": _jax_forward, "value": _value_alone}
+    function = transforms[workload.mode](loss, argnums)
     if workload.trains:
         return _jax_training(function, args[: len(argnums)], args[len(argnums) :], workload.trains)
     function = jax.jit(function) if workload.jit else function

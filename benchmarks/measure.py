@@ -80,6 +80,10 @@ def difference(ours, theirs):
         return f"{len(ours) - 1} gradients against {len(theirs) - 1}"
     for index, (a, b) in enumerate(zip(ours, theirs)):
         what = f"gradient {index - 1}" if index else "the value"
+        if a.shape == b.shape and a.dtype.kind == b.dtype.kind == "i":  # JAX's may have 32 bits
+            if wrong := np.count_nonzero(a != b):
+                return f"{what} differs in {wrong} of {a.size} integers"
+            continue
         if (a.shape, a.dtype) != (b.shape, b.dtype):
             return f"{what} is {a.dtype}{list(a.shape)} against {b.dtype}{list(b.shape)}"
         if not (np.isfinite(a).all() and np.isfinite(b).all()):

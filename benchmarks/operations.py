@@ -35,6 +35,16 @@ def relu(xp, x):
     return jax.nn.relu(x)
 
 
+def softmax(xp, x):
+    """Of a vector."""
+    if not is_jax(xp):
+        powers = xp.exp(x - x.max())
+        return powers / powers.sum()
+    import jax
+
+    return jax.nn.softmax(x)
+
+
 def split(xp, x, parts):
     return xp.split(x, parts, -1) if xp is np or is_jax(xp) else x.chunk(parts, -1)
 
@@ -108,3 +118,13 @@ def cross_entropy(xp, logits, labels):
         return xp.nn.functional.cross_entropy(logits, labels)
     shifted = logits - logits.max(1, keepdims=True)
     return (xp.log(xp.exp(shifted).sum(1)) - shifted[xp.arange(len(labels)), labels]).mean()
+
+
+def _updated_slice(array, index, row):
+    import jax
+
+    return jax.lax.dynamic_update_slice(array, row[None], (index, 0))
+
+
+#: JAX's two spellings of ``array[index] = row``, which XLA compiles differently.
+JAX_ROW_WRITES = (lambda array, index, row: array.at[index].set(row)), _updated_slice

@@ -40,7 +40,8 @@ class Workload:
     device: str = HOST
     #: ``model(*size)`` gives a module, which our loss takes in place of the first arrays.
     model: Callable | None = None
-    #: How the gradients are computed: "reverse" or "forward".
+    #: How the gradients are computed: "reverse" or "forward". With "value" there are none, and the
+    #: result may be any array, such as a decoder's tokens.
     mode: str = "reverse"
     #: For a step of training, which returns only the loss, its optimiser: "SGD" or "Adam".
     trains: str | None = None

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from . import catchments, loops, mixture, models, volatility
+from . import catchments, loops, mixture, models, sequential, volatility
 from .operations import sigmoid_of
 from .workload import Workload, summed
 
@@ -223,6 +223,7 @@ _ALL = [
     *mixture.WORKLOADS,
     *volatility.WORKLOADS,
     *loops.WORKLOADS,
+    *sequential.WORKLOADS,
     Workload("jit_call", 0.5, (8,), normal_vector, sum_of_squares, sum_of_squares, ("jax",)),
     Workload("eager", 1.5, (16,), normal_vector, small_steps, small_steps, ("jax", "torch"), False),
     replace(_PIECEWISE, name="cold_start", target=3, peers=("jax",), cold=True),

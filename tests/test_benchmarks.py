@@ -11,8 +11,16 @@ from benchmarks.contenders import OURS, dualcast_forms, jax_forms, our_arrays, t
 from benchmarks.measure import WHOLE_LOOPS, Outcome, difference, environments, measure
 from benchmarks.workloads import WORKLOADS
 
-#: For the nests of loops, whose trips multiply. The others' loops take 21 at most.
-TINY = {"heat": (9, 12), "thomas": (6,), "seidel": (5,), "softdtw": (7, 5)}
+#: Where the usual limits would give too many trips, or too few to go round a buffer.
+TINY = {
+    "heat": (9, 12),
+    "thomas": (6,),
+    "seidel": (5,),
+    "softdtw": (7, 5),
+    "beam_search": (9, 3, 17, 8),
+    "ring_buffer": (21, 8, 5),
+    "adaptive_ode": (4,),
+}
 
 
 def small(name):
@@ -20,6 +28,10 @@ def small(name):
     limits = (3, 2, 5, 7) if len(workload.size) == 4 else (21, 21, 21)
     limits = TINY.get(name, limits)
     return replace(workload, size=tuple(map(min, workload.size, limits)))
+
+
+def widened(x):
+    return x.astype(np.float64) if x.dtype.kind == "f" else x
 
 
 @pytest.mark.parametrize("name", [n for n, w in WORKLOADS.items() if not (w.cold or w.trains)])
@@ -30,7 +42,7 @@ def test_workload_agrees_with_numpy_and_finite_differences(name):
     (call,) = dualcast_forms(workload)
     value, *gradients = our_arrays(call())
     args, argnums = workload.arguments()
-    loss, wide = workload.plain or workload.peer(np), [x.astype(np.float64) for x in args]
+    loss, wide = workload.plain or workload.peer(np), [*map(widened, args)]
     np.testing.assert_allclose(value, loss(*wide), rtol=1e-4)
 
     rng, step = np.random.default_rng(1), 1e-6
@@ -48,6 +60,15 @@ def test_each_of_jaxs_loops_agrees_with_ours(name):
     for call in jax_forms(small(name)):
         value, gradients = call()
         assert difference(our_arrays(ours()), [*map(np.asarray, (value, *gradients))]) is None
+
+
+@pytest.mark.parametrize("name", [n for n, w in WORKLOADS.items() if w.mode == "value"])
+def test_a_decoder_takes_every_step_and_is_compared_token_by_token(name):
+    workload = WORKLOADS[name]
+    tokens = workload.plain(*workload.arguments()[0])
+    assert len(tokens) == workload.size[0] and len(set(tokens[-20:])) > 4
+    assert difference([tokens], [tokens.astype(np.int32)]) is None
+    assert "differs in 1 of" in difference([tokens], [np.r_[tokens[:-1], tokens[-1] + 1]])
 
 
 def test_jax_is_told_the_sweeps_that_seidel_takes():
