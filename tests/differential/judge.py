@@ -97,7 +97,7 @@ def stated_limit(error, program):
 
 
 @contextlib.contextmanager
-def thresholds(program):
+def thresholds(program, optimised_every=10):
     rng = random.Random(program.seed)
     with contextlib.ExitStack() as stack:
         for path, values in THRESHOLDS.items() if program.seems_large else ():
@@ -105,7 +105,7 @@ def thresholds(program):
             stack.enter_context(
                 mock.patch.object(importlib.import_module(module), name, rng.choice(values))
             )
-        if program.seed % 10:  # LLVM's optimiser would take half of all the time
+        if program.seed % optimised_every:  # LLVM's optimiser would take half of all the time
             stack.enter_context(mock.patch.object(jit, "_EFFORT", 0))
         yield
 

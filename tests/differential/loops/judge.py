@@ -33,7 +33,11 @@ def repro(program, device="numpy"):
 
 def judge(program, device="numpy"):
     """Raises a :class:`Fault`, or says "right", "raises rightly" or "unsure"."""
-    with np.errstate(all="ignore"), warnings.catch_warnings(), thresholds(program):
+    with (
+        np.errstate(all="ignore"),
+        warnings.catch_warnings(),
+        thresholds(program, optimised_every=3),
+    ):
         warnings.simplefilter("ignore", dc.PerformanceWarning)
         try:
             return Trial(program).verdict()
