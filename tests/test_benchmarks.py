@@ -1,13 +1,16 @@
 """The benchmarks measure the right thing, and the comparison notices when results differ."""
 
 from dataclasses import replace
+from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import dualcast as dc
-from benchmarks import compare, loops, suite
+from benchmarks import compare, indexing_scaling, loops, suite
 from benchmarks.contenders import OURS, dualcast_forms, jax_forms, our_arrays, torch_forms
+from benchmarks.indexing_programs import LOOPS, TRANSFORMS, UNROLLED, compiled_loop, loop_inputs
 from benchmarks.measure import WHOLE_LOOPS, Outcome, difference, environments, measure
 from benchmarks.workloads import WORKLOADS
 
@@ -170,3 +173,73 @@ def test_a_missing_device_is_reported_and_skipped():
     assert set(dc.backends()) & {"numpy", "opencl", "cupy"} <= set(suite.Gradients.params[1])
     with pytest.raises(NotImplementedError):
         suite.Gradients().setup("piecewise", "abacus")
+
+
+def python_scan(step, carry, xs):
+    for row in zip(*xs):
+        carry, _ = step(carry, row)
+    return carry, None
+
+
+def python_while(test, body, carry):
+    while test(carry):
+        carry = body(carry)
+    return carry
+
+
+PYTHON = SimpleNamespace(
+    scan=python_scan, while_loop=python_while, cond=lambda p, f, g, *args: (f if p else g)(*args)
+)
+
+
+def slope_along(f, x, direction, step=1e-4):
+    return (f(x + step * direction) - f(x - step * direction)) / (2 * step)
+
+
+def slopes(f, x):
+    return np.array([slope_along(f, x, direction) for direction in np.eye(len(x))])
+
+
+def has_windows():
+    try:
+        return dc.jit(lambda x, t: x[t : t + 1])(np.ones(2), np.int64(0)).all()
+    except dc.TracingError:
+        return False
+
+
+@pytest.mark.parametrize("transform", TRANSFORMS)
+@pytest.mark.parametrize("loop", LOOPS)
+def test_a_scaled_loop_agrees_with_python_and_finite_differences(loop, transform):
+    u, xs = loop_inputs(transform, 7, 12, np.float64)
+    xs[..., :-1] *= 300  # so that every trip shows in the result
+    plain = lambda xs: partial(LOOPS[loop], PYTHON, xs=xs)
+    expected = {
+        "value": lambda: plain(xs)(u),
+        "gradient": lambda: slopes(plain(xs), u),
+        "forward": lambda: slope_along(plain(xs), u, u),
+        "hvp": lambda: slope_along(partial(slopes, plain(xs)), u, u),
+        "vmap": lambda: [slopes(plain(row), start) for start, row in zip(u, xs)],
+    }[transform]()
+    if loop == "window" and not has_windows():
+        pytest.skip("a slice cannot start at a traced index")
+    np.testing.assert_allclose(compiled_loop(loop, transform)(u, xs), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("name", UNROLLED)
+def test_an_unrolled_loop_has_the_right_gradient(name):
+    m = np.random.default_rng(0).random((4, 4))
+    expected = slopes(lambda flat: UNROLLED[name](flat.reshape(4, 4), 3), m.ravel())
+    for gradient in dc.grad(UNROLLED[name]), dc.jit(dc.grad(UNROLLED[name])):
+        np.testing.assert_allclose(gradient(m, 3).ravel(), expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(("once", "trip"), [(1e-5, 1e-8), (0.3, 1e-9), (0.3, 0.1)])
+def test_a_trips_time_leaves_out_what_is_paid_once_and_is_found_quickly(once, trip):
+    spent = []
+
+    def seconds_of(trips):
+        spent.append(once + trip * trips)
+        return spent[-1]
+
+    assert indexing_scaling.slope(seconds_of) == pytest.approx(trip)
+    assert len(spent) <= 5 and sum(spent) < 5
