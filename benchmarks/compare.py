@@ -112,7 +112,7 @@ def hardware():
 
 def versions():
     yield f"Python {platform.python_version()}"
-    for package in ("numpy", "llvmlite", "jax", "torch", "pyopencl", "tinygrad"):
+    for package in ("numpy", "llvmlite", "jax", "torch", "drjit", "pyopencl", "tinygrad"):
         try:
             yield f"{package} {importlib.metadata.version(package)}"
         except importlib.metadata.PackageNotFoundError:

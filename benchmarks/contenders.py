@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .drjit_peer import drjit_forms
 from .models import MOMENTUM, RATE
 from .workload import HOST
 
@@ -299,5 +300,6 @@ CONTENDERS = {
     "jax": jax_forms,
     "torch": torch_forms,
     "torch.compile": torch_compile_forms,
+    "drjit": drjit_forms,
     "tinygrad": tinygrad_forms,
 }

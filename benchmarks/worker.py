@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from .contenders import CONTENDERS, OURS, our_arrays
+from .drjit_peer import drjit_arrays
 from .workloads import WORKLOADS
 
 _FEWEST_CALLS, _QUEUED_CALLS = 3, 20
@@ -100,9 +101,11 @@ def _queued_times(call):
     return (np.median([batch() for _ in range(5)], 0) / _QUEUED_CALLS).tolist()
 
 
-def _on_host(contender, result):
+def _on_host(contender, workload, result):
     if contender == OURS:
         return our_arrays(result)
+    if contender == "drjit":
+        return drjit_arrays(workload, result)
     arrays = result[0], *result[1]
     if contender == "tinygrad":
         return [x.numpy() for x in arrays]
@@ -121,7 +124,7 @@ def _replies(contender, workload):
     yield first
     for request in sys.stdin:
         if request.strip() == "results":
-            yield [_on_host(contender, call()) for call in calls]
+            yield [_on_host(contender, workload, call()) for call in calls]
         elif request.strip() == "queued":
             yield _queued_times(*calls)
         else:

@@ -54,6 +54,8 @@ class Workload:
     #: Whether it runs on a device only if it is asked for by name, since the host takes each trip.
     cpu_only: bool = False
     group: Group | None = None
+    #: For a loss that is a sum over elements, ``terms(xp)`` is ``peer(xp)`` without the sum.
+    terms: Callable | None = None
 
     def arguments(self):
         """All the loss's arguments, and the positions of those that get a gradient."""
@@ -84,12 +86,17 @@ class Workload:
         return replace(self, size=(max(1, round(self.size[0] * factor)), *self.size[1:]))
 
 
-def summed(scalar_function):
-    """Our loss for a function that is broadcast over the inputs."""
+def broadcast_workload(name, target, size, inputs, scalar_function, terms):
+    """The sum of a function that we broadcast, and that ``terms(xp)`` gives in array operations."""
 
-    def build():
+    def ours():
         import dualcast as dc
 
         return lambda *arrays: np.sum(dc.broadcast(scalar_function, *arrays))
 
-    return build
+    def peer(xp):
+        function = terms(xp)
+        return lambda *arrays: function(*arrays).sum()
+
+    peers = *Workload.peers, "drjit"
+    return Workload(name, target, size, inputs, ours, peer, peers, terms=terms)

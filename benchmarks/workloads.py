@@ -12,7 +12,7 @@ import numpy as np
 
 from . import catchments, loops, mixture, models, sequential, volatility
 from .operations import sigmoid_of
-from .workload import Workload, summed
+from .workload import Workload, broadcast_workload
 
 # The cell update of a hierarchical multiscale LSTM, as in Revels et al. 2018, "Dynamic Automatic
 # Differentiation of GPU Broadcast Kernels".
@@ -30,14 +30,14 @@ def hmlstm_cell(c, f, i, g, z, zb):
     return sigmoid(f) * c + sigmoid(i) * np.tanh(g)
 
 
-def hmlstm_peer(xp):
+def hmlstm_terms(xp):
     logistic = sigmoid_of(xp)
 
-    def loss(c, f, i, g, z, zb):
+    def terms(c, f, i, g, z, zb):
         fresh = logistic(i) * xp.tanh(g)
-        return xp.where(z == 1, fresh, xp.where(zb == 0, c, logistic(f) * c + fresh)).sum()
+        return xp.where(z == 1, fresh, xp.where(zb == 0, c, logistic(f) * c + fresh))
 
-    return loss
+    return terms
 
 
 def hmlstm_inputs(flags_by_row):
@@ -53,8 +53,8 @@ def piecewise(x):
     return 1.0 if x > 1 else x * x
 
 
-def piecewise_peer(xp):
-    return lambda x: xp.where(x > 1, 1.0, x * x).sum()
+def piecewise_terms(xp):
+    return lambda x: xp.where(x > 1, 1.0, x * x)
 
 
 def normal_vector(rng, length):
@@ -71,14 +71,14 @@ def eccentric_anomaly(mean, e):
     return anomaly
 
 
-def kepler_peer(xp):
-    def loss(mean, e):
+def kepler_terms(xp):
+    def terms(mean, e):
         anomaly = mean + e * xp.sin(mean)
         for _ in range(5):  # the fewest steps that bring every element within 1e-12
             anomaly = anomaly - (anomaly - e * xp.sin(anomaly) - mean) / (1 - e * xp.cos(anomaly))
-        return anomaly.sum()
+        return anomaly
 
-    return loss
+    return terms
 
 
 def kepler_inputs(rng, length):
@@ -124,15 +124,17 @@ def sum_of_squares(xp=np):
     return lambda x: (x * x).sum()
 
 
-_HMLSTM = Workload("hmlstm", 2, (1024, 1024), hmlstm_inputs(True), summed(hmlstm_cell), hmlstm_peer)
-_PIECEWISE = Workload(
-    "piecewise", 1.3, (1 << 22,), normal_vector, summed(piecewise), piecewise_peer
+_HMLSTM = broadcast_workload(
+    "hmlstm", 2, (1024, 1024), hmlstm_inputs(True), hmlstm_cell, hmlstm_terms
+)
+_PIECEWISE = broadcast_workload(
+    "piecewise", 1.3, (1 << 22,), normal_vector, piecewise, piecewise_terms
 )
 _BROADCASTS = [
     _HMLSTM,
     replace(_HMLSTM, name="hmlstm_cols", target=1.3, inputs=hmlstm_inputs(False)),
     _PIECEWISE,
-    Workload("kepler", 2, (1 << 20,), kepler_inputs, summed(eccentric_anomaly), kepler_peer),
+    broadcast_workload("kepler", 2, (1 << 20,), kepler_inputs, eccentric_anomaly, kepler_terms),
 ]
 _LAYERNORM = Workload(
     "layernorm", 1.3, (4096, 512), layernorm_inputs, lambda: layernorm, layernorm_peer

@@ -1,5 +1,6 @@
 """The benchmarks measure the right thing, and the comparison notices when results differ."""
 
+import importlib.util
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -72,6 +73,15 @@ def test_a_decoder_takes_every_step_and_is_compared_token_by_token(name):
     assert len(tokens) == workload.size[0] and len(set(tokens[-20:])) > 4
     assert difference([tokens], [tokens.astype(np.int32)]) is None
     assert "differs in 1 of" in difference([tokens], [np.r_[tokens[:-1], tokens[-1] + 1]])
+
+
+@pytest.mark.parametrize("name", [n for n, w in WORKLOADS.items() if "drjit" in w.peers])
+def test_drjit_agrees_with_ours(name):
+    if not importlib.util.find_spec("drjit"):  # its own LLVM stays out of this process
+        pytest.skip("drjit is not installed")
+    workload = WORKLOADS[name]
+    outcome = measure(replace(workload, size=(21, 13)[: len(workload.size)]), ["drjit"], rounds=0)
+    assert outcome.differences == outcome.failures == {}
 
 
 def test_jax_is_told_the_sweeps_that_seidel_takes():
