@@ -89,7 +89,9 @@ def is_valid(x, index):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_reading_and_assignment(seed):
+def test_reading_and_assignment(seed, monkeypatch):
+    if seed % 2:  # as if the arrays were large
+        monkeypatch.setattr("dualcast._numpy.selection._LARGE", 0)
     for rng, x, index in random_cases(seed, 40):
         read, write = lambda x, i=index: x[i], lambda x, v, i=index: assigned(x, i, v)
         if is_valid(x, index):

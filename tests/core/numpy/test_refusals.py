@@ -225,7 +225,11 @@ def test_arrays_with_their_own_arithmetic_are_refused_as_arguments(x, transform)
 
 @pytest.mark.parametrize("transform", ["vmap", "jit"])
 def test_python_control_flow_needs_a_value(transform):
-    for f in (lambda x: 1 if x[0, 0] > 0 else x, lambda x: x[: x.argmax()], lambda x: x.nonzero()):
+    for f in (
+        lambda x: 1 if x[0, 0] > 0 else x,
+        lambda x: range(x.argmax()),
+        lambda x: x.nonzero(),
+    ):
         assert "dc.cond" in refusal(f, dc.TracingError, TRANSFORMS[transform]).fix
 
 

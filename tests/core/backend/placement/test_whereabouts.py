@@ -55,6 +55,13 @@ def assigned(x, i):
     return y
 
 
+def assigned_in_columns(x, i):
+    y = x * x[:, None]
+    y[:, i] = x[:3]
+    np.maximum.at(y, (i, 1), x[:3])
+    return y
+
+
 @every_mock
 @eager_and_jit
 @pytest.mark.parametrize(
@@ -62,6 +69,8 @@ def assigned(x, i):
     [
         lambda x, i: x[i],
         assigned,
+        assigned_in_columns,
+        lambda x, i: dc.vmap(lambda k: x[k] * x[k % 3 : k % 3 + 2])(i),
         lambda x, i: dc.vmap(lambda k: x[k])(i),
         lambda x, i: dc.scan(lambda c, k: (c * x[k], c), 1.0, i)[1],
         lambda x, i: dc.scan(lambda c, k: (c + x[k], c), 0.0, i)[1],

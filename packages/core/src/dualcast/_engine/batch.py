@@ -11,7 +11,7 @@ from dualcast._ir.primitive import Params, Primitive
 
 
 class BatchValue(Tracer):
-    __slots__ = ("stack",)
+    __slots__ = fields = ("stack",)
 
     def __init__(self, level: Level, stack: Value) -> None:
         self.level, self.shape, self.dtype = level, stack.shape[1:], stack.dtype
@@ -23,6 +23,7 @@ class BatchValue(Tracer):
 
 class BatchLevel(Level):
     name = "vmap"
+    allows_overwriting = True
 
     def __init__(self, size: int) -> None:
         super().__init__()

@@ -18,7 +18,7 @@ from dualcast._engine.levels import Tracer, top_level
 class Pair(Tracer):
     """A complex value with a traced part. It counts as a tracer of the inner part's level."""
 
-    __slots__ = ("imag", "real")
+    __slots__ = fields = ("imag", "real")
 
     def __init__(self, real: Value, imag: Value) -> None:
         level = top_level([real, imag])

@@ -13,6 +13,7 @@ from dualcast._ir.primitive import Params, Primitive
 
 class DualValue(PrimalTracer):
     __slots__ = ("tangent",)
+    fields = ("primal", "tangent")
 
     def __init__(self, level: Level, primal: Value, tangent: Value) -> None:
         self.level, self.shape, self.dtype = level, primal.shape, primal.dtype
@@ -21,7 +22,7 @@ class DualValue(PrimalTracer):
 
 class DualLevel(Level):
     name = "forward-mode differentiation"
-    differentiates = True
+    differentiates = allows_overwriting = True
     #: Whether a tangent may have been added to those of other processes.
     communicated = False
 

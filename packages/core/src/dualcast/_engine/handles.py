@@ -2,7 +2,8 @@
 
 Assignment never changes a value. It computes a new one and points the handle at it, so whatever
 a tape or a graph has recorded stays true. NumPy's operators and methods are installed on these
-classes by the NumPy layer.
+classes by the NumPy layer. Where nothing has recorded the old value, the new one takes over its
+memory: see ``in_place.py``.
 """
 
 from __future__ import annotations
@@ -18,7 +19,9 @@ from dualcast._backend.places import Resident, moved_to, on_host
 from dualcast._backend.registry import find_place
 from dualcast._base.errors import DualcastError, TracingError
 from dualcast._base.types import DType, Shape, Value
+from dualcast._engine.in_place import detached, is_costly_to_copy, replacing
 from dualcast._engine.levels import Level, Tracer, innermost, staging
+from dualcast._engine.ops.structure import Key
 
 
 def _outranking_pandas(self: Any) -> int:
@@ -87,6 +90,10 @@ class Traced(ArrayLike):
     _maybe_view = False
     #: For the staged result of ``==`` or ``!=`` on float scalars: the primitive and its operands.
     _equality: tuple[Any, Value, Value] | None = None
+    #: From its first write to a part of a large host array: the views that have cached a value.
+    _readers: dict[int, weakref.ref[View]] | None = None
+    #: For a view that is just a slice of its owner: the key of that slice.
+    _key: Key | None = None
     _view_type: ClassVar[type[View]]
 
     @property
@@ -113,6 +120,17 @@ class Traced(ArrayLike):
             twin._now = _Undefined(twin._now)
         self._now, self._twins = value, None
 
+    def _assign_part(self, write: Callable[[Value, Value], Value], part: Value) -> None:
+        """Assign ``write(value, part)``, which must use the value as ``replacing`` says."""
+        if self._twins or self._read_only or not is_costly_to_copy(self._now):
+            self._assign(write(self._now, part))
+            return
+        readers, self._readers = self._readers, {}
+        for reference in readers.values() if readers else ():
+            if (view := reference()) is not None:
+                view._source = view._cached = None  # they would keep the old value
+        self._assign(replacing(getattr, self, "_now", write, part))
+
     def _require_writable(self) -> None:
         if self._read_only:
             raise TracingError(f"this writes to {self._read_only}", "write to a copy: x = x.copy()")
@@ -125,6 +143,8 @@ class View(Traced):
     """
 
     _zero_dim_array = True
+    #: If indexing made it: the array that was indexed, and the index's items.
+    _origin: tuple[Traced, list[Any] | None] | None = None
 
     def __init__(
         self, parent: Traced, read: Callable[[Value], Value], write: Callable[[Value, Value], Value]
@@ -134,15 +154,38 @@ class View(Traced):
         self._parent, self._read, self._write = parent, read, write
         self._owner, self._read_only = parent._root(), parent._read_only
         self._stage = staging.get()
-        #: The owner's value when this view's was last computed.
-        self._source = self._owner._now
-        self._cached = read(parent._now)
+        value = read(parent._now)
+        self._keep(self._owner._now, value)
+        self._shape, self._dtype = value.shape, value.dtype
+
+    @property
+    def shape(self) -> Shape:
+        return self._shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._dtype
+
+    def _keep(self, source: Value, value: Value) -> None:
+        """Cache this view's value, and the owner's from which it was computed."""
+        self._source, self._cached = source, value
+        #: Whether the cached value may share the memory of an array that is being written to.
+        self._is_attached = (readers := self._owner._readers) is not None
+        if readers is not None:
+            readers[id(self)] = weakref.ref(self)
 
     @property
     def _now(self) -> Value:
         source = self._owner._now
-        if source is self._source:
-            return self._cached
+        if source is not self._source:
+            value = self._refreshed(source)
+            if source is not self._source:
+                return value
+        if self._is_attached:  # only now, so that x[i][j] copies no row
+            self._cached, self._is_attached = detached(self._cached), False
+        return self._cached
+
+    def _refreshed(self, source: Value) -> Value:
         stale: list[View] = []
         link: Traced = self
         while isinstance(link, View) and link._source is not source:
@@ -153,7 +196,7 @@ class View(Traced):
             value = view._read(value)
             # A value computed inside a loop body ends with that body, and must not be kept.
             if staging.get() is view._stage:
-                view._source, view._cached = source, value
+                view._keep(source, value)
         return value
 
     def _root(self) -> Traced:
@@ -161,10 +204,13 @@ class View(Traced):
 
     def _assign(self, value: Value) -> None:
         self._require_writable()
-        link: Traced = self
-        while isinstance(link, View):
-            value, link = link._write(link._parent._now, value), link._parent
-        link._assign(value)
+        link = self
+        while isinstance(parent := link._parent, View):
+            value, link = link._write(parent._now, value), parent
+        parent._assign_part(link._write, value)
+
+    def _assign_part(self, write: Callable[[Value, Value], Value], part: Value) -> None:
+        self._assign(write(self._now, part))
 
 
 Traced._view_type = View

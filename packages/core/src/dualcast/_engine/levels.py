@@ -13,7 +13,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from dualcast._backend.places import here, needs_device, place_of
 from dualcast._backend.registry import backend_of, op_for
@@ -31,7 +31,8 @@ innermost: ContextVar[Level | None] = scoped("innermost", None)
 staging: ContextVar[Level | None] = scoped("staging", None)
 #: Set while ``strict`` checks one of the user's operations. It is called in place of ``bind``.
 observer: ContextVar[Callable[..., list[Value]] | None] = scoped("observer", None)
-
+#: Set while a write may reuse an array (see ``in_place.py``). It gives an output, or None.
+overwriter: ContextVar[Callable[..., Value | None] | None] = scoped("overwriter", None)
 
 #: For a primitive with a complex operand: the same in real primitives. Higher layers fill it.
 _ON_COMPLEX: dict[Primitive, Callable[..., Value]] = {}
@@ -44,6 +45,8 @@ class Level:
     name = "a transform"
     #: Whether dropping this level's tracer would drop a derivative.
     differentiates = False
+    #: Its rules keep no view of an operand that a write replaces, so the write may be in place.
+    allows_overwriting = False
     #: The class of handle that users get for this level's tracers; None for the usual one.
     handle_type: type[Any] | None = None
     #: The level of the ``Dual`` numbers made by hand while this is the innermost level.
@@ -91,6 +94,8 @@ class Tracer:
     level: Level
     shape: Shape
     dtype: DType
+    #: The attributes that hold the values inside it.
+    fields: ClassVar[tuple[str, ...]] = ()
 
     # Makes NumPy's operators defer to the reflected ones that the primitives install here.
     __array_ufunc__ = None
@@ -170,6 +175,8 @@ def evaluate(primitive: Primitive, args: Sequence[Value], params: Params) -> lis
     """Apply a primitive to untraced values, on the backend that holds them."""
     if not primitive.on_backend:
         return primitive.evaluate(args, params)
+    if (reuse := overwriter.get()) and (out := reuse(primitive, args, params)) is not None:
+        return [out]
     backend = backend_of(args)
     # What is made while staging stays on the host, since the graph may be run on any device.
     if primitive.creates and (place := here.get()) and staging.get() is None:

@@ -122,9 +122,15 @@ class StageLevel(Level):
         types = primitive.infer([type_of(arg) for arg in args], params)
         node = Node(primitive, tuple(map(self.atom, args)), tuple(map(Var, types)), params)
         self.nodes.append(node)
-        if self.one_off:
-            self._producers.update(dict.fromkeys(node.outputs, node))
+        self._producers.update(dict.fromkeys(node.outputs, node))
         return [StageValue(self, var) for var in node.outputs]
+
+    def producer(self, var: Var) -> Node | None:
+        return self._producers.get(var)
+
+    def captured_as(self, var: Var) -> Value | None:
+        """The value from outside that a variable stands for, if it was captured."""
+        return None if var in self._producers or var in self.inputs else self.originals.get(var)
 
     def example(self, wanted: Var) -> Value | None:
         """The value that a variable has for this call, if its inputs have examples."""

@@ -6,7 +6,9 @@ are swept with plain array arithmetic when no outer transform needs to see the s
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
+from operator import getitem
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,21 +16,32 @@ import numpy as np
 from dualcast._backend.registry import backend_of, op_for
 from dualcast._base.lists import compact
 from dualcast._base.types import ArrayType, Value, type_of
+from dualcast._engine.cotangents import added_at, added_to_slice
+from dualcast._engine.in_place import (
+    is_costly_to_copy,
+    is_small_part,
+    is_unshared,
+    largest_host_array,
+    replacing,
+)
 from dualcast._engine.levels import Level, PrimalTracer, bind, staging
 from dualcast._engine.ops.chain import ONE, Scalar, add, convert
 from dualcast._engine.ops.collective_rounds import NotTentatively, tentative
 from dualcast._engine.ops.scalar import absolute, hypot, square
-from dualcast._engine.ops.structure import as_index, slice_, unbroadcast
+from dualcast._engine.ops.structure import as_index, gather, put, slice_, unbroadcast, update
 from dualcast._engine.snapshots import SMALL_BYTES, Snapshots, private, unrepeated
 from dualcast._ir.primitive import Derivatives, Params, Primitive, Pullback
 
 _HOST = (np.ndarray, np.generic)
 #: The operations that even the fast paths report to the level's watch.
 MAGNITUDES = frozenset([absolute, hypot, square])
+#: Up to this size, adding a whole array is quicker than the dozen primitives that add a part.
+_DENSE_BYTES = 1 << 17
 
 
 class TapeValue(PrimalTracer):
     __slots__ = ("slot",)
+    fields = ("primal",)
     level: TapeLevel
 
     def __init__(self, level: TapeLevel, primal: Value, slot: int) -> None:
@@ -50,11 +63,13 @@ class _TapeEntry(NamedTuple):
     pullback: Pullback
     sources: list[tuple[int, ArrayType] | None]
     outputs: int
+    #: The operands that are indices.
+    indices: Sequence[Value]
 
 
 class TapeLevel(Level):
     name = "reverse-mode differentiation"
-    differentiates = True
+    differentiates = allows_overwriting = True
 
     def __init__(self) -> None:
         super().__init__()
@@ -92,16 +107,18 @@ class TapeLevel(Level):
     def process(self, primitive: Primitive, args: Sequence[Value], params: Params) -> list[Value]:
         if self.watch and (taken := self.watch.intercept(primitive, args, params)) is not None:
             return taken
-        # A pullback keeps the indices, even if it needs none of the data.
-        keeps, first = primitive.keeps_operands, primitive.first_index or len(args)
-        primals = [self._operand(arg, keeps or i >= first) for i, arg in enumerate(args)]
+        keeps, first = primitive.keeps_operands, primitive.first_index
+        primals = [self._operand(arg, keeps) for arg in args]
+        indices = primals[first:] if first else ()
+        if first and not keeps:  # a pullback keeps the indices, even if it needs none of the data
+            indices = primals[first:] = [*map(self._snapshots.take, indices)]
         if isinstance(primitive, Scalar) and primitive is not convert:
             return [self._elementwise(primitive, args, primals)]
         sources = [(arg.slot, type_of(arg)) if self.owns(arg) else None for arg in args]
         outs, live, pullback = primitive.vjp(primals, [s is not None for s in sources], params)
         if not any(live):
             return list(outs)
-        entry = _TapeEntry(primitive, params, pullback, sources, len(outs))
+        entry = _TapeEntry(primitive, params, pullback, sources, len(outs), indices)
         traced = [self._record(out, None if i else entry) for i, out in enumerate(outs)]
         return [value if flag else value.primal for value, flag in zip(traced, live)]
 
@@ -222,16 +239,38 @@ class _Sweep:
         return [cts[value.slot] for value in inputs]
 
     def pull_entry(self, slot: int, entry: _TapeEntry) -> None:
-        outputs = slice(slot, slot + entry.outputs)
-        cts, self.cts[outputs] = self.cts[outputs], [None] * entry.outputs
-        if all(ct is None for ct in cts):
+        cts, outputs = self.cts, slice(slot, slot + entry.outputs)
+        if cts[slot] is None and all(ct is None for ct in cts[outputs]):
             return
-        for source, term in zip(entry.sources, entry.pullback(cts)):
+        terms: Derivatives = ()
+        if entry.primitive in (update, put) and is_costly_to_copy(cts[slot]):
+            terms = replacing(getitem, cts, slot, lambda ct: entry.pullback([ct]))
+        elif not (entry.primitive in (slice_, gather) and self.add_read(cts[slot], entry)):
+            terms = entry.pullback(cts[outputs])
+        cts[outputs] = [None] * entry.outputs
+        for source, term in zip(entry.sources, terms):
             if source is not None and term is not None:
                 assert type_of(term) == source[1], (
                     f"the rule of {entry.primitive} gave a {type_of(term)} for a {source[1]}"
                 )
                 self.accumulate(source[0], term)
+
+    def add_read(self, ct: Value, entry: _TapeEntry) -> bool:
+        """Add the cotangent of a small part to that of its host array. False for any other read.
+
+        A loop over ``x[i]`` would be quadratic if each step made a whole array of zeros.
+        """
+        assert entry.sources[0] is not None
+        cts, (source, whole) = self.cts, entry.sources[0]
+        if staging.get() is not None or largest_host_array(cts[source]) <= _DENSE_BYTES:
+            return False
+        if not is_small_part(math.prod(ct.shape), whole.size):
+            return False
+        if entry.primitive is slice_:
+            cts[source] = replacing(getitem, cts, source, added_to_slice, ct, entry.params["key"])
+        else:
+            cts[source] = replacing(getitem, cts, source, added_at, ct, entry.indices)
+        return True
 
 
 class _PlainSweep(_Sweep):
@@ -240,7 +279,7 @@ class _PlainSweep(_Sweep):
     plain = True
 
     def __init__(self, entries: list[Any], seeds: Sequence[tuple[int, Value]]) -> None:
-        #: The cotangents that this sweep allocated, and so may add to in place.
+        #: The totals that ``add_slice`` has had to itself, so that it counts no references again.
         self.owned: dict[int, Value] = {}
         super().__init__(entries, seeds)
 
@@ -262,20 +301,30 @@ class _PlainSweep(_Sweep):
         return ct + 0.0
 
     def pull_entry(self, slot: int, entry: _TapeEntry) -> None:
+        cts = self.cts
         self.owned.pop(slot, None)
-        ct = self.cts[slot]
+        if entry.primitive is slice_:
+            if cts[slot] is not None:
+                self.add_slice(cts[slot], entry)
+                cts[slot] = None
+            return
         if entry.primitive.tests_selection_zeros:
             outputs = slice(slot, slot + entry.outputs)
-            self.cts[outputs] = map(self.as_computed, self.cts[outputs])
-        if entry.primitive is not slice_ or ct is None:
-            super().pull_entry(slot, entry)
-            return
-        # A loop over x[i] would be quadratic if each step made a whole array of zeros.
+            cts[outputs] = map(self.as_computed, cts[outputs])
+        super().pull_entry(slot, entry)
+
+    def add_slice(self, ct: Value, entry: _TapeEntry) -> None:
+        """The commonest step of a loop, for which NumPy's ``+=`` is the quickest at any size."""
         assert entry.sources[0] is not None
-        source, (shape, dtype) = entry.sources[0]
-        total: Value = self.cts[source]
-        if total is None or total is not self.owned.get(source):
-            total = np.zeros(shape, dtype) if total is None else np.array(total)
-            self.cts[source] = self.owned[source] = total
-        total[as_index(entry.params["key"])] += ct
-        self.cts[slot] = None
+        cts, (source, (shape, dtype)) = self.cts, entry.sources[0]
+        if source not in self.owned or self.owned[source] is not cts[source]:
+            if not is_unshared(getitem, cts, source):
+                old = cts[source]
+                cts[source] = np.zeros(shape, dtype) if old is None else np.array(old, order="C")
+            self.owned[source] = cts[source]
+        self.owned[source][as_index(entry.params["key"])] += ct
+
+    def add_read(self, ct: Value, entry: _TapeEntry) -> bool:
+        assert entry.sources[0] is not None
+        self.owned.pop(entry.sources[0][0], None)  # it would count as a second reference
+        return super().add_read(ct, entry)

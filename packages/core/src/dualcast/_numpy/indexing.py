@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
+import operator
 import sys
 from types import FrameType
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -17,80 +18,18 @@ from dualcast._base.types import BOOL, INDEX, Shape, Value, broadcast_shapes
 from dualcast._control.deferred_errors import Failure, require_none
 from dualcast._engine.boundary import as_result
 from dualcast._engine.handles import Traced, View
-from dualcast._engine.levels import Tracer, concrete, known
+from dualcast._engine.in_place import detached
+from dualcast._engine.levels import Tracer, concrete, known, staging
 from dualcast._engine.ops import scalar
 from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, cast, select
 from dualcast._engine.placement import placing
 from dualcast._engine.snapshots import private
 from dualcast._numpy.promotion import as_dtype, as_integer, holds_traced, operand, value_of
+from dualcast._numpy.selection import Selection, fitted, updated
+from dualcast._numpy.windows import window
 
 _INTEGERS = frozenset({int, np.int32, np.int64})
-
-
-class _Selection(NamedTuple):
-    """A parsed index: first a slice, then a reshape for new axes, then a gather."""
-
-    key: st.Key
-    shape: Shape
-    #: The index arrays, in range, by the axis of ``shape`` that they index.
-    arrays: dict[int, Value]
-    #: Where the index arrays' own axes go in the result.
-    position: int
-
-    def read(self, x: Value) -> Value:
-        whole = self.key == tuple(map(range, x.shape))
-        x = st.reshape_to(x if whole else st.slice_(x, key=self.key), self.shape)
-        if not self.arrays:
-            return x
-        others = [axis for axis in range(len(self.shape)) if axis not in self.arrays]
-        picked = st.gather(_permuted(x, (*self.arrays, *others)), *self.arrays.values())
-        axes = range(len(picked.shape))
-        count = len(axes) - len(others)
-        middle = count + self.position
-        return _permuted(picked, (*axes[count:middle], *axes[:count], *axes[middle:]))
-
-    def places(self, shape: Shape) -> Value:
-        """For each selected element, its position in the flattened array."""
-        return self.read(st.reshape_to(st.iota(size=math.prod(shape)), shape))
-
-    @placing  # a view is written to long after it was made
-    def write(self, x: Value, part: Value) -> Value:
-        if not self.arrays:
-            part = st.reshape_to(fitted(part, self.shape), st.key_shape(self.key))
-            return (
-                part if self.key == tuple(map(range, x.shape)) else st.update(x, part, key=self.key)
-            )
-        return overwritten(x, self.places(x.shape), part)
-
-
-def overwritten(x: Value, places: Value, part: Value) -> Value:
-    """``x`` with ``part`` at some positions of the flattened array."""
-    count = math.prod(places.shape)
-    part = st.reshape_to(fitted(part, places.shape), (count,))
-    if not count:
-        return x
-    # Where an index repeats, the last write wins, and only it gets a derivative.
-    places = st.reshape_to(places, (count,))
-    winners = st.scatter(st.iota(size=count), places, shape=(math.prod(x.shape),), combine="max")
-    winners = st.reshape_to(winners, x.shape)
-    return select(scalar.less(winners, 0), x, st.gather(part, winners))
-
-
-def _permuted(x: Value, axes: tuple[int, ...]) -> Value:
-    return x if axes == tuple(range(len(axes))) else st.transpose(x, axes=axes)
-
-
-def fitted(part: Value, shape: Shape) -> Value:
-    source = part.shape
-    while len(source) > len(shape) and source[0] == 1:
-        source = source[1:]
-    if len(source) > len(shape) or any(n not in (1, m) for n, m in zip(source[::-1], shape[::-1])):
-        raise ShapeError(
-            f"cannot assign values of shape {part.shape} to a selection of shape {shape}",
-            "give the values the selection's shape, or one that broadcasts to it",
-        )
-    return st.broadcast_to(st.reshape_to(part, source), shape)
 
 
 def _item(item: Any) -> Any:
@@ -154,7 +93,7 @@ def _mask_indices(mask: Value, lengths: Shape) -> tuple[Value, ...]:
         ) from None
 
 
-def _parse(index: Any, shape: Shape) -> _Selection:
+def _parse(index: Any, shape: Shape) -> Selection:
     items = [_item(item) for item in (index if isinstance(index, tuple) else (index,))]
     spare = len(shape) - sum(map(_axes_used, items))
     ellipses = sum(item is Ellipsis for item in items)
@@ -167,31 +106,56 @@ def _parse(index: Any, shape: Shape) -> _Selection:
     unchecked = advanced and any(map(_selects_nothing, items))
     key: list[int | range] = []
     lengths: list[int] = []
+    axes: list[int | None] = []
     arrays: dict[int, Value] = {}
+    windows: dict[int, Value] = {}
     for item in items if ellipses else [*items, Ellipsis]:
         axis = len(key)
         spanned = shape[axis : axis + (spare if item is Ellipsis else _axes_used(item))]
         if type(item) is slice:
-            key.append(range(shape[axis])[item])
-            lengths.append(len(range(shape[axis])[item]))
+            run = _run(item, shape[axis])
+            if run is None:
+                windows[len(lengths)] = window(item, axis, shape[axis])
+            key.append(range(shape[axis]) if run is None else run)
+            axes.append(len(lengths))
+            lengths.append(windows[len(lengths)].shape[0] if run is None else len(run))
         elif type(item) is int and not advanced:
             key.append(_position(item, axis, shape[axis]))
+            axes.append(None)
         else:
             if item is not None and item is not Ellipsis:
                 arrays.update(
                     enumerate(_index_arrays(item, axis, spanned, unchecked), len(lengths))
                 )
             key += map(range, spanned)
+            axes += range(len(lengths), len(lengths) + len(spanned))
             lengths += spanned if spanned or item is Ellipsis else [1]
-    # NumPy leaves the arrays' axes in place if they stand side by side, and else puts them first.
-    places = [i for i, item in enumerate(items) if type(item) is int or _is_array(item)]
-    adjacent = bool(arrays) and places[-1] - places[0] < len(places)
+    if not arrays:
+        return Selection(tuple(key), tuple(lengths), tuple(axes), arrays, 0, windows, ())
+    position = _block_position(items, arrays)
+    on_this_host = [array for array in arrays.values() if type(array) is np.ndarray]
+    arrays = {axis: placed(array) for axis, array in arrays.items()}
+    return Selection(
+        tuple(key), tuple(lengths), tuple(axes), arrays, position, windows, on_this_host
+    )
+
+
+def _run(item: slice, length: int) -> range | None:
+    """The positions that a slice takes. None if a bound has no single known value."""
+    try:
+        return range(length)[item]
+    except UnknownValueError:
+        return None
+
+
+def _block_position(items: list[Any], arrays: dict[int, Value]) -> int:
+    """NumPy leaves the arrays' axes in place if they are adjacent, and else puts them first."""
     try:
         broadcast_shapes([array.shape for array in arrays.values()], "indexing")
     except ShapeError as mismatch:
         raise IndexingError(mismatch.cause, "for every combination, index with np.ix_") from None
-    arrays = {axis: placed(array) for axis, array in arrays.items()}
-    return _Selection(tuple(key), tuple(lengths), arrays, min(arrays) if adjacent else 0)
+    places = [i for i, item in enumerate(items) if type(item) is int or _is_array(item)]
+    return min(arrays) if places[-1] - places[0] < len(places) else 0
 
 
 def _index_arrays(item: Any, axis: int, spanned: Shape, unchecked: bool) -> tuple[Value, ...]:
@@ -229,12 +193,23 @@ def _element_key(index: Any, shape: Shape) -> st.Key | None:
     return tuple(map(_position, map(int, items), range(len(shape)), shape))
 
 
+def _in_owner(x: Traced, key: st.Key) -> tuple[Traced, st.Key]:
+    """The same elements as a slice of the owner, so that eagerly ``x[i][j]`` touches no row."""
+    if x._key is None or staging.get() is not None:
+        return x, key
+    items = iter(st.as_index(key))
+    return x._root(), tuple([run[next(items)] if type(run) is range else run for run in x._key])
+
+
 def getitem(x: Traced, index: Any) -> Any:
-    value = x._now
     try:
-        if (key := _element_key(index, value.shape)) is not None:
-            return as_result(st.slice_(value, key=key))
-        return _get_selection(x, index)
+        if (key := _element_key(index, x.shape)) is None:
+            return _get_selection(x, index)
+        if x._key is not None:
+            x, key = _in_owner(x, key)
+        element = st.slice_(x._now, key=key)
+        # Under vmap even an element is a view.
+        return as_result(element if x._readers is None else detached(element))
     except Exception as error:
         shorten(error)
         raise
@@ -242,9 +217,8 @@ def getitem(x: Traced, index: Any) -> Any:
 
 @placing
 def _get_selection(x: Traced, index: Any) -> Any:
-    value = x._now
     items = index if isinstance(index, tuple) else (index,)
-    selection = _parse(index, value.shape)
+    selection = _parse(index, x.shape)
     is_element = len(selection.shape) == len(selection.arrays) and not any(
         item is Ellipsis for item in items
     )
@@ -253,20 +227,69 @@ def _get_selection(x: Traced, index: Any) -> Any:
         isinstance(item, np.ndarray) for item in items
     )
     if is_element or not is_basic:
-        return as_result(selection.read(value))
-    return x._view_type(x, selection.read, selection.write)
+        return as_result(selection.read(x._now))
+    view = _view(x, selection)
+    view._origin = x, _identities(items)
+    return view
+
+
+def _view(x: Traced, selection: Selection) -> View:
+    new_axes = len(selection.shape) + selection.axes.count(None) - len(x.shape)
+    is_slice = selection.is_static and not new_axes
+    if is_slice and x._key is not None:
+        x, key = _in_owner(x, selection.key)
+        selection = selection._replace(key=key)
+    view = x._view_type(x, selection.read, selection.write)
+    if is_slice and selection.key and not isinstance(x, View):
+        view._key = selection.key
+    return view
+
+
+def _identities(items: tuple[Any, ...]) -> list[Any] | None:
+    """What a basic index is made of just now. None if a part of it might change unseen."""
+    found: list[Any] = []
+    for item in items:
+        for part in (slice, item.start, item.stop, item.step) if type(item) is slice else (item,):
+            if type(part) in _INTEGERS or part is None or part is slice or part is Ellipsis:
+                found.append(part)
+            elif isinstance(part, Traced):
+                found.append(part._now)
+            else:
+                return None
+    return found
+
+
+def _is_same_index(then: list[Any] | None, items: tuple[Any, ...]) -> bool:
+    now = _identities(items)
+    if then is None or now is None or len(then) != len(now):
+        return False
+    return all(map(operator.is_, then, now))
 
 
 @placing
 def setitem(x: Traced, index: Any, new: Any) -> None:
-    if type(index) is int and isinstance(new, View) and new._parent is x:
-        _refuse_shuffle(sys._getframe(2))
-    value, part = x._now, private(as_dtype(operand(new), x.dtype))
-    if not part.shape and (key := _element_key(index, value.shape)) is not None:
-        x._assign(st.update(value, part, key=key))
-        return
-    written = _write_through_mask(value, index if isinstance(index, tuple) else (index,), part)
-    x._assign(_parse(index, value.shape).write(value, part) if written is None else written)
+    items = index if isinstance(index, tuple) else (index,)
+    if isinstance(new, View) and new._origin is not None and new._origin[0] is x:
+        if type(index) is int:
+            _refuse_shuffle(sys._getframe(2))
+        if _is_same_index(new._origin[1], items):  # as when Python ends x[index] += v
+            return x._require_writable()
+    part = private(as_dtype(operand(new), x.dtype))
+    if not part.shape and (key := _element_key(index, x.shape)) is not None:
+        return _set_slice(x, key, part)
+    masked = _write_through_mask(x, items, part)
+    if masked is not None:
+        return x._assign(masked)
+    selection = _parse(index, x.shape)
+    if x._key is not None and selection.is_static:
+        part = st.reshape_to(fitted(part, selection.shape), st.key_shape(selection.key))
+        return _set_slice(x, selection.key, part)
+    return x._assign_part(selection.write, part)
+
+
+def _set_slice(x: Traced, key: st.Key, part: Value) -> None:
+    x, key = _in_owner(x, key)
+    x._assign_part(lambda value, part: updated(value, part, key), part)
 
 
 def _refuse_shuffle(caller: FrameType) -> None:
@@ -282,11 +305,12 @@ def _refuse_shuffle(caller: FrameType) -> None:
         )
 
 
-def _write_through_mask(x: Value, items: tuple[Any, ...], part: Value) -> Value | None:
+def _write_through_mask(array: Traced, items: tuple[Any, ...], part: Value) -> Value | None:
     """Assign by one mask and slices, without needing the mask's values. None for other indices."""
     found = [i for i, item in enumerate(items) if isinstance(item, Traced) and item.dtype == BOOL]
     if len(found) != 1 or not isinstance(mask := items[found[0]]._now, (Tracer, Resident)):
         return None
+    x = array._now
     before, after, rank = items[: found[0]], items[found[0] + 1 :], len(mask.shape)
     if not all(item is Ellipsis or type(item) in (int, slice) for item in before + after):
         return None

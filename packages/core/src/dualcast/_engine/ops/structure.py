@@ -202,7 +202,8 @@ class Update(_KeyOp, LinearOp):
         return [SharedAxis(pair, pair[0]) for pair in _whole_axes(params["key"], result)]
 
     def transposed(self, ct: Value, types: Types, indices: Indices, params: Params) -> list[Value]:
-        return [self(ct, zeros(types[1]), **params), slice_(ct, **params)]
+        part = slice_(ct, **params)  # first, so that the write below can reuse the memory of ct
+        return [self(ct, zeros(types[1]), **params), part]
 
 
 class Concat(AxisOp, LinearOp):

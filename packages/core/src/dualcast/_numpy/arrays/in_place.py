@@ -13,13 +13,15 @@ from dualcast._base.types import Value
 from dualcast._engine.boundary import is_weak
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.ops.structure import reshape_to
+from dualcast._engine.snapshots import private
 from dualcast._numpy import views
 from dualcast._numpy.arrays.creation import new_array
 from dualcast._numpy.arrays.manipulation import bounded, flat_or_axis, index_along, resize, take
 from dualcast._numpy.dispatch import implements
-from dualcast._numpy.indexing import flat_places, overwritten, selected_before
+from dualcast._numpy.indexing import axis_index, flat_places, selected_before
 from dualcast._numpy.outputs import store_into
 from dualcast._numpy.promotion import as_dtype, operand, result_dtype, truth, value_of
+from dualcast._numpy.selection import overwritten
 
 
 @implements(np.copyto)
@@ -32,11 +34,15 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 
 def _put(target: Any, places: Any, values: Any, name: str) -> None:
     """Write values, repeated as often as need be, at positions of the flattened target."""
-    x, new = value_of(target), handle(as_dtype(operand(values), target.dtype))
-    if new.size:
-        where = flat_places(places, (math.prod(x.shape),))
-        written = overwritten(x, where, value_of(resize(new, where.shape)))
-        store_into(target, new_array(written), name)
+    new = handle(as_dtype(operand(values), target.dtype))
+    if not new.size:
+        return
+    where = flat_places(places, (math.prod(target.shape),))
+    part = value_of(resize(new, where.shape))
+    if isinstance(target, Traced):
+        target._assign_part(lambda x, part: overwritten(x, where, part), private(part))
+    else:
+        store_into(target, new_array(overwritten(value_of(target), where, part)), name)
 
 
 @implements(np.put)
@@ -46,6 +52,9 @@ def put(a: Any, ind: Any, v: Any, mode: str = "raise") -> None:
 
 @implements(np.put_along_axis)
 def put_along_axis(arr: Any, indices: Any, values: Any, axis: int | None) -> None:
+    if isinstance(arr, Traced) and axis is not None:
+        arr[index_along(arr.shape, value_of(indices), axis_index(axis, arr.ndim))] = values
+        return
     x, along = flat_or_axis(arr, axis)
     result = new_array(x)
     result[index_along(x.shape, value_of(indices), along)] = values

@@ -20,9 +20,9 @@ from dualcast._engine.ops import reductions, scalar
 from dualcast._engine.ops.chain import cast
 from dualcast._engine.ops.structure import iota, reshape_to, transpose
 from dualcast._numpy.dispatch import implements, require_choice
-from dualcast._numpy.indexing import overwritten
 from dualcast._numpy.numerics.reductions import total
 from dualcast._numpy.promotion import promoted, value_of
+from dualcast._numpy.selection import overwritten
 from dualcast._numpy.views import as_handle, as_order, cast_as, diagonal
 
 #: A label for each axis: a letter's place in the alphabet, or a negative number within ``...``.
@@ -169,7 +169,8 @@ def _view(x: Traced, labels: Labels, output: Labels) -> Traced:
         return _diagonal(_Term(value, labels)).ordered(output)
 
     def write(old: Value, new: Value) -> Value:
-        return overwritten(old, read(reshape_to(iota(size=math.prod(old.shape)), old.shape)), new)
+        places = read(reshape_to(iota(size=math.prod(old.shape)), old.shape))
+        return overwritten(old, places, new, unique=True)
 
     return x._view_type(x, read, write)
 

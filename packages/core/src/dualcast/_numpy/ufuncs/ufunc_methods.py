@@ -22,7 +22,7 @@ from dualcast._engine.ops.decompositions.data_movement import running
 from dualcast._engine.ops.reductions import argsort
 from dualcast._numpy.arrays.creation import new_array
 from dualcast._numpy.dispatch import known_argument
-from dualcast._numpy.indexing import axis_index, fitted, flat_places, overwritten
+from dualcast._numpy.indexing import axis_index, flat_places
 from dualcast._numpy.numerics import reductions
 from dualcast._numpy.numerics.reductions import Axes, count_of
 from dualcast._numpy.outputs import store_into
@@ -36,6 +36,7 @@ from dualcast._numpy.promotion import (
     result_dtype,
     value_of,
 )
+from dualcast._numpy.selection import fitted, overwritten, unravelled
 from dualcast._numpy.ufuncs.table import apply_ufunc
 
 #: These may be regrouped, and so take a logarithmic number of steps. Others go left to right.
@@ -149,7 +150,7 @@ def reduceat(ufunc: np.ufunc, array: Any, indices: Any, axis: int = 0, dtype: An
 def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     if len(b) != ufunc.nin - 1 or ufunc.nout != 1:
         raise ShapeError(f"{ufunc.__name__}.at got {len(b) + 1} operands", f"give {ufunc.nin}")
-    x = flattened(value_of(a))
+    x = st.reshape_to(value_of(a), a.shape or (1,))
     found = flat_places(indices, a.shape)
     places = flattened(found)
     dtype = result_dtype([handle(x), *map(operand, b)])
@@ -160,8 +161,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
     if not places.shape[0]:
         return
     if ufunc in (np.add, np.subtract) and dtype.kind != "b":
-        totals = st.scatter(amounts[0], places, shape=x.shape, combine="add")
-        updated = apply_ufunc(ufunc, new_array(x), new_array(totals))
+        totals = st.scatter(amounts[0], places, shape=(math.prod(x.shape),), combine="add")
+        updated = apply_ufunc(ufunc, new_array(x), new_array(st.reshape_to(totals, x.shape)))
         store_into(a, updated.reshape(a.shape), "add.at")
         return
     if ufunc in _ASSOCIATIVE and dtype.kind == x.dtype.kind:
@@ -171,12 +172,13 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, *b: Any) -> None:
         seen = known(places)
         longest = np.bincount(seen).max() if isinstance(seen, np.ndarray) else places.shape[0]
         partial = running(ordered, 0, applied, places, longest)
-        x = overwritten(x, places, applied(st.gather(x, places), partial))
+        x = overwritten(x, places, applied(st.gather(x, *unravelled(places, x.shape)), partial))
     else:
         for turn in map(placed, _conflict_free_rounds(places, indices, a.shape)):
             now = st.gather(places, turn)
+            old = st.gather(x, *unravelled(now, x.shape))
             x = overwritten(
-                x, now, applied(st.gather(x, now), *[st.gather(y, turn) for y in amounts])
+                x, now, applied(old, *[st.gather(y, turn) for y in amounts]), unique=True
             )
     store_into(a, new_array(st.reshape_to(x, a.shape)), f"{ufunc.__name__}.at")
 

@@ -68,6 +68,7 @@ class Recorder(TapeLevel):
     """A tape that keeps steps in place of pullbacks. It shares the tape's fast paths."""
 
     name = "sparse_jacobian"
+    allows_overwriting = False  # it takes its slices itself
 
     def __init__(self) -> None:
         super().__init__()

@@ -14,7 +14,7 @@ from dualcast._engine.ops import structure as st
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.decompositions.table import composes
 from dualcast._engine.ops.reductions import argsort
-from dualcast._engine.ops.repeats import clamped, index_shape, row_numbers
+from dualcast._engine.ops.repeats import clamped, index_shape, on_device, row_numbers
 
 #: Up to this many overlapping windows, a fold is written out term by term.
 _FEW_TERMS = 8
@@ -167,7 +167,7 @@ def put_by_selection(x: Value, part: Value, *indices: Value, unique: bool) -> Va
         for turn in np.ndindex(*given):
             x = select(_named(x.shape, [_item(i, turn) for i in indices]), _row(part, turn), x)
         return x
-    turns, places = st.iota(size=count), row_numbers(indices, lead)
+    turns, places = st.iota(size=count), row_numbers(on_device(indices, lead), lead)
     winners = st.scatter(turns, places, shape=(math.prod(lead),), combine="max")
     is_kept = s.less(st.reshape_to(winners, lead + (1,) * len(rest)), 0)
     rows = st.reshape_to(part, (count, *rest))
