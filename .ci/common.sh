@@ -35,5 +35,6 @@ test_lifter() {
   "$2/bin/pip" install "$root" pytest scipy
   DUALCAST_PROGRAMS=10 "$2/bin/pytest" -q -p no:cacheprovider tests/core/python \
     tests/core/checks/test_{wrong,unseen}_slopes.py tests/core/engine/complexes/test_broadcast.py \
-    tests/core/base/test_bytecode.py tests/test_public_names.py tests/core/modules/files/test_pickles.py
+    tests/core/base/test_bytecode.py tests/test_public_names.py tests/core/modules/files/test_pickles.py \
+    tests/core/engine/test_in_place.py
 }
