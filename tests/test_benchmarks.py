@@ -210,13 +210,6 @@ def slopes(f, x):
     return np.array([slope_along(f, x, direction) for direction in np.eye(len(x))])
 
 
-def has_windows():
-    try:
-        return dc.jit(lambda x, t: x[t : t + 1])(np.ones(2), np.int64(0)).all()
-    except dc.TracingError:
-        return False
-
-
 @pytest.mark.parametrize("transform", TRANSFORMS)
 @pytest.mark.parametrize("loop", LOOPS)
 def test_a_scaled_loop_agrees_with_python_and_finite_differences(loop, transform):
@@ -230,8 +223,6 @@ def test_a_scaled_loop_agrees_with_python_and_finite_differences(loop, transform
         "hvp": lambda: slope_along(partial(slopes, plain(xs)), u, u),
         "vmap": lambda: [slopes(plain(row), start) for start, row in zip(u, xs)],
     }[transform]()
-    if loop == "window" and not has_windows():
-        pytest.skip("a slice cannot start at a traced index")
     np.testing.assert_allclose(compiled_loop(loop, transform)(u, xs), expected, atol=1e-6)
 
 

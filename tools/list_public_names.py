@@ -24,7 +24,10 @@ from dualcast._transforms.sparse.jacobian import _SparseJacobian  # noqa: E402
 
 MODULES = [
     *("dualcast", "dualcast.random", "dualcast.special", "dualcast.testing", "dualcast.extend"),
-    *(f"dualcast.extend.{name}" for name in ("disk_cache", "kernel", "routine", "workgroup")),
+    *(
+        f"dualcast.extend.{name}"
+        for name in ("disk_cache", "kernel", "nest", "routine", "workgroup")
+    ),
     "dualcast_layers",
     *(f"dualcast_layers.{name}" for name in ("distributed", "init", "schedules")),
     *("dualcast_cupy", "dualcast_numpy", "dualcast_opencl"),

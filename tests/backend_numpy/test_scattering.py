@@ -68,7 +68,9 @@ def test_single_elements(rows):
     ],
 )
 @pytest.mark.parametrize("reverse", [False, True])
-def test_a_table_that_is_read_in_each_step_of_a_scan_gets_one_scatter(pick, reverse, monkeypatch):
+def test_a_table_that_is_read_in_each_step_of_a_scan_gets_no_scatter_in_each(
+    pick, reverse, monkeypatch
+):
     def loss(table, keys):
         step = lambda h, k: (np.tanh(h + pick(table, k)), h)
         return np.sum(dc.scan(step, np.ones((4, 3)), keys, reverse=reverse)[1] ** 2)
@@ -85,4 +87,4 @@ def test_a_table_that_is_read_in_each_step_of_a_scan_gets_one_scatter(pick, reve
     flat = _eager.flat_targets
     monkeypatch.setattr(_eager, "flat_targets", lambda *xs: calls.append(1) or flat(*xs))
     gradient(*args)
-    assert 0 < len(calls) < 9
+    assert len(calls) < 9

@@ -10,6 +10,7 @@ import traceback
 
 from differential import judge as array_judge
 from differential.loops import judge as loop_judge
+from differential.loops import passes
 from differential.loops.programs import LoopProgram
 from differential.programs import Program
 from differential.supervisor import tallies
@@ -44,14 +45,15 @@ def tally(options, seed):
     gc.set_threshold(50_000)
     program, module = case(options, seed)
     try:
-        outcome = module.judge(program, options.device)
+        with passes.watched() as fired:
+            outcome = module.judge(program, options.device)
     except array_judge.Fault as fault:
         traceback.print_tb(fault.__cause__.__traceback__, limit=-4, file=sys.stdout)
         print(f"FAULT at seed {seed}: {fault}", flush=True)
         return {"fault": 1}
     if "right" not in outcome:
         print(f"seed {seed}: {outcome}", flush=True)
-    return {outcome: 1}
+    return {outcome: 1, **dict.fromkeys(fired, 1)}
 
 
 def run(options, seeds):

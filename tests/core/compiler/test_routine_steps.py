@@ -27,7 +27,7 @@ class MethodName:
         return lambda step: name
 
 
-@pytest.mark.parametrize("kind", typing.get_args(routine.Step))
+@pytest.mark.parametrize("kind", typing.get_args(routine.Leaf | routine.Control))
 def test_every_target_has_a_method_for_the_kind(kind):
     method = kind(*[None] * len(kind._fields))._accept(MethodName())
     assert method == kind.__name__.lower(), "the CPU's backend finds the method by this name"

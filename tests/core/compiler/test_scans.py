@@ -149,7 +149,7 @@ def test_a_cells_gradient_is_one_routine_with_threads_outside_and_one_product_a_
 def test_the_code_does_not_grow_with_the_length():
     counts = []
     for steps in (3, 300):
-        (function, args), spy = cell_gradient(steps, 2, 3), Spy()
+        (function, args), spy = cell_gradient(steps, 3, 7), Spy()
         compile_graph(graph_of(function, *args), spy)(args)
         counts.append(len(spy.steps(routine.Call)))
     assert counts[0] == counts[1]
@@ -255,7 +255,7 @@ def test_a_random_scan_with_its_kernels_inlined(seed, small_blocks, inlined):
 
 def test_inlining_changes_no_bit_and_its_code_serves_any_length(request):
     def bits(steps):
-        function, args = cell_gradient(steps, 2, 3)
+        function, args = cell_gradient(steps, 3, 7)
         return [out.tobytes() for out in compile_graph(graph_of(function, *args), Spy())(args)]
 
     expected, functions = bits(9), request.getfixturevalue("inlined")

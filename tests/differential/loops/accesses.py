@@ -1,12 +1,9 @@
 """Statements that read and write parts of arrays, and views that outlive a write."""
 
-#: Whether a window, ``x[t : t + k]``, may start at a position that is known only at run time.
-RUN_TIME_WINDOWS = False
-
 
 def window(scope, length):
     width = scope.rng.randint(1, min(length, scope.rng.choice([3, 3, 24])))
-    if RUN_TIME_WINDOWS and scope.rng.random() < 0.75:
+    if scope.rng.random() < 0.75:
         start = scope.assign(f"{scope.integer()} % {length - width + 1}")
         return f"{scope.use(start)} : {start} + {width}"
     start = scope.rng.randint(0, length - width)

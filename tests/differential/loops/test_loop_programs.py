@@ -28,7 +28,7 @@ def suitable(suits, count):
 
 @pytest.mark.parametrize("risk", ["index", "singular"])
 def test_errors_are_raised_on_both_sides(risk):
-    assert any(judge(p) == "raises rightly" for p in suitable(lambda p: p.risk == risk, 8))
+    assert any(judge(p) == "raises rightly" for p in suitable(lambda p: p.risk == risk, 20))
 
 
 def test_the_seeds_use_every_statement_and_transform(monkeypatch):

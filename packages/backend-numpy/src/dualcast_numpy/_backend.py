@@ -40,6 +40,8 @@ _WORTH_FUSING = 1 << 15
 class NumpyBackend(EagerBackend, KernelBackend):
     """Eager NumPy, and native kernels for ``target``, which by default is this processor."""
 
+    compiles_nests = True
+
     def __init__(self, target: CpuTarget | None = None) -> None:
         self._target = target
 

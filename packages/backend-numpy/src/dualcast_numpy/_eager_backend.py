@@ -69,6 +69,9 @@ class WithoutCompiler(EagerBackend):
 
     _has_warned = False
 
+    def memory(self, device: str) -> int:
+        return _pool.MEMORY
+
     def describe(self, device: str) -> str:
         return f"{device} ({_NO_LLVM})"
 

@@ -106,7 +106,9 @@ class ArrayPool:
         return _Allocation(size, start + next(self._offsets) % PAGE, memory)
 
 
-_pool = ArrayPool(_memory_limits.in_all() // 8)
+#: The bytes that the process may have.
+MEMORY = _memory_limits.in_all()
+_pool = ArrayPool(MEMORY // 8)
 empty = _pool.empty
 
 

@@ -74,6 +74,7 @@ def assigned_in_columns(x, i):
         lambda x, i: dc.vmap(lambda k: x[k])(i),
         lambda x, i: dc.scan(lambda c, k: (c * x[k], c), 1.0, i)[1],
         lambda x, i: dc.scan(lambda c, k: (c + x[k], c), 0.0, i)[1],
+        lambda x, i: dc.scan(lambda c, t: (c, np.sin(x[0] * t)), 0.0, np.arange(40.0))[1] * x[i[0]],
     ],
 )
 def test_an_argument_of_indices_may_be_on_the_host(device, run, f):

@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 from dualcast.extend import Var, routine
-from dualcast_numpy._native.steps import Step, Task, bodies
+from dualcast_numpy._native.steps import Step, Task, addresses, bodies
 from dualcast_numpy._pool import LINE, PAGE, STAGGER
 
 #: Keeps the planning of a very long routine linear.
@@ -17,10 +17,9 @@ _GAPS_TRIED = 256
 
 def _arrays(step: Step) -> Iterator[Var]:
     """The arrays that a step uses at any depth, except the cursors that it defines."""
+    yield from (at.array for at in addresses(step))
     if isinstance(step, Task):
-        yield from (at.array for at in step.buffers)
         return
-    yield from (at.array for at in routine.addresses(step))
     own = {cursor.array for cursor in step.cursors}
     for body in bodies(step):
         yield from (array for inner in body for array in _arrays(inner) if array not in own)
@@ -80,10 +79,11 @@ class Arena:
                 self.offsets[array] = spans[array][0]
             if not isinstance(step, Task):
                 outer = visible.intersection(_arrays(step)) | {c.array for c in step.cursors}
+                trips = step.trips if isinstance(step, routine.Loop) and step.parallel else 0
                 # One thread runs all of a parallel loop's trip, and any loops in it.
-                arenas = [Arena(b, outer, 1 if step.parallel else threads) for b in bodies(step)]
-                size = max(arena.size for arena in arenas)
-                copies = min(threads, step.trips) if step.parallel else 1
+                arenas = [Arena(b, outer, 1 if trips else threads) for b in bodies(step)]
+                size = max((arena.size for arena in arenas), default=0)
+                copies = min(threads, trips or 1)
                 span = space.take(size * copies)
                 self.inner[position] = span[0], size * (copies > 1), arenas
                 space.give_back(span)
@@ -104,13 +104,9 @@ def _lifetimes(
                 first.setdefault(array, position)
                 last[array] = position
     starting, ending = defaultdict(list), defaultdict(list)
+    named = {at.array for step in steps for at in addresses(step)}  # and not only inside a body
     for array, position in first.items():
-        if last[array] > position or _names(steps[position], array):
+        if last[array] > position or array in named:
             starting[position].append(array)
             ending[last[array]].append(array)
     return starting, ending
-
-
-def _names(step: Step, array: Var) -> bool:
-    """Whether a step that uses an array does so itself, and not only in its bodies."""
-    return isinstance(step, Task) or any(at.array is array for at in routine.addresses(step))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import enum
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
@@ -72,6 +73,17 @@ def zero(kind: Type) -> Value:
     return Value(kind, "zeroinitializer")
 
 
+class Passes(enum.IntEnum):
+    """How much of LLVM's optimiser a function is worth."""
+
+    #: A kernel has explicit vectors, and needs little but register allocation.
+    FEW = 0
+    ALL = 1
+    #: Also packs scalars into vectors. That doubles the speed of small matrix products, and makes
+    #: other scalar code up to half as slow again, by the shuffles that it adds.
+    PACKING = 2
+
+
 class IRFunction(NamedTuple):
     """The text of a function that has no name yet, and of the declarations that it needs."""
 
@@ -80,6 +92,7 @@ class IRFunction(NamedTuple):
     declarations: tuple[str, ...]
     #: The bytes that it uses of its thread's scratch memory.
     scratch: int = 0
+    passes: Passes = Passes.FEW
 
 
 def module(functions: dict[str, IRFunction]) -> str:
@@ -185,9 +198,20 @@ class Builder:
 
     def inline(self, function: IRFunction, *args: Value) -> Value:
         """Call a function, whose code LLVM will copy to here. It may use all the scratch."""
-        name = f"inlined{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}"
+        return self._call_internal(function, "alwaysinline", args)
+
+    def call_apart(self, function: IRFunction, *args: Value, unaliased: Sequence[Value]) -> Value:
+        """Call a function whose last arguments point to memory that it reaches in no other way."""
+        header, body = function.rest.split("\n", 1)
+        parameters = header.split(", ")
+        parameters[len(args) :] = [p.replace("ptr", "ptr noalias") for p in parameters[len(args) :]]
+        marked = function._replace(rest=f"{', '.join(parameters)}\n{body}")
+        return self._call_internal(marked, "noinline", [*args, *unaliased])
+
+    def _call_internal(self, function: IRFunction, attribute: str, args: Sequence[Value]) -> Value:
+        name = f"internal{hashlib.sha256(function.rest.encode()).hexdigest()[:32]}"
         definition = f"define internal {function.returns} @{name}{function.rest}"
-        definition = definition.replace("nounwind", "nounwind alwaysinline", 1)
+        definition = definition.replace("nounwind", f"nounwind {attribute}", 1)
         self._declarations.update((*function.declarations, definition))
         self.scratch = max(self.scratch, function.scratch)
         return self.call_own(name, Type(function.returns), *args)
@@ -308,9 +332,17 @@ class Builder:
         self.jump(end)
         self.start(end)
 
-    def either(self, condition: Value, usual: Callable[[], None], rare: Callable[[], None]) -> None:
+    def either(
+        self,
+        condition: Value,
+        usual: Callable[[], None],
+        rare: Callable[[], None],
+        *,
+        even: bool = False,
+    ) -> None:
+        """An ``if`` with an ``else``, which is seldom taken unless the odds are ``even``."""
         labels, end = (self.fresh("usual"), self.fresh("rare")), self.fresh("endif")
-        self.branch(condition, *labels, ", !prof !0")
+        self.branch(condition, *labels, "" if even else ", !prof !0")
         for label, build in zip(labels, (usual, rare)):
             self.start(label)
             build()

@@ -13,28 +13,34 @@ import llvmlite.binding as llvm
 from llvmlite.binding import ffi
 
 from dualcast_numpy import _threads
-from dualcast_numpy._native.builder import IRFunction
+from dualcast_numpy._native.builder import IRFunction, Passes
 
 #: LLVM compiles this many characters in about the time that it needs to set up a module.
 _WORTH_A_MODULE = 3000
 
 
-def object_code(text: str, machine: Any) -> bytes:
-    """Compile a module. Its vectors are explicit, so it needs little but register allocation.
-
-    No other thread may use ``machine`` meanwhile.
-    """
+def object_code(text: str, machine: Any, passes: Passes = Passes.FEW) -> bytes:
+    """Compile a module. No other thread may use ``machine`` meanwhile."""
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as parsed:
         parsed.triple, parsed.data_layout = machine.triple, str(machine.target_data)
-        passes = llvm.create_new_module_pass_manager()
-        passes.add_sroa_pass()
-        if "alwaysinline" in text:  # inlining brings constants that are worth folding
-            passes.add_always_inliner_pass()
-            passes.add_sroa_pass()
-            passes.add_sccp_pass()
-            passes.add_simplify_cfg_pass()
-        passes.run(parsed, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions()))
+        options = llvm.PipelineTuningOptions(speed_level=2)
+        options.loop_vectorization = options.loop_unrolling = True
+        options.slp_vectorization = passes is Passes.PACKING
+        builder = llvm.create_pass_builder(machine, options)
+        manager = builder.getModulePassManager() if passes else _few_passes("alwaysinline" in text)
+        manager.run(parsed, builder)
         return _emitted(parsed, machine)
+
+
+def _few_passes(inlines: bool) -> Any:
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_sroa_pass()
+    if inlines:  # inlining brings constants that are worth folding
+        passes.add_always_inliner_pass()
+        passes.add_sroa_pass()
+        passes.add_sccp_pass()
+        passes.add_simplify_cfg_pass()
+    return passes
 
 
 def _emitted(module: Any, machine: Any) -> bytes:
@@ -57,7 +63,10 @@ def _emitted(module: Any, machine: Any) -> bytes:
 
 def shares(functions: Sequence[IRFunction], most: int) -> list[list[IRFunction]]:
     """The functions in groups of about equal work. A group holds one copy of what they call."""
-    count = min(most, 1 + sum(len(f.rest) for f in functions) // _WORTH_A_MODULE)
+    count = min(
+        most,
+        1 + sum(len(f.rest) + _WORTH_A_MODULE * f.passes for f in functions) // _WORTH_A_MODULE,
+    )
     groups: list[list[IRFunction]] = [[] for _ in range(count)]
     declared: list[set[str]] = [set() for _ in range(count)]
     sizes = [0] * count

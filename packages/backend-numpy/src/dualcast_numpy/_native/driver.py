@@ -12,7 +12,7 @@ from __future__ import annotations
 
 import enum
 
-from dualcast_numpy._native.builder import I64, PTR, VOID, Builder, IRFunction, Value, int64
+from dualcast_numpy._native.builder import I32, I64, PTR, VOID, Builder, IRFunction, Value, int64
 from dualcast_numpy._native.runtime import (
     JobWord,
     Status,
@@ -49,6 +49,22 @@ class Opcode(enum.IntEnum):
     LOOP = 3
     #: A table for the function ``block``, which runs each trip of a parallel loop as one tile.
     PARALLEL = 4
+    #: As ``CALL``, for a nest's function, which gets the registers and the crew too.
+    NEST = 5
+
+
+class NestWord(enum.IntEnum):
+    """The first words of a nest's table.
+
+    Then come the distance from the table to each body, the nest's sizes, and the bodies.
+    """
+
+    CODE = 0
+    #: The functions ``follow`` and ``escape``.
+    FOLLOW = 1
+    ESCAPE = 2
+    #: The register of its first cursor.
+    CURSORS = 3
 
 
 class ParallelWord(enum.IntEnum):
@@ -91,7 +107,12 @@ def _follow() -> IRFunction:
             offset = b.add(offset, b.mul(b.binary("and", trip, mask), step))
             b.store(_pointer(b, registers, source, offset), _register(b, registers, target))
         with b.when(b.compare("eq", op, Opcode.CALL)):
-            _call(b, operands, registers, thread, crew)
+            table, buffers = _gathered(b, operands, registers)
+            stop_unless_done(b, b.call_own("launch", I64, table, buffers, thread, crew))
+        with b.when(b.compare("eq", op, Opcode.NEST)):
+            table, buffers = _gathered(b, operands, registers)
+            code = b.load_pointer(table, NestWord.CODE)
+            stop_unless_done(b, b.call_pointer(code, I64, table, buffers, thread, registers, crew))
         with b.when(b.compare("eq", op, Opcode.LOOP)):
             (trips, mask), body = _words(b, operands, 2), b.word(operands, 2)
             with polling_loop(b, thread, trips, mask) as inner:
@@ -102,14 +123,29 @@ def _follow() -> IRFunction:
     return b.finish()
 
 
-def _call(b: Builder, operands: Value, registers: Value, thread: Value, crew: Value) -> None:
+def _gathered(b: Builder, operands: Value, registers: Value) -> tuple[Value, Value]:
+    """The table of a ``CALL``, and its buffers."""
     (first, count), pairs = _words(b, operands, 2), b.word(operands, 2)
     buffers = _register(b, registers, first)
     with b.when(b.compare("ne", count, 0)), b.count(0, count) as i:
         pointer = _pointer(b, registers, *_words(b, b.offset(pairs, "[2 x i64]", i), 2))
         b.store(pointer, _register(b, buffers, i))
-    table = b.offset(pairs, "[2 x i64]", count)
-    stop_unless_done(b, b.call_own("launch", I64, table, buffers, thread, crew))
+    return b.offset(pairs, "[2 x i64]", count), buffers
+
+
+def _escape() -> IRFunction:
+    """``status escape(function, words)``: calls Python. An exception is raised when we return."""
+    b = Builder(I64, PTR, PTR)
+    function, words = b.parameters
+    state = b.call("PyGILState_Ensure", I32)
+    address = b.call("PyLong_FromVoidPtr", PTR, words)
+    result = b.call("PyObject_CallOneArg", PTR, function, address)
+    for reference in (address, result):
+        b.call("Py_DecRef", VOID, reference)
+    b.call("PyGILState_Release", VOID, state)
+    has_raised = b.compare("eq", result, Value(PTR, "null"))
+    b.ret(b.select(has_raised, int64(Status.CANCELLED), int(Status.DONE)))
+    return b.finish()
 
 
 def _block() -> IRFunction:
@@ -163,4 +199,4 @@ def _run() -> IRFunction:
 
 def functions() -> dict[str, IRFunction]:
     """They are linked with the runtime's. Python calls ``run``."""
-    return {"follow": _follow(), "block": _block(), "run": _run()}
+    return {"follow": _follow(), "block": _block(), "escape": _escape(), "run": _run()}

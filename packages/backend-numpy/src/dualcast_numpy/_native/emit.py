@@ -66,12 +66,23 @@ class _Emitter:
         b, tile, prologue = self.b, self.tile, self.program.prologue
         self.uniform = {var for s in kernel.walk(prologue) for var in kernel.defined(s)}
         self.vector(tile.all_lanes(), prologue)
-        if tile.tiling.peeled:
+        if self.may_overlap():
+            with b.count(0, tile.columns, self.lanes) as column:
+                tile.column = b.least(column, b.sub(tile.columns, self.lanes))
+                self.vector(tile.all_lanes(), self.program.body)
+        elif tile.tiling.peeled:
             self.peeled_row()
         else:
             with b.count(0, tile.columns, self.lanes) as tile.column:
                 self.vector(tile.columns_left(), self.program.body)
         tile.column = int64(0)
+
+    def may_overlap(self) -> bool:
+        """Whether a row can end with a whole vector that repeats a few elements, with no mask."""
+        tiling, length = self.tile.tiling, self.program.length
+        is_ragged = length > self.lanes and length % self.lanes and tiling.counts[-1] == 1
+        is_plain = not self.totals and tiling.streamed is None and not tiling.turned
+        return bool(is_ragged and is_plain and tiling.peeled and not self.tile.has_masks)
 
     def peeled_row(self) -> None:
         b, tile, run = self.b, self.tile, VECTORS_IN_A_RUN * self.lanes
@@ -158,17 +169,10 @@ class _Emitter:
                     self.loop(s)
 
     def compute(self, s: kernel.Compute) -> Value:
-        b, args, dtype = self.b, [self.value(arg) for arg in s.args], s.args[0].dtype
-        match s.op:
-            case "select":
-                return b.select(*args)
-            case "convert":
-                return operations.convert(b, args[0], dtype, s.out.dtype)
-            case "bitcast":
-                return b.cast("bitcast", args[0], self.kind(s.out))
-            case "libm":
-                return self.libm(s.function, args)
-        return operations.apply(b, s.op, dtype, *args)
+        args = [self.value(arg) for arg in s.args]
+        return (
+            self.libm(s.function, args) if s.op == "libm" else operations.compute(self.b, s, args)
+        )
 
     def libm(self, function: str, args: list[Value]) -> Value:
         """Call the C library for each active lane. The others get zero."""

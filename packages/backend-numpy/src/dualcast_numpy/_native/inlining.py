@@ -7,10 +7,11 @@ The arithmetic is the same, and the number of trips remains a run-time argument.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 from dualcast.extend import Var, routine
-from dualcast_numpy._native.builder import I64, PTR, Builder, Value, int64
+from dualcast_numpy._native.builder import I64, PTR, Builder, Passes, Value, int64
 from dualcast_numpy._native.runtime import Status, data, number, polling_loop, stop_unless_done
 from dualcast_numpy._native.steps import (
     Control,
@@ -18,13 +19,12 @@ from dualcast_numpy._native.steps import (
     Task,
     bodies,
     poll_mask,
-    tasks_in,
     visit,
     work_of,
 )
 
 #: Fewer trips would not repay compiling code that serves only one loop.
-_FEWEST_TRIPS = 1 << 12
+_FEWEST_TRIPS = 1 << 8
 #: If a launch does more work than this, in the units of ``Kernel.cost``, its overhead is small.
 _MOST_WORK_OF_A_LAUNCH = 1 << 12
 #: LLVM's time grows faster than the size of a function.
@@ -37,19 +37,35 @@ def inlined(step: Control, repeats: int) -> Control | Task:
     Inner steps are inlined first, so a whole nest can become one task.
     """
     inside = [each for body in bodies(step) for each in body]
-    tasks = [each for each in inside if isinstance(each, Task) and each.tiles == 1]
-    work = work_of(step)
-    if (
-        step.parallel
-        or repeats * step.trips < _FEWEST_TRIPS
-        or not 0 < len(tasks) == len(inside) <= _MOST_LAUNCHES
-        or work > step.trips * len(tasks) * _MOST_WORK_OF_A_LAUNCH
-    ):
+    if step.parallel or not are_worth_inlining(inside, repeats * step.trips):
         return step
-    inliner = _Inliner(step, tasks)
+    inliner = _Inliner(step, inside)
     visit(step, inliner)
     inliner.b.ret(Status.DONE)
-    return Task(inliner.b.finish(), inliner.numbers, 1, work, inliner.buffers)
+    return Task(
+        inliner.b.finish()._replace(passes=Passes.ALL),
+        inliner.numbers,
+        1,
+        work_of(step),
+        inliner.buffers,
+    )
+
+
+def are_worth_inlining(steps: Sequence[Step], times: int) -> bool:
+    tasks = [step for step in steps if isinstance(step, Task) and step.tiles == 1]
+    if times < _FEWEST_TRIPS or not 0 < len(tasks) == len(steps) <= _MOST_LAUNCHES:
+        return False
+    return sum(map(work_of, tasks)) <= len(tasks) * _MOST_WORK_OF_A_LAUNCH
+
+
+def write_inlined(
+    b: Builder, tasks: Sequence[Any], places: Mapping[Var, Value], thread: Value
+) -> None:
+    """The code of tasks that :func:`are_worth_inlining`, whose arrays start at these places."""
+    for task in tasks:
+        table = b.stack_words([int64(n) for n in (0, task.tiles, 1, *task.numbers)])
+        own = [_advanced(b, places[at.array], at.array, at.offset) for at in task.buffers]
+        stop_unless_done(b, b.inline(task.function, table, b.stack_words(own), thread, int64(0)))
 
 
 class _Inliner:
@@ -73,7 +89,7 @@ class _Inliner:
                 moves = b.binary("and", trip, 1) if cursor.alternates else trip
                 distance = b.mul(moves, step)
                 self.places[cursor.array] = _advanced(b, start, cursor.array, distance)
-            self.body(bodies(loop)[0])
+            write_inlined(b, bodies(loop)[0], self.places, self.thread)
 
     def begin(self, numbers: list[int]) -> tuple[list[Value], list[Value]]:
         """Loads these numbers, as run-time arguments, and pointers to the step's own addresses."""
@@ -82,14 +98,6 @@ class _Inliner:
         pointers = [data(b, self.pointers, i) for i in range(len(self.buffers))]
         self.places.update(zip(self.fixed, pointers))
         return values, pointers[len(self.fixed) :]
-
-    def body(self, steps: Sequence[Step]) -> None:
-        b = self.b
-        for task in tasks_in(steps):
-            table = b.stack_words([int64(n) for n in (0, task.tiles, 1, *task.numbers)])
-            own = [_advanced(b, self.places[at.array], at.array, at.offset) for at in task.buffers]
-            status = b.inline(task.function, table, b.stack_words(own), self.thread, int64(0))
-            stop_unless_done(b, status)
 
 
 def _advanced(b: Builder, pointer: Value, array: Var, count: Value | int) -> Value:

@@ -20,7 +20,7 @@ import llvmlite.binding as llvm
 from dualcast.extend import BackendError, disk_cache, fork_lock
 from dualcast_numpy import _memory_limits, _threads
 from dualcast_numpy._native import driver, runtime
-from dualcast_numpy._native.builder import IRFunction, module
+from dualcast_numpy._native.builder import IRFunction, Passes, module
 from dualcast_numpy._native.codegen import object_code, shares, side_by_side
 
 if llvm.llvm_version_info < (20,):  # it would end the process at the first IR that it cannot read
@@ -73,6 +73,10 @@ class IRModule(NamedTuple):
     #: The code generator's optimisation level.
     effort: int
 
+    @property
+    def passes(self) -> Passes:
+        return max(f.passes for f in self.functions.values()) if self.effort else Passes.FEW
+
 
 class LoadedCode(NamedTuple):
     address: int
@@ -102,12 +106,12 @@ def _machine(target: CpuTarget, effort: int) -> Any:
         )
 
 
-def _object_file(text: str, target: CpuTarget, effort: int) -> bytes:
+def _object_file(text: str, target: CpuTarget, effort: int, passes: Passes) -> bytes:
     versions = llvmlite.__version__, llvm.llvm_version_info, TRIPLE, _ADDRESSING
-    key = hashlib.sha256(f"{versions}{target}{effort}{text}".encode()).hexdigest()
+    key = hashlib.sha256(f"{versions}{target}{effort}{passes}{text}".encode()).hexdigest()
     code = disk_cache.read(key)
     if code is None:
-        code = object_code(text, machine := _machine(target, effort))
+        code = object_code(text, machine := _machine(target, effort), passes)
         _machines[target, effort].append(machine)
         disk_cache.write(key, code)
     return code
@@ -124,7 +128,7 @@ def link(modules: Sequence[IRModule]) -> list[dict[str, LoadedCode]]:
         if not _memory_limits.exists(needed + _memory_limits.FOR_A_THREAD * (threads - 1)):
             threads = 1
         jobs = [
-            functools.partial(_object_file, text, each.target, each.effort)
+            functools.partial(_object_file, text, each.target, each.effort, each.passes)
             for text, each in zip(texts, modules)
         ]
         codes = side_by_side(jobs, threads)
@@ -171,7 +175,9 @@ def load(functions: Sequence[IRFunction], target: CpuTarget) -> list[LoadedCode]
         new = [f for f in dict.fromkeys(functions) if (f, target) not in _loaded]
         if new:
             names = {function: f"kernel{i}" for i, function in enumerate(new)}
-            groups = shares(new, min(_threads.count(), _MOST_MODULES))
+            most = min(_threads.count(), _MOST_MODULES)
+            kinds = [[f for f in new if f.passes is kind] for kind in reversed(Passes)]
+            groups = [group for kind in kinds for group in shares(kind, most)]
             modules = [IRModule({names[f]: f for f in group}, target, _EFFORT) for group in groups]
             for group, codes in zip(groups, _link_with_runtime(modules)):
                 _loaded.update({(f, target): codes[names[f]] for f in group})

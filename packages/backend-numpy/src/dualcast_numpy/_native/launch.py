@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,9 +14,10 @@ from dualcast_numpy._native import jit
 from dualcast_numpy._native.arena import Arena
 from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.lowering import Lowering
+from dualcast_numpy._native.nests.escapes import PYTHON
 from dualcast_numpy._native.runtime import Status
 from dualcast_numpy._native.script import ScriptWriter
-from dualcast_numpy._native.steps import Step, tasks_in, work_of
+from dualcast_numpy._native.steps import NativeNest, Step, tasks_in, work_of
 from dualcast_numpy._native.thread_team import NO_CREW, new_scratch, team
 
 #: The work, in units of ``Kernel.cost``, that pays for waking a thread, or for giving up the GIL.
@@ -28,8 +30,14 @@ _FAILED = int(Status.FAILED)
 
 def compile_all(routines: Sequence[routine.Routine], target: jit.CpuTarget | None) -> list[Launch]:
     target = target or jit.host()
-    lowered = [Lowering(target).steps(each.body) for each in routines]
-    return launches([each.arguments for each in routines], lowered, target)
+    lowerings = [Lowering(target) for _ in routines]
+    lowered = [lowering.steps(each.body) for lowering, each in zip(lowerings, routines)]
+    nested = [any(isinstance(step, NativeNest) for step in steps) for steps in lowered]
+    arguments = [(*each.arguments, *[PYTHON] * flag) for each, flag in zip(routines, nested)]
+    return [
+        functools.partial(lowering.escapes.around, launch) if flag else launch
+        for launch, lowering, flag in zip(launches(arguments, lowered, target), lowerings, nested)
+    ]
 
 
 def launches(

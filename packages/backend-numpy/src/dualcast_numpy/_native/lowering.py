@@ -8,17 +8,26 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dualcast.extend import ArrayType, Kernel, Var, kernel, routine
+from dualcast.extend import ArrayType, Kernel, Var, kernel, nest, routine
 from dualcast_numpy._native import tiling
 from dualcast_numpy._native.builder import IRFunction
 from dualcast_numpy._native.emit import emit
 from dualcast_numpy._native.inlining import inlined
 from dualcast_numpy._native.jit import CpuTarget
-from dualcast_numpy._native.steps import Control, Step, Task, bodies, temporary, visit, with_bodies
+from dualcast_numpy._native.nests.escapes import Escapes
+from dualcast_numpy._native.nests.function import native_nest
+from dualcast_numpy._native.steps import (
+    ENDLESS,
+    Control,
+    NativeNest,
+    Step,
+    Task,
+    bodies,
+    temporary,
+    visit,
+    with_bodies,
+)
 from dualcast_numpy._pool import LINE
-
-#: The work that is assumed for a kernel with a ``While``, whose number of trips is unknown.
-_ENDLESS = 1 << 40
 
 _Leaf = routine.Call | routine.Product
 
@@ -38,6 +47,7 @@ class Lowering:
 
     def __init__(self, target: CpuTarget) -> None:
         self.target = target
+        self.escapes = Escapes()
         self.scopes: list[_LoopScope] = []
         #: The array that each cursor moves over.
         self.roots: dict[Var, Var] = {}
@@ -49,6 +59,8 @@ class Lowering:
         for step in steps:
             if isinstance(step, _Leaf):
                 lowered += visit(step, self)
+            elif isinstance(step, routine.Nest):
+                lowered.append(self.nest(step, lowered))
             else:
                 control = self.control(step, lowered)
                 lowered.append(inlined(control, self.repeats()))
@@ -63,15 +75,30 @@ class Lowering:
 
     def control(self, step: Control, ahead: list[Step]) -> Control:
         """The step with its bodies lowered. Work that is invariant in them goes to ``ahead``."""
-        inside = list(routine.walk((step,)))
+        self.scopes.append(_LoopScope(self.changing((step,)), ahead, step.trips))
+        lowered = [self.steps(body) for body in bodies(step)]
+        self.scopes.pop()
+        return with_bodies(step, *lowered)
+
+    def nest(self, step: routine.Nest, ahead: list[Step]) -> NativeNest:
+        cursors = {cursor.array: cursor.array for cursor in step.cursors}
+        self.roots |= cursors
+        runs = {s.body: times for s, times in nest.walk(step.code) if isinstance(s, nest.Run)}
+        lowered = []
+        for i, body in enumerate(step.bodies):
+            self.scopes.append(_LoopScope(self.changing(body).union(cursors), ahead, runs[i]))
+            lowered.append(self.steps(body))
+            self.scopes.pop()
+        return native_nest(step, lowered, self.escapes)
+
+    def changing(self, steps: routine.Steps) -> set[Var]:
+        """The arrays that these steps move or write to."""
+        inside = list(routine.walk(steps))
         cursors = [c for each in inside if not isinstance(each, _Leaf) for c in each.cursors]
         for cursor in cursors:
             self.roots[cursor.array] = self.root(cursor.start.array)
         changing = {self.root(at.array) for each in inside for at in routine.written(each)}
-        self.scopes.append(_LoopScope(changing | {c.array for c in cursors}, ahead, step.trips))
-        lowered = [self.steps(body) for body in bodies(step)]
-        self.scopes.pop()
-        return with_bodies(step, *lowered)
+        return changing | {cursor.array for cursor in cursors}
 
     def call(self, step: routine.Call) -> list[Step]:
         program, buffers = step.kernel, list(step.buffers)
@@ -80,7 +107,7 @@ class Lowering:
         tiles = tiling.choose(program, self.target.lanes, aligned, self.repeats())
         function, numbers = self.code(program, tiles)
         loops = any(isinstance(s, kernel.While) for s in kernel.walk(program.body))
-        work = _ENDLESS if loops else math.prod(tiles.shape) * program.cost
+        work = ENDLESS if loops else math.prod(tiles.shape) * program.cost
         afterwards = []
         # A reduction that spans several tiles leaves their results, to be combined in order.
         for s in program.body:

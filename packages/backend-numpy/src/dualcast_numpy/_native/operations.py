@@ -1,13 +1,14 @@
-"""The basic elementwise operations on vectors, with NumPy's meaning and no fast-math flags."""
+"""The basic operations on vectors and scalars, with NumPy's meaning and no fast-math flags."""
 
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from dualcast.extend import kernel
 from dualcast_numpy._native.builder import Builder, Type, Value, constant
 
 DType: TypeAlias = np.dtype[Any]
@@ -129,6 +130,7 @@ _FLOAT: dict[str, Rule] = {
     "negative": lambda b, x: b.emit(x.type, f"fneg {x}"),
     "absolute": _intrinsic("fabs"),
     **{name: _intrinsic(name) for name in ("copysign", "sqrt", "floor", "ceil", "trunc", "fma")},
+    "muladd": _intrinsic("fmuladd"),
     "rint": _intrinsic("rint"),
     "sign": _float_sign,
     "maximum": _float_extreme("ogt"),
@@ -195,6 +197,18 @@ _RULES = {"f": _FLOAT, "i": _SIGNED, "u": _UNSIGNED, "b": _BOOLEAN}
 def apply(b: Builder, op: str, dtype: DType, *args: Value) -> Value:
     """An operation whose operands all have this dtype."""
     return _RULES[dtype.kind][op](b, *args)
+
+
+def compute(b: Builder, s: kernel.Compute, args: Sequence[Value]) -> Value:
+    """A statement's operation on these values, unless it is ``libm``."""
+    match s.op:
+        case "select":
+            return b.select(*args)
+        case "convert":
+            return convert(b, args[0], s.args[0].dtype, s.out.dtype)
+        case "bitcast":
+            return b.cast("bitcast", args[0], args[0].type.of(element(s.out.dtype)))
+    return apply(b, s.op, s.args[0].dtype, *args)
 
 
 def convert(b: Builder, x: Value, source: DType, target: DType) -> Value:

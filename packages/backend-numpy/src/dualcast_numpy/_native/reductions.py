@@ -84,7 +84,8 @@ class Totals:
         if self.columns is None:
             b.set(self.total, self._combine(b.get(self.total), value))
         else:
-            b.store(self._combine(self._column(tile.column), value), self._slot(tile.column))
+            # With the total first, LLVM makes a masked store of a maximum, which is slow with AVX2.
+            b.store(self._combine(value, self._column(tile.column)), self._slot(tile.column))
 
     def end_row(self) -> None:
         b, tile = self.b, self.tile

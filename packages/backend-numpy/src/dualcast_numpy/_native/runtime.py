@@ -39,6 +39,9 @@ PYTHON_API = (
     "PyGILState_Ensure",
     "PyGILState_Release",
     "PyErr_CheckSignals",
+    "PyLong_FromVoidPtr",
+    "PyObject_CallOneArg",
+    "Py_DecRef",
     "PyThread_acquire_lock_timed",
     "PyThread_release_lock",
 )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -9,8 +10,17 @@ from dualcast.extend import Var, routine
 from dualcast_numpy._native import jit
 from dualcast_numpy._native.arena import Arena
 from dualcast_numpy._native.builder import IRFunction
-from dualcast_numpy._native.driver import Opcode
-from dualcast_numpy._native.steps import Control, Step, Task, bodies, poll_mask, visit, work_of
+from dualcast_numpy._native.driver import NestWord, Opcode
+from dualcast_numpy._native.steps import (
+    Control,
+    NativeNest,
+    Step,
+    Task,
+    bodies,
+    poll_mask,
+    visit,
+    work_of,
+)
 
 
 def _instruction(op: Opcode, *operands: int) -> list[int]:
@@ -59,15 +69,34 @@ class ScriptWriter:
             else:
                 offset, size, arenas = arena.inner[position]
                 start = _Pointer(base.register, base.offset + offset)
-                words += self.control(step, arenas, start, size, free)
+                if isinstance(step, NativeNest):
+                    words += self.nest(step, arenas, start, free)
+                else:
+                    words += self.control(step, arenas, start, size, free)
         return words + _instruction(Opcode.END)
 
+    def buffers(self, addresses: Sequence[routine.Address], free: int) -> list[int]:
+        self.registers = max(self.registers, free + len(addresses))
+        return [free, len(addresses), *(n for at in addresses for n in self.pointer(at))]
+
     def task(self, task: Task, free: int) -> list[int]:
-        self.registers = max(self.registers, free + len(task.buffers))
-        pairs = [number for at in task.buffers for number in self.pointer(at)]
         threads = self.threads_for(task.tiles, task.work)
         table = self.codes[task.function].address, task.tiles, threads
-        return _instruction(Opcode.CALL, free, len(task.buffers), *pairs, *table, *task.numbers)
+        return _instruction(Opcode.CALL, *self.buffers(task.buffers, free), *table, *task.numbers)
+
+    def nest(self, step: NativeNest, arenas: list[Arena], start: _Pointer, free: int) -> list[int]:
+        self.places |= {c.array: _Pointer(i, 0) for i, c in enumerate(step.cursors, free)}
+        inner = free + len(step.cursors)
+        buffers = self.buffers(step.buffers, inner)
+        words = [self.body(*pair, start, inner) for pair in zip(step.bodies, arenas)]
+        first = len(NestWord) + len(words) + len(step.numbers)
+        *distances, _ = itertools.accumulate(map(len, words), initial=first)
+        functions = (
+            self.codes[step.function].address,
+            *map(jit.runtime_address, ("follow", "escape")),
+        )
+        table = *functions, free, *distances, *step.numbers
+        return _instruction(Opcode.NEST, *buffers, *table, *itertools.chain(*words))
 
     def control(
         self, step: Control, arenas: list[Arena], start: _Pointer, size: int, free: int

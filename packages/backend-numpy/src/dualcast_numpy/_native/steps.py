@@ -11,6 +11,8 @@ from dualcast_numpy._native.operations import DType
 
 #: A loop checks for a cancellation after about this much work: some tens of times a second.
 _WORK_BETWEEN_POLLS, _WORK_OF_A_TRIP = 1 << 30, 1 << 10
+#: The work that is assumed for code with a ``while`` loop.
+ENDLESS = 1 << 40
 
 
 class Task(NamedTuple):
@@ -26,9 +28,21 @@ class Task(NamedTuple):
     buffers: tuple[routine.Address, ...]
 
 
+class NativeNest(NamedTuple):
+    """A nest as one function, with the bodies that it has the driver run."""
+
+    function: IRFunction
+    #: The sizes in its table.
+    numbers: list[int]
+    work: int
+    buffers: tuple[routine.Address, ...]
+    cursors: tuple[routine.Cursor, ...]
+    bodies: list[list[Step]]
+
+
 #: Lowering keeps a routine's control steps, and puts lowered steps in their bodies.
 Control: TypeAlias = routine.Loop
-Step: TypeAlias = Task | Control
+Step: TypeAlias = Task | Control | NativeNest
 
 
 def visit(step: routine.Step, visitor: Any) -> Any:
@@ -36,7 +50,14 @@ def visit(step: routine.Step, visitor: Any) -> Any:
     return getattr(visitor, type(step).__name__.lower())(step)
 
 
-def bodies(step: Control) -> list[Any]:
+def addresses(step: Step) -> tuple[routine.Address, ...]:
+    """What a step refers to, leaving aside the steps in it."""
+    return step.buffers if isinstance(step, (Task, NativeNest)) else routine.addresses(step)
+
+
+def bodies(step: Control | NativeNest) -> list[Any]:
+    if isinstance(step, NativeNest):
+        return step.bodies
     return [body for body in (step.body, step.last) if body is not None]
 
 
@@ -46,7 +67,9 @@ def with_bodies(step: Control, body: Any, last: Any = None) -> Control:
 
 def work_of(step: Step) -> int:
     """An estimate, in the units of ``Kernel.cost``."""
-    return step.work if isinstance(step, Task) else step.trips * sum(map(work_of, bodies(step)[0]))
+    if isinstance(step, (Task, NativeNest)):
+        return step.work
+    return step.trips * sum(map(work_of, bodies(step)[0]))
 
 
 def poll_mask(loop: Control) -> int:
@@ -60,9 +83,10 @@ def temporary(size: int, dtype: DType) -> routine.Address:
     return routine.Address(Var(ArrayType((size,), dtype)))
 
 
-def tasks_in(steps: Sequence[Step]) -> Iterator[Task]:
+def tasks_in(steps: Sequence[Step]) -> Iterator[Task | NativeNest]:
+    """The steps that have a function, at any depth."""
     for step in steps:
-        if isinstance(step, Task):
+        if isinstance(step, (Task, NativeNest)):
             yield step
-        else:
+        if not isinstance(step, Task):
             yield from (task for body in bodies(step) for task in tasks_in(body))

@@ -87,6 +87,10 @@ class Backend(ABC):
         """The dtypes that the device can hold. Any other is refused with a clear error."""
         return frozenset(map(np.dtype, "?bBhHiIqQfd"))
 
+    def memory(self, device: Any) -> int | None:
+        """The bytes that the process may have, if known. Long scans checkpoint to fit them."""
+        return None
+
     def describe(self, device: Any) -> str:
         """A line about the device, for ``python -m dualcast info``."""
         return str(device)
@@ -129,6 +133,9 @@ class KernelBackend(Backend):
 
     #: The dtypes that kernels may hold. Work on any other goes through :meth:`op`.
     kernel_dtypes: frozenset[DType] = frozenset(map(np.dtype, "?bBhHiIqQfd"))
+
+    #: Whether :meth:`compile_program` knows the step ``Nest``. Only the host's backend can.
+    compiles_nests = False
 
     @abstractmethod
     def empty(self, shape: Shape, dtype: DType, device: Any) -> Value:

@@ -28,8 +28,14 @@ def describe_line(filename: str, line: int) -> str:
     return f"{filename}:{line}: {text}" if text else f"{filename}:{line}"
 
 
+#: Set while an operation that was staged earlier is transformed or run: the line that staged it.
+staged_line: ContextVar[str | None] = scoped("staged_line", None)
+
+
 def user_line() -> str:
     """The line of the user's code that is running now."""
+    if line := staged_line.get():
+        return line
     frame, _ = user_frame()
     return describe_line(frame.f_code.co_filename, frame.f_lineno) if frame else "an unknown line"
 

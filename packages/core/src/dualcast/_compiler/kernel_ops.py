@@ -100,7 +100,7 @@ _ANY = "add multiply maximum minimum absolute equal not_equal less less_equal se
 _NUMBERS = f"{_ANY} subtract negative square sign bitcast"
 _BITS = "bitwise_and bitwise_or bitwise_xor invert"
 _INTEGERS = f"{_NUMBERS} {_BITS} left_shift right_shift floor_divide remainder fmod"
-_FLOATS = f"{_NUMBERS} divide copysign sqrt floor ceil trunc rint scale times fma libm"
+_FLOATS = f"{_NUMBERS} divide copysign sqrt floor ceil trunc rint scale times fma muladd libm"
 _BASIC = {
     "b": frozenset(f"{_ANY} {_BITS}".split()),
     "i": frozenset(_INTEGERS.split()),

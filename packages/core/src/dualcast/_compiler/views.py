@@ -37,6 +37,12 @@ def dense_strides(shape: Shape) -> Shape:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def is_dense(shape: Shape, strides: Shape) -> bool:
+    return all(
+        n == 1 or own == usual for n, own, usual in zip(shape, strides, dense_strides(shape))
+    )
+
+
 def dense(var: Var) -> Layout:
     return Layout(var, 0, dense_strides(var.shape))
 

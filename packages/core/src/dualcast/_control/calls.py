@@ -15,7 +15,7 @@ from dualcast._control.analysis.dependence import only_reached
 from dualcast._control.derived import with_tangents
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind, evaluate, staging
-from dualcast._engine.ops.higher_order import call
+from dualcast._engine.ops.higher_order import APART, call
 from dualcast._engine.ops.structure import batch_size
 from dualcast._ir.graph import Graph
 from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
@@ -72,4 +72,4 @@ class _CallRules(Primitive):
 
     def expand(self, args: Sequence[Value], params: Params) -> list[Value] | None:
         # Inlined, a recomputation would be merged with the forward pass, and save no memory.
-        return None if params["kind"] == "recompute" else replay(params["graph"], args)
+        return None if params["kind"] in APART else replay(params["graph"], args)

@@ -70,15 +70,18 @@ def runner(graph: Graph, backend: Backend) -> Program:
     """How to run a graph that a primitive holds: compiled, except under the interpreter."""
     if interpreting.get():
         return functools.partial(interpret, graph)
-    return compile_graph(_without_rules(graph) if _has_rules(graph) else graph, backend)
+    return compile_graph(without_rules(graph), backend)
+
+
+def without_rules(graph: Graph) -> Graph:
+    """Strips the custom rules, which differ in each trace, so that traces share compiled code."""
+    return _stripped(graph) if _has_rules(graph) else graph
 
 
 @cached
-def _without_rules(graph: Graph) -> Graph:
-    """Strips the custom rules, which differ in each trace, so that traces share compiled code."""
-
+def _stripped(graph: Graph) -> Graph:
     def bare(node: Node) -> Node:
-        params = mapped_graphs(_without_rules, node.params)
+        params = mapped_graphs(without_rules, node.params)
         return node._replace(params=params | {"rule": None} if node.primitive is custom else params)
 
     return Graph(graph.inputs, [bare(node) for node in graph.nodes], graph.outputs)

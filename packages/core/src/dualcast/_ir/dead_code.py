@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from dualcast._base.lists import either, pick
 from dualcast._ir.graph import Atom, Graph, Node, Var
-from dualcast._ir.loops import LoopPrimitive, carry_fixpoint
+from dualcast._ir.loops import BranchPrimitive, LoopPrimitive, carry_fixpoint
 
 
 def without_dead_code(graph: Graph, outputs: Sequence[Atom] | None = None) -> Graph:
-    """Like :meth:`Graph.pruned`, but also inside loops."""
+    """Like :meth:`Graph.pruned`, but also inside loops and branches."""
     outputs = graph.outputs if outputs is None else outputs
     needed = {atom for atom in outputs if isinstance(atom, Var)}
     kept = []
@@ -19,9 +19,19 @@ def without_dead_code(graph: Graph, outputs: Sequence[Atom] | None = None) -> Gr
             continue
         if isinstance(node.primitive, LoopPrimitive) and node.primitive.graphs(node.params):
             node = _narrowed_loop(node.primitive, node, [var in needed for var in node.outputs])
+        elif isinstance(node.primitive, BranchPrimitive):
+            node = _narrowed_branch(node, [var in needed for var in node.outputs])
         kept.append(node)
         needed.update(atom for atom in node.inputs if isinstance(atom, Var))
     return Graph(graph.inputs, kept[::-1], outputs)
+
+
+def _narrowed_branch(node: Node, used: Sequence[bool]) -> Node:
+    sides = {k: without_dead_code(g, pick(g.outputs, used)) for k, g in node.params.items()}
+    read = either(*[side.used_inputs() for side in sides.values()])
+    params = {k: Graph(pick(g.inputs, read), g.nodes, g.outputs) for k, g in sides.items()}
+    inputs, outputs = pick(node.inputs, (True, *read)), pick(node.outputs, used)
+    return Node(node.primitive, tuple(inputs), tuple(outputs), params)
 
 
 def _narrowed_loop(loop: LoopPrimitive, node: Node, used: Sequence[bool]) -> Node:

@@ -63,6 +63,10 @@ class LoopPrimitive(Primitive):
         return self.rebuilt(params, graphs, sum(invariants), sum(carries))
 
 
+class BranchPrimitive(Primitive):
+    """Its first operand picks the graph ``if_true`` or ``if_false``, which takes the others."""
+
+
 def carry_fixpoint(
     start: Iterable[T],
     trip: Callable[[tuple[T, ...]], tuple[Iterable[T], R]],

@@ -11,9 +11,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Protocol, TypeAlias, TypeVar
+from typing import NamedTuple, Protocol, TypeAlias, TypeVar, cast
 
 from dualcast._base.types import Shape
+from dualcast._ir import nest
 from dualcast._ir.graph import Var
 from dualcast._ir.kernel import Kernel
 
@@ -104,13 +105,34 @@ class Loop(NamedTuple):
         return tuple(cursor.start for cursor in self.cursors)
 
 
+class Nest(NamedTuple):
+    """Sequential code, in the statements of ``nest.py``, which may run bodies of steps.
+
+    Only a backend that sets ``compiles_nests`` is given one, and only outside any loop. So the
+    visitors and cost estimates here, which serve devices, know nothing of it.
+    """
+
+    code: nest.Block
+    #: Where each array of the code is. The others are a tape's, or else small and its own.
+    arrays: tuple[tuple[Var, Address], ...]
+    bodies: tuple[Steps, ...]
+    #: The cursors of all bodies. ``Run`` sets them, so they have no step.
+    cursors: tuple[Cursor, ...]
+
+    def _bodies(self) -> tuple[Steps, ...]:
+        return self.bodies
+
+    def _addresses(self) -> tuple[Address, ...]:
+        return tuple(address for _, address in self.arrays)
+
+
 #: Each has ``_accept``, ``_addresses``, ``_written`` and ``_work``.
 Leaf: TypeAlias = Call | Product
 #: Each has ``_accept``, ``_addresses``, ``_bodies``, ``cursors``, ``parallel`` and ``trips``, and
 #: writes only through its bodies. Cost estimates assume that the first body runs ``trips`` times.
 #: Bodies share only the temporaries in ``_addresses``, and those used outside.
 Control: TypeAlias = Loop
-Step: TypeAlias = Leaf | Control
+Step: TypeAlias = Leaf | Control | Nest
 Steps: TypeAlias = tuple[Step, ...]
 
 
@@ -142,7 +164,8 @@ class Executor(ControlVisitor[T_co], Protocol[T_co]):
 
 def visit(steps: Sequence[Step], executor: Executor[T]) -> list[T]:
     """Gives each step in turn to the executor's method for it, which visits any bodies."""
-    return [executor.leaf(s) if isinstance(s, Leaf) else s._accept(executor) for s in steps]
+    plain = cast(Sequence[Leaf | Control], steps)
+    return [executor.leaf(s) if isinstance(s, Leaf) else s._accept(executor) for s in plain]
 
 
 def walk(steps: Steps) -> Iterator[Step]:
@@ -195,5 +218,5 @@ def leaf_costs(steps: Steps, times: int = 1) -> Iterator[tuple[Leaf, int, int]]:
     for step in steps:
         if isinstance(step, Leaf):
             yield step, step._work(), times
-        else:
+        elif isinstance(step, Loop):
             yield from leaf_costs(step._bodies()[0], times * step.trips)

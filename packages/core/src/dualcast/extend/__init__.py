@@ -20,7 +20,7 @@ from dualcast._modules.module import keep_beside
 from dualcast._modules.parameter_views import ParameterView
 from dualcast._modules.tied_names import without_repeats
 from dualcast._modules.unused_parameters import if_used
-from dualcast.extend import disk_cache, kernel, routine, workgroup
+from dualcast.extend import disk_cache, kernel, nest, routine, workgroup
 
 __all__ = [
     "API_VERSION",
@@ -47,6 +47,7 @@ __all__ = [
     "if_used",
     "keep_beside",
     "kernel",
+    "nest",
     "new_lock",
     "portable",
     "register_backend",

@@ -238,7 +238,9 @@ class Prober(abc.ABC):
             return self.run(test, [(x, None) for x, _ in fixed + carries], state)[0][0][0]
 
         trees = groups[0], start, state
-        results = bind_while(graph_of(goes_on, *trees)[0], body, leaves(trees))
+        results = bind_while(
+            graph_of(goes_on, *trees)[0], body, leaves(trees), node.params.get("where", "")
+        )
         outs, state, _ = structure.build(results)
         return outs, self.run(test, groups[0] + outs, state)[1] if marked else state
 

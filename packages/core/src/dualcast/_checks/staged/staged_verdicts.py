@@ -84,7 +84,8 @@ def only_if(flag: Value, compute: Callable[[], Sequence[Value]], types: Sequence
         if known(flag) is not None:
             return nothing() if is_off(flag) else compute()
         graph, captured = trace(compute, [])
-    return bind_cond(flag, [graph, derive(nothing, graph.input_types)], constants(captured))
+    sides = lambda *args: bind_call(graph, args, "rare"), nothing
+    return bind_cond(flag, [derive(f, graph.input_types) for f in sides], constants(captured))
 
 
 def any_of(flags: Sequence[Value]) -> Value:

@@ -1,6 +1,6 @@
-"""Loop-invariant code motion for ``scan``, and hoisting of products that depend on no carry.
+"""Loop-invariant code motion for ``scan``, and hoisting of work that depends on no carry.
 
-Invariant work is done once, and those products for all steps in one large product. The functions
+Invariant work is done once, and that other work for all steps together. The functions
 here stage their work on the running rewriter, by binding primitives.
 """
 
@@ -13,9 +13,17 @@ import numpy as np
 
 from dualcast._base.lists import split
 from dualcast._base.types import Value
-from dualcast._compiler.kernel_ops import fail_if, kernel_while
+from dualcast._compiler.kernel_ops import (
+    FUNCTION_COST,
+    cost_of,
+    fail_if,
+    is_elementwise,
+    is_literal,
+    kernel_while,
+)
 from dualcast._engine.batch import BatchLevel
 from dualcast._engine.interpreter import replay
+from dualcast._engine.ops.chain import Scalar, add
 from dualcast._engine.ops.higher_order import constant
 from dualcast._engine.ops.reductions import matmul
 from dualcast._engine.ops.structure import broadcast, iota
@@ -24,6 +32,8 @@ from dualcast._ir.loops import invariant_values
 
 #: Moving work out of a scan may take at most this many times the memory of its ``xs`` and ``ys``.
 MOST_GROWTH = 8
+#: Scalar functions are computed ahead from this many steps, in at most this much memory.
+_FEWEST_STEPS, _MOST_BYTES_AHEAD = 32, 1 << 25
 
 
 class StagedScan(NamedTuple):
@@ -53,6 +63,13 @@ def _may_move(node: Node) -> bool:
     """Inner loops and checks stay: a loop may never end if the check before it is skipped."""
     harmless = node.primitive.on_backend and node.primitive not in (kernel_while, fail_if)
     return harmless or node.primitive is constant
+
+
+def _is_free(node: Node) -> bool:
+    """Whether it costs a kernel nothing. ``x + 0.0`` even spares a test for a selection zero."""
+    return node.primitive in (broadcast, iota) or (
+        node.primitive is add and is_literal(node.inputs[1], 0.0)
+    )
 
 
 def _cut(graph: Graph, taken: set[Var]) -> tuple[list[Node], list[Var]]:
@@ -90,8 +107,7 @@ def run_without_repeats(scan: StagedScan, run: Run) -> list[Value]:
 def with_invariants_hoisted(scan: StagedScan) -> StagedScan:
     """Values that are the same in every step become invariants. Known scalars become literals."""
     body, (fixed, carried, rows) = scan.body, scan.inputs
-    # A broadcast or an iota takes no memory inside a kernel, so it stays in the body.
-    spread = {n.outputs[0] for n in body.nodes if n.primitive in (broadcast, iota)}
+    spread = {node.outputs[0] for node in body.nodes if _is_free(node)}
     nodes, needed = _cut(body, invariant_values(body, fixed, _may_move) - spread)
     values = replay(Graph(fixed, body.pruned(needed, effects=False).nodes, needed), scan.invariants)
     body = Graph([*needed, *carried, *rows], nodes, body.outputs)
@@ -101,11 +117,27 @@ def with_invariants_hoisted(scan: StagedScan) -> StagedScan:
 
 def with_products_hoisted(scan: StagedScan) -> StagedScan:
     """A product that needs no carry is made for all steps at once, and becomes one of ``xs``."""
+    room = MOST_GROWTH * scan.traffic + bytes_of(scan.inputs[1]) * 4
+    return _for_all_steps(scan, lambda node: node.primitive is matmul, room)
+
+
+def with_functions_hoisted(scan: StagedScan) -> StagedScan:
+    """Loop distribution: the same for a costly function of scalars, which then runs on vectors."""
+
+    def is_costly(node: Node) -> bool:
+        is_function = isinstance(node.primitive, Scalar) and is_elementwise(node)
+        return is_function and not node.outputs[0].shape and cost_of(node) >= FUNCTION_COST
+
+    room = _MOST_BYTES_AHEAD // scan.length if scan.length >= _FEWEST_STEPS else 0
+    return _for_all_steps(scan, is_costly, room)
+
+
+def _for_all_steps(scan: StagedScan, is_wanted: Callable[[Node], bool], room: int) -> StagedScan:
+    """Hoists the wanted nodes that need no carry, if one step's results fit in ``room`` bytes."""
     body, (fixed, carried, rows) = scan.body, scan.inputs
     early = invariant_values(body, [*fixed, *rows], _may_move)
-    products = {n.outputs[0] for n in body.nodes if n.primitive is matmul} & early
-    nodes, needed = _cut(body, products)
-    if not needed or bytes_of(needed) > MOST_GROWTH * scan.traffic + bytes_of(carried) * 4:
+    nodes, needed = _cut(body, {n.outputs[0] for n in body.nodes if is_wanted(n)} & early)
+    if not needed or bytes_of(needed) > room:
         return scan
     before = Graph([*fixed, *rows], body.pruned(needed, effects=False).nodes, needed)
     with BatchLevel(scan.length) as level:

@@ -70,5 +70,7 @@ class Libm(Scalar):
 
 
 fma = Fma("fma", None, None, None)
+#: ``a * b + c`` with one rounding or two, whichever is quicker. Only nests have it.
+muladd = Fma("muladd", None, None, None)
 bitcast = Bitcast("bitcast", None)
 libm = Libm("libm")

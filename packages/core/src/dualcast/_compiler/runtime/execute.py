@@ -38,10 +38,11 @@ def _compiled(
     plan: FusionPlan,
     backend: KernelBackend,
     device: Any,
+    evaluator: Callable[[Node], Attempt],
 ) -> list[Node | _BoundLaunch]:
     dtypes = backend.kernel_dtypes
     if runs_routines(backend):
-        parts = joined(inputs, strides, plan, dtypes)
+        parts = joined(inputs, strides, plan, dtypes, evaluator=evaluator)
         return _built(parts, lambda routines: backend.compile_program(routines, device))
     place: Any = backend
     if isinstance(backend, Place) and runs_routines(place.backend):
@@ -94,10 +95,10 @@ class Executable:
         compile_body: Callable[[Graph], Attempt],
     ) -> None:
         self._backend, self._device = backend, backend.devices()[0]
-        self._compile_body = compile_body
+        self._evaluator = functools.partial(_evaluator, backend=backend, compile_body=compile_body)
         self._numbers = {var: slot for slot, var in enumerate(inputs)}
         self._start: list[Value] = [None] * len(inputs)
-        parts = _compiled(inputs, strides, plan, backend, self._device)
+        parts = _compiled(inputs, strides, plan, backend, self._device, self._evaluator)
         launches = [part for part in parts if isinstance(part, _BoundLaunch)]
         self._addressed = {var for launch in launches for var in launch.arrays}
         self._quiet = any(isinstance(p, Node) and not p.primitive.is_view for p in parts)
@@ -171,7 +172,7 @@ class Executable:
         return step
 
     def _plain_step(self, node: Node) -> Step:
-        run = _evaluator(node, self._backend, self._compile_body)
+        run = self._evaluator(node)
         sources, targets = self._slots(node.inputs), self._slots(node.outputs)
         addressed = [s for s, var in zip(targets, node.outputs) if var in self._addressed]
         backend, device = self._backend, self._device

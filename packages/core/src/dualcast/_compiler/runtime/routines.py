@@ -6,11 +6,13 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 from dualcast._base.lists import split
 from dualcast._base.types import ArrayType, DType, Shape, type_of
+from dualcast._compiler import nest_ops as ops
 from dualcast._compiler import views
 from dualcast._compiler.fusion.concat_writes import with_assemblies, with_outputs_stored
 from dualcast._compiler.fusion.fuse import FusionPlan, KernelGroup, fuse
 from dualcast._compiler.fusion.lower import copy_kernel, fill_kernel, lower
 from dualcast._compiler.kernel_ops import blocks, copy, holds
+from dualcast._compiler.nests.lowering import Evaluator, lower_nest
 from dualcast._compiler.views import Layout, dense, dense_strides
 from dualcast._engine.ops.higher_order import constant, scan
 from dualcast._engine.ops.reductions import matmul
@@ -29,8 +31,7 @@ def _address(layout: Layout) -> Address:
 
 def _strides(layout: Layout, shape: Shape) -> Shape | None:
     """A layout's strides as ``fuse`` takes them: None if it is dense."""
-    pairs = zip(shape, layout.strides, dense_strides(shape))
-    return None if all(n == 1 or own == usual for n, own, usual in pairs) else layout.strides
+    return None if views.is_dense(shape, layout.strides) else layout.strides
 
 
 class _RoutineBuilder:
@@ -103,6 +104,11 @@ class _RoutineBuilder:
             self.blocks(step)
         else:
             raise NotNativeError
+
+    def nest(self, node: Node, evaluator: Evaluator) -> None:
+        inputs = [self.place(x) if isinstance(x, Var) else x for x in node.inputs]
+        outputs, graph = [*map(self.place, node.outputs)], node.params["graph"]
+        self.steps.append(lower_nest(graph, inputs, outputs, self.dtypes, self.body, evaluator))
 
     def product(self, node: Node) -> None:
         (out,), operands = node.outputs, []
@@ -190,11 +196,13 @@ def joined(
     plan: FusionPlan,
     dtypes: Collection[DType],
     apart: Callable[[Node], bool] = lambda node: False,
+    evaluator: Evaluator | None = None,
 ) -> list[Node | Routine]:
     """The plan's steps, with each run of those that need no Python as one routine.
 
     Args:
         apart: whether a node is left to Python in any case.
+        evaluator: gives the Python function for a node that a nest cannot compute.
     """
     places = {v: Layout(v, 0, s) if s else dense(v) for v, s in zip(inputs, strides)}
     builder = _RoutineBuilder(plan, places, dtypes, private=False)
@@ -212,6 +220,9 @@ def joined(
     for step in sorted(
         plan.steps, key=lambda s: not (isinstance(s, Node) and s.primitive is constant)
     ):
+        if evaluator and isinstance(step, Node) and step.primitive is ops.nest:
+            builder.nest(step, evaluator)
+            continue
         count, known = len(builder.steps), len(builder.places)
         try:
             if isinstance(step, Node) and apart(step):

@@ -146,7 +146,9 @@ class Algebra(RewriteRules):
         return a if is_literal(b, 1) else b if is_literal(a, 1) else None
 
     def _divide(self, a: Value, b: Value) -> Value | None:
-        return a if is_literal(b, 1) else None
+        if isinstance(b, np.floating) and abs(np.frexp(b)[0]) == 0.5 and np.isfinite(1 / b):
+            return s.multiply(a, 1 / b)  # a power of two has an exact reciprocal
+        return None
 
     def _floor_divide(self, a: Value, b: Value) -> Value | None:
         return s.right_shift(a, int(b).bit_length() - 1) if _is_whole_power_of_two(b) else None
@@ -169,7 +171,9 @@ class Algebra(RewriteRules):
 
     def _add(self, a: Value, b: Value) -> Value | None:
         for x, other in ((a, b), (b, a)):
-            if _additive_identity(x) or (is_literal(x, 0.0) and self._computed(other) is not None):
+            if _additive_identity(x) or (
+                is_literal(x, 0.0) and self.computed_part(other) is not None
+            ):
                 return other
         if a.dtype.kind != "f":
             return None
@@ -187,7 +191,7 @@ class Algebra(RewriteRules):
 
     def _is_settled(self, x: Value) -> bool:
         """Whether it is known now if ``x`` is a selection zero."""
-        return _is_constant(x) or self._computed(x) is not None
+        return _is_constant(x) or self.computed_part(x) is not None
 
     def _in_branches(
         self, condition: Value, row: Scalar, if_true: Sequence[Value], if_false: Sequence[Value]
@@ -199,7 +203,7 @@ class Algebra(RewriteRules):
         self._depth -= 1
         return select(condition, *branches)
 
-    def _computed(self, x: Value) -> Value | None:
+    def computed_part(self, x: Value) -> Value | None:
         """If ``x`` is never a selection zero: a ``y`` for which it is ``y + 0.0``."""
         terms = self._operands(x, add)
         if terms and is_literal(terms[1], 0.0):
@@ -221,7 +225,7 @@ class Algebra(RewriteRules):
                 pushed = self._in_branches(condition, scale, (if_true, other), (if_false, other))
                 if pushed is not None:
                     return pushed
-        first, second = self._computed(a), self._computed(b)
+        first, second = self.computed_part(a), self.computed_part(b)
         if first is not None and second is not None:
             return add(s.multiply(first, second), 0.0)
         if self._in_kernel and (first is not None or second is not None):

@@ -27,6 +27,8 @@ class DataMovementRules(RewriteRules):
             return st.broadcast_to(result.dtype.type(0), result.shape)
         if (primitive.copies_elements or primitive.adds_elements) and self._are_unselected(args):
             return st.zeros(result)
+        if primitive is st.concat and any(0 in x.shape for x in args):
+            return st.concat(*[x for x in args if 0 not in x.shape], **params)
         if primitive in (st.sum_, max_, min_):
             unchanged = type_of(args[0]).size == result.size
             return st.reshape_to(args[0], result.shape) if unchanged else None

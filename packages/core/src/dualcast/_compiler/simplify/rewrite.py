@@ -12,9 +12,11 @@ from collections.abc import Collection, Hashable, Sequence
 import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Value, broadcast_shapes, type_of
+from dualcast._compiler import nest_ops as ops
 from dualcast._compiler.kernel_ops import fail_if, is_basic, is_literal, kernel_while
 from dualcast._compiler.loops import hoisting, kernel_loops, sinking
 from dualcast._compiler.math import definition
+from dualcast._compiler.simplify import nest_operands
 from dualcast._compiler.simplify.algebra import Algebra
 from dualcast._compiler.simplify.data_movement import DataMovementRules
 from dualcast._compiler.simplify.matching import Producer
@@ -22,12 +24,15 @@ from dualcast._compiler.simplify.window_transpose import FoldLowering
 from dualcast._engine.interpreter import replay
 from dualcast._engine.levels import evaluate
 from dualcast._engine.ops.chain import Scalar
+from dualcast._engine.ops.decompositions.data_movement import put_by_selection
 from dualcast._engine.ops.higher_order import all_sum, check, host, map_, scan, while_
 from dualcast._engine.ops.structure import (
     broadcast,
     broadcast_to,
     fold,
     gather,
+    iota,
+    put,
     sum_,
     unordered_sum,
 )
@@ -70,6 +75,12 @@ class Rewriter(StageLevel):
         """Record that these inputs are never selection zeros."""
         self._algebra.computed.assume(value.var for value in inputs)
 
+    def expanded(self, row: Scalar, args: Sequence[Value]) -> Value:
+        """An elementwise function in basic operations."""
+        graph = definition(row.name, args[0].dtype)
+        assert graph is not None, f"a kernel cannot compute {row} of {args[0].dtype}"
+        return self.inline(graph, args)[0]
+
     def inline(self, graph: Graph, args: Sequence[Value]) -> list[Value]:
         """Stage a graph's nodes here. Given arrays, a scalar graph acts on each element."""
         return replay(graph, args, self.process)
@@ -84,6 +95,12 @@ class Rewriter(StageLevel):
             return self._kernel_while(args, params)
         if primitive is scan:
             return self._scan(args, params)
+        if primitive in ops.CONTROL:
+            return self._control(primitive, args, params)
+        if primitive is ops.require:
+            return self._require(args, params)
+        if primitive is put and args[0].dtype in self.dtypes:  # no nest will write it in place
+            return [_put_in_kernels(*args, **params)]
         if primitive is fold and args[0].dtype in self.dtypes:
             return [FoldLowering(self._source, self._made_by).folded(args[0], params["axis"])]
         is_kept = primitive is unordered_sum and self._keep_unordered
@@ -122,8 +139,8 @@ class Rewriter(StageLevel):
     ) -> list[Value]:
         atoms = tuple([arg if isinstance(arg, np.generic) else arg.var for arg in args])
         names = [atom_key(atom) for atom in atoms]
-        operands = frozenset(names) if primitive.name in _COMMUTATIVE else tuple(names)
-        key = (primitive, operands, tuple(params.items()))
+        unordered = primitive.name in _COMMUTATIVE
+        key = (primitive, frozenset(names) if unordered else tuple(names), tuple(params.items()))
         outs = self._known.get(key)
         if outs is None:
             node = Node(primitive, atoms, tuple(map(Var, types)), params)
@@ -131,7 +148,7 @@ class Rewriter(StageLevel):
             self._algebra.computed.follow(node)
             self._made_by.update(dict.fromkeys(node.outputs, node))
             outs = [StageValue(self, var) for var in node.outputs]
-            if isinstance(primitive, Scalar) or not _calls_host(node):
+            if isinstance(primitive, Scalar) or _may_be_shared(node):
                 self._known[key] = outs
         return list(outs)
 
@@ -152,9 +169,7 @@ class Rewriter(StageLevel):
         if out is None and all(isinstance(arg, np.generic) for arg in args):
             out = evaluate(row, args, params)[0][()]
         if out is None and self.in_kernel and not is_basic(row.name, args[0].dtype):
-            graph = definition(row.name, args[0].dtype)
-            assert graph is not None, f"a kernel cannot compute {row} of {args[0].dtype}"
-            (out,) = self.inline(graph, args)
+            out = self.expanded(row, args)
         if out is None:
             shape = result.shape and broadcast_shapes([arg.shape for arg in args], row.name)
             (out,) = self._stage(row, args, params, [ArrayType(shape, result.dtype)])
@@ -165,6 +180,14 @@ class Rewriter(StageLevel):
         if any(0 in arg.shape for arg in args) or is_literal(failed, False):
             return []
         return self._stage(fail_if, [failed], {}, [])
+
+    def _require(self, args: list[Value], params: Params) -> list[Value]:
+        """Of the checks of one flag, only the first can fail."""
+        key = ops.require, atom_key(self.atom(args[0]))
+        if key in self._known or is_literal(args[0], False):
+            return []
+        self._known[key] = []
+        return self._stage(ops.require, args, params, [])
 
     def _inline_map(
         self, args: list[Value], params: Params, types: list[ArrayType]
@@ -194,9 +217,20 @@ class Rewriter(StageLevel):
         loop = hoisting.StagedScan(body, invariants, carries, xs, params["length"])
         loop = hoisting.with_invariants_hoisted(hoisting.with_inputs_merged(loop))
         loop = hoisting.with_products_hoisted(loop._replace(body=self._simplify(loop.body)))
+        if params.get("on_host"):  # a device takes the scalars of a host array only one by one
+            loop = hoisting.with_functions_hoisted(loop)
         run = functools.partial(hoisting.run_without_repeats, run=stage)
         run = functools.partial(sinking.run_with_products_sunk, run=run)
         return sinking.run_with_totals_sunk(loop, run) if params["unordered"] else run(loop)
+
+    def _control(self, primitive: Primitive, args: list[Value], params: Params) -> list[Value]:
+        if primitive is ops.branch and isinstance(args[0], np.generic):
+            return self.inline(params["if_true" if args[0] else "if_false"], args[1:])
+        node = Node(primitive, tuple(map(self.atom, args)), (), params)
+        constants, node = nest_operands.simplified(node, self._simplify)
+        self.nodes += constants
+        args = [StageValue(self, x) if isinstance(x, Var) else x for x in node.inputs]
+        return self._stage(primitive, args, node.params, primitive.infer([], node.params))
 
     def _kernel_while(self, args: list[Value], params: Params) -> list[Value]:
         inputs = params["body"].inputs
@@ -213,8 +247,15 @@ class Rewriter(StageLevel):
         return [broadcast_to(out, shape) for out in outs[:count]]
 
 
-def _calls_host(node: Node) -> bool:
-    return any(involves(node.primitive, node.params, call) for call in (host, all_sum))
+def _put_in_kernels(x: Value, part: Value, *indices: Value, unique: bool) -> Value:
+    """An array of indices may be on the host, and only ``gather`` fetches it from there."""
+    fetched = [gather(iota(size=n), i) if i.shape else i for i, n in zip(indices, x.shape)]
+    return put_by_selection(x, part, *fetched, unique=unique)
+
+
+def _may_be_shared(node: Node) -> bool:
+    """The host's functions may have effects, and each run of a tape is rewound only once."""
+    return not any(involves(node.primitive, node.params, x) for x in (host, all_sum, ops.record))
 
 
 def _acts_on_elements(node: Node) -> bool:

@@ -278,6 +278,26 @@ def cond_and_while_loop(target: DeviceUnderTest) -> None:
     check_program(target, program, floats(5))
 
 
+@_TRANSFORMS.case()
+def writes_in_a_loop(target: DeviceUnderTest) -> None:
+    """Rows, elements and windows at run-time positions, also under a branch."""
+
+    def program(on: Any, x: Any) -> Any:
+        def scaled(u: Any, t: Any) -> Any:
+            u = u.copy()
+            u[t, np.argmax(x[t])] *= 2
+            return u
+
+        def step(u: Any, t: Any) -> Any:
+            u = u.copy()
+            u[t] += 0.5 * np.sum(u[t - 1 : t + 1], 0)
+            return on.cond(x[t, 0] > 0, scaled, lambda u, t: u, u, t), None
+
+        return on.scan(step, x, np.arange(1, 6))[0]
+
+    check_program(target, program, floats(6, 4))
+
+
 class _Leaky(Module):
     def __init__(self) -> None:
         self.gain, self.level = Parameter(np.ones(2, np.float32)), State(np.zeros(2, np.float32))

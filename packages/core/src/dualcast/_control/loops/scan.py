@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from dualcast._backend.protocol import KernelBackend
 from dualcast._backend.registry import backend_for_graph
@@ -13,16 +12,15 @@ from dualcast._compiler.program import one_node
 from dualcast._compiler.runtime.python_scans import stepped
 from dualcast._control import derived
 from dualcast._control.analysis.dependence import only_reached
-from dualcast._control.derived import Flags, cached
-from dualcast._control.loops.residuals import worth_keeping
+from dualcast._control.loops import checkpoints
+from dualcast._control.loops.reversal import reversal
 from dualcast._control.multi_tangent import loop_jvp
 from dualcast._engine.interpreter import interpreting, replay
 from dualcast._engine.levels import bind
-from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.higher_order import scan
 from dualcast._engine.ops.structure import batch_size, move_axis, zeros
-from dualcast._ir.graph import Graph
-from dualcast._ir.loops import invariant_values, propagate
+from dualcast._ir.graph import Graph, bytes_of
+from dualcast._ir.loops import propagate
 from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
@@ -36,59 +34,20 @@ def bind_scan(
     unordered: bool = False,
 ) -> list[Value]:
     """If ``unordered``, the carries are cotangents, whose terms may be added in any order."""
-    params = {"body": body, "invariants": len(invariants), "carries": len(carries)}
-    params |= {"length": length, "reverse": reverse, "unordered": unordered}
-    return bind(scan, [*invariants, *carries, *xs], params)
+    params = scan_params(body, len(invariants), len(carries), length)
+    return bind(
+        scan, [*invariants, *carries, *xs], {**params, "reverse": reverse, "unordered": unordered}
+    )
+
+
+def scan_params(body: Graph, invariants: int, carries: int, length: int) -> Params:
+    sizes = {"invariants": invariants, "carries": carries, "length": length}
+    return {"body": body, **sizes, "reverse": False, "unordered": False}
 
 
 def _steps(params: Params) -> tuple[int, bool, bool]:
     """The last arguments of :func:`bind_scan`, for a scan with the same length and order."""
     return params["length"], params["reverse"], params["unordered"]
-
-
-class _Reversal(NamedTuple):
-    """The graphs for one scan in reverse mode."""
-
-    #: The body, with the residuals that change from step to step as further ``ys``.
-    forward: Graph
-    #: From the body's inputs (only invariants are read) to the residuals that never change.
-    hoisted: Graph
-    #: Which of the ``xs`` are residuals themselves.
-    rows: tuple[int, ...]
-    #: (hoisted, carry cotangents, invariant totals, rows, stacked residuals, cotangents of ys)
-    #: to (carry cotangents, invariant totals, cotangents of xs).
-    backward: Graph
-
-
-@cached
-def _reversal(body: Graph, invariants: int, carries: int, active: Flags, live: Flags) -> _Reversal:
-    forward, pullback = derived.vjp_graphs(body, active, live)
-    outs, residuals = split(forward.outputs, len(live))
-    xs = {var: i for i, var in enumerate(forward.inputs[invariants + carries :])}
-    invariant = invariant_values(forward, forward.inputs[:invariants])
-    kept, again = worth_keeping(forward, residuals, invariant, xs)  # type: ignore[arg-type]
-    fixed = [r for r in kept if r in invariant]
-    rows = [r for r in kept if r in xs]
-    stacked = [r for r in kept if r not in invariant and r not in xs]
-    restoring = Graph(fixed + rows + stacked, again, residuals)
-
-    total_types = pick(body.input_types[:invariants], active)
-    carry_types = pick(body.input_types[invariants:], active[invariants : invariants + carries])
-    sizes = len(fixed), len(carry_types), len(total_types), len(rows) + len(stacked)
-
-    def step(*args: Value) -> list[Value]:
-        constant, carry_cts, totals, changing, y_cts = split(args, *sizes)
-        cts = replay(pullback, [*replay(restoring, constant + changing), *carry_cts, *y_cts])
-        terms, carry_cts, x_cts = split(cts, len(totals), len(carry_cts))
-        return [*carry_cts, *map(add, totals, terms), *x_cts]
-
-    types = [*map(type_of, fixed), *carry_types, *total_types, *map(type_of, rows + stacked)]
-    return _Reversal(
-        forward.pruned(outs + stacked),
-        forward.pruned(fixed, effects=False),
-        tuple(xs[r] for r in rows),
-        derived.derive(step, types + pick(body.output_types, live)[len(carry_types) :]),
-    )
 
 
 @scan.define
@@ -112,12 +71,17 @@ class _ScanRules(Primitive):
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         body, first, count = params["body"], params["invariants"], params["carries"]
-        length, reverse, _ = _steps(params)
+        (length, reverse, _), given = _steps(params), active
         active, live = propagate(
             active, scan.carries(params), lambda f: derived.live_outputs(body, f)
         )
-        plan = _reversal(body, first, count, active, live)
+        plan = reversal(body, first, count, active, live, True)
         invariants, carries, xs = scan.groups(primals, params)
+        sizes = bytes_of(plan.forward.outputs[len(live) :]), bytes_of(body.outputs[:count])
+        if size := checkpoints.block_length(length, *sizes):
+            return derived.vjp_flat(
+                lambda *xs: checkpoints.in_blocks(xs, params, size), primals, given
+            )
         results = bind_scan(plan.forward, invariants, carries, xs, *_steps(params))
         outs, stacked = split(results, len(live))
 

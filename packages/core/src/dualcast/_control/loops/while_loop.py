@@ -2,7 +2,8 @@
 
 A staged loop's trip count is not known in advance, so no buffer can be planned for its residuals.
 The forward pass therefore only counts the trips. The backward pass, once that count is known,
-differentiates a scan of that length.
+differentiates a scan of that length. Where the compiler can, it puts the two graphs of
+``growing_tape.py`` in their place, and the loop is run only once.
 """
 
 from __future__ import annotations
@@ -13,28 +14,33 @@ from typing import Any
 
 import numpy as np
 
+from dualcast._backend.protocol import Backend, KernelBackend
 from dualcast._backend.registry import backend_for_graph
 from dualcast._base.lists import compact, present, spread
-from dualcast._base.types import INDEX, ArrayType, Value
+from dualcast._base.types import INDEX, ArrayType, DType, Value, type_of
+from dualcast._compiler.nests.marking import in_sweeps, is_nestable
+from dualcast._compiler.program import one_node
 from dualcast._control import derived
 from dualcast._control.branches import bind_cond
 from dualcast._control.derived import MASK, cached, derive, with_tangents
+from dualcast._control.loops import growing_tape
 from dualcast._control.loops.scan import bind_scan
 from dualcast._control.multi_tangent import loop_jvp
-from dualcast._engine.interpreter import replay, replay_masked
+from dualcast._control.predication import origins, replay_predicated
+from dualcast._engine.interpreter import interpreting, replay, replay_masked
 from dualcast._engine.levels import bind, evaluate
 from dualcast._engine.ops.chain import add, select
 from dualcast._engine.ops.higher_order import bounded, while_
 from dualcast._engine.ops.reductions import any_, max_
 from dualcast._engine.ops.scalar import bitwise_and, less
 from dualcast._engine.ops.structure import batch_size
-from dualcast._ir.graph import Graph, Var
+from dualcast._ir.graph import Graph, Node, Var
 from dualcast._ir.loops import propagate
 from dualcast._ir.primitive import Batched, Derivatives, Jvp, Params, Primitive, Vjp
 
 
-def bind_while(test: Graph, body: Graph, args: Sequence[Value]) -> list[Value]:
-    return bind(while_, args, {"test": test, "body": body})
+def bind_while(test: Graph, body: Graph, args: Sequence[Value], where: str = "") -> list[Value]:
+    return bind(while_, args, {"test": test, "body": body} | ({"where": where} if where else {}))
 
 
 @cached
@@ -56,8 +62,9 @@ def _freezing(test: Graph, body: Graph, first: int) -> Graph:
 
     def step(*args: Value) -> list[Value]:
         (running,) = replay(test, args)
-        following = replay_masked(body, running, args)
-        return [select(running, *pair) for pair in zip(following, args[first:])]
+        own = tuple(i for i, origin in enumerate(origins(body)) if origin == first + i)
+        pairs = enumerate(zip(replay_predicated(body, running, args, own), args[first:]))
+        return [new if i in own else select(running, new, old) for i, (new, old) in pairs]
 
     return derive(step, body.input_types)
 
@@ -81,6 +88,8 @@ class _GraphFamily:
     build: Callable[..., Any]
     args: tuple[Any, ...]
     parent: _GraphFamily | None = None
+    #: The line of the user's loop.
+    where: str = ""
 
     def __call__(self, count: int) -> Graph:
         built = self.build(self.parent(count) if self.parent else count, *self.args)
@@ -92,7 +101,19 @@ class _GraphFamily:
         return [i for part in (*self.args, self.parent) for i in getattr(part, "owners", ())]
 
     def then(self, build: Callable[..., Any], *args: Any) -> _GraphFamily:
-        return _GraphFamily(build, args, self)
+        return _GraphFamily(build, args, self, self.where)
+
+    def taped(self, loops: Sequence[Node]) -> tuple[Graph, Graph] | None:
+        """The loop with a tape and its pullback, if this is the first derivative of these nodes."""
+        root = self.parent
+        if root is None or root.parent or self.build is not derived.pullback_graph:
+            return None
+        test, body, _ = root.args
+        counts = [*map(derived.without_rules, counting(test, body))]
+        if any([*map(derived.without_rules, node.subgraphs())] != counts for node in loops):
+            return None
+        active, seeded = self.args
+        return growing_tape.passes(test, body, active, seeded, self.where)
 
     def __repr__(self) -> str:
         return f"{self.build.__name__}({self.parent or ''})"
@@ -110,15 +131,29 @@ def _reverse(
     return derived.live_outputs(family(1), tuple(active)), pullback
 
 
+def _nest_dtypes(backend: Backend) -> frozenset[DType]:
+    """What a loop may hold, to be compiled whole here. Any other takes its trips from Python."""
+    if isinstance(backend, KernelBackend) and backend.compiles_nests and not interpreting.get():
+        return backend.kernel_dtypes
+    return frozenset()
+
+
+@cached
+def _has_sweeps(owner: Graph, family: _GraphFamily, dtypes: frozenset[DType]) -> bool:
+    """``owner`` tells the cache how long it may keep the family."""
+    return in_sweeps(family, dtypes) is not None
+
+
 @while_.define
 class _WhileRules(Primitive):
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return params["body"].output_types
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
-        test, body = (
-            derived.runner(params[key], backend_for_graph(args)) for key in ("test", "body")
-        )
+        backend, whole = backend_for_graph(args), one_node(while_, [*map(type_of, args)], params)
+        if (dtypes := _nest_dtypes(backend)) and is_nestable(whole.nodes[0], dtypes):
+            return derived.runner(whole, backend)(args)
+        test, body = (derived.runner(params[key], backend) for key in ("test", "body"))
         invariants, carries, _ = while_.groups(args, params)
         while test(invariants + carries)[0]:
             carries = body(invariants + carries)
@@ -129,9 +164,9 @@ class _WhileRules(Primitive):
         return outs, out_tangents
 
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
-        loop = params["test"], params["body"]
-        *outs, trips = bind_while(*counting(*loop), [*primals, np.int64(0)])
-        family = _GraphFamily(_as_scan, (*loop, while_.carries(params).start))
+        loop, where = (params["test"], params["body"]), params.get("where", "")
+        *outs, trips = bind_while(*counting(*loop), [*primals, np.int64(0)], where)
+        family = _GraphFamily(_as_scan, (*loop, while_.carries(params).start), None, where)
         live, pullback = _reverse(family, trips, primals, active)
         return outs, live, pullback
 
@@ -146,8 +181,10 @@ class _WhileRules(Primitive):
             each, _ = derived.batch_graph(test, flags, size)
             batched_test = derive(lambda *xs: [any_(replay(each, xs)[0])], each.input_types)
         batched_body, _ = derived.batch_graph(body, flags, size, flags[first:])
-        outs = bind_while(batched_test, batched_body, derived.batched_as(args, batched, flags))
-        return outs, flags[first:]
+        graphs = {"test": batched_test, "body": batched_body}
+        return bind(while_, derived.batched_as(args, batched, flags), {**params, **graphs}), flags[
+            first:
+        ]
 
     def masked(self, mask: Value, args: Sequence[Value], params: Params) -> list[Value]:
         test, body = params["test"], params["body"]
@@ -155,9 +192,8 @@ class _WhileRules(Primitive):
             lambda on, *xs: [bitwise_and(on, replay_masked(params["test"], on, xs)[0])],
             [MASK, *test.input_types],
         )
-        return bind_while(
-            test, Graph([Var(MASK), *body.inputs], body.nodes, body.outputs), [mask, *args]
-        )
+        body = Graph([Var(MASK), *body.inputs], body.nodes, body.outputs)
+        return bind(while_, [mask, *args], {**params, "test": test, "body": body})
 
 
 @bounded.define
@@ -168,6 +204,10 @@ class _BoundedRules(Primitive):
         return params["family"](1).output_types
 
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
+        backend, family = backend_for_graph(args[1:]), params["family"]
+        whole, dtypes = one_node(bounded, [*map(type_of, args)], params), _nest_dtypes(backend)
+        if is_nestable(whole.nodes[0], dtypes) and _has_sweeps(family(1), family, dtypes):
+            return derived.runner(whole, backend)(args)
         count = int(args[0].item())
         with np.errstate(all="ignore"):
             return replay(params["family"](count), args[1:], evaluate)

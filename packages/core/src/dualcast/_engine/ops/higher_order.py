@@ -14,7 +14,7 @@ from typing import TypeVar
 from dualcast._base.types import Value
 from dualcast._engine.levels import innermost, outside_transforms
 from dualcast._ir.graph import Graph
-from dualcast._ir.loops import LoopPrimitive
+from dualcast._ir.loops import BranchPrimitive, LoopPrimitive
 from dualcast._ir.primitive import Params, Primitive
 
 Rules = TypeVar("Rules", bound=type[Primitive])
@@ -43,6 +43,10 @@ class HigherOrder(Primitive):
 
 
 class _WhilePrimitive(HigherOrder, LoopPrimitive):
+    pass
+
+
+class _CondPrimitive(HigherOrder, BranchPrimitive):
     pass
 
 
@@ -75,6 +79,7 @@ map_ = HigherOrder("map", keeps_operands=False)
 
 #: ``while(*invariants, *carries, test=, body=)``: both graphs take all operands. ``test`` gives
 #: one boolean scalar, and ``body`` the next carries. The outputs are the last carries.
+#: ``where``, if given, is the user's line.
 while_ = _WhilePrimitive("while")
 
 #: ``scan(*invariants, *carries, *xs, body=, invariants=, carries=, length=, reverse=)``: ``body``
@@ -84,12 +89,15 @@ while_ = _WhilePrimitive("while")
 scan = _ScanPrimitive("scan")
 
 #: ``cond(flag, *args, if_true=, if_false=)``: runs one of two graphs on ``args``.
-cond = HigherOrder("cond")
+cond = _CondPrimitive("cond")
 
 #: ``call(*args, graph=, kind=)``: ``kind`` is "jit" for a compiled call, "checkpoint" for one whose
 #: pullback recomputes it, and "recompute" for that pullback, which the compiler keeps apart.
 #: "compiled" is for one with loops so long that the interpreter must not run it either.
+#: "rare" is for one that will probably never run, and so is not compiled until it does.
 call = HigherOrder("call")
+#: The kinds of ``call`` that the compiler does not inline.
+APART = "recompute", "rare"
 
 #: ``bounded(count, *args, family=)``: runs the graph ``family(count)``, for a count that is known
 #: only at run time. It is how a staged ``while`` is reversed.

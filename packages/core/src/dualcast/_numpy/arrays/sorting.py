@@ -16,11 +16,12 @@ from dualcast._engine.levels import known
 from dualcast._engine.ops import reductions, scalar
 from dualcast._engine.ops.chain import select
 from dualcast._engine.ops.complexes.ordering import sorts_before
+from dualcast._engine.ops.decompositions.data_movement import positions
 from dualcast._engine.ops.structure import broadcast_to, gather
 from dualcast._numpy import views
 from dualcast._numpy.arrays.manipulation import flat_or_axis, take, take_along_axis
 from dualcast._numpy.dispatch import implements, known_argument, require_choice
-from dualcast._numpy.promotion import equally_shaped, promoted, refuse_where
+from dualcast._numpy.promotion import equally_shaped, promoted, refuse_where, value_of
 from dualcast._numpy.views import as_handle, require_vectors
 
 
@@ -41,7 +42,15 @@ def argsort(
 def sort(
     a: Any, axis: int | None = -1, kind: Any = None, *, stable: Any = None, descending: bool = False
 ) -> Any:
-    return take_along_axis(a, argsort(a, axis, kind, stable=stable, descending=descending), axis)
+    return _in_order(a, argsort(a, axis, kind, stable=stable, descending=descending), axis)
+
+
+def _in_order(a: Any, order: Any, axis: int | None) -> Any:
+    """``take_along_axis`` without its checks, which would need every rank, used or not."""
+    x, along = flat_or_axis(a, axis)
+    indices = [positions(x.shape, other) for other in range(len(x.shape))]
+    indices[along] = value_of(order)
+    return as_result(gather(x, *indices), fresh=True)
 
 
 @implements(np.sort_complex)
@@ -54,7 +63,7 @@ def sort_complex(a: Any) -> Any:
 def argpartition(
     a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: bool = False
 ) -> Any:
-    """A full sort, which is a partition at every ``kth``."""
+    """A sort, which is a partition at every ``kth``. Compiled code finds only the ranks in use."""
     require_choice("kind", kind, (None, "introselect"))
     x, along = flat_or_axis(a, axis, scalars=True)
     length = x.shape[along]
@@ -70,7 +79,7 @@ def argpartition(
 def partition(
     a: Any, kth: Any, axis: int | None = -1, kind: Any = None, *, descending: bool = False
 ) -> Any:
-    return take_along_axis(a, argpartition(a, kth, axis, kind, descending=descending), axis)
+    return _in_order(a, argpartition(a, kth, axis, kind, descending=descending), axis)
 
 
 def top_k(

@@ -1,4 +1,4 @@
-"""Overflow analysis of the Python ints that a loop carries."""
+"""A loop's counters: the ranges that a scan runs over, and the Python ints that a loop carries."""
 
 from __future__ import annotations
 
@@ -6,15 +6,26 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from dualcast._backend.places import here
 from dualcast._base.errors import IntOverflowError
-from dualcast._base.types import DType, Value
-from dualcast._engine.levels import evaluate
+from dualcast._base.types import INDEX, DType, Value
+from dualcast._engine.levels import evaluate, staging
 from dualcast._engine.ops.chain import Scalar, add
 from dualcast._engine.ops.higher_order import check
-from dualcast._engine.ops.scalar import less, subtract
+from dualcast._engine.ops.scalar import less, multiply, subtract
+from dualcast._engine.ops.structure import iota
 from dualcast._ir.graph import Graph, Node, Var, makers_of
 
 _LARGEST_STEP, _LARGEST_START, _UNREACHABLE = 1 << 10, 1 << 48, 1 << 62
+
+
+def as_counter(xs: Value) -> Value:
+    """While staging, ``np.arange`` becomes a function of ``iota``, so the compiler sees it."""
+    if type(xs) is not np.ndarray or xs.dtype != INDEX or xs.ndim != 1 or staging.get() is None:
+        return xs
+    if here.get() or len(xs) < 2 or (np.diff(xs) != (step := np.diff(xs[:2])[0])).any():
+        return xs
+    return add(multiply(iota(size=len(xs)), step), xs[0])
 
 
 def without_counter_checks(body: Graph, start: Sequence[Value]) -> Graph:

@@ -11,18 +11,22 @@ from typing import Any
 
 import numpy as np
 
-from dualcast._base.errors import ArgumentError, IntOverflowError, ShapeError, UnknownValueError
-from dualcast._base.lists import split
+from dualcast._base.errors import (
+    ArgumentError,
+    IntOverflowError,
+    ShapeError,
+    UnknownValueError,
+    user_line,
+)
 from dualcast._base.trees import flatten, map_leaves
-from dualcast._base.types import Shape, Value, type_of
+from dualcast._base.types import Shape, Value
 from dualcast._base.wrapper import call_user, require_callable
 from dualcast._checks.eager.unseen import note_condition
 from dualcast._checks.staged.flow_marks import marked_body, marked_cond, marked_test
 from dualcast._control.branches import bind_cond
-from dualcast._control.calls import bind_call
 from dualcast._control.deferred_errors import Failure, require_none
-from dualcast._control.derived import derive
-from dualcast._control.loops.scan import bind_scan
+from dualcast._control.loops.checkpoints import in_blocks
+from dualcast._control.loops.scan import scan_params
 from dualcast._control.loops.while_loop import bind_while
 from dualcast._engine.boundary import Signature, as_result, is_numeric, is_weak, lower_argument
 from dualcast._engine.complex_pairs import flat_parts, regrouped
@@ -30,14 +34,14 @@ from dualcast._engine.guards.host_effects import Effects
 from dualcast._engine.guards.reach import same
 from dualcast._engine.handles import Traced, handle
 from dualcast._engine.interpreter import replay
-from dualcast._engine.levels import known, staging
+from dualcast._engine.levels import bind, known, staging
+from dualcast._engine.ops import higher_order
 from dualcast._engine.ops.scalar import invert
 from dualcast._engine.ops.structure import broadcast_to, concat, flipped, reshape_to, slice_axis
 from dualcast._engine.placement import portable
 from dualcast._engine.snapshots import private
 from dualcast._engine.stage import trace
 from dualcast._engine.state.cells import peek, transaction
-from dualcast._ir.graph import Graph
 from dualcast._numpy.labels.trees import as_results
 from dualcast._numpy.promotion import as_dtype, result_dtype, truth
 from dualcast._transforms.control_flow.carry_types import (
@@ -48,6 +52,7 @@ from dualcast._transforms.control_flow.carry_types import (
     joined_cells,
     sharing_captures,
 )
+from dualcast._transforms.control_flow.counters import as_counter
 from dualcast._transforms.staging import (
     Staged,
     Template,
@@ -226,7 +231,7 @@ def _staged_while(
     (test_graph, body_graph), captured = sharing_captures(traced)
     carries = range(len(captured), len(body_graph.inputs))
     test_graph, body_graph = marked_test(test_graph, body_graph), marked_body(body_graph, carries)
-    outs = bind_while(test_graph, body_graph, captured + loop.start)
+    outs = bind_while(test_graph, body_graph, captured + loop.start, user_line())
     return committed(loop.carry, loop.cells, outs)
 
 
@@ -264,6 +269,7 @@ def scan(
             "give every array in xs the same first axis (a list counts as a tree: use np.stack)",
         )
     row = Template(structure, tuple(Signature(x.shape[1:], x.dtype) for x in rows))
+    rows = [*map(as_counter, rows)]
     if reverse:
         rows = [flipped(x, 0) for x in rows]
     with transaction():
@@ -326,8 +332,12 @@ class _ScanCall:
         (body,), captured = sharing_captures([loop.traced_step(row)])
         body = marked_body(body, range(len(captured), len(captured) + len(loop.start)))
         xs = [slice_axis(x, 0, range(start, self.length)) for x in self.xs] if start else self.xs
-        bind = _checkpointed_scan if self.checkpoint else bind_scan
-        outs = iter(bind(body, captured, loop.start, flat_parts(xs), self.length - start))
+        length, operands = self.length - start, [*captured, *loop.start, *flat_parts(xs)]
+        params = scan_params(body, len(captured), len(loop.start), length)
+        if self.checkpoint:
+            outs = iter(in_blocks(operands, params, max(math.isqrt(length), 1)))
+        else:
+            outs = iter(bind(higher_order.scan, operands, params))
         carry, ys = committed(loop.carry, loop.cells, outs), regrouped(outs, loop.ys.signatures)
         return carry, loop.ys.build(ys, lambda value, weak: value)
 
@@ -354,36 +364,3 @@ def _concatenated(trees: Sequence[Any]) -> Any:
     structure = flatten(trees[0])[1]
     columns = zip(*[structure.leaves_of(tree, "a result of scan") for tree in trees])
     return structure.build(map(column, columns))
-
-
-def _checkpointed_scan(
-    body: Graph,
-    invariants: Sequence[Value],
-    carries: Sequence[Value],
-    xs: Sequence[Value],
-    length: int,
-) -> list[Value]:
-    """A scan over blocks of about sqrt(length) steps, each of which is a checkpoint."""
-    size = max(math.isqrt(length), 1)
-    count, sizes = length // size, (len(invariants), len(carries))
-    blocks = [
-        reshape_to(slice_axis(x, 0, range(count * size)), (count, size, *x.shape[1:])) for x in xs
-    ]
-    types = [
-        *map(type_of, [*invariants, *carries]),
-        *[type_of(b)._replace(shape=b.shape[1:]) for b in blocks],
-    ]
-
-    def one_block(*args: Value) -> list[Value]:
-        fixed, carried, rows = split(args, *sizes)
-        return bind_scan(body, fixed, carried, rows, size)
-
-    block = derive(one_block, types)
-    outer = derive(lambda *args: bind_call(block, args, "checkpoint"), types)
-    carries, ys = split(bind_scan(outer, invariants, carries, blocks, count), len(carries))
-    rest = [slice_axis(x, 0, range(count * size, length)) for x in xs]
-    carries, last = split(
-        bind_scan(body, invariants, carries, rest, length - count * size), len(carries)
-    )
-    ys = [reshape_to(y, (count * size, *y.shape[2:])) for y in ys]
-    return carries + [concat(*pair, axis=0) for pair in zip(ys, last)]

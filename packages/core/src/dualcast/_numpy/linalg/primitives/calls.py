@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from dualcast._backend.places import at, here, place_of
-from dualcast._base.errors import BackendError
+from dualcast._base.errors import BackendError, staged_line, user_line
 from dualcast._base.lists import pick, split, spread
+from dualcast._base.scopes import setting
 from dualcast._base.types import (
     ArrayType,
+    F,
     Value,
     complex_dtype,
     is_complex,
@@ -20,7 +23,7 @@ from dualcast._base.types import (
     type_of,
 )
 from dualcast._engine.complex_pairs import flat_parts, paired, regrouped, width
-from dualcast._engine.levels import bind, innermost, outside_transforms
+from dualcast._engine.levels import bind, innermost, outside_transforms, staging
 from dualcast._engine.ops.chain import add
 from dualcast._engine.ops.complexes import whole_derivatives
 from dualcast._engine.ops.structure import all_batched, zeros
@@ -35,6 +38,19 @@ Reversed: TypeAlias = tuple[Sequence[Value], Pullback]
 Values: TypeAlias = Sequence[Value]
 
 
+def _at_its_line(rule: F) -> F:
+    """For a method that takes the parameters last: what it raises or stages has their line."""
+
+    @functools.wraps(rule)
+    def located(*args: Any) -> Any:
+        if "where" not in args[-1]:
+            return rule(*args)
+        with setting(staged_line, args[-1]["where"]):
+            return rule(*args)
+
+    return cast(F, located)
+
+
 class LibraryCall(Primitive):
     """A primitive that a library computes for each item of a stack.
 
@@ -46,9 +62,13 @@ class LibraryCall(Primitive):
     """
 
     on_backend = False
+    #: It raises for an everyday mistake, so a graph notes the user's line, as ``where``.
+    refuses = False
 
     def __call__(self, *args: Value, **options: Any) -> list[Value]:
         params = {"pairs": tuple(map(is_complex, args)), **options}
+        if self.refuses and staging.get() is not None:
+            params["where"] = user_line()
         outs = bind(self, flat_parts(args), params)
         return regrouped(outs, self.types(*map(type_of, args), **options))
 
@@ -101,6 +121,7 @@ class LibraryCall(Primitive):
         ]
         return _flat_types(self.types(*whole, **_options(params)))
 
+    @_at_its_line
     def evaluate(self, args: Sequence[Value], params: Params) -> list[Value]:
         place, operands, options = place_of(args), _operands(args, params), _options(params)
         if not (place or here.get() or innermost.get()):  # as for each step of a compiled loop
@@ -118,6 +139,7 @@ class LibraryCall(Primitive):
             )
         return outs
 
+    @_at_its_line
     def jvp(self, primals: Sequence[Value], tangents: Derivatives, params: Params) -> Jvp:
         args = _operands(primals, params)
         outs, push = self.linearize(*args, **_options(params))
@@ -125,6 +147,7 @@ class LibraryCall(Primitive):
             pushed = push(*whole_derivatives(tangents, args))
             return flat_parts(outs), _computed(_flat(pushed, outs))
 
+    @_at_its_line
     def vjp(self, primals: Sequence[Value], active: Sequence[bool], params: Params) -> Vjp:
         args, wanted = _operands(primals, params), [*map(any, _groups(active, params["pairs"]))]
         outs, pullback = self.reverse(args, wanted, **_options(params))
@@ -136,6 +159,7 @@ class LibraryCall(Primitive):
 
         return flat_parts(outs), live, pull
 
+    @_at_its_line
     def batch(self, args: Sequence[Value], batched: Sequence[bool], params: Params) -> Batched:
         groups = zip(_groups(args, params["pairs"]), _groups(batched, params["pairs"]))
         alike = [x for xs, flags in groups for x in (all_batched(xs, flags) if any(flags) else xs)]
@@ -153,7 +177,7 @@ def _computed(derivatives: Iterable[Value | None]) -> list[Value | None]:
 
 
 def _options(params: Params) -> Params:
-    return {name: value for name, value in params.items() if name != "pairs"}
+    return {name: value for name, value in params.items() if name not in ("pairs", "where")}
 
 
 def _groups(flat: Sequence[Any], pairs: Iterable[bool]) -> list[list[Any]]:

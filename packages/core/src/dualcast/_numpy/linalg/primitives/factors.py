@@ -39,6 +39,7 @@ class Cholesky(MatrixCall):
     """``cholesky(a)`` of a whole Hermitian matrix: the lower factor. Raises if there is none."""
 
     effect = True  # code calls it only to see whether it raises
+    refuses = True
 
     def linearize(self, a: Value) -> Linearized:
         (lower,) = self(a)

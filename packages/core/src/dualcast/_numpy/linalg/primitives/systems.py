@@ -16,6 +16,8 @@ from dualcast._numpy.linalg.primitives.matrices import MatrixCall, adjoint, prod
 class Solve(MatrixCall):
     """``solve(a, b)``, where ``b`` is a stack of matrices too. A singular ``a`` raises."""
 
+    refuses = True
+
     def types(self, a: ArrayType, b: ArrayType) -> list[ArrayType]:
         return [b]
 
@@ -44,6 +46,8 @@ class Solve(MatrixCall):
 
 class Inverse(MatrixCall):
     """``inv(a)``. A singular ``a`` raises."""
+
+    refuses = True
 
     def linearize(self, a: Value) -> Linearized:
         (x,) = self(a)

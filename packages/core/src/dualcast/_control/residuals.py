@@ -1,4 +1,4 @@
-"""Rematerialisation: which residuals a scan stores for each step, and which it recomputes.
+"""Rematerialisation: which residuals a loop or a branch stores, and which it recomputes.
 
 The reverse pass recomputes cheap operations, but not costly ones. The fewest bytes that separate
 the costly results from the values that it needs are a minimum cut of the graph.
@@ -42,7 +42,7 @@ def _is_cheap(node: Node) -> bool:
         return node.primitive in CONSTANTS or is_basic(node.primitive.name, node.inputs[0].dtype)
     if node.primitive is map_:  # which gives every partial derivative, and so many results
         return _cost(node.params["kernel"]) <= _TRIP_THROUGH_MEMORY * len(node.outputs)
-    return node.primitive.is_view
+    return node.primitive.is_view or node.primitive is gather
 
 
 class _FlowNetwork:
@@ -92,12 +92,16 @@ def worth_keeping(
     cheap = {x: n for n in graph.nodes if _is_cheap(n) for x in n.outputs if x not in invariant}
     if len(cheap) > _MOST_NODES:
         return list(needed), []
-    network = _FlowNetwork()
+    network, inputs = _FlowNetwork(), set(graph.inputs)
     for var in needed:
         network.connect(_NEEDED, var)
     for var in (*graph.inputs, *(out for node in graph.nodes for out in node.outputs)):
         if var not in invariant and var not in free:
-            network.connect(var, (var, "again"), bytes_of([var]))
+            # An input may be there anyway, so it wins a tie with a view of it.
+            is_view = (
+                var in cheap and cheap[var].primitive.is_view and cheap[var].inputs[0] in inputs
+            )
+            network.connect(var, (var, "again"), bytes_of([var]) + is_view)
             for source in cheap[var].inputs if var in cheap else [_COSTLY]:
                 if isinstance(source, (Var, str)):
                     network.connect((var, "again"), source)
