@@ -35,9 +35,8 @@ def slope(seconds_of):
 
 
 def trip_times(loop, transform, sizes):
-    function = compiled_loop(loop, transform)
-
     def seconds_of(elements, trips):
+        function = compiled_loop(loop, transform)  # one for all sizes would warn that it retraces
         return best_time(partial(function, *loop_inputs(transform, elements, trips)), calls=3)
 
     return [slope(partial(seconds_of, elements)) for elements in sizes]

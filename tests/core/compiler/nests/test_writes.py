@@ -39,6 +39,12 @@ def through_a_transpose(flow, u, w, t):
     return written(u, (t, 0), u[t - 1, 0] * w.T[1, t])
 
 
+def equal_reads(flow, u, w, t):
+    return written(
+        u, (t, 0), w[t, 0] * w[t, 0] + u[1, 1] * u[1, 1] + np.sum(w[t : t + 2] * w[t : t + 2])
+    )
+
+
 def under_a_branch(flow, u, w, t):
     change = lambda u: written(u, (t, 0), u[t - 1, 0] * np.exp(w[t, 1]))
     return flow.cond(w[t, 0] > 0, change, lambda u: u, u)
@@ -64,6 +70,7 @@ def in_an_inner_while(flow, u, w, t):
 
 TRIPS = [
     *(element, row, fixed_place, window, repeated_indices, old_value_read_later),
+    equal_reads,
     *(through_a_transpose, under_a_branch, under_both_sides, in_an_inner_scan, in_an_inner_while),
 ]
 

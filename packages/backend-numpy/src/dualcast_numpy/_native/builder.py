@@ -76,12 +76,14 @@ def zero(kind: Type) -> Value:
 class Passes(enum.IntEnum):
     """How much of LLVM's optimiser a function is worth."""
 
+    #: Nor any effort in generating code, whose time then grows no faster than the function.
+    NONE = 0
     #: A kernel has explicit vectors, and needs little but register allocation.
-    FEW = 0
-    ALL = 1
+    FEW = 1
+    ALL = 2
     #: Also packs scalars into vectors. That doubles the speed of small matrix products, and makes
     #: other scalar code up to half as slow again, by the shuffles that it adds.
-    PACKING = 2
+    PACKING = 3
 
 
 class IRFunction(NamedTuple):

@@ -27,7 +27,11 @@ def object_code(text: str, machine: Any, passes: Passes = Passes.FEW) -> bytes:
         options.loop_vectorization = options.loop_unrolling = True
         options.slp_vectorization = passes is Passes.PACKING
         builder = llvm.create_pass_builder(machine, options)
-        manager = builder.getModulePassManager() if passes else _few_passes("alwaysinline" in text)
+        manager = (
+            builder.getModulePassManager()
+            if passes > Passes.FEW
+            else _few_passes("alwaysinline" in text)
+        )
         manager.run(parsed, builder)
         return _emitted(parsed, machine)
 
@@ -65,7 +69,9 @@ def shares(functions: Sequence[IRFunction], most: int) -> list[list[IRFunction]]
     """The functions in groups of about equal work. A group holds one copy of what they call."""
     count = min(
         most,
-        1 + sum(len(f.rest) + _WORTH_A_MODULE * f.passes for f in functions) // _WORTH_A_MODULE,
+        1
+        + sum(len(f.rest) + _WORTH_A_MODULE * (f.passes > Passes.FEW) for f in functions)
+        // _WORTH_A_MODULE,
     )
     groups: list[list[IRFunction]] = [[] for _ in range(count)]
     declared: list[set[str]] = [set() for _ in range(count)]

@@ -75,7 +75,7 @@ class IRModule(NamedTuple):
 
     @property
     def passes(self) -> Passes:
-        return max(f.passes for f in self.functions.values()) if self.effort else Passes.FEW
+        return max(f.passes for f in self.functions.values()) if self.effort else Passes.NONE
 
 
 class LoadedCode(NamedTuple):
@@ -178,7 +178,10 @@ def load(functions: Sequence[IRFunction], target: CpuTarget) -> list[LoadedCode]
             most = min(_threads.count(), _MOST_MODULES)
             kinds = [[f for f in new if f.passes is kind] for kind in reversed(Passes)]
             groups = [group for kind in kinds for group in shares(kind, most)]
-            modules = [IRModule({names[f]: f for f in group}, target, _EFFORT) for group in groups]
+            modules = [
+                IRModule({names[f]: f for f in group}, target, _EFFORT if group[0].passes else 0)
+                for group in groups
+            ]
             for group, codes in zip(groups, _link_with_runtime(modules)):
                 _loaded.update({(f, target): codes[names[f]] for f in group})
         found = [_loaded[key] for key in keys]

@@ -68,7 +68,7 @@ class _Call:
     def __call__(self, address: int) -> None:
         statement = self._escapes.statements[ctypes.c_int64.from_address(address).value]
         if isinstance(statement, nest.Reserve):
-            self._grow(statement, _words(address, 1 + len(statement.arrays)))
+            self._grow(statement, _words(address, 2 + len(statement.arrays)))
             return
         windows, count = statement.operands + statement.results, len(statement.operands)
         arrays = [*map(_array, _words(address, len(windows)), windows)]
@@ -78,29 +78,30 @@ class _Call:
             target[...] = result
 
     def _grow(self, tape: nest.Reserve, words: Any) -> None:
-        """The words are the capacity and the arrays' addresses, which this replaces."""
-        key, (rows, *addresses) = tape.arrays[0], words
+        """The words are the rows needed, and the capacity and addresses, which this replaces."""
+        key, (needed, rows, *addresses) = tape.arrays[0], words
         sizes = [math.prod(array.shape) * array.dtype.itemsize for array in tape.arrays]
         row_size = max(sum(sizes), 1)
         most = min(int(_pool.MEMORY * _MOST_SHARE) // row_size, (1 << nest.TAPE_BITS) - 1)
         first = self._escapes.capacities.get(key, 1 + _FIRST_BYTES // row_size)
-        capacity = min(2 * rows or first, most)
+        capacity = min(max(2 * rows or first, needed), most)
         lengths = [-(-capacity * size // _pool.LINE) * _pool.LINE + _pool.STAGGER for size in sizes]
         memory = None
-        if capacity > rows:
+        if capacity >= needed:
             with contextlib.suppress(MemoryError):
-                memory = _pool.aligned(sum(lengths))
+                # The pool would keep every size that the tape has outgrown.
+                memory = np.empty(sum(lengths), np.uint8) if rows else _pool.aligned(sum(lengths))
         if memory is None:
             self._escapes.capacities.pop(key, None)
             raise MemoryError(
-                f"the tape of a while_loop has no room for more than {rows} trips of {row_size} "
-                f"bytes\n  at {tape.where}\n  Fix: check that the loop ends; or differentiate it "
-                'with mode="forward", which needs no tape'
+                f"the tape of a while_loop has no room for {needed} trips of {row_size} bytes\n"
+                f"  at {tape.where}\n  Fix: check that the loop ends; or differentiate it with "
+                'mode="forward", which needs no tape'
             )
         starts = [*itertools.accumulate(lengths[:-1], initial=memory.ctypes.data)]
         for start, old, size in zip(starts, addresses, sizes if rows else ()):
             ctypes.memmove(start, old, rows * size)
-        words[:] = capacity, *starts
+        words[1:] = capacity, *starts
         self.tapes[key], self._escapes.capacities[key] = memory, capacity
 
 

@@ -36,6 +36,8 @@ from dualcast_numpy._native.tile import stored
 _WORK_OF_A_STATEMENT, _WORK_BETWEEN_POLLS = 8, 1 << 29
 #: A loop that does less than this in all leaves polling to the loops around it.
 _WORTH_POLLING = 1 << 24
+#: The most statements in an optimised function; and in one whose statements run only a few times.
+_MOST_OPTIMISED, _MOST_UNREPEATED, _FEW_REPEATS = 50_000, 1000, 8
 _DOUBLE = Type("double")
 
 
@@ -57,17 +59,24 @@ def native_nest(step: routine.Nest, bodies: Sequence[list[Step]], escapes: Escap
     table, buffers, *others = b.parameters
     pointers = [data(b, buffers, i) for i in range(len(arrays))]
     b.ret(b.call_apart(writer.b.finish(), table, *others, unaliased=pointers))
-    statements = [s for s, _ in nest.walk(step.code)]
-    is_endless = any(isinstance(s, nest.While) for s in statements)
-    has_products = any(isinstance(s, kernel.Compute) and s.op == "muladd" for s in statements)
+    is_endless = any(isinstance(s, nest.While) for s, _ in nest.walk(step.code))
     return NativeNest(
-        b.finish()._replace(passes=Passes.PACKING if has_products else Passes.ALL),
+        b.finish()._replace(passes=_passes_for(step.code)),
         writer.sizes,
         ENDLESS if is_endless else writer.total_work(step.code),
         tuple(arrays.values()),
         step.cursors,
         [bodies[i] for i in scripts],
     )
+
+
+def _passes_for(code: nest.Block) -> Passes:
+    """LLVM's time grows faster than a function, which is repaid only if loops repeat its code."""
+    statements, times = zip(*nest.walk(code)) if code else ((), ())
+    if len(times) > _MOST_OPTIMISED or _MOST_UNREPEATED < len(times) > sum(times) // _FEW_REPEATS:
+        return Passes.NONE
+    has_products = any(isinstance(s, kernel.Compute) and s.op == "muladd" for s in statements)
+    return Passes.PACKING if has_products else Passes.ALL
 
 
 class _Writer:
@@ -209,8 +218,10 @@ class _Writer:
         b, capacity = self.b, self.capacities[s.arrays[0]]
         with b.when(b.compare("sgt", self.value(s.rows), b.get(capacity)), rare=True):
             variables = [capacity, *(self.pointers[array] for array in s.arrays)]
-            words = self.call_python(self.escapes.add(s), [*map(b.get, variables)])
-            for i, variable in enumerate(variables, 1):
+            words = self.call_python(
+                self.escapes.add(s), [self.value(s.rows), *map(b.get, variables)]
+            )
+            for i, variable in enumerate(variables, 2):
                 b.set(variable, b.load(variable.type, b.word(words, i)))
 
     def call_python(self, number: int, values: Sequence[Value]) -> Value:

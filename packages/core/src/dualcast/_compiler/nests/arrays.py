@@ -11,11 +11,16 @@ import numpy as np
 
 from dualcast._base.types import ArrayType, DType, Shape, Value
 from dualcast._compiler import views
+from dualcast._compiler.fusion.lower import copy_kernel
 from dualcast._compiler.nest_ops import SMALL
 from dualcast._compiler.nests.code import Code
 from dualcast._engine.ops.scalar import maximum, minimum
 from dualcast._ir import nest
 from dualcast._ir.graph import Node, Var
+from dualcast._ir.routine import Address, Call
+
+#: From this size, a fill or a strided copy gains from vectors and threads.
+_WORTH_A_KERNEL = 1 << 13
 
 #: A position: an int or an int64 tracer for each axis. One axis needs no tuple.
 Position: TypeAlias = Any
@@ -158,6 +163,11 @@ def copy_into(target: InMemory, source: Array) -> InMemory:
     code, is_small = target.code, target.size <= SMALL
     if isinstance(source, InMemory) and not is_small and source.is_dense and target.is_dense:
         code.add(nest.Copy(target.start, source.start, target.size))
+        return target
+    if isinstance(source, InMemory) and target.size >= _WORTH_A_KERNEL and target.is_dense:
+        kernel = copy_kernel(source.shape, source.dtype, source.strides, 0)
+        cursors = [(Var(ArrayType((), x.dtype)), x.start) for x in (source, target)]
+        code.run((Call(kernel, tuple(Address(array) for array, _ in cursors)),), cursors)
         return target
     with code.unrolling(is_small):
         for position in code.indices(target.shape):

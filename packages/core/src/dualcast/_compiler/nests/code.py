@@ -20,6 +20,7 @@ from dualcast._ir import nest
 from dualcast._ir.graph import Atom, Var, variables
 from dualcast._ir.kernel import Compute
 from dualcast._ir.primitive import Params, Primitive
+from dualcast._ir.routine import Steps
 
 _SAME_NAME = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh cbrt hypot erf erfc lgamma"
 #: On one number at a time, the C library's tables are quicker than the kernels' polynomials.
@@ -36,6 +37,9 @@ class Code(Rewriter):
     def __init__(self, dtypes: Collection[DType]) -> None:
         super().__init__(dtypes, in_kernel=True)
         self._block: list[nest.Statement] = []
+        #: The steps that it runs, and their cursors.
+        self.bodies: list[Steps] = []
+        self.cursors: list[Var] = []
         #: Whether ``range`` and ``indices`` repeat their body in Python, and write no loop.
         self.unrolls = False
         self.intervals, self.flags = Intervals(), ZeroFlags(self._algebra.computed_part)
@@ -73,6 +77,11 @@ class Code(Rewriter):
     def add(self, statement: nest.Statement) -> None:
         self._flush()
         self._block.append(statement)
+
+    def run(self, steps: Steps, cursors: Sequence[tuple[Var, nest.Element]]) -> None:
+        self.add(nest.Run(len(self.bodies), tuple(cursors)))
+        self.bodies.append(steps)
+        self.cursors += [array for array, _ in cursors]
 
     def _flush(self) -> None:
         self._block += [

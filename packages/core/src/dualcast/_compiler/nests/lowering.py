@@ -70,8 +70,8 @@ def lower_nest(
     return Nest(
         without_unused([*start, *body], set()),
         tuple((own | lowering.places).items()),
-        tuple(lowering.bodies),
-        tuple(Cursor(array, Address(array), 0) for array in lowering.cursors),
+        tuple(code.bodies),
+        tuple(Cursor(array, Address(array), 0) for array in code.cursors),
     )
 
 
@@ -93,8 +93,6 @@ class _Lowering:
         self.temporaries = Temporaries(code)
         #: The arrays that are the nest's operands and results.
         self.places: dict[Var, Address] = {}
-        self.bodies: list[Steps] = []
-        self.cursors: list[Var] = []
         self.tapes: dict[Hashable, _Tape] = {}
         self.is_in_loop = False
 
@@ -183,20 +181,18 @@ class _Lowering:
     def segment(self, scope: Scope, node: Node) -> list[InMemory]:
         inputs = [in_memory(self.code, scope[atom]) for atom in node.inputs]
         outputs = [scope.output(var) for var in node.outputs]
-        cursors = []
+        cursors: list[tuple[Var, nest.Element]] = []
 
         def layout(x: InMemory) -> Layout:
             # An operand of the nest is seen not to move, so a product packs it only once.
             if x.array in self.places and isinstance(x.offset, int):
                 array, offset = self.places[x.array]
                 return Layout(array, offset + x.offset, x.strides)
-            self.cursors.append(Var(ArrayType((), x.dtype)))
-            cursors.append((self.cursors[-1], x.start))
-            return Layout(self.cursors[-1], 0, x.strides)
+            cursors.append((Var(ArrayType((), x.dtype)), x.start))
+            return Layout(cursors[-1][0], 0, x.strides)
 
         layouts = [*map(layout, inputs)], [*map(layout, outputs)]
-        self.bodies.append(self.steps_of(node.params["graph"], *layouts))
-        self.code.add(nest.Run(len(self.bodies) - 1, tuple(cursors)))
+        self.code.run(self.steps_of(node.params["graph"], *layouts), cursors)
         return outputs
 
     def first_side(
@@ -317,11 +313,11 @@ class _Lowering:
     def sweep(self, scope: Scope, node: Node) -> list[Array]:
         code, writes = self.code, node.params["writes"]
         invariants, carries, (count,) = self.loop_operands(scope, node)
+        if writes:
+            code.add(nest.Reserve(writes, code.scalar(count[()]), node.params["where"]))
         with code.loop(count[()], nest.TYPICAL_TRIPS) as trip:
             places = trip, (count[()] + -1) + trip * -1
             rows = [_rows(code, [x], places[flag])[0] for x, flag in node.params["reads"]]
-            if writes:
-                code.add(nest.Reserve(writes, code.scalar(trip + 1), node.params["where"]))
             self.trip(node, [*invariants, *carries, *rows], _rows(code, writes, trip))
         return [*carries, count]
 

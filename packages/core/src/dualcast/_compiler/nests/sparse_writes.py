@@ -61,6 +61,13 @@ def _is_zeros(node: Node | None) -> bool:
     return node is not None and node.primitive is broadcast and is_literal(node.inputs[0], -0.0)
 
 
+def _is_cheap_to_repeat(node: Node) -> bool:
+    return (
+        node.primitive in (reshape, transpose, update, scatter)
+        or node.params.get("combine") == "add"
+    )
+
+
 def _accumulated(node: Node, out: Var) -> set[int]:
     """The operands of which the node's only use is to add something, giving this output."""
     primitive, params, index = node.primitive, node.params, node.outputs.index(out)
@@ -158,7 +165,7 @@ class _Editor:
             or not self.nestable(node)
         ):
             return False
-        terms = sorted(node.inputs, key=lambda x: self.position.get(x, -1))
+        terms = sorted(map(self.unshared, node.inputs), key=lambda x: self.position.get(x, -1))
         for total, term in (terms, terms[::-1]):
             links = self.links(term)
             if links is not None and not any(self.depends(total, link.out) for link in links):
@@ -169,6 +176,27 @@ class _Editor:
                 self.count += 1
                 return True
         return False
+
+    def unshared(self, atom: Atom) -> Atom:
+        """A sparse value of its own, if other code reads this one, as equal reads make it do."""
+        chain, source = [], atom
+        while (
+            (node := self.maker(source))
+            and _is_cheap_to_repeat(node)
+            and len(chain) < _MOST_COMPARED
+        ):
+            chain.append(node)
+            source = node.inputs[0]
+            if node.primitive is scatter:
+                break
+        starts_from_zeros = chain and (chain[-1].primitive is scatter or _is_zeros(node))
+        if not starts_from_zeros or all(self.uses[n.outputs[0]] == 1 for n in chain):
+            return atom
+        for node in reversed(chain):
+            inputs, source = (source, *node.inputs[1:]), Var(type_of(node.outputs[0]))
+            self.append(node._replace(inputs=inputs, outputs=(source,)))
+            self.uses.update(variables([source, *inputs[node.primitive is not scatter :]]))
+        return source
 
     def links(self, atom: Atom) -> list[_Link] | None:
         """The way from a value to its zeros, if it is sparse and nothing else reads any of it."""
@@ -200,10 +228,7 @@ class _Editor:
         if primitive is not ops.write and not self.inside:
             return []
         if positions := _accumulated(node, out):
-            starts = [i for i in sorted(positions) if self.links(node.inputs[i]) is not None]
-            return (
-                [_Link(out, 0)] if primitive is ops.write else [_Link(out, i) for i in starts[:1]]
-            )
+            return [_Link(out, min(positions))]
         return (
             [_Link(out, None)]
             if primitive is ops.branch and self.has_sparse_side(node, out)
