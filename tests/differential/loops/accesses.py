@@ -100,7 +100,9 @@ def overlapping_write(scope):
         "{0}[{2}] = {1}[{3}][..., ::-1]" if len(scope.shape(name)) > 1 else "{0}[{2}] = {1}[{3}]",
     ]
     if len(shape := scope.shape(name)) == 2 and shape[0] == shape[1]:
-        stores += ["{0}[{2}] = {1}[:, {3}]", "{0}[:, {2}] = {1}[{3}]", "{0}[...] = {1}.T"]
+        # Between overlapping vectors of different strides, NumPy reads what it has just written.
+        stores += ["{0}[{2}] = {1}[:, {3}].copy()", "{0}[:, {2}] = {1}[{3}].copy()"]
+        stores += ["{0}[...] = {1}.T"]
     copy = scope.assign(f"dnp.array({name})")
     source = scope.rng.choice([scope.traced(name), copy])
     scope.lines += scope.rng.choice(stores).format(copy, source, i, j).split("; ")

@@ -24,7 +24,7 @@ PASSES = {
     "sparse sum": (f"{_CORE}.nests.sparse_writes._Editor.merged", _found),
     "sum into a branch": (f"{_CORE}.nests.sparse_writes._Editor.has_sparse_side", _found),
     "update in place": (f"{_CORE}.nests.sparse_writes._Editor.would_copy", _found),
-    "partial sort": (f"{_CORE}.nests.outlining.with_partial_sorts", lambda new, old: new != old),
+    "partial sort": (f"{_CORE}.nests.outlining.with_partial_sorts", lambda new, old, _: new != old),
     "counter": (f"{_CORE}.nests.counters._progression", _found),
     "check decided": (f"{_CORE}.nests.intervals.Intervals.simpler", lambda x, *_: x is not None),
     "zero flags": (f"{_CORE}.nests.zero_flags.ZeroFlags.result", _called),

@@ -31,7 +31,8 @@ def counting(function):
 
 
 @pytest.mark.parametrize("transform", [lambda f: f, dc.grad])
-def test_an_index_out_of_range(transform):
+@pytest.mark.parametrize("shape", [(-1,), (-1, 3)])
+def test_an_index_out_of_range(transform, shape):
     def f(u, places):
         def step(u, i):
             u = u.copy()
@@ -43,9 +44,9 @@ def test_an_index_out_of_range(transform):
     (compiled, calls), places = counting(transform(f)), np.arange(1, 100_000)
     places[90_000] = -100_001
     with pytest.raises(IndexError, match=r"index -100001 is out(?s:.*)u\[i\] = u\[0\] \* 2"):
-        compiled(u := np.ones(100_000), places)
+        compiled(u := np.ones(100_000), places.reshape(shape))
     assert (calls.value, u.sum()) == (0, 100_000)
-    assert np.max(compiled(u, np.arange(1, 100_000))) == 199_999
+    assert np.max(compiled(u, np.arange(1, 100_000).reshape(shape))) == 199_999
     assert calls.value == 1
 
 

@@ -58,6 +58,13 @@ def test_a_few_ranks_are_selected_without_a_whole_sort(part):
     assert native_work(ranks, x[1]) > 0, "it is native outside a loop too"
 
 
+@pytest.mark.parametrize("dtype", [np.float16, np.longdouble])
+def test_floats_that_native_code_cannot_hold_are_sorted_by_numpy(dtype):
+    x, ends = RNG.normal(size=(2, 60)).astype(dtype), lambda x: np.sort(x)[-3:]
+    np.testing.assert_array_equal(dc.jit(ends)(x[0]), ends(x[0]))
+    assert_each(ends, x)
+
+
 @pytest.mark.parametrize("mode", ["largest", "smallest"])
 def test_top_k_and_its_gradient(mode):
     from dualcast._numpy.arrays.sorting import top_k  # NumPy has it only from 2.6

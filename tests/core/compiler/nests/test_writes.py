@@ -1,5 +1,8 @@
 """Reads and writes at run-time positions are right, and cost what they touch."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -196,3 +199,21 @@ def test_a_stencil_is_split_into_cells_and_changes_no_bit(shape):
     np.testing.assert_array_equal(dc.jit(lambda u: f(dc, u))(u), f(PYTHON, u))
     gradient = lambda flow: dc.grad(lambda u: np.sum(f(flow, u) ** 2))
     assert_close(dc.jit(gradient(dc))(u), gradient(PYTHON)(u))
+
+
+def test_a_long_program_runs_on_a_thread_with_a_small_stack():
+    script = """if True:
+        import threading, numpy as np, dualcast as dc
+
+        def f(x, places):
+            for k in range(250):
+                x = x * 0.5 + 1
+                x[places[k]] = x[places[k - 1]]
+            return x
+
+        args, compiled = (np.arange(9.0), np.arange(250) * 7 % 9), dc.jit(f)
+        compiled(*args)
+        threading.stack_size(32 << 10)
+        threading.Thread(target=lambda: print((compiled(*args) == f(*args)).all())).start()
+    """
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "True\n"

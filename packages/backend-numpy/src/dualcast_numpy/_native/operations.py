@@ -18,7 +18,7 @@ Rule: TypeAlias = Callable[..., Value]
 def element(dtype: DType) -> str:
     """The LLVM type that holds this dtype in a register."""
     if dtype.kind == "f":
-        return "float" if dtype.itemsize == 4 else "double"
+        return {"f": "float", "d": "double"}[dtype.char]
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 

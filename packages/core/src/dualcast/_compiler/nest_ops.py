@@ -40,7 +40,9 @@ class _Repeat(_InNest, LoopPrimitive):
         return params["body"].output_types
 
 
-class _Record(_InNest):
+class _Recording(_InNest):
+    """A loop that gives its last carries and an integer."""
+
     def infer(self, types: Sequence[ArrayType], params: Params) -> list[ArrayType]:
         return [*params["body"].output_types[: params["carries"]], ArrayType((), INDEX)]
 
@@ -78,7 +80,7 @@ repeat = _Repeat("repeat")
 #: ``record(*invariants, *carries, test=, body=, invariants=, carries=, tape=, where=)``: a
 #: ``while`` whose body gives the next carries, and then a row for each array of a tape. The outputs
 #: are the last carries and a *receipt*: an integer that tells which rows this run has added.
-record = _Record("record")
+record = _Recording("record")
 
 #: ``rewind(*invariants, *carries, receipt, body=, invariants=, carries=, tape=)``: a loop over the
 #: rows of a receipt, from the last. ``body`` takes them after the carries. A receipt is used once.
@@ -87,7 +89,7 @@ rewind = _Rewind("rewind")
 #: ``sweep(*invariants, *carries, count, tape=, reads=, writes=, ...)``: a ``scan`` of ``count``
 #: trips, whose xs and ys are the growing arrays that ``reads`` and ``writes`` name. Each that it
 #: reads has a flag for "backwards". The outputs are the last carries and the count.
-sweep = _Record("sweep")
+sweep = _Recording("sweep")
 
 #: ``region(*args, graph=)``: a call that is not inlined, so that it shares no work with its caller.
 region = _Region("region")
@@ -96,7 +98,7 @@ region = _Region("region")
 #: or "max" into, ``x[key]``, or ``x[indices]`` if ``key`` is None. It reuses the memory of ``x``.
 write = _Write("write")
 
-#: ``require(failed, *details, report=)``: a ``check`` on scalars, which raises by itself.
+#: ``require(failed, *details, report=)``: a ``check`` on small arrays, which raises by itself.
 require = _Require("require")
 
 #: ``segment(*args, graph=)``: array work inside a nest, which is fused into kernels.

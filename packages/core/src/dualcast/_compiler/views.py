@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
 from dualcast._base.types import Shape
@@ -127,6 +127,17 @@ def views_behind(atom: Atom, makers: Makers) -> list[Node]:
         chain.append(node)
         (atom,) = node.inputs
     return chain
+
+
+def views_for(atoms: Iterable[Atom], views: dict[Var, Node], made: set[Var]) -> Iterator[Node]:
+    """The ``views`` that lead to these values and are not yet in ``made``, which gains them."""
+    for atom in atoms:
+        chain = []
+        while isinstance(atom, Var) and atom in views and atom not in made:
+            made.add(atom)
+            chain.append(views[atom])
+            (atom,) = views[atom].inputs
+        yield from reversed(chain)
 
 
 def strides_of(var: Var, makers: Makers) -> Shape:

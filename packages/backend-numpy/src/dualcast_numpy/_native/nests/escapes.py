@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from dualcast.extend import ArrayType, Var, nest
-from dualcast_numpy import _pool
+from dualcast_numpy import _pool, _threads
 
 #: The argument that a routine with a nest takes after its own.
 PYTHON = Var(ArrayType((2,), np.dtype(np.int64)))
@@ -36,6 +36,8 @@ class Escapes:
     def __init__(self) -> None:
         self.statements: list[nest.Escape | nest.Reserve] = []
         self._lines = {"": 0}
+        #: An estimate of the largest frame among the nests.
+        self.stack_bytes = 0
         #: The rows that each tape had in the last call, by its first array. The next starts there.
         self.capacities: dict[Var, int] = {}
 
@@ -51,7 +53,7 @@ class Escapes:
         call = _Call(self)
         words = np.array([id(call), 0], np.int64)
         try:
-            return run((*arguments, words))
+            return _threads.with_stack(self.stack_bytes, run, (*arguments, words))
         except BaseException as error:
             call.tapes.clear()  # the traceback holds this frame
             if where := list(self._lines)[words[PythonWord.LINE]]:

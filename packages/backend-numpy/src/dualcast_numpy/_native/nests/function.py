@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import ChainMap
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from dualcast.extend import Atom, Var, kernel, nest, routine
 from dualcast_numpy._native import operations
@@ -38,6 +38,8 @@ _WORK_OF_A_STATEMENT, _WORK_BETWEEN_POLLS = 8, 1 << 29
 _WORTH_POLLING = 1 << 24
 #: The most statements in an optimised function; and in one whose statements run only a few times.
 _MOST_OPTIMISED, _MOST_UNREPEATED, _FEW_REPEATS = 50_000, 1000, 8
+#: In bytes. What seems larger is a row of a tape.
+_LARGEST_LOCAL = 128
 _DOUBLE = Type("double")
 
 
@@ -60,8 +62,10 @@ def native_nest(step: routine.Nest, bodies: Sequence[list[Step]], escapes: Escap
     pointers = [data(b, buffers, i) for i in range(len(arrays))]
     b.ret(b.call_apart(writer.b.finish(), table, *others, unaliased=pointers))
     is_endless = any(isinstance(s, nest.While) for s, _ in nest.walk(step.code))
+    passes = _passes_for(step.code)
+    escapes.stack_bytes = max(escapes.stack_bytes, _stack_bytes(step.code, arrays, passes))
     return NativeNest(
-        b.finish()._replace(passes=_passes_for(step.code)),
+        b.finish()._replace(passes=passes),
         writer.sizes,
         ENDLESS if is_endless else writer.total_work(step.code),
         tuple(arrays.values()),
@@ -77,6 +81,19 @@ def _passes_for(code: nest.Block) -> Passes:
         return Passes.NONE
     has_products = any(isinstance(s, kernel.Compute) and s.op == "muladd" for s in statements)
     return Passes.PACKING if has_products else Passes.ALL
+
+
+def _stack_bytes(code: nest.Block, given: Collection[Var], passes: Passes) -> int:
+    """An estimate of its frame: the local arrays that cannot be registers, and spilled values."""
+    statements = [s for s, _ in nest.walk(code)]
+    addressed = {
+        element.array
+        for s in statements
+        for element in nest.elements(s)
+        if isinstance(element.offset, Var) or not isinstance(s, (nest.Read, nest.Write))
+    }
+    sizes = [math.prod(x.shape) * x.dtype.itemsize for x in addressed if x not in given]
+    return sum(min(size, _LARGEST_LOCAL) for size in sizes) + len(statements) * (1 if passes else 8)
 
 
 class _Writer:

@@ -33,6 +33,7 @@ _MOST_ROWS, _MOST_COLUMNS = 20, 64
 _MOST_UNROLLED = 72
 #: A pivot this much smaller than its column may be nothing but rounding errors.
 _CANCELLED = 2.0**-40
+_METHODS = "solve", "inv", "det", "slogdet", "adjugate", "cholesky"
 _TINY, _HUGE = 1e-290, 1e290
 
 
@@ -169,6 +170,3 @@ class _Matrices:
     def _add_row(self, x: Array, row: Value, factor: Value, source: Value, start: Value) -> None:
         for j in self.code.range(start, x.shape[1]):
             x[row, j] = muladd(factor, x[source, j], x[row, j])
-
-
-_METHODS = frozenset(name for name in vars(_Matrices) if not name.startswith("_"))

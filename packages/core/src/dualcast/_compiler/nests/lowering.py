@@ -29,7 +29,7 @@ from dualcast._compiler.nests.code import Code, without_unused
 from dualcast._compiler.nests.ownership import Scope, Temporaries
 from dualcast._compiler.views import Layout, dense_strides
 from dualcast._engine.ops import reductions, structure
-from dualcast._engine.ops.higher_order import scan
+from dualcast._engine.ops.higher_order import check, scan
 from dualcast._engine.ops.scalar import bitwise_or, equal, left_shift, right_shift
 from dualcast._ir import nest
 from dualcast._ir.graph import Atom, Graph, Node, Var
@@ -173,8 +173,8 @@ class _Lowering:
             return []
         with self.code.when(failed):
             if node.primitive is ops.require:
-                report = functools.partial(_raise, node.params["report"])
-                self.call_python(scope, report, node.inputs[1:], ())
+                report = functools.partial(check.evaluate, params=node.params)
+                self.call_python(scope, report, node.inputs, ())
             self.code.add(nest.Fail())
         return []
 
@@ -335,7 +335,3 @@ _METHODS: dict[Any, Callable[[_Lowering, Scope, Node], Sequence[Array]]] = {
     ops.rewind: _Lowering.rewind,
     ops.sweep: _Lowering.sweep,
 }
-
-
-def _raise(report: Callable[..., Exception], details: Sequence[Value]) -> Sequence[Value]:
-    raise report((), *details)

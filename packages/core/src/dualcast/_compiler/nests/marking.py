@@ -62,7 +62,8 @@ def _replacement(node: Node, dtypes: Collection[DType], inside: bool) -> Sequenc
     if primitive is put:
         return [node._replace(primitive=ops.write, params={"key": None, "combine": "set"})]
     if primitive is h.check:
-        return None if any(x.shape for x in node.inputs) else [node._replace(primitive=ops.require)]
+        is_small = all(0 < ops.size_of(x) <= ops.SMALL for x in node.inputs)
+        return [node._replace(primitive=ops.require)] if is_small else None
     if primitive is h.bounded:
         whole = in_sweeps(params["family"], dtypes)
         return [ops.call_of(marked(whole, dtypes, inside=inside), node)] if whole else None

@@ -26,6 +26,8 @@ from dualcast._ir.graph import Graph, Node, Var, makers_of, mapped_graphs, varia
 
 #: A scan whose elementwise operations have this many elements on average fills vectors.
 _WORTH_A_VECTOR = 6
+#: The most operations on small arrays that one graph writes out. LLVM takes 0.3 ms for each.
+_MOST_UNROLLED = 2400
 
 
 def with_nests(graph: Graph, dtypes: Collection[DType], ready: Callable[[Graph], Graph]) -> Graph:
@@ -36,7 +38,7 @@ def with_nests(graph: Graph, dtypes: Collection[DType], ready: Callable[[Graph],
     """
     outliner = _Outliner(dtypes, ready)
     graph = with_sparse_writes(without_unread_rows(graph), outliner.is_nestable)
-    graph = with_partial_sorts(graph)
+    graph = with_partial_sorts(graph, outliner.is_nestable)
     if not any(map(outliner.needs_nest, graph.nodes)):
         return _for_kernels(graph)
     graph = with_counters(graph, outliner.needs_nest, {})
@@ -72,6 +74,22 @@ def _is_scalar_code(node: Node) -> bool:
     if node.primitive in (fail_if, ops.require):
         return ops.is_small(node.inputs[0])
     return node.primitive.is_view or fits_registers(node)
+
+
+def _scalar_code_in(graph: Graph) -> ops.NodeTest:
+    """The test for this graph. If it is too long to unroll, its arrays are left to kernels."""
+    sizes = [_operations_of(node) for node in graph.nodes if fits_registers(node)]
+    if sum(size for size in sizes if size > 1) <= _MOST_UNROLLED:
+        return _is_scalar_code
+    return lambda node: (
+        _is_scalar_code(node) and (not fits_registers(node) or _operations_of(node) <= 1)
+    )
+
+
+def _operations_of(node: Node) -> int:
+    if node.primitive is matmul:
+        return ops.size_of(node.outputs[0]) * node.inputs[0].shape[-1]
+    return ops.size_of(node.outputs[0]) if isinstance(node.primitive, Scalar) else 0
 
 
 def _fills_vectors(body: Graph) -> bool:
@@ -112,16 +130,15 @@ class _Outliner:
             map(self.needs_nest, body.nodes)
         ):
             return True
-        is_scalar = all(map(_is_scalar_code, body.nodes)) and all(map(ops.is_small, body.outputs))
+        is_scalar = all(map(_scalar_code_in(body), body.nodes)) and all(
+            map(ops.is_small, body.outputs)
+        )
         return is_scalar and not _fills_vectors(body)
 
     def suits_kernels(self, node: Node) -> bool:
         if node.primitive is ops.require or self.needs_nest(node):
             return False
         return is_native(_as_in_kernels(node), self.dtypes)
-
-    def needs_kernels(self, node: Node) -> bool:
-        return not _is_scalar_code(node) and self.suits_kernels(node)
 
     def groups(self, nodes: Sequence[Node]) -> Iterator[tuple[Sequence[Node], bool]]:
         """Consecutive parts of a graph, with whether each is a nest.
@@ -153,7 +170,7 @@ class _Outliner:
 
     def scheduled(self, graph: Graph) -> Graph:
         def inner(body: Graph) -> Graph:
-            return self.scheduled(with_partial_sorts(body))
+            return self.scheduled(with_partial_sorts(body, self.is_nestable))
 
         def descend(node: Node) -> list[Node] | None:
             is_control = any(node.subgraphs()) and self.needs_nest(node)
@@ -162,5 +179,5 @@ class _Outliner:
         def ready(segment: Graph) -> Graph:
             return self.ready(_for_kernels(segment))
 
-        ordered = scheduled(graph, self.suits_kernels, self.needs_kernels, ready)
+        ordered = scheduled(graph, self.suits_kernels, _scalar_code_in(graph), ready)
         return ordered.rewritten(descend)

@@ -27,7 +27,7 @@ from dualcast._ir.graph import Atom, Var, variables
 
 
 class Temporaries:
-    """The large arrays of one nest. One that is free serves the next request of its type."""
+    """The arrays of one nest that are not on the stack. A free one serves the next of its type."""
 
     def __init__(self, code: Code) -> None:
         self.code = code
@@ -87,7 +87,9 @@ class Scope:
                 if target is not value:
                     copy_into(target, value)
             if self._uses[var]:
-                self._define(var, loaded(value) if is_small(var) else value)
+                self._define(
+                    var, loaded(value) if is_small(var) and not self._is_own(value) else value
+                )
         for var in self._operands:
             self._release(var)
         for array in self._loose:
@@ -95,6 +97,10 @@ class Scope:
                 self._own.remove(array)
                 self._temporaries.give_back(array)
         self._operands, self._loose = [], []
+
+    def _is_own(self, x: Array) -> bool:
+        """A small array that has just been written to stays in memory, for the next write."""
+        return isinstance(x, InMemory) and x.array in self._own and x.size == size_of(x.array)
 
     def _define(self, var: Var, value: Array) -> None:
         self._values[var] = value
@@ -110,9 +116,10 @@ class Scope:
     def new(self, shape: Shape, dtype: DType) -> InMemory:
         """A dense array, which is free after this node unless an output is in it."""
         size = math.prod(shape)
-        if size <= SMALL:
-            return local(self.code, shape, dtype)
-        array = self._temporaries.take(size, dtype)
+        return local(self.code, shape, dtype) if size <= SMALL else self._temporary(shape, dtype)
+
+    def _temporary(self, shape: Shape, dtype: DType) -> InMemory:
+        array = self._temporaries.take(math.prod(shape), dtype)
         self.adopt([array])
         return whole(self.code, array, shape)
 
@@ -127,20 +134,21 @@ class Scope:
     def copied(self, x: Array) -> InMemory:
         return copy_into(self.new(x.shape, x.dtype), x)
 
-    def consume(self, atom: Atom, *, dense: bool = True) -> InMemory:
-        """An operand in memory that nothing else refers to. Unless ``dense``, in any order."""
-        x = self[atom]
-        if not isinstance(atom, Var):
-            return self.copied(x)
-        self._operands.remove(atom)
-        is_reusable = (
-            isinstance(x, InMemory)
-            and x.fills_its_array
-            and (x.is_dense or not dense)
-            and self._vacate(x.array, Counter([atom]))
-        )
-        result = x if isinstance(x, InMemory) and is_reusable else self.copied(x)
-        self._release(atom)
+    def consume(self, atom: Atom, *, to_write: bool = False) -> InMemory:
+        """An operand in memory that nothing else refers to.
+
+        As a loop's carry it is dense, and on the stack if it is small. ``to_write`` lifts both.
+        """
+        x, result = self[atom], None
+        if isinstance(atom, Var):
+            self._operands.remove(atom)
+        if isinstance(atom, Var) and isinstance(x, InMemory) and x.fills_its_array:
+            suits = to_write or (x.is_dense and not is_small(atom))
+            result = x if suits and self._vacate(x.array, Counter([atom])) else None
+        new = self._temporary if to_write and atom.shape else self.new
+        result = result or copy_into(new(x.shape, x.dtype), x)
+        if isinstance(atom, Var):
+            self._release(atom)
         return result
 
     def lend(self) -> list[Var]:
@@ -163,7 +171,7 @@ class Scope:
     def results(self, atoms: Sequence[Atom]) -> list[Array]:
         """The graph's outputs. Each large one is dense, in an array of its own."""
         self.begin(atoms)
-        return [self[atom] if is_small(atom) else self.consume(atom) for atom in atoms]
+        return [loaded(self[atom]) if is_small(atom) else self.consume(atom) for atom in atoms]
 
     def deliver(self, atoms: Sequence[Atom], places: Sequence[InMemory]) -> None:
         """Ends the scope, with the graph's outputs moved to these places all at once."""
@@ -180,9 +188,8 @@ class Scope:
     def close(self, keeping: Sequence[InMemory] = ()) -> list[Var]:
         """Frees the scope's arrays, and gives those of them that are kept."""
         kept = [x.array for x in keeping if x.array in self._own]
-        for (
-            array
-        ) in self._temporaries.all:  # in a fixed order, so that equal graphs give equal code
+        # In a fixed order, so that equal graphs give equal code.
+        for array in self._temporaries.all:
             if array in self._own and array not in kept:
                 self._temporaries.give_back(array)
         return kept

@@ -12,7 +12,7 @@ from dualcast._engine.ops.structure import gather, slice_
 from dualcast._ir.graph import Graph, Node, Var, variables
 
 
-def with_partial_sorts(graph: Graph) -> Graph:
+def with_partial_sorts(graph: Graph, nestable: ops.NodeTest) -> Graph:
     """The graph in which such an ``argsort`` has the parameter ``ranks``.
 
     The rest of its output is undefined. Only a ``gather`` reads it, which clamps its indices.
@@ -44,7 +44,11 @@ def with_partial_sorts(graph: Graph) -> Graph:
                 yield from (ranks[0], ranks[-1])
 
     def limit(node: Node) -> list[Node] | None:
-        if node.primitive is not argsort or ops.is_small(out := node.outputs[0]):
+        if (
+            node.primitive is not argsort
+            or ops.is_small(out := node.outputs[0])
+            or not nestable(node)
+        ):
             return None
         length = out.shape[axis := node.params["axis"]]
         found = [*used(out, axis, range(length))] or [0]

@@ -8,26 +8,27 @@ from __future__ import annotations
 
 import heapq
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from dualcast._base.types import type_of
 from dualcast._compiler import nest_ops as ops
 from dualcast._compiler.nest_ops import NodeTest
-from dualcast._ir.graph import Atom, Graph, Node, Var, makers_of, variables, variables_read
+from dualcast._compiler.views import views_for
+from dualcast._ir.graph import Graph, Node, Var, makers_of, variables, variables_read
 
 
 def scheduled(
-    graph: Graph, suits_kernels: NodeTest, needs_kernels: NodeTest, ready: Callable[[Graph], Graph]
+    graph: Graph, suits_kernels: NodeTest, is_scalar_code: NodeTest, ready: Callable[[Graph], Graph]
 ) -> Graph:
     """The graph with ``segment`` nodes, whose graphs have been through ``ready``.
 
     Args:
-        suits_kernels: whether a node may join a segment whose results it reads.
-        needs_kernels: whether it is too large for scalar code.
+        suits_kernels: whether a node can be in a segment.
+        is_scalar_code: whether it joins one only if it reads its results.
     """
     views = {n.outputs[0]: n for n in graph.nodes if _is_free_view(n)}
     nodes = [node for node in graph.nodes if not _is_free_view(node)]
-    groups = [*_Order(nodes, views).groups(suits_kernels, needs_kernels)]
+    groups = [*_Order(nodes, views).groups(suits_kernels, is_scalar_code)]
     needed = {_source(atom, views) for atom in variables(graph.outputs)}
     for group, _ in groups:
         own = makers_of(group)
@@ -36,8 +37,8 @@ def scheduled(
     made: set[Var] = set()
     for group, is_segment in groups:
         (node,) = [_segment(group, views, needed, ready)] if is_segment else group
-        result += [*_views_for(node.inputs, views, made), node]
-    result += _views_for(graph.outputs, views, made)
+        result += [*views_for(node.inputs, views, made), node]
+    result += views_for(graph.outputs, views, made)
     return Graph(graph.inputs, result, graph.outputs)
 
 
@@ -52,21 +53,11 @@ def _source(var: Var, views: dict[Var, Node]) -> Var:
     return var
 
 
-def _views_for(atoms: Iterable[Atom], views: dict[Var, Node], made: set[Var]) -> Iterator[Node]:
-    for atom in atoms:
-        chain = []
-        while isinstance(atom, Var) and atom in views and atom not in made:
-            made.add(atom)
-            chain.append(views[atom])
-            (atom,) = views[atom].inputs
-        yield from reversed(chain)
-
-
 def _segment(
     group: Sequence[Node], views: dict[Var, Node], needed: set[Var], ready: Callable[[Graph], Graph]
 ) -> Node:
     made: set[Var] = set()
-    nodes = [each for node in group for each in (*_views_for(node.inputs, views, made), node)]
+    nodes = [each for node in group for each in (*views_for(node.inputs, views, made), node)]
     makers = makers_of(nodes)
     inputs = tuple(var for var in variables_read(nodes) if var not in makers)
     outputs = tuple(var for var in makers_of(group) if isinstance(var, Var) and var in needed)
@@ -102,7 +93,7 @@ class _Order:
         return self.nodes[position]
 
     def groups(
-        self, suits_kernels: NodeTest, needs_kernels: NodeTest
+        self, suits_kernels: NodeTest, is_scalar_code: NodeTest
     ) -> Iterator[tuple[list[Node], bool]]:
         """Single nodes and segments, in order, with whether each is a segment."""
         segment: dict[int, Node] = {}
@@ -112,7 +103,7 @@ class _Order:
             if self.ready:
                 node = self.nodes[i := heapq.heappop(self.ready)]
                 follows = not self.sources[i].isdisjoint(segment.keys())
-                if suits_kernels(node) if follows else needs_kernels(node):
+                if (follows or not is_scalar_code(node)) and suits_kernels(node):
                     segment[i] = self.done(i)
                 elif follows:
                     heapq.heappush(behind, i)

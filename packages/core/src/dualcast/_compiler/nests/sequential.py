@@ -27,7 +27,6 @@ from dualcast._ir.graph import Atom, Node, Var
 
 #: Up to this many of a line's first or last elements are sorted by insertion.
 MOST_INSERTED = 48
-_COMBINERS = {"add": add, "max": maximum}
 
 
 def _indexed(
@@ -56,7 +55,7 @@ def gather(scope: Scope, node: Node) -> Array:
 
 def write(scope: Scope, node: Node) -> Array:
     code, (source, given, *indices) = scope.code, node.inputs
-    x = scope.consume(source, dense=False)
+    x = scope.consume(source, to_write=True)
     if not x.size or not size_of(given):
         return x
     window: InMemory | None = x
@@ -79,7 +78,7 @@ def _combine(target: InMemory, part: Array, how: str) -> None:
     with target.code.unrolling(target.size <= SMALL):
         for position in target.code.indices(target.shape):
             with target.code.unless_unselected(part[position]) as term:
-                target[position] = _COMBINERS[how](target[position], term)
+                target[position] = (add if how == "add" else maximum)(target[position], term)
 
 
 def cumsum(scope: Scope, node: Node) -> Array:

@@ -66,6 +66,14 @@ def for_any_count(family: Any) -> Graph | None:
         for n, twin in pairs
         if n.primitive is scan and n.params["length"] != twin.params["length"]
     }
+    lengths = {
+        pair
+        for n, twin in pairs
+        for a, b in zip(n.outputs, twin.outputs)
+        for pair in zip(a.shape, b.shape)
+    }
+    if any(n != m and (n, m) != _COUNTS for n, m in lengths):
+        return None
     if not all(id(node) in swept or _goes_by_rows(node, shapes) for node in graph.nodes):
         return None
 

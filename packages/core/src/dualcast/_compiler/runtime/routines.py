@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 from dualcast._base.lists import split
 from dualcast._base.types import ArrayType, DType, Shape, type_of
@@ -214,7 +214,7 @@ def joined(
             steps = tuple(builder.steps)
             parts.append(Routine(tuple(routine.arrays_used(steps)), steps))
             builder.steps.clear()
-        parts.extend(_view_steps(needed, builder.views, made))
+        parts.extend(views.views_for(needed, builder.views, made))
 
     # Constants have no inputs, so they go first, where they split no routine in two.
     for step in sorted(
@@ -237,17 +237,6 @@ def joined(
             parts.append(step)
     close(plan.outputs)
     return _without_temporaries(parts, {*inputs, *variables(plan.outputs)})
-
-
-def _view_steps(atoms: Sequence[Atom], pending: dict[Var, Node], made: set[Var]) -> Iterator[Node]:
-    """The steps that make these views as real arrays, where Python has not made them yet."""
-    for atom in atoms:
-        chain = []
-        while isinstance(atom, Var) and atom in pending and atom not in made:
-            made.add(atom)
-            chain.append(pending[atom])
-            atom = chain[-1].inputs[0]
-        yield from reversed(chain)
 
 
 def _without_temporaries(parts: list[Node | Routine], outside: set[Var]) -> list[Node | Routine]:

@@ -278,7 +278,7 @@ def cond_and_while_loop(target: DeviceUnderTest) -> None:
     check_program(target, program, floats(5))
 
 
-@_TRANSFORMS.case()
+@_TRANSFORMS.case(quick=True)
 def writes_in_a_loop(target: DeviceUnderTest) -> None:
     """Rows, elements and windows at run-time positions, also under a branch."""
 
