@@ -29,6 +29,9 @@ class EagerBackend(Backend):
     name = "numpy"
     array_types = (np.ndarray, np.generic)
 
+    def memory(self, device: str) -> int:
+        return _pool.MEMORY
+
     def devices(self) -> Sequence[str]:
         return _DEVICES
 
@@ -68,9 +71,6 @@ class WithoutCompiler(EagerBackend):
     """The backend without llvmlite. It warns once that graphs are interpreted, not compiled."""
 
     _has_warned = False
-
-    def memory(self, device: str) -> int:
-        return _pool.MEMORY
 
     def describe(self, device: str) -> str:
         return f"{device} ({_NO_LLVM})"

@@ -10,10 +10,10 @@ import dualcast as dc
 from core.compiler.graphs import graph_of
 from core.compiler.nests.loops import PYTHON, assert_right, python_calls, routines_of, written
 from dualcast._compiler.program import compile_graph
-from dualcast._control.loops import checkpoints
 from dualcast._engine.handles import handle
 from dualcast._engine.interpreter import interpret
 from dualcast.extend import nest, routine
+from dualcast_numpy import _pool
 from dualcast_numpy._backend import NumpyBackend
 from dualcast_numpy._native.nests import escapes
 from gradients import assert_close
@@ -204,7 +204,7 @@ def test_a_scan_whose_tape_would_not_fit_checkpoints_by_itself(reverse, monkeypa
 
     args = RNG.normal(size=4096), RNG.normal(size=403)
     gradient = lambda flow: dc.grad(functools.partial(loss, flow), (0, 1))
-    monkeypatch.setattr(checkpoints, "most_tape_bytes", lambda: 1 << 22)
+    monkeypatch.setattr(_pool, "MEMORY", 1 << 25)
     for found, expected in zip(dc.jit(gradient(dc))(*args), gradient(PYTHON)(*args)):
         assert_close(found, expected)
     spy = routines_of(lambda *xs: gradient(dc)(*xs)[0], *args)

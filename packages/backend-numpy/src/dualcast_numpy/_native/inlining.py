@@ -26,7 +26,7 @@ from dualcast_numpy._native.steps import (
 #: Fewer trips would not repay compiling code that serves only one loop.
 _FEWEST_TRIPS = 1 << 8
 #: If a launch does more work than this, in the units of ``Kernel.cost``, its overhead is small.
-_MOST_WORK_OF_A_LAUNCH = 1 << 12
+_MOST_WORK_OF_A_LAUNCH = 1 << 15
 #: LLVM's time grows faster than the size of a function.
 _MOST_LAUNCHES = 64
 

@@ -20,6 +20,8 @@ _COMBINERS = {"sum": "add", "max": "maximum", "min": "minimum"}
 #: In a peeled loop, a float32 sum takes this many vectors before it is widened. That is as many
 #: terms as NumPy adds in a row, and widening every vector would cost more than a simple kernel.
 VECTORS_IN_A_RUN = 16
+#: So many totals are on the stack, from where LLVM moves them to registers in an inlined kernel.
+_FEW_VECTORS = 4
 
 
 def _neutral(op: str, dtype: DType) -> np.generic:
@@ -57,7 +59,10 @@ class Totals:
         #: One total for each column, where a vector does not hold them all.
         self.columns: Value | None = None
         if self.down and not self.along and not tile.packed:
-            self.columns = tile.scratch(self.start.type, MOST_COLUMNS // tile.lanes)
+            if tile.tiling.tile[-1] <= _FEW_VECTORS * tile.lanes:
+                self.columns = self.b.stack(self.start.type, _FEW_VECTORS)
+            else:
+                self.columns = tile.scratch(self.start.type, MOST_COLUMNS // tile.lanes)
             with self.b.count(0, tile.columns, tile.lanes) as column:
                 self.b.store(self.start, self._slot(column))
 

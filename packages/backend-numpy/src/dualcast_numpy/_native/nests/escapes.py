@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,8 @@ from dualcast_numpy import _pool, _threads
 
 #: The argument that a routine with a nest takes after its own.
 PYTHON = Var(ArrayType((2,), np.dtype(np.int64)))
-_FIRST_BYTES = 1 << 16
+#: A tape starts with this much, and up to the second size it is kept for the next call.
+_FIRST_BYTES, _MOST_SPARE_BYTES = 1 << 16, 1 << 20
 #: A tape may take this share of the memory. While it grows, it is held twice.
 _MOST_SHARE = 0.5
 
@@ -30,6 +31,12 @@ class PythonWord(enum.IntEnum):
     LINE = 1
 
 
+class _Tape(NamedTuple):
+    memory: Any
+    #: Its capacity in rows, and where each of its arrays starts.
+    words: list[int]
+
+
 class Escapes:
     """What the nests of one routine may ask of Python."""
 
@@ -38,6 +45,8 @@ class Escapes:
         self._lines = {"": 0}
         #: An estimate of the largest frame among the nests.
         self.stack_bytes = 0
+        #: Small tapes that no call is using, by their first arrays.
+        self.spare: dict[Var, _Tape] = {}
         #: The rows that each tape had in the last call, by its first array. The next starts there.
         self.capacities: dict[Var, int] = {}
 
@@ -53,19 +62,23 @@ class Escapes:
         call = _Call(self)
         words = np.array([id(call), 0], np.int64)
         try:
-            return _threads.with_stack(self.stack_bytes, run, (*arguments, words))
+            failed = _threads.with_stack(self.stack_bytes, run, (*arguments, words))
         except BaseException as error:
             call.tapes.clear()  # the traceback holds this frame
             if where := list(self._lines)[words[PythonWord.LINE]]:
                 error.add_note(f"It came in the while_loop at {where}")
             raise
+        for key, tape in call.tapes.items():
+            if tape.memory.nbytes <= _MOST_SPARE_BYTES:
+                self.spare[key] = tape
+        return failed
 
 
 class _Call:
     def __init__(self, escapes: Escapes) -> None:
         self._escapes = escapes
-        #: The memory of each tape, by its first array.
-        self.tapes: dict[Var, Any] = {}
+        #: By their first arrays.
+        self.tapes: dict[Var, _Tape] = {}
 
     def __call__(self, address: int) -> None:
         statement = self._escapes.statements[ctypes.c_int64.from_address(address).value]
@@ -82,6 +95,9 @@ class _Call:
     def _grow(self, tape: nest.Reserve, words: Any) -> None:
         """The words are the rows needed, and the capacity and addresses, which this replaces."""
         key, (needed, rows, *addresses) = tape.arrays[0], words
+        if not rows and (spare := self._escapes.spare.pop(key, None)) and spare.words[0] >= needed:
+            self.tapes[key], words[1:] = spare, spare.words
+            return
         sizes = [math.prod(array.shape) * array.dtype.itemsize for array in tape.arrays]
         row_size = max(sum(sizes), 1)
         most = min(int(_pool.MEMORY * _MOST_SHARE) // row_size, (1 << nest.TAPE_BITS) - 1)
@@ -104,7 +120,7 @@ class _Call:
         for start, old, size in zip(starts, addresses, sizes if rows else ()):
             ctypes.memmove(start, old, rows * size)
         words[1:] = capacity, *starts
-        self.tapes[key], self._escapes.capacities[key] = memory, capacity
+        self.tapes[key], self._escapes.capacities[key] = _Tape(memory, words[1:]), capacity
 
 
 def _words(address: int, count: int) -> Any:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Sequence
 
@@ -21,15 +20,14 @@ from dualcast._ir.primitive import Params
 _MOST_SHARE = 1 / 8
 
 
-@functools.cache
-def most_tape_bytes() -> float:
+def _most_tape_bytes() -> float:
     backend = host()
     return (backend.memory(backend.devices()[0]) or math.inf) * _MOST_SHARE
 
 
 def block_length(length: int, residual_bytes: int, carry_bytes: int) -> int | None:
     """The length of the blocks that need the least memory, if a scan's tape would be too large."""
-    if length * residual_bytes <= most_tape_bytes():
+    if length * residual_bytes <= _most_tape_bytes():
         return None
     size = max(math.isqrt(length * carry_bytes // residual_bytes), 1)
     needed = size * residual_bytes + length // size * carry_bytes
