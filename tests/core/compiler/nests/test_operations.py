@@ -104,7 +104,7 @@ def test_small_matrices(shape, dtype):
     a[0] = np.eye(shape[-1])[::-1]  # which needs its rows exchanged
     tolerance = 1e-9 if dtype == "d" else 1e-4
     assert_each(all_of_linalg, a, rtol=tolerance, atol=tolerance)
-    assert python_calls(for_each(all_of_linalg), a) < 40
+    assert python_calls(for_each(all_of_linalg), a) < 3 * len(a)
 
 
 def test_awkward_matrices_are_left_to_the_library():

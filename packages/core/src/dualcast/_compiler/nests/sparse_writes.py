@@ -179,7 +179,7 @@ class _Editor:
 
     def unshared(self, atom: Atom) -> Atom:
         """A sparse value of its own, if other code reads this one, as equal reads make it do."""
-        chain, source = [], atom
+        chain, source = list[Node](), atom
         while (
             (node := self.maker(source))
             and _is_cheap_to_repeat(node)
