@@ -77,6 +77,17 @@ def test_top_k_and_its_gradient(mode):
     np.testing.assert_array_equal(gradient, is_best)
 
 
+@pytest.mark.parametrize("dtype", "fd")
+def test_functions_of_scalars_are_numpys(dtype):
+    names = "exp exp2 expm1 log log2 log10 log1p sin cos tan sinh cosh tanh cbrt asin acos atan"
+    unary = [getattr(np, name) for name in f"{names} asinh acosh atanh".split()]
+    binary = np.hypot, np.atan2, np.fmod, np.power, np.remainder, np.logaddexp
+    every = lambda x, y: np.stack([*(f(x) for f in unary), *(f(x, y) for f in binary)])
+    x = np.array([0.3, -0.7, 2.5, 0, -3, 30, np.inf, np.nan], dtype)
+    with np.errstate(all="ignore"):
+        assert_each(every, x, np.roll(x, 3), rtol=8 * np.finfo(dtype).eps)
+
+
 def all_of_linalg(a):
     sign, logarithm = np.linalg.slogdet(a)
     scalars = np.stack([np.linalg.det(a), sign, logarithm], -1)
