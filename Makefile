@@ -26,7 +26,7 @@ compare: $(VENV)/.has-bench
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.sparse)
 
 scaling: $(VENV)/.has-bench
-	$(BIN)/python -m benchmarks.scaling
+	$(BIN)/python -m benchmarks.scaling $(ARGS)
 
 clean:
 	rm -rf $(VENV) .asv build co2_forecast.png
