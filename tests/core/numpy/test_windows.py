@@ -55,7 +55,7 @@ def by_scan(f):
 
 
 OVER_STARTS = {
-    "jit": lambda f: lambda x, ts: stacked([*map(dc.jit(f), [x] * len(ts), ts)]),
+    "jit": lambda f: lambda x, ts: stacked([*map(dc.jit(f), [x] * ts.shape[0], ts)]),
     "vmap": lambda f: dc.vmap(f, (None, 0)),
     "jit-vmap": lambda f: dc.jit(dc.vmap(f, (None, 0))),
     "jit-scan": lambda f: dc.jit(by_scan(f)),
